@@ -25,7 +25,9 @@ fn batch(count: usize, record_bytes: usize, codec: Compression) -> (Header, Vec<
     let mut random = fastrand::Rng::with_seed(1);
     let mut bytes = Vec::new();
     for _ in 0..count {
-        let value: Vec<_> = std::iter::repeat_with(|| random.u8(b'a'..=b'z')).take(record_bytes).collect();
+        let value: Vec<_> = std::iter::repeat_with(|| random.u8(b'a'..=b'z'))
+            .take(record_bytes)
+            .collect();
         builder.push(0, None, Some(&value), &[]);
     }
     (builder.finish(codec, None, &mut bytes).unwrap(), bytes)
@@ -34,27 +36,43 @@ fn batch(count: usize, record_bytes: usize, codec: Compression) -> (Header, Vec<
 fn codec(criterion: &mut Criterion) {
     let version = *ProduceRequest::VERSIONS.end();
     for partitions in [1, 50] {
-        let topic =
-            ProduceTopic { partition_data: vec![Default::default(); partitions], ..Default::default() };
-        let mut request = ProduceRequest { topic_data: vec![topic], ..Default::default() };
+        let topic = ProduceTopic {
+            partition_data: vec![Default::default(); partitions],
+            ..Default::default()
+        };
+        let mut request = ProduceRequest {
+            topic_data: vec![topic],
+            ..Default::default()
+        };
         let mut frame = Vec::new();
         let mut marks = Vec::new();
         encode_request(&request, version, 1, "bench", &mut frame, &mut marks);
         let header = RequestHeader::decode(&frame[4..]).unwrap();
-        criterion.bench_function(&format!("codec/decode produce/{partitions} partitions"), |bencher| {
-            bencher.iter(|| header.decode_body(black_box(&frame[4..]), &mut request).unwrap());
-        });
+        criterion.bench_function(
+            &format!("codec/decode produce/{partitions} partitions"),
+            |bencher| {
+                bencher.iter(|| header.decode_body(black_box(&frame[4..]), &mut request).unwrap());
+            },
+        );
 
-        let topic =
-            ProducedTopic { partition_responses: vec![Default::default(); partitions], ..Default::default() };
-        let response = ProduceResponse { responses: vec![topic], ..Default::default() };
-        criterion.bench_function(&format!("codec/encode its reply/{partitions} partitions"), |bencher| {
-            bencher.iter(|| {
-                frame.clear();
-                marks.clear();
-                encode_response::<ProduceRequest>(black_box(&response), header, &mut frame, &mut marks);
-            });
-        });
+        let topic = ProducedTopic {
+            partition_responses: vec![Default::default(); partitions],
+            ..Default::default()
+        };
+        let response = ProduceResponse {
+            responses: vec![topic],
+            ..Default::default()
+        };
+        criterion.bench_function(
+            &format!("codec/encode its reply/{partitions} partitions"),
+            |bencher| {
+                bencher.iter(|| {
+                    frame.clear();
+                    marks.clear();
+                    encode_response::<ProduceRequest>(black_box(&response), header, &mut frame, &mut marks);
+                });
+            },
+        );
     }
 }
 
@@ -62,16 +80,22 @@ fn validation(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("validation");
     let mut inflater = Decompressor::new(4 << 20);
     let plain = [(1, 100), (150, 100), (1000, 1000)].map(|(count, bytes)| (count, bytes, Compression::None));
-    for (count, record_bytes, codec) in
-        plain.into_iter().chain(Compression::ALL.map(|codec| (16, 1000, codec)))
+    for (count, record_bytes, codec) in plain
+        .into_iter()
+        .chain(Compression::ALL.map(|codec| (16, 1000, codec)))
     {
         let (_, bytes) = batch(count, record_bytes, codec);
         group.throughput(Throughput::Bytes((count * record_bytes) as u64));
         group.bench_function(format!("{codec}/{count} x {record_bytes} B"), |bencher| {
             bencher.iter(|| {
                 let header = check_envelope(black_box(&bytes)).unwrap();
-                check_records(header, &bytes, inflater.records(&header, &bytes).unwrap(), &Default::default())
-                    .unwrap()
+                check_records(
+                    header,
+                    &bytes,
+                    inflater.records(&header, &bytes).unwrap(),
+                    &Default::default(),
+                )
+                .unwrap()
             });
         });
     }
@@ -85,8 +109,12 @@ fn with_log(
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let path = dir.path().join("bench-0");
     let shard = async move || {
-        let config =
-            NodeConfig { fsync: Fsync::Never, append_io, open_files_per_shard: 64, ..Default::default() };
+        let config = NodeConfig {
+            fsync: Fsync::Never,
+            append_io,
+            open_files_per_shard: 64,
+            ..Default::default()
+        };
         let settings = TopicSettings::new(&config.settings, &Overrides::new());
         let log = Log::open(
             &Storage::new(&config, None),
@@ -101,20 +129,27 @@ fn with_log(
         log.abandon().await;
         took
     };
-    std::thread::spawn(move || uring::run(shard).unwrap()).join().unwrap()
+    std::thread::spawn(move || uring::run(shard).unwrap())
+        .join()
+        .unwrap()
 }
 
 /// Appends `batch` `count` times, each as a producer with one request in flight would.
 async fn append_each(log: &Rc<Log<Uring>>, (header, bytes): &(Header, Vec<u8>), count: u64) {
     for _ in 0..count {
         log.append(*header, &bytes[Header::LEN..]).unwrap();
-        log.progress().until(|| log.high_watermark() == log.end_offset() || !log.is_online()).await;
+        log.progress()
+            .until(|| log.high_watermark() == log.end_offset() || !log.is_online())
+            .await;
     }
 }
 
 fn append(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("append");
-    group.sample_size(10).measurement_time(Duration::from_secs(2)).warm_up_time(Duration::from_millis(200));
+    group
+        .sample_size(10)
+        .measurement_time(Duration::from_secs(2))
+        .warm_up_time(Duration::from_millis(200));
     for append_io in [AppendIo::Inline, AppendIo::Ring] {
         for count in [1, 16, 1000] {
             group.throughput(Throughput::Bytes(count as u64 * 1000));

@@ -66,8 +66,12 @@ fn a_produce_and_the_long_poll_that_it_wakes_allocate_nothing() {
 fn count_allocations(fsync: Fsync) {
     const ROUNDS: i32 = 6000;
     let dir = tempfile::tempdir().unwrap();
-    let mut config =
-        NodeConfig { data_dir: dir.path().to_owned(), fsync, open_files_per_shard: 64, ..Default::default() };
+    let mut config = NodeConfig {
+        data_dir: dir.path().to_owned(),
+        fsync,
+        open_files_per_shard: 64,
+        ..Default::default()
+    };
     // Checkpoints run on a timer and allocate, so on a slow machine they would add to the count.
     config.settings.sync_interval_ms = 3_600_000;
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -81,12 +85,25 @@ fn count_allocations(fsync: Fsync) {
     let shard = std::thread::spawn(move || {
         IS_SHARD.set(true);
         uring::run(async move || {
-            launchers.remove(0).run(vec![uring::TcpListener::new(listener).unwrap()], None, || ()).await
+            launchers
+                .remove(0)
+                .run(vec![uring::TcpListener::new(listener).unwrap()], None, || ())
+                .await
         })
     });
 
-    let topics = Some(vec![MetadataRequestTopic { name: Some("topic".to_owned()), ..Default::default() }]);
-    send(&mut producer, &MetadataRequest { topics, ..Default::default() }, &[]);
+    let topics = Some(vec![MetadataRequestTopic {
+        name: Some("topic".to_owned()),
+        ..Default::default()
+    }]);
+    send(
+        &mut producer,
+        &MetadataRequest {
+            topics,
+            ..Default::default()
+        },
+        &[],
+    );
     let topic_id = receive::<MetadataRequest>(&mut producer).topics[0].topic_id;
     let mut round = |index: i32| {
         let wanted = FetchPartition {
@@ -94,10 +111,19 @@ fn count_allocations(fsync: Fsync) {
             partition_max_bytes: 1 << 20,
             ..Default::default()
         };
-        let topics = vec![FetchTopic { topic_id, partitions: vec![wanted], ..Default::default() }];
+        let topics = vec![FetchTopic {
+            topic_id,
+            partitions: vec![wanted],
+            ..Default::default()
+        }];
         send(
             &mut consumer,
-            &FetchRequest { topics, min_bytes: 1, max_wait_ms: 60_000, ..Default::default() },
+            &FetchRequest {
+                topics,
+                min_bytes: 1,
+                max_wait_ms: 60_000,
+                ..Default::default()
+            },
             &[],
         );
 
@@ -105,16 +131,40 @@ fn count_allocations(fsync: Fsync) {
         let mut batch = Vec::new();
         builder.push(0, None, Some(&[0; 100]), &[]);
         builder
-            .finish(Compression::None, Some(ProducerSequence::new(ProducerId(1), 0, index)), &mut batch)
+            .finish(
+                Compression::None,
+                Some(ProducerSequence::new(ProducerId(1), 0, index)),
+                &mut batch,
+            )
             .unwrap();
-        let partition_data = vec![ProducePartition { index: 0, records: Records::hole(batch.len()) }];
-        let topic_data = vec![ProduceTopic { topic_id, partition_data, ..Default::default() }];
-        send(&mut producer, &ProduceRequest { acks: -1, topic_data, ..Default::default() }, &batch);
+        let partition_data = vec![ProducePartition {
+            index: 0,
+            records: Records::hole(batch.len()),
+        }];
+        let topic_data = vec![ProduceTopic {
+            topic_id,
+            partition_data,
+            ..Default::default()
+        }];
+        send(
+            &mut producer,
+            &ProduceRequest {
+                acks: -1,
+                topic_data,
+                ..Default::default()
+            },
+            &batch,
+        );
 
         let produced = receive::<ProduceRequest>(&mut producer);
-        assert_eq!(produced.responses[0].partition_responses[0].base_offset, Offset(index.into()));
         assert_eq!(
-            receive::<FetchRequest>(&mut consumer).responses[0].partitions[0].records.len,
+            produced.responses[0].partition_responses[0].base_offset,
+            Offset(index.into())
+        );
+        assert_eq!(
+            receive::<FetchRequest>(&mut consumer).responses[0].partitions[0]
+                .records
+                .len,
             batch.len()
         );
     };
@@ -124,7 +174,10 @@ fn count_allocations(fsync: Fsync) {
     let steady = SHARD_ALLOCATIONS.load(Ordering::Relaxed) - warm;
     // A few allocations remain: for the growing index, the journal's next files, and a write to the segment each
     // second. A single allocation on the request path would add one for every round, and so fail this check.
-    assert!(warm > 0 && steady < ROUNDS as usize, "{steady} allocations in {ROUNDS} rounds with {fsync:?}");
+    assert!(
+        warm > 0 && steady < ROUNDS as usize,
+        "{steady} allocations in {ROUNDS} rounds with {fsync:?}"
+    );
 
     drop((stopper, producer, consumer));
     shard.join().unwrap().unwrap().unwrap();

@@ -10,7 +10,8 @@ use support::{Node, fresh_name, temp_dir, wait_for};
 
 /// Runs a benchmark that ends at its record count or at the topic's end, so that its counts do not depend on timing.
 fn bench(node: &Node, words: &str) -> Value {
-    node.run_json(&format!("bench {words} --warmup 0 --duration 1m")).remove(0)
+    node.run_json(&format!("bench {words} --warmup 0 --duration 1m"))
+        .remove(0)
 }
 
 fn exists(node: &Node, topic: &str) -> bool {
@@ -38,7 +39,10 @@ fn requests_larger_than_the_socket_buffer_arrive_whole_under_any_acks() {
     for acks in ["all", "1", "0"] {
         let flags =
             "--record-size 900KB --partitions 8 --partitions-per-request 8 --connections 2 --records 32";
-        assert_eq!(bench(&node, &format!("produce {flags} --acks {acks}"))["produced"]["records"], 32);
+        assert_eq!(
+            bench(&node, &format!("produce {flags} --acks {acks}"))["produced"]["records"],
+            32
+        );
     }
 }
 
@@ -47,7 +51,11 @@ fn consume_reads_back_what_it_filled_in_every_codec() {
     let node = Node::start(2, &[]);
     for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
         let flags = format!("--once --fill 160KB --partitions 3 --fetch-size 16KiB --compression {codec}");
-        assert_eq!(bench(&node, &format!("consume {flags}"))["consumed"]["records"], 160, "{codec}");
+        assert_eq!(
+            bench(&node, &format!("consume {flags}"))["consumed"]["records"],
+            160,
+            "{codec}"
+        );
     }
 }
 
@@ -74,7 +82,10 @@ fn a_topic_that_was_there_is_used_and_kept() {
     let topic = node.topic(2, &[]).name;
     bench(&node, &format!("produce --topic {topic} --records 32"));
     bench(&node, &format!("produce --topic {topic} --records 16"));
-    assert_eq!(bench(&node, &format!("consume --topic {topic} --once"))["consumed"]["records"], 48);
+    assert_eq!(
+        bench(&node, &format!("consume --topic {topic} --once"))["consumed"]["records"],
+        48
+    );
     assert!(exists(&node, &topic));
 }
 

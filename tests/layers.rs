@@ -51,10 +51,19 @@ fn source_files(layer: &str) -> Vec<SourceFile> {
     let read = |path: PathBuf| {
         let text = fs::read_to_string(&path).unwrap();
         let before_tests = text.lines().take_while(|line| *line != "mod tests {");
-        let lines: Vec<_> = before_tests.filter(|line| !line.trim_start().starts_with("//")).collect();
-        SourceFile { path, code: lines.join("\n") }
+        let lines: Vec<_> = before_tests
+            .filter(|line| !line.trim_start().starts_with("//"))
+            .collect();
+        SourceFile {
+            path,
+            code: lines.join("\n"),
+        }
     };
-    files_under(&Path::new("src").join(layer)).into_iter().filter(|path| !is_test(path)).map(read).collect()
+    files_under(&Path::new("src").join(layer))
+        .into_iter()
+        .filter(|path| !is_test(path))
+        .map(read)
+        .collect()
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -63,17 +72,20 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 /// The word after each `crate::`, or all the words of a `crate::{…}`.
 fn imports(code: &str) -> impl Iterator<Item = &str> {
-    code.split("crate::").skip(1).flat_map(|rest| match rest.strip_prefix('{') {
-        Some(group) => words(group.split(';').next().unwrap()).take(usize::MAX),
-        None => words(rest).take(1),
-    })
+    code.split("crate::")
+        .skip(1)
+        .flat_map(|rest| match rest.strip_prefix('{') {
+            Some(group) => words(group.split(';').next().unwrap()).take(usize::MAX),
+            None => words(rest).take(1),
+        })
 }
 
 #[test]
 fn every_module_of_the_library_is_a_layer() {
     let lines = include_str!("../src/lib.rs").lines();
-    let mut declared: Vec<_> =
-        lines.filter_map(|line| line.split_once("mod ")?.1.strip_suffix(';')).collect();
+    let mut declared: Vec<_> = lines
+        .filter_map(|line| line.split_once("mod ")?.1.strip_suffix(';'))
+        .collect();
     let mut layers = LAYERS;
     declared.sort();
     layers.sort();
@@ -96,6 +108,10 @@ fn a_layer_imports_only_those_before_it() {
 fn only_uring_imports_glommio() {
     for file in LAYERS.into_iter().flat_map(source_files) {
         let is_allowed = file.path.starts_with("src/runtime/uring");
-        assert!(is_allowed || !file.code.contains("glommio::"), "{} imports glommio", file.path.display());
+        assert!(
+            is_allowed || !file.code.contains("glommio::"),
+            "{} imports glommio",
+            file.path.display()
+        );
     }
 }

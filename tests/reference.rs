@@ -19,13 +19,22 @@ fn the_settings_table_matches_their_declaration() {
             setting.help.to_owned(),
         ]
     });
-    check_table("configuration.md", "settings", &["Setting", "Flag", "Default", "Range", "Meaning"], rows);
+    check_table(
+        "configuration.md",
+        "settings",
+        &["Setting", "Flag", "Default", "Range", "Meaning"],
+        rows,
+    );
 }
 
 #[test]
 fn the_api_table_matches_what_is_advertised() {
     let rows = raudal::broker::api::versions().into_iter().map(|(name, api)| {
-        vec![name.to_owned(), api.api_key.to_string(), format!("{} to {}", api.min_version, api.max_version)]
+        vec![
+            name.to_owned(),
+            api.api_key.to_string(),
+            format!("{} to {}", api.min_version, api.max_version),
+        ]
     });
     check_table("compatibility.md", "apis", &["API", "Key", "Versions"], rows);
 }
@@ -33,18 +42,42 @@ fn the_api_table_matches_what_is_advertised() {
 #[test]
 fn the_metrics_table_matches_what_is_declared() {
     let rows = raudal::daemon::http::catalogue().into_iter().map(|family| {
-        vec![format!("`{}`", family.name), family.kind().into(), family.labels.join(", "), family.help.into()]
+        vec![
+            format!("`{}`", family.name),
+            family.kind().into(),
+            family.labels.join(", "),
+            family.help.into(),
+        ]
     });
-    check_table("monitoring.md", "metrics", &["Metric", "Type", "Labels", "Meaning"], rows);
+    check_table(
+        "monitoring.md",
+        "metrics",
+        &["Metric", "Type", "Labels", "Meaning"],
+        rows,
+    );
 }
 
 #[test]
 fn the_topic_tables_match_their_declaration() {
-    let rows = TOPIC_SETTINGS
+    let rows = TOPIC_SETTINGS.iter().map(|setting| {
+        vec![
+            format!("`{}`", setting.name),
+            format!("`{}`", setting.broker_name),
+        ]
+    });
+    check_table(
+        "configuration.md",
+        "topic-settings",
+        &["Topic setting", "Broker setting"],
+        rows,
+    );
+    let rows = INERT_SETTINGS
         .iter()
-        .map(|setting| vec![format!("`{}`", setting.name), format!("`{}`", setting.broker_name)]);
-    check_table("configuration.md", "topic-settings", &["Topic setting", "Broker setting"], rows);
-    let rows =
-        INERT_SETTINGS.iter().map(|setting| vec![format!("`{}`", setting.name), setting.default.to_owned()]);
-    check_table("configuration.md", "inert-settings", &["Setting", "Reported default"], rows);
+        .map(|setting| vec![format!("`{}`", setting.name), setting.default.to_owned()]);
+    check_table(
+        "configuration.md",
+        "inert-settings",
+        &["Setting", "Reported default"],
+        rows,
+    );
 }

@@ -99,7 +99,10 @@ impl Request for ShardRequest {
 impl ShardResponse {
     /// Makes the response to a request that has failed as a whole.
     pub fn failed(error_code: ErrorCode) -> Self {
-        Self { error_code, ..Self::default() }
+        Self {
+            error_code,
+            ..Self::default()
+        }
     }
 }
 
@@ -175,13 +178,18 @@ impl Call for TxnStatusRequest {
 
 impl From<TxnStatusReply> for ShardResponse {
     fn from(reply: TxnStatusReply) -> Self {
-        Self { txn_statuses: reply.statuses.into_iter().map(encode_status).collect(), ..Self::default() }
+        Self {
+            txn_statuses: reply.statuses.into_iter().map(encode_status).collect(),
+            ..Self::default()
+        }
     }
 }
 
 impl From<ShardResponse> for TxnStatusReply {
     fn from(response: ShardResponse) -> Self {
-        Self { statuses: response.txn_statuses.into_iter().map(decode_status).collect() }
+        Self {
+            statuses: response.txn_statuses.into_iter().map(decode_status).collect(),
+        }
     }
 }
 
@@ -220,9 +228,22 @@ mod tests {
             Frame { id: u64, body: Body }
             Body { error_code: ErrorCode, codes: Vec<ErrorCode>, statuses: Vec<u8> }
         }
-        let reply =
-            TxnStatusReply { statuses: vec![TxnStatus::Unknown, TxnStatus::Committed, TxnStatus::Pending] };
-        let expected = Frame { id: 7, body: Body { statuses: vec![0, 1, 2], ..Body::default() } };
-        assert_eq!(encode(&RpcFrame { id: 7, body: ShardResponse::from(reply) }), encode(&expected));
+        let reply = TxnStatusReply {
+            statuses: vec![TxnStatus::Unknown, TxnStatus::Committed, TxnStatus::Pending],
+        };
+        let expected = Frame {
+            id: 7,
+            body: Body {
+                statuses: vec![0, 1, 2],
+                ..Body::default()
+            },
+        };
+        assert_eq!(
+            encode(&RpcFrame {
+                id: 7,
+                body: ShardResponse::from(reply)
+            }),
+            encode(&expected)
+        );
     }
 }

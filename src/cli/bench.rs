@@ -18,7 +18,10 @@ pub struct BenchArgs {
 }
 
 pub fn run(args: BenchArgs) -> CommandResult {
-    let defaults = Options { client_id: "raudal-bench".to_owned(), ..Options::default() };
+    let defaults = Options {
+        client_id: "raudal-bench".to_owned(),
+        ..Options::default()
+    };
     let Target { bootstrap, options } = args.client.target_with_defaults(defaults)?;
     // The first signal stops the run and lets it delete its topic. A second signal ends the process at once.
     let interrupted = super::interrupt::watch()?;
@@ -29,7 +32,11 @@ pub fn run(args: BenchArgs) -> CommandResult {
             Some(File::create(path).map_err(|error| format!("cannot create {}: {error}", path.display()))?);
     }
     let report = bench::run(&bootstrap, options, &args.workload, &interrupted)?;
-    let text = if args.client.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
+    let text = if args.client.json {
+        serde_json::to_string(&report)? + "\n"
+    } else {
+        report.to_string()
+    };
     io::stdout().write_all(text.as_bytes())?;
     if let Some(file) = &mut hdr_log {
         report.write_hdr_log(file)?;

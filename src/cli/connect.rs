@@ -77,7 +77,10 @@ impl ClientArgs {
     /// Resolves the arguments, with `defaults` for whatever they do not set. The result is cached, so only
     /// the first call's `defaults` count.
     pub fn target_with_defaults(&self, defaults: Options) -> client::Result<Target> {
-        self.target.get_or_init(|| self.resolve(defaults)).clone().map_err(ClientError::Settings)
+        self.target
+            .get_or_init(|| self.resolve(defaults))
+            .clone()
+            .map_err(ClientError::Settings)
     }
 
     /// Merges the flags into the properties file, loads the TLS files, and finds the password.
@@ -100,7 +103,10 @@ impl ClientArgs {
             ("--tls-key", &self.tls_key, &mut profile.tls.key),
         ] {
             if let Some(path) = path {
-                *setting = Some(Pem::File { origin: flag.to_owned(), path: path.clone() });
+                *setting = Some(Pem::File {
+                    origin: flag.to_owned(),
+                    path: path.clone(),
+                });
                 profile.uses_tls = true;
             }
         }
@@ -108,7 +114,11 @@ impl ClientArgs {
         let tls = tls.transpose().map_err(|error| error.to_string())?;
         let login = self.login(&profile)?;
         Ok(Target {
-            bootstrap: self.bootstrap.clone().or(profile.bootstrap).unwrap_or(DEFAULT_BOOTSTRAP.to_owned()),
+            bootstrap: self
+                .bootstrap
+                .clone()
+                .or(profile.bootstrap)
+                .unwrap_or(DEFAULT_BOOTSTRAP.to_owned()),
             options: Options {
                 client_id: profile.client_id.unwrap_or(defaults.client_id),
                 tls,
@@ -124,7 +134,7 @@ impl ClientArgs {
         let Some(user) = self.sasl_user.clone().or(profile.user.clone()) else {
             if profile.uses_sasl || self.sasl_mechanism.is_some() || self.sasl_password_file.is_some() {
                 return Err(
-                    "SASL needs a user: pass --sasl-user, or set sasl.jaas.config or sasl.username".into()
+                    "SASL needs a user: pass --sasl-user, or set sasl.jaas.config or sasl.username".into(),
                 );
             }
             return Ok(None);
@@ -142,15 +152,20 @@ impl ClientArgs {
             return Err("neither the user nor the password may be empty".to_owned());
         }
         let mechanism = self.sasl_mechanism.or(profile.mechanism).unwrap_or_default();
-        Ok(Some(Login { mechanism, user, password }))
+        Ok(Some(Login {
+            mechanism,
+            user,
+            password,
+        }))
     }
 }
 
 /// Prompts for the password on the terminal. Standard input is not read, because it may hold records to
 /// produce.
 fn prompt(user: &str) -> Result<String, String> {
-    let typed =
-        std::io::stderr().is_terminal().then(|| rpassword::prompt_password(format!("Password of {user}: ")));
+    let typed = std::io::stderr()
+        .is_terminal()
+        .then(|| rpassword::prompt_password(format!("Password of {user}: ")));
     typed.and_then(Result::ok).ok_or_else(|| {
         format!("user {user} needs a password: pass --sasl-password-file, or set {PASSWORD_VARIABLE}")
     })

@@ -33,7 +33,12 @@ pub struct DoctorArgs {
     #[arg(long)]
     host: bool,
     /// With --host: where the node keeps its data
-    #[arg(long, value_name = "DIR", env = "RAUDAL_DATA_DIR", default_value = "./raudal-data")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "RAUDAL_DATA_DIR",
+        default_value = "./raudal-data"
+    )]
     data_dir: PathBuf,
     /// With --host: how many shards the node runs [default: one for each CPU]
     #[arg(long, value_name = "N", env = "RAUDAL_SHARDS", value_parser = value_parser!(u16).range(1..))]
@@ -46,19 +51,36 @@ pub struct DoctorArgs {
 fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     let time = units::duration(text)?;
     let is_sensible = (Duration::from_millis(100)..=Duration::from_secs(3600)).contains(&time);
-    is_sensible.then_some(time).ok_or("expected a time from 100ms to 1h")
+    is_sensible
+        .then_some(time)
+        .ok_or("expected a time from 100ms to 1h")
 }
 
 pub fn run(args: DoctorArgs) -> Result<ExitCode, Box<dyn Error>> {
-    let DoctorArgs { interval, timeout, .. } = args;
+    let DoctorArgs {
+        interval, timeout, ..
+    } = args;
     let report = if args.host {
         doctor::host::examine(&args.data_dir, args.shards)?
     } else {
         let Target { bootstrap, options } = args.client.target()?;
-        let options = client::Options { connect_timeout: timeout, request_timeout: timeout, ..options };
-        doctor::examine(&mut Cluster::connect(&bootstrap, options)?, &Options { interval, timeout })?
+        let options = client::Options {
+            connect_timeout: timeout,
+            request_timeout: timeout,
+            ..options
+        };
+        doctor::examine(
+            &mut Cluster::connect(&bootstrap, options)?,
+            &Options { interval, timeout },
+        )?
     };
-    print(|out| Ok(if args.client.json { write_json(&report, out) } else { write_report(&report, out) }?))?;
+    print(|out| {
+        Ok(if args.client.json {
+            write_json(&report, out)
+        } else {
+            write_report(&report, out)
+        }?)
+    })?;
     match (report.findings.is_empty(), report.is_complete()) {
         (false, _) => Ok(ExitCode::from(EXIT_WITH_FINDINGS)),
         (true, true) => Ok(ExitCode::SUCCESS),
@@ -88,6 +110,10 @@ fn write_report(report: &Report, out: &mut Stdout) -> io::Result<()> {
     match (report.findings.len(), report.unchecked.is_empty()) {
         (0, true) => writeln!(out, "No findings."),
         (0, false) => writeln!(out, "\nNo findings in what was checked."),
-        (count, _) => writeln!(out, "\n{}.", count_with_plural(count as u64, "finding", "findings")),
+        (count, _) => writeln!(
+            out,
+            "\n{}.",
+            count_with_plural(count as u64, "finding", "findings")
+        ),
     }
 }

@@ -100,7 +100,14 @@ pub fn main() -> ExitCode {
     // escaped.
     let is_serve = matches!(cli.command, Command::Serve(_));
     cli.run().unwrap_or_else(|error| {
-        eprintln!("error: {}", if is_serve { error.to_string() } else { text::printable(error) });
+        eprintln!(
+            "error: {}",
+            if is_serve {
+                error.to_string()
+            } else {
+                text::printable(error)
+            }
+        );
         ExitCode::FAILURE
     })
 }

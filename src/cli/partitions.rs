@@ -8,7 +8,10 @@ use crate::protocol::wire::{ErrorCode, ListOffsetsPartition, ListOffsetsRequest,
 pub fn check_partition(topic: &Topic, partition: usize) -> Result<usize, String> {
     let last = topic.leaders.len() - 1;
     if partition > last {
-        return Err(format!("topic {} has no partition {partition}: its last is {last}", topic.name));
+        return Err(format!(
+            "topic {} has no partition {partition}: its last is {last}",
+            topic.name
+        ));
     }
     Ok(partition)
 }
@@ -22,12 +25,27 @@ pub fn list_offset(
     leader: BrokerId,
     timestamp: i64,
 ) -> client::Result<Offset> {
-    let partitions = vec![ListOffsetsPartition { partition_index, timestamp, ..Default::default() }];
-    let topics = vec![ListOffsetsTopic { name: topic.to_owned(), partitions }];
-    let request = ListOffsetsRequest { replica_id: BrokerId::NONE, topics, ..Default::default() };
+    let partitions = vec![ListOffsetsPartition {
+        partition_index,
+        timestamp,
+        ..Default::default()
+    }];
+    let topics = vec![ListOffsetsTopic {
+        name: topic.to_owned(),
+        partitions,
+    }];
+    let request = ListOffsetsRequest {
+        replica_id: BrokerId::NONE,
+        topics,
+        ..Default::default()
+    };
     let mut response = cluster.broker(leader)?.call(&request)?;
     let listed = response.topics.pop().and_then(|mut topic| topic.partitions.pop());
-    let code = listed.as_ref().map_or(ErrorCode::UNKNOWN_SERVER_ERROR, |listed| listed.error_code);
-    check(code, None, || format!("list the offsets of {topic}-{partition_index}"))?;
+    let code = listed
+        .as_ref()
+        .map_or(ErrorCode::UNKNOWN_SERVER_ERROR, |listed| listed.error_code);
+    check(code, None, || {
+        format!("list the offsets of {topic}-{partition_index}")
+    })?;
     Ok(listed.map_or(Offset::NONE, |listed| listed.offset))
 }

@@ -29,7 +29,9 @@ pub fn read(file: Option<&Path>, user: &str) -> Result<String, String> {
 fn read_single_line(input: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     if input.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_INPUT_BYTES {
-        return Err(io::Error::other(format!("it has more than {MAX_INPUT_BYTES} bytes")));
+        return Err(io::Error::other(format!(
+            "it has more than {MAX_INPUT_BYTES} bytes"
+        )));
     }
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     let line = text.trim_end_matches(['\r', '\n']);

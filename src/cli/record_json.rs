@@ -48,6 +48,11 @@ enum JsonBytes<'a> {
 
 impl<'a> From<&'a [u8]> for JsonBytes<'a> {
     fn from(bytes: &'a [u8]) -> Self {
-        str::from_utf8(bytes).map_or_else(|_| Self::Binary { base64: STANDARD.encode(bytes) }, Self::Text)
+        str::from_utf8(bytes).map_or_else(
+            |_| Self::Binary {
+                base64: STANDARD.encode(bytes),
+            },
+            Self::Text,
+        )
     }
 }

@@ -36,7 +36,11 @@ impl RetryArgs {
         // next leader.
         let request_timeout = (self.timeout() / 4).max(MIN_REQUEST_TIMEOUT).min(self.timeout());
         let Target { bootstrap, options } = client.target()?;
-        let options = Options { request_timeout, retry_timeout: self.timeout(), ..options };
+        let options = Options {
+            request_timeout,
+            retry_timeout: self.timeout(),
+            ..options
+        };
         let mut cluster = Cluster::connect(&bootstrap, options)?;
         // Learn the other brokers' addresses now, so that the command can continue if the bootstrap broker
         // stops.
@@ -55,7 +59,9 @@ pub fn is_retriable(error: &ClientError) -> bool {
     ];
     match error {
         ClientError::Connect { .. } | ClientError::Io { .. } => true,
-        _ => error.code().is_some_and(|code| is_transient(code) || RETRIABLE_ERRORS.contains(&code)),
+        _ => error
+            .code()
+            .is_some_and(|code| is_transient(code) || RETRIABLE_ERRORS.contains(&code)),
     }
 }
 
@@ -123,7 +129,13 @@ pub fn list_offset_with_retries(
     timestamp: i64,
 ) -> client::Result<Offset> {
     with_leader_retries(cluster, topic, |cluster, topic| {
-        list_offset(cluster, &topic.name, partition, topic.leaders[partition as usize], timestamp)
+        list_offset(
+            cluster,
+            &topic.name,
+            partition,
+            topic.leaders[partition as usize],
+            timestamp,
+        )
     })
 }
 
@@ -133,7 +145,10 @@ pub fn refresh_leaders(cluster: &mut Cluster, topic: &mut Topic) -> client::Resu
     let found = cluster.topic(&topic.name)?;
     if found.id != topic.id || found.leaders.len() < topic.leaders.len() {
         let problem = format!("reports that topic {} was deleted and created again", topic.name);
-        return Err(ClientError::Protocol { address: cluster.any_broker()?.address().to_owned(), problem });
+        return Err(ClientError::Protocol {
+            address: cluster.any_broker()?.address().to_owned(),
+            problem,
+        });
     }
     *topic = found;
     Ok(())

@@ -12,7 +12,9 @@ pub fn print(print: impl FnOnce(&mut Stdout) -> CommandResult) -> CommandResult 
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let printed = print(&mut out);
     let flushed = out.flush();
-    let Err(error) = printed.and(flushed.map_err(Into::into)) else { return Ok(()) };
+    let Err(error) = printed.and(flushed.map_err(Into::into)) else {
+        return Ok(());
+    };
     match error.downcast_ref::<io::Error>() {
         Some(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
         Some(cause) => Err(format!("cannot write to standard output: {cause}").into()),

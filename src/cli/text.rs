@@ -33,12 +33,19 @@ pub fn write_json(value: &impl Serialize, out: &mut impl Write) -> io::Result<()
 
 /// Returns the text of a table cell, which is a dash for a missing or empty value.
 pub fn cell(value: Option<impl Display>) -> String {
-    value.map(|value| value.to_string()).filter(|text| !text.is_empty()).unwrap_or("-".to_owned())
+    value
+        .map(|value| value.to_string())
+        .filter(|text| !text.is_empty())
+        .unwrap_or("-".to_owned())
 }
 
 /// Joins the items into one string, with `separator` between them.
 pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 /// Writes a table with a row of headings and left-aligned columns.
@@ -47,14 +54,24 @@ pub fn write_table<const N: usize>(
     rows: impl Iterator<Item = [String; N]>,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let rows: Vec<_> =
-        [headings.map(String::from)].into_iter().chain(rows.map(|row| row.map(printable))).collect();
-    let widths: [_; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let rows: Vec<_> = [headings.map(String::from)]
+        .into_iter()
+        .chain(rows.map(|row| row.map(printable)))
+        .collect();
+    let widths: [_; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    });
     rows.iter().try_for_each(|row| {
         // The padding is built by hand, because a formatting width cannot exceed 65,535 and an escaped name
         // can.
         let pad = |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width - cell.chars().count());
-        writeln!(out, "{}", joined(row.iter().zip(widths).map(pad), "  ").trim_end())
+        writeln!(
+            out,
+            "{}",
+            joined(row.iter().zip(widths).map(pad), "  ").trim_end()
+        )
     })
 }

@@ -8,8 +8,12 @@ use crate::security::quotas::{Entity, QuotaKind, Rates};
 impl Cluster {
     /// Returns the users that have a SCRAM credential, sorted by name.
     pub fn list_users(&mut self) -> Result<Vec<DescribedUser>> {
-        let mut response = self.any_broker()?.call(&DescribeUserScramCredentialsRequest { users: None })?;
-        check(response.error_code, response.error_message.as_deref(), || "list the users".to_owned())?;
+        let mut response = self
+            .any_broker()?
+            .call(&DescribeUserScramCredentialsRequest { users: None })?;
+        check(response.error_code, response.error_message.as_deref(), || {
+            "list the users".to_owned()
+        })?;
         response.results.sort_by(|a, b| a.user.cmp(&b.user));
         Ok(response.results)
     }
@@ -23,7 +27,9 @@ impl Cluster {
         let mut send = |request: &AlterUserScramCredentialsRequest| {
             let altered = controller.call(request)?.results.pop();
             let altered = altered.ok_or_else(|| missing_result(controller, action))?;
-            check(altered.error_code, altered.error_message.as_deref(), || action.to_owned())
+            check(altered.error_code, altered.error_message.as_deref(), || {
+                action.to_owned()
+            })
         };
         match send(request) {
             Err(error) if error.code() == Some(ErrorCode::DUPLICATE_RESOURCE) => {
@@ -48,10 +54,24 @@ impl Cluster {
     pub fn list_acls(&mut self, filter: &AclFilter) -> Result<Vec<Acl>> {
         let broker = self.any_broker()?;
         let response = broker.call(filter)?;
-        check(response.error_code, response.error_message.as_deref(), || "list the ACLs".to_owned())?;
+        check(response.error_code, response.error_message.as_deref(), || {
+            "list the ACLs".to_owned()
+        })?;
         let mut found = Vec::new();
-        for ResourceAcls { resource_type, resource_name, pattern_type, acls } in response.resources {
-            for DescribedAcl { principal, host, operation, permission_type } in acls {
+        for ResourceAcls {
+            resource_type,
+            resource_name,
+            pattern_type,
+            acls,
+        } in response.resources
+        {
+            for DescribedAcl {
+                principal,
+                host,
+                operation,
+                permission_type,
+            } in acls
+            {
                 let acl = NewAcl {
                     resource_type,
                     resource_name: resource_name.clone(),
@@ -71,13 +91,17 @@ impl Cluster {
     pub fn create_acls(&mut self, acls: &[Acl]) -> Result<Vec<Result<()>>> {
         let controller = self.controller()?;
         let action = "add an ACL";
-        let request = CreateAclsRequest { creations: acls.iter().map(Acl::to_wire).collect() };
+        let request = CreateAclsRequest {
+            creations: acls.iter().map(Acl::to_wire).collect(),
+        };
         let results = controller.call(&request)?.results;
         if results.len() != acls.len() {
             return Err(missing_result(controller, action));
         }
         let to_result = |created: CreatedAcl| {
-            check(created.error_code, created.error_message.as_deref(), || action.to_owned())
+            check(created.error_code, created.error_message.as_deref(), || {
+                action.to_owned()
+            })
         };
         Ok(results.into_iter().map(to_result).collect())
     }
@@ -113,7 +137,9 @@ impl Cluster {
     /// are left out.
     pub fn list_quotas(&mut self) -> Result<Vec<(Entity, Rates)>> {
         let response = self.any_broker()?.call(&DescribeClientQuotasRequest::default())?;
-        check(response.error_code, response.error_message.as_deref(), || "list the quotas".to_owned())?;
+        check(response.error_code, response.error_message.as_deref(), || {
+            "list the quotas".to_owned()
+        })?;
         let mut quotas = Vec::new();
         for DescribedQuotas { entity, values } in response.entries.into_iter().flatten() {
             let mut rates = Rates::default();
@@ -139,13 +165,23 @@ impl Cluster {
             value: rate.unwrap_or_default() as f64,
             remove: rate.is_none(),
         });
-        let entries = vec![QuotasToAlter { entity: entity.to_wire(), ops: ops.collect() }];
+        let entries = vec![QuotasToAlter {
+            entity: entity.to_wire(),
+            ops: ops.collect(),
+        }];
         let controller = self.controller()?;
         let action = "change the quotas";
-        let altered =
-            controller.call(&AlterClientQuotasRequest { entries, validate_only: false })?.entries.pop();
+        let altered = controller
+            .call(&AlterClientQuotasRequest {
+                entries,
+                validate_only: false,
+            })?
+            .entries
+            .pop();
         let altered = altered.ok_or_else(|| missing_result(controller, action))?;
-        check(altered.error_code, altered.error_message.as_deref(), || action.to_owned())
+        check(altered.error_code, altered.error_message.as_deref(), || {
+            action.to_owned()
+        })
     }
 }
 

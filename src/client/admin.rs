@@ -17,8 +17,10 @@ pub fn new_topic(
     replication_factor: i16,
     configs: &[(String, String)],
 ) -> NewTopic {
-    let config =
-        |(name, value): &(String, String)| NewTopicConfig { name: name.clone(), value: Some(value.clone()) };
+    let config = |(name, value): &(String, String)| NewTopicConfig {
+        name: name.clone(),
+        value: Some(value.clone()),
+    };
     NewTopic {
         name: name.to_owned(),
         num_partitions: partitions,
@@ -32,20 +34,28 @@ impl Cluster {
     /// Creates a topic. Its partitions may have no leader yet: see [`Self::wait_for_leaders`].
     pub fn create_topic(&mut self, topic: NewTopic) -> Result<CreatedTopic> {
         let name = topic.name.clone();
-        let request =
-            CreateTopicsRequest { topics: vec![topic], timeout_ms: self.timeout_ms(), validate_only: false };
+        let request = CreateTopicsRequest {
+            topics: vec![topic],
+            timeout_ms: self.timeout_ms(),
+            validate_only: false,
+        };
         let controller = self.controller()?;
         let created = controller.call(&request)?.topics.pop();
         let created = created
             .ok_or_else(|| controller.protocol_error(format!("left topic {name} out of its answer")))?;
-        check(created.error_code, created.error_message.as_deref(), || format!("create topic {name}"))?;
+        check(created.error_code, created.error_message.as_deref(), || {
+            format!("create topic {name}")
+        })?;
         Ok(created)
     }
 
     /// Deletes a topic, and waits briefly for the other brokers to learn of that.
     pub fn delete_topic(&mut self, name: &str) -> Result<()> {
         let request = DeleteTopicsRequest {
-            topics: vec![TopicToDelete { name: Some(name.to_owned()), topic_id: Uuid::NONE }],
+            topics: vec![TopicToDelete {
+                name: Some(name.to_owned()),
+                topic_id: Uuid::NONE,
+            }],
             topic_names: vec![name.to_owned()],
             timeout_ms: self.timeout_ms(),
         };
@@ -55,7 +65,9 @@ impl Cluster {
         let deleted = controller.call(&request)?.responses.pop();
         let deleted = deleted
             .ok_or_else(|| controller.protocol_error(format!("left topic {name} out of its answer")))?;
-        check(deleted.error_code, deleted.error_message.as_deref(), || format!("delete topic {name}"))?;
+        check(deleted.error_code, deleted.error_message.as_deref(), || {
+            format!("delete topic {name}")
+        })?;
         self.wait_for_propagation(name, |found| {
             found.error_code.is_error() || found.topic_id != deleted.topic_id
         });
@@ -64,7 +76,13 @@ impl Cluster {
 
     /// Sets and unsets settings of a topic atomically. The topic's other settings keep their values.
     pub fn alter_topic(&mut self, name: &str, set: &[(String, String)], unset: &[String]) -> Result<()> {
-        self.alter_configs(resource_type::TOPIC, name, set, unset, &format!("alter topic {name}"))
+        self.alter_configs(
+            resource_type::TOPIC,
+            name,
+            set,
+            unset,
+            &format!("alter topic {name}"),
+        )
     }
 
     /// Sends IncrementalAlterConfigs for one resource. `action` completes "cannot …" in an error.
@@ -81,26 +99,43 @@ impl Cluster {
             config_operation,
             value,
         };
-        let set = set.iter().map(|(name, value)| change(name, config_operation::SET, Some(value.clone())));
-        let unset = unset.iter().map(|name| change(name, config_operation::DELETE, None));
+        let set = set
+            .iter()
+            .map(|(name, value)| change(name, config_operation::SET, Some(value.clone())));
+        let unset = unset
+            .iter()
+            .map(|name| change(name, config_operation::DELETE, None));
         let resource = ResourceToChange {
             resource_type,
             resource_name: name.to_owned(),
             configs: set.chain(unset).collect(),
         };
-        let request = IncrementalAlterConfigsRequest { resources: vec![resource], validate_only: false };
+        let request = IncrementalAlterConfigsRequest {
+            resources: vec![resource],
+            validate_only: false,
+        };
         let controller = self.controller()?;
         let altered = controller.call(&request)?.responses.pop();
         let altered = altered
             .ok_or_else(|| controller.protocol_error(format!("did not answer the request to {action}")))?;
-        check(altered.error_code, altered.error_message.as_deref(), || action.to_owned())
+        check(altered.error_code, altered.error_message.as_deref(), || {
+            action.to_owned()
+        })
     }
 
     /// Raises a topic's number of partitions to `count`, and waits until each partition has a leader.
     pub fn create_partitions(&mut self, name: &str, count: i32) -> Result<()> {
         let action = || format!("add partitions to topic {name}");
-        let topics = vec![TopicToGrow { name: name.to_owned(), count, assignments: None }];
-        let request = CreatePartitionsRequest { topics, timeout_ms: self.timeout_ms(), validate_only: false };
+        let topics = vec![TopicToGrow {
+            name: name.to_owned(),
+            count,
+            assignments: None,
+        }];
+        let request = CreatePartitionsRequest {
+            topics,
+            timeout_ms: self.timeout_ms(),
+            validate_only: false,
+        };
         let controller = self.controller()?;
         let grown = controller.call(&request)?.results.pop();
         let grown =
@@ -108,7 +143,15 @@ impl Cluster {
         check(grown.error_code, grown.error_message.as_deref(), action)?;
         self.retry(|cluster| {
             let is_known = cluster.topic(name)?.leaders.len() >= count as usize;
-            check(if is_known { ErrorCode::NONE } else { ErrorCode::LEADER_NOT_AVAILABLE }, None, action)
+            check(
+                if is_known {
+                    ErrorCode::NONE
+                } else {
+                    ErrorCode::LEADER_NOT_AVAILABLE
+                },
+                None,
+                action,
+            )
         })?;
         self.wait_for_propagation(name, |found| found.partitions.len() >= count as usize);
         Ok(())
@@ -122,17 +165,32 @@ impl Cluster {
         leader: BrokerId,
         offset: Offset,
     ) -> Result<Offset> {
-        let partitions = vec![PartitionToTrim { partition_index, offset }];
-        let topics = vec![TopicToTrim { name: name.to_owned(), partitions }];
-        let request = DeleteRecordsRequest { topics, timeout_ms: self.timeout_ms() };
+        let partitions = vec![PartitionToTrim {
+            partition_index,
+            offset,
+        }];
+        let topics = vec![TopicToTrim {
+            name: name.to_owned(),
+            partitions,
+        }];
+        let request = DeleteRecordsRequest {
+            topics,
+            timeout_ms: self.timeout_ms(),
+        };
         let broker = self.broker(leader)?;
-        let trimmed = broker.call(&request)?.topics.pop().and_then(|mut topic| topic.partitions.pop());
+        let trimmed = broker
+            .call(&request)?
+            .topics
+            .pop()
+            .and_then(|mut topic| topic.partitions.pop());
         let trimmed =
             trimmed.ok_or_else(|| broker.protocol_error(format!("left topic {name} out of its answer")))?;
         // The response has no field for an error message, but this error code has only one cause.
         let reason = (trimmed.error_code == ErrorCode::POLICY_VIOLATION)
             .then_some("its cleanup.policy does not include delete");
-        check(trimmed.error_code, reason, || format!("trim {name}-{partition_index}"))?;
+        check(trimmed.error_code, reason, || {
+            format!("trim {name}-{partition_index}")
+        })?;
         Ok(trimmed.low_watermark)
     }
 
@@ -145,8 +203,11 @@ impl Cluster {
     pub fn list_offsets(&mut self, topic: &Topic, timestamp: i64) -> Result<Vec<Offset>> {
         let mut offsets = vec![Offset::NONE; topic.leaders.len()];
         for (leader, partitions) in topic.partitions_by_leader() {
-            let to_entry =
-                |&partition_index| ListOffsetsPartition { partition_index, timestamp, ..Default::default() };
+            let to_entry = |&partition_index| ListOffsetsPartition {
+                partition_index,
+                timestamp,
+                ..Default::default()
+            };
             let requested = ListOffsetsTopic {
                 name: topic.name.clone(),
                 partitions: partitions.iter().map(to_entry).collect(),
@@ -159,8 +220,12 @@ impl Cluster {
             };
             self.retry(|cluster| {
                 let broker = cluster.broker(leader)?;
-                let listed: Vec<_> =
-                    broker.call(&request)?.topics.into_iter().flat_map(|topic| topic.partitions).collect();
+                let listed: Vec<_> = broker
+                    .call(&request)?
+                    .topics
+                    .into_iter()
+                    .flat_map(|topic| topic.partitions)
+                    .collect();
                 let mismatch =
                     || broker.protocol_error(format!("listed other partitions of {} than asked", topic.name));
                 if listed.len() != partitions.len() {
@@ -181,13 +246,19 @@ impl Cluster {
 
     /// Returns a new producer id and its epoch, for an idempotent producer.
     pub fn init_producer_id(&mut self) -> Result<ProducerIdAndEpoch> {
-        let request = InitProducerIdRequest { transaction_timeout_ms: i32::MAX, ..Default::default() };
+        let request = InitProducerIdRequest {
+            transaction_timeout_ms: i32::MAX,
+            ..Default::default()
+        };
         self.retry(|cluster| {
             let response = cluster.any_broker()?.call(&request)?;
             let is_denied = response.error_code == ErrorCode::CLUSTER_AUTHORIZATION_FAILED;
             let reason = is_denied.then_some("the ACLs let this user write to no topic");
             check(response.error_code, reason, || "get a producer id".to_owned())?;
-            Ok(ProducerIdAndEpoch::new(response.producer_id, response.producer_epoch))
+            Ok(ProducerIdAndEpoch::new(
+                response.producer_id,
+                response.producer_epoch,
+            ))
         })
     }
 

@@ -137,7 +137,9 @@ impl Cluster {
     /// the brokers' addresses, which is all that an empty list does.
     pub fn metadata(&mut self, topics: Option<&[&str]>) -> Result<MetadataResponse> {
         let response = self.any_broker()?.call(&metadata_request(topics))?;
-        check(response.error_code, None, || "read the cluster's metadata".to_owned())?;
+        check(response.error_code, None, || {
+            "read the cluster's metadata".to_owned()
+        })?;
         self.controller = response.controller_id;
         self.addresses.clear();
         for broker in &response.brokers {
@@ -155,28 +157,42 @@ impl Cluster {
         let action = || format!("find topic {name}");
         let topic = self.metadata(Some(&[name]))?.topics.pop();
         let mut topic = topic.ok_or_else(|| {
-            self.metadata_connection.protocol_error(format!("left topic {name} out of its answer"))
+            self.metadata_connection
+                .protocol_error(format!("left topic {name} out of its answer"))
         })?;
         check(topic.error_code, None, action)?;
-        topic.partitions.sort_by_key(|partition| partition.partition_index);
-        let is_complete =
-            (0..).zip(&topic.partitions).all(|(index, partition)| partition.partition_index == index);
+        topic
+            .partitions
+            .sort_by_key(|partition| partition.partition_index);
+        let is_complete = (0..)
+            .zip(&topic.partitions)
+            .all(|(index, partition)| partition.partition_index == index);
         if !is_complete {
             return Err(self
                 .metadata_connection
                 .protocol_error(format!("left a partition of {name} out of its answer")));
         }
-        let leaders: Vec<_> = topic.partitions.iter().map(|partition| partition.leader_id).collect();
+        let leaders: Vec<_> = topic
+            .partitions
+            .iter()
+            .map(|partition| partition.leader_id)
+            .collect();
         if leaders.is_empty() || !leaders.iter().all(|leader| self.addresses.contains_key(leader)) {
             check(ErrorCode::LEADER_NOT_AVAILABLE, None, action)?;
         }
-        Ok(Topic { name: name.to_owned(), id: topic.topic_id, leaders })
+        Ok(Topic {
+            name: name.to_owned(),
+            id: topic.topic_id,
+            leaders,
+        })
     }
 
     /// Waits until the topic exists and each partition has a leader. Call it after creating a topic.
     pub fn wait_for_leaders(&mut self, name: &str) -> Result<Topic> {
         let topic = self.retry(|cluster| cluster.topic(name))?;
-        self.wait_for_propagation(name, |found| !found.error_code.is_error() && found.topic_id == topic.id);
+        self.wait_for_propagation(name, |found| {
+            !found.error_code.is_error() && found.topic_id == topic.id
+        });
         Ok(topic)
     }
 
@@ -192,8 +208,12 @@ impl Cluster {
             ..self.options.clone()
         };
         for address in self.addresses.values().take_while(|_| Instant::now() < deadline) {
-            let Ok(mut broker) = Connection::open(address, &options) else { continue };
-            while broker.call(&request).is_ok_and(|found| !found.topics.iter().all(&has_propagated))
+            let Ok(mut broker) = Connection::open(address, &options) else {
+                continue;
+            };
+            while broker
+                .call(&request)
+                .is_ok_and(|found| !found.topics.iter().all(&has_propagated))
                 && Instant::now() < deadline
             {
                 thread::sleep(INITIAL_BACKOFF);
@@ -219,11 +239,18 @@ impl Cluster {
 
 /// Formats `HOST:PORT`, with an IPv6 address in brackets.
 pub fn address_of(host: &str, port: i32) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    if host.contains(':') {
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
+    }
 }
 
 fn metadata_request(topics: Option<&[&str]>) -> MetadataRequest {
-    let named = |name: &&str| MetadataRequestTopic { topic_id: Uuid::NONE, name: Some((*name).to_owned()) };
+    let named = |name: &&str| MetadataRequestTopic {
+        topic_id: Uuid::NONE,
+        name: Some((*name).to_owned()),
+    };
     MetadataRequest {
         topics: topics.map(|names| names.iter().map(named).collect()),
         allow_auto_topic_creation: false,

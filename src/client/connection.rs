@@ -111,7 +111,9 @@ impl Connection {
 
     /// Returns how much of the throttle time is left.
     pub fn throttled_for(&self) -> Duration {
-        self.throttled_until.map_or(Duration::ZERO, |until| until.saturating_duration_since(Instant::now()))
+        self.throttled_until.map_or(Duration::ZERO, |until| {
+            until.saturating_duration_since(Instant::now())
+        })
     }
 
     pub fn address(&self) -> &str {
@@ -132,10 +134,18 @@ impl Connection {
     /// Returns the highest version of `R` that both the client and the broker support.
     pub fn version<R: Request>(&self) -> Result<i16> {
         let unsupported = || self.protocol_error(format!("speaks no version of {} that we do", R::NAME));
-        let api = self.versions.iter().find(|api| api.api_key == R::KEY).ok_or_else(unsupported)?;
+        let api = self
+            .versions
+            .iter()
+            .find(|api| api.api_key == R::KEY)
+            .ok_or_else(unsupported)?;
         let lowest = api.min_version.max(*R::VERSIONS.start());
         let highest = api.max_version.min(*R::VERSIONS.end());
-        if lowest <= highest { Ok(highest) } else { Err(unsupported()) }
+        if lowest <= highest {
+            Ok(highest)
+        } else {
+            Err(unsupported())
+        }
     }
 
     /// Sends `request` at the highest common version and waits for its response.
@@ -171,7 +181,11 @@ impl Connection {
     /// Sleeps until any throttle has ended, and logs in again if that is due.
     fn prepare_to_send(&mut self) -> Result<()> {
         std::thread::sleep(self.throttled_for());
-        if self.versions.is_empty() { Ok(()) } else { self.renew_login() }
+        if self.versions.is_empty() {
+            Ok(())
+        } else {
+            self.renew_login()
+        }
     }
 
     /// Returns the bytes of the latest response. Its [`crate::protocol::wire::Records`] are ranges within
@@ -203,7 +217,9 @@ impl Connection {
         } else {
             self.decode::<ApiVersionsRequest>(API_VERSIONS_VERSION)?
         };
-        check(response.error_code, None, || format!("ask {} for its versions", self.address))?;
+        check(response.error_code, None, || {
+            format!("ask {} for its versions", self.address)
+        })?;
         self.versions = response.api_keys;
         Ok(())
     }
@@ -247,7 +263,9 @@ impl Connection {
     fn receive(&mut self, api: &'static str) -> Result<()> {
         self.broken = true;
         let mut prefix = [0; 4];
-        self.stream.read_exact(&mut prefix).map_err(|cause| self.io_error(api, cause))?;
+        self.stream
+            .read_exact(&mut prefix)
+            .map_err(|cause| self.io_error(api, cause))?;
         if matches!(prefix, [TLS_ALERT, 3, ..]) {
             return Err(self.security_error(format!("speaks TLS on this port; {ENABLE_TLS_HINT}")));
         }
@@ -259,7 +277,10 @@ impl Connection {
         }
         // The buffer grows only as bytes arrive, so a false size prefix cannot cause a large allocation.
         self.frame.clear();
-        match (&mut self.stream).take(size_bytes as u64).read_to_end(&mut self.frame) {
+        match (&mut self.stream)
+            .take(size_bytes as u64)
+            .read_to_end(&mut self.frame)
+        {
             Ok(read_bytes) if read_bytes == size_bytes => Ok(()),
             Ok(_) => Err(self.io_error(api, ErrorKind::UnexpectedEof.into())),
             Err(cause) => Err(self.io_error(api, cause)),
@@ -269,12 +290,18 @@ impl Connection {
     /// Decodes the response in `self.frame`, and checks that it answers the latest request.
     fn decode<R: Request>(&mut self, version: i16) -> Result<R::Response> {
         let mut response = R::Response::default();
-        let correlation_id = decode_response::<R>(&self.frame, version, &mut response)
-            .map_err(|cause| ClientError::Decode { address: self.address.clone(), api: R::NAME, cause })?;
+        let correlation_id = decode_response::<R>(&self.frame, version, &mut response).map_err(|cause| {
+            ClientError::Decode {
+                address: self.address.clone(),
+                api: R::NAME,
+                cause,
+            }
+        })?;
         if correlation_id != self.correlation_id {
-            return Err(
-                self.protocol_error(format!("answered request {} as {correlation_id}", self.correlation_id))
-            );
+            return Err(self.protocol_error(format!(
+                "answered request {} as {correlation_id}",
+                self.correlation_id
+            )));
         }
         self.broken = false;
         Ok(response)
@@ -282,12 +309,18 @@ impl Connection {
 
     /// Returns the error for a broker that broke the protocol. `problem` follows its address in the message.
     pub(super) fn protocol_error(&self, problem: String) -> ClientError {
-        ClientError::Protocol { address: self.address.clone(), problem }
+        ClientError::Protocol {
+            address: self.address.clone(),
+            problem,
+        }
     }
 
     /// Returns the error for a failure of TLS or SASL. `problem` follows the broker's address in the message.
     pub(super) fn security_error(&self, problem: String) -> ClientError {
-        ClientError::Security { address: self.address.clone(), problem }
+        ClientError::Security {
+            address: self.address.clone(),
+            problem,
+        }
     }
 
     /// Turns an I/O error into a client error that names the likely cause. A broker that requires TLS or a
@@ -309,7 +342,11 @@ impl Connection {
         }
         let cause = match cause.kind() {
             kind if is_closed_early && is_first_request => {
-                let need = if self.options.tls.is_some() { "a client certificate" } else { "TLS" };
+                let need = if self.options.tls.is_some() {
+                    "a client certificate"
+                } else {
+                    "TLS"
+                };
                 let guess = format!("does it require {need}, or have too many connections?");
                 io::Error::new(kind, format!("the broker closed the connection at once; {guess}"))
             }
@@ -317,7 +354,11 @@ impl Connection {
             ErrorKind::UnexpectedEof => io::Error::new(cause.kind(), "the broker closed the connection"),
             _ => cause,
         };
-        ClientError::Io { address: self.address.clone(), api, cause }
+        ClientError::Io {
+            address: self.address.clone(),
+            api,
+            cause,
+        }
     }
 }
 
@@ -337,26 +378,39 @@ fn fill_holes(encoded: &[u8], holes: &[usize], record_sets: &[&[u8]]) -> Vec<u8>
 
 /// Returns whether `error` means that the broker closed the connection.
 fn is_hang_up(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
+    matches!(
+        error.kind(),
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+    )
 }
 
 /// Opens the TCP connection, and runs the TLS handshake if the options ask for TLS.
 fn connect(address: &str, options: &Options) -> Result<Stream> {
-    let failed = |cause| ClientError::Connect { address: address.to_owned(), cause };
+    let failed = |cause| ClientError::Connect {
+        address: address.to_owned(),
+        cause,
+    };
     let stream = Stream::connect(address, options).map_err(failed)?;
-    let Some(config) = &options.tls else { return Ok(stream) };
-    stream.start_tls(address, config).map_err(|cause| match tls::explain_failure(&cause) {
-        Some(problem) => ClientError::Security { address: address.to_owned(), problem },
-        // A broker that is shutting down also hangs up or stays silent. So these two are `Connect` errors,
-        // which callers retry, and not `Security` errors.
-        None if is_hang_up(&cause) => {
-            failed(io::Error::other("it hung up during the TLS handshake; is it a port without TLS?"))
-        }
-        None if cause.kind() == ErrorKind::WouldBlock => {
-            failed(io::Error::other("it did not answer the TLS handshake in time; is it a port without TLS?"))
-        }
-        None => failed(cause),
-    })
+    let Some(config) = &options.tls else {
+        return Ok(stream);
+    };
+    stream
+        .start_tls(address, config)
+        .map_err(|cause| match tls::explain_failure(&cause) {
+            Some(problem) => ClientError::Security {
+                address: address.to_owned(),
+                problem,
+            },
+            // A broker that is shutting down also hangs up or stays silent. So these two are `Connect` errors,
+            // which callers retry, and not `Security` errors.
+            None if is_hang_up(&cause) => failed(io::Error::other(
+                "it hung up during the TLS handshake; is it a port without TLS?",
+            )),
+            None if cause.kind() == ErrorKind::WouldBlock => failed(io::Error::other(
+                "it did not answer the TLS handshake in time; is it a port without TLS?",
+            )),
+            None => failed(cause),
+        })
 }
 
 #[cfg(test)]
@@ -382,9 +436,21 @@ mod tests {
 
     /// Encodes an ApiVersions response that offers only Metadata.
     fn versions(error_code: ErrorCode, version: i16, correlation_id: i32) -> Vec<u8> {
-        let api_keys = vec![ApiVersion { api_key: MetadataRequest::KEY, min_version: 1, max_version: 7 }];
-        let response = ApiVersionsResponse { error_code, api_keys, ..Default::default() };
-        let header = RequestHeader { api_key: ApiVersionsRequest::KEY, version, correlation_id };
+        let api_keys = vec![ApiVersion {
+            api_key: MetadataRequest::KEY,
+            min_version: 1,
+            max_version: 7,
+        }];
+        let response = ApiVersionsResponse {
+            error_code,
+            api_keys,
+            ..Default::default()
+        };
+        let header = RequestHeader {
+            api_key: ApiVersionsRequest::KEY,
+            version,
+            correlation_id,
+        };
         let mut bytes = Vec::new();
         encode_response::<ApiVersionsRequest>(&response, header, &mut bytes, &mut Vec::new());
         bytes
@@ -392,7 +458,10 @@ mod tests {
 
     #[test]
     fn an_old_broker_is_asked_again_and_spoken_to_in_its_own_versions() {
-        let replies = [versions(ErrorCode::UNSUPPORTED_VERSION, 0, 1), versions(ErrorCode::NONE, 0, 2)];
+        let replies = [
+            versions(ErrorCode::UNSUPPORTED_VERSION, 0, 1),
+            versions(ErrorCode::NONE, 0, 2),
+        ];
         let connection = open_against(replies.concat()).unwrap();
         assert_eq!(connection.version::<MetadataRequest>().unwrap(), 7);
         assert!(connection.version::<FetchRequest>().is_err());
@@ -401,11 +470,17 @@ mod tests {
     #[test]
     fn a_bad_reply_is_an_error_that_names_the_address() {
         for (bytes, problem) in [
-            (b"HTTP/1.1 400 Bad Request".to_vec(), "is it a plain-text Kafka port?"),
+            (
+                b"HTTP/1.1 400 Bad Request".to_vec(),
+                "is it a plain-text Kafka port?",
+            ),
             (vec![21, 3, 3, 0, 2, 2, 80], "speaks TLS on this port"),
             (vec![1, 0, 0, 0, 9], "closed the connection"),
             (vec![0, 0, 0, 1, 9], "malformed"),
-            (versions(ErrorCode::NONE, API_VERSIONS_VERSION, 8), "answered request 1 as 8"),
+            (
+                versions(ErrorCode::NONE, API_VERSIONS_VERSION, 8),
+                "answered request 1 as 8",
+            ),
         ] {
             let error = open_against(bytes).err().unwrap().to_string();
             assert!(error.contains("127.0.0.1:") && error.contains(problem), "{error}");

@@ -21,7 +21,10 @@ pub struct Committer<'a> {
 }
 
 /// The committer of a tool that is not a member of the group.
-pub const NO_MEMBER: Committer<'static> = Committer { member_id: "", member_epoch: -1 };
+pub const NO_MEMBER: Committer<'static> = Committer {
+    member_id: "",
+    member_epoch: -1,
+};
 
 /// One topic's offsets, by partition.
 pub type Offsets = BTreeMap<i32, Offset>;
@@ -32,8 +35,13 @@ impl Cluster {
         if let Some(&known) = self.coordinators.get(group) {
             return Ok(known);
         }
-        let request = FindCoordinatorRequest { key: group.to_owned(), ..Default::default() };
-        let found = self.any_broker()?.call_up_to(&request, FIND_COORDINATOR_VERSION)?;
+        let request = FindCoordinatorRequest {
+            key: group.to_owned(),
+            ..Default::default()
+        };
+        let found = self
+            .any_broker()?
+            .call_up_to(&request, FIND_COORDINATOR_VERSION)?;
         check(found.error_code, found.error_message.as_deref(), || {
             format!("find the coordinator of group {group}")
         })?;
@@ -96,18 +104,32 @@ impl Cluster {
 
     /// Deletes the group's committed offsets of the given partitions.
     pub fn delete_offsets(&mut self, group: &str, topic: &str, partitions: &[i32]) -> Result<()> {
-        let partitions = partitions.iter().map(|&partition_index| OffsetDeletePartition { partition_index });
-        let topics = vec![OffsetDeleteTopic { name: topic.to_owned(), partitions: partitions.collect() }];
-        let request = OffsetDeleteRequest { group_id: group.to_owned(), topics };
+        let partitions = partitions
+            .iter()
+            .map(|&partition_index| OffsetDeletePartition { partition_index });
+        let topics = vec![OffsetDeleteTopic {
+            name: topic.to_owned(),
+            partitions: partitions.collect(),
+        }];
+        let request = OffsetDeleteRequest {
+            group_id: group.to_owned(),
+            topics,
+        };
         self.with_coordinator(group, |coordinator| {
             let response = coordinator.call(&request)?;
-            [response.error_code, first_error(&response.topics)].into_iter().try_for_each(|code| {
-                let is_used =
-                    matches!(code, ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC | ErrorCode::NON_EMPTY_GROUP);
-                check(code, is_used.then_some("stop the members that read it first"), || {
-                    format!("delete the offsets of topic {topic} from group {group}")
+            [response.error_code, first_error(&response.topics)]
+                .into_iter()
+                .try_for_each(|code| {
+                    let is_used = matches!(
+                        code,
+                        ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC | ErrorCode::NON_EMPTY_GROUP
+                    );
+                    check(
+                        code,
+                        is_used.then_some("stop the members that read it first"),
+                        || format!("delete the offsets of topic {topic} from group {group}"),
+                    )
                 })
-            })
         })
     }
 }
@@ -116,7 +138,11 @@ impl Connection {
     /// Works like [`Cluster::committed_offsets`], on a connection to the group's coordinator.
     pub fn committed_offsets(&mut self, group: &str) -> Result<BTreeMap<String, Offsets>> {
         let action = || format!("read the offsets of group {group}");
-        let request = OffsetFetchRequest { group_id: group.to_owned(), topics: None, ..Default::default() };
+        let request = OffsetFetchRequest {
+            group_id: group.to_owned(),
+            topics: None,
+            ..Default::default()
+        };
         let response = self.call_up_to(&request, OFFSET_FETCH_VERSION)?;
         check(response.error_code, None, action)?;
         let mut committed = BTreeMap::<_, Offsets>::new();
@@ -135,6 +161,9 @@ impl Connection {
 
 /// Returns the first error code of any partition, or `NONE`.
 fn first_error(topics: &[TopicOutcome]) -> ErrorCode {
-    let mut codes = topics.iter().flat_map(|topic| &topic.partitions).map(|partition| partition.error_code);
+    let mut codes = topics
+        .iter()
+        .flat_map(|topic| &topic.partitions)
+        .map(|partition| partition.error_code);
     codes.find(|code| code.is_error()).unwrap_or(ErrorCode::NONE)
 }

@@ -50,7 +50,9 @@ impl Cluster {
         for broker in self.metadata(Some(&[]))?.brokers {
             let id = broker.node_id;
             let listed = self.broker(id)?.call(&ListGroupsRequest::default())?;
-            check(listed.error_code, None, || format!("list the groups of broker {id}"))?;
+            check(listed.error_code, None, || {
+                format!("list the groups of broker {id}")
+            })?;
             for mut group in listed.groups {
                 // An older broker reports no type, and has only classic groups.
                 if group.group_type.is_empty() {
@@ -69,14 +71,18 @@ impl Cluster {
     }
 
     pub fn delete_group(&mut self, group: &str) -> Result<()> {
-        let request = DeleteGroupsRequest { groups_names: vec![group.to_owned()] };
+        let request = DeleteGroupsRequest {
+            groups_names: vec![group.to_owned()],
+        };
         self.with_coordinator(group, |coordinator| {
             let deleted = single_entry(coordinator.call(&request)?.results, coordinator, group)?;
             let advice =
                 (deleted.error_code == ErrorCode::NON_EMPTY_GROUP).then_some("stop its members first");
-            check(deleted.error_code, advice.or(deleted.error_message.as_deref()), || {
-                format!("delete group {group}")
-            })
+            check(
+                deleted.error_code,
+                advice.or(deleted.error_message.as_deref()),
+                || format!("delete group {group}"),
+            )
         })
     }
 
@@ -102,15 +108,23 @@ impl Connection {
     pub fn describe_group(&mut self, group: &str) -> Result<Option<Group>> {
         let action = || format!("describe group {group}");
         if self.version::<ConsumerGroupDescribeRequest>().is_ok() {
-            let request =
-                ConsumerGroupDescribeRequest { group_ids: vec![group.to_owned()], ..Default::default() };
+            let request = ConsumerGroupDescribeRequest {
+                group_ids: vec![group.to_owned()],
+                ..Default::default()
+            };
             let found = single_entry(self.call(&request)?.groups, self, group)?;
-            if !matches!(found.error_code, ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION) {
+            if !matches!(
+                found.error_code,
+                ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION
+            ) {
                 check(found.error_code, found.error_message.as_deref(), action)?;
                 return Ok(Some(found.into()));
             }
         }
-        let request = DescribeGroupsRequest { groups: vec![group.to_owned()], ..Default::default() };
+        let request = DescribeGroupsRequest {
+            groups: vec![group.to_owned()],
+            ..Default::default()
+        };
         let found = single_entry(self.call(&request)?.groups, self, group)?;
         // From version 6, a missing group is this error. Earlier versions report it with the state `Dead`.
         if found.error_code == ErrorCode::GROUP_ID_NOT_FOUND {
@@ -123,20 +137,26 @@ impl Connection {
 
 /// Returns the one entry of a response to a request about one group.
 fn single_entry<T>(mut answers: Vec<T>, coordinator: &Connection, group: &str) -> Result<T> {
-    answers.pop().ok_or_else(|| coordinator.protocol_error(format!("left group {group} out of its answer")))
+    answers
+        .pop()
+        .ok_or_else(|| coordinator.protocol_error(format!("left group {group} out of its answer")))
 }
 
 /// Collects an assignment, leaving out the topics that have no partition in it.
 fn by_topic(topics: impl Iterator<Item = (String, Vec<i32>)>) -> Partitions {
     let held = topics.filter(|(_, partitions)| !partitions.is_empty());
-    held.map(|(topic, partitions)| (topic, partitions.into_iter().collect())).collect()
+    held.map(|(topic, partitions)| (topic, partitions.into_iter().collect()))
+        .collect()
 }
 
 impl From<DescribedConsumerGroup> for Group {
     fn from(group: DescribedConsumerGroup) -> Self {
         let partitions = |assignment: DescribedAssignment| {
             by_topic(
-                assignment.topic_partitions.into_iter().map(|topic| (topic.topic_name, topic.partitions)),
+                assignment
+                    .topic_partitions
+                    .into_iter()
+                    .map(|topic| (topic.topic_name, topic.partitions)),
             )
         };
         let is_assigned = group.assignment_epoch == group.group_epoch;
@@ -165,7 +185,11 @@ impl From<DescribedGroup> for Group {
             // The group's leader chooses these bytes, and they are empty during a rebalance. So bytes that do
             // not decode count as an empty assignment.
             let decoded = consumer_protocol::decode::<Assignment>(&member.member_assignment).ok();
-            let assigned = decoded.filter(|_| is_of_consumers).unwrap_or_default().0.assigned_partitions;
+            let assigned = decoded
+                .filter(|_| is_of_consumers)
+                .unwrap_or_default()
+                .0
+                .assigned_partitions;
             GroupMember {
                 id: member.member_id,
                 instance_id: member.group_instance_id,

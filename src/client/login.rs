@@ -38,7 +38,9 @@ impl FromStr for Mechanism {
     type Err = &'static str;
 
     fn from_str(name: &str) -> std::result::Result<Self, Self::Err> {
-        let known = Self::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(name));
+        let known = Self::ALL
+            .into_iter()
+            .find(|known| known.name().eq_ignore_ascii_case(name));
         known.ok_or("expected PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
     }
 }
@@ -81,7 +83,9 @@ impl Connection {
     /// Tells the broker which mechanism the login will use.
     fn sasl_handshake(&mut self, mechanism: Mechanism) -> Result<()> {
         let name = mechanism.name();
-        let response = self.call(&SaslHandshakeRequest { mechanism: name.to_owned() })?;
+        let response = self.call(&SaslHandshakeRequest {
+            mechanism: name.to_owned(),
+        })?;
         match response.error_code {
             ErrorCode::ILLEGAL_SASL_STATE => {
                 Err(self
@@ -98,7 +102,9 @@ impl Connection {
     /// Runs the two rounds of SCRAM, and verifies the broker's signature at the end.
     fn log_in_with_scram(&mut self, login: &Login, hash: scram::Mechanism) -> Result<Option<Duration>> {
         let mut nonce = [0; 24];
-        SystemRandom::new().fill(&mut nonce).expect("the kernel has random bytes");
+        SystemRandom::new()
+            .fill(&mut nonce)
+            .expect("the kernel has random bytes");
         let (exchange, client_first) = ClientExchange::begin(hash, &login.user, &BASE64.encode(nonce));
         let address = self.address().to_owned();
         let failed = |error| ClientError::Security {
@@ -106,8 +112,9 @@ impl Connection {
             problem: format!("failed its part of the login: {error}"),
         };
         let server_first = self.authenticate(login, client_first)?;
-        let (proof, client_final) =
-            exchange.answer(login.password.as_bytes(), &server_first.message).map_err(failed)?;
+        let (proof, client_final) = exchange
+            .answer(login.password.as_bytes(), &server_first.message)
+            .map_err(failed)?;
         let server_final = self.authenticate(login, client_final)?;
         proof.verify(&server_final.message).map_err(failed)?;
         Ok(server_final.session_lifetime)
@@ -115,7 +122,9 @@ impl Connection {
 
     /// Sends one message of the exchange in a SaslAuthenticate request.
     fn authenticate(&mut self, login: &Login, message: Vec<u8>) -> Result<SaslReply> {
-        let reply = self.call(&SaslAuthenticateRequest { auth_bytes: Secret(message) })?;
+        let reply = self.call(&SaslAuthenticateRequest {
+            auth_bytes: Secret(message),
+        })?;
         if reply.error_code == ErrorCode::SASL_AUTHENTICATION_FAILED {
             // The broker's error message is left out, because it might quote the password that was sent.
             return Err(self.security_error(format!(

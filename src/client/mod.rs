@@ -35,15 +35,27 @@ pub enum ClientError {
     #[error("cannot connect to {address}: {cause}")]
     Connect { address: String, cause: io::Error },
     #[error("{api} to {address} failed: {cause}")]
-    Io { address: String, api: &'static str, cause: io::Error },
+    Io {
+        address: String,
+        api: &'static str,
+        cause: io::Error,
+    },
     #[error("{address} sent a malformed {api} response: {cause}")]
-    Decode { address: String, api: &'static str, cause: DecodeError },
+    Decode {
+        address: String,
+        api: &'static str,
+        cause: DecodeError,
+    },
     /// The broker's response does not fit the request, or the broker does not support the request.
     #[error("{address} {problem}")]
     Protocol { address: String, problem: String },
     /// The broker answered with an error code.
     #[error("cannot {action}: {}", reason.as_ref().map_or(code.to_string(), |reason| format!("{reason} ({code})")))]
-    Refused { action: String, code: ErrorCode, reason: Option<String> },
+    Refused {
+        action: String,
+        code: ErrorCode,
+        reason: Option<String>,
+    },
     /// TLS or the login failed in a way that a retry would not fix.
     #[error("{address} {problem}")]
     Security { address: String, problem: String },
@@ -72,7 +84,11 @@ pub fn check(code: ErrorCode, reason: Option<&str>, action: impl FnOnce() -> Str
     let reason = reason.filter(|reason| !reason.is_empty()).map(str::to_owned);
     let reason = reason
         .or_else(|| is_authorization_error(code).then(|| "the ACLs do not allow it to this user".to_owned()));
-    Err(ClientError::Refused { action: action(), code, reason })
+    Err(ClientError::Refused {
+        action: action(),
+        code,
+        reason,
+    })
 }
 
 /// Returns whether `code` means that the ACLs do not allow the request.

@@ -15,8 +15,10 @@ use crate::protocol::wire::{
     QuorumTopic, TopicToElect, TopicToReassign, UnregisterBrokerRequest, election_type, resource_type,
 };
 
-const THROTTLE_SETTINGS: [&str; 2] =
-    ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
+const THROTTLE_SETTINGS: [&str; 2] = [
+    "leader.replication.throttled.rate",
+    "follower.replication.throttled.rate",
+];
 
 /// A partition, identified by its topic's name and its index.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -27,7 +29,10 @@ pub struct PartitionName {
 
 impl PartitionName {
     pub fn new(topic: &str, partition: i32) -> Self {
-        Self { topic: topic.to_owned(), partition }
+        Self {
+            topic: topic.to_owned(),
+            partition,
+        }
     }
 }
 
@@ -47,9 +52,14 @@ pub struct QuorumDescription {
 impl Cluster {
     /// Describes every registered broker, including those that are fenced.
     pub fn describe_brokers(&mut self) -> Result<DescribeClusterResponse> {
-        let request = DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() };
+        let request = DescribeClusterRequest {
+            include_fenced_brokers: true,
+            ..Default::default()
+        };
         let found = self.any_broker()?.call(&request)?;
-        check(found.error_code, found.error_message.as_deref(), || "list the brokers".to_owned())?;
+        check(found.error_code, found.error_message.as_deref(), || {
+            "list the brokers".to_owned()
+        })?;
         Ok(found)
     }
 
@@ -57,7 +67,10 @@ impl Cluster {
     pub fn describe_quorum(&mut self) -> Result<QuorumDescription> {
         let action = || "describe the controller quorum".to_owned();
         let partitions = vec![QuorumPartition { partition_index: 0 }];
-        let topics = vec![QuorumTopic { topic_name: METADATA_TOPIC.to_owned(), partitions }];
+        let topics = vec![QuorumTopic {
+            topic_name: METADATA_TOPIC.to_owned(),
+            partitions,
+        }];
         let broker = self.any_broker()?;
         let mut response = broker.call(&DescribeQuorumRequest { topics })?;
         check(response.error_code, response.error_message.as_deref(), action)?;
@@ -81,9 +94,14 @@ impl Cluster {
 
     /// Returns the reassignments in progress.
     pub fn reassignments(&mut self) -> Result<BTreeMap<PartitionName, MovingPartition>> {
-        let request = ListPartitionReassignmentsRequest { timeout_ms: self.timeout_ms(), topics: None };
+        let request = ListPartitionReassignmentsRequest {
+            timeout_ms: self.timeout_ms(),
+            topics: None,
+        };
         let listed = self.controller()?.call(&request)?;
-        check(listed.error_code, listed.error_message.as_deref(), || "list the reassignments".to_owned())?;
+        check(listed.error_code, listed.error_message.as_deref(), || {
+            "list the reassignments".to_owned()
+        })?;
         let mut all = BTreeMap::new();
         for topic in listed.topics {
             for moving in topic.partitions {
@@ -100,15 +118,25 @@ impl Cluster {
         targets: impl Iterator<Item = (&'a PartitionName, Option<&'a [BrokerId]>)>,
     ) -> Result<()> {
         let topics = by_topic(targets.map(|(name, replicas)| {
-            (name, PartitionToReassign { partition_index: name.partition, replicas: replicas.map(Vec::from) })
+            (
+                name,
+                PartitionToReassign {
+                    partition_index: name.partition,
+                    replicas: replicas.map(Vec::from),
+                },
+            )
         }));
         let request = AlterPartitionReassignmentsRequest {
             timeout_ms: self.timeout_ms(),
-            topics: topics.map(|(name, partitions)| TopicToReassign { name, partitions }).collect(),
+            topics: topics
+                .map(|(name, partitions)| TopicToReassign { name, partitions })
+                .collect(),
             ..Default::default()
         };
         let response = self.controller()?.call(&request)?;
-        check(response.error_code, response.error_message.as_deref(), || "reassign partitions".to_owned())?;
+        check(response.error_code, response.error_message.as_deref(), || {
+            "reassign partitions".to_owned()
+        })?;
         for topic in response.responses {
             for found in topic.partitions {
                 if found.error_code != ErrorCode::NO_REASSIGNMENT_IN_PROGRESS {
@@ -134,19 +162,30 @@ impl Cluster {
             election_type: election_type::PREFERRED,
             topic_partitions: Some(
                 topics
-                    .map(|(topic, partitions)| TopicToElect { topic, partitions, resume_at: Vec::new() })
+                    .map(|(topic, partitions)| TopicToElect {
+                        topic,
+                        partitions,
+                        resume_at: Vec::new(),
+                    })
                     .collect(),
             ),
             timeout_ms: self.timeout_ms(),
         };
         let response = self.controller()?.call(&request)?;
-        check(response.error_code, None, || "elect the preferred leaders".to_owned())?;
+        check(response.error_code, None, || {
+            "elect the preferred leaders".to_owned()
+        })?;
         for topic in response.replica_election_results {
-            for found in
-                topic.partition_result.iter().filter(|found| !IGNORED_ERRORS.contains(&found.error_code))
+            for found in topic
+                .partition_result
+                .iter()
+                .filter(|found| !IGNORED_ERRORS.contains(&found.error_code))
             {
                 check(found.error_code, found.error_message.as_deref(), || {
-                    format!("elect the preferred leader of {}-{}", topic.topic, found.partition_id)
+                    format!(
+                        "elect the preferred leader of {}-{}",
+                        topic.topic, found.partition_id
+                    )
                 })?;
             }
         }
@@ -156,10 +195,18 @@ impl Cluster {
     /// Requests an unclean election for each partition, so that it continues with the records that are left.
     /// The partition's next record gets at least the given offset.
     pub fn accept_loss(&mut self, partitions: &BTreeMap<PartitionName, Offset>) -> Result<()> {
-        let topics = by_topic(partitions.iter().map(|(name, offset)| (name, (name.partition, *offset))));
+        let topics = by_topic(
+            partitions
+                .iter()
+                .map(|(name, offset)| (name, (name.partition, *offset))),
+        );
         let topics = topics.map(|(topic, wanted)| {
             let (partitions, resume_at) = wanted.into_iter().unzip();
-            TopicToElect { topic, partitions, resume_at }
+            TopicToElect {
+                topic,
+                partitions,
+                resume_at,
+            }
         });
         let request = ElectLeadersRequest {
             election_type: election_type::UNCLEAN,
@@ -186,7 +233,9 @@ impl Cluster {
 
     /// Returns the size in bytes of each replica that a broker holds.
     pub fn replica_sizes(&mut self, broker: BrokerId) -> Result<BTreeMap<PartitionName, u64>> {
-        let response = self.broker(broker)?.call(&DescribeLogDirsRequest { topics: None })?;
+        let response = self
+            .broker(broker)?
+            .call(&DescribeLogDirsRequest { topics: None })?;
         let mut sizes = BTreeMap::new();
         for topic in response.results.iter().flat_map(|dir| &dir.topics) {
             for found in &topic.partitions {

@@ -32,7 +32,10 @@ impl Stream {
                     socket.set_nodelay(true)?;
                     socket.set_read_timeout(Some(options.request_timeout))?;
                     socket.set_write_timeout(Some(options.request_timeout))?;
-                    return Ok(Self { socket: BufReader::with_capacity(0, socket), tls: None });
+                    return Ok(Self {
+                        socket: BufReader::with_capacity(0, socket),
+                        tls: None,
+                    });
                 }
                 Err(error) => failure = error,
             }
@@ -42,7 +45,10 @@ impl Stream {
 
     /// Runs the TLS handshake. The broker's certificate is checked against the host in `address`.
     pub(super) fn start_tls(self, address: &str, config: &Arc<ClientConfig>) -> io::Result<Self> {
-        let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+        let host = address
+            .rsplit_once(':')
+            .map_or(address, |(host, _)| host)
+            .trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let mut tls = ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
         // The write buffer needs no limit, because callers flush each request before they write the next.
@@ -51,7 +57,10 @@ impl Stream {
         while tls.is_handshaking() {
             tls.complete_io(&mut socket)?;
         }
-        Ok(Self { socket: BufReader::with_capacity(TLS_READ_BYTES, socket), tls: Some(tls.into()) })
+        Ok(Self {
+            socket: BufReader::with_capacity(TLS_READ_BYTES, socket),
+            tls: Some(tls.into()),
+        })
     }
 
     /// Returns the validity period of the broker's certificate chain, if the stream uses TLS.
@@ -74,7 +83,9 @@ impl Stream {
 
 impl Read for Stream {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let Some(tls) = &mut self.tls else { return self.socket.get_mut().read(out) };
+        let Some(tls) = &mut self.tls else {
+            return self.socket.get_mut().read(out);
+        };
         loop {
             match tls.reader().read(out) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -84,7 +95,8 @@ impl Read for Stream {
                 read => return read,
             }
             tls.read_tls(&mut self.socket)?;
-            tls.process_new_packets().map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+            tls.process_new_packets()
+                .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
         }
     }
 }

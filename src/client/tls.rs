@@ -26,9 +26,17 @@ pub enum TlsSettingsError {
     #[error("{origin}: it takes the name of a file, not PEM itself")]
     PemInPlaceOfPath { origin: String },
     #[error("{origin}: cannot use {}: {cause}", path.display())]
-    UnreadableFile { origin: String, path: PathBuf, cause: io::Error },
+    UnreadableFile {
+        origin: String,
+        path: PathBuf,
+        cause: io::Error,
+    },
     #[error("{origin}: cannot use {}: {cause}", path.display())]
-    InvalidFile { origin: String, path: PathBuf, cause: PemError },
+    InvalidFile {
+        origin: String,
+        path: PathBuf,
+        cause: PemError,
+    },
     #[error("{origin}: a key needs its certificate too")]
     KeyWithoutCertificate { origin: String },
     #[error("the client's key does not belong to its certificate")]
@@ -53,14 +61,21 @@ impl Pem {
     /// Reads the PEM, and decodes it with `parse`.
     fn parse<T>(&self, parse: fn(&[u8]) -> Result<T, PemError>) -> Result<T, TlsSettingsError> {
         match self {
-            Self::Text { origin, text } => parse(text.as_bytes())
-                .map_err(|cause| TlsSettingsError::InvalidText { origin: origin.clone(), cause }),
-            Self::Bytes { origin, bytes } => {
-                parse(bytes).map_err(|cause| TlsSettingsError::InvalidText { origin: origin.clone(), cause })
+            Self::Text { origin, text } => {
+                parse(text.as_bytes()).map_err(|cause| TlsSettingsError::InvalidText {
+                    origin: origin.clone(),
+                    cause,
+                })
             }
+            Self::Bytes { origin, bytes } => parse(bytes).map_err(|cause| TlsSettingsError::InvalidText {
+                origin: origin.clone(),
+                cause,
+            }),
             // The other errors quote the path, which here may be a private key.
             Self::File { origin, path } if path.to_string_lossy().contains("-----BEGIN") => {
-                Err(TlsSettingsError::PemInPlaceOfPath { origin: origin.clone() })
+                Err(TlsSettingsError::PemInPlaceOfPath {
+                    origin: origin.clone(),
+                })
             }
             Self::File { origin, path } => {
                 let origin = origin.clone();
@@ -108,15 +123,19 @@ impl TlsSettings {
         let config = match (&self.certificate, &self.key) {
             (None, None) => builder.with_no_client_auth(),
             (None, Some(Pem::File { origin, .. } | Pem::Text { origin, .. } | Pem::Bytes { origin, .. })) => {
-                return Err(TlsSettingsError::KeyWithoutCertificate { origin: origin.clone() });
+                return Err(TlsSettingsError::KeyWithoutCertificate {
+                    origin: origin.clone(),
+                });
             }
             (Some(certificate), key) => {
                 let chain = certificate.parse(pem::certificates)?;
                 let key = key.as_ref().unwrap_or(certificate).parse(pem::private_key)?;
-                builder.with_client_auth_cert(chain, key).map_err(|error| match error {
-                    Error::InconsistentKeys(_) => TlsSettingsError::KeyMismatch,
-                    other => TlsSettingsError::UnusableCertificate(other),
-                })?
+                builder
+                    .with_client_auth_cert(chain, key)
+                    .map_err(|error| match error {
+                        Error::InconsistentKeys(_) => TlsSettingsError::KeyMismatch,
+                        other => TlsSettingsError::UnusableCertificate(other),
+                    })?
             }
         };
         Ok(config.into())
@@ -128,9 +147,11 @@ impl TlsSettings {
             Some(Pem::File { path, .. }) if path.is_dir() => {
                 Ok(rustls_native_certs::load_certs_from_paths(None, Some(path)).certs)
             }
-            Some(pem) if self.trusts_the_system_too => {
-                Ok([pem.parse(pem::certificates)?, rustls_native_certs::load_native_certs().certs].concat())
-            }
+            Some(pem) if self.trusts_the_system_too => Ok([
+                pem.parse(pem::certificates)?,
+                rustls_native_certs::load_native_certs().certs,
+            ]
+            .concat()),
             Some(pem) => pem.parse(pem::certificates),
         }
     }
@@ -156,7 +177,11 @@ impl Verifier {
         roots.add_parsable_certificates(trusted.iter().cloned());
         let webpki = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
         let webpki = webpki.map_err(|_| TlsSettingsError::NothingTrusted)?;
-        Ok(Self { webpki, trusted, ignores_host_name })
+        Ok(Self {
+            webpki,
+            trusted,
+            ignores_host_name,
+        })
     }
 }
 

@@ -58,7 +58,10 @@ impl SettingLayers<'_> {
     pub fn settings(&self) -> Settings {
         overlay(
             self.started,
-            self.cluster.iter().chain(self.node).map(|(name, value)| (name.as_str(), value)),
+            self.cluster
+                .iter()
+                .chain(self.node)
+                .map(|(name, value)| (name.as_str(), value)),
         )
     }
 
@@ -69,30 +72,65 @@ impl SettingLayers<'_> {
             (Source::Cluster, self.cluster.get(name).cloned()),
             (
                 Source::Broker,
-                self.started.is_given(name).then(|| setting.format_value(setting.value_in(self.started))),
+                self.started
+                    .is_given(name)
+                    .then(|| setting.format_value(setting.value_in(self.started))),
             ),
             (Source::Default, Some(setting.format_value(setting.default))),
         ];
         let sources = values
             .into_iter()
-            .filter_map(|(source, value)| Some(SourcedValue { source, name, value: value? }))
+            .filter_map(|(source, value)| {
+                Some(SourcedValue {
+                    source,
+                    name,
+                    value: value?,
+                })
+            })
             .collect();
-        DescribedSetting { name, kind, help, is_alterable: setting.is_alterable(), sources }
+        DescribedSetting {
+            name,
+            kind,
+            help,
+            is_alterable: setting.is_alterable(),
+            sources,
+        }
     }
 
     /// Describes every setting of a topic that has these `overrides`.
     pub fn describe_topic(&self, overrides: &Overrides) -> Vec<DescribedSetting> {
-        let effective = TOPIC_SETTINGS.iter().filter_map(|&TopicSetting { name, broker_name }| {
-            Some(DescribedSetting { name, ..self.describe(Setting::named(broker_name).ok()?) })
-        });
-        let inert = INERT_SETTINGS.iter().map(|&InertSetting { name, kind, default }| {
-            let sources = vec![SourcedValue { source: Source::Default, name, value: default.to_owned() }];
-            DescribedSetting { name, kind, help: "Has no effect in Raudal.", is_alterable: true, sources }
-        });
+        let effective = TOPIC_SETTINGS
+            .iter()
+            .filter_map(|&TopicSetting { name, broker_name }| {
+                Some(DescribedSetting {
+                    name,
+                    ..self.describe(Setting::named(broker_name).ok()?)
+                })
+            });
+        let inert = INERT_SETTINGS
+            .iter()
+            .map(|&InertSetting { name, kind, default }| {
+                let sources = vec![SourcedValue {
+                    source: Source::Default,
+                    name,
+                    value: default.to_owned(),
+                }];
+                DescribedSetting {
+                    name,
+                    kind,
+                    help: "Has no effect in Raudal.",
+                    is_alterable: true,
+                    sources,
+                }
+            });
         let mut all: Vec<_> = effective.chain(inert).collect();
         for described in &mut all {
             if let Some(value) = overrides.get(described.name) {
-                let own = SourcedValue { source: Source::Topic, name: described.name, value: value.clone() };
+                let own = SourcedValue {
+                    source: Source::Topic,
+                    name: described.name,
+                    value: value.clone(),
+                };
                 described.sources.insert(0, own);
             }
         }
@@ -101,22 +139,55 @@ impl SettingLayers<'_> {
 
     /// Describes the settings that have been altered for the whole cluster.
     pub fn describe_cluster(&self) -> Vec<DescribedSetting> {
-        let layers = SettingLayers { node: &Overrides::new(), ..*self };
-        self.cluster.keys().filter_map(|name| Some(layers.describe(Setting::named(name).ok()?))).collect()
+        let layers = SettingLayers {
+            node: &Overrides::new(),
+            ..*self
+        };
+        self.cluster
+            .keys()
+            .filter_map(|name| Some(layers.describe(Setting::named(name).ok()?)))
+            .collect()
     }
 
     /// Describes every broker setting, and the ids and the directory that Kafka also reports as settings.
     pub fn describe_broker(&self, config: &NodeConfig, broker: BrokerId) -> Vec<DescribedSetting> {
         let identity = [
-            ("broker.id", Kind::Int, "The id of the shard that answers.", broker.to_string()),
-            ("node.id", Kind::Int, "The id of the node that answers.", config.node_id.to_string()),
-            ("log.dirs", Kind::List, "The data directory.", config.data_dir.display().to_string()),
+            (
+                "broker.id",
+                Kind::Int,
+                "The id of the shard that answers.",
+                broker.to_string(),
+            ),
+            (
+                "node.id",
+                Kind::Int,
+                "The id of the node that answers.",
+                config.node_id.to_string(),
+            ),
+            (
+                "log.dirs",
+                Kind::List,
+                "The data directory.",
+                config.data_dir.display().to_string(),
+            ),
         ];
         let identity = identity.into_iter().map(|(name, kind, help, value)| {
-            let sources = vec![SourcedValue { source: Source::Broker, name, value }];
-            DescribedSetting { name, kind, help, is_alterable: false, sources }
+            let sources = vec![SourcedValue {
+                source: Source::Broker,
+                name,
+                value,
+            }];
+            DescribedSetting {
+                name,
+                kind,
+                help,
+                is_alterable: false,
+                sources,
+            }
         });
-        identity.chain(Settings::ALL.iter().map(|setting| self.describe(setting))).collect()
+        identity
+            .chain(Settings::ALL.iter().map(|setting| self.describe(setting)))
+            .collect()
     }
 }
 
@@ -135,15 +206,31 @@ mod tests {
         started.set("log.roll.ms", "5").unwrap();
         let cluster = overrides("log.roll.ms", "6");
         let node = overrides("log.roll.ms", "7");
-        let layers = SettingLayers { started: &started, cluster: &cluster, node: &node };
+        let layers = SettingLayers {
+            started: &started,
+            cluster: &cluster,
+            node: &node,
+        };
         let own = overrides("segment.ms", "9");
         assert_eq!(TopicSettings::new(&layers.settings(), &own).segment_ms, 9);
-        assert_eq!(TopicSettings::new(&layers.settings(), &Overrides::new()).segment_ms, 7);
+        assert_eq!(
+            TopicSettings::new(&layers.settings(), &Overrides::new()).segment_ms,
+            7
+        );
         let described = layers.describe_topic(&own);
         assert_eq!(described.len(), TOPIC_SETTINGS.len() + INERT_SETTINGS.len());
-        let sources = &described.iter().find(|described| described.name == "segment.ms").unwrap().sources;
-        let sources: Vec<_> =
-            sources.iter().map(|sourced| (sourced.source as i8, sourced.value.as_str())).collect();
-        assert_eq!(sources, [(1, "9"), (2, "7"), (3, "6"), (4, "5"), (5, "604800000")]);
+        let sources = &described
+            .iter()
+            .find(|described| described.name == "segment.ms")
+            .unwrap()
+            .sources;
+        let sources: Vec<_> = sources
+            .iter()
+            .map(|sourced| (sourced.source as i8, sourced.value.as_str()))
+            .collect();
+        assert_eq!(
+            sources,
+            [(1, "9"), (2, "7"), (3, "6"), (4, "5"), (5, "604800000")]
+        );
     }
 }

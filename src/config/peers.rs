@@ -21,7 +21,11 @@ structs! {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+        if host.contains(':') {
+            write!(f, "[{host}]:{port}")
+        } else {
+            write!(f, "{host}:{port}")
+        }
     }
 }
 
@@ -46,7 +50,9 @@ impl NodeConfig {
         ];
         for (name, value) in defaults {
             if value > 1 && !self.settings.is_given(name) {
-                self.settings.set(name, &value.to_string()).expect("the value is in range");
+                self.settings
+                    .set(name, &value.to_string())
+                    .expect("the value is in range");
             }
         }
     }

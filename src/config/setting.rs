@@ -41,9 +41,16 @@ pub struct Setting {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SettingError {
     #[error("{name} is not a setting that Raudal supports{}", .nearest.map(|name| format!("; did you mean {name}?")).unwrap_or_default())]
-    Unknown { name: String, nearest: Option<&'static str> },
+    Unknown {
+        name: String,
+        nearest: Option<&'static str>,
+    },
     #[error("{name} must be {expected}, not '{value}'")]
-    Value { name: String, value: String, expected: String },
+    Value {
+        name: String,
+        value: String,
+        expected: String,
+    },
     #[error("{0} can be set only when the node starts")]
     NotAlterable(&'static str),
 }
@@ -57,7 +64,10 @@ impl SettingError {
             .map(|known| (strsim::osa_distance(name, known), known))
             .min()
             .and_then(|(distance, known)| (distance <= 2).then_some(known));
-        Self::Unknown { name: name.to_owned(), nearest }
+        Self::Unknown {
+            name: name.to_owned(),
+            nearest,
+        }
     }
 }
 
@@ -66,7 +76,10 @@ impl Setting {
     pub fn named(name: &str) -> Result<&'static Self, SettingError> {
         let known = Settings::ALL.iter();
         let unknown = || SettingError::unknown(name, known.clone().map(|setting| setting.name));
-        known.clone().find(|setting| setting.name == name).ok_or_else(unknown)
+        known
+            .clone()
+            .find(|setting| setting.name == name)
+            .ok_or_else(unknown)
     }
 
     /// Parses and checks a value. `name` is what an error calls the setting, which for a topic setting differs from
@@ -76,11 +89,24 @@ impl Setting {
             Kind::String => self.word_index(text).map(|index| index as i64),
             Kind::List => items(text).try_fold(0, |bits, item| Some(bits | (1 << self.word_index(item)?))),
             Kind::Double => {
-                let ratio = text.trim().parse::<f64>().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+                let ratio = text
+                    .trim()
+                    .parse::<f64>()
+                    .ok()
+                    .filter(|ratio| (0.0..=1.0).contains(ratio));
                 ratio.map(|ratio| (ratio * 1e6).round() as i64)
             }
-            Kind::Boolean => text.trim().to_ascii_lowercase().parse::<bool>().ok().map(i64::from),
-            Kind::Int | Kind::Long => text.trim().parse().ok().filter(|value| self.range.contains(value)),
+            Kind::Boolean => text
+                .trim()
+                .to_ascii_lowercase()
+                .parse::<bool>()
+                .ok()
+                .map(i64::from),
+            Kind::Int | Kind::Long => text
+                .trim()
+                .parse()
+                .ok()
+                .filter(|value| self.range.contains(value)),
         };
         value.ok_or_else(|| SettingError::Value {
             name: name.into(),
@@ -111,7 +137,11 @@ impl Setting {
             Kind::Boolean => (value != 0).to_string(),
             Kind::String => self.words[value as usize].to_owned(),
             Kind::List => {
-                let chosen = self.words.iter().enumerate().filter(|(bit, _)| (value >> bit) & 1 == 1);
+                let chosen = self
+                    .words
+                    .iter()
+                    .enumerate()
+                    .filter(|(bit, _)| (value >> bit) & 1 == 1);
                 chosen.map(|(_, word)| *word).collect::<Vec<_>>().join(",")
             }
             Kind::Double => (value as f64 / 1e6).to_string(),

@@ -296,7 +296,10 @@ mod tests {
             error("num.partitions", "0"),
             "num.partitions must be a whole number from 1 to 10000, not '0'"
         );
-        assert_eq!(error("delete.topic.enable", "1"), "delete.topic.enable must be true or false, not '1'");
+        assert_eq!(
+            error("delete.topic.enable", "1"),
+            "delete.topic.enable must be true or false, not '1'"
+        );
         assert!(error("num.partition", "1").ends_with("did you mean num.partitions?"));
     }
 }

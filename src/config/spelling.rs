@@ -12,9 +12,21 @@ struct Alias {
 
 /// Among the aliases of one setting, the finer unit must come later, since [`precedence`] follows this order.
 const ALIASES: [Alias; 3] = [
-    Alias { name: "log.retention.hours", setting: "log.retention.ms", unit_ms: 3_600_000 },
-    Alias { name: "log.retention.minutes", setting: "log.retention.ms", unit_ms: 60_000 },
-    Alias { name: "log.roll.hours", setting: "log.roll.ms", unit_ms: 3_600_000 },
+    Alias {
+        name: "log.retention.hours",
+        setting: "log.retention.ms",
+        unit_ms: 3_600_000,
+    },
+    Alias {
+        name: "log.retention.minutes",
+        setting: "log.retention.ms",
+        unit_ms: 60_000,
+    },
+    Alias {
+        name: "log.roll.hours",
+        setting: "log.roll.ms",
+        unit_ms: 3_600_000,
+    },
 ];
 
 /// A setting whose name contains one of these is measured in bytes.
@@ -26,10 +38,18 @@ pub enum AssignError {
     #[error(transparent)]
     Setting(#[from] SettingError),
     #[error("{name}: {expected}, not '{text}'")]
-    Unit { name: String, text: String, expected: &'static str },
+    Unit {
+        name: String,
+        text: String,
+        expected: &'static str,
+    },
     /// The value is invalid once converted, so the message also quotes what the operator wrote.
     #[error("{name}={text}: {error}")]
-    Converted { name: String, text: String, error: SettingError },
+    Converted {
+        name: String,
+        text: String,
+        error: SettingError,
+    },
 }
 
 /// Lets the command line, whose errors are plain messages, use `?`.
@@ -41,13 +61,19 @@ impl From<AssignError> for String {
 
 /// Returns every name that [`assign`] accepts.
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
-    Settings::ALL.iter().map(|setting| setting.name).chain(ALIASES.map(|alias| alias.name))
+    Settings::ALL
+        .iter()
+        .map(|setting| setting.name)
+        .chain(ALIASES.map(|alias| alias.name))
 }
 
 /// Returns a sort key for a setting's name. When the settings from one source are assigned in this order, a value in
 /// milliseconds overrides one in minutes, which overrides one in hours, as in Kafka.
 pub fn precedence(name: &str) -> usize {
-    ALIASES.iter().position(|alias| alias.name == name).unwrap_or(ALIASES.len())
+    ALIASES
+        .iter()
+        .position(|alias| alias.name == name)
+        .unwrap_or(ALIASES.len())
 }
 
 /// Sets the setting that `name` stands for, after converting an alias or a unit.
@@ -69,7 +95,11 @@ pub fn assign(settings: &mut Settings, name: &str, text: &str) -> Result<(), Ass
     let is_converted = alias.is_some() || value != text;
     settings.set(setting, &value).map_err(|error| {
         if is_converted {
-            AssignError::Converted { name: name.to_owned(), text: text.to_owned(), error }
+            AssignError::Converted {
+                name: name.to_owned(),
+                text: text.to_owned(),
+                error,
+            }
         } else {
             AssignError::Setting(error)
         }
@@ -117,9 +147,21 @@ mod tests {
         assert_eq!(value("log.roll.ms", " 7d "), Ok(604_800_000));
         assert_eq!(value("log.roll.ms", "250"), Ok(250));
         assert_eq!(value("log.roll.ms", "9223372036854775807"), Ok(i64::MAX));
-        assert!(value("log.roll.ms", "1GiB").unwrap_err().contains("expected a time"));
-        assert!(value("log.segment.bytes", "7d").unwrap_err().contains("expected a size"));
-        assert!(value("log.segment.bytes", "4GiB").unwrap_err().starts_with("log.segment.bytes=4GiB: "));
+        assert!(
+            value("log.roll.ms", "1GiB")
+                .unwrap_err()
+                .contains("expected a time")
+        );
+        assert!(
+            value("log.segment.bytes", "7d")
+                .unwrap_err()
+                .contains("expected a size")
+        );
+        assert!(
+            value("log.segment.bytes", "4GiB")
+                .unwrap_err()
+                .starts_with("log.segment.bytes=4GiB: ")
+        );
         assert_eq!(value("leader.replication.throttled.rate", "1MB"), Ok(1_000_000));
         assert_eq!(value("sasl.server.max.receive.size", "64KiB"), Ok(64 << 10));
         assert!(value("num.partitions", "1KB").is_err() && value("group.max.size", "1KB").is_err());
@@ -128,9 +170,16 @@ mod tests {
     #[test]
     fn hours_and_minutes_become_milliseconds() {
         assert_eq!(assigned("log.roll.hours", "2", "log.roll.ms"), Ok(7_200_000));
-        assert_eq!(assigned("log.retention.minutes", "2", "log.retention.ms"), Ok(120_000));
+        assert_eq!(
+            assigned("log.retention.minutes", "2", "log.retention.ms"),
+            Ok(120_000)
+        );
         assert_eq!(assigned("log.retention.hours", "-1", "log.retention.ms"), Ok(-1));
         assert!(assigned("log.roll.hours", "-1", "log.roll.ms").is_err());
-        assert!(assigned("log.roll.hour", "1", "").unwrap_err().ends_with("did you mean log.roll.hours?"));
+        assert!(
+            assigned("log.roll.hour", "1", "")
+                .unwrap_err()
+                .ends_with("did you mean log.roll.hours?")
+        );
     }
 }

@@ -47,23 +47,82 @@ pub const TOPIC_SETTINGS: &[TopicSetting] = &[
     TopicSetting { name: "unclean.leader.election.enable", broker_name: "unclean.leader.election.enable" },
 ];
 /// The broker settings, besides those of [`TOPIC_SETTINGS`], that can be altered while the node runs.
-const THROTTLES: [&str; 2] = ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
+const THROTTLES: [&str; 2] = [
+    "leader.replication.throttled.rate",
+    "follower.replication.throttled.rate",
+];
 
 pub const INERT_SETTINGS: &[InertSetting] = &[
-    InertSetting { name: "compression.gzip.level", kind: Kind::Int, default: "-1" },
-    InertSetting { name: "compression.lz4.level", kind: Kind::Int, default: "9" },
-    InertSetting { name: "compression.zstd.level", kind: Kind::Int, default: "3" },
-    InertSetting { name: "file.delete.delay.ms", kind: Kind::Long, default: "60000" },
-    InertSetting { name: "follower.replication.throttled.replicas", kind: Kind::List, default: "" },
-    InertSetting { name: "leader.replication.throttled.replicas", kind: Kind::List, default: "" },
-    InertSetting { name: "local.retention.bytes", kind: Kind::Long, default: "-2" },
-    InertSetting { name: "local.retention.ms", kind: Kind::Long, default: "-2" },
-    InertSetting { name: "preallocate", kind: Kind::Boolean, default: "false" },
-    InertSetting { name: "remote.log.copy.disable", kind: Kind::Boolean, default: "false" },
-    InertSetting { name: "remote.log.delete.on.disable", kind: Kind::Boolean, default: "false" },
-    InertSetting { name: REMOTE_STORAGE, kind: Kind::Boolean, default: "false" },
-    InertSetting { name: "segment.index.bytes", kind: Kind::Int, default: "10485760" },
-    InertSetting { name: "segment.jitter.ms", kind: Kind::Long, default: "0" },
+    InertSetting {
+        name: "compression.gzip.level",
+        kind: Kind::Int,
+        default: "-1",
+    },
+    InertSetting {
+        name: "compression.lz4.level",
+        kind: Kind::Int,
+        default: "9",
+    },
+    InertSetting {
+        name: "compression.zstd.level",
+        kind: Kind::Int,
+        default: "3",
+    },
+    InertSetting {
+        name: "file.delete.delay.ms",
+        kind: Kind::Long,
+        default: "60000",
+    },
+    InertSetting {
+        name: "follower.replication.throttled.replicas",
+        kind: Kind::List,
+        default: "",
+    },
+    InertSetting {
+        name: "leader.replication.throttled.replicas",
+        kind: Kind::List,
+        default: "",
+    },
+    InertSetting {
+        name: "local.retention.bytes",
+        kind: Kind::Long,
+        default: "-2",
+    },
+    InertSetting {
+        name: "local.retention.ms",
+        kind: Kind::Long,
+        default: "-2",
+    },
+    InertSetting {
+        name: "preallocate",
+        kind: Kind::Boolean,
+        default: "false",
+    },
+    InertSetting {
+        name: "remote.log.copy.disable",
+        kind: Kind::Boolean,
+        default: "false",
+    },
+    InertSetting {
+        name: "remote.log.delete.on.disable",
+        kind: Kind::Boolean,
+        default: "false",
+    },
+    InertSetting {
+        name: REMOTE_STORAGE,
+        kind: Kind::Boolean,
+        default: "false",
+    },
+    InertSetting {
+        name: "segment.index.bytes",
+        kind: Kind::Int,
+        default: "10485760",
+    },
+    InertSetting {
+        name: "segment.jitter.ms",
+        kind: Kind::Long,
+        default: "0",
+    },
 ];
 /// A user who turns this setting on expects records to outlive their local copy. Ignoring it would lose those records,
 /// so only `false` is accepted.
@@ -145,10 +204,17 @@ impl TopicSettings {
     /// Checks that the settings are consistent with each other.
     pub fn check(&self) -> Result<(), SettingError> {
         if self.min_compaction_lag_ms > self.max_compaction_lag_ms {
-            let expected = format!("at most max.compaction.lag.ms, which is {}", self.max_compaction_lag_ms);
+            let expected = format!(
+                "at most max.compaction.lag.ms, which is {}",
+                self.max_compaction_lag_ms
+            );
             let name = "min.compaction.lag.ms".to_owned();
             let value = self.min_compaction_lag_ms.to_string();
-            return Err(SettingError::Value { name, value, expected });
+            return Err(SettingError::Value {
+                name,
+                value,
+                expected,
+            });
         }
         Ok(())
     }
@@ -208,7 +274,9 @@ impl Setting {
     /// Returns whether the setting can be altered while the node runs.
     pub fn is_alterable(&self) -> bool {
         THROTTLES.contains(&self.name)
-            || TOPIC_SETTINGS.iter().any(|setting| setting.broker_name == self.name)
+            || TOPIC_SETTINGS
+                .iter()
+                .any(|setting| setting.broker_name == self.name)
     }
 }
 
@@ -223,7 +291,12 @@ mod tests {
     #[test]
     fn named_values_reach_the_log_as_what_they_name() {
         let with = |name, value| TopicSettings::new(&Settings::default(), &overrides(name, value));
-        let policy = |value| (with("cleanup.policy", value).compacts, with("cleanup.policy", value).deletes);
+        let policy = |value| {
+            (
+                with("cleanup.policy", value).compacts,
+                with("cleanup.policy", value).deletes,
+            )
+        };
         assert_eq!(
             ["compact", "delete", "delete, compact"].map(policy),
             [(true, false), (false, true), (true, true)]
@@ -241,13 +314,18 @@ mod tests {
     fn an_unknown_name_or_a_wrong_value_is_refused() {
         assert_eq!(check_topic_override("retention.ms", " -1"), Ok("-1".to_owned()));
         assert_eq!(check_topic_override("preallocate", "TRUE"), Ok("true".to_owned()));
-        for (name, value) in
-            [("cleanup.policy", "shrink"), ("min.cleanable.dirty.ratio", "NaN"), (REMOTE_STORAGE, "true")]
-        {
+        for (name, value) in [
+            ("cleanup.policy", "shrink"),
+            ("min.cleanable.dirty.ratio", "NaN"),
+            (REMOTE_STORAGE, "true"),
+        ] {
             assert!(check_topic_override(name, value).is_err(), "{name}");
         }
         assert!(
-            check_topic_override("segment.byte", "1").unwrap_err().to_string().contains("segment.bytes?")
+            check_topic_override("segment.byte", "1")
+                .unwrap_err()
+                .to_string()
+                .contains("segment.bytes?")
         );
         assert_eq!(
             check_broker_override("num.partitions", "2"),

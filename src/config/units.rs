@@ -13,17 +13,36 @@ fn parse_quantity(text: &str, units: &[(&str, f64)], limit: f64) -> Option<u64> 
 
 /// Parses a size into bytes. A number without a unit is in bytes.
 pub fn size(text: &str) -> Result<usize, &'static str> {
-    let decimal = [("", 1.0), ("B", 1.0), ("KB", 1e3), ("MB", 1e6), ("GB", 1e9), ("TB", 1e12)];
+    let decimal = [
+        ("", 1.0),
+        ("B", 1.0),
+        ("KB", 1e3),
+        ("MB", 1e6),
+        ("GB", 1e9),
+        ("TB", 1e12),
+    ];
     let binary = [("KiB", 1), ("MiB", 2), ("GiB", 3), ("TiB", 4)].map(|(name, n)| (name, 1024f64.powi(n)));
     let bytes = parse_quantity(text, &[&decimal[..], &binary].concat(), 1e15);
-    bytes.map(|bytes| bytes as usize).ok_or("expected a size such as 100, 1KB, 16KiB or 2GiB")
+    bytes
+        .map(|bytes| bytes as usize)
+        .ok_or("expected a size such as 100, 1KB, 16KiB or 2GiB")
 }
 
 /// Parses a duration. A number without a unit is in seconds.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let units = [("", 1e9), ("us", 1e3), ("ms", 1e6), ("s", 1e9), ("m", 60e9), ("h", 3600e9), ("d", 86400e9)];
+    let units = [
+        ("", 1e9),
+        ("us", 1e3),
+        ("ms", 1e6),
+        ("s", 1e9),
+        ("m", 60e9),
+        ("h", 3600e9),
+        ("d", 86400e9),
+    ];
     let nanos = parse_quantity(text, &units, 4e18);
-    nanos.map(Duration::from_nanos).ok_or("expected a time such as 500ms, 10s, 2m, 12h or 7d")
+    nanos
+        .map(Duration::from_nanos)
+        .ok_or("expected a time such as 500ms, 10s, 2m, 12h or 7d")
 }
 
 #[cfg(test)]
@@ -32,7 +51,10 @@ mod tests {
 
     #[test]
     fn sizes_and_times_take_units_and_refuse_nonsense() {
-        assert_eq!([size("100"), size("1KB"), size("1.5kib")], [Ok(100), Ok(1000), Ok(1536)]);
+        assert_eq!(
+            [size("100"), size("1KB"), size("1.5kib")],
+            [Ok(100), Ok(1000), Ok(1536)]
+        );
         assert_eq!(size("2 TiB"), Ok(2 << 40));
         assert_eq!(duration("0.25"), Ok(Duration::from_millis(250)));
         assert_eq!(duration("50us"), Ok(Duration::from_micros(50)));

@@ -17,7 +17,9 @@ use crate::protocol::wire::DecodeError;
 ///
 /// This is Java's `String.hashCode`, as in Kafka. It must never change, because stored data depends on it.
 pub fn partition_for(key: &str, partitions: usize) -> PartitionIndex {
-    let hash = key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    let hash = key
+        .encode_utf16()
+        .fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     PartitionIndex::at(hash.checked_abs().unwrap_or(0) as usize % partitions)
 }
 

@@ -40,7 +40,10 @@ fn read_file(path: &Path) -> Result<Vec<u8>, CertificateError> {
     match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
         Ok(len) if len as u64 == MAX_FILE_BYTES => Err(CertificateError::TooLarge { path: path.into() }),
         Ok(_) => Ok(bytes),
-        Err(cause) => Err(CertificateError::Unreadable { path: path.into(), cause }),
+        Err(cause) => Err(CertificateError::Unreadable {
+            path: path.into(),
+            cause,
+        }),
     }
 }
 
@@ -57,8 +60,10 @@ pub fn load_certificate(files: TlsFiles) -> Result<Tls, CertificateError> {
 
 /// Starts the thread that reloads the node's certificates and checks their dates. A node without TLS gets no thread.
 pub fn watch(policy: &Policy) -> io::Result<()> {
-    let mut certificates: Vec<_> =
-        policy.certificates().map(|(_, tls)| WatchedCertificate::new(tls.clone())).collect();
+    let mut certificates: Vec<_> = policy
+        .certificates()
+        .map(|(_, tls)| WatchedCertificate::new(tls.clone()))
+        .collect();
     if certificates.is_empty() {
         return Ok(());
     }
@@ -67,7 +72,10 @@ pub fn watch(policy: &Policy) -> io::Result<()> {
         std::thread::sleep(RELOAD_PAUSE);
         certificates.iter_mut().for_each(WatchedCertificate::reload);
     };
-    std::thread::Builder::new().name("certificates".to_owned()).spawn(watch).map(drop)
+    std::thread::Builder::new()
+        .name("certificates".to_owned())
+        .spawn(watch)
+        .map(drop)
 }
 
 /// A certificate in use, with the text of its latest errors, so that each error is logged once and not every second.
@@ -79,7 +87,11 @@ struct WatchedCertificate {
 
 impl WatchedCertificate {
     fn new(tls: Arc<Tls>) -> Self {
-        Self { tls, reload_error: None, date_error: None }
+        Self {
+            tls,
+            reload_error: None,
+            date_error: None,
+        }
     }
 
     /// Switches to the certificate in the files if it has changed. A certificate that is not valid yet is tried again
@@ -87,7 +99,9 @@ impl WatchedCertificate {
     fn reload(&mut self) {
         let outcome = read_files(&self.tls.files)
             .and_then(|contents| {
-                self.tls.replace(&contents, Timestamp::now()).map_err(CertificateError::Unusable)
+                self.tls
+                    .replace(&contents, Timestamp::now())
+                    .map_err(CertificateError::Unusable)
             })
             .map_err(|error| error.to_string());
         match &outcome {
@@ -102,7 +116,10 @@ impl WatchedCertificate {
 
     /// Logs an error if the certificate in use has expired or is not valid yet.
     fn check_dates(&mut self) {
-        let fault = self.tls.validity().and_then(|validity| validity.violation(Timestamp::now()));
+        let fault = self
+            .tls
+            .validity()
+            .and_then(|validity| validity.violation(Timestamp::now()));
         if let Some(fault) = fault.as_ref().filter(|_| fault != self.date_error) {
             let file = self.tls.files.chain.display();
             tracing::error!("the certificate in use {fault}, so new connections fail; renew {file}");

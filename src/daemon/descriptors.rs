@@ -11,16 +11,26 @@ use crate::runtime::limits::{DescriptorsNeeded, RAISE_NOFILE, descriptors_needed
 pub fn share_descriptors(config: &mut NodeConfig, shards: usize) -> Result<(), HostError> {
     const MAX_CONNECTIONS: &str = "max.connections";
     let limit = raise_soft_limit(Resource::Nofile).min(i32::MAX as u64);
-    let given = config.settings.is_given(MAX_CONNECTIONS).then_some(config.settings.max_connections as u64);
+    let given = config
+        .settings
+        .is_given(MAX_CONNECTIONS)
+        .then_some(config.settings.max_connections as u64);
     let DescriptorsNeeded { fixed, lowest_limit } = descriptors_needed(shards, config.peers.len(), given);
     if limit < lowest_limit {
-        let advice = if given.is_some() { ", or lower max.connections" } else { "" };
+        let advice = if given.is_some() {
+            ", or lower max.connections"
+        } else {
+            ""
+        };
         return Err(HostError(format!(
             "the open file limit is {limit}, and {shards} shard(s) need at least {lowest_limit}; {RAISE_NOFILE}{advice}"
         )));
     }
     let connections = given.unwrap_or(limit * 2 / 5);
-    config.settings.set(MAX_CONNECTIONS, &connections.to_string()).map_err(failed_to("limit connections"))?;
+    config
+        .settings
+        .set(MAX_CONNECTIONS, &connections.to_string())
+        .map_err(failed_to("limit connections"))?;
     config.open_files_per_shard = ((limit - fixed - connections) / shards as u64) as usize;
     Ok(())
 }

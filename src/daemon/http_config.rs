@@ -44,11 +44,24 @@ pub(super) fn serve_http(
         ));
     }
     let shards = (cores.iter().zip(launchers))
-        .map(|(&core, launcher)| ShardHandle { core, requests: launcher.metrics_requests() })
+        .map(|(&core, launcher)| ShardHandle {
+            core,
+            requests: launcher.metrics_requests(),
+        })
         .collect();
     let lease = launchers[0].lease.clone();
-    http::spawn(listener, HttpConfig { config, is_ready, lease, shards, names, bootstraps })
-        .map_err(failed_to("start the HTTP thread"))
+    http::spawn(
+        listener,
+        HttpConfig {
+            config,
+            is_ready,
+            lease,
+            shards,
+            names,
+            bootstraps,
+        },
+    )
+    .map_err(failed_to("start the HTTP thread"))
 }
 
 /// Returns the address at which a client on this host reaches a socket. A wildcard becomes the loopback address.

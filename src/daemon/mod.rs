@@ -87,7 +87,10 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     http_config::serve_http(&host, &launchers, &cores, &listeners[0], is_ready.clone())?;
     for ((launcher, clients), &core) in launchers.into_iter().zip(listeners).zip(&cores) {
         log_listeners(&launcher, &clients, &host.listens, core)?;
-        let sockets = ShardSockets { clients, cluster: cluster_listener.take() };
+        let sockets = ShardSockets {
+            clients,
+            cluster: cluster_listener.take(),
+        };
         spawn_shard(launcher, sockets, core, events_to.clone())?;
     }
     supervise(&events, cores.len(), stopper, &is_ready)
@@ -119,7 +122,9 @@ fn bind_cluster_port(
     host: &HostConfig,
     advertised_host: &str,
 ) -> Result<Option<TcpListener>, HostError> {
-    let Some(address) = &host.cluster_listen else { return Ok(None) };
+    let Some(address) = &host.cluster_listen else {
+        return Ok(None);
+    };
     let (listener, reachable) = ports::bind_cluster(address, advertised_host)?;
     config.cluster_address = Some(config.peers.get(&config.node_id).cloned().unwrap_or(reachable));
     Ok(Some(listener))
@@ -128,7 +133,13 @@ fn bind_cluster_port(
 /// Tells the log and the service manager that the node is starting.
 fn announce_start(config: &NodeConfig) {
     let version = env!("CARGO_PKG_VERSION");
-    let NodeConfig { node_id, data_dir, fsync, append_io, .. } = config;
+    let NodeConfig {
+        node_id,
+        data_dir,
+        fsync,
+        append_io,
+        ..
+    } = config;
     tracing::info!(version, node_id = node_id.0, data_dir = %data_dir.display(), ?fsync, ?append_io, "starting");
     notify::report_state(notify::STARTING);
 }
@@ -145,7 +156,11 @@ fn log_listeners(
     for (index, (socket, Listen { name, .. })) in sockets.iter().zip(listens).enumerate() {
         let port = socket.local_addr().map_err(failed_to("read a port"))?.port();
         let advertised = &launcher.config.advertised[name][usize::from(shard)];
-        let message = if index == 0 { "shard listening" } else { "shard also listening" };
+        let message = if index == 0 {
+            "shard listening"
+        } else {
+            "shard also listening"
+        };
         tracing::info!(shard, core, broker_id, port, %advertised, listener = %name, "{message}");
     }
     Ok(())
@@ -163,7 +178,10 @@ fn spawn_shard(
         let outcome = run_shard(launcher, sockets, core, events.clone());
         drop(events.send(Event::Stopped(outcome)));
     };
-    thread.spawn(run).map(drop).map_err(failed_to("start a shard's thread"))
+    thread
+        .spawn(run)
+        .map(drop)
+        .map_err(failed_to("start a shard's thread"))
 }
 
 /// Waits until every shard has ended, and returns the first error. Meanwhile it announces when all shards are ready. At
@@ -211,8 +229,14 @@ fn bind_listeners(
     let mut by_shard: Vec<_> = (0..shards).map(|_| Vec::new()).collect();
     for (listen, listener) in listens.iter().zip(&config.security.listeners) {
         let (sockets, addresses) = listen.bind(shards, &config.settings, listens)?;
-        exposure::check_listener(listener, sockets[0].local_addr().map_err(failed_to("read a port"))?);
-        by_shard.iter_mut().zip(sockets).for_each(|(own, socket)| own.push(socket));
+        exposure::check_listener(
+            listener,
+            sockets[0].local_addr().map_err(failed_to("read a port"))?,
+        );
+        by_shard
+            .iter_mut()
+            .zip(sockets)
+            .for_each(|(own, socket)| own.push(socket));
         config.advertised.insert(listener.name.clone(), addresses);
     }
     Ok(by_shard)
@@ -238,8 +262,11 @@ fn run_shard(
             .map(uring::TcpListener::new)
             .collect::<io::Result<_>>()
             .map_err(failed_to("listen"))?;
-        let cluster_listener =
-            sockets.cluster.map(uring::TcpListener::new).transpose().map_err(failed_to("listen"))?;
+        let cluster_listener = sockets
+            .cluster
+            .map(uring::TcpListener::new)
+            .transpose()
+            .map_err(failed_to("listen"))?;
         let on_ready = || drop(events.send(Event::Ready));
         launcher
             .run(listeners, cluster_listener, on_ready)
@@ -268,5 +295,8 @@ fn forward_signals(events: flume::Sender<Event>) -> io::Result<()> {
             }
         }
     };
-    std::thread::Builder::new().name("signals".to_owned()).spawn(forward).map(drop)
+    std::thread::Builder::new()
+        .name("signals".to_owned())
+        .spawn(forward)
+        .map(drop)
 }

@@ -46,25 +46,38 @@ impl FromStr for HostPort {
     /// Parses `HOST`, `HOST:PORT`, `[IPV6]` or `[IPV6]:PORT`.
     fn from_str(text: &str) -> Result<Self, HostPortError> {
         if let Some((_, address)) = text.split_once("://") {
-            return Err(HostPortError::HasScheme { address: address.to_owned() });
+            return Err(HostPortError::HasScheme {
+                address: address.to_owned(),
+            });
         }
         let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if !text.ends_with(']') && text.parse::<Ipv6Addr>().is_err() => {
-                (host, Some(port.parse().map_err(|_| HostPortError::InvalidPort(port.to_owned()))?))
-            }
+            Some((host, port)) if !text.ends_with(']') && text.parse::<Ipv6Addr>().is_err() => (
+                host,
+                Some(
+                    port.parse()
+                        .map_err(|_| HostPortError::InvalidPort(port.to_owned()))?,
+                ),
+            ),
             _ => (text, None),
         };
         let host = host.trim_start_matches('[').trim_end_matches(']');
         if host.is_empty() || host.len() > 255 || host.contains([' ', ',', '/']) {
             return Err(HostPortError::InvalidHost);
         }
-        Ok(Self { host: host.to_owned(), port })
+        Ok(Self {
+            host: host.to_owned(),
+            port,
+        })
     }
 }
 
 impl fmt::Display for HostPort {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.host.contains(':') { write!(f, "[{}]", self.host) } else { f.write_str(&self.host) }?;
+        if self.host.contains(':') {
+            write!(f, "[{}]", self.host)
+        } else {
+            f.write_str(&self.host)
+        }?;
         self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
     }
 }
@@ -85,7 +98,9 @@ impl HostPort {
 
     /// Returns whether the host is `0.0.0.0` or `::`, which stand for every interface.
     pub fn is_wildcard(&self) -> bool {
-        self.host.parse::<IpAddr>().is_ok_and(|address| address.is_unspecified())
+        self.host
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_unspecified())
     }
 }
 
@@ -103,7 +118,11 @@ pub struct Listen {
 impl Listen {
     /// Returns the port of `shard`, given that shard 0 has the port `first`.
     fn port_of(&self, first: u16, shard: usize) -> Result<u16, HostError> {
-        let port = if first == 0 { 0 } else { usize::from(first) + shard * usize::from(self.port_step) };
+        let port = if first == 0 {
+            0
+        } else {
+            usize::from(first) + shard * usize::from(self.port_step)
+        };
         let advice = "start from a lower port, or pass a smaller --shard-port-step";
         u16::try_from(port).map_err(|_| HostError(format!("shard {shard} would need port {port}; {advice}")))
     }
@@ -116,28 +135,39 @@ impl Listen {
         settings: &Settings,
         all: &[Self],
     ) -> Result<(Vec<TcpListener>, Vec<Address>), HostError> {
-        let first = self.address.resolve(if self.name == "PLAINTEXT" { "--listen" } else { "--listener" })?;
+        let first = self.address.resolve(if self.name == "PLAINTEXT" {
+            "--listen"
+        } else {
+            "--listener"
+        })?;
         // A socket on `[::]` accepts IPv4 connections too, unless an IPv4 listener needs the same port.
         let shares_port = |other: &Self| other.address.port == self.address.port && !other.address.is_ipv6();
         let is_ipv6_only = self.address.is_ipv6() && first.port() != 0 && all.iter().any(shares_port);
         let host = self.advertised_host(first.ip())?;
         let bound = (0..shards).map(|shard| {
             let address = SocketAddr::new(first.ip(), self.port_of(first.port(), shard)?);
-            let listener =
-                retry_while_in_use(ErrorKind::AddrInUse, || listen(address, Some(settings), is_ipv6_only))
-                    .map_err(|error| {
-                        explain_bind_failure(
-                            &error,
-                            address,
-                            &format!("shard {shard}"),
-                            "--listen or --shard-port-step",
-                        )
-                    })?;
+            let listener = retry_while_in_use(ErrorKind::AddrInUse, || {
+                listen(address, Some(settings), is_ipv6_only)
+            })
+            .map_err(|error| {
+                explain_bind_failure(
+                    &error,
+                    address,
+                    &format!("shard {shard}"),
+                    "--listen or --shard-port-step",
+                )
+            })?;
             let port = match self.advertise.as_ref().and_then(|given| given.port) {
                 Some(first) => self.port_of(first, shard)?,
                 None => listener.local_addr().map_err(failed_to("read a port"))?.port(),
             };
-            Ok((listener, Address { host: host.clone(), port }))
+            Ok((
+                listener,
+                Address {
+                    host: host.clone(),
+                    port,
+                },
+            ))
         });
         bound.collect()
     }
@@ -164,7 +194,11 @@ impl Listen {
 /// Returns the kernel's name for this host.
 pub fn host_name() -> Result<String, HostError> {
     let system = rustix::system::uname();
-    system.nodename().to_str().map(str::to_owned).map_err(failed_to("read the host name"))
+    system
+        .nodename()
+        .to_str()
+        .map(str::to_owned)
+        .map_err(failed_to("read the host name"))
 }
 
 /// One planned use of a port.
@@ -202,7 +236,11 @@ pub fn check_overlaps(
     for (user, address) in [("--http", http), ("the cluster port", cluster)] {
         let Some(address) = address else { continue };
         let uses = uses_by_port.entry(address.port.unwrap_or(0)).or_default();
-        uses.push(PortUse { user: user.to_owned(), address, is_listener: false });
+        uses.push(PortUse {
+            user: user.to_owned(),
+            address,
+            is_listener: false,
+        });
     }
     for listen @ Listen { name, address, .. } in listens {
         for shard in 0..shards {
@@ -221,7 +259,11 @@ pub fn check_overlaps(
                     "{other} and {user} overlap on port {port}; move one of them"
                 )));
             }
-            uses.push(PortUse { user, address, is_listener: true });
+            uses.push(PortUse {
+                user,
+                address,
+                is_listener: true,
+            });
         }
     }
     Ok(())
@@ -232,7 +274,11 @@ pub fn check_overlaps(
 pub fn bind_http(address: &HostPort, is_given: bool) -> Result<TcpListener, HostError> {
     let address = address.resolve("--http")?;
     let attempt = || listen(address, None, false);
-    let listener = if is_given { retry_while_in_use(ErrorKind::AddrInUse, attempt) } else { attempt() };
+    let listener = if is_given {
+        retry_while_in_use(ErrorKind::AddrInUse, attempt)
+    } else {
+        attempt()
+    };
     listener.map_err(|error| explain_bind_failure(&error, address, "HTTP", "--http"))
 }
 
@@ -249,15 +295,32 @@ pub fn bind_cluster(given: &HostPort, advertised_host: &str) -> Result<(TcpListe
                 "--cluster-listen or this node's entry in --peers",
             )
         })?;
-    let port = listener.local_addr().map_err(failed_to("read the cluster port"))?.port();
-    let host = if given.is_wildcard() { advertised_host } else { &given.host };
-    Ok((listener, Address { host: host.to_owned(), port }))
+    let port = listener
+        .local_addr()
+        .map_err(failed_to("read the cluster port"))?
+        .port();
+    let host = if given.is_wildcard() {
+        advertised_host
+    } else {
+        &given.host
+    };
+    Ok((
+        listener,
+        Address {
+            host: host.to_owned(),
+            port,
+        },
+    ))
 }
 
 /// Creates a listening socket, with the buffer sizes in `settings` if those are given. It never sets `SO_REUSEPORT`,
 /// with which a second broker could silently share the port.
 fn listen(address: SocketAddr, settings: Option<&Settings>, is_ipv6_only: bool) -> io::Result<TcpListener> {
-    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let family = if address.is_ipv4() {
+        AddressFamily::INET
+    } else {
+        AddressFamily::INET6
+    };
     let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
     if is_ipv6_only {
@@ -293,7 +356,13 @@ mod tests {
         for text in ["broker", "broker:1", "10.0.0.1:9092", "[::1]", "[::1]:9092"] {
             assert_eq!(text.parse::<HostPort>().unwrap().to_string(), text);
         }
-        assert_eq!("::1".parse(), Ok(HostPort { host: "::1".to_owned(), port: None }));
+        assert_eq!(
+            "::1".parse(),
+            Ok(HostPort {
+                host: "::1".to_owned(),
+                port: None
+            })
+        );
         for text in ["", ":9092", "broker:99999", "PLAINTEXT://broker:9092", "a:1,b:2"] {
             assert!(text.parse::<HostPort>().is_err(), "{text}");
         }

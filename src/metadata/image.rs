@@ -49,7 +49,10 @@ impl Topic {
 
     /// Returns the key that identifies one of this topic's partitions throughout the cluster.
     pub fn key(&self, index: PartitionIndex) -> TopicIdPartition {
-        TopicIdPartition { topic_id: self.id, index }
+        TopicIdPartition {
+            topic_id: self.id,
+            index,
+        }
     }
 }
 
@@ -91,7 +94,8 @@ pub struct ReplayError(Box<Record>);
 impl Image {
     /// Applies one record to the image.
     pub fn replay(&mut self, record: &Record) -> Result<(), ReplayError> {
-        self.try_replay(record).ok_or_else(|| ReplayError(Box::new(record.clone())))
+        self.try_replay(record)
+            .ok_or_else(|| ReplayError(Box::new(record.clone())))
     }
 
     /// Applies one record, or returns `None` if the record contradicts the image.
@@ -124,7 +128,11 @@ impl Image {
             Record::ProducerIdReservation(reservation) => self.next_producer_id = reservation.next,
             Record::AclCreation(AclCreation { acl }) => Arc::make_mut(&mut self.acls).insert(acl),
             Record::AclDeletion(AclDeletion { acl }) => Arc::make_mut(&mut self.acls).remove(acl),
-            Record::CredentialChange(CredentialChange { user, mechanism, credential }) => {
+            Record::CredentialChange(CredentialChange {
+                user,
+                mechanism,
+                credential,
+            }) => {
                 Arc::make_mut(&mut self.users).set(user, *mechanism, credential.clone());
             }
             Record::DecoyKey(DecoyKey { key }) => {
@@ -148,8 +156,12 @@ impl Image {
         if self.topics.contains_key(&name) || self.topic_names.contains_key(id) {
             return None;
         }
-        let topic =
-            Topic { id: *id, name: name.clone(), overrides: Override::map(settings), partitions: vec![] };
+        let topic = Topic {
+            id: *id,
+            name: name.clone(),
+            overrides: Override::map(settings),
+            partitions: vec![],
+        };
         self.topic_names.insert(*id, name.clone());
         self.topics.insert(name, Arc::new(topic));
         Some(())
@@ -179,37 +191,86 @@ impl Image {
     /// Returns the fewest records that rebuild this image when they are replayed. A snapshot consists of these records.
     pub fn snapshot_records(&self) -> Vec<Record> {
         let mut records: Vec<Record> = vec![
-            Founding { cluster_id: self.cluster_id }.into(),
-            ControllerChange { controller: self.controller }.into(),
-            ProducerIdReservation { next: self.next_producer_id }.into(),
+            Founding {
+                cluster_id: self.cluster_id,
+            }
+            .into(),
+            ControllerChange {
+                controller: self.controller,
+            }
+            .into(),
+            ProducerIdReservation {
+                next: self.next_producer_id,
+            }
+            .into(),
         ];
         // The snapshot may be sent to a node that speaks only the first version and cannot read this record. So the
         // record is left out until the cluster has upgraded.
         if self.protocol_version > ProtocolVersion::FIRST {
-            records.push(ProtocolUpgrade { version: self.protocol_version }.into());
+            records.push(
+                ProtocolUpgrade {
+                    version: self.protocol_version,
+                }
+                .into(),
+            );
         }
         records.extend(self.nodes.values().cloned().map(Record::from));
         // No record says only that a node is unregistered, so the snapshot registers a placeholder and removes it.
         for &id in &self.unregistered {
-            records.extend([Record::from(Node { id, ..Node::default() }), NodeRemoval { id }.into()]);
+            records.extend([
+                Record::from(Node {
+                    id,
+                    ..Node::default()
+                }),
+                NodeRemoval { id }.into(),
+            ]);
         }
         for (&node, overrides) in &self.broker_overrides {
-            records.push(BrokerOverrides { node, settings: Override::list(overrides) }.into());
+            records.push(
+                BrokerOverrides {
+                    node,
+                    settings: Override::list(overrides),
+                }
+                .into(),
+            );
         }
         for topic in self.topics.values() {
             records.push(TopicCreation::new(topic.id, &topic.name, &topic.overrides).into());
             records.extend(topic.indexed_partitions().map(|(index, partition)| {
-                PartitionChange { topic_id: topic.id, index, partition: partition.clone() }.into()
+                PartitionChange {
+                    topic_id: topic.id,
+                    index,
+                    partition: partition.clone(),
+                }
+                .into()
             }));
         }
-        records.extend(self.acls.iter().cloned().map(|acl| Record::from(AclCreation { acl })));
-        records.extend(self.users.decoy_key.clone().map(|key| Record::from(DecoyKey { key })));
+        records.extend(
+            self.acls
+                .iter()
+                .cloned()
+                .map(|acl| Record::from(AclCreation { acl })),
+        );
+        records.extend(
+            self.users
+                .decoy_key
+                .clone()
+                .map(|key| Record::from(DecoyKey { key })),
+        );
         records.extend(self.users.iter().map(|(user, mechanism, credential)| {
             let user = user.to_owned();
             let credential = Some(credential.clone());
-            Record::from(CredentialChange { user, mechanism, credential })
+            Record::from(CredentialChange {
+                user,
+                mechanism,
+                credential,
+            })
         }));
-        records.extend(self.quotas.iter().map(|(entity, rates)| Record::from(QuotaChange { entity, rates })));
+        records.extend(
+            self.quotas
+                .iter()
+                .map(|(entity, rates)| Record::from(QuotaChange { entity, rates })),
+        );
         records
     }
 
@@ -234,20 +295,27 @@ impl Image {
     }
 
     pub fn has_partition(&self, topic: &str, index: PartitionIndex) -> bool {
-        self.topics.get(topic).is_some_and(|topic| topic.partition(index).is_some())
+        self.topics
+            .get(topic)
+            .is_some_and(|topic| topic.partition(index).is_some())
     }
 
     /// Returns every shard of every registered node. These are the places where a replica can be put.
     pub fn all_shards(&self) -> impl Iterator<Item = Replica> {
         self.nodes.values().flat_map(|node| {
-            (0..node.shards.len() as u16).map(|shard| Replica { node: node.id, shard: ShardId(shard) })
+            (0..node.shards.len() as u16).map(|shard| Replica {
+                node: node.id,
+                shard: ShardId(shard),
+            })
         })
     }
 
     /// Returns whether the broker is a shard of a registered node, which may be fenced.
     pub fn has_broker(&self, broker: BrokerId) -> bool {
         broker.split().is_some_and(|(node, shard)| {
-            self.nodes.get(&node).is_some_and(|node| usize::from(shard.0) < node.shards.len())
+            self.nodes
+                .get(&node)
+                .is_some_and(|node| usize::from(shard.0) < node.shards.len())
         })
     }
 
@@ -288,7 +356,14 @@ impl Image {
     pub fn admin_broker(&self, this_node: NodeId, listener: &ListenerConfig) -> BrokerId {
         let is_controller_reachable =
             self.is_live(self.controller) && self.nodes[&self.controller].addresses_for(listener).is_some();
-        BrokerId::of(if is_controller_reachable { self.controller } else { this_node }, ShardId(0))
+        BrokerId::of(
+            if is_controller_reachable {
+                self.controller
+            } else {
+                this_node
+            },
+            ShardId(0),
+        )
     }
 
     /// Returns the partition's offline replicas. As in Kafka, these include a replica whose node is up but whose log is
@@ -299,12 +374,21 @@ impl Image {
                 || partition.damaged_replicas.contains(&node)
                 || partition.has_lost_log_on(node)
         };
-        partition.replicas.iter().filter(is_offline).map(Replica::broker).collect()
+        partition
+            .replicas
+            .iter()
+            .filter(is_offline)
+            .map(Replica::broker)
+            .collect()
     }
 }
 
 impl TopicCreation {
     pub fn new(id: Uuid, name: &str, overrides: &Overrides) -> Self {
-        Self { id, name: name.to_owned(), settings: Override::list(overrides) }
+        Self {
+            id,
+            name: name.to_owned(),
+            settings: Override::list(overrides),
+        }
     }
 }

@@ -33,7 +33,10 @@ pub enum DataDirError {
 }
 
 fn damaged(data_dir: &Path, reason: impl ToString) -> DataDirError {
-    DataDirError::Damaged { path: data_dir.join(FILE), reason: reason.to_string() }
+    DataDirError::Damaged {
+        path: data_dir.join(FILE),
+        reason: reason.to_string(),
+    }
 }
 
 /// The contents of `meta.properties`.
@@ -88,7 +91,9 @@ impl MetaProperties {
         let entries = D::list_dir(data_dir).await.at("list", data_dir)?;
         let mut subdirectories = entries.iter().filter(|entry| entry.size_bytes.is_none());
         if has_metadata || subdirectories.any(|entry| parse_dir_name(&entry.name).is_some()) {
-            return Err(DataDirError::FileMissing { dir: data_dir.to_owned() });
+            return Err(DataDirError::FileMissing {
+                dir: data_dir.to_owned(),
+            });
         }
         Ok(())
     }
@@ -96,12 +101,22 @@ impl MetaProperties {
     /// Brings a directory that is new, or that has the previous format, to the current format. The file is written last,
     /// so after a crash on the way the directory still counts as new or as having the previous format.
     pub async fn store<D: Disk>(&self, data_dir: &Path) -> Result<(), DiskError> {
-        if self.has_journal { Ok(()) } else { self.rewrite::<D>(data_dir).await }
+        if self.has_journal {
+            Ok(())
+        } else {
+            self.rewrite::<D>(data_dir).await
+        }
     }
 
     /// Does what [`Self::store`] does, but writes the file even if the directory already has the current format.
     pub async fn rewrite<D: Disk>(&self, data_dir: &Path) -> Result<(), DiskError> {
-        let Self { cluster_id, directory_id, recovered_from, node, has_journal } = self;
+        let Self {
+            cluster_id,
+            directory_id,
+            recovered_from,
+            node,
+            has_journal,
+        } = self;
         if !has_journal {
             JournalDir::of(data_dir).create::<D>().await?;
         }
@@ -128,7 +143,10 @@ impl<'a> Properties<'a> {
     }
 
     fn get(&self, key: &str) -> Option<&str> {
-        self.entries.iter().find(|entry| entry.name == key).map(|entry| entry.value.as_str())
+        self.entries
+            .iter()
+            .find(|entry| entry.name == key)
+            .map(|entry| entry.value.as_str())
     }
 
     fn required_id(&self, key: &str) -> Result<Uuid, DataDirError> {
@@ -142,11 +160,15 @@ impl<'a> Properties<'a> {
         match (self.get("raudal.format"), self.get("node.id")) {
             (None, Some(_)) if self.get("version").is_some() => Err(DataDirError::WrittenByKafka { dir }),
             (Some(format), _) if ![FORMAT, FORMAT_WITHOUT_JOURNAL].contains(&format) => {
-                Err(DataDirError::UnknownFormat { dir, format: format.to_owned() })
+                Err(DataDirError::UnknownFormat {
+                    dir,
+                    format: format.to_owned(),
+                })
             }
-            (Some(_), Some(owner)) if owner != node.to_string() => {
-                Err(DataDirError::OtherNode { dir, owner: owner.to_owned() })
-            }
+            (Some(_), Some(owner)) if owner != node.to_string() => Err(DataDirError::OtherNode {
+                dir,
+                owner: owner.to_owned(),
+            }),
             (Some(_), Some(_)) => Ok(()),
             _ => Err(damaged(self.data_dir, "it has no raudal.format or no node.id")),
         }

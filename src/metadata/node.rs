@@ -76,11 +76,19 @@ impl Node {
         if self.listeners.is_empty() {
             return (client_listener.protocol == Protocol::Plaintext).then_some(&self.shards);
         }
-        let mut same_protocol =
-            self.listeners.iter().filter(|listener| listener.protocol == client_listener.protocol as u8);
-        let same_name = same_protocol.clone().find(|listener| listener.name == client_listener.name);
+        let mut same_protocol = self
+            .listeners
+            .iter()
+            .filter(|listener| listener.protocol == client_listener.protocol as u8);
+        let same_name = same_protocol
+            .clone()
+            .find(|listener| listener.name == client_listener.name);
         let may_ignore_name = client_listener.is_only_listener || self.listeners.len() == 1;
-        let listener = if may_ignore_name { same_name.or_else(|| same_protocol.next()) } else { same_name };
+        let listener = if may_ignore_name {
+            same_name.or_else(|| same_protocol.next())
+        } else {
+            same_name
+        };
         Some(&listener?.shards)
     }
 

@@ -13,6 +13,9 @@ impl NodeInEpoch {
     /// Returns whether the node is unfenced and still in this epoch. A node that has restarted since may have lost the
     /// unsynced tail of its logs.
     pub fn is_live(self, image: &Image) -> bool {
-        image.nodes.get(&self.id).is_some_and(|node| node.epoch == self.epoch && !node.is_fenced)
+        image
+            .nodes
+            .get(&self.id)
+            .is_some_and(|node| node.epoch == self.epoch && !node.is_fenced)
     }
 }

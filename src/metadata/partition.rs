@@ -90,7 +90,10 @@ impl Partition {
     /// Returns the broker id of the shard that holds this partition on `node`, or [`BrokerId::NONE`] if `node` has no
     /// replica.
     pub fn broker_on(&self, node: NodeId) -> BrokerId {
-        self.replicas.iter().find(|replica| replica.node == node).map_or(BrokerId::NONE, Replica::broker)
+        self.replicas
+            .iter()
+            .find(|replica| replica.node == node)
+            .map_or(BrokerId::NONE, Replica::broker)
     }
 
     pub fn has_replica_on(&self, node: NodeId) -> bool {
@@ -129,7 +132,9 @@ impl Partition {
     /// Returns the lowest offset that a new record may get. Lower offsets may have belonged to records that were lost
     /// or deleted.
     pub fn resume_at(&self) -> Offset {
-        self.unclean_election.map_or(Offset(0), |election| election.resume_at).max(self.deleted_below)
+        self.unclean_election
+            .map_or(Offset(0), |election| election.resume_at)
+            .max(self.deleted_below)
     }
 
     pub fn has_lost_log_on(&self, node: NodeId) -> bool {
@@ -161,6 +166,8 @@ impl Partition {
 
     /// Returns the replicas that the partition will have once any reassignment in progress has finished.
     pub fn target_replicas(&self) -> impl Iterator<Item = &Replica> {
-        self.replicas.iter().filter(|replica| !self.removing_replicas.contains(&replica.node))
+        self.replicas
+            .iter()
+            .filter(|replica| !self.removing_replicas.contains(&replica.node))
     }
 }

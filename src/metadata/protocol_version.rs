@@ -48,17 +48,28 @@ mod tests {
     use crate::metadata::{Image, ProtocolUpgrade, Record};
 
     fn upgrade(version: u16) -> Record {
-        ProtocolUpgrade { version: ProtocolVersion(version) }.into()
+        ProtocolUpgrade {
+            version: ProtocolVersion(version),
+        }
+        .into()
     }
 
     #[test]
     fn a_snapshot_holds_the_version_only_once_it_has_been_raised() {
         let mut image = Image::default();
-        assert!(!image.snapshot_records().iter().any(|record| matches!(record, Record::ProtocolUpgrade(_))));
+        assert!(
+            !image
+                .snapshot_records()
+                .iter()
+                .any(|record| matches!(record, Record::ProtocolUpgrade(_)))
+        );
 
         image.replay(&upgrade(2)).unwrap();
         let mut restored = Image::default();
-        image.snapshot_records().iter().for_each(|record| restored.replay(record).unwrap());
+        image
+            .snapshot_records()
+            .iter()
+            .for_each(|record| restored.replay(record).unwrap());
         assert_eq!(restored.protocol_version, ProtocolVersion(2));
     }
 

@@ -43,12 +43,20 @@ structs! {
 impl Override {
     /// Converts settings to the form that a record holds.
     pub fn list(overrides: &Overrides) -> Vec<Self> {
-        overrides.iter().map(|(name, value)| Self { name: name.clone(), value: value.clone() }).collect()
+        overrides
+            .iter()
+            .map(|(name, value)| Self {
+                name: name.clone(),
+                value: value.clone(),
+            })
+            .collect()
     }
 
     /// Converts a record's settings to the form that the image holds.
     pub(super) fn map(list: &[Self]) -> Overrides {
-        list.iter().map(|setting| (setting.name.clone(), setting.value.clone())).collect()
+        list.iter()
+            .map(|setting| (setting.name.clone(), setting.value.clone()))
+            .collect()
     }
 }
 

@@ -43,7 +43,13 @@ pub struct RecordSender<'a, E: Env, O> {
 
 impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
     pub fn new(channel: &'a Channel<E>, buffers: &'a BufferPool, observer: &'a mut O) -> Self {
-        Self { channel, buffers, observer, unsent: Vec::new(), frame_bytes: 0 }
+        Self {
+            channel,
+            buffers,
+            observer,
+            unsent: Vec::new(),
+            frame_bytes: 0,
+        }
     }
 
     /// Sends `frame` with each of `slices` inserted at the matching position in `holes`, and then returns the
@@ -63,8 +69,13 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
             frame_position = holes[index];
             let is_copied = slice.len_in_file() < SENDFILE_FROM_BYTES || self.channel.is_encrypted();
             let sendfile_bytes = if is_copied { 0 } else { slice.len_in_file() };
-            let copy_bytes = if is_copied { slice.len.min(SEALED_BYTES) + 64 } else { 0 };
-            self.buffers.reserve(&mut self.unsent, before_hole.len() + copy_bytes);
+            let copy_bytes = if is_copied {
+                slice.len.min(SEALED_BYTES) + 64
+            } else {
+                0
+            };
+            self.buffers
+                .reserve(&mut self.unsent, before_hole.len() + copy_bytes);
             self.unsent.extend_from_slice(before_hole);
             if !is_copied {
                 // Without the cork, the header, the records and the trailer would each cost a packet and wake the reader.
@@ -77,7 +88,8 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
             }
             self.copy_rest(slice, sendfile_bytes).await?;
         }
-        self.buffers.reserve(&mut self.unsent, frame.len() - frame_position);
+        self.buffers
+            .reserve(&mut self.unsent, frame.len() - frame_position);
         self.unsent.extend_from_slice(&frame[frame_position..]);
         self.buffers.give_back(frame);
         self.flush().await?;

@@ -21,16 +21,23 @@ const MIN_FILES_PER_SHARD: u64 = 32;
 /// Returns the CPU to pin each shard to. `chosen` and `shards` are the values of `--cpus` and `--shards`. By default
 /// there is one shard for each usable CPU. If there are more shards than CPUs, the CPUs repeat.
 pub fn shard_cpus(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec<usize>, HostError> {
-    let allowed: Vec<_> =
-        core_affinity::get_core_ids().unwrap_or_default().iter().map(|core| core.id).collect();
+    let allowed: Vec<_> = core_affinity::get_core_ids()
+        .unwrap_or_default()
+        .iter()
+        .map(|core| core.id)
+        .collect();
     if let Some(cpu) = chosen.iter().flatten().find(|cpu| !allowed.contains(cpu)) {
-        return Err(HostError(format!("--cpus names CPU {cpu}, but this process may use only {allowed:?}")));
+        return Err(HostError(format!(
+            "--cpus names CPU {cpu}, but this process may use only {allowed:?}"
+        )));
     }
     // The standard library's count respects a cgroup's CPU quota.
     let quota = std::thread::available_parallelism().map_or(1, usize::from);
     let cpus = chosen.unwrap_or(allowed);
     if cpus.is_empty() {
-        return Err(HostError("cannot find out which CPUs this process may use".to_owned()));
+        return Err(HostError(
+            "cannot find out which CPUs this process may use".to_owned(),
+        ));
     }
     let usable = cpus.len().min(quota);
     let shards = shards.map_or(usable, usize::from);
@@ -44,7 +51,13 @@ pub fn shard_cpus(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec
 pub fn raise_soft_limit(resource: Resource) -> u64 {
     let Rlimit { maximum, .. } = getrlimit(resource);
     // If the kernel refuses, the caller checks the unchanged limit and reports it if it is too low.
-    let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
+    let _ = setrlimit(
+        resource,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
     getrlimit(resource).current.unwrap_or(u64::MAX)
 }
 
@@ -70,7 +83,10 @@ pub fn check_io_uring(shards: usize) -> Result<(), HostError> {
 
 /// Returns whether setting up a ring failed because io_uring is forbidden or missing, as opposed to a lack of memory.
 pub fn is_io_uring_blocked(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported)
+    matches!(
+        error.kind(),
+        io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported
+    )
 }
 
 /// Runs a tool's async work on the calling thread, with the same runtime and disk access that a shard has.

@@ -28,8 +28,9 @@ const MIN_CHARACTERS: usize = 32;
 /// The label from which the key is derived together with the secret. Changing it changes every cluster's key.
 const KEY_LABEL: &[u8] = b"raudal cluster key 1";
 /// The bytes that precede the seed of an Ed25519 key in PKCS #8 (RFC 8410).
-const PKCS8_PREFIX: [u8; 16] =
-    [0x30, 0x2e, 0x02, 0x01, 0x00, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x04, 0x22, 0x04, 0x20];
+const PKCS8_PREFIX: [u8; 16] = [
+    0x30, 0x2e, 0x02, 0x01, 0x00, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x04, 0x22, 0x04, 0x20,
+];
 
 /// The reasons why a file's contents cannot be the cluster's secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -76,7 +77,10 @@ impl ClusterSecret {
         for other in others {
             public_keys.extend(derive_key(other, &provider)?.cert);
         }
-        let verifier = Arc::new(KnownKeys { public_keys, provider: provider.clone() });
+        let verifier = Arc::new(KnownKeys {
+            public_keys,
+            provider: provider.clone(),
+        });
         let mut client = ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .dangerous()
@@ -89,7 +93,10 @@ impl ClusterSecret {
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(key)));
         server.session_storage = Arc::new(NoServerSessionStorage {});
         server.send_tls13_tickets = 0;
-        Ok(Self { client: client.into(), server: server.into() })
+        Ok(Self {
+            client: client.into(),
+            server: server.into(),
+        })
     }
 }
 
@@ -106,7 +113,10 @@ fn derive_key(secret: &Secret, provider: &CryptoProvider) -> Result<CertifiedKey
     let seed = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, KEY_LABEL), &secret.0);
     let der = PrivateKeyDer::Pkcs8([&PKCS8_PREFIX[..], seed.as_ref()].concat().into());
     let key = provider.key_provider.load_private_key(der)?;
-    let public_key = key.public_key().ok_or(rustls::InconsistentKeys::Unknown)?.to_vec();
+    let public_key = key
+        .public_key()
+        .ok_or(rustls::InconsistentKeys::Unknown)?
+        .to_vec();
     Ok(CertifiedKey::new(vec![public_key.into()], key))
 }
 
@@ -120,7 +130,9 @@ struct KnownKeys {
 impl KnownKeys {
     fn check_key(&self, presented: &CertificateDer<'_>) -> Result<(), Error> {
         let is_known = self.public_keys.iter().any(|key| key[..] == presented[..]);
-        is_known.then_some(()).ok_or(CertificateError::ApplicationVerificationFailure.into())
+        is_known
+            .then_some(())
+            .ok_or(CertificateError::ApplicationVerificationFailure.into())
     }
 
     fn check_signature(
@@ -208,13 +220,19 @@ mod tests {
     }
 
     fn node(own: &str, others: &[&str]) -> ClusterSecret {
-        ClusterSecret::new(&secret(own), &others.iter().map(|other| secret(other)).collect::<Vec<_>>())
-            .unwrap()
+        ClusterSecret::new(
+            &secret(own),
+            &others.iter().map(|other| secret(other)).collect::<Vec<_>>(),
+        )
+        .unwrap()
     }
 
     fn handshake(client: &ClusterSecret, server: &ClusterSecret) -> Result<(), Error> {
         let client = ClientConnection::new(client.client.clone(), "node".try_into().unwrap())?;
-        let mut sides = [Connection::from(client), ServerConnection::new(server.server.clone())?.into()];
+        let mut sides = [
+            Connection::from(client),
+            ServerConnection::new(server.server.clone())?.into(),
+        ];
         while sides.iter().any(|side| side.is_handshaking()) {
             let mut bytes = Vec::new();
             assert!(sides[0].write_tls(&mut bytes).unwrap() > 0);
@@ -253,11 +271,16 @@ mod tests {
     fn a_secret_is_the_same_however_its_file_was_saved() {
         let clean = "a".repeat(32);
         let expected = Ok(secret("a"));
-        let utf16: Vec<_> =
-            format!("\u{feff}{clean}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<_> = format!("\u{feff}{clean}\r\n")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         assert_eq!(parse(&utf16), expected);
         assert_eq!(parse(format!("\u{feff} {clean} \r\n\r\n").as_bytes()), expected);
-        assert_eq!(parse(format!("{}\n{}\n", &clean[..20], &clean[20..]).as_bytes()), expected);
+        assert_eq!(
+            parse(format!("{}\n{}\n", &clean[..20], &clean[20..]).as_bytes()),
+            expected
+        );
         assert_eq!(parse(&[0x80; 64]).unwrap_err().to_string(), "it is not text");
         assert_eq!(
             parse(b"password\n").unwrap_err().to_string(),

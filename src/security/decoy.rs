@@ -34,18 +34,26 @@ pub fn decoy<'a>(
 ) -> Credential {
     // The user to imitate is chosen by rendezvous hashing. So adding or deleting a user changes only the decoys that imitate that
     // user.
-    let seed = derive(key, "model", name, 8).into_iter().fold(0, |seed, byte| seed << 8 | u64::from(byte));
+    let seed = derive(key, "model", name, 8)
+        .into_iter()
+        .fold(0, |seed, byte| seed << 8 | u64::from(byte));
     let imitated = real_users.max_by_key(|user| score(seed, user.name));
     let (salt, iterations) = match imitated {
-        Some(RealUser { credential, key, .. }) if is_from_kafka(&credential.salt.0) => {
-            (kafka_salt(derive(key, mechanism.name(), name, 17)), credential.iterations)
-        }
-        Some(RealUser { credential, key, .. }) => {
-            (derive(key, mechanism.name(), name, credential.salt.0.len()), credential.iterations)
-        }
+        Some(RealUser { credential, key, .. }) if is_from_kafka(&credential.salt.0) => (
+            kafka_salt(derive(key, mechanism.name(), name, 17)),
+            credential.iterations,
+        ),
+        Some(RealUser { credential, key, .. }) => (
+            derive(key, mechanism.name(), name, credential.salt.0.len()),
+            credential.iterations,
+        ),
         None => (salt(key, name, mechanism), DEFAULT_ITERATIONS),
     };
-    Credential { salt: Secret(salt), iterations, ..Credential::default() }
+    Credential {
+        salt: Secret(salt),
+        iterations,
+        ..Credential::default()
+    }
 }
 
 /// Derives a salt that looks like the random ones that `raudal user` generates.
@@ -56,23 +64,31 @@ pub fn salt(key: &[u8], name: &str, mechanism: Mechanism) -> Vec<u8> {
 /// Derives `len` pseudorandom bytes, which are always the same for the same arguments.
 fn derive(key: &[u8], purpose: &str, name: &str, len: usize) -> Vec<u8> {
     let key = hmac::Key::new(hmac::HMAC_SHA256, key);
-    let block =
-        |index: u32| hmac::sign(&key, format!("{index} {purpose} {name}").as_bytes()).as_ref().to_vec();
+    let block = |index: u32| {
+        hmac::sign(&key, format!("{index} {purpose} {name}").as_bytes())
+            .as_ref()
+            .to_vec()
+    };
     (0..).flat_map(block).take(len).collect()
 }
 
 /// Returns the rendezvous score of the real user `name`. This runs on a shard for each of up to 10,000 users, so it
 /// uses a fast hash and not a cryptographic one.
 fn score(seed: u64, name: &str) -> u64 {
-    let mix =
-        |state: u64, byte| (state ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    let mix = |state: u64, byte| {
+        (state ^ u64::from(byte))
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .rotate_left(29)
+    };
     fastrand::Rng::with_seed(name.bytes().fold(seed, mix)).u64(..)
 }
 
 /// Returns whether a salt looks as if one of Kafka's tools had generated it.
 fn is_from_kafka(salt: &[u8]) -> bool {
     (MAX_KAFKA_SALT_DIGITS - 5..=MAX_KAFKA_SALT_DIGITS).contains(&salt.len())
-        && salt.iter().all(|byte| byte.is_ascii_digit() || byte.is_ascii_lowercase())
+        && salt
+            .iter()
+            .all(|byte| byte.is_ascii_digit() || byte.is_ascii_lowercase())
 }
 
 /// Writes the low 130 bits of a big-endian number of 17 bytes in base 36.
@@ -96,11 +112,21 @@ mod tests {
     use super::*;
 
     fn credential(salt: &[u8], iterations: u32) -> Credential {
-        Credential { salt: Secret(salt.into()), iterations, ..Credential::default() }
+        Credential {
+            salt: Secret(salt.into()),
+            iterations,
+            ..Credential::default()
+        }
     }
 
     fn decoys(key: &[u8], users: &[(&str, Credential)]) -> Vec<Credential> {
-        let real_users = || users.iter().map(|(name, credential)| RealUser { name, credential, key });
+        let real_users = || {
+            users.iter().map(|(name, credential)| RealUser {
+                name,
+                credential,
+                key,
+            })
+        };
         (0..300)
             .map(|number| decoy(key, &format!("guess{number}"), Mechanism::Sha256, real_users()))
             .collect()
@@ -123,8 +149,18 @@ mod tests {
                 assert!(is_from_kafka(&salt.0) || salt.0.len() == real.salt.0.len());
             }
         }
-        assert!(before.iter().zip(&after).all(|(old, new)| old == new || new.iterations == 16384));
-        assert!(after.iter().zip(decoys(b"other key", &users)).all(|(one, other)| one.salt != other.salt));
+        assert!(
+            before
+                .iter()
+                .zip(&after)
+                .all(|(old, new)| old == new || new.iterations == 16384)
+        );
+        assert!(
+            after
+                .iter()
+                .zip(decoys(b"other key", &users))
+                .all(|(one, other)| one.salt != other.salt)
+        );
     }
 
     #[test]

@@ -59,8 +59,11 @@ pub enum SaslMechanism {
 }
 
 impl SaslMechanism {
-    pub const ALL: [Self; 3] =
-        [Self::Plain, Self::Scram(scram::Mechanism::Sha256), Self::Scram(scram::Mechanism::Sha512)];
+    pub const ALL: [Self; 3] = [
+        Self::Plain,
+        Self::Scram(scram::Mechanism::Sha256),
+        Self::Scram(scram::Mechanism::Sha512),
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -78,8 +81,9 @@ impl FromStr for SaslMechanism {
     type Err = UnknownMechanism;
 
     fn from_str(name: &str) -> Result<Self, UnknownMechanism> {
-        let known =
-            Self::ALL.into_iter().find(|mechanism| mechanism.name().eq_ignore_ascii_case(name.trim()));
+        let known = Self::ALL
+            .into_iter()
+            .find(|mechanism| mechanism.name().eq_ignore_ascii_case(name.trim()));
         known.ok_or_else(|| UnknownMechanism(name.to_owned()))
     }
 }

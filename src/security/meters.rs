@@ -36,7 +36,11 @@ impl QuotaAccount {
         let limit = quotas.resolve(kind, user, client_id)?;
         let scope = [kind as u8, limit.per_user.into(), limit.per_client_id.into()];
         let user = if limit.per_user { user } else { "" };
-        let client_id = if limit.per_client_id { client_id.as_bytes() } else { &[] };
+        let client_id = if limit.per_client_id {
+            client_id.as_bytes()
+        } else {
+            &[]
+        };
         // A long id is cut to bound the key. The one extra byte keeps it apart from every id that a quota can name.
         let client_id = &client_id[..client_id.len().min(MAX_ENTITY_NAME_BYTES + 1)];
         Some(Self {
@@ -88,19 +92,29 @@ impl ClientQuotaManager {
     ) -> Duration {
         let debts = &mut *self.0.borrow_mut();
         if debts.quotas.as_ptr() != Arc::as_ptr(quotas) {
-            *debts = Debts { quotas: Arc::downgrade(quotas), ..Debts::default() };
+            *debts = Debts {
+                quotas: Arc::downgrade(quotas),
+                ..Debts::default()
+            };
         }
         debts.prune_if_full(now);
         let gets_own_entry =
             debts.paid_off_at.len() < MAX_ACCOUNTS || debts.paid_off_at.contains_key(&account.key);
-        let key = if gets_own_entry { &account.key } else { &account.key[..account.user_key_len] };
+        let key = if gets_own_entry {
+            &account.key
+        } else {
+            &account.key[..account.user_key_len]
+        };
         let cost = Duration::try_from_secs_f64(bytes as f64 / account.bytes_per_second).unwrap_or(MAX_DEBT);
         // Looking the key up first avoids the allocation that `entry` would need on every call.
         let paid_off_at = match debts.paid_off_at.get_mut(key) {
             Some(paid_off_at) => paid_off_at,
             None => debts.paid_off_at.entry(key.to_vec()).or_insert(now),
         };
-        let debt = paid_off_at.saturating_duration_since(now).saturating_add(cost).min(MAX_DEBT);
+        let debt = paid_off_at
+            .saturating_duration_since(now)
+            .saturating_add(cost)
+            .min(MAX_DEBT);
         *paid_off_at = now + debt;
         debt.saturating_sub(BURST)
     }
@@ -124,14 +138,29 @@ mod tests {
         let quotas = Arc::default();
         let start = Instant::now();
         let pause_ms = |bytes, at_ms| {
-            manager.charge(&quotas, &account("a"), bytes, start + Duration::from_millis(at_ms)).as_millis()
+            manager
+                .charge(
+                    &quotas,
+                    &account("a"),
+                    bytes,
+                    start + Duration::from_millis(at_ms),
+                )
+                .as_millis()
         };
         assert_eq!(
-            [pause_ms(1000, 0), pause_ms(500, 0), pause_ms(0, 200), pause_ms(500, 500)],
+            [
+                pause_ms(1000, 0),
+                pause_ms(500, 0),
+                pause_ms(0, 200),
+                pause_ms(500, 500)
+            ],
             [0, 500, 300, 500]
         );
         assert_eq!(pause_ms(3000, 60_000), 2000);
-        assert_eq!(manager.charge(&Arc::default(), &account("a"), 0, start), Duration::ZERO);
+        assert_eq!(
+            manager.charge(&Arc::default(), &account("a"), 0, start),
+            Duration::ZERO
+        );
     }
 
     #[test]
@@ -140,7 +169,11 @@ mod tests {
         let quotas = Arc::default();
         let now = Instant::now();
         let pauses: Vec<_> = (0..MAX_ACCOUNTS + 3)
-            .map(|id| manager.charge(&quotas, &account(&id.to_string()), 1000, now).as_secs())
+            .map(|id| {
+                manager
+                    .charge(&quotas, &account(&id.to_string()), 1000, now)
+                    .as_secs()
+            })
             .collect();
         assert_eq!(pauses[MAX_ACCOUNTS - 1..], [0, 0, 1, 2]);
         assert_eq!(manager.0.borrow().paid_off_at.len(), MAX_ACCOUNTS + 1);

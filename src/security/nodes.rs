@@ -51,7 +51,12 @@ impl NodeAuthentication {
         allows_plaintext: bool,
     ) -> Self {
         let weakest_accepted = Arc::new(Proof::Certificate.code().into());
-        Self { certificate, secret, allows_plaintext, weakest_accepted }
+        Self {
+            certificate,
+            secret,
+            allows_plaintext,
+            weakest_accepted,
+        }
     }
 
     /// Returns whether this node has the credentials for `proof`.
@@ -65,7 +70,11 @@ impl NodeAuthentication {
 
     /// Returns the strongest proof for which this node has credentials.
     pub fn own_proof(&self) -> Proof {
-        Proof::ALL.iter().copied().rfind(|&proof| self.has(proof)).unwrap_or(Proof::Nothing)
+        Proof::ALL
+            .iter()
+            .copied()
+            .rfind(|&proof| self.has(proof))
+            .unwrap_or(Proof::Nothing)
     }
 
     /// Returns the weakest proof that this node accepts, which is never stronger than its own.
@@ -91,6 +100,9 @@ impl NodeAuthentication {
 
     /// Returns the proof to try next with a peer that has refused `proof`.
     pub fn next_weaker(&self, proof: Proof) -> Option<Proof> {
-        Proof::ALL.iter().copied().rfind(|&weaker| weaker < proof && self.accepts(weaker))
+        Proof::ALL
+            .iter()
+            .copied()
+            .rfind(|&weaker| weaker < proof && self.accepts(weaker))
     }
 }

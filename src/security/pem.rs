@@ -41,23 +41,37 @@ fn damaged(error: impl ToString) -> PemError {
 
 /// Returns the file's certificates in their order, and fails if there is none. Anything else in the file is skipped.
 pub fn certificates(bytes: &[u8]) -> Result<Vec<CertificateDer<'static>>, PemError> {
-    let all: Vec<_> =
-        CertificateDer::pem_slice_iter(pem_text(bytes)?).collect::<Result<_, _>>().map_err(damaged)?;
-    if all.is_empty() { Err(PemError::Missing("certificate")) } else { Ok(all) }
+    let all: Vec<_> = CertificateDer::pem_slice_iter(pem_text(bytes)?)
+        .collect::<Result<_, _>>()
+        .map_err(damaged)?;
+    if all.is_empty() {
+        Err(PemError::Missing("certificate"))
+    } else {
+        Ok(all)
+    }
 }
 
 /// Returns the file's first private key, which must not be encrypted.
 pub fn private_key(bytes: &[u8]) -> Result<PrivateKeyDer<'static>, PemError> {
     let text = pem_text(bytes)?;
-    if text.windows(ENCRYPTED_MARKER.len()).any(|window| window == ENCRYPTED_MARKER) {
+    if text
+        .windows(ENCRYPTED_MARKER.len())
+        .any(|window| window == ENCRYPTED_MARKER)
+    {
         return Err(PemError::Encrypted);
     }
-    PrivateKeyDer::pem_slice_iter(text).next().ok_or(PemError::Missing("private key"))?.map_err(damaged)
+    PrivateKeyDer::pem_slice_iter(text)
+        .next()
+        .ok_or(PemError::Missing("private key"))?
+        .map_err(damaged)
 }
 
 /// Returns the file's certificates as a set of trusted certificate authorities.
 pub fn authorities(bytes: &[u8]) -> Result<RootCertStore, PemError> {
     let mut roots = RootCertStore::empty();
-    certificates(bytes)?.into_iter().try_for_each(|certificate| roots.add(certificate)).map_err(damaged)?;
+    certificates(bytes)?
+        .into_iter()
+        .try_for_each(|certificate| roots.add(certificate))
+        .map_err(damaged)?;
     Ok(roots)
 }

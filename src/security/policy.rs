@@ -36,7 +36,11 @@ impl BootstrapUser {
     }
 
     fn credential(&self, mechanism: Mechanism) -> &Credential {
-        if mechanism == Mechanism::Sha256 { &self.sha256 } else { &self.sha512 }
+        if mechanism == Mechanism::Sha256 {
+            &self.sha256
+        } else {
+            &self.sha512
+        }
     }
 }
 
@@ -52,7 +56,10 @@ pub struct Identity {
 
 impl Identity {
     fn requester(&self) -> Requester<'_> {
-        Requester { principal: &self.principal, address: self.address }
+        Requester {
+            principal: &self.principal,
+            address: self.address,
+        }
     }
 
     /// Returns whether the principal may perform `operation` on the resource `name`.
@@ -124,9 +131,16 @@ impl Policy {
     /// Returns every certificate in use, with the name of its listener. The cluster port's is named `cluster`, which
     /// cannot collide with a listener's name because those are in upper case.
     pub fn certificates(&self) -> impl Iterator<Item = (&str, &Arc<Tls>)> {
-        let of_listeners =
-            self.listeners.iter().filter_map(|listener| Some((&*listener.name, listener.tls.as_ref()?)));
-        of_listeners.chain(self.nodes.certificate.iter().map(|cluster| ("cluster", &cluster.tls)))
+        let of_listeners = self
+            .listeners
+            .iter()
+            .filter_map(|listener| Some((&*listener.name, listener.tls.as_ref()?)));
+        of_listeners.chain(
+            self.nodes
+                .certificate
+                .iter()
+                .map(|cluster| ("cluster", &cluster.tls)),
+        )
     }
 
     /// Returns the identity of a client at `address` that has authenticated as `principal`.
@@ -153,7 +167,11 @@ impl Policy {
         name: &str,
         mechanism: Mechanism,
     ) -> Option<&'a Credential> {
-        match self.bootstrap_user.as_ref().filter(|user| user.name == name && !users.contains(name)) {
+        match self
+            .bootstrap_user
+            .as_ref()
+            .filter(|user| user.name == name && !users.contains(name))
+        {
             Some(user) => Some(user.credential(mechanism)),
             None => users.credential(name, mechanism),
         }
@@ -162,11 +180,23 @@ impl Policy {
     /// Returns the made-up credential to use for a name that has no credential for `mechanism`.
     pub fn decoy(&self, users: &Users, name: &str, mechanism: Mechanism) -> Credential {
         let key = &users.decoy_key.as_ref().unwrap_or(&self.run_key).0;
-        let stored = users.iter().filter(|(_, user_mechanism, _)| *user_mechanism == mechanism);
-        let stored = stored.map(|(name, _, credential)| RealUser { name, credential, key });
-        let bootstrap = self.bootstrap_user.iter().filter(|user| !users.contains(&user.name)).map(|user| {
-            RealUser { name: &user.name, credential: user.credential(mechanism), key: &self.run_key.0 }
+        let stored = users
+            .iter()
+            .filter(|(_, user_mechanism, _)| *user_mechanism == mechanism);
+        let stored = stored.map(|(name, _, credential)| RealUser {
+            name,
+            credential,
+            key,
         });
+        let bootstrap = self
+            .bootstrap_user
+            .iter()
+            .filter(|user| !users.contains(&user.name))
+            .map(|user| RealUser {
+                name: &user.name,
+                credential: user.credential(mechanism),
+                key: &self.run_key.0,
+            });
         decoy::decoy(key, name, mechanism, stored.chain(bootstrap))
     }
 
@@ -208,9 +238,13 @@ impl Policy {
     /// Returns whether some certificate authority is trusted both for the cluster port and for the clients of a
     /// listener.
     pub fn clients_and_nodes_share_authority(&self) -> bool {
-        let Some(cluster) = &self.nodes.certificate else { return false };
-        let checking_clients =
-            self.listeners.iter().filter(|listener| listener.client_auth != ClientAuth::None);
+        let Some(cluster) = &self.nodes.certificate else {
+            return false;
+        };
+        let checking_clients = self
+            .listeners
+            .iter()
+            .filter(|listener| listener.client_auth != ClientAuth::None);
         checking_clients
             .filter_map(|listener| listener.tls.as_ref())
             .any(|tls| tls.shares_an_authority_with(&cluster.tls))

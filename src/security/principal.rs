@@ -38,15 +38,28 @@ enum Rule {
     /// Takes the whole subject as the name.
     Default,
     /// Applies to a subject that `pattern` matches as a whole. `case` converts the name to lower or upper case.
-    Rewrite { pattern: Regex, replacement: String, case: Option<fn(&str) -> String> },
+    Rewrite {
+        pattern: Regex,
+        replacement: String,
+        case: Option<fn(&str) -> String>,
+    },
 }
 
 impl Rule {
     /// Returns the name that this rule gives to `subject`, or `None` if the rule does not match.
     fn apply(&self, subject: &str) -> Option<String> {
-        let Self::Rewrite { pattern, replacement, case } = self else { return Some(subject.to_owned()) };
+        let Self::Rewrite {
+            pattern,
+            replacement,
+            case,
+        } = self
+        else {
+            return Some(subject.to_owned());
+        };
         let mut name = Vec::new();
-        pattern.captures(subject.as_bytes())?.expand(replacement.as_bytes(), &mut name);
+        pattern
+            .captures(subject.as_bytes())?
+            .expand(replacement.as_bytes(), &mut name);
         // The pattern matches bytes, so a group can end inside a character. The partial character becomes U+FFFD.
         Some(case.unwrap_or(str::to_owned)(&String::from_utf8_lossy(&name)))
     }
@@ -56,8 +69,10 @@ impl Rule {
         if let Some(rest) = text.strip_prefix("DEFAULT") {
             return Ok((Self::Default, rest));
         }
-        let (pattern, rest) =
-            text.strip_prefix("RULE:").and_then(until_slash).ok_or_else(|| malformed(text))?;
+        let (pattern, rest) = text
+            .strip_prefix("RULE:")
+            .and_then(until_slash)
+            .ok_or_else(|| malformed(text))?;
         let (replacement, rest) = until_slash(rest).ok_or_else(|| malformed(text))?;
         let case: Option<fn(&str) -> String> = match rest.chars().next() {
             Some('L') => Some(str::to_lowercase),
@@ -65,14 +80,25 @@ impl Rule {
             _ => None,
         };
         let rest = &rest[usize::from(case.is_some())..];
-        let anchored = RegexBuilder::new(&format!("^(?:{pattern})$")).unicode(false).build();
+        let anchored = RegexBuilder::new(&format!("^(?:{pattern})$"))
+            .unicode(false)
+            .build();
         let pattern = anchored.map_err(|error| NameRulesError::InvalidPattern { pattern, error })?;
-        Ok((Self::Rewrite { pattern, replacement: brace_groups(&replacement), case }, rest))
+        Ok((
+            Self::Rewrite {
+                pattern,
+                replacement: brace_groups(&replacement),
+                case,
+            },
+            rest,
+        ))
     }
 }
 
 fn malformed(rest: &str) -> NameRulesError {
-    NameRulesError::Malformed { rest: rest.to_owned() }
+    NameRulesError::Malformed {
+        rest: rest.to_owned(),
+    }
 }
 
 /// A list of mapping rules. The first rule that matches a subject decides the name.
@@ -90,7 +116,9 @@ impl NameRules {
     pub fn principal_of(&self, subject: &str) -> Result<String, PrincipalError> {
         match self.0.iter().find_map(|rule| rule.apply(subject)) {
             Some(name) if !name.is_empty() => Ok(format!("{USER_PREFIX}{name}")),
-            _ => Err(PrincipalError::NoMatchingRule { subject: subject.to_owned() }),
+            _ => Err(PrincipalError::NoMatchingRule {
+                subject: subject.to_owned(),
+            }),
         }
     }
 }
@@ -113,7 +141,11 @@ fn brace_groups(replacement: &str) -> String {
     let mut braced = parts.next().unwrap_or_default().to_owned();
     for part in parts {
         let (number, rest) = part.split_at(part.bytes().take_while(u8::is_ascii_digit).count());
-        braced += &if number.is_empty() { format!("${rest}") } else { format!("${{{number}}}{rest}") };
+        braced += &if number.is_empty() {
+            format!("${rest}")
+        } else {
+            format!("${{{number}}}{rest}")
+        };
     }
     braced
 }
@@ -127,7 +159,10 @@ fn parse_rules(text: &str) -> Result<Vec<Rule>, NameRulesError> {
         rules.push(rule);
         rest = match after_rule.trim_start() {
             "" => "",
-            more => more.strip_prefix(',').ok_or_else(|| malformed(rest))?.trim_start(),
+            more => more
+                .strip_prefix(',')
+                .ok_or_else(|| malformed(rest))?
+                .trim_start(),
         };
     }
     Ok(rules)
@@ -138,7 +173,11 @@ impl FromStr for NameRules {
 
     fn from_str(text: &str) -> Result<Self, NameRulesError> {
         let rules = parse_rules(text)?;
-        Ok(if rules.is_empty() { Self::default() } else { Self(rules) })
+        Ok(if rules.is_empty() {
+            Self::default()
+        } else {
+            Self(rules)
+        })
     }
 }
 
@@ -149,7 +188,9 @@ mod tests {
     #[test]
     fn the_first_rule_that_matches_the_whole_subject_gives_the_name() {
         let rules: NameRules =
-            r"RULE:^CN=(.*?),OU=Services$/$1_app/L , RULE:CN=(\w+)\/(\w+)/$2@$1/U, DEFAULT".parse().unwrap();
+            r"RULE:^CN=(.*?),OU=Services$/$1_app/L , RULE:CN=(\w+)\/(\w+)/$2@$1/U, DEFAULT"
+                .parse()
+                .unwrap();
         let named = |subject| rules.principal_of(subject).unwrap();
         assert_eq!(named("CN=Orders,OU=Services"), "User:orders_app");
         assert_eq!(named("CN=a/b"), "User:B@A");

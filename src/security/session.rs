@@ -20,10 +20,14 @@ pub struct UserSession {
 impl UserSession {
     /// Records a successful login as `user`.
     pub fn begin(&self, user: &str, users: &Users) {
-        self.stored_user.replace(users.contains(user).then(|| user.to_owned()));
+        self.stored_user
+            .replace(users.contains(user).then(|| user.to_owned()));
     }
 
     pub fn is_user_deleted(&self, users: &Users) -> bool {
-        self.stored_user.borrow().as_ref().is_some_and(|user| !users.contains(user))
+        self.stored_user
+            .borrow()
+            .as_ref()
+            .is_some_and(|user| !users.contains(user))
     }
 }

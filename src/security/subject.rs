@@ -33,7 +33,12 @@ pub fn subject_of(certificate: &[u8]) -> Result<String, PrincipalError> {
 fn format_name(name: &Name) -> x509_cert::der::Result<String> {
     let mut parts = Vec::new();
     for part in name.iter_rdn() {
-        parts.push(part.iter().map(format_attribute).collect::<Result<Vec<_>, _>>()?.join("+"));
+        parts.push(
+            part.iter()
+                .map(format_attribute)
+                .collect::<Result<Vec<_>, _>>()?
+                .join("+"),
+        );
     }
     parts.reverse();
     Ok(parts.join(","))
@@ -41,22 +46,35 @@ fn format_name(name: &Name) -> x509_cert::der::Result<String> {
 
 fn format_attribute(attribute: &AttributeTypeAndValue) -> x509_cert::der::Result<String> {
     let oid = attribute.oid.to_string();
-    let keyword = KEYWORDS.iter().find(|(known, _)| *known == oid).map(|(_, keyword)| *keyword);
-    Ok(match keyword.zip(text_of(attribute.value.tag(), attribute.value.value())) {
-        Some((keyword, text)) => format!("{keyword}={}", escape(&text)),
-        None => {
-            let digits: String = attribute.value.to_der()?.iter().map(|byte| format!("{byte:02x}")).collect();
-            format!("{}=#{digits}", keyword.unwrap_or(&oid))
-        }
-    })
+    let keyword = KEYWORDS
+        .iter()
+        .find(|(known, _)| *known == oid)
+        .map(|(_, keyword)| *keyword);
+    Ok(
+        match keyword.zip(text_of(attribute.value.tag(), attribute.value.value())) {
+            Some((keyword, text)) => format!("{keyword}={}", escape(&text)),
+            None => {
+                let digits: String = attribute
+                    .value
+                    .to_der()?
+                    .iter()
+                    .map(|byte| format!("{byte:02x}"))
+                    .collect();
+                format!("{}=#{digits}", keyword.unwrap_or(&oid))
+            }
+        },
+    )
 }
 
 /// Returns an attribute's value as text, or `None` if the value is not of a string type. Java decodes every string type
 /// as UTF-8 and replaces invalid bytes. The principal must be the same as in Kafka, so this does likewise.
 fn text_of(tag: Tag, bytes: &[u8]) -> Option<String> {
     use Tag::*;
-    matches!(tag, Utf8String | PrintableString | Ia5String | TeletexString | GeneralString | BmpString)
-        .then(|| String::from_utf8_lossy(bytes).into_owned())
+    matches!(
+        tag,
+        Utf8String | PrintableString | Ia5String | TeletexString | GeneralString | BmpString
+    )
+    .then(|| String::from_utf8_lossy(bytes).into_owned())
 }
 
 /// Escapes the special characters, and any blanks at the start or the end of the value.

@@ -30,7 +30,11 @@ pub enum TlsError {
     #[error("{} is not the key of the first certificate in {}", key.display(), chain.display())]
     KeyMismatch { key: PathBuf, chain: PathBuf },
     #[error("cannot use {} with {}: {error}", key.display(), chain.display())]
-    UnusableKeyPair { key: PathBuf, chain: PathBuf, error: rustls::Error },
+    UnusableKeyPair {
+        key: PathBuf,
+        chain: PathBuf,
+        error: rustls::Error,
+    },
     #[error("the certificate in {} {error}", chain.display())]
     InvalidDates { chain: PathBuf, error: ValidityError },
 }
@@ -92,7 +96,10 @@ impl Tls {
     /// Builds the configurations. `contents` holds the bytes of each of [`TlsFiles::paths`], in that order.
     pub fn new(files: TlsFiles, contents: &[Vec<u8>]) -> Result<Self, TlsError> {
         let configs = Configs::build(&files, contents)?;
-        Ok(Self { current: Arc::new(configs).into(), files })
+        Ok(Self {
+            current: Arc::new(configs).into(),
+            files,
+        })
     }
 
     /// Switches new connections to the files' new contents, and returns whether those had changed. After an error, the
@@ -117,7 +124,10 @@ impl Tls {
     }
 
     fn current(&self) -> Arc<Configs> {
-        self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.current
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     /// Returns the configuration for accepting a connection. Returns `None` if `client_auth` asks for client
@@ -134,29 +144,44 @@ impl Tls {
 
     pub fn shares_an_authority_with(&self, other: &Self) -> bool {
         let theirs = other.current();
-        self.current().roots.roots.iter().any(|root| theirs.roots.roots.contains(root))
+        self.current()
+            .roots
+            .roots
+            .iter()
+            .any(|root| theirs.roots.roots.contains(root))
     }
 }
 
 /// Returns the cryptographic algorithms that all TLS connections use.
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
+)]
 pub fn provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
 fn fingerprint(contents: &[Vec<u8>]) -> Vec<u8> {
-    ring::digest::digest(&ring::digest::SHA256, &contents.concat()).as_ref().to_vec()
+    ring::digest::digest(&ring::digest::SHA256, &contents.concat())
+        .as_ref()
+        .to_vec()
 }
 
 fn unusable<E: fmt::Display>(path: &Path) -> impl FnOnce(E) -> TlsError {
-    move |error| TlsError::UnusableFile { path: path.to_owned(), reason: error.to_string() }
+    move |error| TlsError::UnusableFile {
+        path: path.to_owned(),
+        reason: error.to_string(),
+    }
 }
 
 impl Configs {
     /// Fails if the certificate is expired or not yet valid.
     fn check_dates(&self, files: &TlsFiles, now: Timestamp) -> Result<(), TlsError> {
         match self.validity.and_then(|validity| validity.violation(now)) {
-            Some(error) => Err(TlsError::InvalidDates { chain: files.chain.clone(), error }),
+            Some(error) => Err(TlsError::InvalidDates {
+                chain: files.chain.clone(),
+                error,
+            }),
             None => Ok(()),
         }
     }
@@ -171,18 +196,29 @@ impl Configs {
         if let Some(path) = &files.authorities {
             roots = Arc::new(pem::authorities(&contents[2]).map_err(unusable(path))?);
             let required = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
-            verifiers.push(required.clone().allow_unauthenticated().build().map_err(unusable(path))?);
+            verifiers.push(
+                required
+                    .clone()
+                    .allow_unauthenticated()
+                    .build()
+                    .map_err(unusable(path))?,
+            );
             verifiers.push(required.build().map_err(unusable(path))?);
         }
         let key_pair_error = |error| files.key_pair_error(error);
-        let versions = if files.needs_tls_1_3 { &[&rustls::version::TLS13] } else { rustls::ALL_VERSIONS };
+        let versions = if files.needs_tls_1_3 {
+            &[&rustls::version::TLS13]
+        } else {
+            rustls::ALL_VERSIONS
+        };
         let servers = verifiers.into_iter().map(|verifier| {
             let builder = ServerConfig::builder_with_provider(provider.clone())
                 .with_protocol_versions(versions)
                 .map_err(key_pair_error)?
                 .with_client_cert_verifier(verifier);
-            let mut server =
-                builder.with_single_cert(chain.clone(), key.clone_key()).map_err(key_pair_error)?;
+            let mut server = builder
+                .with_single_cert(chain.clone(), key.clone_key())
+                .map_err(key_pair_error)?;
             // Session resumption is off. A resumed session skips the check of the certificate, so it would still work
             // after its authority was removed. It would also need a cache that all shards share.
             server.session_storage = Arc::new(NoServerSessionStorage {});
@@ -194,8 +230,16 @@ impl Configs {
             .with_protocol_versions(versions)
             .map_err(key_pair_error)?
             .with_root_certificates(roots.clone());
-        let mut client = builder.with_client_auth_cert(chain, key).map_err(key_pair_error)?;
+        let mut client = builder
+            .with_client_auth_cert(chain, key)
+            .map_err(key_pair_error)?;
         client.resumption = rustls::client::Resumption::disabled();
-        Ok(Self { servers, client: Arc::new(client), roots, validity, fingerprint: fingerprint(contents) })
+        Ok(Self {
+            servers,
+            client: Arc::new(client),
+            roots,
+            validity,
+            fingerprint: fingerprint(contents),
+        })
     }
 }

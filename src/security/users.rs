@@ -39,7 +39,9 @@ impl Users {
     /// Returns every credential, with the name of its user and its mechanism.
     pub fn iter(&self) -> impl Iterator<Item = (&str, Mechanism, &Credential)> {
         self.by_name.iter().flat_map(|(name, credentials)| {
-            credentials.iter().map(move |(&mechanism, credential)| (&**name, mechanism, credential))
+            credentials
+                .iter()
+                .map(move |(&mechanism, credential)| (&**name, mechanism, credential))
         })
     }
 

@@ -27,7 +27,9 @@ impl Validity {
     /// `None` if the first certificate cannot be parsed.
     pub fn of_chain(chain: &[CertificateDer<'_>]) -> Option<Self> {
         let own = Certificate::from_der(chain.first()?).ok()?;
-        let issuers = chain[1..].iter().filter_map(|other| Certificate::from_der(other).ok());
+        let issuers = chain[1..]
+            .iter()
+            .filter_map(|other| Certificate::from_der(other).ok());
         let issuer = issuers
             .filter(|other| other.tbs_certificate().subject() == own.tbs_certificate().issuer())
             .map(|issuer| Self::of(&issuer))
@@ -45,7 +47,10 @@ impl Validity {
             Timestamp::from_second(time.to_unix_duration().as_secs() as i64).unwrap_or(Timestamp::MAX)
         };
         let validity = certificate.tbs_certificate().validity();
-        Self { not_before: timestamp(validity.not_before), not_after: timestamp(validity.not_after) }
+        Self {
+            not_before: timestamp(validity.not_before),
+            not_after: timestamp(validity.not_after),
+        }
     }
 
     /// Returns why the certificate is not valid at `now`, or `None` if it is valid.

@@ -92,6 +92,13 @@ impl<D: Disk> ShardBuffers<D> {
         let max_bytes = self.max_decompressed_bytes;
         let _only_one = self.offloading.acquire().await;
         let batch = batch.to_vec();
-        D::offload(move || work(header, &batch, Decompressor::new(max_bytes).records(&header, &batch)?)).await
+        D::offload(move || {
+            work(
+                header,
+                &batch,
+                Decompressor::new(max_bytes).records(&header, &batch)?,
+            )
+        })
+        .await
     }
 }

@@ -40,7 +40,10 @@ impl LeaderEpochs {
 
     /// Returns the epoch of the record at `offset`, or `NONE` if that offset precedes every known epoch.
     pub fn epoch_at(&self, offset: Offset) -> LeaderEpoch {
-        self.0.iter().rfind(|entry| entry.start <= offset).map_or(LeaderEpoch::NONE, |entry| entry.epoch)
+        self.0
+            .iter()
+            .rfind(|entry| entry.start <= offset)
+            .map_or(LeaderEpoch::NONE, |entry| entry.epoch)
     }
 
     /// Returns the latest epoch that is not above `wanted`, with its end offset, as OffsetForLeaderEpoch needs them.
@@ -49,7 +52,9 @@ impl LeaderEpochs {
         if wanted == LeaderEpoch::NONE {
             return None;
         }
-        let (up_to, later) = self.0.split_at(self.0.partition_point(|entry| entry.epoch <= wanted));
+        let (up_to, later) = self
+            .0
+            .split_at(self.0.partition_point(|entry| entry.epoch <= wanted));
         let found = up_to.last().map_or(wanted, |entry| entry.epoch);
         match later.first() {
             Some(next) => Some((found, next.start)),
@@ -70,7 +75,9 @@ impl LeaderEpochs {
                 start: Offset(start.parse().ok()?),
             });
         }
-        let rising = epochs.0.is_sorted_by(|one, next| one.epoch < next.epoch && one.start < next.start);
+        let rising = epochs
+            .0
+            .is_sorted_by(|one, next| one.epoch < next.epoch && one.start < next.start);
         (rising && epochs.0.len() == count).then_some(epochs)
     }
 }
@@ -78,7 +85,9 @@ impl LeaderEpochs {
 impl fmt::Display for LeaderEpochs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "0\n{}", self.0.len())?;
-        self.0.iter().try_for_each(|EpochEntry { epoch, start }| writeln!(f, "{epoch} {start}"))
+        self.0
+            .iter()
+            .try_for_each(|EpochEntry { epoch, start }| writeln!(f, "{epoch} {start}"))
     }
 }
 
@@ -93,10 +102,21 @@ mod tests {
             epochs.begin(LeaderEpoch(epoch), Offset(start));
         }
         assert_eq!(epochs.to_string(), "0\n3\n1 0\n3 10\n6 25\n");
-        let end = |epoch| epochs.end_of(LeaderEpoch(epoch), Offset(40)).map(|(epoch, end)| (epoch.0, end.0));
+        let end = |epoch| {
+            epochs
+                .end_of(LeaderEpoch(epoch), Offset(40))
+                .map(|(epoch, end)| (epoch.0, end.0))
+        };
         assert_eq!(
             [-1, 0, 2, 5, 6, 7].map(end),
-            [None, Some((0, 0)), Some((1, 10)), Some((3, 25)), Some((6, 40)), None]
+            [
+                None,
+                Some((0, 0)),
+                Some((1, 10)),
+                Some((3, 25)),
+                Some((6, 40)),
+                None
+            ]
         );
         assert_eq!(epochs.epoch_at(Offset(24)), LeaderEpoch(3));
         assert_eq!(LeaderEpochs::parse(&epochs.to_string()), Some(epochs));

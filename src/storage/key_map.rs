@@ -34,9 +34,16 @@ impl<S: BuildHasher + Default> KeyMap<S> {
     /// Creates a map that takes at most `budget_bytes`. `max_keys` is the most keys that the caller can have, and only
     /// keeps a small pass from allocating a large table.
     pub fn new(budget_bytes: usize, max_keys: usize) -> Self {
-        let slot_count = (budget_bytes / 3 / size_of::<u64>()).min(max_keys.saturating_mul(2)).max(4);
+        let slot_count = (budget_bytes / 3 / size_of::<u64>())
+            .min(max_keys.saturating_mul(2))
+            .max(4);
         let entries = Vec::with_capacity(budget_bytes.saturating_sub(slot_count * size_of::<u64>()));
-        Self { slots: vec![0; slot_count], entries, free_slots: slot_count * 3 / 4, hasher: S::default() }
+        Self {
+            slots: vec![0; slot_count],
+            entries,
+            free_slots: slot_count * 3 / 4,
+            hasher: S::default(),
+        }
     }
 
     fn find(&self, key: &[u8]) -> Lookup {
@@ -79,7 +86,9 @@ impl<S: BuildHasher + Default> KeyMap<S> {
 
     /// Returns the offset that was last inserted for `key`.
     pub fn latest(&self, key: &[u8]) -> Option<Offset> {
-        let Lookup::Found(entry) = self.find(key) else { return None };
+        let Lookup::Found(entry) = self.find(key) else {
+            return None;
+        };
         Some(Offset(i64::from_ne_bytes(*self.entries[entry..].first_chunk()?)))
     }
 }
@@ -105,9 +114,17 @@ mod tests {
     fn keys_stay_apart_although_every_hash_collides_and_memory_stays_in_its_budget() {
         let mut map = KeyMap::<BuildHasherDefault<Colliding>>::new(3000, usize::MAX);
         let key = |number: i64| number.to_string().into_bytes();
-        let count = (0..).take_while(|&number| map.insert(&key(number), Offset(number))).count() as i64;
-        assert!(count > 80 && map.slots.len() * 8 + map.entries.capacity() <= 3000, "{count}");
-        assert!(map.insert(&key(1), Offset(500)), "a known key needs no more memory");
+        let count = (0..)
+            .take_while(|&number| map.insert(&key(number), Offset(number)))
+            .count() as i64;
+        assert!(
+            count > 80 && map.slots.len() * 8 + map.entries.capacity() <= 3000,
+            "{count}"
+        );
+        assert!(
+            map.insert(&key(1), Offset(500)),
+            "a known key needs no more memory"
+        );
         assert_eq!(
             [1, 10, count].map(|number| map.latest(&key(number))),
             [Some(Offset(500)), Some(Offset(10)), None]

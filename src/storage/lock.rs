@@ -40,7 +40,9 @@ pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
             }
         }
         // The process id in the file is only a hint, so a failure to write it, as on a full disk, is ignored.
-        let _ = file.set_len(0).and_then(|()| writeln!(&file, "{}", std::process::id()));
+        let _ = file
+            .set_len(0)
+            .and_then(|()| writeln!(&file, "{}", std::process::id()));
         privacy::restrict_existing(&dir)?;
         Ok((dir, file))
     });
@@ -55,7 +57,9 @@ pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
 
 /// Returns whether the main thread of the process named in the lock file has already exited.
 fn is_holder_exiting(lock: &Path) -> bool {
-    let pid = fs::read_to_string(lock).ok().and_then(|text| text.trim().parse::<u32>().ok());
+    let pid = fs::read_to_string(lock)
+        .ok()
+        .and_then(|text| text.trim().parse::<u32>().ok());
     let status = pid.and_then(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok());
     status.is_some_and(|status| status.contains("\nState:\tZ"))
 }
@@ -66,6 +70,9 @@ fn create_durably(dir: &Path) -> io::Result<PathBuf> {
     let dir = std::path::absolute(dir)?;
     let missing = dir.ancestors().take_while(|dir| !dir.exists()).count();
     fs::create_dir_all(&dir)?;
-    dir.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())?;
+    dir.ancestors()
+        .skip(1)
+        .take(missing)
+        .try_for_each(|parent| File::open(parent)?.sync_all())?;
     dir.canonicalize()
 }

@@ -37,8 +37,9 @@ pub fn restrict_existing(data_dir: &Path) -> io::Result<()> {
         let entry = entry?;
         let name = entry.file_name();
         let is_dir = entry.file_type()?.is_dir();
-        let has_own_name =
-            name.to_str().is_some_and(|name| OWN_DIRS.contains(&name) || parse_dir_name(name).is_some());
+        let has_own_name = name
+            .to_str()
+            .is_some_and(|name| OWN_DIRS.contains(&name) || parse_dir_name(name).is_some());
         if belongs_to_node && is_dir && has_own_name {
             private.push(entry.path());
         } else if name != ".lock" && name != "lost+found" {

@@ -77,7 +77,9 @@ impl ProducerBudget {
 
     /// Checks that a partition with `known` producers may take another, and records the refusal if not.
     pub(super) fn admit(&self, known: usize) -> Result<(), ProducerLimit> {
-        let Some(reason) = self.limit_reached(known) else { return Ok(()) };
+        let Some(reason) = self.limit_reached(known) else {
+            return Ok(());
+        };
         self.refusals.update(|count| count + 1);
         self.unreported.set(Some(reason));
         Err(reason)

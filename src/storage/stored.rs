@@ -23,13 +23,20 @@ pub enum StoredError {
 
 /// Appends `value` to `out` in Kafka's flexible encoding, whose tagged fields let a later release add fields.
 pub fn encode(value: &impl Wire, out: &mut Vec<u8>) {
-    value.write(&mut Writer::new(out, &mut Vec::new(), ENCODING_VERSION as i16, true));
+    value.write(&mut Writer::new(
+        out,
+        &mut Vec::new(),
+        ENCODING_VERSION as i16,
+        true,
+    ));
 }
 
 /// Decodes the output of [`encode`] from this node's own files. The caller must have verified a checksum first, because
 /// the reader treats the bytes as trusted.
 pub fn decode<T: Wire>(bytes: &[u8]) -> Result<T, DecodeError> {
-    Reader::new(bytes, ENCODING_VERSION as i16, true).trusted().value()
+    Reader::new(bytes, ENCODING_VERSION as i16, true)
+        .trusted()
+        .value()
 }
 
 /// Decodes the output of [`encode`] that another node has sent.
@@ -67,7 +74,10 @@ mod tests {
     fn any_change_to_a_checksummed_file_is_noticed() {
         let file = encode_checksummed(*b"EXAMPLE1", &"content".to_owned());
         assert_eq!(decode_checksummed(*b"EXAMPLE1", &file), Ok("content".to_owned()));
-        assert_eq!(decode_checksummed::<String>(*b"EXAMPLE2", &file), Err(StoredError::Magic));
+        assert_eq!(
+            decode_checksummed::<String>(*b"EXAMPLE2", &file),
+            Err(StoredError::Magic)
+        );
         for at in 0..file.len() {
             let mut damaged = file.clone();
             damaged[at] ^= 0x10;

@@ -46,8 +46,12 @@ impl AbortedTxn {
     /// Returns the entry's bytes: a 16-bit version of 0, and then the four fields.
     pub fn encode(self) -> [u8; Self::LEN] {
         let mut entry = [0; Self::LEN];
-        let numbers =
-            [self.producer_id.0, self.first_offset.0, self.marker_offset.0, self.last_stable_offset.0];
+        let numbers = [
+            self.producer_id.0,
+            self.first_offset.0,
+            self.marker_offset.0,
+            self.last_stable_offset.0,
+        ];
         entry[2..].copy_from_slice(numbers.map(i64::to_be_bytes).as_flattened());
         entry
     }
@@ -80,8 +84,10 @@ pub struct Transactions {
 impl Transactions {
     /// Restores the state that a checkpoint holds.
     pub fn new(stored: &StoredTransactions) -> Self {
-        let (open, unreplicated): (VecDeque<_>, _) =
-            stored.all.iter().partition(|txn| txn.marker_offset == Offset::NONE);
+        let (open, unreplicated): (VecDeque<_>, _) = stored
+            .all
+            .iter()
+            .partition(|txn| txn.marker_offset == Offset::NONE);
         Self {
             open_first_offsets: open.iter().map(|txn: &Transaction| txn.first_offset).collect(),
             open: open.into_iter().map(|txn| (txn.producer_id, txn)).collect(),
@@ -93,7 +99,12 @@ impl Transactions {
     /// Returns the state to put in a checkpoint.
     pub fn stored(&self) -> StoredTransactions {
         StoredTransactions {
-            all: self.unreplicated.iter().chain(self.open.values()).copied().collect(),
+            all: self
+                .unreplicated
+                .iter()
+                .chain(self.open.values())
+                .copied()
+                .collect(),
             forgotten_below: self.forgotten_below,
         }
     }
@@ -113,7 +124,12 @@ impl Transactions {
     /// emptied opens none, because its marker may be gone too and the transaction would never end.
     pub fn note_batch(&mut self, header: &Header, now_ms: i64) {
         if header.record_count > 0 && !self.open.contains_key(&header.producer_id) {
-            let &Header { producer_id, producer_epoch: epoch, base_offset: first, .. } = header;
+            let &Header {
+                producer_id,
+                producer_epoch: epoch,
+                base_offset: first,
+                ..
+            } = header;
             self.open.insert(
                 producer_id,
                 Transaction {
@@ -133,7 +149,10 @@ impl Transactions {
     pub fn end(&mut self, producer_id: ProducerId, marker: Offset) -> Option<AbortedTxn> {
         let ended = self.open.remove(&producer_id)?;
         self.open_first_offsets.remove(&ended.first_offset);
-        self.unreplicated.push_back(Transaction { marker_offset: marker, ..ended });
+        self.unreplicated.push_back(Transaction {
+            marker_offset: marker,
+            ..ended
+        });
         if self.unreplicated.len() > MAX_UNREPLICATED {
             self.forget_committed(self.unreplicated[0].marker_offset + 1);
         }
@@ -150,7 +169,10 @@ impl Transactions {
     /// reopen them.
     #[inline]
     pub fn forget_committed(&mut self, high_watermark: Offset) {
-        while let Some(committed) = self.unreplicated.pop_front_if(|txn| txn.marker_offset < high_watermark) {
+        while let Some(committed) = self
+            .unreplicated
+            .pop_front_if(|txn| txn.marker_offset < high_watermark)
+        {
             self.forgotten_below = committed.marker_offset + 1;
         }
     }
@@ -197,13 +219,18 @@ mod tests {
             Some(ProducerSequence::new(ProducerId(id), 0, 0)),
             &mut Vec::new(),
         );
-        Header { base_offset: Offset(offset), ..header.unwrap() }
+        Header {
+            base_offset: Offset(offset),
+            ..header.unwrap()
+        }
     }
 
     /// Returns the state after producer 1 has written at offsets 10 and 12, and producer 2 at 11.
     fn interleaved() -> Transactions {
         let mut transactions = Transactions::default();
-        [batch(1, 10), batch(2, 11), batch(1, 12)].iter().for_each(|txn| transactions.note_batch(txn, 0));
+        [batch(1, 10), batch(2, 11), batch(1, 12)]
+            .iter()
+            .for_each(|txn| transactions.note_batch(txn, 0));
         transactions
     }
 
@@ -222,7 +249,11 @@ mod tests {
     fn an_index_entry_names_the_whole_transaction_and_what_was_still_open() {
         let aborted = interleaved().end(ProducerId(1), Offset(13)).unwrap();
         assert_eq!(
-            (aborted.first_offset, aborted.marker_offset, aborted.last_stable_offset),
+            (
+                aborted.first_offset,
+                aborted.marker_offset,
+                aborted.last_stable_offset
+            ),
             (Offset(10), Offset(13), Offset(11))
         );
         assert_eq!(AbortedTxn::decode(aborted.encode()), aborted);
@@ -231,7 +262,13 @@ mod tests {
     #[test]
     fn an_emptied_batch_opens_nothing() {
         let mut transactions = Transactions::default();
-        transactions.note_batch(&Header { record_count: 0, ..batch(1, 10) }, 0);
+        transactions.note_batch(
+            &Header {
+                record_count: 0,
+                ..batch(1, 10)
+            },
+            0,
+        );
         assert_eq!(transactions.end(ProducerId(1), Offset(11)), None);
     }
 
@@ -241,8 +278,10 @@ mod tests {
         transactions.end(ProducerId(1), Offset(13));
         let mut stored = transactions.stored();
         stored.rewind(Offset(11));
-        let open: Vec<_> =
-            Transactions::new(&stored).open().map(|txn| (txn.producer_id, txn.first_offset)).collect();
+        let open: Vec<_> = Transactions::new(&stored)
+            .open()
+            .map(|txn| (txn.producer_id, txn.first_offset))
+            .collect();
         assert_eq!(open, [(ProducerId(1), Offset(10))]);
     }
 
@@ -252,6 +291,9 @@ mod tests {
         transactions.end(ProducerId(1), Offset(13));
         assert!(transactions.remembers(Offset(13)));
         transactions.forget_committed(Offset(14));
-        assert_eq!([13, 14].map(|offset| transactions.remembers(Offset(offset))), [false, true]);
+        assert_eq!(
+            [13, 14].map(|offset| transactions.remembers(Offset(offset))),
+            [false, true]
+        );
     }
 }

@@ -22,14 +22,20 @@ impl Histogram {
     #[inline]
     pub fn record(&self, took: Duration) {
         let ns = took.as_nanos();
-        let bucket = BOUNDS_US.iter().take_while(|&&bound_us| ns > u128::from(bound_us * 1000)).count();
+        let bucket = BOUNDS_US
+            .iter()
+            .take_while(|&&bound_us| ns > u128::from(bound_us * 1000))
+            .count();
         self.counts[bucket].update(|count| count + 1);
         self.sum.update(|sum| sum.saturating_add(took));
     }
 
     /// Adds the counts and the sum of `other` to this histogram.
     pub fn merge(&self, other: &Self) {
-        self.counts.iter().zip(other.counts()).for_each(|(count, more)| count.update(|count| count + more));
+        self.counts
+            .iter()
+            .zip(other.counts())
+            .for_each(|(count, more)| count.update(|count| count + more));
         self.sum.update(|sum| sum.saturating_add(other.sum()));
     }
 
@@ -56,7 +62,11 @@ mod tests {
         }
         total.merge(&histogram);
         total.merge(&histogram);
-        let filled: Vec<_> = total.counts().enumerate().filter(|(_, count)| *count > 0).collect();
+        let filled: Vec<_> = total
+            .counts()
+            .enumerate()
+            .filter(|(_, count)| *count > 0)
+            .collect();
         assert_eq!(filled, [(0, 4), (1, 2), (18, 2), (19, 2)]);
         assert_eq!(total.sum(), Duration::from_nanos(2 * 20_000_020_002));
     }

@@ -15,7 +15,12 @@ pub fn compile(pattern: &str) -> Result<Regex, regex::Error> {
         let (quoted, rest) = part.split_once(r"\E").unwrap_or((part, ""));
         plain.extend([&regex::escape(quoted), rest]);
     }
-    let build = |text: &str| RegexBuilder::new(text).unicode(false).size_limit(MAX_COMPILED_BYTES).build();
+    let build = |text: &str| {
+        RegexBuilder::new(text)
+            .unicode(false)
+            .size_limit(MAX_COMPILED_BYTES)
+            .build()
+    };
     // Compile the expression on its own first. Otherwise an invalid one such as `a)|(b` would become valid inside the
     // parentheses below, and escape the anchors.
     build(&plain)?;

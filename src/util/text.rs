@@ -9,7 +9,9 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
 
 /// Splits `KEY=VALUE` at the first equals sign.
 pub fn parse_key_value(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+    text.split_once('=')
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .ok_or("expected KEY=VALUE")
 }
 
 /// Returns `text` with `\uXXXX` escapes in place of control characters, line separators and the characters that change

@@ -16,7 +16,12 @@ pub fn count_with_plural(number: impl Display, singular: &str, plural: &str) -> 
 
 /// Formats a number of bytes in the largest binary unit that it reaches, such as "512 B" or "1.5 GiB".
 pub fn format_size(bytes: f64) -> String {
-    let units = [(1u64 << 40, "TiB"), (1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
+    let units = [
+        (1u64 << 40, "TiB"),
+        (1 << 30, "GiB"),
+        (1 << 20, "MiB"),
+        (1 << 10, "KiB"),
+    ];
     match units.into_iter().find(|&(scale, _)| bytes >= scale as f64) {
         Some((scale, unit)) => format!("{:.1} {unit}", bytes / scale as f64),
         None => format!("{bytes:.0} B"),
@@ -53,6 +58,15 @@ pub fn shell_operand(name: &str) -> String {
     }
     // Bash and zsh understand `$'...'`. Since every special character in it is a hex escape, it is harmless in any
     // other shell.
-    let escape = |byte| if is_plain(byte) { char::from(byte).to_string() } else { format!("\\x{byte:02x}") };
-    format!("{end_of_flags}$'{}'", name.bytes().map(escape).collect::<String>())
+    let escape = |byte| {
+        if is_plain(byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("\\x{byte:02x}")
+        }
+    };
+    format!(
+        "{end_of_flags}$'{}'",
+        name.bytes().map(escape).collect::<String>()
+    )
 }

@@ -7,8 +7,14 @@ use crate::support::*;
 
 fn change_each_kind(node: &Node, name: &str) {
     node.run(&format!("user set {name}"), "secret");
-    node.run(&format!("acl add -p {name} --producer -t {name} --prefixed --host ::1"), "");
-    node.run(&format!("user quota set {name} --default-client-id --fetch 1MB"), "");
+    node.run(
+        &format!("acl add -p {name} --producer -t {name} --prefixed --host ::1"),
+        "",
+    );
+    node.run(
+        &format!("user quota set {name} --default-client-id --fetch 1MB"),
+        "",
+    );
 }
 
 fn undo_each_kind(node: &Node, name: &str) {
@@ -25,8 +31,14 @@ fn everything(node: &Node) -> [String; 3] {
 fn force_snapshot(node: &Node) {
     let acls = (0..600).map(|number| acl(PatternType::Literal, &format!("{number:x>500}")));
     create(&mut node.connect(), &Vec::from_iter(acls));
-    let size = || std::fs::metadata(node.dir().join("metadata/snapshot")).unwrap().len();
-    wait_for("a snapshot that holds the ACLs", || (size() > 300_000).then_some(()));
+    let size = || {
+        std::fs::metadata(node.dir().join("metadata/snapshot"))
+            .unwrap()
+            .len()
+    };
+    wait_for("a snapshot that holds the ACLs", || {
+        (size() > 300_000).then_some(())
+    });
 }
 
 #[test]
@@ -39,7 +51,9 @@ fn a_killed_node_has_them_back_from_its_snapshot_and_its_log() {
     change_each_kind(&node, "late");
     let before = everything(&node);
     assert!(
-        before.iter().all(|list| list.contains("early") && list.contains("late") && !list.contains("gone"))
+        before
+            .iter()
+            .all(|list| list.contains("early") && list.contains("late") && !list.contains("gone"))
     );
     node.stop(Stop::Kill);
     node.start_again(1, &[&quick_group_flags(&[])[..], &OPEN_ACLS].concat());
@@ -57,13 +71,21 @@ fn a_cluster_spreads_them_from_any_node_and_to_one_that_returns_empty() {
     change_each_kind(&cluster[second], "early");
     force_snapshot(&cluster[controller]);
     cluster.wipe(controller);
-    wait_for("a new controller", || (cluster.controller() != controller).then_some(()));
+    wait_for("a new controller", || {
+        (cluster.controller() != controller).then_some(())
+    });
     change_each_kind(&cluster[third], "late");
     let expected = everything(&cluster[third]);
-    assert!(expected.iter().all(|list| list.contains("early") && list.contains("late")));
+    assert!(
+        expected
+            .iter()
+            .all(|list| list.contains("early") && list.contains("late"))
+    );
     cluster.start(&[controller]);
     for id in [controller, second] {
-        wait_for("the changes to arrive", || (everything(&cluster[id]) == expected).then_some(()));
+        wait_for("the changes to arrive", || {
+            (everything(&cluster[id]) == expected).then_some(())
+        });
     }
 }
 
@@ -82,7 +104,9 @@ fn a_node_does_not_start_without_enforcing_the_acls_of_its_cluster() {
     cluster.args = without_acls;
     for id in [restarted, 4] {
         cluster.launch(id);
-        cluster[id].process.assert_fails_with(&["has ACLs", "--acls", "--ignore-acls"]);
+        cluster[id]
+            .process
+            .assert_fails_with(&["has ACLs", "--acls", "--ignore-acls"]);
     }
     cluster.args.push("--ignore-acls".into());
     cluster.start(&[restarted]);

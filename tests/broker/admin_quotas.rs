@@ -12,9 +12,13 @@ const FETCH: &str = "consumer_byte_rate";
 /// that type's default entity. A value of `None` removes the quota.
 fn entry(entity: &str, changes: &[(&str, Option<f64>)]) -> QuotasToAlter {
     let part = |word: &str| {
-        let (entity_type, name) =
-            word.split_once('=').map_or((word, None), |(kind, name)| (kind, Some(name)));
-        EntityPart { entity_type: entity_type.into(), entity_name: name.map(String::from) }
+        let (entity_type, name) = word
+            .split_once('=')
+            .map_or((word, None), |(kind, name)| (kind, Some(name)));
+        EntityPart {
+            entity_type: entity_type.into(),
+            entity_name: name.map(String::from),
+        }
     };
     let operation = |&(key, value): &(&str, Option<f64>)| QuotaOperation {
         key: key.into(),
@@ -28,8 +32,10 @@ fn entry(entity: &str, changes: &[(&str, Option<f64>)]) -> QuotasToAlter {
 }
 
 fn alter(connection: &mut Connection, entries: &[QuotasToAlter]) -> Vec<ErrorCode> {
-    let response =
-        connection.call(&AlterClientQuotasRequest { entries: entries.into(), validate_only: false });
+    let response = connection.call(&AlterClientQuotasRequest {
+        entries: entries.into(),
+        validate_only: false,
+    });
     response.entries.iter().map(|entry| entry.error_code).collect()
 }
 
@@ -39,13 +45,22 @@ fn rates(
     filters: &[(&str, i8, Option<&str>)],
     strict: bool,
 ) -> Result<Vec<u64>, ErrorCode> {
-    let components = filters.iter().map(|&(entity_type, match_type, name)| QuotaFilter {
-        entity_type: entity_type.into(),
-        match_type,
-        _match: name.map(String::from),
+    let components = filters
+        .iter()
+        .map(|&(entity_type, match_type, name)| QuotaFilter {
+            entity_type: entity_type.into(),
+            match_type,
+            _match: name.map(String::from),
+        });
+    let response = connection.call(&DescribeClientQuotasRequest {
+        components: components.collect(),
+        strict,
     });
-    let response = connection.call(&DescribeClientQuotasRequest { components: components.collect(), strict });
-    let values = response.entries.ok_or(response.error_code)?.into_iter().flat_map(|entry| entry.values);
+    let values = response
+        .entries
+        .ok_or(response.error_code)?
+        .into_iter()
+        .flat_map(|entry| entry.values);
     let mut rates = Vec::from_iter(values.map(|value| value.value as u64));
     rates.sort();
     Ok(rates)
@@ -60,28 +75,62 @@ fn quotas_are_set_described_and_removed_in_every_version() {
         let set = entry("user=ann client-id", &[(PRODUCE, Some(1e10)), (FETCH, Some(2.0))]);
         for validate_only in [true, false] {
             assert_eq!(rates(second, &[], false), Ok(vec![]));
-            let response = first
-                .call_in(version, &AlterClientQuotasRequest { entries: vec![set.clone()], validate_only });
+            let response = first.call_in(
+                version,
+                &AlterClientQuotasRequest {
+                    entries: vec![set.clone()],
+                    validate_only,
+                },
+            );
             assert_eq!(
                 response.entries,
-                [AlteredQuotas { entity: set.entity.clone(), ..Default::default() }]
+                [AlteredQuotas {
+                    entity: set.entity.clone(),
+                    ..Default::default()
+                }]
             );
         }
-        alter(first, &[entry("client-id user=ann", &[(FETCH, None), ("request_percentage", None)])]);
-        let values = vec![QuotaValue { key: PRODUCE.into(), value: 1e10 }];
+        alter(
+            first,
+            &[entry(
+                "client-id user=ann",
+                &[(FETCH, None), ("request_percentage", None)],
+            )],
+        );
+        let values = vec![QuotaValue {
+            key: PRODUCE.into(),
+            value: 1e10,
+        }];
         let described = second.call_in(version, &DescribeClientQuotasRequest::default());
-        assert_eq!(described.entries.unwrap(), [DescribedQuotas { entity: set.entity, values }]);
+        assert_eq!(
+            described.entries.unwrap(),
+            [DescribedQuotas {
+                entity: set.entity,
+                values
+            }]
+        );
         alter(first, &[entry("user=ann client-id", &[(PRODUCE, None)])]);
     }
-    assert_eq!(second.call(&DescribeClientQuotasRequest::default()).entries, Some(vec![]));
+    assert_eq!(
+        second.call(&DescribeClientQuotasRequest::default()).entries,
+        Some(vec![])
+    );
 }
 
 #[test]
 fn filters_select_entities_by_name_default_or_type() {
     let node = Node::start(1, &[]);
     let connection = &mut node.connect();
-    let entities = ["user=ann", "user", "user=ann client-id=app", "user=bob client-id", "client-id=app"];
-    let entries = (1..).zip(entities).map(|(rate, entity)| entry(entity, &[(FETCH, Some(f64::from(rate)))]));
+    let entities = [
+        "user=ann",
+        "user",
+        "user=ann client-id=app",
+        "user=bob client-id",
+        "client-id=app",
+    ];
+    let entries = (1..)
+        .zip(entities)
+        .map(|(rate, entity)| entry(entity, &[(FETCH, Some(f64::from(rate)))]));
     assert_eq!(alter(connection, &Vec::from_iter(entries)), [ErrorCode::NONE; 5]);
     for (filters, strict, expected) in [
         (vec![], false, Ok(vec![1, 2, 3, 4, 5])),
@@ -90,15 +139,39 @@ fn filters_select_entities_by_name_default_or_type() {
         (vec![("user", EXACT, Some("ann"))], true, Ok(vec![1])),
         (vec![("user", ANY, None)], true, Ok(vec![1, 2])),
         (vec![("client-id", DEFAULT, None)], false, Ok(vec![4])),
-        (vec![("client-id", EXACT, Some("app")), ("user", ANY, None)], true, Ok(vec![3])),
+        (
+            vec![("client-id", EXACT, Some("app")), ("user", ANY, None)],
+            true,
+            Ok(vec![3]),
+        ),
         (vec![("ip", ANY, None)], false, Ok(vec![])),
-        (vec![("ip", ANY, None), ("user", ANY, None)], false, Err(ErrorCode::INVALID_REQUEST)),
-        (vec![("user", ANY, None), ("user", ANY, None)], false, Err(ErrorCode::INVALID_REQUEST)),
-        (vec![("user", EXACT, None)], false, Err(ErrorCode::INVALID_REQUEST)),
+        (
+            vec![("ip", ANY, None), ("user", ANY, None)],
+            false,
+            Err(ErrorCode::INVALID_REQUEST),
+        ),
+        (
+            vec![("user", ANY, None), ("user", ANY, None)],
+            false,
+            Err(ErrorCode::INVALID_REQUEST),
+        ),
+        (
+            vec![("user", EXACT, None)],
+            false,
+            Err(ErrorCode::INVALID_REQUEST),
+        ),
         (vec![("user", 3, None)], false, Err(ErrorCode::INVALID_REQUEST)),
-        (vec![("rack", ANY, None)], false, Err(ErrorCode::UNSUPPORTED_VERSION)),
+        (
+            vec![("rack", ANY, None)],
+            false,
+            Err(ErrorCode::UNSUPPORTED_VERSION),
+        ),
     ] {
-        assert_eq!(rates(connection, &filters, strict), expected, "{filters:?}, strict: {strict}");
+        assert_eq!(
+            rates(connection, &filters, strict),
+            expected,
+            "{filters:?}, strict: {strict}"
+        );
     }
 }
 
@@ -111,20 +184,41 @@ fn a_bad_quota_is_refused_with_its_cause_and_leaves_its_entity_as_it_was() {
     let bad = [
         (entry("", &[good]), "neither"),
         (entry("user=", &[good]), "512 bytes"),
-        (entry(&format!("client-id={}", "x".repeat(513)), &[good]), "512 bytes"),
+        (
+            entry(&format!("client-id={}", "x".repeat(513)), &[good]),
+            "512 bytes",
+        ),
         (entry("user=a user=b", &[good]), "more than once"),
-        (entry("ip=10.0.0.1", &[("connection_creation_rate", Some(1.0))]), "not for 'ip'"),
+        (
+            entry("ip=10.0.0.1", &[("connection_creation_rate", Some(1.0))]),
+            "not for 'ip'",
+        ),
         (entry("user", &[good, good]), "more than once"),
-        (entry("user", &[good, ("request_percentage", Some(50.0))]), "'request_percentage' is not supported"),
-        (entry("user", &[good, ("producer_rate", None)]), "'producer_rate' is not supported"),
+        (
+            entry("user", &[good, ("request_percentage", Some(50.0))]),
+            "'request_percentage' is not supported",
+        ),
+        (
+            entry("user", &[good, ("producer_rate", None)]),
+            "'producer_rate' is not supported",
+        ),
     ];
     let bad_rates = bad_rates.map(|rate| (entry("user", &[good, (FETCH, Some(rate))]), "whole number"));
     for (entry, cause) in bad.into_iter().chain(bad_rates) {
-        let request = AlterClientQuotasRequest { entries: vec![entry], validate_only: false };
+        let request = AlterClientQuotasRequest {
+            entries: vec![entry],
+            validate_only: false,
+        };
         let refused = connection.call(&request).entries.remove(0);
         assert_eq!(refused.error_code, ErrorCode::INVALID_REQUEST, "{request:?}");
-        assert!(refused.error_message.as_ref().unwrap().contains(cause), "{refused:?}");
+        assert!(
+            refused.error_message.as_ref().unwrap().contains(cause),
+            "{refused:?}"
+        );
     }
-    assert_eq!(alter(connection, &vec![entry("user", &[good]); 2]), [ErrorCode::INVALID_REQUEST; 2]);
+    assert_eq!(
+        alter(connection, &vec![entry("user", &[good]); 2]),
+        [ErrorCode::INVALID_REQUEST; 2]
+    );
     assert_eq!(rates(connection, &[], false), Ok(vec![]));
 }

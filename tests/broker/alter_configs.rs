@@ -17,8 +17,15 @@ fn resource(topic: &Topic) -> Resource<'_> {
 
 fn replace_request((resource_type, name): Resource, configs: &[(&str, &str)]) -> AlterConfigsRequest {
     let configs = new_topic(1, configs).configs;
-    let resources = vec![ResourceToReplace { resource_type, resource_name: name.into(), configs }];
-    AlterConfigsRequest { resources, validate_only: false }
+    let resources = vec![ResourceToReplace {
+        resource_type,
+        resource_name: name.into(),
+        configs,
+    }];
+    AlterConfigsRequest {
+        resources,
+        validate_only: false,
+    }
 }
 
 #[test]
@@ -28,8 +35,10 @@ fn an_incremental_change_leaves_the_other_settings_in_every_version() {
         let topic = node.topic(1, &[("segment.ms", "5000"), ("retention.bytes", "7")]);
         let mut connection = node.connect();
         let resource = resource(&topic);
-        let request =
-            change_request(resource, &[(SET, "retention.ms", "9000"), (DELETE, "retention.bytes", "")]);
+        let request = change_request(
+            resource,
+            &[(SET, "retention.ms", "9000"), (DELETE, "retention.bytes", "")],
+        );
         let reply = connection.call_in(version, &request).responses.remove(0);
         assert_eq!(
             (reply.error_code, (reply.resource_type, &*reply.resource_name)),
@@ -60,21 +69,30 @@ fn a_change_reaches_open_partitions_on_every_shard_and_survives_a_restart() {
     for of_cluster in [false, true] {
         let mut node = Node::start(2, &[]);
         let topic = node.topic(2, &[]);
-        let (resource, name) =
-            if of_cluster { (CLUSTER, "message.max.bytes") } else { (resource(&topic), "max.message.bytes") };
+        let (resource, name) = if of_cluster {
+            (CLUSTER, "message.max.bytes")
+        } else {
+            (resource(&topic), "max.message.bytes")
+        };
         let send =
             |node: &Node| [0, 1].map(|index| node.partition(&topic, index).produce(&bulky_batch(2000)).err());
         let taken = [None; 2];
         let refused = [Some(ErrorCode::MESSAGE_TOO_LARGE); 2];
         assert_eq!(send(&node), taken);
 
-        assert_eq!(node.connect().change(resource, &[(SET, name, "1000")]), ErrorCode::NONE);
+        assert_eq!(
+            node.connect().change(resource, &[(SET, name, "1000")]),
+            ErrorCode::NONE
+        );
         wait_for("the limit to hold", || (send(&node) == refused).then_some(()));
         for how in [Stop::Kill, Stop::Terminate] {
             node.restart(how);
             assert_eq!(send(&node), refused, "{name} after {how:?}");
         }
-        assert_eq!(node.connect().change(resource, &[(DELETE, name, "")]), ErrorCode::NONE);
+        assert_eq!(
+            node.connect().change(resource, &[(DELETE, name, "")]),
+            ErrorCode::NONE
+        );
         wait_for("the limit to go", || (send(&node) == taken).then_some(()));
     }
 }
@@ -98,8 +116,10 @@ fn a_bad_setting_is_refused_along_with_the_rest_of_its_resource() {
         ("delete.retention.ms", "-1"),
         ("min.insync.replicas", "0"),
     ] {
-        let changed =
-            connection.call(&change_request(resource, &[(SET, "segment.ms", "5"), (SET, name, value)]));
+        let changed = connection.call(&change_request(
+            resource,
+            &[(SET, "segment.ms", "5"), (SET, name, value)],
+        ));
         let replaced = connection.call(&replace_request(resource, &[("segment.ms", "5"), (name, value)]));
         for reply in [&changed.responses[0], &replaced.responses[0]] {
             assert_eq!(reply.error_code, ErrorCode::INVALID_CONFIG, "{name}={value}");
@@ -113,8 +133,14 @@ fn a_bad_setting_is_refused_along_with_the_rest_of_its_resource() {
 fn the_minimum_compaction_lag_cannot_pass_the_maximum() {
     let node = Node::start(1, &[]);
     let topic = node.topic(1, &[("max.compaction.lag.ms", "1000")]);
-    let change = |value| node.connect().change(resource(&topic), &[(SET, "min.compaction.lag.ms", value)]);
-    assert_eq!(["1001", "1000"].map(change), [ErrorCode::INVALID_CONFIG, ErrorCode::NONE]);
+    let change = |value| {
+        node.connect()
+            .change(resource(&topic), &[(SET, "min.compaction.lag.ms", value)])
+    };
+    assert_eq!(
+        ["1001", "1000"].map(change),
+        [ErrorCode::INVALID_CONFIG, ErrorCode::NONE]
+    );
 }
 
 #[test]
@@ -176,16 +202,29 @@ fn only_a_list_is_appended_to_and_subtracted_from() {
         (SUBTRACT, "delete", &["compact"]),
         (SUBTRACT, "delete", &["compact"]),
     ] {
-        assert_eq!(connection.change(resource, &[(operation, "cleanup.policy", value)]), ErrorCode::NONE);
-        let policy = connection.described(resource, "cleanup.policy").unwrap().value.unwrap();
+        assert_eq!(
+            connection.change(resource, &[(operation, "cleanup.policy", value)]),
+            ErrorCode::NONE
+        );
+        let policy = connection
+            .described(resource, "cleanup.policy")
+            .unwrap()
+            .value
+            .unwrap();
         let mut items: Vec<_> = policy.split(',').collect();
         items.sort();
         assert_eq!(items, expected);
     }
-    for change in
-        [(APPEND, "cleanup.policy", "shred"), (APPEND, "segment.ms", "5"), (SUBTRACT, "segment.ms", "5")]
-    {
-        assert_eq!(connection.change(resource, &[change]), ErrorCode::INVALID_CONFIG, "{change:?}");
+    for change in [
+        (APPEND, "cleanup.policy", "shred"),
+        (APPEND, "segment.ms", "5"),
+        (SUBTRACT, "segment.ms", "5"),
+    ] {
+        assert_eq!(
+            connection.change(resource, &[change]),
+            ErrorCode::INVALID_CONFIG,
+            "{change:?}"
+        );
     }
 }
 
@@ -202,13 +241,19 @@ fn a_topics_value_beats_the_brokers_then_the_clusters_then_the_one_from_the_star
         (broker, "log.roll.ms", "2000", DYNAMIC_BROKER),
         (topic, "segment.ms", "1000", TOPIC),
     ] {
-        assert_eq!(connection.change(resource, &[(SET, name, value)]), ErrorCode::NONE);
+        assert_eq!(
+            connection.change(resource, &[(SET, name, value)]),
+            ErrorCode::NONE
+        );
         connection.assert_setting(resource, name, value, source);
         connection.assert_setting(topic, "segment.ms", value, source);
     }
     let synonyms = connection.described(topic, "segment.ms").unwrap().synonyms;
     let sources: Vec<_> = synonyms.iter().map(|synonym| synonym.source).collect();
-    assert_eq!(sources, [TOPIC, DYNAMIC_BROKER, DYNAMIC_DEFAULT, STATIC_BROKER, DEFAULT]);
+    assert_eq!(
+        sources,
+        [TOPIC, DYNAMIC_BROKER, DYNAMIC_DEFAULT, STATIC_BROKER, DEFAULT]
+    );
 }
 
 #[test]
@@ -217,12 +262,21 @@ fn a_brokers_setting_is_changed_only_if_it_is_the_default_of_a_topics() {
     let mut connection = node.connect();
     let id = node.brokers[0].0.to_string();
     let broker = (resource_type::BROKER, &*id);
-    for (name, value, read_only) in
-        [("socket.request.max.bytes", "5000000", true), ("log.roll.ms", "5", false)]
-    {
-        assert_eq!(connection.described(broker, name).unwrap().read_only, read_only, "{name}");
+    for (name, value, read_only) in [
+        ("socket.request.max.bytes", "5000000", true),
+        ("log.roll.ms", "5", false),
+    ] {
+        assert_eq!(
+            connection.described(broker, name).unwrap().read_only,
+            read_only,
+            "{name}"
+        );
         for resource in [CLUSTER, broker] {
-            assert_eq!(connection.change(resource, &[(SET, name, value)]).is_error(), read_only, "{name}");
+            assert_eq!(
+                connection.change(resource, &[(SET, name, value)]).is_error(),
+                read_only,
+                "{name}"
+            );
         }
     }
 }

@@ -12,15 +12,18 @@ use crate::support::*;
 const TIME_MS: i64 = 1_769_850_000_000;
 
 fn wait_for_output(consumer: &Process, expected: &str) {
-    wait_for(expected, || (consumer.stdout() == expected.as_bytes()).then_some(()));
+    wait_for(expected, || {
+        (consumer.stdout() == expected.as_bytes()).then_some(())
+    });
 }
 
 #[test]
 fn reading_starts_at_a_place_or_a_time_and_stops_at_the_end_or_a_count() {
     let node = Node::start(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let records =
-        (0..).zip(["a", "b", "c", "d"]).map(|(second, value)| (TIME_MS + 1000 * second, value.as_bytes()));
+    let records = (0..)
+        .zip(["a", "b", "c", "d"])
+        .map(|(second, value)| (TIME_MS + 1000 * second, value.as_bytes()));
     partition.append(&build_batch(Compression::Zstd, records));
     for (flags, expected) in [
         ("--from beginning", "abcd"),
@@ -48,21 +51,29 @@ fn all_partitions_or_the_chosen_ones_are_read_across_shards() {
     let node = Node::start(2, &[]);
     let topic = node.topic(4, &[]);
     for index in 0..3 {
-        node.partition(&topic, index).append(&batch(&[&index.to_string()]));
+        node.partition(&topic, index)
+            .append(&batch(&[&index.to_string()]));
     }
     assert_eq!(node.run(&format!("consume {}", topic.name), ""), "0\n1\n2\n");
-    assert_eq!(node.run(&format!("consume {} -p 1,2,3,1", topic.name), ""), "1\n2\n");
+    assert_eq!(
+        node.run(&format!("consume {} -p 1,2,3,1", topic.name), ""),
+        "1\n2\n"
+    );
 }
 
 #[test]
 fn what_cannot_be_read_is_named() {
     let node = Node::start(1, &[]);
     let topic = node.topic(1, &[]).name;
-    node.spawn("consume absent", "").assert_fails_with(&["absent", "UNKNOWN_TOPIC"]);
-    for (flags, words) in
-        [("-p 1", "no partition 1"), ("--from 1", "ends at 0"), ("--since 2026-01-31T09:00:00", "zone")]
-    {
-        node.spawn(&format!("consume {topic} {flags}"), "").assert_fails_with(&[words]);
+    node.spawn("consume absent", "")
+        .assert_fails_with(&["absent", "UNKNOWN_TOPIC"]);
+    for (flags, words) in [
+        ("-p 1", "no partition 1"),
+        ("--from 1", "ends at 0"),
+        ("--since 2026-01-31T09:00:00", "zone"),
+    ] {
+        node.spawn(&format!("consume {topic} {flags}"), "")
+            .assert_fails_with(&[words]);
     }
 }
 
@@ -72,7 +83,12 @@ fn json_keeps_nulls_headers_and_bytes_that_are_not_text() {
     let mut partition = node.new_partition(&[]);
     let mut builder = BatchBuilder::default();
     let mut sent = Vec::new();
-    builder.push(TIME_MS, Some(b"\xff\0"), Some("a\n\"ñ\"".as_bytes()), &[("h", Some(b"\x80")), ("h", None)]);
+    builder.push(
+        TIME_MS,
+        Some(b"\xff\0"),
+        Some("a\n\"ñ\"".as_bytes()),
+        &[("h", Some(b"\x80")), ("h", None)],
+    );
     builder.push(TIME_MS + 1, Some(b""), None, &[]);
     builder.finish(Compression::None, None, &mut sent).unwrap();
     partition.append(&sent);
@@ -102,7 +118,14 @@ fn a_follower_goes_on_through_a_restart_and_into_new_partitions() {
     node.start_again_on_its_port();
     node.partition(&topic, 0).append(&batch(&["after"]));
     wait_for_output(&consumer, "before\nafter\n");
-    node.connect().grow(TopicToGrow { name: topic.name.clone(), count: 2, assignments: None }, false);
+    node.connect().grow(
+        TopicToGrow {
+            name: topic.name.clone(),
+            count: 2,
+            assignments: None,
+        },
+        false,
+    );
     node.partition(&topic, 1).append(&batch(&["beside"]));
     wait_for_output(&consumer, "before\nafter\nbeside\n");
 }
@@ -140,7 +163,10 @@ fn a_damaged_batch_ends_the_run_after_the_records_before_it() {
     partition.append(&batch(&["sound"]));
     partition.append(&batch(&["damaged"]));
     node.wait_for_segments();
-    let log = fs::File::options().write(true).open(&node.files(&partition.topic, 0, ".log")[0]).unwrap();
+    let log = fs::File::options()
+        .write(true)
+        .open(&node.files(&partition.topic, 0, ".log")[0])
+        .unwrap();
     std::os::unix::fs::FileExt::write_all_at(&log, b"?", log.metadata().unwrap().len() - 2).unwrap();
     let mut consumer = node.spawn(&format!("consume {}", partition.topic.name), "");
     consumer.assert_fails_with(&["offset 1", "CRC"]);
@@ -160,5 +186,8 @@ fn aborted_and_open_transactions_are_printed_only_on_request() {
     let mut consumer = node.spawn(&command, "");
     assert!(consumer.wait().success() && consumer.stderr().contains("has an open transaction at offset 6"));
     assert_eq!(consumer.stdout(), b"first\nsecond\n");
-    assert_eq!(node.run(&format!("{command} --uncommitted"), ""), "first\naborted\nsecond\nopen\n");
+    assert_eq!(
+        node.run(&format!("{command} --uncommitted"), ""),
+        "first\naborted\nsecond\nopen\n"
+    );
 }

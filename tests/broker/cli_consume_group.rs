@@ -27,7 +27,9 @@ fn wait_for_letters(members: &[&Process], expected: &str) {
 fn caught_up(node: &Node) -> Process {
     let member = node.spawn(FOLLOW, "");
     wait_for_letters(&[&member], "abcdef");
-    wait_for("the commit", || (committed(node, "g") == json!([4, 2])).then_some(()));
+    wait_for("the commit", || {
+        (committed(node, "g") == json!([4, 2])).then_some(())
+    });
     member
 }
 
@@ -35,7 +37,10 @@ fn caught_up(node: &Node) -> Process {
 fn each_run_goes_on_after_the_last_record_printed() {
     let node = node_with_records(2, BRISK);
     assert_eq!(node.run("consume t -g g -n 3", ""), "a\nb\nc\n");
-    assert_eq!((committed(&node, "g"), &describe(&node, "g")["members"]), (json!([3, 0]), &json!([])));
+    assert_eq!(
+        (committed(&node, "g"), &describe(&node, "g")["members"]),
+        (json!([3, 0]), &json!([]))
+    );
     assert_eq!(node.run("consume t -g g --from end", ""), "d\ne\nf\n");
     assert_eq!(node.run("consume t -g g", ""), "");
 }
@@ -69,7 +74,10 @@ fn members_share_the_partitions_and_hand_them_over_without_repeats() {
     wait_for_letters(&[&first, &second], "abcdefghij");
     second.signal(Signal::TERM);
     second.assert_succeeds();
-    assert_eq!((committed(&node, "g"), &describe(&node, "g")["state"]), (json!([6, 4]), &json!("Empty")));
+    assert_eq!(
+        (committed(&node, "g"), &describe(&node, "g")["state"]),
+        (json!([6, 4]), &json!("Empty"))
+    );
 }
 
 #[test]
@@ -97,17 +105,26 @@ fn a_member_goes_on_through_a_restart_and_into_new_partitions() {
     let member = caught_up(&node);
     node.stop(Stop::Kill);
     node.start_again(1, &[BRISK, &["--listen", &node.address()]].concat());
-    assert!(node.spawn("topic add-partitions t --total 3", "").wait().success());
+    assert!(
+        node.spawn("topic add-partitions t --total 3", "")
+            .wait()
+            .success()
+    );
     node.run("produce t -p 2", "g\n");
     wait_for_letters(&[&member], "abcdefg");
-    wait_for("the commit", || (committed(&node, "g") == json!([4, 2, 1])).then_some(()));
+    wait_for("the commit", || {
+        (committed(&node, "g") == json!([4, 2, 1])).then_some(())
+    });
 }
 
 #[test]
 fn a_member_that_the_group_dropped_joins_again() {
     let node = node_with_records(1, BRISK);
     let member = caught_up(&node);
-    let member_id = describe(&node, "g")["members"][0]["id"].as_str().unwrap().to_owned();
+    let member_id = describe(&node, "g")["members"][0]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let leave = ConsumerGroupHeartbeatRequest {
         group_id: "g".into(),
         member_id,
@@ -115,10 +132,14 @@ fn a_member_that_the_group_dropped_joins_again() {
         ..Default::default()
     };
     assert!(!node.connect().call(&leave).error_code.is_error());
-    wait_for("the warning", || member.stderr().contains("joining again").then_some(()));
+    wait_for("the warning", || {
+        member.stderr().contains("joining again").then_some(())
+    });
     node.run("produce t -p 0", "g\n");
     // As the warning says, a record that arrives while the member rejoins may be printed twice.
-    wait_for("a commit as a member", || (committed(&node, "g") == json!([5, 2])).then_some(()));
+    wait_for("a commit as a member", || {
+        (committed(&node, "g") == json!([5, 2])).then_some(())
+    });
     assert_eq!(letters(&[&member]).trim_end_matches('g'), "abcdef");
     assert!(letters(&[&member]).ends_with('g'));
 }
@@ -143,9 +164,11 @@ fn a_broker_that_stays_away_ends_the_run() {
 #[test]
 fn what_cannot_be_read_in_a_group_is_named() {
     let node = node_with_records(1, BRISK);
-    node.spawn("consume t -g g -p 0", "").assert_fails_with(&["--group", "--partition"]);
+    node.spawn("consume t -g g -p 0", "")
+        .assert_fails_with(&["--group", "--partition"]);
     node.run("consume t -g g -n 1", "");
     node.run("topic trim t --all", "");
-    node.spawn("consume t -g g", "").assert_fails_with(&["offset 1 is outside t-0", "reset-offsets"]);
+    node.spawn("consume t -g g", "")
+        .assert_fails_with(&["offset 1 is outside t-0", "reset-offsets"]);
     assert_eq!(describe(&node, "g")["state"], "Empty");
 }

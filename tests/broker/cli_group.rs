@@ -15,7 +15,12 @@ pub fn describe(node: &Node, group: &str) -> Value {
 
 /// Returns one field of each entry of a JSON array.
 pub fn column(entries: &Value, field: &str) -> Value {
-    entries.as_array().unwrap().iter().map(|entry| entry[field].clone()).collect()
+    entries
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|entry| entry[field].clone())
+        .collect()
 }
 
 pub fn committed(node: &Node, group: &str) -> Value {
@@ -33,12 +38,19 @@ pub fn node_with_records(shards: usize, args: &[&str]) -> Node {
 
 /// Becomes the only member of a classic group and takes partition 1 of `t`. Returns the member's id.
 fn join_classic(node: &Node, group: &str, protocol_type: &str, client_id: &str) -> String {
-    let options = Options { client_id: client_id.to_owned(), ..Options::default() };
+    let options = Options {
+        client_id: client_id.to_owned(),
+        ..Options::default()
+    };
     let mut cluster = Cluster::connect(&node.address(), options).unwrap();
-    let id =
-        wait_for("the coordinator", || cluster.describe_group(group).and(cluster.coordinator(group)).ok());
+    let id = wait_for("the coordinator", || {
+        cluster.describe_group(group).and(cluster.coordinator(group)).ok()
+    });
     let coordinator = cluster.broker(id).unwrap();
-    let subscription = Subscription { topics: vec!["t".into()], ..Default::default() };
+    let subscription = Subscription {
+        topics: vec!["t".into()],
+        ..Default::default()
+    };
     let metadata: Bytes = consumer_protocol::encode(&subscription, 0);
     let join = JoinGroupRequest {
         group_id: group.into(),
@@ -46,17 +58,32 @@ fn join_classic(node: &Node, group: &str, protocol_type: &str, client_id: &str) 
         rebalance_timeout_ms: 60_000,
         group_instance_id: Some("one".into()),
         protocol_type: protocol_type.into(),
-        protocols: vec![GroupProtocol { name: "range".into(), metadata }],
+        protocols: vec![GroupProtocol {
+            name: "range".into(),
+            metadata,
+        }],
         ..Default::default()
     };
     let joined = coordinator.call(&join).unwrap();
-    let assigned_partitions = vec![NamedPartitions { topic: "t".into(), partitions: vec![1] }];
-    let assignment = consumer_protocol::encode(&Assignment { assigned_partitions, user_data: None }, 0);
+    let assigned_partitions = vec![NamedPartitions {
+        topic: "t".into(),
+        partitions: vec![1],
+    }];
+    let assignment = consumer_protocol::encode(
+        &Assignment {
+            assigned_partitions,
+            user_data: None,
+        },
+        0,
+    );
     let sync = SyncGroupRequest {
         group_id: group.into(),
         generation_id: joined.generation_id,
         member_id: joined.member_id.clone(),
-        assignments: vec![MemberAssignment { member_id: joined.member_id.clone(), assignment }],
+        assignments: vec![MemberAssignment {
+            member_id: joined.member_id.clone(),
+            assignment,
+        }],
         ..Default::default()
     };
     assert!(!coordinator.call_up_to(&sync, 4).unwrap().error_code.is_error());
@@ -70,7 +97,10 @@ fn the_groups_of_every_shard_are_listed_and_filtered() {
     for group in ["a", "b", "c"] {
         node.run(&format!("group reset-offsets {group} -t t --to latest"), "");
     }
-    assert_ne!(describe(&node, "a")["coordinator"], describe(&node, "b")["coordinator"]);
+    assert_ne!(
+        describe(&node, "a")["coordinator"],
+        describe(&node, "b")["coordinator"]
+    );
     node.run("consume t -g d", "");
     for (flags, expected) in [
         ("", json!(["a", "b", "c", "d"])),
@@ -78,10 +108,17 @@ fn the_groups_of_every_shard_are_listed_and_filtered() {
         (" --type classic --state stable,empty", json!(["a", "b", "c"])),
         (" --state Stable", json!([])),
     ] {
-        assert_eq!(column(&node.run_json(&format!("group list{flags}"))[0], "group"), expected, "{flags}");
+        assert_eq!(
+            column(&node.run_json(&format!("group list{flags}"))[0], "group"),
+            expected,
+            "{flags}"
+        );
     }
     let text = node.run("group list --type consumer", "");
-    assert_eq!(text, "GROUP  TYPE      PROTOCOL  STATE\nd      consumer  consumer  Empty\n");
+    assert_eq!(
+        text,
+        "GROUP  TYPE      PROTOCOL  STATE\nd      consumer  consumer  Empty\n"
+    );
 }
 
 #[test]
@@ -90,7 +127,10 @@ fn a_classic_group_shows_its_members_lag_and_owners() {
     node.run("group reset-offsets g -t t -p 0 --to 1", "");
     let member = join_classic(&node, "g", "consumer", "app");
     let found = describe(&node, "g");
-    assert_eq!([&found["type"], &found["state"], &found["assignor"]], ["classic", "Stable", "range"]);
+    assert_eq!(
+        [&found["type"], &found["state"], &found["assignor"]],
+        ["classic", "Stable", "range"]
+    );
     let members = json!([
         { "id": member, "instance_id": "one", "client_id": "app", "host": "/127.0.0.1", "assignment": { "t": [1] } },
     ]);
@@ -112,15 +152,25 @@ fn another_protocol_is_not_decoded_and_names_cannot_drive_the_terminal() {
     let name = "g\x1b[2J\u{9b}\x7f\n\u{202e}";
     join_classic(&node, name, "connect", name);
     let found = describe(&node, name);
-    assert_eq!([&found["protocol_type"], &found["members"][0]["client_id"]], ["connect", name]);
+    assert_eq!(
+        [&found["protocol_type"], &found["members"][0]["client_id"]],
+        ["connect", name]
+    );
     assert_eq!(found["partitions"], json!([]));
-    for words in ["list".to_owned(), format!("describe {name}"), format!("delete {name}")] {
+    for words in [
+        "list".to_owned(),
+        format!("describe {name}"),
+        format!("delete {name}"),
+    ] {
         for format in ["", " --json"] {
             let mut process = node.spawn(&format!("group {words}{format}"), "");
             process.wait();
             let text = String::from_utf8(process.stdout()).unwrap() + &process.stderr();
             assert!(text.contains(r"g\u001b[2J\u009b\u007f\"), "{text:?}");
-            assert!(text.bytes().all(|byte| matches!(byte, b'\n' | b' '..=b'~')), "{text:?}");
+            assert!(
+                text.bytes().all(|byte| matches!(byte, b'\n' | b' '..=b'~')),
+                "{text:?}"
+            );
         }
     }
 }
@@ -143,7 +193,10 @@ fn offsets_are_reset_within_the_log() {
     }
     let moves = json!([{ "topic": "t", "partition": 0, "old_offset": 1, "new_offset": 2 }]);
     let printed = node.run_json("group reset-offsets g -t t -p 0 --to 2 --dry-run");
-    assert_eq!(printed, [json!({ "group": "g", "dry_run": true, "partitions": moves })]);
+    assert_eq!(
+        printed,
+        [json!({ "group": "g", "dry_run": true, "partitions": moves })]
+    );
 }
 
 #[test]
@@ -153,7 +206,13 @@ fn a_time_is_the_first_record_that_late_or_else_the_end() {
     let now = now_ms();
     partition.append(&timed_batch(Compression::None, &[now, now + 10]));
     for (time, expected) in [(0, 0), (now + 1, 1), (now + 11, 2)] {
-        node.run(&format!("group reset-offsets g -t {} --to-time {time}", partition.topic.name), "");
+        node.run(
+            &format!(
+                "group reset-offsets g -t {} --to-time {time}",
+                partition.topic.name
+            ),
+            "",
+        );
         assert_eq!(committed(&node, "g"), json!([expected]));
     }
 }
@@ -170,8 +229,12 @@ fn groups_or_their_offsets_of_one_topic_are_deleted() {
         [json!({ "group": "a", "topic": "t", "deleted": true })]
     );
     assert_eq!(column(&describe(&node, "a")["partitions"], "topic"), json!(["u"]));
-    node.spawn("group delete absent a", "").assert_fails_with(&["there is no group absent"]);
-    assert_eq!(node.run("group delete a b --if-exists", ""), "There is no group a.\nDeleted group b.\n");
+    node.spawn("group delete absent a", "")
+        .assert_fails_with(&["there is no group absent"]);
+    assert_eq!(
+        node.run("group delete a b --if-exists", ""),
+        "There is no group a.\nDeleted group b.\n"
+    );
 }
 
 #[test]
@@ -191,11 +254,15 @@ fn a_refusal_says_why_and_changes_nothing() {
         ("reset-offsets new -t t -p 0,2 --to 0", "no partition 2"),
         ("reset-offsets new -t t --to -1", "--shift-by"),
         ("reset-offsets new -t t", "required"),
-        ("reset-offsets new --all-topics -p 0 --to 0", "cannot be used with"),
+        (
+            "reset-offsets new --all-topics -p 0 --to 0",
+            "cannot be used with",
+        ),
         ("describe ", "from 1 to"),
         ("list --state asleep", "Stable"),
     ] {
-        node.spawn(&format!("group {words}"), "").assert_fails_with(&[reason]);
+        node.spawn(&format!("group {words}"), "")
+            .assert_fails_with(&[reason]);
     }
     assert_eq!(committed(&node, "live"), json!([1, 1]));
     assert_eq!(column(&node.run_json("group list")[0], "group"), json!(["live"]));

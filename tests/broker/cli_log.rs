@@ -31,7 +31,11 @@ fn damage(path: &Path) -> Vec<(PathBuf, usize, i64)> {
     assert_eq!(status.code(), Some(i32::from(!lines.is_empty())));
     let place = |found: &Value| {
         let number = |name| found[name].as_i64().unwrap();
-        (found["file"].as_str().unwrap().into(), number("byte") as usize, number("offset"))
+        (
+            found["file"].as_str().unwrap().into(),
+            number("byte") as usize,
+            number("offset"),
+        )
     };
     lines.iter().map(|line| place(&line["damage"])).collect()
 }
@@ -54,7 +58,11 @@ impl Files {
             partition.append(&sent(index));
         }
         node.stop(Stop::Terminate);
-        Self { segments: node.files(&partition.topic, 0, ".log"), batch_bytes: sent(0).len(), node }
+        Self {
+            segments: node.files(&partition.topic, 0, ".log"),
+            batch_bytes: sent(0).len(),
+            node,
+        }
     }
 
     /// Returns the damage that is reported while the file at `path` has the edit that `change` makes.
@@ -90,7 +98,10 @@ fn a_data_directory_a_partition_and_a_segment_are_each_verified() {
     let Files { node, segments, .. } = &Files::new();
     for (path, counts) in [
         (&*node.dir(), "3 segments, 12 batches and 24 records"),
-        (segments[0].parent().unwrap(), "3 segments, 12 batches and 24 records"),
+        (
+            segments[0].parent().unwrap(),
+            "3 segments, 12 batches and 24 records",
+        ),
         (&segments[1], "1 segment, 4 batches and 8 records"),
     ] {
         assert_eq!(
@@ -141,7 +152,10 @@ fn a_cut_batch_a_missing_batch_and_a_missing_segment_are_reported() {
         (path.clone(), size, 10)
     );
     fs::remove_file(path).unwrap();
-    assert_eq!(damage(&files.node.dir()), [shorter_than_synced, (files.segments[2].clone(), 0, 8)]);
+    assert_eq!(
+        damage(&files.node.dir()),
+        [shorter_than_synced, (files.segments[2].clone(), 0, 8)]
+    );
 }
 
 #[test]
@@ -173,7 +187,11 @@ fn short_and_missing_indexes_and_drafts_are_no_damage() {
     let files = Files::new();
     fs::remove_file(files.segments[1].with_extension("timeindex")).unwrap();
     fs::write(files.segments[1].with_extension("log.cleaned"), "half a draft").unwrap();
-    assert_eq!(files.damage_with(&files.segments[1].with_extension("index"), |bytes| bytes.truncate(11)), []);
+    assert_eq!(
+        files.damage_with(&files.segments[1].with_extension("index"), |bytes| bytes
+            .truncate(11)),
+        []
+    );
 }
 
 #[test]
@@ -189,7 +207,10 @@ fn bad_records_under_a_sound_checksum_are_reported() {
     let dir = temp_dir();
     let sound = keyed_batch(Compression::None, 5, "a=1 b=2");
     for change in changes {
-        let path = write_segment(dir.path(), &[sound.clone(), altered(&sound, change), sound.clone()]);
+        let path = write_segment(
+            dir.path(),
+            &[sound.clone(), altered(&sound, change), sound.clone()],
+        );
         assert_eq!(damage(&path), [(path, sound.len(), 102)]);
     }
 }
@@ -199,15 +220,29 @@ fn thinned_empty_and_very_large_batches_are_sound() {
     let dir = temp_dir();
     let whole = keyed_batch(Compression::None, 5, "a=1 b=2 c=3 d=4");
     let thinned = altered(&whole, |header, body| {
-        (header.record_count, *body) =
-            (2, body.chunks(body.len() / 4).step_by(2).collect::<Vec<_>>().concat());
+        (header.record_count, *body) = (
+            2,
+            body.chunks(body.len() / 4)
+                .step_by(2)
+                .collect::<Vec<_>>()
+                .concat(),
+        );
     });
     let empty = altered(&whole, |header, body| {
-        *header = Header { record_count: 0, base_timestamp_ms: -1, max_timestamp_ms: -1, ..*header };
+        *header = Header {
+            record_count: 0,
+            base_timestamp_ms: -1,
+            max_timestamp_ms: -1,
+            ..*header
+        };
         body.clear();
     });
     let path = write_segment(dir.path(), &[thinned, bulky_batch(3 * MIB), empty]);
-    assert!(log("verify", &path).assert_succeeds().ends_with("3 batches and 3 records: no damage.\n"));
+    assert!(
+        log("verify", &path)
+            .assert_succeeds()
+            .ends_with("3 batches and 3 records: no damage.\n")
+    );
 }
 
 #[test]
@@ -231,9 +266,15 @@ fn dump_prints_batches_and_on_request_records_in_every_codec() {
         let mut process = log("dump --records --json", &path);
         process.assert_succeeds();
         let lines = json_lines(&process);
-        assert_eq!(lines[0], json!({ "segment": { "file": path, "base_offset": 100, "bytes": size } }));
+        assert_eq!(
+            lines[0],
+            json!({ "segment": { "file": path, "base_offset": 100, "bytes": size } })
+        );
         assert_eq!(lines[1]["batch"]["compression"], codec.name());
-        assert_eq!((&lines[3]["record"]["offset"], &lines[3]["record"]["key"]), (&json!(101), &json!("b")));
+        assert_eq!(
+            (&lines[3]["record"]["offset"], &lines[3]["record"]["key"]),
+            (&json!(101), &json!("b"))
+        );
     }
 }
 

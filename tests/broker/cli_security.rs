@@ -24,8 +24,14 @@ impl SecureNode {
         let authority = CertificateAuthority::named("site");
         let own = authority.issue("node");
         let ca = authority.ca();
-        let tls =
-            ["--listener", "SSL://127.0.0.1:0,SASL_SSL://127.0.0.1:0", "--tls-cert", &own, "--tls-ca", &ca];
+        let tls = [
+            "--listener",
+            "SSL://127.0.0.1:0,SASL_SSL://127.0.0.1:0",
+            "--tls-cert",
+            &own,
+            "--tls-ca",
+            &ca,
+        ];
         let node = Node::with_sasl_and_acls(&[&tls[..], &["--superuser", "CN=ann,O=Test"], args].concat());
         authority.write("password", format!("{PASSWORD}\r\n"));
         node.run("topic create t", "");
@@ -40,7 +46,10 @@ impl SecureNode {
     fn command(&self, listener: &str, words: &str) -> Command {
         let mut command = raudal();
         command.args(self.expand(words).split_whitespace());
-        command.env("RAUDAL_BOOTSTRAP", format!("127.0.0.1:{}", self.node.port_of(listener)));
+        command.env(
+            "RAUDAL_BOOTSTRAP",
+            format!("127.0.0.1:{}", self.node.port_of(listener)),
+        );
         command
     }
 
@@ -53,10 +62,17 @@ impl SecureNode {
 
     /// Lists the topics with a client that is configured only by a properties file.
     fn list_by_file(&self, listener: &str, text: &str) -> Process {
-        let text =
-            format!("bootstrap.servers=127.0.0.1:{}\n{}", self.node.port_of(listener), self.expand(text));
+        let text = format!(
+            "bootstrap.servers=127.0.0.1:{}\n{}",
+            self.node.port_of(listener),
+            self.expand(text)
+        );
         let file = self.authority.write("client.properties", text);
-        Process::spawn(raudal().args(["topic", "list"]).env("RAUDAL_COMMAND_CONFIG", file))
+        Process::spawn(
+            raudal()
+                .args(["topic", "list"])
+                .env("RAUDAL_COMMAND_CONFIG", file),
+        )
     }
 }
 
@@ -93,11 +109,22 @@ fn bench_moves_small_and_large_requests_over_tls() {
             16,
         ),
         ("consume --once --fill 2MB", "consumed", 2000),
-        ("e2e --batch-size 0 --connections 3 --records 300", "consumed", 300),
+        (
+            "e2e --batch-size 0 --connections 3 --records 300",
+            "consumed",
+            300,
+        ),
     ] {
-        let report =
-            secure.run("SASL_SSL", &format!("bench {words} --warmup 0 --duration 1m --json {AS_ADMIN}"), "");
-        assert_eq!(serde_json::from_str::<Value>(&report).unwrap()[side]["records"], records, "{words}");
+        let report = secure.run(
+            "SASL_SSL",
+            &format!("bench {words} --warmup 0 --duration 1m --json {AS_ADMIN}"),
+            "",
+        );
+        assert_eq!(
+            serde_json::from_str::<Value>(&report).unwrap()[side]["records"],
+            records,
+            "{words}"
+        );
     }
 }
 
@@ -106,12 +133,19 @@ fn each_mechanism_and_a_certificate_get_in_by_flags_and_by_variables() {
     let secure = SecureNode::start(&[]);
     for mechanism in ["PLAIN", "scram-sha-256", "SCRAM-SHA-512"] {
         assert_eq!(
-            secure.run("SASL_SSL", &format!("topic list {AS_ADMIN} --sasl-mechanism {mechanism}"), ""),
+            secure.run(
+                "SASL_SSL",
+                &format!("topic list {AS_ADMIN} --sasl-mechanism {mechanism}"),
+                ""
+            ),
             "t\n"
         );
     }
     secure.authority.issue("ann");
-    assert_eq!(secure.run("SSL", "topic list --tls-ca @ca.pem --tls-cert @ann.pem", ""), "t\n");
+    assert_eq!(
+        secure.run("SSL", "topic list --tls-ca @ca.pem --tls-cert @ann.pem", ""),
+        "t\n"
+    );
 
     let mut command = secure.command("SASL_SSL", "topic list");
     command.envs([
@@ -119,7 +153,10 @@ fn each_mechanism_and_a_certificate_get_in_by_flags_and_by_variables() {
         ("RAUDAL_SASL_USER", "admin"),
         ("RAUDAL_SASL_PASSWORD", PASSWORD),
     ]);
-    assert_eq!(Process::spawn(command.env("SSL_CERT_FILE", secure.authority.ca())).assert_succeeds(), "t\n");
+    assert_eq!(
+        Process::spawn(command.env("SSL_CERT_FILE", secure.authority.ca())).assert_succeeds(),
+        "t\n"
+    );
 }
 
 #[test]
@@ -135,10 +172,22 @@ fn javas_and_librdkafkas_files_are_read() {
     let rdkafka = format!("sasl.mechanisms=PLAIN\nsasl.username=admin\nsasl.password={PASSWORD}");
     for (protocol, text) in [
         ("SASL_PLAINTEXT", jaas.clone()),
-        ("SASL_SSL", format!("{jaas}\nssl.truststore.type=PEM\nssl.truststore.location=@ca.pem")),
-        ("SASL_SSL", format!("{rdkafka}\nssl.ca.location=@ca.pem\nssl.enabled.protocols=TLSv1.2")),
-        ("SSL", "ssl.truststore.location=@ca.pem\nssl.keystore.location=@ann.pem".to_owned()),
-        ("SSL", "ssl.ca.location=@\nssl.certificate.location=@ann.pem\nssl.key.location=@ann.pem".to_owned()),
+        (
+            "SASL_SSL",
+            format!("{jaas}\nssl.truststore.type=PEM\nssl.truststore.location=@ca.pem"),
+        ),
+        (
+            "SASL_SSL",
+            format!("{rdkafka}\nssl.ca.location=@ca.pem\nssl.enabled.protocols=TLSv1.2"),
+        ),
+        (
+            "SSL",
+            "ssl.truststore.location=@ca.pem\nssl.keystore.location=@ann.pem".to_owned(),
+        ),
+        (
+            "SSL",
+            "ssl.ca.location=@\nssl.certificate.location=@ann.pem\nssl.key.location=@ann.pem".to_owned(),
+        ),
         (
             "SSL",
             format!(
@@ -147,7 +196,11 @@ fn javas_and_librdkafkas_files_are_read() {
         ),
     ] {
         let text = format!("security.protocol={protocol}\n{text}");
-        assert_eq!(secure.list_by_file(protocol, &text).assert_succeeds(), "t\n", "{text}");
+        assert_eq!(
+            secure.list_by_file(protocol, &text).assert_succeeds(),
+            "t\n",
+            "{text}"
+        );
     }
 }
 
@@ -156,10 +209,22 @@ fn a_flag_beats_the_file() {
     let secure = SecureNode::start(&[]);
     let stale =
         "bootstrap.servers=nowhere\nsecurity.protocol=SASL_SSL\nssl.ca.location=gone\nsasl.mechanism=PLAIN";
-    secure.authority.write("stale", format!("{stale}\nsasl.username=old\nsasl.password=older"));
-    assert_eq!(secure.run("SASL_SSL", &format!("topic list --command-config @stale {AS_ADMIN}"), ""), "t\n");
-    let mut other_user =
-        secure.command("SASL_SSL", "topic list --command-config @stale --tls-ca @ca.pem --user admin");
+    secure.authority.write(
+        "stale",
+        format!("{stale}\nsasl.username=old\nsasl.password=older"),
+    );
+    assert_eq!(
+        secure.run(
+            "SASL_SSL",
+            &format!("topic list --command-config @stale {AS_ADMIN}"),
+            ""
+        ),
+        "t\n"
+    );
+    let mut other_user = secure.command(
+        "SASL_SSL",
+        "topic list --command-config @stale --tls-ca @ca.pem --user admin",
+    );
     Process::spawn(&mut other_user).assert_fails_with(&["user admin needs a password"]);
 }
 
@@ -168,24 +233,53 @@ fn a_command_that_is_turned_away_says_why_at_once_and_shows_no_secret() {
     let secure = SecureNode::start(&["--sasl-mechanisms", "PLAIN,SCRAM-SHA-256"]);
     let foreign = CertificateAuthority::named("foreign");
     secure.node.connect().set_password("bob", PASSWORD);
-    secure.node.connect().set_acls([acl("bob", (Operation::Describe, ResourceType::Topic, "t"))]);
+    secure
+        .node
+        .connect()
+        .set_acls([acl("bob", (Operation::Describe, ResourceType::Topic, "t"))]);
     secure.authority.write("wrong", "incorrect horse");
-    secure.authority.write("store.jks", [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2]);
+    secure
+        .authority
+        .write("store.jks", [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2]);
     let own = foreign.issue("ann");
     let ca = foreign.ca();
     for (listener, flags, cause) in [
         ("PLAINTEXT", "--tls-ca @ca.pem", "a port without TLS"),
         ("SSL", "", "speaks TLS on this port"),
-        ("SSL", &format!("--tls-ca {ca}"), "no trusted authority has signed"),
+        (
+            "SSL",
+            &format!("--tls-ca {ca}"),
+            "no trusted authority has signed",
+        ),
         ("SSL", "--tls-ca @ca.pem", "requires a client certificate"),
-        ("SSL", &format!("--tls-ca @ca.pem --tls-cert {own}"), "a client certificate that it trusts"),
-        ("SSL", &format!("--tls-ca @ca.pem --tls-cert {own} --tls-key @node.pem"), "does not belong"),
+        (
+            "SSL",
+            &format!("--tls-ca @ca.pem --tls-cert {own}"),
+            "a client certificate that it trusts",
+        ),
+        (
+            "SSL",
+            &format!("--tls-ca @ca.pem --tls-cert {own} --tls-key @node.pem"),
+            "does not belong",
+        ),
         ("SSL", "--tls-ca @store.jks", "keytool -importkeystore"),
         ("SASL_SSL", "--tls-ca @ca.pem", "requires a SASL login"),
         ("SASL_PLAINTEXT", "", "requires a SASL login"),
-        ("PLAINTEXT", "--user admin --sasl-password-file @password", "does not use SASL"),
-        ("SASL_SSL", &format!("{AS_ADMIN} --sasl-mechanism SCRAM-SHA-512"), "only \"PLAIN, SCRAM-SHA-256\""),
-        ("SASL_PLAINTEXT", "--user admin --sasl-password-file @wrong", "the password is wrong"),
+        (
+            "PLAINTEXT",
+            "--user admin --sasl-password-file @password",
+            "does not use SASL",
+        ),
+        (
+            "SASL_SSL",
+            &format!("{AS_ADMIN} --sasl-mechanism SCRAM-SHA-512"),
+            "only \"PLAIN, SCRAM-SHA-256\"",
+        ),
+        (
+            "SASL_PLAINTEXT",
+            "--user admin --sasl-password-file @wrong",
+            "the password is wrong",
+        ),
         (
             "SASL_PLAINTEXT",
             "--user admin --sasl-password-file @wrong --sasl-mechanism PLAIN",
@@ -206,8 +300,10 @@ fn a_command_that_is_turned_away_says_why_at_once_and_shows_no_secret() {
         assert!(!process.stderr().contains("horse"), "{flags}");
     }
     secure.node.run("produce t", "record");
-    let mut reader = secure
-        .command("SASL_PLAINTEXT", "consume t --timeout 3600 --user bob --sasl-password-file @password");
+    let mut reader = secure.command(
+        "SASL_PLAINTEXT",
+        "consume t --timeout 3600 --user bob --sasl-password-file @password",
+    );
     Process::spawn(&mut reader).assert_fails_with(&["cannot read t-0: the ACLs do not allow it"]);
 }
 
@@ -217,9 +313,15 @@ fn a_self_signed_certificate_is_trusted_only_if_named_and_its_host_is_checked_un
     let key = rcgen::KeyPair::generate().unwrap();
     let mut params = rcgen::CertificateParams::new(["broker.example".to_owned()]).unwrap();
     params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-    let own = files.write("own.pem", params.self_signed(&key).unwrap().pem() + &key.serialize_pem());
+    let own = files.write(
+        "own.pem",
+        params.self_signed(&key).unwrap().pem() + &key.serialize_pem(),
+    );
     let node = Node::start(1, &["--listener", "SSL://127.0.0.1:0", "--tls-cert", &own]);
-    let secure = SecureNode { node, authority: files };
+    let secure = SecureNode {
+        node,
+        authority: files,
+    };
     let list = |trusted: &str, algorithm: &str| {
         let settings =
             format!("ssl.ca.location=@{trusted}\nssl.endpoint.identification.algorithm={algorithm}");
@@ -233,8 +335,15 @@ fn a_self_signed_certificate_is_trusted_only_if_named_and_its_host_is_checked_un
 #[test]
 fn a_connection_logs_in_again_before_its_session_ends() {
     let node = Node::with_sasl_and_acls(&["--set", "connections.max.reauth.ms=1000"]);
-    let login = Login { mechanism: Default::default(), user: "admin".into(), password: PASSWORD.into() };
-    let options = Options { login: Some(login), ..Options::default() };
+    let login = Login {
+        mechanism: Default::default(),
+        user: "admin".into(),
+        password: PASSWORD.into(),
+    };
+    let options = Options {
+        login: Some(login),
+        ..Options::default()
+    };
     let mut connection =
         Connection::open(&format!("127.0.0.1:{}", node.port_of("SASL_PLAINTEXT")), &options).unwrap();
     // This session starts later and is not renewed. Once it has expired, the first session would have expired too.
@@ -244,7 +353,10 @@ fn a_connection_logs_in_again_before_its_session_ends() {
         connection.call(&request).unwrap();
         witness.send(1, &request, &[]);
         let is_answered = witness.stream.peek(&mut [0]).is_ok_and(|len| len > 0);
-        is_answered.then(|| witness.receive::<MetadataRequest>()).is_none().then_some(())
+        is_answered
+            .then(|| witness.receive::<MetadataRequest>())
+            .is_none()
+            .then_some(())
     });
     connection.call(&request).unwrap();
 }
@@ -252,12 +364,20 @@ fn a_connection_logs_in_again_before_its_session_ends() {
 #[test]
 fn a_quota_for_the_files_client_id_slows_the_commands_and_fails_none() {
     let secure = SecureNode::start(&[]);
-    secure.node.run("user quota set --client-id slow --produce 100KB --fetch 100KB", "");
+    secure.node.run(
+        "user quota set --client-id slow --produce 100KB --fetch 100KB",
+        "",
+    );
     secure.authority.write("slow", "client.id=slow");
     let run = |words: &str, input| secure.run("PLAINTEXT", &format!("{words} --command-config @slow"), input);
     let lines = format!("{}\n", "x".repeat(999)).repeat(130);
     run("produce t", &lines);
     assert_eq!(run("consume t", ""), lines);
     let report = run("bench produce --records 130 --warmup 0 --duration 1m --json", "");
-    assert!(serde_json::from_str::<Value>(&report).unwrap()["throttled_replies"].as_u64().unwrap() > 0);
+    assert!(
+        serde_json::from_str::<Value>(&report).unwrap()["throttled_replies"]
+            .as_u64()
+            .unwrap()
+            > 0
+    );
 }

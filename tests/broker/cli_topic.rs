@@ -11,14 +11,20 @@ fn a_topic_is_created_listed_described_and_deleted() {
         node.run("topic create b -p 2 -c segment.ms=5000", ""),
         "Created topic b with 2 partitions.\n"
     );
-    assert_eq!(node.run("topic create a", ""), "Created topic a with 1 partition.\n");
+    assert_eq!(
+        node.run("topic create a", ""),
+        "Created topic a with 1 partition.\n"
+    );
     assert_eq!(node.run("topic list", ""), "a\nb\n");
     node.run("produce b --partition 1", "x\ny\n");
 
     let found = node.connect().describe("b");
     let id = found.topic_id.to_string();
     let leader = found.partitions[1].leader_id.0;
-    assert_eq!(node.run_json("topic list")[0][1], json!({ "name": "b", "id": id, "partitions": 2 }));
+    assert_eq!(
+        node.run_json("topic list")[0][1],
+        json!({ "name": "b", "id": id, "partitions": 2 })
+    );
     let described = node.run_json("topic describe b").remove(0);
     assert_eq!(described["configs"], json!({ "segment.ms": "5000" }));
     let expected = json!({
@@ -27,7 +33,10 @@ fn a_topic_is_created_listed_described_and_deleted() {
     });
     assert_eq!(described["partitions"][1], expected);
     let text = node.run("topic describe b", "");
-    assert!(text.starts_with(&format!("Topic b, id {id}\n  segment.ms=5000\nPARTITION")), "{text}");
+    assert!(
+        text.starts_with(&format!("Topic b, id {id}\n  segment.ms=5000\nPARTITION")),
+        "{text}"
+    );
     assert!(text.ends_with("0      2\n"), "{text}");
 
     assert_eq!(node.run("topic delete b", ""), "Deleted topic b.\n");
@@ -38,13 +47,22 @@ fn a_topic_is_created_listed_described_and_deleted() {
 fn a_refusal_fails_with_its_cause_unless_it_was_allowed_for() {
     let node = Node::start(1, &[]);
     node.run("topic create t", "");
-    node.spawn("topic create t", "").assert_fails_with(&["TOPIC_ALREADY_EXISTS"]);
-    node.spawn("topic create u -c no.such=1", "").assert_fails_with(&["no.such", "INVALID_CONFIG"]);
+    node.spawn("topic create t", "")
+        .assert_fails_with(&["TOPIC_ALREADY_EXISTS"]);
+    node.spawn("topic create u -c no.such=1", "")
+        .assert_fails_with(&["no.such", "INVALID_CONFIG"]);
     for action in ["describe", "delete"] {
-        node.spawn(&format!("topic {action} absent"), "").assert_fails_with(&["absent", "UNKNOWN_TOPIC"]);
+        node.spawn(&format!("topic {action} absent"), "")
+            .assert_fails_with(&["absent", "UNKNOWN_TOPIC"]);
     }
-    assert_eq!(node.run_json("topic create t --if-not-exists")[0]["created"], false);
-    assert_eq!(node.run_json("topic delete absent --if-exists")[0]["deleted"], false);
+    assert_eq!(
+        node.run_json("topic create t --if-not-exists")[0]["created"],
+        false
+    );
+    assert_eq!(
+        node.run_json("topic delete absent --if-exists")[0]["deleted"],
+        false
+    );
 }
 
 #[test]
@@ -78,6 +96,9 @@ fn what_other_clients_chose_cannot_drive_the_terminal() {
         process.wait();
         let text = String::from_utf8(process.stdout()).unwrap() + &process.stderr();
         assert!(text.contains(r"x\u001b[2m\u009b\u202e"), "{command:?}: {text:?}");
-        assert!(text.bytes().all(|byte| matches!(byte, b'\n' | b' '..=b'~')), "{command:?}: {text:?}");
+        assert!(
+            text.bytes().all(|byte| matches!(byte, b'\n' | b' '..=b'~')),
+            "{command:?}: {text:?}"
+        );
     }
 }

@@ -9,19 +9,30 @@ use crate::support::*;
 fn a_user_is_created_changed_listed_and_deleted() {
     let node = Node::start(1, &[]);
     assert_eq!(node.run("user create ann", "first\n"), "Created user ann.\n");
-    node.spawn("user create ann", "second\n").assert_fails_with(&["user ann exists"]);
+    node.spawn("user create ann", "second\n")
+        .assert_fails_with(&["user ann exists"]);
     assert_eq!(
         node.run("user list", ""),
         "USER  MECHANISMS                   ITERATIONS\nann   SCRAM-SHA-256,SCRAM-SHA-512  4096,4096\n"
     );
-    let changed = node.run("user set ann --mechanism scram-sha-512 --iterations 5000", "second");
+    let changed = node.run(
+        "user set ann --mechanism scram-sha-512 --iterations 5000",
+        "second",
+    );
     assert_eq!(changed, "Changed the password of user ann.\n");
     let credentials = json!([{ "mechanism": "SCRAM-SHA-512", "iterations": 5000 }]);
-    assert_eq!(node.run_json("user list"), [json!([{ "user": "ann", "credentials": credentials }])]);
+    assert_eq!(
+        node.run_json("user list"),
+        [json!([{ "user": "ann", "credentials": credentials }])]
+    );
 
     assert_eq!(node.run("user delete ann", ""), "Deleted user ann.\n");
-    node.spawn("user delete ann", "").assert_fails_with(&["there is no user ann"]);
-    assert_eq!(node.run_json("user delete ann --if-exists"), [json!({ "user": "ann", "deleted": false })]);
+    node.spawn("user delete ann", "")
+        .assert_fails_with(&["there is no user ann"]);
+    assert_eq!(
+        node.run_json("user delete ann --if-exists"),
+        [json!({ "user": "ann", "deleted": false })]
+    );
 }
 
 #[test]
@@ -34,16 +45,21 @@ fn the_password_that_was_set_last_logs_in_however_its_file_was_saved() {
     };
     let path = dir.path().join("password");
     let utf16 = "\u{feff} río \r\n".encode_utf16();
-    for saved in
-        [" río ".into(), "\u{feff} río \r\n\r\n".into(), Vec::from_iter(utf16.flat_map(u16::to_le_bytes))]
-    {
+    for saved in [
+        " río ".into(),
+        "\u{feff} río \r\n\r\n".into(),
+        Vec::from_iter(utf16.flat_map(u16::to_le_bytes)),
+    ] {
         std::fs::write(&path, saved).unwrap();
         node.run(&format!("user set ann --password-file {}", path.display()), "");
         assert_eq!(logs_in(password), [true; 3]);
     }
     node.run("user set ann --mechanism SCRAM-SHA-512", "other\n");
     assert_eq!(logs_in(password), [false; 3]);
-    assert_eq!(logs_in("other"), SaslMechanism::ALL.map(|it| it.name() != "SCRAM-SHA-256"));
+    assert_eq!(
+        logs_in("other"),
+        SaslMechanism::ALL.map(|it| it.name() != "SCRAM-SHA-256")
+    );
 }
 
 #[test]
@@ -57,8 +73,10 @@ fn a_password_that_is_not_one_line_of_text_is_refused() {
     ] {
         node.spawn("user set ann", input).assert_fails_with(&[cause]);
     }
-    node.spawn("user set ann --password-file missing.txt", "").assert_fails_with(&["missing.txt"]);
-    node.spawn("user set ann --iterations 100", "secret").assert_fails_with(&["4096"]);
+    node.spawn("user set ann --password-file missing.txt", "")
+        .assert_fails_with(&["missing.txt"]);
+    node.spawn("user set ann --iterations 100", "secret")
+        .assert_fails_with(&["4096"]);
     assert_eq!(node.run_json("user list"), [json!([])]);
 }
 
@@ -85,9 +103,12 @@ fn quotas_are_set_listed_and_unset() {
         "producer_byte_rate": 1024, "consumer_byte_rate": null,
     });
     assert_eq!(node.run_json("user quota list"), [json!([expected])]);
-    node.spawn("user quota set --produce 1", "").assert_fails_with(&["--default-user"]);
-    node.spawn("user quota set ann", "").assert_fails_with(&["--produce"]);
-    node.spawn("user quota set ann --fetch 0", "").assert_fails_with(&["above 0"]);
+    node.spawn("user quota set --produce 1", "")
+        .assert_fails_with(&["--default-user"]);
+    node.spawn("user quota set ann", "")
+        .assert_fails_with(&["--produce"]);
+    node.spawn("user quota set ann --fetch 0", "")
+        .assert_fails_with(&["above 0"]);
 }
 
 #[test]
@@ -99,8 +120,15 @@ fn names_cannot_command_the_terminal() {
         format!("user quota set {name} --client-id {name} --fetch 1"),
         format!("acl add -p {name} -g {name} -o read"),
     ];
-    for command in changes.iter().map(String::as_str).chain(["user list", "user quota list", "acl list"]) {
-        for output in [node.run(command, "secret"), node.run(&format!("{command} --json"), "secret")] {
+    for command in changes
+        .iter()
+        .map(String::as_str)
+        .chain(["user list", "user quota list", "acl list"])
+    {
+        for output in [
+            node.run(command, "secret"),
+            node.run(&format!("{command} --json"), "secret"),
+        ] {
             assert!(
                 output.contains("x\\u001b[2J\\u009b") && !output.contains(['\x1b', '\u{9b}']),
                 "{output:?}"

@@ -29,7 +29,10 @@ fn produce_and_consume_carry_on_when_the_node_that_they_started_from_dies() {
     let mut consumers = ["", " --group group"]
         .map(|flags| cluster[doomed].spawn(&format!("consume {name} -f -n 2{flags}"), ""));
     wait_for("the first record", || {
-        consumers.iter().all(|consumer| consumer.stdout() == b"a\n").then_some(())
+        consumers
+            .iter()
+            .all(|consumer| consumer.stdout() == b"a\n")
+            .then_some(())
     });
 
     cluster.stop(doomed, Stop::Kill);
@@ -39,7 +42,10 @@ fn produce_and_consume_carry_on_when_the_node_that_they_started_from_dies() {
     for consumer in consumers.iter_mut().chain([&mut latecomer]) {
         assert_eq!(consumer.assert_succeeds(), "a\nb\n");
     }
-    assert_eq!(cluster.any().run_json("group describe group")[0]["partitions"][0]["lag"], 0);
+    assert_eq!(
+        cluster.any().run_json("group describe group")[0]["partitions"][0]["lag"],
+        0
+    );
     assert!(cluster.any().run("group list", "").contains("Empty"));
     assert_eq!(
         cluster.any().run_json(&format!("topic describe {name}"))[0]["partitions"][0]["end_offset"],

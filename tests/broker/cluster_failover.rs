@@ -15,7 +15,9 @@ fn acknowledged_records_survive_the_death_of_a_leader_and_then_of_the_controller
         cluster.stop(dead, Stop::Kill);
         cluster.leader(&topic).append(&batch(&[value]));
         assert!(cluster.state(&topic).leader_epoch > epoch);
-        cluster.wait_for_all("the node to be fenced", |node| !node.live_brokers().contains(&(1000 + dead)));
+        cluster.wait_for_all("the node to be fenced", |node| {
+            !node.live_brokers().contains(&(1000 + dead))
+        });
         cluster.start(&[dead]);
         cluster.agreed_values(&topic);
     }
@@ -33,7 +35,10 @@ fn a_silent_leader_is_replaced_and_acknowledges_nothing_when_it_wakes() {
     old.send_produce(newest::<ProduceRequest>(), -1, &batch(&["stale"]));
     cluster.leader(&topic).append(&batch(&["b"]));
     cluster.resume(silent);
-    assert_eq!(old.receive_produce().error_code.0, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+    assert_eq!(
+        old.receive_produce().error_code.0,
+        ErrorCode::NOT_LEADER_OR_FOLLOWER
+    );
     assert_eq!(cluster.agreed_values(&topic), ["a", "b"]);
 }
 
@@ -46,7 +51,13 @@ fn a_former_leader_never_shows_the_records_that_it_alone_had() {
     partition.append(&batch(&["a"]));
     cluster.stop(heir, Stop::Terminate);
     cluster.wait_for_isr(&topic, &[former]);
-    assert_eq!([partition.append_with_acks_1("lost"), partition.append_with_acks_1("lost")], [1, 2]);
+    assert_eq!(
+        [
+            partition.append_with_acks_1("lost"),
+            partition.append_with_acks_1("lost")
+        ],
+        [1, 2]
+    );
     cluster.stop(former, Stop::Kill);
     cluster.start(&[heir]);
     cluster.wait_for_leader(&topic, heir);
@@ -65,8 +76,13 @@ fn a_former_leader_never_shows_the_records_that_it_alone_had() {
 fn replicas_that_led_in_turn_without_meeting_are_cut_back_to_their_last_common_epoch() {
     let mut cluster = Cluster::of_three(1, &[]);
     let [_, a, b] = cluster.roles();
-    let topic = cluster
-        .topic_on(&[a, b], &[("min.insync.replicas", "1"), ("unclean.leader.election.enable", "true")]);
+    let topic = cluster.topic_on(
+        &[a, b],
+        &[
+            ("min.insync.replicas", "1"),
+            ("unclean.leader.election.enable", "true"),
+        ],
+    );
     cluster.leader(&topic).append(&batch(&["both"]));
     cluster.stop(b, Stop::Terminate);
     cluster.leader(&topic).append(&batch(&["a1"]));
@@ -89,11 +105,17 @@ fn a_retry_at_the_new_leader_is_stored_once() {
     assert!(producers[0] != producers[1] && !producers[..2].contains(&producers[2]));
     let batches = [0, 2, 4, 8].map(|sequence| sequenced_batch(producers[0], 0, sequence));
     let mut partition = cluster.leader(&topic);
-    assert_eq!([partition.append(&batches[0]), partition.append(&batches[1])], [0, 2]);
+    assert_eq!(
+        [partition.append(&batches[0]), partition.append(&batches[1])],
+        [0, 2]
+    );
     cluster.stop(first, Stop::Kill);
     let mut partition = cluster.leader(&topic);
     let outcomes = batches.map(|batch| partition.produce(&batch));
-    assert_eq!(outcomes, [Ok(0), Ok(2), Ok(4), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)]);
+    assert_eq!(
+        outcomes,
+        [Ok(0), Ok(2), Ok(4), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)]
+    );
     assert_eq!(partition.end_offset(), 6);
 }
 
@@ -108,7 +130,10 @@ fn a_group_keeps_its_members_and_offsets_when_its_coordinator_dies() {
     let mut group = cluster.group("group");
     member.connection = group.connect();
     member.heartbeat();
-    assert_eq!((member.owned(&topic), group.offsets(&topic)), (vec![0], vec![(0, 7)]));
+    assert_eq!(
+        (member.owned(&topic), group.offsets(&topic)),
+        (vec![0], vec![(0, 7)])
+    );
     assert_eq!(group.commit_as(member.identity(), &topic, 8), OK);
 }
 
@@ -121,8 +146,15 @@ fn a_terminated_node_hands_over_before_it_exits_and_leads_again_after_it_returns
     cluster.stop(controller, Stop::Terminate);
     // Another node can already be the leader only if the stopping node handed over. Otherwise the others would still be
     // electing a controller.
-    let leaders = cluster.running.iter().map(|&id| cluster[id].connect().state(&topic).unwrap().leader_id.0);
-    assert!(leaders.into_iter().any(|leader| cluster.running.contains(&leader)));
+    let leaders = cluster
+        .running
+        .iter()
+        .map(|&id| cluster[id].connect().state(&topic).unwrap().leader_id.0);
+    assert!(
+        leaders
+            .into_iter()
+            .any(|leader| cluster.running.contains(&leader))
+    );
     cluster.leader(&topic).append(&batch(&["b"]));
 
     cluster.start(&[controller]);

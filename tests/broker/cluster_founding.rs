@@ -11,18 +11,31 @@ use crate::support::*;
 #[test]
 fn three_empty_nodes_found_one_cluster_that_keeps_three_copies_by_default() {
     let cluster = Cluster::of_three(1, &[]);
-    let id_at = |id| cluster[id].connect().call(&DescribeClusterRequest::default()).cluster_id;
+    let id_at = |id| {
+        cluster[id]
+            .connect()
+            .call(&DescribeClusterRequest::default())
+            .cluster_id
+    };
     assert_eq!([id_at(2), id_at(3)], [id_at(1), id_at(1)]);
     cluster.wait_for_quorum(&[1, 2, 3], &[]);
     cluster.wait_for_all("Metadata to name the controller", |connection| {
         connection.call(&MetadataRequest::default()).controller_id.0 == cluster.controller()
     });
 
-    let topic = cluster.create(NewTopic { replication_factor: -1, ..new_topic(1, &[]) });
+    let topic = cluster.create(NewTopic {
+        replication_factor: -1,
+        ..new_topic(1, &[])
+    });
     cluster.wait_for_isr(&topic, &[1, 2, 3]);
-    let setting = cluster[2].connect().described((resource_type::TOPIC, &topic.name), "min.insync.replicas");
+    let setting = cluster[2]
+        .connect()
+        .described((resource_type::TOPIC, &topic.name), "min.insync.replicas");
     assert_eq!(setting.unwrap().value.as_deref(), Some("2"));
-    let refused = cluster[3].connect().create(NewTopic { replication_factor: 4, ..new_topic(1, &[]) });
+    let refused = cluster[3].connect().create(NewTopic {
+        replication_factor: 4,
+        ..new_topic(1, &[])
+    });
     assert_eq!(refused.error_code, ErrorCode::INVALID_REPLICATION_FACTOR);
 }
 
@@ -37,7 +50,10 @@ fn an_early_client_cannot_leave_the_offsets_with_fewer_copies_while_a_peer_is_do
         cluster[1].brokers.first().copied()
     });
     let mut early = cluster[1].connect();
-    let request = FindCoordinatorRequest { coordinator_keys: vec!["early".into()], ..Default::default() };
+    let request = FindCoordinatorRequest {
+        coordinator_keys: vec!["early".into()],
+        ..Default::default()
+    };
     early.send(newest::<FindCoordinatorRequest>(), &request, &[]);
     cluster.launch(3);
     cluster.wait_until_ready(&[1, 2, 3]);
@@ -55,12 +71,21 @@ fn a_topic_that_is_created_while_a_node_is_down_still_gets_three_copies() {
     let mut cluster = Cluster::of_three(1, &[]);
     let [_, _, away] = cluster.roles();
     cluster.stop(away, Stop::Terminate);
-    let topic = cluster.create(NewTopic { replication_factor: -1, ..new_topic(1, &[]) });
+    let topic = cluster.create(NewTopic {
+        replication_factor: -1,
+        ..new_topic(1, &[])
+    });
     cluster.leader(&topic).append(&batch(&["a"]));
     cluster.group("group").commit(&topic, &[(0, 1)]);
     cluster.start(&[away]);
     cluster.wait_for_isr(&topic, &[1, 2, 3]);
-    cluster.wait_for_isr(&Topic { name: OFFSETS_TOPIC.into(), ..Topic::unknown() }, &[1, 2, 3]);
+    cluster.wait_for_isr(
+        &Topic {
+            name: OFFSETS_TOPIC.into(),
+            ..Topic::unknown()
+        },
+        &[1, 2, 3],
+    );
     assert_eq!(cluster.agreed_values(&topic), ["a"]);
 }
 
@@ -68,16 +93,28 @@ fn a_topic_that_is_created_while_a_node_is_down_still_gets_three_copies() {
 fn leaders_and_replicas_are_spread_evenly_over_nodes_and_shards() {
     let cluster = Cluster::of_three(2, &[]);
     for factor in [1, 2, 3] {
-        let topic = cluster.create(NewTopic { replication_factor: factor, ..new_topic(12, &[]) });
+        let topic = cluster.create(NewTopic {
+            replication_factor: factor,
+            ..new_topic(12, &[])
+        });
         let partitions = cluster[1].connect().describe(&topic.name).partitions;
         for partition in &partitions {
             let nodes = BTreeSet::from_iter(partition.replica_nodes.iter().map(|broker| broker.0 % 1000));
             assert_eq!(nodes.len(), factor as usize);
         }
         for &(broker, _) in (1..=3).flat_map(|id| &cluster[id].brokers) {
-            let led = partitions.iter().filter(|found| found.leader_id == broker).count();
-            let held = partitions.iter().filter(|found| found.replica_nodes.contains(&broker)).count();
-            assert!(led == 2 && held.abs_diff(2 * factor as usize) <= 1, "{broker} of {partitions:?}");
+            let led = partitions
+                .iter()
+                .filter(|found| found.leader_id == broker)
+                .count();
+            let held = partitions
+                .iter()
+                .filter(|found| found.replica_nodes.contains(&broker))
+                .count();
+            assert!(
+                led == 2 && held.abs_diff(2 * factor as usize) <= 1,
+                "{broker} of {partitions:?}"
+            );
         }
     }
 }
@@ -95,7 +132,12 @@ fn garbage_on_the_cluster_port_harms_nothing() {
         vec![0, 0],
     ];
     for len in 0..40_u32 {
-        garbage.push(len.to_be_bytes().into_iter().chain((0..len).map(|_| random.u8(..4))).collect());
+        garbage.push(
+            len.to_be_bytes()
+                .into_iter()
+                .chain((0..len).map(|_| random.u8(..4)))
+                .collect(),
+        );
     }
     let mut still_open = Vec::new();
     for (id, bytes) in (1..=3).flat_map(|id| garbage.iter().map(move |bytes| (id, bytes))) {
@@ -123,7 +165,9 @@ fn a_bad_list_of_peers_is_refused_with_the_flag_at_fault() {
         (format!("2@{b}"), "--cluster-listen"),
     ] {
         let mut node = Node::launch(|dir| serve(dir, 1, &["--node-id", "1", "--peers", &peers]));
-        wait_for(&format!("--peers {peers} to be refused"), || node.process.has_exited().then_some(()));
+        wait_for(&format!("--peers {peers} to be refused"), || {
+            node.process.has_exited().then_some(())
+        });
         node.process.assert_fails_with(&[flag]);
     }
 }

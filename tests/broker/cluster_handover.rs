@@ -6,7 +6,10 @@ use rustix::process::Signal;
 use crate::support::*;
 
 /// Settings under which only a planned change moves a leader.
-const STEADY: [&str; 2] = ["broker.session.timeout.ms=60000", "auto.leader.rebalance.enable=false"];
+const STEADY: [&str; 2] = [
+    "broker.session.timeout.ms=60000",
+    "auto.leader.rebalance.enable=false",
+];
 
 fn steady_cluster() -> Cluster {
     let mut cluster = Cluster::unstarted(1, &STEADY);
@@ -35,7 +38,10 @@ fn write_through(
     // The first record may still reach the paused successor's socket, so write several.
     assert_eq!([write(), write(), write()], [None; 3]);
     change(cluster);
-    assert_eq!(wait_for("the leader to refuse", write), ErrorCode::NOT_LEADER_OR_FOLLOWER);
+    assert_eq!(
+        wait_for("the leader to refuse", write),
+        ErrorCode::NOT_LEADER_OR_FOLLOWER
+    );
     cluster.resume(successor);
     written
 }
@@ -49,8 +55,9 @@ fn a_terminated_leader_waits_for_a_follower_to_catch_up() {
     let mut cluster = steady_cluster();
     let [_, leader, successor] = cluster.roles();
     let topic = cluster.topic_on(&[leader, successor], &[("min.insync.replicas", "1")]);
-    let written =
-        write_through(&mut cluster, &topic, successor, |it| it[leader].process.signal(Signal::TERM));
+    let written = write_through(&mut cluster, &topic, successor, |it| {
+        it[leader].process.signal(Signal::TERM)
+    });
     assert_eq!(cluster[leader].process.wait().code(), Some(0));
     cluster.running.remove(&leader);
     assert_values(&cluster, &topic, &written);
@@ -64,7 +71,9 @@ fn a_terminated_leader_passes_over_a_follower_that_is_stuck() {
     let mut partition = cluster.leader(&topic);
     cluster.pause(stuck);
     let written = ["a", "b", "c"].map(String::from);
-    written.iter().for_each(|value| _ = partition.append_with_acks_1(value));
+    written
+        .iter()
+        .for_each(|value| _ = partition.append_with_acks_1(value));
     cluster.stop(leader, Stop::Terminate);
     cluster.resume(stuck);
     cluster.wait_for_leader(&topic, controller);
@@ -83,7 +92,10 @@ fn a_preferred_election_waits_for_the_preferred_replica_to_catch_up() {
         admin.send(newest::<ElectLeadersRequest>(), &request, &[]);
     });
     let response = admin.receive::<ElectLeadersRequest>();
-    assert_eq!(response.replica_election_results[0].partition_result[0].error_code, OK);
+    assert_eq!(
+        response.replica_election_results[0].partition_result[0].error_code,
+        OK
+    );
     assert_eq!(admin.state(&topic).unwrap().leader_id.0, successor);
     cluster.wait_for_leader(&topic, successor);
     assert_values(&cluster, &topic, &written);

@@ -9,14 +9,19 @@ use crate::support::*;
 
 #[test]
 fn a_follower_that_lags_holds_writes_up_until_it_leaves_the_isr_and_rejoins_once_it_has_caught_up() {
-    let mut cluster =
-        Cluster::of_three(1, &["replica.lag.time.max.ms=1500", "broker.session.timeout.ms=60000"]);
+    let mut cluster = Cluster::of_three(
+        1,
+        &["replica.lag.time.max.ms=1500", "broker.session.timeout.ms=60000"],
+    );
     let roles @ [leader, other, slow] = cluster.roles();
     let topic = cluster.topic_on(&roles, &[]);
     let mut partition = cluster.leader(&topic);
     partition.append(&batch(&["a"]));
     cluster.pause(slow);
-    assert_eq!(partition.produce_with_short_timeout(&batch(&["b"])), ErrorCode::REQUEST_TIMED_OUT);
+    assert_eq!(
+        partition.produce_with_short_timeout(&batch(&["b"])),
+        ErrorCode::REQUEST_TIMED_OUT
+    );
     assert_eq!(partition.end_offset(), 1);
     assert_eq!(partition.append(&batch(&["c"])), 2);
     cluster.wait_for_isr(&topic, &[leader, other]);
@@ -41,11 +46,20 @@ fn below_the_minimum_isr_acks_all_is_refused_and_the_high_watermark_stands_still
         (log.metadata().unwrap().len() >= 3 * batch(&["a"]).len() as u64).then_some(())
     });
     cluster.stop(follower, Stop::Kill);
-    assert_eq!(partition.receive_produce().error_code.0, ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND);
+    assert_eq!(
+        partition.receive_produce().error_code.0,
+        ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND
+    );
     assert_eq!(partition.receive_produce().base_offset.0, 2);
 
-    assert_eq!(partition.produce(&batch(&["refused"])), Err(ErrorCode::NOT_ENOUGH_REPLICAS));
-    assert_eq!((partition.end_offset(), values(&partition.fetch(0).unwrap())), (1, vec!["a".to_owned()]));
+    assert_eq!(
+        partition.produce(&batch(&["refused"])),
+        Err(ErrorCode::NOT_ENOUGH_REPLICAS)
+    );
+    assert_eq!(
+        (partition.end_offset(), values(&partition.fetch(0).unwrap())),
+        (1, vec!["a".to_owned()])
+    );
     cluster.start(&[follower]);
     partition.wait_for_end(3);
     assert_eq!(cluster.agreed_values(&topic), ["a", "b", "c"]);
@@ -60,13 +74,19 @@ fn the_last_in_sync_replica_cannot_erase_committed_records_by_losing_its_tail() 
         let topic = cluster.topic_on(&[last, eligible], &[]);
         let mut partition = cluster.leader(&topic);
         let kept = batch(&["a"]);
-        assert_eq!([partition.append(&kept), partition.append(&batch(&["b"]))], [0, 1]);
+        assert_eq!(
+            [partition.append(&kept), partition.append(&batch(&["b"]))],
+            [0, 1]
+        );
         cluster.stop(eligible, how);
         cluster.wait_for_state(&topic, "an eligible leader", |state| {
             state.eligible_leader_replicas == Some(vec![BrokerId(eligible)])
         });
         cluster.stop(last, Stop::Kill);
-        let log = File::options().write(true).open(&cluster[last].files(&topic, 0, ".log")[0]).unwrap();
+        let log = File::options()
+            .write(true)
+            .open(&cluster[last].files(&topic, 0, ".log")[0])
+            .unwrap();
         log.set_len(kept.len() as u64).unwrap();
         // A power cut loses only unsynced records, so remove the files that say that these were synced.
         for marks in ["synced.mark", "recovery.checkpoint"].map(|name| cluster[last].files(&topic, 0, name)) {
@@ -101,10 +121,15 @@ fn a_replica_that_is_out_of_sync_leads_only_when_an_unclean_election_is_asked_fo
     assert_eq!(refusal, ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE);
     assert_eq!(admin.elect(&by_request, election_type::UNCLEAN), OK);
     assert_eq!(admin.state(&by_setting).unwrap().leader_id, BrokerId::NONE);
-    admin.for_partition(&by_setting, 0).set("unclean.leader.election.enable", "true");
+    admin
+        .for_partition(&by_setting, 0)
+        .set("unclean.leader.election.enable", "true");
     assert_eq!(write(&cluster, "b"), [1, 1]);
     cluster.start(&[leader]);
-    assert_eq!([&by_request, &by_setting].map(|topic| cluster.agreed_values(topic)), [["a", "b"]; 2]);
+    assert_eq!(
+        [&by_request, &by_setting].map(|topic| cluster.agreed_values(topic)),
+        [["a", "b"]; 2]
+    );
 }
 
 #[test]
@@ -115,10 +140,19 @@ fn a_consumer_is_sent_to_the_follower_in_its_rack_which_serves_only_what_is_comm
     let mut leader = cluster.leader(&topic);
     let mut follower = cluster.replica(near, &topic);
     leader.append(&batch(&["a"]));
-    let mut request = FetchRequest { rack_id: format!("node-{near}"), ..leader.fetch_request(0) };
+    let mut request = FetchRequest {
+        rack_id: format!("node-{near}"),
+        ..leader.fetch_request(0)
+    };
     assert_eq!(leader.fetch_with(&request).0.preferred_read_replica.0, near);
-    assert_eq!(follower.fetch_in(10, &request).0.error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
-    assert_eq!(follower.produce(&batch(&["no"])), Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+    assert_eq!(
+        follower.fetch_in(10, &request).0.error_code,
+        ErrorCode::NOT_LEADER_OR_FOLLOWER
+    );
+    assert_eq!(
+        follower.produce(&batch(&["no"])),
+        Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+    );
 
     cluster.pause(far);
     leader.append_with_acks_1("b");
@@ -147,8 +181,10 @@ fn a_consumer_stays_with_the_leader_for_offsets_that_the_follower_in_its_rack_ha
     wait_for("the follower's retention", || {
         (follower.fetch(1).is_ok() && follower.fetch(0).is_err()).then_some(())
     });
-    let [early, late] =
-        [0, 1].map(|offset| FetchRequest { rack_id: "node-2".into(), ..leader.fetch_request(offset) });
+    let [early, late] = [0, 1].map(|offset| FetchRequest {
+        rack_id: "node-2".into(),
+        ..leader.fetch_request(offset)
+    });
     let (_, records) = wait_for("the leader to serve the offset itself", || {
         Some(leader.fetch_with(&early)).filter(|(found, _)| found.preferred_read_replica.0 == -1)
     });
@@ -163,7 +199,11 @@ fn a_consumer_is_sent_only_to_a_follower_that_has_its_listener() {
     let common = cluster.args.clone();
     let inside = "--listener=INSIDE:PLAINTEXT://127.0.0.1:0,SPARE:PLAINTEXT://127.0.0.1:0";
     let both = "--listener=INSIDE:PLAINTEXT://127.0.0.1:0,OUTSIDE:PLAINTEXT://127.0.0.1:0";
-    for (id, flags) in [(1, [both, "--rack=far"]), (2, [inside, "--rack=near"]), (3, [both, "--rack=near"])] {
+    for (id, flags) in [
+        (1, [both, "--rack=far"]),
+        (2, [inside, "--rack=near"]),
+        (3, [both, "--rack=near"]),
+    ] {
         cluster.args = [common.clone(), flags.map(String::from).into()].concat();
         cluster.start(&[id]);
     }
@@ -171,7 +211,10 @@ fn a_consumer_is_sent_only_to_a_follower_that_has_its_listener() {
         let topic = cluster.topic_on(replicas, &[]);
         cluster.leader(&topic).append(&batch(&["a"]));
         let mut outside = Connection::open(cluster[1].port_of("OUTSIDE")).for_partition(&topic, 0);
-        let request = FetchRequest { rack_id: "near".into(), ..outside.fetch_request(0) };
+        let request = FetchRequest {
+            rack_id: "near".into(),
+            ..outside.fetch_request(0)
+        };
         assert_eq!(outside.fetch_with(&request).0.preferred_read_replica.0, expected);
     }
 }

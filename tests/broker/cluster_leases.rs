@@ -31,20 +31,46 @@ fn a_leader_that_is_cut_off_from_its_peers_refuses_everything_before_its_success
 
     cluster.set_links(cut, &others, LinkState::Silent);
     cluster.running.remove(&cut);
-    let request =
-        ProduceRequest { timeout_ms: FOREVER_MS, ..topic.produce_request(-1, &[(0, &batch(&["x"]))]) };
-    producing.connection.send(newest::<ProduceRequest>(), &request, &[&batch(&["x"])]);
-    let request = FetchRequest { min_bytes: 1, max_wait_ms: FOREVER_MS, ..fetching.fetch_request(1) };
+    let request = ProduceRequest {
+        timeout_ms: FOREVER_MS,
+        ..topic.produce_request(-1, &[(0, &batch(&["x"]))])
+    };
+    producing
+        .connection
+        .send(newest::<ProduceRequest>(), &request, &[&batch(&["x"])]);
+    let request = FetchRequest {
+        min_bytes: 1,
+        max_wait_ms: FOREVER_MS,
+        ..fetching.fetch_request(1)
+    };
     fetching.connection.send(newest::<FetchRequest>(), &request, &[]);
     cluster.wait_for_leader(&topic, second);
 
-    assert_eq!((produce_alone(&mut old, "lost"), old.read_errors()), (Err(NOT_LEADER), [NOT_LEADER; 3]));
+    assert_eq!(
+        (produce_alone(&mut old, "lost"), old.read_errors()),
+        (Err(NOT_LEADER), [NOT_LEADER; 3])
+    );
     assert_eq!(group.fetch(None).error_code, ErrorCode::COORDINATOR_NOT_AVAILABLE);
-    assert_eq!(cluster[cut].connect().describe(&topic.name).partitions[0].leader_id, BrokerId::NONE);
-    assert_eq!(cluster[cut].connect().state(&topic).unwrap().leader_id, BrokerId::NONE);
-    let request = FindCoordinatorRequest { coordinator_keys: vec![group.id.clone()], ..Default::default() };
-    assert_eq!(cluster[cut].connect().call(&request).coordinators[0].node_id, BrokerId::NONE);
-    assert_eq!([cut, second].map(|id| cluster[id].get("/ready").status), [503, 200]);
+    assert_eq!(
+        cluster[cut].connect().describe(&topic.name).partitions[0].leader_id,
+        BrokerId::NONE
+    );
+    assert_eq!(
+        cluster[cut].connect().state(&topic).unwrap().leader_id,
+        BrokerId::NONE
+    );
+    let request = FindCoordinatorRequest {
+        coordinator_keys: vec![group.id.clone()],
+        ..Default::default()
+    };
+    assert_eq!(
+        cluster[cut].connect().call(&request).coordinators[0].node_id,
+        BrokerId::NONE
+    );
+    assert_eq!(
+        [cut, second].map(|id| cluster[id].get("/ready").status),
+        [503, 200]
+    );
     assert_eq!(producing.receive_produce().error_code.0, NOT_LEADER);
     assert_eq!(fetching.receive_fetch().0.error_code, NOT_LEADER);
     assert_eq!(cluster.replica(cut, &sole).append(&batch(&["kept"])), 0);
@@ -53,10 +79,16 @@ fn a_leader_that_is_cut_off_from_its_peers_refuses_everything_before_its_success
     // another node.
     let mut asking = cluster[cut].connect();
     wait_for("the connection to end", || {
-        asking.send(newest::<MetadataRequest>(), &metadata_request(&topic.name, false), &[]);
+        asking.send(
+            newest::<MetadataRequest>(),
+            &metadata_request(&topic.name, false),
+            &[],
+        );
         let mut size = [0; 4];
         let is_over = asking.read_exact(&mut size).is_err();
-        asking.read_exact(&mut vec![0; u32::from_be_bytes(size) as usize]).unwrap();
+        asking
+            .read_exact(&mut vec![0; u32::from_be_bytes(size) as usize])
+            .unwrap();
         is_over.then_some(())
     });
 
@@ -69,7 +101,11 @@ fn a_leader_that_is_cut_off_from_its_peers_refuses_everything_before_its_success
 
 #[test]
 fn a_leader_stops_in_time_when_only_the_controller_misses_it_or_a_firewall_makes_it_look_dead() {
-    for (state, cut_count) in [(LinkState::Silent, 1), (LinkState::Refusing, 1), (LinkState::Refusing, 2)] {
+    for (state, cut_count) in [
+        (LinkState::Silent, 1),
+        (LinkState::Refusing, 1),
+        (LinkState::Refusing, 2),
+    ] {
         let mut cluster = Cluster::with_links(1, &["broker.session.timeout.ms=1000"]);
         let [controller, cut, other] = cluster.roles();
         let topic = cluster.topic_on(&[cut, other, controller], &[]);
@@ -77,7 +113,11 @@ fn a_leader_stops_in_time_when_only_the_controller_misses_it_or_a_firewall_makes
         cluster.set_links(cut, &[controller, other][..cut_count], state);
         cluster.running.remove(&cut);
         cluster.wait_for_leader(&topic, other);
-        assert_eq!(produce_alone(&mut old, "lost"), Err(NOT_LEADER), "{state:?} to {cut_count} node(s)");
+        assert_eq!(
+            produce_alone(&mut old, "lost"),
+            Err(NOT_LEADER),
+            "{state:?} to {cut_count} node(s)"
+        );
     }
 }
 
@@ -108,15 +148,25 @@ fn without_most_voters_a_partition_goes_on_for_as_long_as_its_in_sync_replicas_f
     wait_for("both nodes to lose their leases", || {
         first.append(&batch(&["a"]));
         second.append(&batch(&["a"]));
-        [voter, 4].iter().all(|&id| cluster[id].get("/ready").status == 503).then_some(())
+        [voter, 4]
+            .iter()
+            .all(|&id| cluster[id].get("/ready").status == 503)
+            .then_some(())
     });
     first.append(&batch(&["b"]));
     second.append(&batch(&["b"]));
-    assert_eq!(first.connection.describe(&topics[0].name).partitions[0].leader_id.0, voter);
+    assert_eq!(
+        first.connection.describe(&topics[0].name).partitions[0]
+            .leader_id
+            .0,
+        voter
+    );
     assert_eq!(produce_alone(&mut unfollowed, "lost"), Err(NOT_LEADER));
 
     cluster.pause(4);
-    wait_for("the follower's promise to end", || produce_alone(&mut first, "c").err());
+    wait_for("the follower's promise to end", || {
+        produce_alone(&mut first, "c").err()
+    });
 }
 
 #[test]
@@ -130,6 +180,12 @@ fn one_of_two_nodes_keeps_its_lease_since_the_other_cannot_replace_it() {
     let mut partition = cluster.leader(&topic);
     partition.append(&batch(&["a"]));
     cluster.stop(2, Stop::Kill);
-    assert_eq!(partition.produce_with_short_timeout(&batch(&["b"])), ErrorCode::REQUEST_TIMED_OUT);
-    assert_eq!((values(&partition.read_all()), cluster[1].get("/ready").status), (vec!["a".into()], 200));
+    assert_eq!(
+        partition.produce_with_short_timeout(&batch(&["b"])),
+        ErrorCode::REQUEST_TIMED_OUT
+    );
+    assert_eq!(
+        (values(&partition.read_all()), cluster[1].get("/ready").status),
+        (vec!["a".into()], 200)
+    );
 }

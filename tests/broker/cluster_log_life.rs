@@ -89,7 +89,9 @@ fn a_tombstone_stays_until_a_replica_that_was_away_has_applied_it() {
         partition.put((age_hours - 1) * HOUR_MS, "roll=1");
         wait_for("a round of compaction", || {
             let records = partition.records();
-            let first = records.iter().find(|record| record.key.as_deref() == Some("round"))?;
+            let first = records
+                .iter()
+                .find(|record| record.key.as_deref() == Some("round"))?;
             (first.offset == offset).then_some(())
         });
     }

@@ -13,7 +13,9 @@ fn a_wiped_node_is_out_of_the_isr_until_it_has_copied_everything_and_then_votes_
     cluster.wipe(wiped);
     cluster.start(&[wiped]);
     wait_for("the wiped node to be in sync", || {
-        numbers(&cluster[wiped].connect().state(&topic)?.isr_nodes).contains(&wiped).then_some(())
+        numbers(&cluster[wiped].connect().state(&topic)?.isr_nodes)
+            .contains(&wiped)
+            .then_some(())
     });
     cluster[wiped].wait_for_segments();
     let log = std::fs::read(&cluster[wiped].files(&topic, 0, ".log")[0]).unwrap();
@@ -35,7 +37,11 @@ fn librdkafka_is_told_of_a_fenced_node_for_a_little_longer() {
     let client_software_version = "2.16.1".to_owned();
     librdkafka.call_in(
         3,
-        &ApiVersionsRequest { client_software_name, client_software_version, ..Default::default() },
+        &ApiVersionsRequest {
+            client_software_name,
+            client_software_version,
+            ..Default::default()
+        },
     );
     cluster.stop(killed, Stop::Kill);
     cluster.wait_for_all("the fencing", |other| !other.live_brokers().contains(&killed));
@@ -97,9 +103,14 @@ fn a_voter_is_replaced_by_one_with_another_id() {
     cluster.start(&[4]);
     cluster.wait_for_quorum(&[1, 2, 3, 4], &[]);
     assert_eq!(cluster[4].connect().unregister(old), ErrorCode::INVALID_REQUEST);
-    assert_eq!(cluster[4].connect().unregister(9), ErrorCode::BROKER_ID_NOT_REGISTERED);
+    assert_eq!(
+        cluster[4].connect().unregister(9),
+        ErrorCode::BROKER_ID_NOT_REGISTERED
+    );
     cluster.stop(old, Stop::Terminate);
-    wait_for("the node to be unregistered", || (cluster[4].connect().unregister(old) == OK).then_some(()));
+    wait_for("the node to be unregistered", || {
+        (cluster[4].connect().unregister(old) == OK).then_some(())
+    });
     cluster.wait_for_quorum(&sorted([controller, kept, 4]), &[]);
 
     // If the unregistered node still counted as a voter, the two remaining nodes would be no majority of the four.
@@ -114,11 +125,17 @@ fn an_unregistered_node_gets_no_replica_although_the_others_still_list_it_as_a_p
     cluster.stop(old, Stop::Terminate);
     let mut admin = cluster[controller].connect();
     assert_eq!(admin.unregister(old), OK);
-    let refused = admin.create(NewTopic { replication_factor: 3, ..new_topic(1, &[]) });
+    let refused = admin.create(NewTopic {
+        replication_factor: 3,
+        ..new_topic(1, &[])
+    });
     assert_eq!(refused.error_code, ErrorCode::INVALID_REPLICATION_FACTOR);
     cluster.group("group");
     for partition in admin.describe(OFFSETS_TOPIC).partitions {
-        assert_eq!(sorted(numbers(&partition.replica_nodes)), sorted([controller, kept]));
+        assert_eq!(
+            sorted(numbers(&partition.replica_nodes)),
+            sorted([controller, kept])
+        );
     }
 }
 
@@ -135,9 +152,16 @@ fn a_standalone_node_grows_into_a_cluster_with_its_records_and_offsets() {
     cluster.peers = vec![1, 2, 3];
     cluster.start(&[1, 2, 3]);
     cluster.wait_for_quorum(&[1, 2, 3], &[]);
-    cluster[2].run(&format!("cluster rebalance --replication-factor 3 --topic {}", topic.name), "");
+    cluster[2].run(
+        &format!("cluster rebalance --replication-factor 3 --topic {}", topic.name),
+        "",
+    );
     cluster.wait_for_all("three copies of the offsets", |connection| {
-        connection.describe(OFFSETS_TOPIC).partitions.iter().all(|partition| partition.isr_nodes.len() == 3)
+        connection
+            .describe(OFFSETS_TOPIC)
+            .partitions
+            .iter()
+            .all(|partition| partition.isr_nodes.len() == 3)
     });
     cluster.stop(1, Stop::Terminate);
     assert_eq!(values(&cluster.leader(&topic).read_all()), ["a"]);
@@ -156,11 +180,17 @@ fn a_topic_that_was_deleted_while_a_node_was_down_does_not_return_with_it() {
     for topic in [&gone, &reborn] {
         assert_eq!(cluster.any().connect().delete(None, topic.id).error_code, OK);
     }
-    let reborn = cluster.create(NewTopic { name: reborn.name, replication_factor: 3, ..new_topic(1, &[]) });
+    let reborn = cluster.create(NewTopic {
+        name: reborn.name,
+        replication_factor: 3,
+        ..new_topic(1, &[])
+    });
     cluster.leader(&reborn).append(&batch(&["new"]));
     cluster.start(&[away]);
     assert_eq!(cluster.agreed_values(&reborn), ["new"]);
-    wait_for("the directory to go", || (!cluster[away].holds(&gone)).then_some(()));
+    wait_for("the directory to go", || {
+        (!cluster[away].holds(&gone)).then_some(())
+    });
 }
 
 #[test]
@@ -174,7 +204,10 @@ fn without_a_quorum_admin_requests_time_out_and_reads_go_on() {
         cluster.stop(id, Stop::Kill);
     }
     let mut status = cluster[last].spawn("cluster status", "");
-    assert_eq!(cluster[last].connect().create(new_topic(1, &[])).error_code, ErrorCode::REQUEST_TIMED_OUT);
+    assert_eq!(
+        cluster[last].connect().create(new_topic(1, &[])).error_code,
+        ErrorCode::REQUEST_TIMED_OUT
+    );
     assert!(status.assert_succeeds().contains("there is no controller"));
     assert_eq!(values(&partition.read_all()), ["a"]);
     cluster.start(&[other]);

@@ -21,11 +21,17 @@ impl Names {
     fn new() -> Self {
         let dir = temp_dir();
         fs::write(dir.path().join("nsswitch.conf"), "hosts: files\n").unwrap();
-        Self { dir, planned: Cluster::unstarted(1, &[]) }
+        Self {
+            dir,
+            planned: Cluster::unstarted(1, &[]),
+        }
     }
 
     fn point_to(&self, addresses: &[&str]) {
-        let lines: String = addresses.iter().map(|address| format!("{address} second\n")).collect();
+        let lines: String = addresses
+            .iter()
+            .map(|address| format!("{address} second\n"))
+            .collect();
         fs::write(self.dir.path().join("hosts"), lines).unwrap();
     }
 
@@ -37,8 +43,12 @@ impl Names {
     fn first(&self, data_dir: &Path) -> Command {
         let second = self.planned.cluster_address(2).replace("127.0.1.2", "second");
         let peers = format!("--peers=1@{},2@{second}", self.planned.cluster_address(1));
-        let mount =
-            |file: &str| format!("mount --bind '{}' /etc/{file}", self.dir.path().join(file).display());
+        let mount = |file: &str| {
+            format!(
+                "mount --bind '{}' /etc/{file}",
+                self.dir.path().join(file).display()
+            )
+        };
         let mounts = ["hosts", "nsswitch.conf"].map(mount).join(" && ");
         let mut command = with_mounts(&mounts, &serve(data_dir, 1, &[&peers]));
         command.env("RESOLV_MULTI", "on");
@@ -48,7 +58,11 @@ impl Names {
     /// Returns the command for node 2, with its cluster port on 127.0.1.`host`.
     fn second(&self, data_dir: &Path, host: i32) -> Command {
         let [first, own] = [1, host].map(|id| self.planned.cluster_address(id));
-        serve(data_dir, 1, &["--node-id=2", &format!("--peers=1@{first},2@{own}")])
+        serve(
+            data_dir,
+            1,
+            &["--node-id=2", &format!("--peers=1@{first},2@{own}")],
+        )
     }
 }
 
@@ -89,7 +103,10 @@ fn lookups_that_hang_are_logged_and_hold_up_no_work_on_the_disk() {
     first.wait_until_ready();
     first.wait_for_log("WARN resolving second is slow");
     assert_eq!(first.process.threads("resolver").len(), 1);
-    let created = first.connect().create(NewTopic { replication_factor: 1, ..new_topic(1, &[]) });
+    let created = first.connect().create(NewTopic {
+        replication_factor: 1,
+        ..new_topic(1, &[])
+    });
     assert_eq!(created.error_code, OK);
     first.stop(Stop::Terminate);
 }

@@ -7,9 +7,18 @@ use raudal::protocol::wire::*;
 use crate::support::*;
 
 fn throttle(cluster: &Cluster, rate: &str) {
-    let names = ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
+    let names = [
+        "leader.replication.throttled.rate",
+        "follower.replication.throttled.rate",
+    ];
     let changes = names.map(|name| (config_operation::SET, name, rate));
-    assert_eq!(cluster.any().connect().change((resource_type::BROKER, ""), &changes), OK);
+    assert_eq!(
+        cluster
+            .any()
+            .connect()
+            .change((resource_type::BROKER, ""), &changes),
+        OK
+    );
 }
 
 #[test]
@@ -29,10 +38,15 @@ fn a_throttled_reassignment_can_be_cancelled_and_a_freed_one_moves_the_records()
     assert_eq!(admin.reassignments(), [(vec![3], vec![1])]);
     assert_eq!(admin.reassign(&topic, None), OK);
     assert_eq!(
-        (admin.reassignments(), sorted(numbers(&cluster.state(&topic).replica_nodes))),
+        (
+            admin.reassignments(),
+            sorted(numbers(&cluster.state(&topic).replica_nodes))
+        ),
         (vec![], vec![1, 2])
     );
-    wait_for("the partial copy to go", || (!cluster[3].holds(&topic)).then_some(()));
+    wait_for("the partial copy to go", || {
+        (!cluster[3].holds(&topic)).then_some(())
+    });
 
     assert_eq!(admin.reassign(&topic, Some(&[3, 2])), OK);
     throttle(&cluster, "1000000000");
@@ -52,11 +66,17 @@ fn a_move_to_another_shard_keeps_the_very_same_files() {
     let before = open();
     let epoch = cluster.state(&topic).leader_epoch;
     let mut admin = cluster[1].connect();
-    assert_eq!((admin.reassign(&topic, Some(&[1001, 1002])), admin.reassignments()), (OK, vec![]));
+    assert_eq!(
+        (admin.reassign(&topic, Some(&[1001, 1002])), admin.reassignments()),
+        (OK, vec![])
+    );
     cluster.wait_for_leader(&topic, 1001);
     assert!(cluster.state(&topic).leader_epoch > epoch);
     assert_eq!(cluster.leader(&topic).append(&batch(&["b"])), 1);
-    assert_eq!(old.produce(&batch(&["no"])), Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+    assert_eq!(
+        old.produce(&batch(&["no"])),
+        Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+    );
     assert_eq!(cluster.agreed_values(&topic), ["a", "b"]);
     let [before, after] = [before, open()].map(|files| files.map(|file| file.metadata().unwrap().ino()));
     assert_eq!(before, after);
@@ -74,5 +94,8 @@ fn a_reassignment_to_no_broker_an_unknown_one_or_one_node_twice_is_refused() {
             "{replicas:?}"
         );
     }
-    assert_eq!(admin.reassign(&Topic::unknown(), Some(&[1])), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+    assert_eq!(
+        admin.reassign(&Topic::unknown(), Some(&[1])),
+        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+    );
 }

@@ -6,12 +6,19 @@ use crate::support::*;
 
 fn recover(cluster: &Cluster, id: i32, args: &[&str]) -> Process {
     let mut command = raudal();
-    command.args(["cluster", "recover", "--node-id", &id.to_string(), "--data-dir"]).arg(cluster[id].dir());
+    command
+        .args(["cluster", "recover", "--node-id", &id.to_string(), "--data-dir"])
+        .arg(cluster[id].dir());
     Process::spawn(command.args(args))
 }
 
 fn finding<'a>(report: &'a Value, topic: &Topic) -> &'a Value {
-    report["partitions"].as_array().unwrap().iter().find(|it| it["topic"] == *topic.name).unwrap()
+    report["partitions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["topic"] == *topic.name)
+        .unwrap()
 }
 
 #[test]
@@ -30,11 +37,17 @@ fn the_last_node_with_a_disk_is_recovered_and_grows_into_a_cluster_again() {
     let before = std::fs::read(&identity).unwrap();
 
     let told = recover(&cluster, 3, &["--dry-run"]).assert_succeeds();
-    assert!(told.contains(&format!("{}-0  every record", lost.name)) && !told.contains(&kept.name), "{told}");
+    assert!(
+        told.contains(&format!("{}-0  every record", lost.name)) && !told.contains(&kept.name),
+        "{told}"
+    );
     assert_eq!(std::fs::read(&identity).unwrap(), before);
     let report: Value = serde_json::from_str(&recover(&cluster, 3, &["--json"]).assert_succeeds()).unwrap();
 
-    assert_eq!([&finding(&report, &kept)["copy"], &finding(&report, &lost)["copy"]], ["in_sync", "missing"]);
+    assert_eq!(
+        [&finding(&report, &kept)["copy"], &finding(&report, &lost)["copy"]],
+        ["in_sync", "missing"]
+    );
     assert_eq!(finding(&report, &lost)["lost_offsets"], json!([0, 2]));
     recover(&cluster, 3, &[]).assert_fails_with(&["a cluster of its own already"]);
     Process::spawn(raudal().args(["log", "verify"]).arg(cluster[3].dir())).assert_succeeds();
@@ -75,7 +88,10 @@ fn a_recovered_node_reuses_no_id_or_epoch_that_the_others_gave_out_without_it() 
     let mut cluster = Cluster::of_three(1, &[ONE_COORDINATOR]);
     let [controller, other, survivor] = cluster.roles();
     let topic = cluster.topic_on(&[controller, other, survivor], &[]);
-    let mut producer = cluster.any().transactional_producer_named("payments", Generation::Newer).started();
+    let mut producer = cluster
+        .any()
+        .transactional_producer_named("payments", Generation::Newer)
+        .started();
     producer.transact(&mut cluster.leader(&topic), "k=committed", COMMIT);
     producer.write(&mut cluster.leader(&topic), "k=open");
     cluster.stop(survivor, Stop::Kill);
@@ -88,7 +104,11 @@ fn a_recovered_node_reuses_no_id_or_epoch_that_the_others_gave_out_without_it() 
     }
     let last_epoch = cluster.state(&topic).leader_epoch;
     let mut connections = [controller, other].map(|id| cluster[id].connect());
-    let last_id = connections.iter_mut().map(Connection::new_producer).max().unwrap();
+    let last_id = connections
+        .iter_mut()
+        .map(Connection::new_producer)
+        .max()
+        .unwrap();
     [controller, other].into_iter().for_each(|id| cluster.wipe(id));
 
     recover(&cluster, survivor, &[]).assert_succeeds();
@@ -97,7 +117,10 @@ fn a_recovered_node_reuses_no_id_or_epoch_that_the_others_gave_out_without_it() 
 
     assert!(cluster.state(&topic).leader_epoch > last_epoch);
     assert!(cluster.any().connect().new_producer() > last_id);
-    let mut successor = cluster.any().transactional_producer_named("payments", Generation::Newer).started();
+    let mut successor = cluster
+        .any()
+        .transactional_producer_named("payments", Generation::Newer)
+        .started();
     assert!(successor.identity.0 > last_id, "{:?}", successor.identity);
     successor.transact(&mut cluster.leader(&topic), "k=new", COMMIT);
     assert_eq!(cluster.leader(&topic).committed(), ["committed", "new"]);
@@ -112,10 +135,14 @@ fn recovery_waits_for_every_node_to_stop_and_shuts_the_old_cluster_out() {
     recover(&cluster, survivor, &[]).assert_fails_with(&["in use"]);
     cluster.stop(survivor, Stop::Terminate);
     recover(&cluster, survivor, &[]).assert_fails_with(&["still answers"]);
-    [controller, other].into_iter().for_each(|id| cluster.stop(id, Stop::Kill));
+    [controller, other]
+        .into_iter()
+        .for_each(|id| cluster.stop(id, Stop::Kill));
     std::fs::write(&cluster[survivor].files(&damaged, 0, ".log")[0], "cut").unwrap();
     let dir = cluster[survivor].dir().join(format!("{}-0", emptied.name));
-    std::fs::remove_dir_all(&dir).and_then(|()| std::fs::create_dir(&dir)).unwrap();
+    std::fs::remove_dir_all(&dir)
+        .and_then(|()| std::fs::create_dir(&dir))
+        .unwrap();
 
     let report: Value =
         serde_json::from_str(&recover(&cluster, survivor, &["--json"]).assert_succeeds()).unwrap();
@@ -125,7 +152,9 @@ fn recovery_waits_for_every_node_to_stop_and_shuts_the_old_cluster_out() {
     assert_eq!(finding(&report, &behind)["copy"], "out_of_sync");
     cluster.start(&[controller, other]);
     cluster.launch(survivor);
-    cluster[survivor].process.assert_fails_with(&["was recovered", "empty their data directories"]);
+    cluster[survivor]
+        .process
+        .assert_fails_with(&["was recovered", "empty their data directories"]);
     assert_eq!(cluster.leader(&behind).append(&batch(&["b"])), 0);
 }
 
@@ -145,7 +174,9 @@ fn an_interrupted_recovery_is_never_served_and_can_be_run_again() {
     recover(&cluster, 1, &[]).assert_succeeds();
     [0, 1].into_iter().for_each(put_back);
     cluster.launch(1);
-    cluster[1].process.assert_fails_with(&["was interrupted", "raudal cluster recover"]);
+    cluster[1]
+        .process
+        .assert_fails_with(&["was interrupted", "raudal cluster recover"]);
     recover(&cluster, 1, &[]).assert_succeeds();
     put_back(1);
 

@@ -11,7 +11,10 @@ use raudal::protocol::wire::DescribeClusterRequest;
 use crate::support::*;
 
 fn only(version: u16) -> VersionRange {
-    VersionRange { lowest: ProtocolVersion(version), highest: ProtocolVersion(version) }
+    VersionRange {
+        lowest: ProtocolVersion(version),
+        highest: ProtocolVersion(version),
+    }
 }
 
 fn wait_for_log(node: &Node, text: &str) {
@@ -30,7 +33,10 @@ fn a_new_cluster_raises_its_version_and_then_refuses_nodes_that_do_not_speak_it(
     let mut cluster = Cluster::unstarted(1, &[]);
     cluster.args.extend(WITH_HTTP.map(String::from));
     cluster.start(&[1, 2, 3]);
-    let cluster_id = cluster[1].connect().call(&DescribeClusterRequest::default()).cluster_id;
+    let cluster_id = cluster[1]
+        .connect()
+        .call(&DescribeClusterRequest::default())
+        .cluster_id;
     let cluster_id = Uuid::parse(&cluster_id).unwrap();
 
     // Each case connects to a different node, because a node logs only one refusal in five seconds.
@@ -40,13 +46,26 @@ fn a_new_cluster_raises_its_version_and_then_refuses_nodes_that_do_not_speak_it(
             VersionRange::default(),
             "it speaks protocol version 1, but this node and its cluster need version 2",
         ),
-        (2, only(3), "it and its cluster need protocol version 3, but this node speaks version 2"),
+        (
+            2,
+            only(3),
+            "it and its cluster need protocol version 3, but this node speaks version 2",
+        ),
     ] {
-        cluster[id]
-            .wait_for_metrics("version 2", |it| it.get("raudal_cluster_protocol_version") == Some(2.0));
+        cluster[id].wait_for_metrics("version 2", |it| {
+            it.get("raudal_cluster_protocol_version") == Some(2.0)
+        });
         let mut stream = TcpStream::connect(cluster.cluster_address(id)).unwrap();
         let raft_id = NodeId(4).raft_id(Uuid::NONE);
-        send_to_node(&mut stream, &Hello { cluster_id, raft_id, versions, ..Hello::default() });
+        send_to_node(
+            &mut stream,
+            &Hello {
+                cluster_id,
+                raft_id,
+                versions,
+                ..Hello::default()
+            },
+        );
         assert_eq!(receive_from_node::<Welcome>(&mut stream).versions, only(2));
         assert_eq!(stream.read(&mut [0]).unwrap(), 0);
         wait_for_log(&cluster[id], reason);
@@ -68,7 +87,12 @@ fn an_empty_node_neither_joins_nor_founds_a_cluster_beside_a_peer_that_is_too_ne
             receive_from_node::<Hello>(&mut stream);
             send_to_node(
                 &mut stream,
-                &Welcome { cluster_id, node: NodeId(2), versions: only(3), ..Welcome::default() },
+                &Welcome {
+                    cluster_id,
+                    node: NodeId(2),
+                    versions: only(3),
+                    ..Welcome::default()
+                },
             );
         }
         cluster[1].process.stderr().contains(reason).then_some(())

@@ -12,7 +12,12 @@ fn each_keys_latest_record_survives_whole_in_every_codec() {
     let mut node = Node::start(1, FREQUENT_CLEANUP);
     for codec in Compression::ALL {
         let mut partition = node.compacted_partition(&[("cleanup.policy", "delete")]);
-        let batches = [(3, "a=1 b=1 c=1 d=1"), (3, "a=2 a=3"), (2, "c=2 e=1 a=4 e=2"), (0, "f=1")];
+        let batches = [
+            (3, "a=1 b=1 c=1 d=1"),
+            (3, "a=2 a=3"),
+            (2, "c=2 e=1 a=4 e=2"),
+            (0, "f=1"),
+        ];
         for (age_hours, words) in batches {
             partition.append(&keyed_batch(codec, now_ms() - age_hours * HOUR_MS, words));
         }
@@ -23,10 +28,18 @@ fn each_keys_latest_record_survives_whole_in_every_codec() {
         partition.set("cleanup.policy", "compact");
         partition.wait_for_offsets(&survivors);
         assert_eq!(partition.records(), expected, "{codec}");
-        for header in headers(&partition.read_all()).iter().filter(|header| header.record_count > 0) {
+        for header in headers(&partition.read_all())
+            .iter()
+            .filter(|header| header.record_count > 0)
+        {
             assert_eq!(header.compression(), Ok(codec));
         }
-        assert_eq!(node.restart_with_frequent_cleanup(Stop::Kill, &partition).records(), expected, "{codec}");
+        assert_eq!(
+            node.restart_with_frequent_cleanup(Stop::Kill, &partition)
+                .records(),
+            expected,
+            "{codec}"
+        );
     }
     node.stop(Stop::Terminate);
     let output = Process::spawn(raudal().args(["log", "verify"]).arg(node.dir())).assert_succeeds();
@@ -44,7 +57,10 @@ fn a_reader_at_a_removed_offset_or_time_gets_the_next_record() {
     assert_eq!((partition.start_offset(), partition.end_offset()), (0, 6));
     assert_eq!(partition.list(0).offset.0, 4);
     for offset in 0..5 {
-        assert_eq!(node.run(&format!("consume {} --from {offset}", partition.topic.name), ""), "5\n1\n");
+        assert_eq!(
+            node.run(&format!("consume {} --from {offset}", partition.topic.name), ""),
+            "5\n1\n"
+        );
     }
 }
 
@@ -68,7 +84,9 @@ fn small_segments_are_merged() {
     node.wait_for_segments();
     assert_eq!(node.files(&partition.topic, 0, ".log").len(), 8);
     partition.set("cleanup.policy", "compact");
-    wait_for("two segments to remain", || (node.files(&partition.topic, 0, ".log").len() == 2).then_some(()));
+    wait_for("two segments to remain", || {
+        (node.files(&partition.topic, 0, ".log").len() == 2).then_some(())
+    });
     assert_eq!(partition.offsets(), [1, 3, 5, 7, 9, 11, 12, 13, 14, 15]);
 }
 
@@ -85,7 +103,10 @@ fn a_tombstone_removes_its_key_and_stays_for_the_delete_retention_time() {
     partition.wait_for_offsets(&[1, 2, 5, 6]);
     node.wait_for_cleanup();
     let tombstone = partition.records().remove(1);
-    assert_eq!((tombstone.offset, tombstone.key.as_deref(), tombstone.value), (2, Some("a"), None));
+    assert_eq!(
+        (tombstone.offset, tombstone.key.as_deref(), tombstone.value),
+        (2, Some("a"), None)
+    );
 }
 
 #[test]
@@ -131,7 +152,10 @@ fn a_record_without_a_key_is_refused() {
     for policy in ["compact", "compact,delete"] {
         let mut partition = node.new_partition(&[("cleanup.policy", policy)]);
         for codec in Compression::ALL {
-            assert_eq!(partition.produce(&timed_batch(codec, &[now_ms()])), Err(ErrorCode::INVALID_RECORD));
+            assert_eq!(
+                partition.produce(&timed_batch(codec, &[now_ms()])),
+                Err(ErrorCode::INVALID_RECORD)
+            );
         }
         assert_eq!(partition.put(0, "=an-empty-key-is-a-key"), 0);
     }
@@ -143,11 +167,22 @@ fn a_retry_is_still_recognised_after_its_batch_was_compacted_away() {
     let mut partition = node.compacted_partition(&[]);
     let producer_id = partition.connection.new_producer();
     let sequenced = |base_sequence| {
-        altered(&keyed_batch(Compression::None, now_ms() - HOUR_MS, "a=1 a=2"), |header, _| {
-            *header = Header { producer_id, producer_epoch: 0, base_sequence, ..*header };
-        })
+        altered(
+            &keyed_batch(Compression::None, now_ms() - HOUR_MS, "a=1 a=2"),
+            |header, _| {
+                *header = Header {
+                    producer_id,
+                    producer_epoch: 0,
+                    base_sequence,
+                    ..*header
+                };
+            },
+        )
     };
-    assert_eq!([0, 2].map(|sequence| partition.append(&sequenced(sequence))), [0, 2]);
+    assert_eq!(
+        [0, 2].map(|sequence| partition.append(&sequenced(sequence))),
+        [0, 2]
+    );
     partition.put(HOUR_MS, "a=3");
     partition.put(0, "b=1");
     partition.wait_for_offsets(&[4, 5]);
@@ -161,7 +196,10 @@ fn a_retry_is_still_recognised_after_its_batch_was_compacted_away() {
     node.start_again(1, FREQUENT_CLEANUP);
     partition = node.partition(&partition.topic, 0);
     assert_eq!(partition.produce(&sequenced(2)), Ok(2));
-    assert_eq!(partition.produce(&sequenced(6)), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+    assert_eq!(
+        partition.produce(&sequenced(6)),
+        Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
+    );
     assert_eq!(partition.produce(&sequenced(4)), Ok(6));
 }
 
@@ -180,7 +218,10 @@ fn no_keys_latest_record_is_lost_to_a_kill_during_compaction() {
             latest.extend(keys.map(|key| key.to_string()).into_iter().zip(base..));
         }
         partition = node.restart_with_frequent_cleanup(Stop::Kill, &partition);
-        let found = partition.records().into_iter().map(|record| (record.key.unwrap(), record.offset));
+        let found = partition
+            .records()
+            .into_iter()
+            .map(|record| (record.key.unwrap(), record.offset));
         assert_eq!(found.collect::<BTreeMap<_, _>>(), latest);
     }
     node.stop(Stop::Terminate);

@@ -14,15 +14,28 @@ const SMALL_BUDGET: &str = "raudal.answer.memory.bytes=64KiB";
 
 /// Returns a long-polling fetch of one partition, which also names many topics that have no partitions.
 fn wide_poll(partition: &Partition, topics: usize) -> FetchRequest {
-    let mut request = FetchRequest { min_bytes: 1, max_wait_ms: FOREVER_MS, ..partition.fetch_request(0) };
-    request.topics.resize(topics, FetchTopic { topic_id: Uuid([7; 16]), ..Default::default() });
+    let mut request = FetchRequest {
+        min_bytes: 1,
+        max_wait_ms: FOREVER_MS,
+        ..partition.fetch_request(0)
+    };
+    request.topics.resize(
+        topics,
+        FetchTopic {
+            topic_id: Uuid([7; 16]),
+            ..Default::default()
+        },
+    );
     request
 }
 
 /// Creates topics, and returns the DescribeConfigs request that gets the largest response about them.
 fn describe_new_topics(node: &Node, count: usize) -> DescribeConfigsRequest {
     let topics = (0..count).map(|_| new_topic(1, &[])).collect();
-    let created = node.connect().call(&CreateTopicsRequest { topics, ..Default::default() });
+    let created = node.connect().call(&CreateTopicsRequest {
+        topics,
+        ..Default::default()
+    });
     let resources = created.topics.into_iter().map(|topic| ConfigResource {
         resource_type: resource_type::TOPIC,
         resource_name: topic.name,
@@ -38,7 +51,9 @@ fn describe_new_topics(node: &Node, count: usize) -> DescribeConfigsRequest {
 /// Sends one produce request that repeats the same batch for one partition `count` times.
 fn send_many(partition: &mut Partition, acks: i16, batch: &[u8], count: usize) {
     let request = partition.topic.produce_request(acks, &vec![(0, batch); count]);
-    partition.connection.send(newest::<ProduceRequest>(), &request, &vec![batch; count]);
+    partition
+        .connection
+        .send(newest::<ProduceRequest>(), &request, &vec![batch; count]);
 }
 
 /// Returns a valid batch that is compressed to about a kilobyte, with one record of `len` zeros.
@@ -62,15 +77,24 @@ fn wide_long_polls_take_turns_and_are_all_answered() {
     let grown_bytes = growth_of_peak(&node, || {
         let mut polls = [(); POLLS].map(|()| node.connect());
         // In version 12 a topic takes three bytes.
-        polls.iter_mut().for_each(|connection| connection.send(12, &poll, &[]));
-        node.wait_for_metrics("the polls", |it| it.sum("raudal_requests_total") >= requests + POLLS as f64);
+        polls
+            .iter_mut()
+            .for_each(|connection| connection.send(12, &poll, &[]));
+        node.wait_for_metrics("the polls", |it| {
+            it.sum("raudal_requests_total") >= requests + POLLS as f64
+        });
         partition.append(&batch(&["a"]));
         for connection in &mut polls {
-            assert_eq!(connection.receive::<FetchRequest>().responses[0].partitions[0].error_code, OK);
+            assert_eq!(
+                connection.receive::<FetchRequest>().responses[0].partitions[0].error_code,
+                OK
+            );
         }
     });
     assert!(grown_bytes < 100 * MIB, "{grown_bytes}");
-    node.wait_for_metrics("the memory to be free", |it| it.sum("raudal_shard_client_buffer_bytes") == 0.0);
+    node.wait_for_metrics("the memory to be free", |it| {
+        it.sum("raudal_shard_client_buffer_bytes") == 0.0
+    });
 }
 
 #[test]
@@ -84,7 +108,13 @@ fn a_wide_long_poll_ends_early_only_when_another_request_needs_its_memory() {
     other.assert_serves();
     partition.connection.assert_no_reply_yet();
 
-    other.call_in(12, &FetchRequest { max_wait_ms: 0, ..poll });
+    other.call_in(
+        12,
+        &FetchRequest {
+            max_wait_ms: 0,
+            ..poll
+        },
+    );
     assert!(partition.receive_fetch().1.is_empty());
 }
 
@@ -92,11 +122,22 @@ fn a_wide_long_poll_ends_early_only_when_another_request_needs_its_memory() {
 fn many_clients_that_describe_many_topics_at_once_all_get_their_answer() {
     let node = Node::start(
         1,
-        &["--set", "raudal.answer.memory.bytes=8MiB", "--set", "raudal.reply.memory.bytes=2MiB"],
+        &[
+            "--set",
+            "raudal.answer.memory.bytes=8MiB",
+            "--set",
+            "raudal.reply.memory.bytes=2MiB",
+        ],
     );
     let request = describe_new_topics(&node, 200);
     let mut connection = node.connect();
-    assert!(connection.call(&request).results.iter().all(|result| result.configs.len() > 20));
+    assert!(
+        connection
+            .call(&request)
+            .results
+            .iter()
+            .all(|result| result.configs.len() > 20)
+    );
     let expected = &connection.reply;
     let grown_bytes = growth_of_peak(&node, || {
         std::thread::scope(|scope| {
@@ -120,8 +161,17 @@ fn a_request_past_the_limit_is_refused_with_the_name_of_the_setting() {
     let request = describe_new_topics(&node, 100);
     let mut partition = node.new_partition(&[]);
     let results = partition.connection.call(&request).results;
-    assert_eq!((results[0].error_code, results[99].error_code), (OK, ErrorCode::POLICY_VIOLATION));
-    assert!(results[99].error_message.as_ref().unwrap().contains("raudal.answer.max.bytes"));
+    assert_eq!(
+        (results[0].error_code, results[99].error_code),
+        (OK, ErrorCode::POLICY_VIOLATION)
+    );
+    assert!(
+        results[99]
+            .error_message
+            .as_ref()
+            .unwrap()
+            .contains("raudal.answer.max.bytes")
+    );
 
     partition.connection.send(12, &wide_poll(&partition, 5000), &[]);
     partition.connection.assert_closed("a request past the limit");
@@ -138,7 +188,9 @@ fn members_that_wait_for_a_rebalance_hold_none_of_the_memory_for_answers() {
         joiner.request.protocols[0].metadata = Bytes::from(vec![0; 300_000]);
         joiner.start_join();
     }
-    wait_for("the joins", || (group.describe().members.len() == 4).then_some(()));
+    wait_for("the joins", || {
+        (group.describe().members.len() == 4).then_some(())
+    });
     assert_eq!(leader.join().members.len(), 4);
     joiners.iter_mut().for_each(|joiner| _ = joiner.finish_join());
 }
@@ -148,11 +200,23 @@ fn a_produce_of_many_bombs_is_refused_after_the_first_few() {
     let node = Node::start(1, &[]);
     let mut partition = node.new_partition(&[]);
     let mut frame = Vec::new();
-    Compression::Zstd.compress(&vec![0; 16 * MIB], &mut frame).unwrap();
+    Compression::Zstd
+        .compress(&vec![0; 16 * MIB], &mut frame)
+        .unwrap();
     let bomb = altered(&zeros(1), |_: &mut Header, body| *body = frame.repeat(5));
     send_many(&mut partition, -1, &bomb, 2000);
-    let answers = partition.connection.receive::<ProduceRequest>().responses.remove(0).partition_responses;
-    let count = |code| answers.iter().filter(|answer| answer.error_code.0 == code).count();
+    let answers = partition
+        .connection
+        .receive::<ProduceRequest>()
+        .responses
+        .remove(0)
+        .partition_responses;
+    let count = |code| {
+        answers
+            .iter()
+            .filter(|answer| answer.error_code.0 == code)
+            .count()
+    };
     let examined = count(ErrorCode::MESSAGE_TOO_LARGE);
     assert!((1..10).contains(&examined), "{examined}");
     assert_eq!(count(ErrorCode::NOT_ENOUGH_REPLICAS), 2000 - examined);

@@ -17,7 +17,9 @@ fn byte_of(offset: usize, place: usize) -> usize {
 }
 
 fn fill(mut partition: Partition) {
-    VALUES.iter().for_each(|value| _ = partition.append(&batch(&[value])));
+    VALUES
+        .iter()
+        .for_each(|value| _ = partition.append(&batch(&[value])));
 }
 
 fn verify(node: &Node) -> Process {
@@ -37,7 +39,10 @@ fn on_one_node_a_damaged_batch_gets_an_error_and_the_rest_stays_readable() {
         .zip(PLACES)
         .for_each(|(topic, place)| flip_bit_on_disk(&node.first_segment(topic), byte_of(2, place)));
     let report = String::from_utf8(verify(&node).stdout()).unwrap();
-    assert!(topics.iter().all(|topic| report.contains(&topic.name)), "{report}");
+    assert!(
+        topics.iter().all(|topic| report.contains(&topic.name)),
+        "{report}"
+    );
 
     node.start_again(1, &["--http", "127.0.0.1:0"]);
     for topic in &topics {
@@ -49,7 +54,9 @@ fn on_one_node_a_damaged_batch_gets_an_error_and_the_rest_stays_readable() {
     node.wait_for_log_line("offsets 2 to 2 cannot be read");
     assert_eq!(node.metrics().sum("raudal_damaged_replicas"), 4.0);
     wait_for("the status", || {
-        node.run("cluster status", "").contains("4 partitions are damaged").then_some(())
+        node.run("cluster status", "")
+            .contains("4 partitions are damaged")
+            .then_some(())
     });
     assert_eq!(node.doctor().figure("replica-damaged", "partitions"), 4);
 
@@ -69,8 +76,12 @@ fn a_batch_that_was_served_before_is_checked_again_when_it_comes_from_the_disk()
     let node = Node::start_command(|_| serve(dir.path(), 1, &[]));
     let topic = node.topic(1, &[]);
     fill(node.partition(&topic, 0));
-    let segment = dir.path().join(format!("{}-0/00000000000000000000.log", topic.name));
-    wait_for("the segment", || (segment.metadata().ok()?.len() == byte_of(5, 0) as u64).then_some(()));
+    let segment = dir
+        .path()
+        .join(format!("{}-0/00000000000000000000.log", topic.name));
+    wait_for("the segment", || {
+        (segment.metadata().ok()?.len() == byte_of(5, 0) as u64).then_some(())
+    });
     assert_eq!(values(&node.partition(&topic, 0).fetch(0).unwrap()), VALUES);
     flip_bit_on_disk(&segment, byte_of(2, 67));
     assert_eq!(values(&node.partition(&topic, 0).fetch(0).unwrap()), ["a", "b"]);
@@ -91,7 +102,9 @@ fn replicas_that_are_all_damaged_in_different_places_are_found_by_the_scrub_and_
         .iter()
         .enumerate()
         .for_each(|(offset, path)| flip_bit_on_disk(path, byte_of(offset, PLACES[offset])));
-    [1, 2, 3].into_iter().for_each(|id| cluster[id].wait_for_log_line("repaired offsets"));
+    [1, 2, 3]
+        .into_iter()
+        .for_each(|id| cluster[id].wait_for_log_line("repaired offsets"));
     assert_eq!(read(), sound);
     cluster.any().run("cluster status --wait", "");
     assert_eq!(cluster.agreed_values(&topic), VALUES);
@@ -113,9 +126,14 @@ fn a_damaged_leader_makes_way_so_that_a_replaced_node_copies_every_partition() {
 
     cluster.wipe(replaced);
     cluster.start(&[replaced]);
-    topics.iter().for_each(|topic| assert_eq!(cluster.agreed_values(topic), VALUES));
+    topics
+        .iter()
+        .for_each(|topic| assert_eq!(cluster.agreed_values(topic), VALUES));
     cluster[leader].wait_for_log_line("repaired offsets 2 to 2");
-    assert_eq!(topics.map(|topic| cluster.state(&topic).leader_id.0), [leader, sound, leader]);
+    assert_eq!(
+        topics.map(|topic| cluster.state(&topic).leader_id.0),
+        [leader, sound, leader]
+    );
 }
 
 #[test]
@@ -124,7 +142,10 @@ fn a_group_stays_available_beside_a_damaged_copy_of_its_offsets() {
     let topic = cluster.topic_on(&[1, 2, 3], &[]);
     (1..4).for_each(|offset| cluster.group("readers").commit(&topic, &[(0, offset)]));
     let described = cluster.any().connect().describe("__consumer_offsets");
-    let offsets = Topic { name: "__consumer_offsets".to_owned(), id: described.topic_id };
+    let offsets = Topic {
+        name: "__consumer_offsets".to_owned(),
+        id: described.topic_id,
+    };
     let replicas = numbers(&cluster.state(&offsets).replica_nodes);
     cluster.wait_for_isr(&offsets, &replicas);
     cluster.stop(replicas[0], Stop::Terminate);
@@ -149,13 +170,22 @@ fn a_damaged_index_of_aborted_transactions_exposes_nothing_and_is_rebuilt() {
     node.stop(Stop::Terminate);
     // This is the last byte of the producer's id.
     flip_bit_on_disk(&node.files(&topic, 0, ".txnindex")[0], 9);
-    assert!(String::from_utf8(verify(&node).stdout()).unwrap().contains(".txnindex is damaged"));
+    assert!(
+        String::from_utf8(verify(&node).stdout())
+            .unwrap()
+            .contains(".txnindex is damaged")
+    );
 
     node.start_again(1, &[]);
     let mut partition = node.partition(&topic, 0);
     let request = partition.committed_request(0);
-    assert_eq!(partition.fetch_with(&request).0.error_code, ErrorCode::KAFKA_STORAGE_ERROR);
-    wait_for("the rebuilt index", || (partition.fetch_with(&request).0.error_code == OK).then_some(()));
+    assert_eq!(
+        partition.fetch_with(&request).0.error_code,
+        ErrorCode::KAFKA_STORAGE_ERROR
+    );
+    wait_for("the rebuilt index", || {
+        (partition.fetch_with(&request).0.error_code == OK).then_some(())
+    });
     assert_eq!(partition.committed(), expected);
 }
 
@@ -173,9 +203,14 @@ fn accepting_the_loss_of_an_abort_marker_commits_nothing() {
     flip_bit_on_disk(&node.first_segment(&topic), marker_byte + 67);
 
     node.start_again(1, &[]);
-    assert_eq!(node.partition(&topic, 0).fetch(1), Err(ErrorCode::CORRUPT_MESSAGE));
+    assert_eq!(
+        node.partition(&topic, 0).fetch(1),
+        Err(ErrorCode::CORRUPT_MESSAGE)
+    );
     node.run(&format!("cluster accept-loss {} 0", topic.name), "");
-    wait_for("the salvage", || node.connect().for_partition(&topic, 0).fetch(1).ok());
+    wait_for("the salvage", || {
+        node.connect().for_partition(&topic, 0).fetch(1).ok()
+    });
     assert_eq!(node.partition(&topic, 0).committed(), expected);
 }
 
@@ -191,7 +226,9 @@ fn a_wrong_digit_in_the_epochs_file_changes_no_answer() {
     assert_eq!(fs::read_to_string(&path).unwrap(), "0\n2\n0 0\n1 5\n");
     fs::write(&path, "0\n2\n0 0\n1 4\n").unwrap();
     assert!(
-        String::from_utf8(verify(&node).stdout()).unwrap().contains("leader-epoch-checkpoint is damaged")
+        String::from_utf8(verify(&node).stdout())
+            .unwrap()
+            .contains("leader-epoch-checkpoint is damaged")
     );
 
     node.start_again(1, &[]);

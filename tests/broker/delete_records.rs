@@ -37,7 +37,11 @@ fn a_start_inside_a_batch_or_at_the_end_survives_a_restart() {
         for (asked, start) in [(1, 1), (-1, 3)] {
             assert_eq!(partition.trim(asked), Ok(start));
             partition = node.restart_with_frequent_cleanup(how, &partition);
-            assert_eq!((partition.start_offset(), partition.end_offset()), (start, 3), "{how:?}");
+            assert_eq!(
+                (partition.start_offset(), partition.end_offset()),
+                (start, 3),
+                "{how:?}"
+            );
             assert_eq!(partition.fetch(start - 1), Err(ErrorCode::OFFSET_OUT_OF_RANGE));
         }
         assert_eq!(partition.put(0, "d=1"), 3);
@@ -53,7 +57,9 @@ fn the_segments_wholly_before_the_start_are_deleted() {
     }
     let segments = node.files(&partition.topic, 0, ".log");
     assert_eq!(partition.trim(3), Ok(3));
-    wait_for("the first segment to go", || (!segments[0].exists()).then_some(()));
+    wait_for("the first segment to go", || {
+        (!segments[0].exists()).then_some(())
+    });
     assert_eq!(partition.offsets(), [3, 4, 5]);
 }
 
@@ -63,7 +69,11 @@ fn an_offset_outside_the_log_is_refused() {
     let mut partition = node.new_partition(&[]);
     partition.put(0, "a=1 b=1");
     for offset in [3, i64::MAX, -2] {
-        assert_eq!(partition.trim(offset), Err(ErrorCode::OFFSET_OUT_OF_RANGE), "{offset}");
+        assert_eq!(
+            partition.trim(offset),
+            Err(ErrorCode::OFFSET_OUT_OF_RANGE),
+            "{offset}"
+        );
     }
     assert_eq!(partition.start_offset(), 0);
 }
@@ -71,7 +81,10 @@ fn an_offset_outside_the_log_is_refused() {
 #[test]
 fn a_topic_that_is_only_compacted_cannot_be_trimmed() {
     let node = Node::start(1, &[]);
-    for (policy, expected) in [("compact", Err(ErrorCode::POLICY_VIOLATION)), ("compact,delete", Ok(1))] {
+    for (policy, expected) in [
+        ("compact", Err(ErrorCode::POLICY_VIOLATION)),
+        ("compact,delete", Ok(1)),
+    ] {
         let mut partition = node.new_partition(&[("cleanup.policy", policy)]);
         partition.put(0, "a=1 b=1");
         assert_eq!(partition.trim(1), expected);

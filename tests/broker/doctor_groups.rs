@@ -13,7 +13,10 @@ fn a_group_that_time_will_overtake_is_told_when() {
     let mut partition = node.new_partition(&[("retention.ms", "36000000")]);
     let written_ms = now_ms();
     for age_h in [8, 4, 0] {
-        partition.append(&timed_batch(Compression::None, &[written_ms - age_h * HOUR_MS; 10]));
+        partition.append(&timed_batch(
+            Compression::None,
+            &[written_ms - age_h * HOUR_MS; 10],
+        ));
     }
     let mut group = node.group();
     group.commit(&partition.topic, &[(0, 10)]);
@@ -22,8 +25,14 @@ fn a_group_that_time_will_overtake_is_told_when() {
     group.commit(&partition.topic, &[(0, 5)]);
     let found = node.doctor().finds(&[BEHIND]);
     let passed_s = (now_ms() - written_ms) / 1000;
-    assert!((7199 - passed_s..=7200).contains(&found.figure(BEHIND, "seconds_left")), "{found:?}");
-    assert_eq!((found.figure(BEHIND, "lag"), found.text(BEHIND, "severity")), (25, "warning"));
+    assert!(
+        (7199 - passed_s..=7200).contains(&found.figure(BEHIND, "seconds_left")),
+        "{found:?}"
+    );
+    assert_eq!(
+        (found.figure(BEHIND, "lag"), found.text(BEHIND, "severity")),
+        (25, "warning")
+    );
     node.run_remedy(&found, BEHIND, "raudal topic alter");
     node.doctor().finds(&[]);
 }
@@ -37,7 +46,13 @@ fn a_group_that_size_will_overtake_is_found() {
     node.group().commit(&partition.topic, &[(0, 0)]);
     let found = node.doctor().finds(&[BEHIND]);
     // The sixty records count as a rate of one a second, and nearly forty more fit in `retention.bytes`.
-    assert_eq!((found.figure(BEHIND, "seconds_left"), found.text(BEHIND, "severity")), (39, "critical"));
+    assert_eq!(
+        (
+            found.figure(BEHIND, "seconds_left"),
+            found.text(BEHIND, "severity")
+        ),
+        (39, "critical")
+    );
     node.run_remedy(&found, BEHIND, "raudal group delete");
     node.doctor().finds(&[]);
 }
@@ -46,7 +61,9 @@ fn a_group_that_size_will_overtake_is_found() {
 fn a_group_that_has_read_all_but_a_marker_is_not_behind() {
     let node = Node::for_transactions(1, &[]);
     let mut partition = node.new_partition(&[("retention.ms", "600000")]);
-    node.transactional_producer(Generation::Newer).started().transact(&mut partition, "a=1", COMMIT);
+    node.transactional_producer(Generation::Newer)
+        .started()
+        .transact(&mut partition, "a=1", COMMIT);
     partition.wait_for_end(2);
     node.group().commit(&partition.topic, &[(0, 1)]);
     node.doctor().finds(&[]);
@@ -69,10 +86,16 @@ fn an_overtaken_group_of_any_name_is_shown_and_repaired_safely() {
         assert_eq!(process.wait().code(), Some(3));
         let text = String::from_utf8(process.stdout()).unwrap();
         assert!(text.contains(ID) && text.contains(r"-g\u001b[2J\u009b"), "{text}");
-        assert!(text.bytes().all(|byte| matches!(byte, b'\n' | b' '..=b'~')), "{text:?}");
+        assert!(
+            text.bytes().all(|byte| matches!(byte, b'\n' | b' '..=b'~')),
+            "{text:?}"
+        );
     }
     let found = node.doctor().finds(&[ID]);
-    assert_eq!(found.text(ID, "subject"), format!("group {}, topic {}", group.id, topic.name));
+    assert_eq!(
+        found.text(ID, "subject"),
+        format!("group {}, topic {}", group.id, topic.name)
+    );
     assert_eq!(found.figure(ID, "lost_records"), 5);
     node.run_remedy(&found, ID, "raudal group reset-offsets");
     assert_eq!(group.offsets(&topic), [(0, 7), (1, 10)]);
@@ -94,11 +117,17 @@ fn members_without_a_partition_are_found_in_both_protocols() {
 
     group.settle(&mut [&mut a, &mut b, &mut c]);
     let found = node.doctor().finds(&[ID]);
-    assert_eq!(["members", "idle", "partitions"].map(|name| found.figure(ID, name)), [3, 1, 2]);
+    assert_eq!(
+        ["members", "idle", "partitions"].map(|name| found.figure(ID, name)),
+        [3, 1, 2]
+    );
     node.run_remedy(&found, ID, "raudal topic add-partitions");
     wait_for("the new partition to be dealt out", || {
         group.settle(&mut [&mut a, &mut b, &mut c]);
-        [&a, &b, &c].iter().all(|member| member.owned(&topic).len() == 1).then_some(())
+        [&a, &b, &c]
+            .iter()
+            .all(|member| member.owned(&topic).len() == 1)
+            .then_some(())
     });
     node.doctor().finds(&[]);
 
@@ -107,10 +136,15 @@ fn members_without_a_partition_are_found_in_both_protocols() {
     let mut leader = classic.classic_consumer(&narrow).alone();
     let mut spare = classic.classic_consumer(&narrow);
     leader.admit(&mut spare);
-    let assigned_partitions =
-        vec![consumer_protocol::NamedPartitions { topic: narrow.name, partitions: vec![0] }];
+    let assigned_partitions = vec![consumer_protocol::NamedPartitions {
+        topic: narrow.name,
+        partitions: vec![0],
+    }];
     let share = consumer_protocol::encode(
-        &consumer_protocol::Assignment { assigned_partitions, ..Default::default() },
+        &consumer_protocol::Assignment {
+            assigned_partitions,
+            ..Default::default()
+        },
         0,
     );
     leader.sync(&[(&leader.id(), share)]).unwrap();
@@ -145,11 +179,15 @@ fn what_the_acls_deny_is_listed_and_the_documented_ones_are_enough() {
     );
     std::fs::write(&profile, login).unwrap();
     let examine = |allowed: &[_]| {
-        node.connect().set_acls(allowed.iter().map(|&what| acl("alice", what)));
+        node.connect()
+            .set_acls(allowed.iter().map(|&what| acl("alice", what)));
         let mut command = raudal();
         let address = format!("127.0.0.1:{}", node.port_of("SASL_PLAINTEXT"));
         DoctorReport::of(
-            command.args(DOCTOR.split(' ')).args(["--bootstrap", &address, "--command-config"]).arg(&profile),
+            command
+                .args(DOCTOR.split(' '))
+                .args(["--bootstrap", &address, "--command-config"])
+                .arg(&profile),
         )
     };
     let documented = [
@@ -162,7 +200,12 @@ fn what_the_acls_deny_is_listed_and_the_documented_ones_are_enough() {
     ];
     let found = examine(&documented[..1]);
     assert_eq!(found.ids(), [""; 0]);
-    let denied = ["disks of brokers", "samples of batches", "settings of brokers", "settings of topics"];
+    let denied = [
+        "disks of brokers",
+        "samples of batches",
+        "settings of brokers",
+        "settings of topics",
+    ];
     assert_eq!(found.unchecked(), denied.map(|what| format!("denied: {what}")));
     assert_eq!(examine(&documented[..5]).unchecked(), ["denied: groups"]);
     examine(&documented).finds(&["oversized-records"]);

@@ -32,18 +32,30 @@ fn a_blocked_io_uring_is_found() {
 #[test]
 fn too_little_locked_memory_is_found() {
     const ID: &str = "memlock-low";
-    assert_eq!(under(|| limit(Resource::Memlock, 64 << 10)).text(ID, "severity"), "critical");
+    assert_eq!(
+        under(|| limit(Resource::Memlock, 64 << 10)).text(ID, "severity"),
+        "critical"
+    );
     let found = under(|| limit(Resource::Memlock, 512 << 10));
-    assert_eq!((found.text(ID, "severity"), found.figure(ID, "needed_bytes")), ("warning", 1 << 20));
+    assert_eq!(
+        (found.text(ID, "severity"), found.figure(ID, "needed_bytes")),
+        ("warning", 1 << 20)
+    );
     assert!(!under(|| limit(Resource::Memlock, 1 << 20)).ids().contains(&ID));
 }
 
 #[test]
 fn too_few_open_files_are_found() {
     const ID: &str = "open-files-low";
-    assert_eq!(under(|| limit(Resource::Nofile, 100)).text(ID, "severity"), "critical");
+    assert_eq!(
+        under(|| limit(Resource::Nofile, 100)).text(ID, "severity"),
+        "critical"
+    );
     let found = under(|| limit(Resource::Nofile, 1024));
-    assert_eq!((found.text(ID, "severity"), found.figure(ID, "limit")), ("warning", 1024));
+    assert_eq!(
+        (found.text(ID, "severity"), found.figure(ID, "limit")),
+        ("warning", 1024)
+    );
 }
 
 #[test]
@@ -52,7 +64,10 @@ fn a_data_directory_in_memory_is_found_before_it_exists() {
     let dir = temp_dir();
     let parent = dir.path().display();
     let command = doctor(&format!("{}/not/yet", dir.path().display()));
-    let found = DoctorReport::of(&mut with_mounts(&format!("mount -t tmpfs tmpfs '{parent}'"), &command));
+    let found = DoctorReport::of(&mut with_mounts(
+        &format!("mount -t tmpfs tmpfs '{parent}'"),
+        &command,
+    ));
     assert!(found.text(ID, "evidence").contains("tmpfs") && found.text(ID, "severity") == "critical");
     assert!(!DoctorReport::of(&mut doctor("/proc/sys")).ids().contains(&ID));
 }
@@ -66,6 +81,10 @@ fn a_governor_that_saves_power_is_found() {
         );
         DoctorReport::of(&mut with_mounts(&setup, &doctor("/")))
     };
-    assert!(with_governor("powersave").text("cpu-governor-slow", "evidence").contains("powersave"));
+    assert!(
+        with_governor("powersave")
+            .text("cpu-governor-slow", "evidence")
+            .contains("powersave")
+    );
     assert!(!with_governor("performance").ids().contains(&"cpu-governor-slow"));
 }

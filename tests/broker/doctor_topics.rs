@@ -42,8 +42,14 @@ fn a_partition_is_hot_only_beside_cool_ones_and_with_real_traffic() {
     fill(&node, (&topic, 1), 6, numbered);
     fill(&node, (&topic, 2), 1, numbered);
     let found = node.doctor().finds(&["hot-partition"]);
-    assert_eq!(found.text("hot-partition", "subject"), format!("partition {}-1", topic.name));
-    assert_eq!(["records", "percent"].map(|name| found.figure("hot-partition", name)), [320, 91]);
+    assert_eq!(
+        found.text("hot-partition", "subject"),
+        format!("partition {}-1", topic.name)
+    );
+    assert_eq!(
+        ["records", "percent"].map(|name| found.figure("hot-partition", name)),
+        [320, 91]
+    );
 
     fill(&node, (&topic, 0), 5, numbered);
     node.doctor().finds(&[]);
@@ -55,9 +61,18 @@ fn a_partition_is_hot_only_beside_cool_ones_and_with_real_traffic() {
 fn the_key_that_heats_a_partition_is_named() {
     let node = Node::start(1, &[]);
     let topic = node.topic(2, &[]);
-    fill(&node, (&topic, 0), 9, |n| if n % 2 == 0 { "whale\x1b".into() } else { numbered(n) });
+    fill(&node, (&topic, 0), 9, |n| {
+        if n % 2 == 0 {
+            "whale\x1b".into()
+        } else {
+            numbered(n)
+        }
+    });
     let found = node.doctor().finds(&["hot-key", "hot-partition"]);
-    assert!(found.text("hot-key", "evidence").contains(r#""whale\x1b""#), "{found:?}");
+    assert!(
+        found.text("hot-key", "evidence").contains(r#""whale\x1b""#),
+        "{found:?}"
+    );
     assert_eq!(found.figure("hot-key", "percent"), 50);
 }
 
@@ -86,7 +101,10 @@ fn a_record_near_the_limit_is_found_but_not_a_full_batch_of_small_ones() {
     partition.append(&large);
     partition.append(&batch(&["small"]));
     let found = node.doctor().finds(&["oversized-records"]);
-    assert_eq!(found.figure("oversized-records", "record_bytes"), large.len() as i64);
+    assert_eq!(
+        found.figure("oversized-records", "record_bytes"),
+        large.len() as i64
+    );
     node.run_remedy(&found, "oversized-records", "raudal topic alter");
     node.doctor().finds(&[]);
 }
@@ -96,9 +114,10 @@ fn a_topic_limit_above_another_limit_is_found() {
     const ID: &str = "size-limits-differ";
     let node = Node::start(1, &["--set", "socket.request.max.bytes=4000000"]);
     node.topic(1, &[("segment.bytes", "1048576")]);
-    for (segment, setting, lowest) in
-        [("2000000", "segment.bytes", 2_000_000), ("9000000", "socket.request.max.bytes", 4_000_000)]
-    {
+    for (segment, setting, lowest) in [
+        ("2000000", "segment.bytes", 2_000_000),
+        ("9000000", "socket.request.max.bytes", 4_000_000),
+    ] {
         node.topic(1, &[("max.message.bytes", "8000000"), ("segment.bytes", segment)]);
         let found = node.doctor().finds(&[ID]);
         assert!(found.text(ID, "evidence").contains(setting), "{found:?}");
@@ -123,7 +142,10 @@ fn tiny_batches_are_found_only_where_waiting_would_fill_them() {
     node.doctor().finds(&[]);
     send(1);
     let found = node.doctor().finds(&["tiny-batches"]);
-    assert_eq!(["batches", "batches_per_second"].map(|name| found.figure("tiny-batches", name)), [600, 1001]);
+    assert_eq!(
+        ["batches", "batches_per_second"].map(|name| found.figure("tiny-batches", name)),
+        [600, 1001]
+    );
 }
 
 #[test]
@@ -159,7 +181,10 @@ fn keys_that_compaction_made_unique_are_not_taken_for_keys_that_never_repeat() {
 #[test]
 fn a_disk_is_found_while_it_fills_and_when_it_is_full() {
     let node = Node::start_command(|dir| {
-        with_mounts(&format!("mount -t tmpfs -o size=48m tmpfs '{}'", dir.display()), &serve(dir, 1, &[]))
+        with_mounts(
+            &format!("mount -t tmpfs -o size=48m tmpfs '{}'", dir.display()),
+            &serve(dir, 1, &[]),
+        )
     });
     let mut partition = node.new_partition(&[]);
     let piece = bulky_batch(8 << 10);
@@ -169,7 +194,11 @@ fn a_disk_is_found_while_it_fills_and_when_it_is_full() {
         std::thread::sleep(Duration::from_millis(10));
     };
     // On a busy machine, two samples may see no write between them.
-    let filling = || wait_for("a finding", || Some(node.doctor()).filter(|found| !found.ids().is_empty()));
+    let filling = || {
+        wait_for("a finding", || {
+            Some(node.doctor()).filter(|found| !found.ids().is_empty())
+        })
+    };
     let found = during(&mut write, filling).finds(&["disk-filling"]);
     let [left_s, free, rate] =
         ["seconds_left", "free_bytes", "bytes_per_second"].map(|name| found.figure("disk-filling", name));
@@ -191,10 +220,14 @@ fn a_disk_is_found_while_it_fills_and_when_it_is_full() {
 fn what_lies_beyond_the_bounds_is_listed() {
     let node = Node::start(1, &[]);
     for _ in 0..130 {
-        node.new_partition(&[("max.message.bytes", "1000")]).append(&bulky_batch(900));
+        node.new_partition(&[("max.message.bytes", "1000")])
+            .append(&bulky_batch(900));
     }
     let found = node.doctor();
     assert_eq!(found.ids(), ["oversized-records"; 25]);
-    assert_eq!(found.unchecked(), ["limit: batches of topics", "limit: further findings"]);
+    assert_eq!(
+        found.unchecked(),
+        ["limit: batches of topics", "limit: further findings"]
+    );
     assert_eq!([0, 1].map(|gap| &found.0["unchecked"][gap]["count"]), [2, 103]);
 }

@@ -38,7 +38,11 @@ fn an_offset_outside_the_log_is_out_of_range_at_once() {
     partition.append(&batch(&["only"]));
     for offset in [2, -1, i64::MAX, i64::MIN] {
         start_long_poll(&node, &mut partition, offset, 1);
-        assert_eq!(partition.receive_fetch().0.error_code, ErrorCode::OFFSET_OUT_OF_RANGE, "{offset}");
+        assert_eq!(
+            partition.receive_fetch().0.error_code,
+            ErrorCode::OFFSET_OUT_OF_RANGE,
+            "{offset}"
+        );
     }
 }
 
@@ -51,11 +55,28 @@ fn either_limit_ends_a_fetch_on_a_batch_boundary_but_the_first_batch_comes_whole
         partition.append(&sent);
     }
     let size = sent.len() as i32;
-    for (limit, batches) in [(0, 1), (1, 1), (size, 1), (3 * size - 1, 2), (3 * size, 3), (i32::MAX, 4)] {
+    for (limit, batches) in [
+        (0, 1),
+        (1, 1),
+        (size, 1),
+        (3 * size - 1, 2),
+        (3 * size, 3),
+        (i32::MAX, 4),
+    ] {
         let mut by_partition = partition.fetch_request(0);
         by_partition.topics[0].partitions[0].partition_max_bytes = limit;
-        for request in [by_partition, FetchRequest { max_bytes: limit, ..partition.fetch_request(0) }] {
-            assert_eq!(headers(&partition.fetch_with(&request).1).len(), batches, "{request:?}");
+        for request in [
+            by_partition,
+            FetchRequest {
+                max_bytes: limit,
+                ..partition.fetch_request(0)
+            },
+        ] {
+            assert_eq!(
+                headers(&partition.fetch_with(&request).1).len(),
+                batches,
+                "{request:?}"
+            );
         }
     }
 }
@@ -69,11 +90,15 @@ fn only_the_first_partition_with_data_may_pass_the_limit() {
     for index in [1, 2] {
         node.partition(&topic, index).append(&sent);
     }
-    let request = FetchRequest { max_bytes: 10, ..topic.fetch_request([(0, 0), (2, 0), (1, 0)]) };
+    let request = FetchRequest {
+        max_bytes: 10,
+        ..topic.fetch_request([(0, 0), (2, 0), (1, 0)])
+    };
     let response = connection.call(&request);
     let found = connection.fetched(&response).into_iter();
-    let sizes: Vec<_> =
-        found.map(|(of, bytes)| (of.partition_index, of.high_watermark.0, bytes.len())).collect();
+    let sizes: Vec<_> = found
+        .map(|(of, bytes)| (of.partition_index, of.high_watermark.0, bytes.len()))
+        .collect();
     assert_eq!(sizes, [(0, 0, 0), (2, 1, sent.len()), (1, 1, 0)]);
 }
 
@@ -93,8 +118,11 @@ fn small_and_large_record_sets_keep_their_places_in_one_reply() {
     node.connect().assert_serves();
     for _ in 0..12 {
         let response = connection.receive::<FetchRequest>();
-        let crcs: Vec<_> =
-            connection.fetched(&response).iter().map(|(_, bytes)| headers(bytes)[0].crc).collect();
+        let crcs: Vec<_> = connection
+            .fetched(&response)
+            .iter()
+            .map(|(_, bytes)| headers(bytes)[0].crc)
+            .collect();
         assert_eq!(crcs, sent.each_ref().map(|batch| headers(batch)[0].crc));
     }
 }
@@ -103,10 +131,17 @@ fn small_and_large_record_sets_keep_their_places_in_one_reply() {
 fn an_idle_fetch_waits_out_its_time_and_returns_empty() {
     let node = Node::start(1, &[]);
     let mut partition = node.new_partition(&[]);
-    let request = FetchRequest { max_wait_ms: 200, min_bytes: 1, ..partition.fetch_request(0) };
+    let request = FetchRequest {
+        max_wait_ms: 200,
+        min_bytes: 1,
+        ..partition.fetch_request(0)
+    };
     let start = Instant::now();
     let (found, bytes) = partition.fetch_with(&request);
-    assert!(start.elapsed() >= Duration::from_millis(190), "an idle consumer would spin");
+    assert!(
+        start.elapsed() >= Duration::from_millis(190),
+        "an idle consumer would spin"
+    );
     assert_eq!((found.error_code, bytes.len()), (ErrorCode::NONE, 0));
 }
 
@@ -157,7 +192,11 @@ fn a_minimum_that_falls_inside_the_batch_at_the_limit_does_not_stall_a_reader_th
     for _ in 0..5 {
         partition.append(&bulky_batch(1000));
     }
-    let mut request = FetchRequest { max_wait_ms: FOREVER_MS, min_bytes: 1500, ..partition.fetch_request(0) };
+    let mut request = FetchRequest {
+        max_wait_ms: FOREVER_MS,
+        min_bytes: 1500,
+        ..partition.fetch_request(0)
+    };
     request.topics[0].partitions[0].partition_max_bytes = 1500;
     assert_eq!(base_offsets(&partition.fetch_with(&request).1), [0]);
 }
@@ -169,7 +208,10 @@ fn deleting_a_topic_ends_its_long_polls() {
     start_long_poll(&node, &mut partition, 0, 1);
     node.connect().delete(Some(&partition.topic.name), Uuid::NONE);
     let code = partition.receive_fetch().0.error_code;
-    assert!([ErrorCode::UNKNOWN_TOPIC_ID, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION].contains(&code), "{code}");
+    assert!(
+        [ErrorCode::UNKNOWN_TOPIC_ID, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION].contains(&code),
+        "{code}"
+    );
 }
 
 #[test]
@@ -186,8 +228,10 @@ fn reading_committed_records_sees_everything_while_there_are_no_transactions() {
     let node = Node::start(1, &[]);
     let mut partition = node.new_partition(&[]);
     partition.append(&batch(&["a", "b"]));
-    let (found, bytes) =
-        partition.fetch_with(&FetchRequest { isolation_level: 1, ..partition.fetch_request(0) });
+    let (found, bytes) = partition.fetch_with(&FetchRequest {
+        isolation_level: 1,
+        ..partition.fetch_request(0)
+    });
     assert_eq!((found.last_stable_offset.0, values(&bytes).len()), (2, 2));
     assert_eq!(found.aborted_transactions.unwrap_or_default(), []);
 }

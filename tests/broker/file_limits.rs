@@ -10,8 +10,15 @@ use crate::support::*;
 fn start_under(resource: Resource, limit: u64, args: &[&str]) -> Node {
     Node::start_command(|dir| {
         let mut command = serve(dir, 1, args);
-        let restrict =
-            move || Ok(setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) })?);
+        let restrict = move || {
+            Ok(setrlimit(
+                resource,
+                Rlimit {
+                    current: Some(limit),
+                    maximum: Some(limit),
+                },
+            )?)
+        };
         // SAFETY: `restrict` only makes one system call, so it is safe between fork and exec.
         unsafe { command.pre_exec(restrict) };
         command
@@ -27,13 +34,27 @@ fn partitions_may_outnumber_the_descriptors() {
     let sent = batch(&["one"]);
     let batches: Vec<_> = (0..PARTITIONS).map(|index| (index, &sent[..])).collect();
     let holes = vec![&sent[..]; batches.len()];
-    connection.send(newest::<ProduceRequest>(), &topic.produce_request(-1, &batches), &holes);
+    connection.send(
+        newest::<ProduceRequest>(),
+        &topic.produce_request(-1, &batches),
+        &holes,
+    );
     let produced = connection.receive::<ProduceRequest>();
     let answers = &produced.responses[0].partition_responses;
-    assert_eq!(answers.iter().filter(|answer| !answer.error_code.0.is_error()).count(), batches.len());
+    assert_eq!(
+        answers
+            .iter()
+            .filter(|answer| !answer.error_code.0.is_error())
+            .count(),
+        batches.len()
+    );
 
     let response = connection.call(&topic.fetch_request((0..PARTITIONS).map(|index| (index, 0))));
-    let found: Vec<_> = connection.fetched(&response).iter().flat_map(|(_, bytes)| values(bytes)).collect();
+    let found: Vec<_> = connection
+        .fetched(&response)
+        .iter()
+        .flat_map(|(_, bytes)| values(bytes))
+        .collect();
     assert_eq!(found, vec!["one"; batches.len()]);
     node.stop(Stop::Terminate);
 }

@@ -5,8 +5,10 @@ use raudal::protocol::wire::*;
 
 use crate::support::*;
 
-const IMPATIENT: &[&str] =
-    &["group.consumer.session.timeout.ms=1000", "group.consumer.heartbeat.interval.ms=100"];
+const IMPATIENT: &[&str] = &[
+    "group.consumer.session.timeout.ms=1000",
+    "group.consumer.heartbeat.interval.ms=100",
+];
 
 #[test]
 fn a_lone_member_gets_every_partition_and_is_told_so_once() {
@@ -15,15 +17,36 @@ fn a_lone_member_gets_every_partition_and_is_told_so_once() {
     let topic = node.topic(3, &[]);
     let mut member = group.consumer(&[&topic]);
     let joined = member.heartbeat();
-    assert_eq!((joined.member_id.as_deref(), joined.member_epoch), (Some(member.identity().0), 2));
-    assert_eq!((joined.heartbeat_interval_ms, member.owned(&topic)), (5000, vec![0, 1, 2]));
+    assert_eq!(
+        (joined.member_id.as_deref(), joined.member_epoch),
+        (Some(member.identity().0), 2)
+    );
+    assert_eq!(
+        (joined.heartbeat_interval_ms, member.owned(&topic)),
+        (5000, vec![0, 1, 2])
+    );
 
     let brief = member.try_heartbeat(|heartbeat| {
-        (heartbeat.rebalance_timeout_ms, heartbeat.subscribed_topic_names, heartbeat.topic_partitions) =
-            (-1, None, None);
+        (
+            heartbeat.rebalance_timeout_ms,
+            heartbeat.subscribed_topic_names,
+            heartbeat.topic_partitions,
+        ) = (-1, None, None);
     });
-    assert_eq!(brief, ConsumerGroupHeartbeatResponse { assignment: None, ..joined.clone() });
-    assert_eq!(member.heartbeat().assignment.map(|all| all.topic_partitions.len()), Some(1));
+    assert_eq!(
+        brief,
+        ConsumerGroupHeartbeatResponse {
+            assignment: None,
+            ..joined.clone()
+        }
+    );
+    assert_eq!(
+        member
+            .heartbeat()
+            .assignment
+            .map(|all| all.topic_partitions.len()),
+        Some(1)
+    );
     assert_eq!(group.commit_as(member.identity(), &topic, 1), OK);
     member.leave(LEAVE);
     assert_eq!(group.status(), "consumer Empty");
@@ -57,11 +80,20 @@ fn a_heartbeat_with_bad_values_is_refused_and_makes_no_group() {
         (|heartbeat| heartbeat.rebalance_timeout_ms = -1, invalid),
         (|heartbeat| heartbeat.subscribed_topic_names = None, invalid),
         (|heartbeat| heartbeat.topic_partitions = None, invalid),
-        (|heartbeat| heartbeat.topic_partitions = Some(vec![TopicPartitions::default()]), invalid),
+        (
+            |heartbeat| heartbeat.topic_partitions = Some(vec![TopicPartitions::default()]),
+            invalid,
+        ),
         (|heartbeat| heartbeat.member_epoch = LEAVE_STATIC, invalid),
         (|heartbeat| heartbeat.member_epoch = -3, invalid),
-        (|heartbeat| heartbeat.member_epoch = 1, ErrorCode::GROUP_ID_NOT_FOUND),
-        (|heartbeat| heartbeat.server_assignor = Some("sticky".into()), ErrorCode::UNSUPPORTED_ASSIGNOR),
+        (
+            |heartbeat| heartbeat.member_epoch = 1,
+            ErrorCode::GROUP_ID_NOT_FOUND,
+        ),
+        (
+            |heartbeat| heartbeat.server_assignor = Some("sticky".into()),
+            ErrorCode::UNSUPPORTED_ASSIGNOR,
+        ),
         (
             |heartbeat| heartbeat.subscribed_topic_regex = Some("(".into()),
             ErrorCode::INVALID_REGULAR_EXPRESSION,
@@ -83,12 +115,26 @@ fn a_partition_is_assigned_only_after_its_owner_has_given_it_up() {
     let mut second = group.consumer(&[&topic]).joined();
     let old_epoch = first.identity().1;
     let held = first.request.topic_partitions.clone();
-    assert_eq!((second.identity().1, second.owned(&topic)), (old_epoch + 1, vec![]));
+    assert_eq!(
+        (second.identity().1, second.owned(&topic)),
+        (old_epoch + 1, vec![])
+    );
 
-    assert_eq!((first.heartbeat().member_epoch, first.owned(&topic).len()), (old_epoch, 1));
-    assert_eq!(first.try_heartbeat(|heartbeat| heartbeat.topic_partitions = held).member_epoch, old_epoch);
+    assert_eq!(
+        (first.heartbeat().member_epoch, first.owned(&topic).len()),
+        (old_epoch, 1)
+    );
+    assert_eq!(
+        first
+            .try_heartbeat(|heartbeat| heartbeat.topic_partitions = held)
+            .member_epoch,
+        old_epoch
+    );
     second.heartbeat();
-    assert_eq!((second.owned(&topic), group.status()), (vec![], "consumer Reconciling".into()));
+    assert_eq!(
+        (second.owned(&topic), group.status()),
+        (vec![], "consumer Reconciling".into())
+    );
 
     assert_eq!(first.heartbeat().member_epoch, old_epoch + 1);
     second.heartbeat();
@@ -105,7 +151,10 @@ fn the_uniform_assignor_evens_out_all_topics_and_moves_little() {
     let [mut x, mut y, mut z] = [(); 3].map(|()| group.consumer(&[&a, &b]));
     let held = |member: &ConsumerMember| {
         Vec::from_iter(
-            member.owned(&a).into_iter().chain(member.owned(&b).into_iter().map(|index| index + 3)),
+            member
+                .owned(&a)
+                .into_iter()
+                .chain(member.owned(&b).into_iter().map(|index| index + 3)),
         )
     };
     group.settle(&mut [&mut x, &mut y]);
@@ -114,8 +163,16 @@ fn the_uniform_assignor_evens_out_all_topics_and_moves_little() {
 
     group.settle(&mut [&mut z, &mut x, &mut y]);
     let after = [held(&x), held(&y), held(&z)];
-    assert_eq!((after.each_ref().map(Vec::len), sorted(after.concat())), ([2; 3], Vec::from_iter(0..6)));
-    assert!(before.iter().zip(&after).all(|(old, new)| new.iter().all(|kept| old.contains(kept))));
+    assert_eq!(
+        (after.each_ref().map(Vec::len), sorted(after.concat())),
+        ([2; 3], Vec::from_iter(0..6))
+    );
+    assert!(
+        before
+            .iter()
+            .zip(&after)
+            .all(|(old, new)| new.iter().all(|kept| old.contains(kept)))
+    );
 }
 
 #[test]
@@ -141,10 +198,16 @@ fn a_member_gets_only_topics_that_it_subscribes_to() {
     let mut x = group.consumer(&[&a, &b]);
     let mut y = group.consumer(&[&b]);
     group.settle(&mut [&mut x, &mut y]);
-    assert_eq!([x.owned(&a), x.owned(&b), y.owned(&a), y.owned(&b)].map(|owned| owned.len()), [2, 0, 0, 2]);
+    assert_eq!(
+        [x.owned(&a), x.owned(&b), y.owned(&a), y.owned(&b)].map(|owned| owned.len()),
+        [2, 0, 0, 2]
+    );
     x.request.subscribed_topic_names = Some(vec![b.name.clone()]);
     group.settle(&mut [&mut x, &mut y]);
-    assert_eq!([x.owned(&a), x.owned(&b), y.owned(&b)].map(|owned| owned.len()), [0, 1, 1]);
+    assert_eq!(
+        [x.owned(&a), x.owned(&b), y.owned(&b)].map(|owned| owned.len()),
+        [0, 1, 1]
+    );
 }
 
 #[test]
@@ -152,10 +215,23 @@ fn a_topic_that_appears_or_grows_is_assigned() {
     let node = Node::for_groups(2, &[]);
     let mut topic = Topic::unknown();
     let mut member = node.group().consumer(&[&topic]).joined();
-    topic.id = node.connect().create(NewTopic { name: topic.name.clone(), ..new_topic(1, &[]) }).topic_id;
+    topic.id = node
+        .connect()
+        .create(NewTopic {
+            name: topic.name.clone(),
+            ..new_topic(1, &[])
+        })
+        .topic_id;
     member.wait_to_own(&topic, &[0]);
     assert_eq!(
-        node.connect().grow(TopicToGrow { name: topic.name.clone(), count: 3, assignments: None }, false),
+        node.connect().grow(
+            TopicToGrow {
+                name: topic.name.clone(),
+                count: 3,
+                assignments: None
+            },
+            false
+        ),
         OK
     );
     member.wait_to_own(&topic, &[0, 1, 2]);
@@ -168,7 +244,13 @@ fn a_regex_matches_whole_names_and_follows_creation_and_deletion() {
     let create = |suffix| {
         let name = format!("{prefix}{suffix}");
         Topic {
-            id: node.connect().create(NewTopic { name: name.clone(), ..new_topic(1, &[]) }).topic_id,
+            id: node
+                .connect()
+                .create(NewTopic {
+                    name: name.clone(),
+                    ..new_topic(1, &[])
+                })
+                .topic_id,
             name,
         }
     };
@@ -202,7 +284,10 @@ fn a_wrong_epoch_is_fenced_unless_a_reply_was_lost() {
     assert_eq!((repeated.error_code, repeated.member_epoch), (OK, old_epoch + 1));
     let greedy = first
         .try_heartbeat(|heartbeat| (heartbeat.member_epoch, heartbeat.topic_partitions) = (old_epoch, held));
-    assert_eq!([greedy.error_code, first.error_at(old_epoch + 2)], [ErrorCode::FENCED_MEMBER_EPOCH; 2]);
+    assert_eq!(
+        [greedy.error_code, first.error_at(old_epoch + 2)],
+        [ErrorCode::FENCED_MEMBER_EPOCH; 2]
+    );
 
     let kept = first.owned(&topic);
     (first.request.member_epoch, first.request.topic_partitions) = (JOIN, Some(Vec::new()));
@@ -216,7 +301,10 @@ fn a_silent_members_partitions_go_to_the_rest() {
     let topic = node.topic(2, &[]);
     let mut silent = group.consumer(&[&topic]).joined();
     group.consumer(&[&topic]).wait_to_own(&topic, &[0, 1]);
-    assert_eq!(silent.try_heartbeat(|_| ()).error_code, ErrorCode::UNKNOWN_MEMBER_ID);
+    assert_eq!(
+        silent.try_heartbeat(|_| ()).error_code,
+        ErrorCode::UNKNOWN_MEMBER_ID
+    );
 }
 
 #[test]
@@ -248,8 +336,14 @@ fn a_static_members_partitions_wait_for_its_successor() {
     assert_eq!(new.error_at(JOIN), ErrorCode::UNRELEASED_INSTANCE_ID);
 
     old.leave(LEAVE_STATIC);
-    assert_eq!((other.heartbeat().member_epoch, other.owned(&topic).len()), (epoch, 1));
-    assert_eq!((new.heartbeat().member_epoch, new.owned(&topic)), (epoch, old.owned(&topic)));
+    assert_eq!(
+        (other.heartbeat().member_epoch, other.owned(&topic).len()),
+        (epoch, 1)
+    );
+    assert_eq!(
+        (new.heartbeat().member_epoch, new.owned(&topic)),
+        (epoch, old.owned(&topic))
+    );
     assert_eq!(old.error_at(epoch), ErrorCode::FENCED_INSTANCE_ID);
     new.leave(LEAVE);
     other.wait_to_own(&topic, &[0, 1]);
@@ -286,7 +380,10 @@ fn a_member_that_has_just_left_may_join_with_only_its_subscription_unless_it_is_
     };
     let mut member = node.group().consumer(&[&topic]).joined();
     member.leave(-1);
-    assert_eq!(member.try_heartbeat(bare).assignment.unwrap().topic_partitions[0].partitions, [0, 1]);
+    assert_eq!(
+        member.try_heartbeat(bare).assignment.unwrap().topic_partitions[0].partitions,
+        [0, 1]
+    );
 
     let mut member = node.group().static_consumer(&topic, "a").joined();
     member.leave(-2);

@@ -31,7 +31,9 @@ fn a_static_member_that_took_over_during_a_rebalance_keeps_its_place_after_a_kil
         let mut new = group.static_worker("b");
         new.start_join();
         if has_left {
-            wait_for("the successor", || (group.describe().members.len() == 2).then_some(()));
+            wait_for("the successor", || {
+                (group.describe().members.len() == 2).then_some(())
+            });
             leader.start_join();
         }
         leader.finish_join();
@@ -41,10 +43,17 @@ fn a_static_member_that_took_over_during_a_rebalance_keeps_its_place_after_a_kil
         for member in [&mut leader, &mut old, &mut new] {
             member.connection = group.connect();
         }
-        assert_eq!(old.heartbeat(), ErrorCode::FENCED_INSTANCE_ID, "has left: {has_left}");
+        assert_eq!(
+            old.heartbeat(),
+            ErrorCode::FENCED_INSTANCE_ID,
+            "has left: {has_left}"
+        );
         new.start_join();
         leader.start_join();
-        assert_eq!(new.finish_join().generation_id, leader.finish_join().generation_id);
+        assert_eq!(
+            new.finish_join().generation_id,
+            leader.finish_join().generation_id
+        );
     }
 }
 
@@ -73,7 +82,10 @@ fn a_handover_between_consumers_carries_on_after_a_kill() {
     assert_eq!(second.owned(&topic).len(), 0);
     let kept = first.owned(&topic);
     group.settle(&mut [&mut first, &mut second]);
-    assert_eq!((second.owned(&topic), first.owned(&topic)), (vec![1 - kept[0]], kept));
+    assert_eq!(
+        (second.owned(&topic), first.owned(&topic)),
+        (vec![1 - kept[0]], kept)
+    );
 }
 
 #[test]
@@ -87,7 +99,11 @@ fn offsets_follow_their_groups_when_the_number_of_shards_changes() {
         }
         node.crash_and_reconnect(&mut node.group(), shards as usize);
         for (id, offset) in ids.iter().zip(shards * 10..) {
-            assert_eq!(node.group_named(id).offsets(&topic), [(0, offset)], "{id} on {shards} shards");
+            assert_eq!(
+                node.group_named(id).offsets(&topic),
+                [(0, offset)],
+                "{id} on {shards} shards"
+            );
         }
     }
 }
@@ -103,15 +119,26 @@ fn what_was_deleted_stays_deleted_after_a_kill() {
     group.commit(&gone, &[(0, 3)]);
     deleted.commit(&topic, &[(0, 4)]);
     deleted.consumer(&[&topic]).joined().leave(special_epoch::LEAVE);
-    assert_eq!((group.delete_offsets(&topic, &[0]), deleted.delete()), (Ok(vec![OK]), OK));
+    assert_eq!(
+        (group.delete_offsets(&topic, &[0]), deleted.delete()),
+        (Ok(vec![OK]), OK)
+    );
     assert_eq!(node.connect().delete(None, gone.id).error_code, OK);
 
     node.crash_and_reconnect(&mut group, 1);
     assert_eq!(
-        node.connect().create(NewTopic { name: gone.name.clone(), ..new_topic(1, &[]) }).error_code,
+        node.connect()
+            .create(NewTopic {
+                name: gone.name.clone(),
+                ..new_topic(1, &[])
+            })
+            .error_code,
         OK
     );
-    assert_eq!((group.offsets(&topic), group.offsets(&gone)), (vec![(1, 2)], vec![]));
+    assert_eq!(
+        (group.offsets(&topic), group.offsets(&gone)),
+        (vec![(1, 2)], vec![])
+    );
     assert_eq!(node.group_named(&deleted.id).status(), "absent");
 }
 
@@ -132,17 +159,29 @@ fn a_group_is_loaded_from_a_compacted_log() {
     leaver.leave(special_epoch::LEAVE);
     member.wait_to_own(&topic, &[0, 1]);
     let mut request = group.commit_request(&topic, &[(0, 8); 100]);
-    request.topics[0].partitions.iter_mut().for_each(|of| of.committed_metadata = Some("m".repeat(4096)));
+    request.topics[0]
+        .partitions
+        .iter_mut()
+        .for_each(|of| of.committed_metadata = Some("m".repeat(4096)));
     (request.member_id, request.generation_id_or_member_epoch) =
         (member.identity().0.into(), member.identity().1);
     for _ in 0..4 {
         assert_eq!(group.commit_in(9, &request), [OK; 100]);
     }
     let id = group.connection.describe(OFFSETS_TOPIC).topic_id;
-    let mut log = node.partition(&Topic { name: OFFSETS_TOPIC.into(), id }, 0);
+    let mut log = node.partition(
+        &Topic {
+            name: OFFSETS_TOPIC.into(),
+            id,
+        },
+        0,
+    );
     wait_for("compaction", || (log.offsets().len() < 300).then_some(()));
 
     let before = group.describe_consumers();
     node.crash_and_reconnect(&mut group, 1);
-    assert_eq!((group.describe_consumers(), group.offsets(&topic)), (before, vec![(0, 8), (1, 7)]));
+    assert_eq!(
+        (group.describe_consumers(), group.offsets(&topic)),
+        (before, vec![(0, 8), (1, 7)])
+    );
 }

@@ -10,8 +10,14 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const PROTECTED_PATHS: [&str; 6] =
-    ["/", "/live.js", "/metrics", "/dashboard/live", "/dashboard/cluster", "/dashboard/doctor"];
+const PROTECTED_PATHS: [&str; 6] = [
+    "/",
+    "/live.js",
+    "/metrics",
+    "/dashboard/live",
+    "/dashboard/cluster",
+    "/dashboard/doctor",
+];
 const DESCRIBE_CLUSTER: (Operation, ResourceType, &str) =
     (Operation::Describe, ResourceType::Cluster, "kafka-cluster");
 
@@ -30,7 +36,11 @@ fn get_securely(
     headers: &[&str],
 ) -> Reply {
     let session = authority.session(rustls::ALL_VERSIONS, own);
-    Reply::to_get(rustls::StreamOwned::new(session, node.connect_to_http()), path, headers)
+    Reply::to_get(
+        rustls::StreamOwned::new(session, node.connect_to_http()),
+        path,
+        headers,
+    )
 }
 
 /// Waits for the dashboard's doctor run, which must succeed, and returns its report.
@@ -45,12 +55,29 @@ fn report(get: impl Fn(&str) -> Reply) -> Value {
 
 #[test]
 fn without_a_login_only_the_nodes_own_names_are_answered() {
-    let node = Node::start(1, &["--http", "127.0.0.1:0", "--http-hosts", "broker.example,other.example"]);
+    let node = Node::start(
+        1,
+        &[
+            "--http",
+            "127.0.0.1:0",
+            "--http-hosts",
+            "broker.example,other.example",
+        ],
+    );
     let status = |path, host| Reply::to_get(node.connect_to_http(), path, &[&format!("Host: {host}")]).status;
     for host in ["localhost:8092", "127.0.0.1", "[::1]:8092", "Other.Example.:80"] {
-        assert_eq!(["/", "/metrics"].map(|path| status(path, host)), [200; 2], "{host}");
+        assert_eq!(
+            ["/", "/metrics"].map(|path| status(path, host)),
+            [200; 2],
+            "{host}"
+        );
     }
-    for host in ["rebound.example", "localhost.rebound.example", "127.0.0.1.rebound.example:8092", ""] {
+    for host in [
+        "rebound.example",
+        "localhost.rebound.example",
+        "127.0.0.1.rebound.example:8092",
+        "",
+    ] {
         assert_eq!(PROTECTED_PATHS.map(|path| status(path, host)), [403; 6], "{host}");
         assert_eq!(status("/ready", host), 200);
     }
@@ -87,21 +114,36 @@ fn a_viewer_needs_the_current_password_and_describe_on_the_cluster() {
     assert!(get("/metrics", &vera).body.contains(&topic.name));
 
     let start = Instant::now();
-    for login in
-        [&wrong, &basic("nobody", PASSWORD), "Authorization: Basic !", "Authorization: Bearer dmVyYQ=="]
-    {
+    for login in [
+        &wrong,
+        &basic("nobody", PASSWORD),
+        "Authorization: Basic !",
+        "Authorization: Bearer dmVyYQ==",
+    ] {
         assert_eq!(get("/metrics", login).status, 401, "{login}");
     }
-    assert!(start.elapsed() >= Duration::from_millis(500), "wrong passwords are not slowed down");
+    assert!(
+        start.elapsed() >= Duration::from_millis(500),
+        "wrong passwords are not slowed down"
+    );
     node.wait_for_log("refused an HTTP login");
     assert!(!node.process.stderr().contains(PASSWORD));
 
     // The doctor runs with each viewer's own permissions, and sees nothing more.
-    let examined = |login: &str| report(|path| get(path, login))["examined"].as_str().unwrap().to_owned();
+    let examined = |login: &str| {
+        report(|path| get(path, login))["examined"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
     assert!(examined(&basic(ADMIN, PASSWORD)).contains("1 topic"));
     assert_eq!(get("/dashboard/doctor", &vera).json()["report"], Value::Null);
 
-    assert!(node.connect_without_login().log_in(SaslMechanism::Plain, "vera", "wrong").is_err());
+    assert!(
+        node.connect_without_login()
+            .log_in(SaslMechanism::Plain, "vera", "wrong")
+            .is_err()
+    );
     wait_for("the failure to be counted", || {
         get("/metrics", &vera)
             .body
@@ -109,7 +151,10 @@ fn a_viewer_needs_the_current_password_and_describe_on_the_cluster() {
             .then_some(())
     });
     admin.set_password("vera", "changed");
-    assert_eq!([vera, basic("vera", "changed")].map(|login| get("/metrics", &login).status), [401, 200]);
+    assert_eq!(
+        [vera, basic("vera", "changed")].map(|login| get("/metrics", &login).status),
+        [401, 200]
+    );
 }
 
 #[test]
@@ -122,16 +167,26 @@ fn with_a_certificate_the_login_is_only_over_tls_and_probes_stay_plain() {
     let node = Node::start(1, &[&listening[..], &users, &WITH_HTTP].concat());
     let admin = basic(ADMIN, PASSWORD);
     let plain = Reply::to_get(node.connect_to_http(), "/metrics", &["Host: localhost:1", &admin]);
-    assert!(plain.status == 307 && plain.head.contains("location: https://localhost:1/metrics"), "{plain:?}");
+    assert!(
+        plain.status == 307 && plain.head.contains("location: https://localhost:1/metrics"),
+        "{plain:?}"
+    );
     assert_eq!(node.get("/ready").status, 200);
 
     node.connect_to_http().write_all(b"\x16 is no handshake").unwrap();
     let get = |path: &str, headers: &[&str]| get_securely(&node, &authority, None, path, headers);
     assert_eq!(
-        [get("/", &[]).status, get("/", &[&admin]).status, get("/ready", &[]).status],
+        [
+            get("/", &[]).status,
+            get("/", &[&admin]).status,
+            get("/ready", &[]).status
+        ],
         [401, 200, 200]
     );
-    assert_eq!(report(|path| get(path, &[&admin]))["unchecked"], serde_json::json!([]));
+    assert_eq!(
+        report(|path| get(path, &[&admin]))["unchecked"],
+        serde_json::json!([])
+    );
 }
 
 #[test]
@@ -139,16 +194,40 @@ fn under_mutual_tls_a_certificate_is_the_login() {
     let authority = CertificateAuthority::named("ca");
     let [own, vera, other] = ["node", "vera", "other"].map(|name| authority.issue(name));
     let ca = authority.ca();
-    let tls = ["--tls-cert", &own, "--tls-ca", &ca, "--tls-client-auth", "required"];
-    let acl_flags = ["--acls", "--superuser", "node", "--tls-name-rules", "RULE:^CN=(\\w+),.*/$1/"];
-    let node =
-        Node::start(1, &[&["--listener", "SSL://127.0.0.1:0"][..], &tls, &acl_flags, &WITH_HTTP].concat());
+    let tls = [
+        "--tls-cert",
+        &own,
+        "--tls-ca",
+        &ca,
+        "--tls-client-auth",
+        "required",
+    ];
+    let acl_flags = [
+        "--acls",
+        "--superuser",
+        "node",
+        "--tls-name-rules",
+        "RULE:^CN=(\\w+),.*/$1/",
+    ];
+    let node = Node::start(
+        1,
+        &[
+            &["--listener", "SSL://127.0.0.1:0"][..],
+            &tls,
+            &acl_flags,
+            &WITH_HTTP,
+        ]
+        .concat(),
+    );
     let mut admin = authority.connect(node.brokers[0].1, Some(&own));
     admin.set_acls([acl("vera", DESCRIBE_CLUSTER)]);
     admin.set_password("vera", PASSWORD);
 
     let status = |own, headers: &[&str]| get_securely(&node, &authority, own, "/metrics", headers).status;
-    assert_eq!([Some(&*vera), Some(&*other), None].map(|own| status(own, &[])), [200, 403, 403]);
+    assert_eq!(
+        [Some(&*vera), Some(&*other), None].map(|own| status(own, &[])),
+        [200, 403, 403]
+    );
     // No Kafka listener accepts a password, so the HTTP port does not either.
     assert_eq!(status(None, &[&basic("vera", PASSWORD)]), 403);
     assert_eq!(
@@ -163,5 +242,8 @@ fn silent_connections_do_not_keep_a_probe_out() {
     let _silent = Vec::from_iter(
         (0..2 * raudal::runtime::limits::MAX_HTTP_CONNECTIONS).map(|_| node.connect_to_http()),
     );
-    assert_eq!([node.get("/health").status, node.get("/metrics").status], [200, 200]);
+    assert_eq!(
+        [node.get("/health").status, node.get("/metrics").status],
+        [200, 200]
+    );
 }

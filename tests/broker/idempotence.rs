@@ -13,7 +13,10 @@ const OUT_OF_ORDER: Result<i64, ErrorCode> = Err(ErrorCode::OUT_OF_ORDER_SEQUENC
 fn six_batches(partition: &mut Partition) -> [Vec<u8>; 6] {
     let producer = partition.connection.new_producer();
     let batches = [0, 2, 4, 6, 8, 10].map(|sequence| sequenced_batch(producer, 0, sequence));
-    assert_eq!(batches.each_ref().map(|batch| partition.append(batch)), [0, 2, 4, 6, 8, 10]);
+    assert_eq!(
+        batches.each_ref().map(|batch| partition.append(batch)),
+        [0, 2, 4, 6, 8, 10]
+    );
     batches
 }
 
@@ -58,7 +61,10 @@ fn a_retry_that_is_pipelined_behind_its_original_is_stored_once() {
     for sequence in sequences {
         partition.send_produce(9, -1, &sequenced_batch(producer, 0, sequence));
     }
-    assert_eq!(sequences.map(|_| partition.receive_produce().base_offset.0), sequences.map(i64::from));
+    assert_eq!(
+        sequences.map(|_| partition.receive_produce().base_offset.0),
+        sequences.map(i64::from)
+    );
     assert_eq!(partition.end_offset(), 6);
 }
 
@@ -78,7 +84,10 @@ fn a_new_epoch_starts_at_sequence_0_and_fences_the_old_one() {
     let producer = partition.connection.new_producer();
     let outcomes = [(0, 0), (1, 2), (1, 0), (0, 2)]
         .map(|(epoch, sequence)| partition.produce(&sequenced_batch(producer, epoch, sequence)));
-    assert_eq!(outcomes, [Ok(0), OUT_OF_ORDER, Ok(2), Err(ErrorCode::INVALID_PRODUCER_EPOCH)]);
+    assert_eq!(
+        outcomes,
+        [Ok(0), OUT_OF_ORDER, Ok(2), Err(ErrorCode::INVALID_PRODUCER_EPOCH)]
+    );
 }
 
 #[test]
@@ -113,7 +122,9 @@ fn an_idle_producer_expires() {
     let mut partition = node.new_partition(&[]);
     let sent = sequenced_batch(partition.connection.new_producer(), 0, 0);
     partition.append(&sent);
-    let offset = wait_for("the retry to count as new", || Some(partition.append(&sent)).filter(|&at| at > 0));
+    let offset = wait_for("the retry to count as new", || {
+        Some(partition.append(&sent)).filter(|&at| at > 0)
+    });
     assert_eq!(offset, 2);
 }
 
@@ -133,11 +144,21 @@ fn a_retry_is_stored_once_however_many_other_producers_have_written_since() {
         (0..500).for_each(|_| assert_eq!(partition.receive_produce().error_code.0, OK));
     }
     assert_eq!(
-        (transactional_producer.send(&mut partition, &transactional), partition.produce(&plain)),
+        (
+            transactional_producer.send(&mut partition, &transactional),
+            partition.produce(&plain)
+        ),
         (Ok(0), Ok(1))
     );
     transactional_producer.end(true);
-    assert_eq!(partition.committed().iter().filter(|value| *value == "once").count(), 1);
+    assert_eq!(
+        partition
+            .committed()
+            .iter()
+            .filter(|value| *value == "once")
+            .count(),
+        1
+    );
     assert_eq!(partition.end_offset(), 4 + 2 * OTHERS);
 }
 
@@ -151,7 +172,12 @@ fn a_full_partition_refuses_new_producers_and_forgets_none() {
     partition.send_produce(12, -1, &batches[10]);
     let refused = partition.receive_produce();
     assert_eq!(refused.error_code.0, ErrorCode::NOT_ENOUGH_REPLICAS);
-    assert!(refused.error_message.unwrap().contains("raudal.max.producers.per.partition"));
+    assert!(
+        refused
+            .error_message
+            .unwrap()
+            .contains("raudal.max.producers.per.partition")
+    );
     node.wait_for_log("raudal.max.producers.per.partition");
 
     assert_eq!(partition.produce(&batches[0]), Ok(0));
@@ -189,7 +215,9 @@ fn a_follower_that_copies_an_old_log_remembers_only_the_producers_that_its_leade
     let topic = cluster.topic_on(&[1], &[]);
     let mut leader = cluster.leader(&topic);
     (1..5).for_each(|id| _ = leader.append(&sequenced_batch(ProducerId(id), 0, 0)));
-    wait_for("the producers to expire", || leader.producers().unwrap().is_empty().then_some(()));
+    wait_for("the producers to expire", || {
+        leader.producers().unwrap().is_empty().then_some(())
+    });
 
     assert_eq!(leader.connection.reassign(&topic, Some(&[1, 2])), OK);
     cluster.wait_for_isr(&topic, &[1, 2]);

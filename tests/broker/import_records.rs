@@ -16,13 +16,20 @@ fn orders() -> (KafkaDir, Topic) {
 }
 
 fn checkpoint(kafka: &KafkaDir, kind: &str, offset: i64) {
-    kafka.append(&format!("{kind}-offset-checkpoint"), format!("0\n1\norders 0 {offset}\n"));
+    kafka.append(
+        &format!("{kind}-offset-checkpoint"),
+        format!("0\n1\norders 0 {offset}\n"),
+    );
 }
 
 /// Returns a message in format version 1, with no key and no value.
 fn old_message(offset: i64) -> Vec<u8> {
     let content = encoded!(false, 1i8, 0i8, now_ms(), -1i32, -1i32);
-    [encoded!(false, offset, content.len() as i32 + 4, crc32fast::hash(&content)), content].concat()
+    [
+        encoded!(false, offset, content.len() as i32 + 4, crc32fast::hash(&content)),
+        content,
+    ]
+    .concat()
 }
 
 #[test]
@@ -30,7 +37,10 @@ fn gaps_of_any_width_are_filled_and_offsets_are_kept() {
     let (mut kafka, topic) = orders();
     kafka.set((2, "orders"), "cleanup.policy", Some("compact"));
     let far = 5_000_000_000;
-    kafka.append(&segment(&topic, 0, 0), [batch_at(3, "a=1 b=1"), batch_at(9, "c=1")].concat());
+    kafka.append(
+        &segment(&topic, 0, 0),
+        [batch_at(3, "a=1 b=1"), batch_at(9, "c=1")].concat(),
+    );
     kafka.append(&segment(&topic, 0, 20), "");
     kafka.append(&segment(&topic, 0, far), batch_at(far + 2, "d=1"));
     kafka.append(&segment(&topic, 0, far + 10), "");
@@ -39,7 +49,10 @@ fn gaps_of_any_width_are_filled_and_offsets_are_kept() {
 
     assert_eq!(warnings, "");
     let mut partition = node.partition(&topic, 0);
-    assert_eq!((partition.start_offset(), partition.offsets()), (0, vec![3, 4, 9, far + 2]));
+    assert_eq!(
+        (partition.start_offset(), partition.offsets()),
+        (0, vec![3, 4, 9, far + 2])
+    );
     assert_eq!(partition.put(0, "e=1"), far + 10);
 }
 
@@ -59,19 +72,34 @@ fn epochs_and_producer_ids_go_on_above_the_highest_used_or_reserved() {
     let mut kafka = KafkaDir::new(1);
     let topic = kafka.topic("orders", 2);
     let sequenced = sequenced_batch(ProducerId(2500), 0, 0);
-    kafka.append(&segment(&topic, 0, 0), [placed(&sequenced, 0, -1), placed(&batch(&["c"]), 10, 8)].concat());
+    kafka.append(
+        &segment(&topic, 0, 0),
+        [placed(&sequenced, 0, -1), placed(&batch(&["c"]), 10, 8)].concat(),
+    );
     kafka.record_tagged(5, encoded!(true, 1i32, topic.id), 1, &-1i32);
     kafka.record_tagged(5, encoded!(true, 1i32, topic.id), 1, &1i32);
     kafka.record(15, encoded!(true, 1i32, 0i64, 2000i64, 0u8));
 
     let (node, _) = kafka.imported(&[]);
 
-    let epochs: Vec<_> =
-        node.connect().describe("orders").partitions.iter().map(|it| it.leader_epoch).collect();
-    assert!(epochs[0] > LeaderEpoch(8) && epochs[1] > LeaderEpoch(7), "{epochs:?}");
+    let epochs: Vec<_> = node
+        .connect()
+        .describe("orders")
+        .partitions
+        .iter()
+        .map(|it| it.leader_epoch)
+        .collect();
+    assert!(
+        epochs[0] > LeaderEpoch(8) && epochs[1] > LeaderEpoch(7),
+        "{epochs:?}"
+    );
     assert!(node.connect().new_producer() > ProducerId(2500));
     let mut partition = node.partition(&topic, 0);
-    assert_eq!(partition.produce(&sequenced), Ok(0), "a retry is still recognised");
+    assert_eq!(
+        partition.produce(&sequenced),
+        Ok(0),
+        "a retry is still recognised"
+    );
     // A consumer that read offset 5 in epoch 3, before that record was removed, must not detect a truncation.
     assert_eq!(partition.epoch_end(3).end_offset, Offset(10));
 
@@ -94,7 +122,10 @@ fn deleted_records_stay_deleted() {
         let (node, warnings) = kafka.imported(&[]);
 
         let mut partition = node.partition(&topic, 0);
-        assert_eq!((partition.start_offset(), partition.offsets(), warnings.as_str()), (start, kept, ""));
+        assert_eq!(
+            (partition.start_offset(), partition.offsets(), warnings.as_str()),
+            (start, kept, "")
+        );
         assert_eq!(partition.end_offset(), start.max(5));
     }
 }
@@ -103,28 +134,51 @@ fn deleted_records_stay_deleted() {
 fn an_older_message_format_is_refused_unless_its_topic_is_excluded() {
     let (mut kafka, topic) = orders();
     kafka.topic("others", 1);
-    kafka.append(&segment(&topic, 0, 0), [old_message(0), batch_at(1, "a=1")].concat());
+    kafka.append(
+        &segment(&topic, 0, 0),
+        [old_message(0), batch_at(1, "a=1")].concat(),
+    );
 
     kafka.assert_refused(&[], &["offset 0 in message format 1", "--exclude"]);
     kafka.assert_refused(&["--exclude", "order"], &["no such topic"]);
-    assert_eq!(kafka.imported(&["--exclude", "orders"]).0.run("topic list", ""), "others\n");
+    assert_eq!(
+        kafka.imported(&["--exclude", "orders"]).0.run("topic list", ""),
+        "others\n"
+    );
 }
 
 #[test]
 fn a_torn_tail_is_left_out_but_damage_to_what_was_synced_is_refused() {
-    for (tail, cause) in [(&batch_at(2, "c=1")[..70], "when it died"), (&[0; 4096], "or a power cut")] {
+    for (tail, cause) in [
+        (&batch_at(2, "c=1")[..70], "when it died"),
+        (&[0; 4096], "or a power cut"),
+    ] {
         let (kafka, topic) = orders();
         kafka.append(&segment(&topic, 0, 0), [&batch_at(0, "a=1 b=1"), tail].concat());
         checkpoint(&kafka, "recovery-point", 2);
 
         let (node, warnings) = kafka.imported(&[]);
         assert_eq!(node.partition(&topic, 0).offsets(), [0, 1]);
-        assert!(warnings.contains(&format!("{cause}: {} bytes", tail.len())), "{warnings}");
+        assert!(
+            warnings.contains(&format!("{cause}: {} bytes", tail.len())),
+            "{warnings}"
+        );
 
         kafka.append(".kafka_cleanshutdown", "");
-        kafka.assert_refused(&[], &["00000000000000000000.log is damaged", "offset 2", "--exclude orders"]);
+        kafka.assert_refused(
+            &[],
+            &[
+                "00000000000000000000.log is damaged",
+                "offset 2",
+                "--exclude orders",
+            ],
+        );
         fs::remove_file(kafka.path(".kafka_cleanshutdown")).unwrap();
-        fs::write(kafka.path("recovery-point-offset-checkpoint"), "0\n1\norders 0 3\n").unwrap();
+        fs::write(
+            kafka.path("recovery-point-offset-checkpoint"),
+            "0\n1\norders 0 3\n",
+        )
+        .unwrap();
         kafka.assert_refused(&[], &["is damaged"]);
     }
 }
@@ -150,7 +204,10 @@ fn an_interrupted_compaction_is_finished_or_undone_as_kafka_would() {
     kafka.set((2, "orders"), "cleanup.policy", Some("compact"));
     let named = |base, suffix| segment(&topic, 0, base) + suffix;
     // The first interrupted compaction is committed, and has begun to remove the three segments that it replaces.
-    kafka.append(&named(0, ".swap"), [batch_at(1, "b=1"), batch_at(4, "a=3")].concat());
+    kafka.append(
+        &named(0, ".swap"),
+        [batch_at(1, "b=1"), batch_at(4, "a=3")].concat(),
+    );
     kafka.append(&named(0, ".deleted"), batch_at(0, "a=1 b=1"));
     kafka.append(&named(2, ""), batch_at(2, "a=2"));
     kafka.append(&named(3, ""), batch_at(3, "a=2 a=3"));
@@ -161,7 +218,10 @@ fn an_interrupted_compaction_is_finished_or_undone_as_kafka_would() {
     kafka.append(&named(7, ".cleaned"), "half a batch");
     kafka.append(&named(7, ""), batch_at(7, "d=1"));
 
-    assert_eq!(kafka.imported(&[]).0.partition(&topic, 0).offsets(), [1, 4, 5, 6, 7]);
+    assert_eq!(
+        kafka.imported(&[]).0.partition(&topic, 0).offsets(),
+        [1, 4, 5, 6, 7]
+    );
 }
 
 fn offset_record(at: i64, group: &str, topic: &str, offset: Option<i64>) -> Vec<u8> {
@@ -175,9 +235,20 @@ fn offset_record(at: i64, group: &str, topic: &str, offset: Option<i64>) -> Vec<
 /// topic.
 fn state_record(at: i64, producer_id: i64, state: i8) -> Vec<u8> {
     let key = encoded!(false, 0i16, format!("id-{producer_id}"));
-    let topics = encoded!(false, 2i32, OFFSETS_TOPIC.to_owned(), vec![0i32], "orders".to_owned(), vec![0i32]);
+    let topics = encoded!(
+        false,
+        2i32,
+        OFFSETS_TOPIC.to_owned(),
+        vec![0i32],
+        "orders".to_owned(),
+        vec![0i32]
+    );
     let head = encoded!(false, 0i16, producer_id, 0i16, 60_000i32, state);
-    raw_batch(at, Some(&key), Some(&[head, topics, encoded!(false, 0i64, 0i64)].concat()))
+    raw_batch(
+        at,
+        Some(&key),
+        Some(&[head, topics, encoded!(false, 0i64, 0i64)].concat()),
+    )
 }
 
 #[test]
@@ -189,16 +260,30 @@ fn an_open_transaction_commits_only_if_kafka_had_decided_so() {
     let states = kafka.topic(STATE_TOPIC, 1);
     let names = ["committed", "aborted", "decided", "open"];
     for (id, name) in (0..).zip(names) {
-        kafka.append(&segment(&topic, 0, 0), in_transaction(&batch_at(id, &format!("key={name}")), id));
-        kafka.append(&segment(&offsets, 0, 0), offset_record(2 * id, name, "orders", Some(1)));
+        kafka.append(
+            &segment(&topic, 0, 0),
+            in_transaction(&batch_at(id, &format!("key={name}")), id),
+        );
+        kafka.append(
+            &segment(&offsets, 0, 0),
+            offset_record(2 * id, name, "orders", Some(1)),
+        );
         let pending = offset_record(2 * id + 1, name, "orders", Some(2));
         kafka.append(&segment(&offsets, 0, 0), in_transaction(&pending, id));
     }
     for log in [&topic, &offsets] {
         let end = if log.name == "orders" { 4 } else { 8 };
-        kafka.append(&segment(log, 0, 0), [marker_at(end, 0, COMMIT), marker_at(end + 1, 1, ABORT)].concat());
+        kafka.append(
+            &segment(log, 0, 0),
+            [marker_at(end, 0, COMMIT), marker_at(end + 1, 1, ABORT)].concat(),
+        );
     }
-    let decisions = [(3, PREPARE_COMMIT), (2, ONGOING), (2, PREPARE_COMMIT), (3, ONGOING)];
+    let decisions = [
+        (3, PREPARE_COMMIT),
+        (2, ONGOING),
+        (2, PREPARE_COMMIT),
+        (3, ONGOING),
+    ];
     for (at, (id, state)) in (0..).zip(decisions) {
         kafka.append(&segment(&states, 0, 0), state_record(at, id, state));
     }
@@ -210,12 +295,16 @@ fn an_open_transaction_commits_only_if_kafka_had_decided_so() {
         (partition.committed(), partition.stable_offset()),
         (vec!["committed".into(), "decided".into()], 8)
     );
-    assert_eq!(names.map(|name| node.group_named(name).stable_offset(&topic)), [Ok(2), Ok(1), Ok(2), Ok(1)]);
+    assert_eq!(
+        names.map(|name| node.group_named(name).stable_offset(&topic)),
+        [Ok(2), Ok(1), Ok(2), Ok(1)]
+    );
     assert!(
         warnings.contains("still open: producer 3 in orders-0, producer 3 in __consumer_offsets-0"),
         "{warnings}"
     );
-    node.transactional_producer(Generation::Newer).transact(&mut partition, "key=new", COMMIT);
+    node.transactional_producer(Generation::Newer)
+        .transact(&mut partition, "key=new", COMMIT);
     assert_eq!(partition.committed(), ["committed", "decided", "new"]);
 }
 
@@ -231,15 +320,26 @@ fn only_the_offsets_in_force_are_kept_and_their_retention_starts_anew() {
         offset_record(3, "d", "orders", Some(1)),
         offset_record(4, "d", "orders", None),
         offset_record(5, "b", "orders", Some(1)),
-        raw_batch(6, Some(&encoded!(false, 17i16, "a".to_owned())), Some(b"a streams group")),
-        raw_batch(7, Some(&encoded!(false, 2i16, "a".to_owned())), Some(b"members are never read")),
+        raw_batch(
+            6,
+            Some(&encoded!(false, 17i16, "a".to_owned())),
+            Some(b"a streams group"),
+        ),
+        raw_batch(
+            7,
+            Some(&encoded!(false, 2i16, "a".to_owned())),
+            Some(b"members are never read"),
+        ),
     ];
     // Of three partitions, "a" and "d" hash to the second and "b" to the third.
     kafka.append(&segment(&offsets, 1, 0), records.concat());
 
     let (mut node, warnings) = kafka.imported(&[]);
 
-    assert!(warnings.contains("records of type 17 in __consumer_offsets-1"), "{warnings}");
+    assert!(
+        warnings.contains("records of type 17 in __consumer_offsets-1"),
+        "{warnings}"
+    );
     assert!(warnings.contains("was given more partitions: b\n"), "{warnings}");
     node.stop(Stop::Terminate);
     node.start_again(2, &["--set", "offsets.retention.check.interval.ms=10"]);
@@ -249,12 +349,18 @@ fn only_the_offsets_in_force_are_kept_and_their_retention_starts_anew() {
         ..brief.commit_request(&topic, &[(0, 1)])
     };
     assert_eq!(brief.commit_in(2, &request), [OK]);
-    wait_for("a round of expiry", || brief.offsets(&topic).is_empty().then_some(()));
+    wait_for("a round of expiry", || {
+        brief.offsets(&topic).is_empty().then_some(())
+    });
     assert_eq!(node.run("group list --json", "").matches("\"group\"").count(), 1);
     let kept = node.group_named("a").fetch(None).topics;
     let partition = &kept[0].partitions[0];
     assert_eq!(
-        (kept.len(), partition.committed_offset, partition.metadata.as_deref()),
+        (
+            kept.len(),
+            partition.committed_offset,
+            partition.metadata.as_deref()
+        ),
         (1, Offset(7), Some("note"))
     );
 }
@@ -264,11 +370,17 @@ fn an_offset_beyond_what_survived_moves_back_so_that_no_new_record_is_skipped() 
     let (mut kafka, topic) = orders();
     kafka.append(&segment(&topic, 0, 0), batch_at(0, "a=1 b=1"));
     let offsets = kafka.topic(OFFSETS_TOPIC, 1);
-    let records = [offset_record(0, "ahead", "orders", Some(3)), offset_record(1, "done", "orders", Some(2))];
+    let records = [
+        offset_record(0, "ahead", "orders", Some(3)),
+        offset_record(1, "done", "orders", Some(2)),
+    ];
     kafka.append(&segment(&offsets, 0, 0), records.concat());
 
     let (node, warnings) = kafka.imported(&[]);
 
     assert!(warnings.contains("for the groups: ahead\n"), "{warnings}");
-    assert_eq!(["ahead", "done"].map(|name| node.group_named(name).stable_offset(&topic)), [Ok(2), Ok(2)]);
+    assert_eq!(
+        ["ahead", "done"].map(|name| node.group_named(name).stable_offset(&topic)),
+        [Ok(2), Ok(2)]
+    );
 }

@@ -27,7 +27,11 @@ fn with_one_record() -> (KafkaDir, Topic) {
 #[test]
 fn settings_are_kept_or_told_of_and_a_dry_run_writes_nothing() {
     let (mut kafka, topic) = with_one_record();
-    for (name, value) in [("retention.ms", "-1"), ("segment.ms", "5"), ("message.format.version", "3.0")] {
+    for (name, value) in [
+        ("retention.ms", "-1"),
+        ("segment.ms", "5"),
+        ("message.format.version", "3.0"),
+    ] {
         kafka.set((TOPIC, "orders"), name, Some(value));
     }
     kafka.set((TOPIC, "orders"), "segment.ms", None);
@@ -38,23 +42,38 @@ fn settings_are_kept_or_told_of_and_a_dry_run_writes_nothing() {
     kafka.record(99, vec![]);
 
     let target = temp_dir();
-    let printed = kafka.import_into(&target.path().join("new"), &["--dry-run", "--json"]).assert_succeeds();
+    let printed = kafka
+        .import_into(&target.path().join("new"), &["--dry-run", "--json"])
+        .assert_succeeds();
 
     assert_eq!(fs::read_dir(target.path()).unwrap().count(), 0);
-    let lines: Vec<Value> = printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let [warnings @ .., imported, totals] = &lines[..] else { panic!("{printed}") };
-    let examples: Vec<_> = warnings.iter().map(|line| line["warning"]["examples"].clone()).collect();
+    let lines: Vec<Value> = printed
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    let [warnings @ .., imported, totals] = &lines[..] else {
+        panic!("{printed}")
+    };
+    let examples: Vec<_> = warnings
+        .iter()
+        .map(|line| line["warning"]["examples"].clone())
+        .collect();
     assert_eq!(json!(examples), json!([["type 99"], ["broker 1"], ["orders"]]));
     assert!(printed.contains("message.format.version is not a setting") && !printed.contains("secret"));
     assert_eq!(imported["topic"]["settings"], json!({ "retention.ms": "-1" }));
-    assert_eq!((&totals["totals"]["topics"], &totals["totals"]["records"]), (&json!(1), &json!(1)));
+    assert_eq!(
+        (&totals["totals"]["topics"], &totals["totals"]["records"]),
+        (&json!(1), &json!(1))
+    );
 
     let (node, _) = kafka.imported(&[]);
     let mut admin = node.connect();
     assert_eq!(admin.describe("orders").topic_id, topic.id);
-    for (name, value, source) in
-        [("retention.ms", "-1", 1), ("retention.bytes", "800", 3), ("min.insync.replicas", "1", 5)]
-    {
+    for (name, value, source) in [
+        ("retention.ms", "-1", 1),
+        ("retention.bytes", "800", 3),
+        ("min.insync.replicas", "1", 5),
+    ] {
         admin.assert_setting((TOPIC, "orders"), name, value, source);
     }
 }
@@ -70,17 +89,28 @@ fn deleted_topics_leftovers_and_unfinished_metadata_transactions_are_left_out() 
         kafka.topic(name, 1);
         end.inspect(|&kind| kafka.record(kind, vec![0]));
     }
-    kafka.append("orders-0.0123-delete/00000000000000000000.log", batch_at(0, "a=1"));
-    kafka.append("orders-0.4567-future/00000000000000000000.log", batch_at(0, "a=1"));
+    kafka.append(
+        "orders-0.0123-delete/00000000000000000000.log",
+        batch_at(0, "a=1"),
+    );
+    kafka.append(
+        "orders-0.4567-future/00000000000000000000.log",
+        batch_at(0, "a=1"),
+    );
     kafka.assert_refused(&[], &["in none of the directories: orders-0"]);
 
     let (node, warnings) = kafka.imported(&["--partial"]);
 
     assert_eq!(node.run("topic list", ""), "kept\norders\n");
     assert_eq!(node.partition(&new, 0).end_offset(), 0);
-    node.connect().assert_setting((TOPIC, "orders"), "retention.ms", "-1", 1);
-    for words in ["orders-0.0123-delete, orders-0.4567-future", "no current topic", "/aborted-0", "/orders-0"]
-    {
+    node.connect()
+        .assert_setting((TOPIC, "orders"), "retention.ms", "-1", 1);
+    for words in [
+        "orders-0.0123-delete, orders-0.4567-future",
+        "no current topic",
+        "/aborted-0",
+        "/orders-0",
+    ] {
         assert!(warnings.contains(words), "{warnings}");
     }
 }
@@ -90,7 +120,13 @@ fn the_last_snapshot_and_the_log_after_it_make_the_metadata() {
     let (mut kafka, _) = with_one_record();
     let control = |offset| {
         let empty = filler(Offset(offset), Offset(offset), LeaderEpoch(0));
-        Header { attributes: 0x20, ..empty }.checksummed(&[]).encode().to_vec()
+        Header {
+            attributes: 0x20,
+            ..empty
+        }
+        .checksummed(&[])
+        .encode()
+        .to_vec()
     };
     let records = fs::read(kafka.path(METADATA_LOG)).unwrap();
     let name = "00000000000000000040-0000000000.checkpoint";
@@ -98,7 +134,10 @@ fn the_last_snapshot_and_the_log_after_it_make_the_metadata() {
     kafka.append(&snapshot, [control(0), records].concat());
     kafka.assert_refused(&[], &[name, "cut short"]);
     kafka.append(&snapshot, control(3));
-    kafka.append("__cluster_metadata-0/00000000000000000050-0000000000.checkpoint.part", "half");
+    kafka.append(
+        "__cluster_metadata-0/00000000000000000050-0000000000.checkpoint.part",
+        "half",
+    );
     fs::remove_file(kafka.path(METADATA_LOG)).unwrap();
     kafka.metadata_end = 38;
     kafka.placed_topic("in-the-snapshot-and-deleted-since", &[(&[1], 1)]);
@@ -130,10 +169,19 @@ fn each_partition_comes_from_a_broker_that_was_in_sync() {
     first.assert_refused(&[], &["found no __cluster_metadata-0", "--metadata-dir"]);
     first.assert_refused(
         &metadata,
-        &["directories: orders-2 (see broker 2)", "sync: orders-1 (see broker 2)"],
+        &[
+            "directories: orders-2 (see broker 2)",
+            "sync: orders-1 (see broker 2)",
+        ],
     );
-    assert_eq!(origins(&[metadata[0], metadata[1], "--partial"]), ["1", "1", "", "1"]);
-    assert_eq!(origins(&[metadata[0], metadata[1], second.root()]), ["1", "2", "2", "1"]);
+    assert_eq!(
+        origins(&[metadata[0], metadata[1], "--partial"]),
+        ["1", "1", "", "1"]
+    );
+    assert_eq!(
+        origins(&[metadata[0], metadata[1], second.root()]),
+        ["1", "2", "2", "1"]
+    );
     // A broker's own copy of the metadata may be behind.
     first.append(METADATA_LOG, "");
     assert_eq!(origins(&[controller.root(), second.root()]), ["1", "2", "2", "1"]);
@@ -158,7 +206,10 @@ fn a_source_that_is_running_foreign_tiered_or_ambiguous_is_refused() {
         fs::write(other.path("meta.properties"), text).unwrap();
         kafka.assert_refused(&[other.root()], &[words]);
     }
-    kafka.assert_refused(&[other.path("orders-0").to_str().unwrap()], &["has no meta.properties"]);
+    kafka.assert_refused(
+        &[other.path("orders-0").to_str().unwrap()],
+        &["has no meta.properties"],
+    );
 
     kafka.set((TOPIC, "orders"), "remote.storage.enable", Some("true"));
     kafka.assert_refused(&[], &["only in remote storage: orders"]);
@@ -170,16 +221,22 @@ fn a_source_that_is_running_foreign_tiered_or_ambiguous_is_refused() {
 fn only_an_empty_or_interrupted_target_is_filled_and_an_interrupted_one_is_never_served() {
     let (mut kafka, topic) = with_one_record();
     kafka.set((TOPIC, "orders"), "retention.ms", Some("-1"));
-    kafka.import_into(&kafka.path("new/data"), &[]).assert_fails_with(&["is inside Kafka's"]);
+    kafka
+        .import_into(&kafka.path("new/data"), &[])
+        .assert_fails_with(&["is inside Kafka's"]);
     assert!(!kafka.path("new").exists());
     let (mut node, _) = kafka.imported(&[]);
     node.partition(&topic, 0).put(0, "b=1");
     node.stop(Stop::Terminate);
-    kafka.import_into(&node.dir(), &[]).assert_fails_with(&["is not empty"]);
+    kafka
+        .import_into(&node.dir(), &[])
+        .assert_fails_with(&["is not empty"]);
 
     fs::write(node.dir().join("import.unfinished"), "").unwrap();
     Process::spawn(&mut serve(&node.dir(), 1, &[])).assert_fails_with(&["was interrupted"]);
-    kafka.import_into(&node.dir(), &["--node-id", "7"]).assert_succeeds();
+    kafka
+        .import_into(&node.dir(), &["--node-id", "7"])
+        .assert_succeeds();
 
     node.start_again(1, &["--node-id", "7"]);
     assert_eq!(node.partition(&topic, 0).offsets(), [0]);
@@ -191,7 +248,9 @@ fn after_a_power_cut_the_copy_in_sync_that_goes_furthest_is_taken() {
     let follower = KafkaDir::new(2);
     let topic = leader.placed_topic("orders", &[(&[1, 2], 2), (&[1, 2], 2), (&[1, 2], 1)]);
     for index in 0..3 {
-        [&leader, &follower].iter().for_each(|kafka| kafka.create_partition_dir(&topic, index));
+        [&leader, &follower]
+            .iter()
+            .for_each(|kafka| kafka.create_partition_dir(&topic, index));
         let epoch = if index == 1 { 5 } else { 4 };
         leader.append(&segment(&topic, index, 0), placed(&batch_at(0, "k=a"), 0, epoch));
         follower.append(&segment(&topic, index, 0), placed(&batch_at(0, "k=a k=b"), 0, 4));
@@ -224,7 +283,10 @@ fn a_replica_that_kafka_no_longer_holds_eligible_is_not_taken_for_complete() {
     kafka.record(28, encoded!(true, "first".to_owned(), 0u8));
     kafka.assert_refused(&[], &["out of sync: first-0 (see broker 1);"]);
     kafka.record(28, encoded!(true, String::new(), 0u8));
-    kafka.assert_refused(&[], &["out of sync: first-0 (see broker 1), second-0 (see broker 1);"]);
+    kafka.assert_refused(
+        &[],
+        &["out of sync: first-0 (see broker 1), second-0 (see broker 1);"],
+    );
 }
 
 #[test]
@@ -247,8 +309,20 @@ fn in_a_snapshot_the_last_leader_comes_before_the_other_eligible_replicas() {
     let both = vec![2, 1];
     let none = Vec::<i32>::new();
     let directories = vec![Uuid::NONE; 2];
-    let leaderless =
-        encoded!(true, 0i32, topic.id, both, none, none, none, -1i32, 5i32, 0i32, directories, 2u8);
+    let leaderless = encoded!(
+        true,
+        0i32,
+        topic.id,
+        both,
+        none,
+        none,
+        none,
+        -1i32,
+        5i32,
+        0i32,
+        directories,
+        2u8
+    );
     let eligible_and_last_known = encode_with(true, |to| {
         to.tagged_field(1, &both);
         to.tagged_field(2, &vec![1i32]);
@@ -265,11 +339,24 @@ fn in_a_snapshot_the_last_leader_comes_before_the_other_eligible_replicas() {
 }
 
 fn add_user(kafka: &mut KafkaDir, name: &str, mechanism: Mechanism, iterations: u32) {
-    let Credential { salt, stored_key, server_key, .. } =
-        Credential::from_password(mechanism, PASSWORD.as_bytes(), b"salt", iterations);
+    let Credential {
+        salt,
+        stored_key,
+        server_key,
+        ..
+    } = Credential::from_password(mechanism, PASSWORD.as_bytes(), b"salt", iterations);
     kafka.record(
         11,
-        encoded!(true, name.to_owned(), mechanism, salt, stored_key, server_key, iterations, 0u8),
+        encoded!(
+            true,
+            name.to_owned(),
+            mechanism,
+            salt,
+            stored_key,
+            server_key,
+            iterations,
+            0u8
+        ),
     );
 }
 
@@ -279,7 +366,17 @@ fn set_quota(kafka: &mut KafkaDir, parts: &[(&str, Option<&str>)], key: &str, va
         entity_name: name.map(String::from),
     };
     let entity: Vec<_> = parts.iter().map(part).collect();
-    kafka.record(14, encoded!(true, entity, key.to_owned(), value.unwrap_or_default(), value.is_none(), 0u8));
+    kafka.record(
+        14,
+        encoded!(
+            true,
+            entity,
+            key.to_owned(),
+            value.unwrap_or_default(),
+            value.is_none(),
+            0u8
+        ),
+    );
 }
 
 #[test]
@@ -291,14 +388,24 @@ fn users_log_in_with_their_passwords_and_acls_keep_other_users_out() {
     add_user(&mut kafka, "weak", Mechanism::Sha256, 1);
     kafka.record(22, encoded!(true, "gone".to_owned(), Mechanism::Sha256, 0u8));
     let on_orders = |user, operation| acl(user, (operation, ResourceType::Topic, "orders"));
-    let denial = NewAcl { permission_type: Permission::Deny.code(), ..on_orders("bob", Operation::Read) };
-    for (id, acl) in (1..).zip([on_orders("*", Operation::Read), denial, on_orders("ann", Operation::Write)])
-    {
+    let denial = NewAcl {
+        permission_type: Permission::Deny.code(),
+        ..on_orders("bob", Operation::Read)
+    };
+    for (id, acl) in (1..).zip([
+        on_orders("*", Operation::Read),
+        denial,
+        on_orders("ann", Operation::Write),
+    ]) {
         kafka.record(18, encoded!(true, Uuid([id; 16]), acl));
     }
     kafka.record(19, encoded!(true, Uuid([3; 16]), 0u8));
 
-    let flags = ["--listen=127.0.0.1:0", "--listener=SASL_PLAINTEXT://127.0.0.1:0", "--acls"];
+    let flags = [
+        "--listen=127.0.0.1:0",
+        "--listener=SASL_PLAINTEXT://127.0.0.1:0",
+        "--acls",
+    ];
     let (mut node, warnings) = kafka.imported_and_served_with(&[], &flags);
 
     let logged_in = |user, mechanism| {
@@ -310,7 +417,10 @@ fn users_log_in_with_their_passwords_and_acls_keep_other_users_out() {
     };
     let mut ann = logged_in("ann", Mechanism::Sha512).unwrap();
     assert_eq!(values(&ann.read_all()), ["1"]);
-    assert_eq!(ann.produce(&batch(&["x"])), Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED));
+    assert_eq!(
+        ann.produce(&batch(&["x"])),
+        Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED)
+    );
     assert_eq!(
         logged_in("bob", Mechanism::Sha256).unwrap().fetch(0),
         Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED)
@@ -325,11 +435,17 @@ fn users_log_in_with_their_passwords_and_acls_keep_other_users_out() {
 #[test]
 fn an_acl_that_cannot_be_carried_over_stops_the_import() {
     let (mut kafka, _) = with_one_record();
-    let unknown = NewAcl { operation: 99, ..acl("ann", (Operation::Read, ResourceType::Topic, "orders")) };
+    let unknown = NewAcl {
+        operation: 99,
+        ..acl("ann", (Operation::Read, ResourceType::Topic, "orders"))
+    };
     kafka.record(18, encoded!(true, Uuid([1; 16]), unknown));
     kafka.assert_refused(
         &["--partial"],
-        &["the ACL of User:ann on orders", "99 is not the code of an operation"],
+        &[
+            "the ACL of User:ann on orders",
+            "99 is not the code of an operation",
+        ],
     );
 }
 
@@ -339,17 +455,33 @@ fn byte_rate_quotas_are_kept_and_the_others_are_told_of() {
     let [ann, any_client] = [("user", Some("ann")), ("client-id", None)];
     set_quota(&mut kafka, &[ann, any_client], "producer_byte_rate", Some(1000.0));
     set_quota(&mut kafka, &[any_client, ann], "consumer_byte_rate", Some(2000.0));
-    set_quota(&mut kafka, &[("user", Some("gone"))], "consumer_byte_rate", Some(5.0));
+    set_quota(
+        &mut kafka,
+        &[("user", Some("gone"))],
+        "consumer_byte_rate",
+        Some(5.0),
+    );
     set_quota(&mut kafka, &[("user", Some("gone"))], "consumer_byte_rate", None);
     set_quota(&mut kafka, &[ann], "request_percentage", Some(12.5));
-    set_quota(&mut kafka, &[("ip", Some("10.0.0.1"))], "connection_creation_rate", Some(9.0));
+    set_quota(
+        &mut kafka,
+        &[("ip", Some("10.0.0.1"))],
+        "connection_creation_rate",
+        Some(9.0),
+    );
 
     let (node, warnings) = kafka.imported(&[]);
 
     let same = Node::start(1, &[]);
-    same.run("user quota set ann --default-client-id --produce 1000 --fetch 2000", "");
+    same.run(
+        "user quota set ann --default-client-id --produce 1000 --fetch 2000",
+        "",
+    );
     assert_eq!(node.run_json("user quota list"), same.run_json("user quota list"));
-    assert!(warnings.contains("'request_percentage' is not supported"), "{warnings}");
+    assert!(
+        warnings.contains("'request_percentage' is not supported"),
+        "{warnings}"
+    );
     assert!(warnings.contains("ip 10.0.0.1"), "{warnings}");
 }
 
@@ -380,7 +512,10 @@ fn topics_keep_the_retention_of_kafkas_file_on_a_node_that_is_started_without_it
     kafka.append("server.properties", "log.retention.ms=long\n");
     kafka.assert_refused(&config, &["server.properties:7: log.retention.ms"]);
     let wrong_file = kafka.path("meta.properties");
-    kafka.assert_refused(&["--config", wrong_file.to_str().unwrap()], &["the server.properties of a broker"]);
+    kafka.assert_refused(
+        &["--config", wrong_file.to_str().unwrap()],
+        &["the server.properties of a broker"],
+    );
 }
 
 #[test]
@@ -389,12 +524,24 @@ fn a_topic_whose_retention_is_not_known_keeps_every_record() {
     kafka.topic("compacted", 1);
     kafka.set((TOPIC, "compacted"), "cleanup.policy", Some("compact"));
     let (node, warnings) = kafka.imported(&[]);
-    node.connect().assert_setting((TOPIC, "orders"), "retention.ms", "-1", 1);
-    assert!(warnings.contains("no --config") && warnings.ends_with("retention.ms: orders\n"), "{warnings}");
+    node.connect()
+        .assert_setting((TOPIC, "orders"), "retention.ms", "-1", 1);
+    assert!(
+        warnings.contains("no --config") && warnings.ends_with("retention.ms: orders\n"),
+        "{warnings}"
+    );
 
     let other = KafkaDir::new(2);
     kafka.set((BROKER, ""), "log.retention.ms", Some("1000"));
-    kafka.imported(&[other.root()]).0.connect().assert_setting((TOPIC, "orders"), "retention.ms", "1000", 3);
+    kafka
+        .imported(&[other.root()])
+        .0
+        .connect()
+        .assert_setting((TOPIC, "orders"), "retention.ms", "1000", 3);
     kafka.set((BROKER, "2"), "log.retention.ms", Some("9000"));
-    kafka.imported(&[other.root()]).0.connect().assert_setting((TOPIC, "orders"), "retention.ms", "-1", 1);
+    kafka
+        .imported(&[other.root()])
+        .0
+        .connect()
+        .assert_setting((TOPIC, "orders"), "retention.ms", "-1", 1);
 }

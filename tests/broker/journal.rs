@@ -11,8 +11,12 @@ use crate::support::*;
 const NO_ROUNDS: &[&str] = &["--fsync-interval-ms", "86400000"];
 
 fn journal_files(node: &Node) -> Vec<PathBuf> {
-    let paths = fs::read_dir(node.dir().join("journal")).unwrap().map(|entry| entry.unwrap().path());
-    let mut files: Vec<_> = paths.filter(|path| path.extension() == Some("journal".as_ref())).collect();
+    let paths = fs::read_dir(node.dir().join("journal"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> = paths
+        .filter(|path| path.extension() == Some("journal".as_ref()))
+        .collect();
     files.sort();
     files
 }
@@ -50,7 +54,10 @@ fn a_start_with_any_number_of_shards_replays_every_journal() {
         let (mut node, topic) = crashed(before, 4);
         node.start_again(after, &[]);
         for index in 0..4 {
-            assert_eq!(values(&node.partition(&topic, index).read_all()), ["one", "two", "three"]);
+            assert_eq!(
+                values(&node.partition(&topic, index).read_all()),
+                ["one", "two", "three"]
+            );
         }
         assert_eq!(node.logged::<usize>("replayed the journal", "partitions"), [4]);
     }
@@ -65,7 +72,10 @@ fn a_clean_stop_leaves_whole_segments_and_no_journal_file() {
     let served = partition.read_all();
     node.stop(Stop::Terminate);
     assert_eq!(journal_files(&node), [] as [PathBuf; 0]);
-    assert_eq!(fs::read(&node.files(&partition.topic, 0, ".log")[0]).unwrap(), served);
+    assert_eq!(
+        fs::read(&node.files(&partition.topic, 0, ".log")[0]).unwrap(),
+        served
+    );
     node.start_again(1, &[]);
     assert!(!node.process.stderr().contains("replayed"));
 }
@@ -77,7 +87,10 @@ fn a_replay_brings_back_no_record_of_a_deleted_topic() {
     node.run("topic delete orders", "");
     node.run("produce orders", "new\n");
     node.restart(Stop::Kill);
-    let topic = Topic { name: "orders".into(), id: node.connect().describe("orders").topic_id };
+    let topic = Topic {
+        name: "orders".into(),
+        id: node.connect().describe("orders").topic_id,
+    };
     assert_eq!(values(&node.partition(&topic, 0).read_all()), ["new"]);
 }
 
@@ -89,7 +102,9 @@ fn dump_and_verify_see_what_is_only_in_the_journal() {
     for path in [&segment, segment.parent().unwrap()] {
         let dump = printed("dump --records", path);
         assert!(
-            ["read from the journal", "one", "two", "three"].iter().all(|word| dump.contains(word)),
+            ["read from the journal", "one", "two", "three"]
+                .iter()
+                .all(|word| dump.contains(word)),
             "{dump}"
         );
     }
@@ -102,8 +117,20 @@ fn dump_and_verify_see_what_is_only_in_the_journal() {
 #[test]
 fn a_damaged_or_missing_journal_stops_the_start_until_its_loss_is_accepted() {
     let harms: [fn(&Node) -> PathBuf; 3] = [
-        |node| journal_files(node).into_iter().next().inspect(|path| flip_bit(path, 4096 + 100)).unwrap(),
-        |node| journal_files(node).into_iter().next().inspect(|path| fs::remove_file(path).unwrap()).unwrap(),
+        |node| {
+            journal_files(node)
+                .into_iter()
+                .next()
+                .inspect(|path| flip_bit(path, 4096 + 100))
+                .unwrap()
+        },
+        |node| {
+            journal_files(node)
+                .into_iter()
+                .next()
+                .inspect(|path| fs::remove_file(path).unwrap())
+                .unwrap()
+        },
         |node| {
             fs::remove_dir_all(node.dir().join("journal")).unwrap();
             node.dir().join("journal/shards")
@@ -137,9 +164,15 @@ fn small_batches_sync_only_the_journal_and_a_large_one_only_its_segment() {
     let mut connection = node.connect();
     let sent = batch(&["one"]);
     let batches: Vec<_> = (0..PARTITIONS).map(|index| (index, &sent[..])).collect();
-    connection.send(newest::<ProduceRequest>(), &topic.produce_request(-1, &batches), &[&sent[..]; 3]);
+    connection.send(
+        newest::<ProduceRequest>(),
+        &topic.produce_request(-1, &batches),
+        &[&sent[..]; 3],
+    );
     connection.receive::<ProduceRequest>();
-    let metrics = node.wait_for_metrics("three entries", |it| it.sum("raudal_journal_entries_total") == 3.0);
+    let metrics = node.wait_for_metrics("three entries", |it| {
+        it.sum("raudal_journal_entries_total") == 3.0
+    });
     assert_eq!(
         metrics.sum("raudal_journal_groups_total"),
         metrics.sum("raudal_journal_sync_duration_seconds_count")
@@ -147,21 +180,30 @@ fn small_batches_sync_only_the_journal_and_a_large_one_only_its_segment() {
     assert_eq!(metrics.sum("raudal_fsync_duration_seconds_count"), 0.0);
 
     node.partition(&topic, 0).append(&bulky_batch(300_000));
-    let metrics =
-        node.wait_for_metrics("a segment's sync", |it| it.sum("raudal_fsync_duration_seconds_count") == 1.0);
+    let metrics = node.wait_for_metrics("a segment's sync", |it| {
+        it.sum("raudal_fsync_duration_seconds_count") == 1.0
+    });
     assert_eq!(metrics.sum("raudal_journal_entries_total"), 3.0);
 }
 
 #[test]
 fn a_small_journal_is_reused_and_stays_within_its_size() {
     const JOURNAL_BYTES: u64 = 8 << 20;
-    let mut node = Node::start(1, &[NO_ROUNDS, &["--journal-bytes", &JOURNAL_BYTES.to_string()]].concat());
+    let mut node = Node::start(
+        1,
+        &[NO_ROUNDS, &["--journal-bytes", &JOURNAL_BYTES.to_string()]].concat(),
+    );
     let mut partition = node.new_partition(&[]);
     let sent = bulky_batch(200_000);
     (0..150).for_each(|offset| assert_eq!(partition.append(&sent), offset));
     node.stop(Stop::Kill);
-    let sizes = journal_files(&node).into_iter().map(|path| fs::metadata(path).unwrap().len());
+    let sizes = journal_files(&node)
+        .into_iter()
+        .map(|path| fs::metadata(path).unwrap().len());
     assert!((1..=JOURNAL_BYTES).contains(&sizes.sum()));
     node.start_again(1, &[]);
-    assert_eq!(headers(&node.partition(&partition.topic, 0).read_all()).len(), 150);
+    assert_eq!(
+        headers(&node.partition(&partition.topic, 0).read_all()).len(),
+        150
+    );
 }

@@ -34,29 +34,63 @@ fn stall(port: u16, declared_bytes: usize, sent_bytes: usize) -> TcpStream {
 
 /// Returns a request of half a megabyte, whose response is as large.
 fn long_names() -> MetadataRequest {
-    let names = (0..5000)
-        .map(|count| MetadataRequestTopic { name: Some(format!("{count:0>100}")), ..Default::default() });
-    MetadataRequest { topics: Some(names.collect()), allow_auto_topic_creation: false, ..Default::default() }
+    let names = (0..5000).map(|count| MetadataRequestTopic {
+        name: Some(format!("{count:0>100}")),
+        ..Default::default()
+    });
+    MetadataRequest {
+        topics: Some(names.collect()),
+        allow_auto_topic_creation: false,
+        ..Default::default()
+    }
 }
 
 /// Returns a batch of a few kilobytes that decompresses to 4 GiB.
 fn bomb() -> Vec<u8> {
     let mut frame = Vec::new();
-    Compression::Zstd.compress(&vec![0; 16 * MIB], &mut frame).unwrap();
-    altered(&timed_batch(Compression::Zstd, &[now_ms()]), |_: &mut Header, body| *body = frame.repeat(256))
+    Compression::Zstd
+        .compress(&vec![0; 16 * MIB], &mut frame)
+        .unwrap();
+    altered(
+        &timed_batch(Compression::Zstd, &[now_ms()]),
+        |_: &mut Header, body| *body = frame.repeat(256),
+    )
 }
 
 #[test]
 fn a_normal_client_goes_on_working_among_hostile_ones_in_512_mib() {
     let files = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files }).unwrap();
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: files,
+            maximum: files,
+        },
+    )
+    .unwrap();
     let node = Node::start_command(|dir| {
-        let mut command =
-            serve(dir, 2, &["--max-connections", "12000", "--set", "socket.send.buffer.bytes=64KiB"]);
+        let mut command = serve(
+            dir,
+            2,
+            &[
+                "--max-connections",
+                "12000",
+                "--set",
+                "socket.send.buffer.bytes=64KiB",
+            ],
+        );
         let cap = Some(MEMORY_CAP_BYTES as u64);
         // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
         unsafe {
-            command.pre_exec(move || Ok(setrlimit(Resource::Data, Rlimit { current: cap, maximum: cap })?))
+            command.pre_exec(move || {
+                Ok(setrlimit(
+                    Resource::Data,
+                    Rlimit {
+                        current: cap,
+                        maximum: cap,
+                    },
+                )?)
+            })
         };
         command
     });
@@ -77,19 +111,27 @@ fn a_normal_client_goes_on_working_among_hostile_ones_in_512_mib() {
             }
         });
         let from = |count: usize| [127, 0, 2, (count % 200) as u8 + 1];
-        let idle: Vec<_> = (0..10_000).map(|count| narrow(from(count), port_of(count))).collect();
-        let stalled: Vec<_> =
-            (0..1000).map(|count| stall(port_of(count), 100 * MIB, [0, 0, MIB, MIB][count % 4])).collect();
+        let idle: Vec<_> = (0..10_000)
+            .map(|count| narrow(from(count), port_of(count)))
+            .collect();
+        let stalled: Vec<_> = (0..1000)
+            .map(|count| stall(port_of(count), 100 * MIB, [0, 0, MIB, MIB][count % 4]))
+            .collect();
         let wide = frame(&long_names(), 4, 1, &[]);
         let deep = frame(&topic.fetch_request([(0, 0), (1, 0)]), 12, 1, &[]).repeat(200);
         let not_reading = (0..200).map(|count| {
             let mut stream = narrow(from(count), port_of(count));
-            stream.write_all(if count % 4 < 2 { &wide } else { &deep }).unwrap();
+            stream
+                .write_all(if count % 4 < 2 { &wide } else { &deep })
+                .unwrap();
             stream
         });
         let not_reading: Vec<_> = not_reading.collect();
         for index in [0, 1, 0, 1] {
-            assert_eq!(node.partition(&topic, index).produce(&bomb()), Err(ErrorCode::MESSAGE_TOO_LARGE));
+            assert_eq!(
+                node.partition(&topic, index).produce(&bomb()),
+                Err(ErrorCode::MESSAGE_TOO_LARGE)
+            );
         }
         node.wait_for_log("too slow");
         is_over.store(true, Ordering::Relaxed);
@@ -103,7 +145,15 @@ fn a_normal_client_goes_on_working_among_hostile_ones_in_512_mib() {
 
 #[test]
 fn a_stalled_request_keeps_its_memory_only_until_another_needs_it() {
-    let node = Node::start(1, &["--set", "raudal.request.memory.bytes=4MiB", "--max-message-bytes", "8MiB"]);
+    let node = Node::start(
+        1,
+        &[
+            "--set",
+            "raudal.request.memory.bytes=4MiB",
+            "--max-message-bytes",
+            "8MiB",
+        ],
+    );
     let mut partition = node.new_partition(&[]);
     let mut stalled = Connection::over(stall(node.brokers[0].1, 4 * MIB, 40_000));
     stalled.stream.set_nonblocking(false).unwrap();
@@ -151,10 +201,17 @@ fn large_replies_that_nobody_reads_are_dropped_and_free_memory_for_a_reader() {
     // Neither client reads its response. The first uses up the memory for responses, and the second holds the memory
     // that its request was charged.
     let not_reading = [ask(), ask()];
-    wait_for("both to be dropped", || (node.process.stderr().matches("too slow").count() == 2).then_some(()));
+    wait_for("both to be dropped", || {
+        (node.process.stderr().matches("too slow").count() == 2).then_some(())
+    });
     for mut connection in not_reading {
-        let read = connection.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
-        assert!(matches!(read, Ok(..500_000) | Err(ErrorKind::ConnectionReset)), "{read:?}");
+        let read = connection
+            .read_to_end(&mut Vec::new())
+            .map_err(|error| error.kind());
+        assert!(
+            matches!(read, Ok(..500_000) | Err(ErrorKind::ConnectionReset)),
+            "{read:?}"
+        );
     }
     assert_eq!(ask().receive::<MetadataRequest>().topics.len(), 5000);
 }

@@ -10,7 +10,9 @@ fn sizes(dir: &LogDir) -> Vec<(String, i32, i64)> {
     let mut sizes = Vec::new();
     for SizedTopic { name, partitions } in &dir.topics {
         sizes.extend(
-            partitions.iter().map(|found| (name.clone(), found.partition_index, found.partition_size)),
+            partitions
+                .iter()
+                .map(|found| (name.clone(), found.partition_index, found.partition_size)),
         );
     }
     sizes.sort();
@@ -27,18 +29,32 @@ fn each_shard_reports_the_size_of_its_own_partitions_in_every_version() {
     }
     let partitions = node.connect().describe(&topic.name).partitions;
     for &(broker, _) in &node.brokers {
-        let own = partitions.iter().zip(&sent).filter(|(found, _)| found.leader_id == broker);
+        let own = partitions
+            .iter()
+            .zip(&sent)
+            .filter(|(found, _)| found.leader_id == broker);
         let expected: Vec<_> = own
             .map(|(found, batch)| (topic.name.clone(), found.partition_index, batch.len() as i64))
             .collect();
         assert_eq!(expected.len(), 2);
         for version in DescribeLogDirsRequest::VERSIONS {
-            let reply = node.connect_to(broker).call_in(version, &DescribeLogDirsRequest { topics: None });
-            let [dir] = &reply.results[..] else { panic!("{reply:?}") };
-            assert_eq!((reply.error_code, dir.error_code), (ErrorCode::NONE, ErrorCode::NONE));
+            let reply = node
+                .connect_to(broker)
+                .call_in(version, &DescribeLogDirsRequest { topics: None });
+            let [dir] = &reply.results[..] else {
+                panic!("{reply:?}")
+            };
+            assert_eq!(
+                (reply.error_code, dir.error_code),
+                (ErrorCode::NONE, ErrorCode::NONE)
+            );
             assert_eq!(Path::new(&dir.log_dir), node.dir().canonicalize().unwrap());
             assert_eq!(sizes(dir), expected, "v{version}");
-            assert_eq!((1..=dir.total_bytes).contains(&dir.usable_bytes), version >= 4, "{dir:?}");
+            assert_eq!(
+                (1..=dir.total_bytes).contains(&dir.usable_bytes),
+                version >= 4,
+                "{dir:?}"
+            );
         }
     }
 }
@@ -47,9 +63,18 @@ fn each_shard_reports_the_size_of_its_own_partitions_in_every_version() {
 fn only_the_partitions_that_were_asked_for_and_exist_are_reported() {
     let node = Node::start(1, &[]);
     let [topic, _other] = [3, 1].map(|partitions| node.topic(partitions, &[]).name);
-    let ask =
-        |topics| sizes(&node.connect().call(&DescribeLogDirsRequest { topics: Some(topics) }).results[0]);
-    let asked = [topic.clone(), fresh_name()].map(|topic| TopicToSize { topic, partitions: vec![1, 7, -1] });
+    let ask = |topics| {
+        sizes(
+            &node
+                .connect()
+                .call(&DescribeLogDirsRequest { topics: Some(topics) })
+                .results[0],
+        )
+    };
+    let asked = [topic.clone(), fresh_name()].map(|topic| TopicToSize {
+        topic,
+        partitions: vec![1, 7, -1],
+    });
     assert_eq!(ask(asked.into()), [(topic, 1, 0)]);
     assert_eq!(ask(Vec::new()), []);
 }

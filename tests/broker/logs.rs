@@ -11,12 +11,21 @@ use crate::support::*;
 fn events(process: &Process) -> Vec<Value> {
     let log = process.stderr();
     let whole = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-    whole.map(|line| serde_json::from_str(line).expect(line)).collect()
+    whole
+        .map(|line| serde_json::from_str(line).expect(line))
+        .collect()
 }
 
 fn greet_as(connection: &mut Connection, client_id: &str) {
     let mut frame = Vec::new();
-    encode_request(&ApiVersionsRequest::default(), 0, 0, client_id, &mut frame, &mut Vec::new());
+    encode_request(
+        &ApiVersionsRequest::default(),
+        0,
+        0,
+        client_id,
+        &mut frame,
+        &mut Vec::new(),
+    );
     std::io::Write::write_all(&mut connection.stream, &frame).unwrap();
     connection.unanswered.push_back(RequestHeader {
         api_key: ApiVersionsRequest::KEY,
@@ -33,9 +42,12 @@ fn in_json_every_line_is_an_object_and_a_connection_keeps_its_id() {
     let node = Node::launch(|dir| serve(dir, 1, &["--log-format", "json", "--slow-request-ms", "0"]));
     let with = |message: &str| {
         let all = events(&node.process).into_iter();
-        all.filter(|event| event["message"].as_str().unwrap().starts_with(message)).collect::<Vec<_>>()
+        all.filter(|event| event["message"].as_str().unwrap().starts_with(message))
+            .collect::<Vec<_>>()
     };
-    let port = wait_for("the port", || with("shard listening").pop())["port"].as_u64().unwrap() as u16;
+    let port = wait_for("the port", || with("shard listening").pop())["port"]
+        .as_u64()
+        .unwrap() as u16;
     let [mut first, mut second] = [port; 2].map(Connection::open);
     greet_as(&mut first, AWKWARD);
     second.assert_serves();
@@ -55,7 +67,12 @@ fn in_json_every_line_is_an_object_and_a_connection_keeps_its_id() {
 #[test]
 fn in_json_a_failure_to_start_is_an_event_too() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-    let args = ["--log-format", "json", "--listen", &taken.local_addr().unwrap().to_string()];
+    let args = [
+        "--log-format",
+        "json",
+        "--listen",
+        &taken.local_addr().unwrap().to_string(),
+    ];
     let mut node = Node::launch(|dir| serve(dir, 1, &args));
     node.process.assert_fails_with(&[args[3]]);
     assert_eq!(events(&node.process).last().unwrap()["level"], "ERROR");
@@ -69,7 +86,10 @@ fn slow_requests_are_all_counted_and_logged_on_one_line_each_at_a_bounded_rate()
     (0..500).for_each(|_| greet_as(&mut connection, AWKWARD));
     assert_eq!(node.metrics().sum("raudal_slow_requests_total"), 500.0);
     let lines = node.logged::<u64>("slow request", "took_ms").len() as u64;
-    assert!((10..=10 * (start.elapsed().as_secs() + 1)).contains(&lines), "{lines}");
+    assert!(
+        (10..=10 * (start.elapsed().as_secs() + 1)).contains(&lines),
+        "{lines}"
+    );
     assert!(!node.process.stderr().contains(['\x1b', '\u{9b}', '\u{202e}']));
 }
 
@@ -88,16 +108,30 @@ fn a_wait_that_a_request_asked_for_is_not_slowness_but_a_wait_for_replicas_is() 
     let paused = (1..=3).find(|id| ![home, controller].contains(id)).unwrap();
     let topic = cluster.topic_on(&[home, paused], &[]);
     let [mut producer, mut consumer] = [(); 2].map(|()| cluster.leader(&topic));
-    let long_poll = FetchRequest { min_bytes: 1, max_wait_ms: WAIT_MS, ..consumer.fetch_request(0) };
-    consumer.connection.send(newest::<FetchRequest>(), &long_poll, &[]);
+    let long_poll = FetchRequest {
+        min_bytes: 1,
+        max_wait_ms: WAIT_MS,
+        ..consumer.fetch_request(0)
+    };
+    consumer
+        .connection
+        .send(newest::<FetchRequest>(), &long_poll, &[]);
     assert_eq!(group.worker().join().error_code, OK);
     assert!(consumer.receive_fetch().1.is_empty());
 
     cluster.pause(paused);
     let records = batch(&["a"]);
-    let request = ProduceRequest { timeout_ms: WAIT_MS, ..topic.produce_request(-1, &[(0, &records)]) };
-    producer.connection.send(newest::<ProduceRequest>(), &request, &[&records]);
-    assert_eq!(producer.receive_produce().error_code.0, ErrorCode::REQUEST_TIMED_OUT);
+    let request = ProduceRequest {
+        timeout_ms: WAIT_MS,
+        ..topic.produce_request(-1, &[(0, &records)])
+    };
+    producer
+        .connection
+        .send(newest::<ProduceRequest>(), &request, &[&records]);
+    assert_eq!(
+        producer.receive_produce().error_code.0,
+        ErrorCode::REQUEST_TIMED_OUT
+    );
     let slow = cluster[home].logged::<String>("slow request", "api");
     let count = |api: &str| slow.iter().filter(|it| it.trim_matches('"') == api).count();
     assert_eq!(["Produce", "Fetch", "JoinGroup"].map(count), [1, 0, 0]);

@@ -17,7 +17,10 @@ fn large_value(index: usize) -> String {
 /// Waits until the standalone node serves the partition, and appends to it.
 fn append_once_online(node: &Node, topic: &Topic, value: &str) -> i64 {
     wait_for("the partition to be online", || {
-        node.connect().for_partition(topic, 0).produce(&batch(&[value])).ok()
+        node.connect()
+            .for_partition(topic, 0)
+            .produce(&batch(&[value]))
+            .ok()
     })
 }
 
@@ -33,7 +36,9 @@ fn damage_to_the_copy_that_stopped_last_erases_no_other() {
         cluster.start(&[3]);
         cluster.leader(&topic).append(&batch(&["b"]));
         cluster.agreed_values(&topic);
-        [1, 2, 3].into_iter().for_each(|id| cluster.stop(id, Stop::Terminate));
+        [1, 2, 3]
+            .into_iter()
+            .for_each(|id| cluster.stop(id, Stop::Terminate));
 
         match is_rolled_back {
             true => copy_dir(&backup.path().join("old"), &cluster[3].dir_of(&topic)),
@@ -45,8 +50,12 @@ fn damage_to_the_copy_that_stopped_last_erases_no_other() {
         cluster.start(&[2]);
         assert_eq!(cluster.agreed_values(&topic), ["a", "b"]);
         let copies = || {
-            let names = fs::read_dir(cluster[3].dir()).unwrap().map(|entry| entry.unwrap().file_name());
-            names.filter(|name| name.to_string_lossy().starts_with(&topic.name)).count()
+            let names = fs::read_dir(cluster[3].dir())
+                .unwrap()
+                .map(|entry| entry.unwrap().file_name());
+            names
+                .filter(|name| name.to_string_lossy().starts_with(&topic.name))
+                .count()
         };
         wait_for("the harmed copy to be removed", || (copies() == 1).then_some(()));
     }
@@ -58,7 +67,9 @@ fn of_two_damaged_copies_neither_is_given_up_for_the_other() {
     let [_, cut, emptied] = cluster.roles();
     let topic = cluster.topic_on(&[emptied, cut], &[SMALL_SEGMENTS]);
     (0..5).for_each(|index| _ = cluster.leader(&topic).append(&batch(&[&large_value(index)])));
-    [cut, emptied].into_iter().for_each(|id| cluster.stop(id, Stop::Terminate));
+    [cut, emptied]
+        .into_iter()
+        .for_each(|id| cluster.stop(id, Stop::Terminate));
     fs::remove_file(&cluster[cut].files(&topic, 0, ".log")[1]).unwrap();
     empty_dir(&cluster[emptied].dir_of(&topic));
 
@@ -67,7 +78,9 @@ fn of_two_damaged_copies_neither_is_given_up_for_the_other() {
         cluster[id].wait_for_log_line("is offline");
         cluster.wait_for_leader(&topic, -1);
     }
-    cluster.any().run(&format!("cluster accept-loss {} 0", topic.name), "");
+    cluster
+        .any()
+        .run(&format!("cluster accept-loss {} 0", topic.name), "");
     cluster.wait_for_isr(&topic, &[cut, emptied]);
     assert!(values(&cluster.leader(&topic).read_all()) == [0, 1, 2].map(large_value));
 }
@@ -91,7 +104,9 @@ fn a_follower_keeps_committed_records_that_its_leader_lacks_until_the_loss_is_ac
     cluster.start(&[follower]);
     cluster[follower].wait_for_log_line("lacks the committed records from offset 0 to 0");
     assert_eq!(fs::read(cluster[follower].first_segment(&topic)).unwrap(), kept);
-    cluster.any().run(&format!("cluster accept-loss {} 0", topic.name), "");
+    cluster
+        .any()
+        .run(&format!("cluster accept-loss {} 0", topic.name), "");
     cluster.wait_for_isr(&topic, &[leader, follower]);
 }
 
@@ -101,24 +116,38 @@ fn an_only_copy_that_has_lost_records_is_offline_until_its_files_return() {
         |dir| fs::remove_dir_all(dir).unwrap(),
         empty_dir,
         |dir| remove(dir, &["00000000000000000000.log", "leader-epoch-checkpoint"]),
-        |dir| remove(dir, &["00000000000000000000.log", "recovery.checkpoint", "synced.mark"]),
+        |dir| {
+            remove(
+                dir,
+                &["00000000000000000000.log", "recovery.checkpoint", "synced.mark"],
+            )
+        },
     ];
     fn remove(dir: &Path, names: &[&str]) {
-        names.iter().for_each(|name| fs::remove_file(dir.join(name)).unwrap());
+        names
+            .iter()
+            .for_each(|name| fs::remove_file(dir.join(name)).unwrap());
     }
     let mut node = Node::start(1, &[]);
     let backup = temp_dir();
     let topic = node.topic(1, &[SMALL_SEGMENTS]);
     let backup = backup.path().join("whole");
     let written: Vec<_> = (0..5).map(large_value).collect();
-    written.iter().for_each(|value| _ = node.partition(&topic, 0).append(&batch(&[value])));
+    written
+        .iter()
+        .for_each(|value| _ = node.partition(&topic, 0).append(&batch(&[value])));
     for harm in harms {
         node.stop(Stop::Terminate);
         copy_dir(&node.dir_of(&topic), &backup);
         harm(&node.dir_of(&topic));
         node.start_again(1, &[]);
         node.wait_for_leader(&topic, -1);
-        assert!(node.connect().for_partition(&topic, 0).produce(&batch(&["refused"])).is_err());
+        assert!(
+            node.connect()
+                .for_partition(&topic, 0)
+                .produce(&batch(&["refused"]))
+                .is_err()
+        );
         assert!(node.run("cluster status", "").contains("1 partition is offline"));
 
         node.stop(Stop::Terminate);
@@ -140,8 +169,13 @@ fn a_lost_log_that_moves_to_another_shard_stays_lost_and_its_loss_can_be_accepte
     cluster.start(&[harmed]);
     cluster.wait_for_leader(&topic, -1);
 
-    assert_eq!(cluster.any().connect().reassign(&topic, Some(&[harmed + 1000])), OK);
-    cluster.any().run(&format!("cluster accept-loss {} 0", topic.name), "");
+    assert_eq!(
+        cluster.any().connect().reassign(&topic, Some(&[harmed + 1000])),
+        OK
+    );
+    cluster
+        .any()
+        .run(&format!("cluster accept-loss {} 0", topic.name), "");
     assert_eq!(cluster.leader(&topic).append(&batch(&["new"])), 1);
 }
 
@@ -158,7 +192,10 @@ fn after_an_accepted_loss_no_offset_is_given_out_again_and_a_consumer_misses_no_
         node.start_again(1, &[]);
         node.wait_for_leader(&topic, -1);
 
-        assert!(node.run("cluster accept-loss --all", "").contains(&format!("{}-0", topic.name)));
+        assert!(
+            node.run("cluster accept-loss --all", "")
+                .contains(&format!("{}-0", topic.name))
+        );
         assert_eq!(append_once_online(&node, &topic, "new"), 3, "{how:?}");
         node.restart(how);
         assert_eq!(values(&node.partition(&topic, 0).fetch(1).unwrap()), ["new"]);
@@ -221,7 +258,9 @@ fn the_only_copy_on_a_wiped_node_resumes_beyond_what_groups_have_committed() {
     assert_eq!(cluster.state(&topic).leader_id, BrokerId::NONE);
 
     cluster.group("readers");
-    cluster.any().run(&format!("cluster accept-loss {} 0", topic.name), "");
+    cluster
+        .any()
+        .run(&format!("cluster accept-loss {} 0", topic.name), "");
     assert_eq!(cluster.leader(&topic).append(&batch(&["new"])), 2);
 }
 
@@ -251,7 +290,9 @@ fn an_old_copy_and_a_node_that_lags_do_not_make_a_topic_vanish() {
     let backup = temp_dir();
     let backup = backup.path().join("old");
     // Node 3 stops before the copy is made, so it cannot tell that the copy is old.
-    [3, 2].into_iter().for_each(|id| cluster.stop(id, Stop::Terminate));
+    [3, 2]
+        .into_iter()
+        .for_each(|id| cluster.stop(id, Stop::Terminate));
     copy_dir(&cluster[2].dir(), &backup);
     cluster.start(&[2]);
     let topic = cluster.topic_on(&[1], &[]);

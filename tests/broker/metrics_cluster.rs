@@ -28,22 +28,36 @@ fn the_coordinators_node_reports_lag_from_leaders_on_other_nodes() {
     let labels = format!(r#"{{group="readers",topic="{}"}}"#, topic.name);
     assert_eq!(metrics.sum(&format!("raudal_group_lag_records{labels}")), 2.0);
     assert!((3600.0..4200.0).contains(&metrics.sum(&format!("raudal_group_lag_seconds{labels}"))));
-    assert!([away, third].iter().all(|&id| cluster[id].metrics().named("raudal_group_").is_empty()));
+    assert!(
+        [away, third]
+            .iter()
+            .all(|&id| cluster[id].metrics().named("raudal_group_").is_empty())
+    );
 
     let tables = cluster[third].get("/dashboard/cluster").json();
     assert_eq!(
-        (&tables["groups"][0]["name"], &tables["groups"][0]["topics"][0]["lag_records"]),
+        (
+            &tables["groups"][0]["name"],
+            &tables["groups"][0]["topics"][0]["lag_records"]
+        ),
         (&json!("readers"), &json!(2))
     );
     let shown = &tables["topics"][0]["partitions"][0];
-    assert_eq!((&shown["end"], &shown["in_sync"]), (&json!(3), &json!([away + 1000])));
+    assert_eq!(
+        (&shown["end"], &shown["in_sync"]),
+        (&json!(3), &json!([away + 1000]))
+    );
 
     // While the partition's leader is down, the lag must be reported as unknown and not as zero.
     cluster.stop(away, Stop::Kill);
-    let metrics = cluster[home]
-        .wait_for_metrics("an offline partition", |it| it.sum("raudal_cluster_offline_partitions") == 1.0);
+    let metrics = cluster[home].wait_for_metrics("an offline partition", |it| {
+        it.sum("raudal_cluster_offline_partitions") == 1.0
+    });
     assert_eq!(
-        (metrics.named("raudal_group_lag"), metrics.sum(r#"raudal_metrics_omitted{kind="lags"}"#)),
+        (
+            metrics.named("raudal_group_lag"),
+            metrics.sum(r#"raudal_metrics_omitted{kind="lags"}"#)
+        ),
         (vec![], 1.0)
     );
 }
@@ -57,31 +71,58 @@ fn a_lost_replica_shows_on_its_leader_until_it_is_back() {
     cluster.leader(&topic).append(&records);
     let figures = |node: &Node, names: &[&str]| {
         let metrics = node.metrics();
-        names.iter().map(|name| metrics.sum(&format!("raudal_{name}")) as usize).collect::<Vec<_>>()
+        names
+            .iter()
+            .map(|name| metrics.sum(&format!("raudal_{name}")) as usize)
+            .collect::<Vec<_>>()
     };
-    let copying =
-        ["produced_bytes_total", "replication_sent_bytes_total", "replication_received_bytes_total"];
-    assert_eq!(figures(&cluster[leader], &copying), [records.len(), 2 * records.len(), 0]);
+    let copying = [
+        "produced_bytes_total",
+        "replication_sent_bytes_total",
+        "replication_received_bytes_total",
+    ];
+    assert_eq!(
+        figures(&cluster[leader], &copying),
+        [records.len(), 2 * records.len(), 0]
+    );
     assert_eq!(figures(&cluster[follower], &copying), [0, 0, records.len()]);
-    let quorum =
-        ["quorum_has_leader", "quorum_is_leader", "quorum_is_voter", "quorum_voters", "partition_leader"];
+    let quorum = [
+        "quorum_has_leader",
+        "quorum_is_leader",
+        "quorum_is_voter",
+        "quorum_voters",
+        "partition_leader",
+    ];
     assert_eq!(
         [leader, follower].map(|id| figures(&cluster[id], &quorum)),
         [[1, 1, 1, 3, 1], [1, 0, 1, 3, 0]]
     );
 
-    let health =
-        ["under_replicated_partitions", "isr_shrinks_total", "isr_expansions_total", "cluster_fenced_nodes"];
+    let health = [
+        "under_replicated_partitions",
+        "isr_shrinks_total",
+        "isr_expansions_total",
+        "cluster_fenced_nodes",
+    ];
     cluster.stop(lost, Stop::Kill);
     cluster.wait_for_isr(&topic, &[leader, follower]);
-    assert_eq!([leader, follower].map(|id| figures(&cluster[id], &health)), [[1, 1, 0, 1], [0, 0, 0, 1]]);
+    assert_eq!(
+        [leader, follower].map(|id| figures(&cluster[id], &health)),
+        [[1, 1, 0, 1], [0, 0, 0, 1]]
+    );
     cluster.start(&[lost]);
     cluster.wait_for_isr(&topic, &[leader, follower, lost]);
     assert_eq!(figures(&cluster[leader], &health), [0, 1, 1, 0]);
 
     cluster.move_leadership(&topic, &[follower, leader, lost]);
-    assert_eq!([leader, follower].map(|id| figures(&cluster[id], &["leader_changes_total"])), [[0], [1]]);
-    [leader, lost].into_iter().for_each(|id| cluster.stop(id, Stop::Kill));
-    cluster[follower]
-        .wait_for_metrics("the loss of the quorum", |it| it.sum("raudal_quorum_has_leader") == 0.0);
+    assert_eq!(
+        [leader, follower].map(|id| figures(&cluster[id], &["leader_changes_total"])),
+        [[0], [1]]
+    );
+    [leader, lost]
+        .into_iter()
+        .for_each(|id| cluster.stop(id, Stop::Kill));
+    cluster[follower].wait_for_metrics("the loss of the quorum", |it| {
+        it.sum("raudal_quorum_has_leader") == 0.0
+    });
 }

@@ -19,7 +19,15 @@ fn each_special_timestamp_has_its_answer_in_an_empty_and_in_a_filled_log() {
     let node = Node::start(1, &[]);
     let mut partition = node.new_partition(&[]);
     let now = now_ms();
-    let kinds = [EARLIEST, EARLIEST_LOCAL, LATEST, MAX_TIMESTAMP, LATEST_TIERED, EARLIEST_PENDING_UPLOAD, 0];
+    let kinds = [
+        EARLIEST,
+        EARLIEST_LOCAL,
+        LATEST,
+        MAX_TIMESTAMP,
+        LATEST_TIERED,
+        EARLIEST_PENDING_UPLOAD,
+        0,
+    ];
     let none = (-1, -1);
     assert_eq!(
         kinds.map(|kind| find(&mut partition, kind)),
@@ -27,7 +35,10 @@ fn each_special_timestamp_has_its_answer_in_an_empty_and_in_a_filled_log() {
     );
     partition.append(&timed_batch(Compression::None, &[now - 1, now]));
     let found = kinds.map(|kind| find(&mut partition, kind));
-    assert_eq!(found, [(0, -1), (0, -1), (2, -1), (1, now), none, none, (0, now - 1)]);
+    assert_eq!(
+        found,
+        [(0, -1), (0, -1), (2, -1), (1, now), none, none, (0, now - 1)]
+    );
 }
 
 #[test]
@@ -41,8 +52,16 @@ fn a_lookup_by_time_finds_the_first_record_at_or_after_it_even_inside_a_compress
             partition.append(&timed_batch(compression, chunk));
         }
         for target in start + 9..=start + 71 {
-            let expected = (0..).zip(times).find(|&(_, time)| time >= target).unwrap_or((-1, -1));
-            assert_eq!(find(&mut partition, target), expected, "{compression} at {}", target - start);
+            let expected = (0..)
+                .zip(times)
+                .find(|&(_, time)| time >= target)
+                .unwrap_or((-1, -1));
+            assert_eq!(
+                find(&mut partition, target),
+                expected,
+                "{compression} at {}",
+                target - start
+            );
         }
     }
 }
@@ -52,7 +71,11 @@ fn the_largest_timestamp_is_that_of_the_first_record_to_have_it() {
     let node = Node::start(1, &[]);
     let mut partition = node.new_partition(&[]);
     let now = now_ms();
-    for times in [[now - 9, now - 8, now - 7], [now - 5, now, now], [now, now - 1, now - 2]] {
+    for times in [
+        [now - 9, now - 8, now - 7],
+        [now - 5, now, now],
+        [now, now - 1, now - 2],
+    ] {
         partition.append(&timed_batch(Compression::Lz4, &times));
     }
     assert_eq!(find(&mut partition, MAX_TIMESTAMP), (4, now));
@@ -71,7 +94,11 @@ fn a_special_timestamp_is_refused_in_versions_that_predate_it() {
     ] {
         let request = partition.list_request(timestamp);
         let listed = &partition.connection.call_in(version, &request).topics[0].partitions[0];
-        assert_eq!(listed.error_code, ErrorCode::UNSUPPORTED_VERSION, "{timestamp} in v{version}");
+        assert_eq!(
+            listed.error_code,
+            ErrorCode::UNSUPPORTED_VERSION,
+            "{timestamp} in v{version}"
+        );
     }
 }
 

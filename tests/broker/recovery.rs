@@ -27,7 +27,12 @@ fn filled_topic(node: &Node) -> Topic {
 
 #[test]
 fn every_acknowledged_record_survives_a_kill_amid_writes() {
-    for mode in [["inline", "interval"], ["ring", "never"], ["ring", "always"], ["inline", "always"]] {
+    for mode in [
+        ["inline", "interval"],
+        ["ring", "never"],
+        ["ring", "always"],
+        ["inline", "always"],
+    ] {
         let args = ["--append-io", mode[0], "--fsync", mode[1]];
         let mut node = Node::start(1, &args);
         let topic = node.topic(1, &[("segment.bytes", "1048576")]);
@@ -55,7 +60,14 @@ fn a_torn_tail_is_cut_and_writing_goes_on() {
     let mut bad_checksum = next.clone();
     *bad_checksum.last_mut().unwrap() ^= 1;
     let huge_length = [&next[..8], &i32::MAX.to_be_bytes(), &next[12..]].concat();
-    let tails = [&next[..7], &next[..next.len() - 1], &bad_checksum, &huge_length, &[0; 5000], &[0xa7; 5000]];
+    let tails = [
+        &next[..7],
+        &next[..next.len() - 1],
+        &bad_checksum,
+        &huge_length,
+        &[0; 5000],
+        &[0xa7; 5000],
+    ];
 
     let mut node = Node::start(1, &["--fsync", "never"]);
     let topic = node.topic(tails.len() as i32, &[]);
@@ -97,10 +109,17 @@ fn missing_or_garbled_indexes_and_checkpoints_are_rebuilt() {
             node.start_again(1, &[]);
             let mut partition = node.partition(&topic, 0);
             for header in &stored {
-                let fetched = partition.fetch(header.base_offset.0).map(|bytes| headers(&bytes)[0]);
+                let fetched = partition
+                    .fetch(header.base_offset.0)
+                    .map(|bytes| headers(&bytes)[0]);
                 assert_eq!(fetched, Ok(*header), "{suffix}, damage {round}");
-                let first = stored.iter().find(|other| other.max_timestamp_ms >= header.max_timestamp_ms);
-                assert_eq!(partition.list(header.max_timestamp_ms).offset, first.unwrap().base_offset);
+                let first = stored
+                    .iter()
+                    .find(|other| other.max_timestamp_ms >= header.max_timestamp_ms);
+                assert_eq!(
+                    partition.list(header.max_timestamp_ms).offset,
+                    first.unwrap().base_offset
+                );
             }
         }
     }
@@ -113,11 +132,21 @@ fn assert_damage_is_reported(node: &mut Node, topic: &Topic, path: &Path) {
     node.start_again(1, &[]);
     node.wait_for_leader(topic, -1);
     let mut partition = node.connect().for_partition(topic, 0);
-    assert_eq!(partition.fetch(0).map(|bytes| bytes.len()), Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
-    assert_eq!(partition.produce(&batch(&["refused"])), Err(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+    assert_eq!(
+        partition.fetch(0).map(|bytes| bytes.len()),
+        Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+    );
+    assert_eq!(
+        partition.produce(&batch(&["refused"])),
+        Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+    );
     assert_eq!(values(&node.partition(topic, 1).read_all()), ["healthy"]);
     node.stop(Stop::Terminate);
-    assert!(node.process.stderr().contains(path.file_name().unwrap().to_str().unwrap()));
+    assert!(
+        node.process
+            .stderr()
+            .contains(path.file_name().unwrap().to_str().unwrap())
+    );
     assert!(fs::read(path).unwrap() == damaged, "the damaged file was changed");
     assert_eq!(node.files(topic, 0, ".log").len(), 3);
 }
@@ -128,7 +157,9 @@ fn a_flipped_byte_in_synced_data_is_reported_and_never_cut_away() {
         let mut node = Node::start(1, &["--fsync", "always"]);
         let topic = filled_topic(&node);
         node.stop(Stop::Kill);
-        node.files(&topic, 0, "recovery.checkpoint").iter().for_each(|path| fs::remove_file(path).unwrap());
+        node.files(&topic, 0, "recovery.checkpoint")
+            .iter()
+            .for_each(|path| fs::remove_file(path).unwrap());
         let path = node.files(&topic, 0, ".log").remove(segment);
         edit(&path, |bytes| bytes[400_000] ^= 1);
         // The second start shows that the first did not mark the damaged log as recovered.

@@ -21,7 +21,10 @@ fn a_segment_expires_once_its_newest_record_is_older_than_the_retention_time() {
     assert_eq!(partition.offsets(), [2, 3, 4]);
     assert_eq!(partition.list(0).offset.0, 2);
     wait_for("the segment's files to go", || {
-        let gone = |end| node.files(&partition.topic, 0, &format!("{:020}.{end}", 0)).is_empty();
+        let gone = |end| {
+            node.files(&partition.topic, 0, &format!("{:020}.{end}", 0))
+                .is_empty()
+        };
         ["log", "index", "timeindex"].into_iter().all(gone).then_some(())
     });
 }
@@ -59,7 +62,14 @@ fn a_fetch_below_the_start_is_out_of_range_and_replies_tell_the_start() {
     for offset in [0, 1] {
         assert_eq!(partition.fetch(offset), Err(ErrorCode::OFFSET_OUT_OF_RANGE));
     }
-    assert_eq!(partition.fetch_with(&partition.fetch_request(2)).0.log_start_offset.0, 2);
+    assert_eq!(
+        partition
+            .fetch_with(&partition.fetch_request(2))
+            .0
+            .log_start_offset
+            .0,
+        2
+    );
     partition.send_produce(newest::<ProduceRequest>(), -1, &batch(&["d"]));
     assert_eq!(partition.receive_produce().log_start_offset.0, 2);
 }
@@ -72,7 +82,11 @@ fn an_idle_partition_expires_whole_and_its_offsets_are_not_reused_after_a_restar
         assert_eq!(partition.put(0, "a=1 b=1"), end - 2);
         partition.wait_for_start(end);
         partition = node.restart_with_frequent_cleanup(how, &partition);
-        assert_eq!((partition.start_offset(), partition.end_offset()), (end, end), "{how:?}");
+        assert_eq!(
+            (partition.start_offset(), partition.end_offset()),
+            (end, end),
+            "{how:?}"
+        );
         assert_eq!(partition.fetch(end), Ok(Vec::new()));
     }
 }
@@ -88,7 +102,8 @@ fn a_fetch_in_flight_finishes_although_its_segment_is_deleted() {
     let segment = node.files(&partition.topic, 0, ".log").remove(0);
     let written = std::fs::read(&segment).unwrap();
     let mut slow = node.partition(&partition.topic, 0);
-    slow.connection.send(newest::<FetchRequest>(), &slow.fetch_request(0), &[]);
+    slow.connection
+        .send(newest::<FetchRequest>(), &slow.fetch_request(0), &[]);
     slow.connection.stream.peek(&mut [0]).unwrap();
 
     partition.set("retention.ms", "1");

@@ -14,19 +14,37 @@ use crate::support::*;
 const SWITCHING: &str = "raudal_cluster_port_switching";
 
 fn certificate_flags(authority: &CertificateAuthority) -> Vec<String> {
-    vec![format!("--cluster-ca={}", authority.ca()), format!("--cluster-cert={}", authority.issue("node"))]
+    vec![
+        format!("--cluster-ca={}", authority.ca()),
+        format!("--cluster-cert={}", authority.issue("node")),
+    ]
 }
 
 /// Sends a node a `Hello` with no credentials, and returns the connection if the node accepts it.
 fn greet_plainly(cluster: &Cluster, id: i32, shard: Option<ShardId>) -> Option<TcpStream> {
-    let cluster_id =
-        Uuid::parse(&cluster[id].connect().call(&DescribeClusterRequest::default()).cluster_id).unwrap();
-    let versions = VersionRange { lowest: ProtocolVersion::FIRST, highest: ProtocolVersion::NEWEST };
+    let cluster_id = Uuid::parse(
+        &cluster[id]
+            .connect()
+            .call(&DescribeClusterRequest::default())
+            .cluster_id,
+    )
+    .unwrap();
+    let versions = VersionRange {
+        lowest: ProtocolVersion::FIRST,
+        highest: ProtocolVersion::NEWEST,
+    };
     let raft_id = NodeId(9).raft_id(Uuid::NONE);
     let mut stream = TcpStream::connect(cluster.cluster_address(id)).unwrap();
     send_to_node(
         &mut stream,
-        &Hello { cluster_id, raft_id, versions, shard, is_for_requests: true, ..Hello::default() },
+        &Hello {
+            cluster_id,
+            raft_id,
+            versions,
+            shard,
+            is_for_requests: true,
+            ..Hello::default()
+        },
     );
     stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     // A `Welcome` starts with its size, while a refusal is a TLS alert.
@@ -68,7 +86,10 @@ fn a_node_whose_clients_authenticate_opens_no_cluster_port_without_credentials_o
                 .assert_fails_with(&["--cluster-secret-file", "--cluster-ca"]);
         }
         for credentials in [vec![secret_flag(&dir, "secret")], certificate_flags(&authority)] {
-            let all: Vec<_> = args.into_iter().chain(credentials.iter().map(String::as_str)).collect();
+            let all: Vec<_> = args
+                .into_iter()
+                .chain(credentials.iter().map(String::as_str))
+                .collect();
             assert!(!Node::start(1, &all).process.stderr().contains("cluster port"));
         }
     }
@@ -77,11 +98,16 @@ fn a_node_whose_clients_authenticate_opens_no_cluster_port_without_credentials_o
 #[test]
 fn a_secret_that_is_missing_or_short_stops_the_start() {
     let files = CertificateAuthority::named("unused");
-    for (path, reason) in
-        [(files.path("none"), "No such file"), (files.write("short", "word\n"), "has 4 characters")]
-    {
-        Process::spawn(&mut serve(temp_dir().path(), 1, &["--cluster-secret-file", &path]))
-            .assert_fails_with(&[&path, reason]);
+    for (path, reason) in [
+        (files.path("none"), "No such file"),
+        (files.write("short", "word\n"), "has 4 characters"),
+    ] {
+        Process::spawn(&mut serve(
+            temp_dir().path(),
+            1,
+            &["--cluster-secret-file", &path],
+        ))
+        .assert_fails_with(&[&path, reason]);
     }
 }
 
@@ -100,14 +126,20 @@ fn nodes_with_one_secret_replicate_and_keep_out_one_with_another_or_none() {
     assert!((1..=3).all(|id| greet_plainly(&cluster, id, None).is_none()));
     let other = CertificateAuthority::named("other");
     for (flags, complaint) in [
-        (vec![secret_flag(&dir, "theirs")], "the two nodes have different secrets"),
+        (
+            vec![secret_flag(&dir, "theirs")],
+            "the two nodes have different secrets",
+        ),
         (certificate_flags(&other), "it does not accept --cluster-ca"),
         (vec![], "only one of the two nodes has --cluster-secret-file"),
     ] {
         cluster.args = [plain.clone(), flags].concat();
         cluster.launch(4);
         cluster[4].wait_for_log(complaint);
-        assert_eq!(cluster.any().connect().live_brokers(), [1, 2, 3, 1001, 1002, 1003]);
+        assert_eq!(
+            cluster.any().connect().live_brokers(),
+            [1, 2, 3, 1001, 1002, 1003]
+        );
         cluster.wipe(4);
     }
 }
@@ -122,7 +154,9 @@ fn only_two_nodes_that_both_allow_it_go_on_without_tls() {
         let common = cluster.args.clone();
         for id in [1, 2] {
             cluster.args = common.clone();
-            cluster.args.extend(allowing.contains(&id).then(|| "--cluster-plaintext".to_owned()));
+            cluster
+                .args
+                .extend(allowing.contains(&id).then(|| "--cluster-plaintext".to_owned()));
             cluster.launch(id);
         }
         cluster.wait_until_ready(&[1, 2]);
@@ -132,7 +166,11 @@ fn only_two_nodes_that_both_allow_it_go_on_without_tls() {
         cluster.wait_for_isr(&topic, &[1, 2]);
         assert!(greet_plainly(&cluster, 1, None).is_none());
         cluster.stop(1, Stop::Terminate);
-        assert_eq!(cluster[1].total("sendfile_bytes") > 0, is_zero_copy, "{allowing:?}");
+        assert_eq!(
+            cluster[1].total("sendfile_bytes") > 0,
+            is_zero_copy,
+            "{allowing:?}"
+        );
     }
 }
 

@@ -14,8 +14,16 @@ type Need<'a> = (Operation, ResourceType, &'a str);
 
 /// The APIs that a client may call before it has logged in.
 const OPEN: [&str; 3] = ["ApiVersions", "SaslHandshake", "SaslAuthenticate"];
-const TOPIC_OPERATIONS: [Operation; 8] =
-    [Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs];
+const TOPIC_OPERATIONS: [Operation; 8] = [
+    Read,
+    Write,
+    Create,
+    Delete,
+    Alter,
+    Describe,
+    DescribeConfigs,
+    AlterConfigs,
+];
 
 struct Table {
     node: Node,
@@ -80,7 +88,10 @@ impl Table {
         }
         self.grant(needs);
         let replies = self.replies(&request, records);
-        for reply in replies.iter().skip(usize::from(R::KEY == FindCoordinatorRequest::KEY)) {
+        for reply in replies
+            .iter()
+            .skip(usize::from(R::KEY == FindCoordinatorRequest::KEY))
+        {
             let rest = reply.replace("topic_config_error_code: TOPIC_AUTHORIZATION_FAILED", "");
             assert!(!rest.contains("AUTHORIZATION_FAILED"), "with {needs:?}, {reply}");
         }
@@ -90,7 +101,9 @@ impl Table {
     fn listing<R: Request<Response: Debug>>(&mut self, request: R, need: Need, shown: &str) {
         self.check_login(&request, &[]);
         self.grant(&[]);
-        self.replies(&request, &[]).iter().for_each(|reply| assert!(!reply.contains(shown), "{reply}"));
+        self.replies(&request, &[])
+            .iter()
+            .for_each(|reply| assert!(!reply.contains(shown), "{reply}"));
         self.grant(&[need]);
         let reply = self.replies(&request, &[]).pop().unwrap();
         assert!(reply.contains(shown), "{reply}");
@@ -107,31 +120,81 @@ impl Table {
         self.row(partition.epoch_request(0), &on(Describe));
         self.row(metadata_request(&topic.name, true), &on(Describe));
         let topics = vec![TopicToDescribe { name: name() }];
-        self.row(DescribeTopicPartitionsRequest { topics, ..Default::default() }, &on(Describe));
-        let topics = vec![ProducersWanted { name: name(), partition_indexes: vec![0] }];
+        self.row(
+            DescribeTopicPartitionsRequest {
+                topics,
+                ..Default::default()
+            },
+            &on(Describe),
+        );
+        let topics = vec![ProducersWanted {
+            name: name(),
+            partition_indexes: vec![0],
+        }];
         self.row(DescribeProducersRequest { topics }, &on(Read));
-        let topics = vec![TopicToTrim { name: name(), partitions: vec![PartitionToTrim::default()] }];
-        self.row(DeleteRecordsRequest { topics, timeout_ms: 1000 }, &on(Delete));
-        let topics = vec![TopicToGrow { name: name(), count: 2, assignments: None }];
-        self.row(CreatePartitionsRequest { topics, ..Default::default() }, &on(Alter));
-        self.row(crate::configs::request(resource_type::TOPIC, &topic.name, None), &on(DescribeConfigs));
-        self.row(change_request((resource_type::TOPIC, &topic.name), &[]), &on(AlterConfigs));
+        let topics = vec![TopicToTrim {
+            name: name(),
+            partitions: vec![PartitionToTrim::default()],
+        }];
+        self.row(
+            DeleteRecordsRequest {
+                topics,
+                timeout_ms: 1000,
+            },
+            &on(Delete),
+        );
+        let topics = vec![TopicToGrow {
+            name: name(),
+            count: 2,
+            assignments: None,
+        }];
+        self.row(
+            CreatePartitionsRequest {
+                topics,
+                ..Default::default()
+            },
+            &on(Alter),
+        );
+        self.row(
+            crate::configs::request(resource_type::TOPIC, &topic.name, None),
+            &on(DescribeConfigs),
+        );
+        self.row(
+            change_request((resource_type::TOPIC, &topic.name), &[]),
+            &on(AlterConfigs),
+        );
         let resources = vec![ResourceToReplace {
             resource_type: resource_type::TOPIC,
             resource_name: name(),
             configs: vec![],
         }];
-        self.row(AlterConfigsRequest { resources, validate_only: false }, &on(AlterConfigs));
+        self.row(
+            AlterConfigsRequest {
+                resources,
+                validate_only: false,
+            },
+            &on(AlterConfigs),
+        );
 
         let new = new_topic(1, &[]);
         let kind = ResourceType::Topic;
         self.row(
-            CreateTopicsRequest { topics: vec![new.clone()], ..Default::default() },
+            CreateTopicsRequest {
+                topics: vec![new.clone()],
+                ..Default::default()
+            },
             &[(Create, kind, &new.name)],
         );
-        let topics = vec![TopicToDelete { name: Some(new.name.clone()), ..Default::default() }];
+        let topics = vec![TopicToDelete {
+            name: Some(new.name.clone()),
+            ..Default::default()
+        }];
         self.row(
-            DeleteTopicsRequest { topics, topic_names: vec![new.name.clone()], timeout_ms: 0 },
+            DeleteTopicsRequest {
+                topics,
+                topic_names: vec![new.name.clone()],
+                timeout_ms: 0,
+            },
             &[(Delete, kind, &new.name)],
         );
     }
@@ -142,16 +205,50 @@ impl Table {
         let on = |operation| (operation, ResourceType::Group, id.as_str());
         let group_id = || id.clone();
         self.row(
-            FindCoordinatorRequest { key: group_id(), key_type: 0, coordinator_keys: vec![group_id()] },
+            FindCoordinatorRequest {
+                key: group_id(),
+                key_type: 0,
+                coordinator_keys: vec![group_id()],
+            },
             &[on(Describe)],
         );
-        self.row(group.commit_request(topic, &[(0, 1)]), &[on(Read), on_topic(Read)]);
-        self.row(group.fetch_request(Some((topic, &[0]))), &[on(Describe), on_topic(Describe)]);
+        self.row(
+            group.commit_request(topic, &[(0, 1)]),
+            &[on(Read), on_topic(Read)],
+        );
+        self.row(
+            group.fetch_request(Some((topic, &[0]))),
+            &[on(Describe), on_topic(Describe)],
+        );
         self.listing(ListGroupsRequest::default(), on(Describe), &id);
-        self.row(JoinGroupRequest { group_id: group_id(), ..Default::default() }, &[on(Read)]);
-        self.row(SyncGroupRequest { group_id: group_id(), ..Default::default() }, &[on(Read)]);
-        self.row(HeartbeatRequest { group_id: group_id(), ..Default::default() }, &[on(Read)]);
-        self.row(LeaveGroupRequest { group_id: group_id(), ..Default::default() }, &[on(Read)]);
+        self.row(
+            JoinGroupRequest {
+                group_id: group_id(),
+                ..Default::default()
+            },
+            &[on(Read)],
+        );
+        self.row(
+            SyncGroupRequest {
+                group_id: group_id(),
+                ..Default::default()
+            },
+            &[on(Read)],
+        );
+        self.row(
+            HeartbeatRequest {
+                group_id: group_id(),
+                ..Default::default()
+            },
+            &[on(Read)],
+        );
+        self.row(
+            LeaveGroupRequest {
+                group_id: group_id(),
+                ..Default::default()
+            },
+            &[on(Read)],
+        );
         let subscribed_topic_names = Some(vec![topic.name.clone()]);
         let heartbeat = ConsumerGroupHeartbeatRequest {
             group_id: group_id(),
@@ -159,31 +256,69 @@ impl Table {
             ..Default::default()
         };
         self.row(heartbeat, &[on(Read), on_topic(Describe)]);
-        self.row(DescribeGroupsRequest { groups: vec![group_id()], ..Default::default() }, &[on(Describe)]);
+        self.row(
+            DescribeGroupsRequest {
+                groups: vec![group_id()],
+                ..Default::default()
+            },
+            &[on(Describe)],
+        );
         let mut member = group.consumer(&[topic]).joined();
-        let described = ConsumerGroupDescribeRequest { group_ids: vec![group_id()], ..Default::default() };
+        let described = ConsumerGroupDescribeRequest {
+            group_ids: vec![group_id()],
+            ..Default::default()
+        };
         self.row(described, &[on(Describe), on_topic(Describe)]);
         member.leave(special_epoch::LEAVE);
-        let topics =
-            vec![OffsetDeleteTopic { name: topic.name.clone(), partitions: vec![Default::default()] }];
-        self.row(OffsetDeleteRequest { group_id: group_id(), topics }, &[on(Delete), on_topic(Read)]);
-        self.row(DeleteGroupsRequest { groups_names: vec![group_id()] }, &[on(Delete)]);
+        let topics = vec![OffsetDeleteTopic {
+            name: topic.name.clone(),
+            partitions: vec![Default::default()],
+        }];
+        self.row(
+            OffsetDeleteRequest {
+                group_id: group_id(),
+                topics,
+            },
+            &[on(Delete), on_topic(Read)],
+        );
+        self.row(
+            DeleteGroupsRequest {
+                groups_names: vec![group_id()],
+            },
+            &[on(Delete)],
+        );
     }
 
     fn transactions(&mut self, topic: &Topic, group: &Group) {
-        let producer = self.node.transactional_producer_named("payments", Generation::Newer).started();
+        let producer = self
+            .node
+            .transactional_producer_named("payments", Generation::Newer)
+            .started();
         let on = |operation| (operation, ResourceType::TransactionalId, "payments");
         let id = || "payments".to_owned();
         let on_topic = |it| (it, ResourceType::Topic, &*topic.name);
         let on_group = (Read, ResourceType::Group, &*group.id);
         self.row(
-            FindCoordinatorRequest { key: id(), key_type: 1, coordinator_keys: vec![id()] },
+            FindCoordinatorRequest {
+                key: id(),
+                key_type: 1,
+                coordinator_keys: vec![id()],
+            },
             &[on(Describe)],
         );
-        self.row(InitProducerIdRequest { transactional_id: Some(id()), ..Default::default() }, &[on(Write)]);
+        self.row(
+            InitProducerIdRequest {
+                transactional_id: Some(id()),
+                ..Default::default()
+            },
+            &[on(Write)],
+        );
         let added = AddPartitionsToTxnRequest {
             v3_and_below_transactional_id: id(),
-            v3_and_below_topics: vec![TopicToAdd { name: topic.name.clone(), partitions: vec![0] }],
+            v3_and_below_topics: vec![TopicToAdd {
+                name: topic.name.clone(),
+                partitions: vec![0],
+            }],
             ..Default::default()
         };
         self.row(added, &[on(Write), on_topic(Write)]);
@@ -193,42 +328,83 @@ impl Table {
             ..Default::default()
         };
         self.row(added, &[on(Write), on_group]);
-        self.row(producer.offset_request(group, topic, 1), &[on(Write), on_group, on_topic(Read)]);
+        self.row(
+            producer.offset_request(group, topic, 1),
+            &[on(Write), on_group, on_topic(Read)],
+        );
         self.row(producer.end_request(false), &[on(Write)]);
-        self.row(DescribeTransactionsRequest { transactional_ids: vec![id()] }, &[on(Describe)]);
+        self.row(
+            DescribeTransactionsRequest {
+                transactional_ids: vec![id()],
+            },
+            &[on(Describe)],
+        );
         self.listing(ListTransactionsRequest::default(), on(Describe), "payments");
     }
 
     fn cluster(&mut self, topic: &Topic) {
         let on = |operation| [(operation, ResourceType::Cluster, CLUSTER_NAME)];
-        let asked =
-            DescribeClusterRequest { include_cluster_authorized_operations: true, ..Default::default() };
+        let asked = DescribeClusterRequest {
+            include_cluster_authorized_operations: true,
+            ..Default::default()
+        };
         self.listing(
             asked,
             on(Describe)[0],
             &format!("cluster_authorized_operations: {}", 1 << Describe.code()),
         );
         self.row(InitProducerIdRequest::default(), &on(IdempotentWrite));
-        self.row(crate::configs::request(resource_type::BROKER, "1", None), &on(DescribeConfigs));
-        self.row(change_request((resource_type::BROKER, "1"), &[]), &on(AlterConfigs));
+        self.row(
+            crate::configs::request(resource_type::BROKER, "1", None),
+            &on(DescribeConfigs),
+        );
+        self.row(
+            change_request((resource_type::BROKER, "1"), &[]),
+            &on(AlterConfigs),
+        );
         self.row(DescribeLogDirsRequest::default(), &on(Describe));
         self.row(quorum_request(), &on(Describe));
         self.row(topic.election_request(election_type::PREFERRED), &on(Alter));
         self.row(topic.reassign_request(None), &on(Alter));
         self.row(ListPartitionReassignmentsRequest::default(), &on(Describe));
-        self.row(UnregisterBrokerRequest { broker_id: BrokerId(7) }, &on(Alter));
+        self.row(
+            UnregisterBrokerRequest {
+                broker_id: BrokerId(7),
+            },
+            &on(Alter),
+        );
         self.row(every_acl(), &on(Describe));
-        self.row(CreateAclsRequest { creations: vec![acl("bob", on(Describe)[0])] }, &on(Alter));
-        let filters = vec![AclFilter { principal_filter: Some("User:bob".into()), ..every_acl() }];
+        self.row(
+            CreateAclsRequest {
+                creations: vec![acl("bob", on(Describe)[0])],
+            },
+            &on(Alter),
+        );
+        let filters = vec![AclFilter {
+            principal_filter: Some("User:bob".into()),
+            ..every_acl()
+        }];
         self.row(DeleteAclsRequest { filters }, &on(Alter));
         self.row(DescribeClientQuotasRequest::default(), &on(DescribeConfigs));
         self.row(
-            AlterClientQuotasRequest { entries: vec![Default::default()], validate_only: true },
+            AlterClientQuotasRequest {
+                entries: vec![Default::default()],
+                validate_only: true,
+            },
             &on(AlterConfigs),
         );
         self.row(DescribeUserScramCredentialsRequest::default(), &on(Describe));
-        let deletions = vec![CredentialDeletion { name: "bob".into(), mechanism: 1 }];
-        self.row(AlterUserScramCredentialsRequest { deletions, upsertions: vec![] }, &on(Alter));
+        let deletions = vec![CredentialDeletion {
+            name: "bob".into(),
+            mechanism: 1,
+        }];
+        self.row(
+            AlterUserScramCredentialsRequest {
+                deletions,
+                upsertions: vec![],
+            },
+            &on(Alter),
+        );
     }
 }
 
@@ -237,12 +413,19 @@ fn every_advertised_api_is_refused_before_a_login_and_without_its_acls() {
     let node = Node::with_sasl_and_acls(&[]);
     let topic = node.topic(1, &[]);
     let mut group = node.group_named("readers");
-    let mut table =
-        Table { admin: node.connect(), alice: node.connect_as("alice"), node, covered: OPEN.into() };
+    let mut table = Table {
+        admin: node.connect(),
+        alice: node.connect_as("alice"),
+        node,
+        covered: OPEN.into(),
+    };
     table.topics(&topic);
     table.groups(&topic, &mut group);
     table.transactions(&topic, &group);
     table.cluster(&topic);
-    let advertised: BTreeSet<_> = raudal::broker::api::versions().into_iter().map(|(name, _)| name).collect();
+    let advertised: BTreeSet<_> = raudal::broker::api::versions()
+        .into_iter()
+        .map(|(name, _)| name)
+        .collect();
     assert_eq!(table.covered, advertised, "each API needs a row");
 }

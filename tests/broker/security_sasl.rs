@@ -13,18 +13,26 @@ use raudal::security::sasl::scram::{ClientExchange, Mechanism};
 use crate::support::*;
 
 fn handshake(mechanism: &str) -> SaslHandshakeRequest {
-    SaslHandshakeRequest { mechanism: mechanism.into() }
+    SaslHandshakeRequest {
+        mechanism: mechanism.into(),
+    }
 }
 
 #[test]
 fn each_mechanism_lets_in_the_first_superuser_and_a_stored_user() {
     let node = Node::with_sasl_and_acls(&[]);
     node.connect().set_password("a,=é", PASSWORD);
-    for (mechanism, user) in SaslMechanism::ALL.into_iter().flat_map(|it| [(it, ADMIN), (it, "a,=é")]) {
+    for (mechanism, user) in SaslMechanism::ALL
+        .into_iter()
+        .flat_map(|it| [(it, ADMIN), (it, "a,=é")])
+    {
         let mut connection = node.connect_without_login();
         connection.assert_serves();
         connection.log_in(mechanism, user, PASSWORD).unwrap();
-        assert_eq!(connection.create(new_topic(1, &[])).error_code.is_error(), user != ADMIN);
+        assert_eq!(
+            connection.create(new_topic(1, &[])).error_code.is_error(),
+            user != ADMIN
+        );
     }
 }
 
@@ -61,8 +69,14 @@ fn a_stored_password_replaces_the_one_in_the_file() {
     let node = Node::with_sasl_and_acls(&[]);
     node.connect().set_password(ADMIN, "another");
     for mechanism in SaslMechanism::ALL {
-        assert!(node.connect_without_login().log_in(mechanism, ADMIN, PASSWORD).is_err());
-        node.connect_without_login().log_in(mechanism, ADMIN, "another").unwrap();
+        assert!(
+            node.connect_without_login()
+                .log_in(mechanism, ADMIN, PASSWORD)
+                .is_err()
+        );
+        node.connect_without_login()
+            .log_in(mechanism, ADMIN, "another")
+            .unwrap();
     }
 }
 
@@ -78,10 +92,19 @@ fn a_password_that_is_changed_for_one_mechanism_no_longer_works_in_plain() {
         salt: Bytes::from_static(b"salt"),
         salted_password: Secret(mechanism.salted_password(b"new", b"salt", 4096)),
     }];
-    node.connect().call(&AlterUserScramCredentialsRequest { deletions: vec![], upsertions });
-    assert!(node.connect_without_login().log_in(SaslMechanism::Plain, "alice", PASSWORD).is_err());
+    node.connect().call(&AlterUserScramCredentialsRequest {
+        deletions: vec![],
+        upsertions,
+    });
+    assert!(
+        node.connect_without_login()
+            .log_in(SaslMechanism::Plain, "alice", PASSWORD)
+            .is_err()
+    );
     node.connect().set_password("alice", "new");
-    node.connect_without_login().log_in(SaslMechanism::Plain, "alice", "new").unwrap();
+    node.connect_without_login()
+        .log_in(SaslMechanism::Plain, "alice", "new")
+        .unwrap();
 }
 
 #[test]
@@ -90,12 +113,20 @@ fn the_oldest_handshake_is_followed_by_bare_tokens() {
     for password in [PASSWORD, "wrong"] {
         let mut connection = node.connect_without_login();
         let token = format!("admin\0admin\0{password}");
-        assert_eq!(connection.call_in(0, &handshake("PLAIN")).error_code, ErrorCode::NONE);
-        connection.write_all(&[&(token.len() as u32).to_be_bytes(), token.as_bytes()].concat()).unwrap();
+        assert_eq!(
+            connection.call_in(0, &handshake("PLAIN")).error_code,
+            ErrorCode::NONE
+        );
+        connection
+            .write_all(&[&(token.len() as u32).to_be_bytes(), token.as_bytes()].concat())
+            .unwrap();
         if password == PASSWORD {
             let mut size = [1; 4];
             connection.read_exact(&mut size).unwrap();
-            assert_eq!((size, connection.create(new_topic(1, &[])).error_code), ([0; 4], ErrorCode::NONE));
+            assert_eq!(
+                (size, connection.create(new_topic(1, &[])).error_code),
+                ([0; 4], ErrorCode::NONE)
+            );
         } else {
             connection.assert_closed("a wrong password");
         }
@@ -105,34 +136,54 @@ fn the_oldest_handshake_is_followed_by_bare_tokens() {
 #[test]
 fn a_login_out_of_order_or_out_of_shape_ends_its_connection() {
     let node = Node::with_sasl_and_acls(&["--sasl-mechanisms", "PLAIN,SCRAM-SHA-512"]);
-    let token = |text: &str| SaslAuthenticateRequest { auth_bytes: Secret(text.into()) };
+    let token = |text: &str| SaslAuthenticateRequest {
+        auth_bytes: Secret(text.into()),
+    };
     let mut connection = node.connect_without_login();
     let offered = connection.call(&handshake("SCRAM-SHA-256"));
     assert_eq!(
         (offered.error_code, offered.mechanisms.join(",")),
-        (ErrorCode::UNSUPPORTED_SASL_MECHANISM, "PLAIN,SCRAM-SHA-512".into())
+        (
+            ErrorCode::UNSUPPORTED_SASL_MECHANISM,
+            "PLAIN,SCRAM-SHA-512".into()
+        )
     );
     connection.assert_closed("a mechanism that is not offered");
 
     let mut connection = node.connect_without_login();
     assert_eq!(
-        connection.call(&token(&format!("\0admin\0{PASSWORD}"))).error_code,
+        connection
+            .call(&token(&format!("\0admin\0{PASSWORD}")))
+            .error_code,
         ErrorCode::ILLEGAL_SASL_STATE
     );
     connection.assert_closed("no handshake");
-    for malformed in [String::new(), format!("other\0admin\0{PASSWORD}"), format!("\0admin\0{PASSWORD}\0")] {
+    for malformed in [
+        String::new(),
+        format!("other\0admin\0{PASSWORD}"),
+        format!("\0admin\0{PASSWORD}\0"),
+    ] {
         let mut connection = node.connect_without_login();
         connection.call(&handshake("PLAIN"));
-        assert_eq!(connection.call(&token(&malformed)).error_code, ErrorCode::SASL_AUTHENTICATION_FAILED);
+        assert_eq!(
+            connection.call(&token(&malformed)).error_code,
+            ErrorCode::SASL_AUTHENTICATION_FAILED
+        );
         connection.assert_closed(&malformed);
     }
 
     let mut connection = node.connect_without_login();
     connection.call(&handshake("SCRAM-SHA-512"));
-    assert_eq!(connection.call(&token("n,,n=admin,r=nonce")).error_code, ErrorCode::NONE);
+    assert_eq!(
+        connection.call(&token("n,,n=admin,r=nonce")).error_code,
+        ErrorCode::NONE
+    );
     connection.send(1, &MetadataRequest::default(), &[]);
     connection.assert_closed("half a login");
-    assert_eq!(node.connect().call(&handshake("PLAIN")).error_code, ErrorCode::ILLEGAL_SASL_STATE);
+    assert_eq!(
+        node.connect().call(&handshake("PLAIN")).error_code,
+        ErrorCode::ILLEGAL_SASL_STATE
+    );
 }
 
 #[test]
@@ -147,7 +198,12 @@ fn a_client_that_has_not_logged_in_gets_little_memory_and_little_time() {
     node.wait_for_log("sasl.server.max.receive.size, allows 16384");
     silent.assert_closed("silence");
     node.wait_for_log("raudal.handshake.timeout.ms");
-    assert_eq!(admin.for_partition(&node.topic(1, &[]), 0).produce(&bulky_batch(100_000)), Ok(0));
+    assert_eq!(
+        admin
+            .for_partition(&node.topic(1, &[]), 0)
+            .produce(&bulky_batch(100_000)),
+        Ok(0)
+    );
 }
 
 #[test]
@@ -168,10 +224,14 @@ fn a_session_ends_unless_the_same_user_renews_it() {
     });
     node.wait_for_log("connections.max.reauth.ms");
     renewing.call(&handshake("PLAIN"));
-    let renewed =
-        renewing.call(&SaslAuthenticateRequest { auth_bytes: Secret(format!("\0alice\0{PASSWORD}").into()) });
+    let renewed = renewing.call(&SaslAuthenticateRequest {
+        auth_bytes: Secret(format!("\0alice\0{PASSWORD}").into()),
+    });
     assert_eq!(
-        (renewed.session_lifetime_ms, renewing.call(&MetadataRequest::default()).brokers.len()),
+        (
+            renewed.session_lifetime_ms,
+            renewing.call(&MetadataRequest::default()).brokers.len()
+        ),
         (1500, 1)
     );
 }
@@ -183,8 +243,14 @@ fn a_listener_and_its_mechanism_may_have_a_session_lifetime_of_their_own() {
     let file = dir.path().join("server.properties");
     for (lines, lifetime_ms) in [
         (format!("{prefix}.connections.max.reauth.ms=200"), 200),
-        (format!("{prefix}.connections.max.reauth.ms=0\n{prefix}.plain.connections.max.reauth.ms=300"), 300),
-        (format!("{prefix}.scram-sha-256.connections.max.reauth.ms=0\nconnections.max.reauth.ms=400"), 400),
+        (
+            format!("{prefix}.connections.max.reauth.ms=0\n{prefix}.plain.connections.max.reauth.ms=300"),
+            300,
+        ),
+        (
+            format!("{prefix}.scram-sha-256.connections.max.reauth.ms=0\nconnections.max.reauth.ms=400"),
+            400,
+        ),
     ] {
         std::fs::write(&file, lines).unwrap();
         let node = Node::with_sasl_and_acls(&["--config", file.to_str().unwrap()]);
@@ -192,22 +258,31 @@ fn a_listener_and_its_mechanism_may_have_a_session_lifetime_of_their_own() {
         connection.call(&handshake("PLAIN"));
         let token = Secret(format!("\0admin\0{PASSWORD}").into());
         assert_eq!(
-            connection.call(&SaslAuthenticateRequest { auth_bytes: token }).session_lifetime_ms,
+            connection
+                .call(&SaslAuthenticateRequest { auth_bytes: token })
+                .session_lifetime_ms,
             lifetime_ms
         );
         wait_for("the session to end", || {
             connection.send(1, &MetadataRequest::default(), &[]);
             let is_open = connection.stream.peek(&mut [0]).is_ok_and(|len| len > 0);
-            is_open.then(|| connection.receive::<MetadataRequest>()).is_none().then_some(())
+            is_open
+                .then(|| connection.receive::<MetadataRequest>())
+                .is_none()
+                .then_some(())
         });
     }
 }
 
 fn delete_user(connection: &mut Connection, user: &str) {
-    let deletions = [Mechanism::Sha256, Mechanism::Sha512]
-        .map(|mechanism| CredentialDeletion { name: user.into(), mechanism: mechanism.code() });
-    let reply = connection
-        .call(&AlterUserScramCredentialsRequest { deletions: deletions.into(), upsertions: vec![] });
+    let deletions = [Mechanism::Sha256, Mechanism::Sha512].map(|mechanism| CredentialDeletion {
+        name: user.into(),
+        mechanism: mechanism.code(),
+    });
+    let reply = connection.call(&AlterUserScramCredentialsRequest {
+        deletions: deletions.into(),
+        upsertions: vec![],
+    });
     assert_eq!(reply.results[0].error_code, ErrorCode::NONE);
 }
 
@@ -217,17 +292,28 @@ fn deleting_a_user_ends_its_connections_and_its_logins_under_way_and_no_others()
     let mut idle = node.connect_as("alice");
     let mut other = node.connect_as("bob");
     let mut polling = node.connect_as("alice").for_partition(&node.topic(1, &[]), 0);
-    let long_poll = FetchRequest { max_wait_ms: FOREVER_MS, min_bytes: 1, ..polling.fetch_request(0) };
+    let long_poll = FetchRequest {
+        max_wait_ms: FOREVER_MS,
+        min_bytes: 1,
+        ..polling.fetch_request(0)
+    };
     polling.connection.send(12, &long_poll, &[]);
     let mut halfway = node.connect_without_login();
     let (exchange, first) = ClientExchange::begin(Mechanism::Sha256, "alice", "nonce");
     halfway.call(&handshake("SCRAM-SHA-256"));
-    let challenge = halfway.call(&SaslAuthenticateRequest { auth_bytes: Secret(first) }).auth_bytes.0;
+    let challenge = halfway
+        .call(&SaslAuthenticateRequest {
+            auth_bytes: Secret(first),
+        })
+        .auth_bytes
+        .0;
 
     node.connect().set_password("bob", "another");
     delete_user(&mut node.connect(), "alice");
     let (_, last) = exchange.answer(PASSWORD.as_bytes(), &challenge).unwrap();
-    let finished = halfway.call(&SaslAuthenticateRequest { auth_bytes: Secret(last) });
+    let finished = halfway.call(&SaslAuthenticateRequest {
+        auth_bytes: Secret(last),
+    });
     assert_eq!(finished.error_code, ErrorCode::SASL_AUTHENTICATION_FAILED);
     idle.assert_closed("an idle connection");
     polling.connection.assert_closed("a long poll");
@@ -248,9 +334,19 @@ fn challenge_for(node: &Node, user: &str) -> (Vec<u8>, String) {
     let mut connection = node.connect_without_login();
     connection.call(&handshake("SCRAM-SHA-256"));
     let first = ClientExchange::begin(Mechanism::Sha256, user, "nonce").1;
-    let challenge = connection.call(&SaslAuthenticateRequest { auth_bytes: Secret(first) }).auth_bytes.0;
-    let (salt, iterations) =
-        str::from_utf8(&challenge).unwrap().split_once(",s=").unwrap().1.split_once(",i=").unwrap();
+    let challenge = connection
+        .call(&SaslAuthenticateRequest {
+            auth_bytes: Secret(first),
+        })
+        .auth_bytes
+        .0;
+    let (salt, iterations) = str::from_utf8(&challenge)
+        .unwrap()
+        .split_once(",s=")
+        .unwrap()
+        .1
+        .split_once(",i=")
+        .unwrap();
     (BASE64_STANDARD.decode(salt).unwrap(), iterations.to_owned())
 }
 
@@ -266,11 +362,22 @@ fn an_unknown_name_is_challenged_like_a_real_user_also_after_a_restart() {
         salt: Bytes::copy_from_slice(&salt),
         salted_password: Secret(Mechanism::Sha256.salted_password(b"word", &salt, 8192)),
     }];
-    node.connect().call(&AlterUserScramCredentialsRequest { deletions: vec![], upsertions });
+    node.connect().call(&AlterUserScramCredentialsRequest {
+        deletions: vec![],
+        upsertions,
+    });
     let shown = ["alice", "nobody", "no one"].map(|user| challenge_for(&node, user));
-    assert!(shown.iter().all(|(salt, iterations)| salt.len() == 64 && iterations == "8192"), "{shown:?}");
+    assert!(
+        shown
+            .iter()
+            .all(|(salt, iterations)| salt.len() == 64 && iterations == "8192"),
+        "{shown:?}"
+    );
     assert_ne!(shown[1], shown[2]);
     node.stop(Stop::Kill);
     node.start_again(1, &args);
-    assert_eq!(["alice", "nobody", "no one"].map(|user| challenge_for(&node, user)), shown);
+    assert_eq!(
+        ["alice", "nobody", "no one"].map(|user| challenge_for(&node, user)),
+        shown
+    );
 }

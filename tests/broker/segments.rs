@@ -9,7 +9,9 @@ use crate::support::*;
 
 fn segment_offsets(node: &Node, topic: &Topic) -> Vec<i64> {
     let logs = node.files(topic, 0, ".log");
-    logs.iter().map(|path| path.file_stem().unwrap().to_str().unwrap().parse().unwrap()).collect()
+    logs.iter()
+        .map(|path| path.file_stem().unwrap().to_str().unwrap().parse().unwrap())
+        .collect()
 }
 
 #[test]
@@ -27,7 +29,11 @@ fn a_segment_rolls_before_it_outgrows_its_size_and_holds_the_bytes_that_are_serv
         let topic = &partition.topic;
         node.stop(Stop::Terminate);
         assert_eq!(segment_offsets(&node, topic), [0, 3, 6]);
-        let logs: Vec<_> = node.files(topic, 0, ".log").iter().map(|path| fs::read(path).unwrap()).collect();
+        let logs: Vec<_> = node
+            .files(topic, 0, ".log")
+            .iter()
+            .map(|path| fs::read(path).unwrap())
+            .collect();
         assert!(logs.concat() == served);
         for name in ["00000000000000000003.index", "00000000000000000003.timeindex"] {
             assert_eq!(node.files(topic, 0, name).len(), 1, "{name}");
@@ -42,13 +48,17 @@ fn a_segment_rolls_when_a_record_is_too_much_newer_than_its_first_even_across_a_
     let start = now_ms() - 600_000;
     for ages_ms in [[0, 60_000, 60_001], [100_000, 130_000, 0]] {
         for age_ms in ages_ms {
-            node.partition(&topic, 0).append(&timed_batch(Compression::None, &[start + age_ms]));
+            node.partition(&topic, 0)
+                .append(&timed_batch(Compression::None, &[start + age_ms]));
         }
         node.restart(Stop::Terminate);
     }
     assert_eq!(segment_offsets(&node, &topic), [0, 2, 4]);
     let mut partition = node.partition(&topic, 0);
-    assert_eq!([1, 60_001, 100_001].map(|age_ms| partition.list(start + age_ms).offset.0), [1, 2, 4]);
+    assert_eq!(
+        [1, 60_001, 100_001].map(|age_ms| partition.list(start + age_ms).offset.0),
+        [1, 2, 4]
+    );
 }
 
 /// Writes a few megabytes, calls `meanwhile` on their segment file, and reads them back. Then stops the node.
@@ -69,7 +79,10 @@ fn write_then_read(meanwhile: impl Fn(&File)) -> (Node, usize) {
 #[test]
 fn warm_bytes_leave_by_sendfile_without_a_read() {
     let (node, size) = write_then_read(|_| ());
-    assert_eq!((node.total("sendfile_bytes"), node.total("cold_read_bytes")), (size, 0));
+    assert_eq!(
+        (node.total("sendfile_bytes"), node.total("cold_read_bytes")),
+        (size, 0)
+    );
 }
 
 #[test]
@@ -78,5 +91,8 @@ fn cold_bytes_are_read_through_the_ring() {
         file.sync_all().unwrap();
         fadvise(file, 0, None, Advice::DontNeed).unwrap();
     });
-    assert!(node.total("cold_read_bytes") > 0, "this test needs a target directory on a disk, not in memory");
+    assert!(
+        node.total("cold_read_bytes") > 0,
+        "this test needs a target directory on a disk, not in memory"
+    );
 }

@@ -32,7 +32,11 @@ fn a_port_that_is_taken_is_named_with_its_flag() {
     let holder = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = holder.local_addr().unwrap();
     for flag in ["--listen", "--http"] {
-        assert_refused(1, &[flag, &address.to_string()], &[&address.port().to_string(), flag]);
+        assert_refused(
+            1,
+            &[flag, &address.to_string()],
+            &[&address.port().to_string(), flag],
+        );
     }
 }
 
@@ -47,8 +51,16 @@ fn a_second_node_shares_neither_the_port_nor_the_directory() {
 
 #[test]
 fn ports_that_overlap_or_run_out_are_refused() {
-    assert_refused(2, &["--listen", "127.0.0.1:29092", "--shard-port-step", "0"], &["--shard-port-step"]);
-    assert_refused(2, &["--listen", "127.0.0.1:29092", "--http", "127.0.0.1:29192"], &["29192", "--http"]);
+    assert_refused(
+        2,
+        &["--listen", "127.0.0.1:29092", "--shard-port-step", "0"],
+        &["--shard-port-step"],
+    );
+    assert_refused(
+        2,
+        &["--listen", "127.0.0.1:29092", "--http", "127.0.0.1:29192"],
+        &["29192", "--http"],
+    );
     assert_refused(2, &["--listen", "127.0.0.1:65500"], &["--shard-port-step"]);
 }
 
@@ -105,7 +117,11 @@ fn a_variable_sets_a_flag_and_the_flag_beats_it() {
 #[test]
 fn the_signals_of_a_closed_terminal_and_of_log_rotation_do_not_end_the_node() {
     let mut node = Node::start(1, &[]);
-    for (signal, name) in [(Signal::HUP, "SIGHUP"), (Signal::USR1, "SIGUSR1"), (Signal::USR2, "SIGUSR2")] {
+    for (signal, name) in [
+        (Signal::HUP, "SIGHUP"),
+        (Signal::USR1, "SIGUSR1"),
+        (Signal::USR2, "SIGUSR2"),
+    ] {
         node.process.signal(signal);
         node.wait_for_log(&format!("ignoring {name}"));
         node.connect().assert_serves();
@@ -121,7 +137,11 @@ fn http_serves_health_and_readiness() {
         let mut stream = TcpStream::connect(&address).unwrap();
         let mut reply = String::new();
         stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
-        write!(stream, "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n").unwrap();
+        write!(
+            stream,
+            "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n\r\n"
+        )
+        .unwrap();
         stream.read_to_string(&mut reply).unwrap();
         reply.split(' ').nth(1).unwrap().to_owned()
     };
@@ -133,7 +153,11 @@ fn open_to_others(path: &Path) -> Vec<PathBuf> {
     let is_open = fs::metadata(path).unwrap().permissions().mode() & 0o077 != 0;
     let entries = fs::read_dir(path).into_iter().flatten();
     let below = entries.flat_map(|entry| open_to_others(&entry.unwrap().path()));
-    is_open.then(|| path.to_owned()).into_iter().chain(below).collect()
+    is_open
+        .then(|| path.to_owned())
+        .into_iter()
+        .chain(below)
+        .collect()
 }
 
 #[test]
@@ -167,7 +191,11 @@ fn the_data_is_private_whatever_the_umask_and_whatever_an_older_release_left() {
         own.iter().chain(&[""]).for_each(|name| open_up(&dir.join(name)));
         node.start_again(1, &[]);
         node.stop(Stop::Terminate);
-        let left_open = if is_shared { vec![dir.clone(), foreign.clone()] } else { Vec::new() };
+        let left_open = if is_shared {
+            vec![dir.clone(), foreign.clone()]
+        } else {
+            Vec::new()
+        };
         assert_eq!(open_to_others(&dir), left_open);
     }
 }

@@ -36,15 +36,25 @@ fn copy_dir(from: &Path, to: &Path) {
 }
 
 fn topic_named(node: &Node, name: &str) -> Topic {
-    Topic { name: name.into(), id: node.connect().describe(name).topic_id }
+    Topic {
+        name: name.into(),
+        id: node.connect().describe(name).topic_id,
+    }
 }
 
 fn write(node: &mut Node) {
     let cluster = (resource_type::BROKER, "");
-    assert_eq!(node.connect().change(cluster, &[(config_operation::SET, "log.retention.ms", "-1")]), OK);
+    assert_eq!(
+        node.connect()
+            .change(cluster, &[(config_operation::SET, "log.retention.ms", "-1")]),
+        OK
+    );
     node.run("topic create compressed -p 2 -c max.message.bytes=500000", "");
     let compaction = "-c cleanup.policy=compact -c segment.ms=60000 -c min.cleanable.dirty.ratio=0";
-    node.run(&format!("topic create compacted {compaction} -c delete.retention.ms={FOR_EVER}"), "");
+    node.run(
+        &format!("topic create compacted {compaction} -c delete.retention.ms={FOR_EVER}"),
+        "",
+    );
     node.run("topic create transactional", "");
     let [compressed, compacted, transactional] =
         ["compressed", "compacted", "transactional"].map(|name| topic_named(node, name));
@@ -76,17 +86,25 @@ fn write(node: &mut Node) {
 
     let mut partition = node.partition(&transactional, 0);
     let mut copiers = node.group_named("copiers");
-    let mut producer = node.transactional_producer_named("copier", Generation::Newer).started();
-    for (offset, words, outcome) in
-        [(1, "a=committed", Some(COMMIT)), (2, "a=aborted", Some(ABORT)), (3, "a=open", None)]
-    {
+    let mut producer = node
+        .transactional_producer_named("copier", Generation::Newer)
+        .started();
+    for (offset, words, outcome) in [
+        (1, "a=committed", Some(COMMIT)),
+        (2, "a=aborted", Some(ABORT)),
+        (3, "a=open", None),
+    ] {
         producer.write(&mut partition, words);
         producer.commit_offset(&mut copiers, &compressed, offset);
         outcome.inspect(|&commits| producer.end(commits));
     }
 
     let own = (resource_type::BROKER, "1");
-    assert_eq!(node.connect().change(own, &[(config_operation::SET, "log.roll.ms", FOR_EVER)]), OK);
+    assert_eq!(
+        node.connect()
+            .change(own, &[(config_operation::SET, "log.roll.ms", FOR_EVER)]),
+        OK
+    );
     node.run("user create ann", PASSWORD);
     node.run("acl add -p ann -t comp --prefixed -o read", "");
     node.run("acl add -p ann -t compacted -o all --deny --host 127.0.0.0/8", "");
@@ -101,7 +119,11 @@ fn check(data_dir: &Path) {
         copy_dir(data_dir, dir);
         serve(dir, 1, FLAGS)
     });
-    assert_eq!(node.logged::<u64>("shard recovered", "checked_bytes"), [0], "the checkpoints count");
+    assert_eq!(
+        node.logged::<u64>("shard recovered", "checked_bytes"),
+        [0],
+        "the checkpoints count"
+    );
     check_records(&node);
     check_settings(&node);
     check_groups(&node);
@@ -111,22 +133,39 @@ fn check(data_dir: &Path) {
 }
 
 fn words(partition: &mut Partition) -> Vec<String> {
-    let word =
-        |it: StoredRecord| format!("{} {}={}", it.offset, it.key.unwrap(), it.value.unwrap_or_default());
+    let word = |it: StoredRecord| {
+        format!(
+            "{} {}={}",
+            it.offset,
+            it.key.unwrap(),
+            it.value.unwrap_or_default()
+        )
+    };
     partition.records().into_iter().map(word).collect()
 }
 
 fn check_records(node: &Node) {
     let compressed = topic_named(node, "compressed");
     let mut whole = node.partition(&compressed, 0);
-    let codecs = headers(&whole.read_all()).into_iter().map(|header| header.compression().unwrap());
+    let codecs = headers(&whole.read_all())
+        .into_iter()
+        .map(|header| header.compression().unwrap());
     assert_eq!(Vec::from_iter(codecs), Compression::ALL);
     assert_eq!(
         words(&mut whole),
-        ["0 codec=none", "1 codec=gzip", "2 codec=snappy", "3 codec=lz4", "4 codec=zstd"]
+        [
+            "0 codec=none",
+            "1 codec=gzip",
+            "2 codec=snappy",
+            "3 codec=lz4",
+            "4 codec=zstd"
+        ]
     );
     assert_eq!(whole.list(WRITTEN_MS + 15).offset.0, 2);
-    assert_eq!((whole.epoch_end(0).leader_epoch, whole.epoch_end(0).end_offset.0), (LeaderEpoch(0), 5));
+    assert_eq!(
+        (whole.epoch_end(0).leader_epoch, whole.epoch_end(0).end_offset.0),
+        (LeaderEpoch(0), 5)
+    );
     assert_eq!(whole.put(0, "codec=new"), 5);
     assert!(headers(&whole.fetch(5).unwrap())[0].leader_epoch > LeaderEpoch(1));
     assert_eq!(words(&mut node.partition(&compressed, 1)), ["1 b=kept"]);
@@ -141,7 +180,8 @@ fn check_settings(node: &Node) {
         ("compressed", "segment.ms", FOR_EVER, 2),
         ("compressed", "retention.ms", "-1", 3),
     ] {
-        node.connect().assert_setting((resource_type::TOPIC, topic), name, value, source);
+        node.connect()
+            .assert_setting((resource_type::TOPIC, topic), name, value, source);
     }
 }
 
@@ -158,27 +198,50 @@ fn check_groups(node: &Node) {
 fn check_transactions(node: &Node) {
     let mut partition = node.partition(&topic_named(node, "transactional"), 0);
     let first_id = headers(&partition.fetch(0).unwrap())[0].producer_id;
-    let mut successor = node.transactional_producer_named("copier", Generation::Newer).started();
-    assert!(successor.identity.0 == first_id && successor.identity.1 > 2, "{:?}", successor.identity);
+    let mut successor = node
+        .transactional_producer_named("copier", Generation::Newer)
+        .started();
+    assert!(
+        successor.identity.0 == first_id && successor.identity.1 > 2,
+        "{:?}",
+        successor.identity
+    );
     successor.transact(&mut partition, "a=new", COMMIT);
 
     assert_eq!(partition.committed(), ["committed", "new"]);
-    let all = partition.records().into_iter().filter(|record| record.key.as_deref() == Some("a"));
-    assert_eq!(Vec::from_iter(all.filter_map(|it| it.value)), ["committed", "aborted", "open", "new"]);
-    assert_eq!(node.group_named("copiers").stable_offset(&topic_named(node, "compressed")), Ok(1));
+    let all = partition
+        .records()
+        .into_iter()
+        .filter(|record| record.key.as_deref() == Some("a"));
+    assert_eq!(
+        Vec::from_iter(all.filter_map(|it| it.value)),
+        ["committed", "aborted", "open", "new"]
+    );
+    assert_eq!(
+        node.group_named("copiers")
+            .stable_offset(&topic_named(node, "compressed")),
+        Ok(1)
+    );
     assert!(node.connect().new_producer() > first_id);
 }
 
 fn check_access(node: &Node) {
     for mechanism in [Mechanism::Sha256, Mechanism::Sha512] {
         let mut ann = node.connect_without_login();
-        ann.log_in(SaslMechanism::Scram(mechanism), "ann", PASSWORD).unwrap();
+        ann.log_in(SaslMechanism::Scram(mechanism), "ann", PASSWORD)
+            .unwrap();
         let denied = ErrorCode::TOPIC_AUTHORIZATION_FAILED;
         let seen = ["compressed", "compacted", "transactional"].map(|name| ann.describe(name).error_code);
         assert_eq!(seen, [OK, denied, denied]);
     }
     let quota = node.run("user quota list", "");
-    assert!(quota.split_whitespace().skip(4).eq(["ann", "app", "1000000", "2000000"]), "{quota}");
+    assert!(
+        quota
+            .split_whitespace()
+            .skip(4)
+            .eq(["ann", "app", "1000000", "2000000"]),
+        "{quota}"
+    );
 }
 
 #[test]
@@ -194,7 +257,10 @@ fn a_partition_that_is_missing_from_a_directory_of_release_0_1_is_offline() {
         serve(dir, 1, FLAGS)
     });
     node.wait_for_leader(&topic_named(&node, "compacted"), -1);
-    assert_eq!(words(&mut node.partition(&topic_named(&node, "compressed"), 1)), ["1 b=kept"]);
+    assert_eq!(
+        words(&mut node.partition(&topic_named(&node, "compressed"), 1)),
+        ["1 b=kept"]
+    );
 }
 
 /// With `RAUDAL_TEST_WRITE_DATA=DIR`, the directory is also kept there.

@@ -10,17 +10,32 @@ const RATE: usize = 100_000;
 
 /// Sets a quota. A name of `None` means the default entity, and a rate of 0 removes the quota.
 fn set_quota(node: &Node, (entity_type, name): (&str, Option<&str>), key: &str, rate: usize) {
-    let entity = vec![EntityPart { entity_type: entity_type.into(), entity_name: name.map(Into::into) }];
-    let ops = vec![QuotaOperation { key: key.into(), value: rate as f64, remove: rate == 0 }];
-    let request =
-        AlterClientQuotasRequest { entries: vec![QuotasToAlter { entity, ops }], validate_only: false };
-    assert_eq!(node.connect().call(&request).entries[0].error_code, ErrorCode::NONE);
+    let entity = vec![EntityPart {
+        entity_type: entity_type.into(),
+        entity_name: name.map(Into::into),
+    }];
+    let ops = vec![QuotaOperation {
+        key: key.into(),
+        value: rate as f64,
+        remove: rate == 0,
+    }];
+    let request = AlterClientQuotasRequest {
+        entries: vec![QuotasToAlter { entity, ops }],
+        validate_only: false,
+    };
+    assert_eq!(
+        node.connect().call(&request).entries[0].error_code,
+        ErrorCode::NONE
+    );
 }
 
 fn produce(partition: &mut Partition, bytes: usize) -> i32 {
     partition.send_produce(12, 1, &bulky_batch(bytes));
     let response = partition.connection.receive::<ProduceRequest>();
-    assert_eq!(response.responses[0].partition_responses[0].error_code.0, ErrorCode::NONE);
+    assert_eq!(
+        response.responses[0].partition_responses[0].error_code.0,
+        ErrorCode::NONE
+    );
     response.throttle_time_ms
 }
 
@@ -51,7 +66,10 @@ fn a_users_connections_share_a_quota_that_others_do_not_and_lifting_it_ends_the_
     bob.connection.assert_serves();
     first.connection.assert_no_reply_yet();
     set_quota(&node, ("user", None), "producer_byte_rate", 0);
-    assert_eq!(first.connection.receive::<ApiVersionsRequest>().error_code, ErrorCode::NONE);
+    assert_eq!(
+        first.connection.receive::<ApiVersionsRequest>().error_code,
+        ErrorCode::NONE
+    );
 }
 
 #[test]
@@ -69,7 +87,13 @@ fn a_consumer_gets_its_rate_in_small_replies_and_gains_nothing_by_reconnecting()
     }
     assert!(start.elapsed() >= Duration::from_millis(1250));
     partition.append(&bulky_batch(5 * RATE));
-    assert!(partition.connection.call(&partition.fetch_request(4)).throttle_time_ms >= 4000);
+    assert!(
+        partition
+            .connection
+            .call(&partition.fetch_request(4))
+            .throttle_time_ms
+            >= 4000
+    );
 }
 
 #[test]
@@ -88,6 +112,10 @@ fn a_client_that_hangs_up_in_a_long_pause_gives_up_its_connection() {
     let mut partition = node.new_partition(&[]);
     set_quota(&node, ("client-id", None), "producer_byte_rate", 1);
     assert!(produce(&mut partition, RATE) > 3_600_000);
-    partition.connection.stream.shutdown(std::net::Shutdown::Write).unwrap();
+    partition
+        .connection
+        .stream
+        .shutdown(std::net::Shutdown::Write)
+        .unwrap();
     partition.connection.assert_closed("a client that has hung up");
 }

@@ -18,7 +18,9 @@ fn start(generation: Generation, settings: &[&str]) -> (Cluster, TransactionalPr
 fn a_new_coordinator_finishes_a_commit_that_had_reached_only_some_partitions() {
     let (mut cluster, mut producer, [coordinator, away, other]) = start(Newer, &[]);
     let topics = [other, away].map(|node| cluster.topic_on(&[node], &[]));
-    topics.iter().for_each(|topic| _ = producer.write(&mut cluster.leader(topic), "k=a"));
+    topics
+        .iter()
+        .for_each(|topic| _ = producer.write(&mut cluster.leader(topic), "k=a"));
     cluster.stop(away, Stop::Terminate);
     producer.decide(COMMIT);
     cluster.leader(&topics[0]).wait_for_end(2);
@@ -28,7 +30,9 @@ fn a_new_coordinator_finishes_a_commit_that_had_reached_only_some_partitions() {
     cluster.start(&[away]);
     cluster.redirect(&mut producer);
     producer.wait_for_state("CompleteCommit");
-    topics.iter().for_each(|topic| assert_eq!(cluster.leader(topic).committed(), ["a"]));
+    topics
+        .iter()
+        .for_each(|topic| assert_eq!(cluster.leader(topic).committed(), ["a"]));
 }
 
 #[test]
@@ -38,7 +42,9 @@ fn no_marker_is_written_before_the_decision_is_replicated() {
     let mut partition = cluster.leader(&topic);
     producer.write(&mut partition, "k=a");
     followers.into_iter().for_each(|node| cluster.pause(node));
-    producer.connection.send(newest::<EndTxnRequest>(), &producer.end_request(COMMIT), &[]);
+    producer
+        .connection
+        .send(newest::<EndTxnRequest>(), &producer.end_request(COMMIT), &[]);
     // Each round trip takes a loop iteration of the shard, in which it could have written the marker.
     assert!((0..50).all(|_| partition.end_offset() == 1));
     producer.connection.assert_no_reply_yet();
@@ -65,7 +71,10 @@ fn a_coordinator_that_is_cut_off_neither_confirms_nor_refuses_from_memory() {
     asked.iter().for_each(Connection::assert_no_reply_yet);
     followers.into_iter().for_each(|node| cluster.resume(node));
     cluster.redirect(&mut producer);
-    assert_eq!(with_retries(|| producer.try_end(ABORT)), Err(ErrorCode::INVALID_TXN_STATE));
+    assert_eq!(
+        with_retries(|| producer.try_end(ABORT)),
+        Err(ErrorCode::INVALID_TXN_STATE)
+    );
 }
 
 #[test]
@@ -76,7 +85,10 @@ fn an_open_transaction_outlives_its_partitions_leader_and_then_its_coordinator()
     let batch = producer.write(&mut cluster.leader(&topic), "k=a");
     cluster.stop(leader, Stop::Kill);
     let mut partition = cluster.leader(&topic);
-    assert_eq!((producer.send(&mut partition, &batch), partition.stable_offset()), (Ok(2), 2));
+    assert_eq!(
+        (producer.send(&mut partition, &batch), partition.stable_offset()),
+        (Ok(2), 2)
+    );
     cluster.start(&[leader]);
     cluster.wait_for_isr(&topic, &[1, 2, 3]);
 
@@ -93,11 +105,16 @@ fn an_open_transaction_outlives_its_partitions_leader_and_then_its_coordinator()
 
 #[test]
 fn a_follower_that_truncates_a_marker_opens_its_transaction_again() {
-    let (mut cluster, mut producer, [_, former, heir]) =
-        start(Newer, &["transaction.abort.timed.out.transaction.cleanup.interval.ms=600000"]);
+    let (mut cluster, mut producer, [_, former, heir]) = start(
+        Newer,
+        &["transaction.abort.timed.out.transaction.cleanup.interval.ms=600000"],
+    );
     let topic = cluster.topic_on(
         &[former, heir],
-        &[("min.insync.replicas", "1"), ("unclean.leader.election.enable", "true")],
+        &[
+            ("min.insync.replicas", "1"),
+            ("unclean.leader.election.enable", "true"),
+        ],
     );
     producer.write(&mut cluster.leader(&topic), "k=no");
     cluster.stop(heir, Stop::Terminate);

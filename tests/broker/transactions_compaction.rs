@@ -34,7 +34,12 @@ fn a_marker_stays_while_it_has_records_or_is_its_producers_last() {
     let node = eager_node();
     let mut partition = node.compacted_partition(&[("delete.retention.ms", "0")]);
     let mut producer = node.transactional_producer(Older);
-    for (words, commits) in [("k=old", COMMIT), ("k=no", ABORT), ("k=a", COMMIT), ("k=no", ABORT)] {
+    for (words, commits) in [
+        ("k=old", COMMIT),
+        ("k=no", ABORT),
+        ("k=a", COMMIT),
+        ("k=no", ABORT),
+    ] {
         producer.transact(&mut partition, words, commits);
     }
     roll(&mut partition);

@@ -16,7 +16,9 @@ fn a_transaction_over_several_shards_commits_or_aborts_as_a_whole() {
         assert_ne!(leaders[0].leader_id, leaders[1].leader_id);
         let mut partitions = [0, 1].map(|index| node.partition(&topic, index));
         for (words, commits) in [("k=a k=b", COMMIT), ("k=no", ABORT), ("k=c", COMMIT)] {
-            partitions.iter_mut().for_each(|partition| _ = producer.write(partition, words));
+            partitions
+                .iter_mut()
+                .for_each(|partition| _ = producer.write(partition, words));
             producer.decide(commits);
         }
         producer.wait_for_state("CompleteCommit");
@@ -39,13 +41,19 @@ fn a_repeated_request_has_no_further_effect() {
         producer.identity = bumped;
 
         let batch = producer.write(&mut partition, "k=a");
-        assert_eq!((producer.add(&partition), producer.send(&mut partition, &batch)), (Ok(()), Ok(0)));
+        assert_eq!(
+            (producer.add(&partition), producer.send(&mut partition, &batch)),
+            (Ok(()), Ok(0))
+        );
         let next = producer.try_end(commits).unwrap();
         assert_eq!(producer.try_end(commits), Ok(next));
         partition.wait_for_end(2);
         assert_eq!(producer.try_end(commits), Ok(next));
         assert_eq!(producer.try_end(!commits), Err(ErrorCode::INVALID_TXN_STATE));
-        assert_eq!((partition.end_offset(), partition.committed().len()), (2, commits.into()));
+        assert_eq!(
+            (partition.end_offset(), partition.committed().len()),
+            (2, commits.into())
+        );
     }
 }
 
@@ -66,7 +74,10 @@ fn a_late_end_txn_does_not_end_the_next_transaction() {
     let late = producer.end_request(COMMIT);
     producer.transact(&mut partition, "k=a", COMMIT);
     producer.write(&mut partition, "k=no");
-    assert_eq!(producer.connection.call(&late).error_code, ErrorCode::PRODUCER_FENCED);
+    assert_eq!(
+        producer.connection.call(&late).error_code,
+        ErrorCode::PRODUCER_FENCED
+    );
     assert_eq!(producer.state(), "Ongoing");
     producer.end(ABORT);
     assert_eq!(partition.committed(), ["a"]);
@@ -75,14 +86,17 @@ fn a_late_end_txn_does_not_end_the_next_transaction() {
 #[test]
 fn a_late_produce_does_not_leave_a_transaction_hanging() {
     let node = Node::for_transactions(2, &[]);
-    for (generation, code) in
-        [(Older, ErrorCode::INVALID_TXN_STATE), (Newer, ErrorCode::INVALID_PRODUCER_EPOCH)]
-    {
+    for (generation, code) in [
+        (Older, ErrorCode::INVALID_TXN_STATE),
+        (Newer, ErrorCode::INVALID_PRODUCER_EPOCH),
+    ] {
         let topic = node.topic(2, &[]);
         let mut producer = node.transactional_producer(generation);
         let mut partitions = [0, 1].map(|index| node.partition(&topic, index));
         producer.write(&mut partitions[0], "k=a");
-        let late = partitions.each_ref().map(|partition| producer.batch(partition, "k=late"));
+        let late = partitions
+            .each_ref()
+            .map(|partition| producer.batch(partition, "k=late"));
         producer.end(ABORT);
         for ((partition, late), end) in partitions.iter_mut().zip(late).zip([2, 0]) {
             assert_eq!(producer.send(partition, &late), Err(code), "{generation:?}");
@@ -97,7 +111,10 @@ fn partitions_are_added_all_or_none_in_every_version() {
     let topic = node.topic(2, &[]);
     let mut producer = node.transactional_producer(Older);
     for version in AddPartitionsToTxnRequest::VERSIONS {
-        let refusals = [ErrorCode::OPERATION_NOT_ATTEMPTED, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION];
+        let refusals = [
+            ErrorCode::OPERATION_NOT_ATTEMPTED,
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+        ];
         assert_eq!(producer.add_in(version, &topic, &[1, 2]), refusals);
         assert_eq!(producer.add_in(version, &topic, &[0]), [OK]);
         assert_eq!(producer.describe().unwrap().topics[0].partitions, [0]);
@@ -116,13 +133,28 @@ fn a_new_producer_aborts_and_fences_the_one_that_had_its_id() {
         new.write(&mut partition, "k=a");
 
         let zombie = old.batch(&partition, "k=zombie");
-        assert_eq!(old.send(&mut partition, &zombie), Err(ErrorCode::INVALID_PRODUCER_EPOCH));
-        let refusals = [old.add(&partition).err(), old.try_end(COMMIT).err(), old.init().err()];
+        assert_eq!(
+            old.send(&mut partition, &zombie),
+            Err(ErrorCode::INVALID_PRODUCER_EPOCH)
+        );
+        let refusals = [
+            old.add(&partition).err(),
+            old.try_end(COMMIT).err(),
+            old.init().err(),
+        ];
         assert_eq!(refusals, [Some(ErrorCode::PRODUCER_FENCED); 3]);
         for version in EndTxnRequest::VERSIONS {
-            let code =
-                if version < 2 { ErrorCode::INVALID_PRODUCER_EPOCH } else { ErrorCode::PRODUCER_FENCED };
-            assert_eq!(old.connection.call_in(version, &old.end_request(ABORT)).error_code, code);
+            let code = if version < 2 {
+                ErrorCode::INVALID_PRODUCER_EPOCH
+            } else {
+                ErrorCode::PRODUCER_FENCED
+            };
+            assert_eq!(
+                old.connection
+                    .call_in(version, &old.end_request(ABORT))
+                    .error_code,
+                code
+            );
         }
         new.end(COMMIT);
         assert_eq!(partition.committed(), ["a"]);
@@ -157,7 +189,11 @@ fn a_bad_timeout_an_empty_id_and_the_wrong_shard_are_refused() {
     }
     producer.timeout_ms = FOREVER_MS;
     producer.connection = node.connect_to(node.brokers.iter().find(|it| it.0 != producer.broker).unwrap().0);
-    let refusals = [producer.init().err(), producer.try_end(ABORT).err(), producer.describe().err()];
+    let refusals = [
+        producer.init().err(),
+        producer.try_end(ABORT).err(),
+        producer.describe().err(),
+    ];
     assert_eq!(refusals, [Some(ErrorCode::NOT_COORDINATOR); 3]);
     producer.id.clear();
     assert_eq!(producer.init(), Err(ErrorCode::INVALID_REQUEST));
@@ -175,7 +211,9 @@ fn an_idle_id_is_forgotten_and_one_with_an_open_transaction_is_not() {
     busy.write(&mut partition, "k=a");
     let mut idle = node.transactional_producer(Older);
     wait_for("the id to expire", || {
-        idle.describe().err().filter(|it| *it == ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)
+        idle.describe()
+            .err()
+            .filter(|it| *it == ErrorCode::TRANSACTIONAL_ID_NOT_FOUND)
     });
     assert_eq!(idle.add(&partition), Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING));
     assert_ne!(idle.init().unwrap().0, idle.identity.0);
@@ -188,8 +226,11 @@ fn past_the_memory_bound_nothing_new_is_taken_on_and_open_transactions_still_end
     let mut partition = node.new_partition(&[]);
     let mut producer = node.transactional_producer(Older);
     producer.write(&mut partition, "k=a");
-    let refusal =
-        (0..8).find_map(|number| node.transactional_producer_named(&number.to_string(), Newer).init().err());
+    let refusal = (0..8).find_map(|number| {
+        node.transactional_producer_named(&number.to_string(), Newer)
+            .init()
+            .err()
+    });
     assert_eq!(refusal, Some(ErrorCode::POLICY_VIOLATION));
     let refusal = (0..8).find_map(|_| producer.add(&node.new_partition(&[])).err());
     assert_eq!(refusal, Some(ErrorCode::POLICY_VIOLATION));
@@ -229,6 +270,12 @@ fn a_newer_client_cannot_commit_a_second_batch_without_its_first() {
     let mut partition = node.new_partition(&[]);
     let mut producer = node.transactional_producer(Newer);
     let [first, second] = ["k=a", "k=b"].map(|words| producer.batch(&partition, words));
-    assert_eq!(producer.send(&mut partition, &second), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
-    assert_eq!([first, second].map(|batch| producer.send(&mut partition, &batch)), [Ok(0), Ok(1)]);
+    assert_eq!(
+        producer.send(&mut partition, &second),
+        Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
+    );
+    assert_eq!(
+        [first, second].map(|batch| producer.send(&mut partition, &batch)),
+        [Ok(0), Ok(1)]
+    );
 }

@@ -17,9 +17,15 @@ fn an_offset_is_unstable_until_the_marker_lands() {
         group.commit(&topic, &[(0, 1)]);
         for (offset, commits, before, after) in [(2, ABORT, 1, 1), (3, COMMIT, 1, 3)] {
             producer.commit_offset(&mut group, &topic, offset);
-            assert_eq!((group.stable_offset(&topic), group.offsets(&topic)), (UNSTABLE, vec![(0, before)]));
+            assert_eq!(
+                (group.stable_offset(&topic), group.offsets(&topic)),
+                (UNSTABLE, vec![(0, before)])
+            );
             producer.decide(commits);
-            assert_eq!(wait_for("a stable offset", || group.stable_offset(&topic).ok()), after);
+            assert_eq!(
+                wait_for("a stable offset", || group.stable_offset(&topic).ok()),
+                after
+            );
         }
     }
 }
@@ -33,12 +39,23 @@ fn offsets_are_committed_in_every_version_and_only_a_newer_one_joins_by_itself()
     for version in TxnOffsetCommitRequest::VERSIONS {
         let request = producer.offset_request(&group, &topic, version.into());
         if AddOffsetsToTxnRequest::VERSIONS.contains(&version) {
-            let code =
-                if version < 4 { ErrorCode::INVALID_TXN_STATE } else { ErrorCode::TRANSACTION_ABORTABLE };
-            assert_eq!(group.commit_in_transaction(version, &request), Err(code), "v{version}");
+            let code = if version < 4 {
+                ErrorCode::INVALID_TXN_STATE
+            } else {
+                ErrorCode::TRANSACTION_ABORTABLE
+            };
+            assert_eq!(
+                group.commit_in_transaction(version, &request),
+                Err(code),
+                "v{version}"
+            );
             assert_eq!(producer.add_offsets_in(version, &group), Ok(()));
         }
-        assert_eq!(group.commit_in_transaction(version, &request), Ok(()), "v{version}");
+        assert_eq!(
+            group.commit_in_transaction(version, &request),
+            Ok(()),
+            "v{version}"
+        );
         producer.end(COMMIT);
         assert_eq!(group.stable_offset(&topic), Ok(version.into()));
     }
@@ -56,7 +73,11 @@ fn neither_an_unknown_member_nor_a_fenced_producer_commits_offsets() {
         let request = producer.offset_request(&group, &topic, 5);
         group.commit_in_transaction(
             5,
-            &TxnOffsetCommitRequest { member_id: member_id.into(), generation_id, ..request },
+            &TxnOffsetCommitRequest {
+                member_id: member_id.into(),
+                generation_id,
+                ..request
+            },
         )
     };
     assert_eq!(commit_as("stranger", epoch), Err(ErrorCode::UNKNOWN_MEMBER_ID));
@@ -90,7 +111,10 @@ fn pending_offsets_survive_a_kill_and_keep_their_group() {
     for (offset, commits) in [(1, COMMIT), (2, ABORT)] {
         producer.commit_offset(&mut group, &topic, offset);
         node.crash_and_reconnect(&mut group, 1);
-        assert_eq!((group.stable_offset(&topic), group.delete()), (UNSTABLE, ErrorCode::NON_EMPTY_GROUP));
+        assert_eq!(
+            (group.stable_offset(&topic), group.delete()),
+            (UNSTABLE, ErrorCode::NON_EMPTY_GROUP)
+        );
         producer.reconnect(&node);
         producer.end(commits);
         assert_eq!(group.stable_offset(&topic), Ok(1));

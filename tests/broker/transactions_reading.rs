@@ -17,13 +17,23 @@ fn the_last_stable_offset_is_exclusive() {
     for version in FetchRequest::VERSIONS {
         for (offset, expected) in [(0, vec![0]), (1, vec![]), (3, vec![])] {
             let (found, bytes) = partition.fetch_in(version, &partition.committed_request(offset));
-            assert_eq!((found.error_code, found.last_stable_offset.0, found.high_watermark.0), (OK, 1, 4));
+            assert_eq!(
+                (
+                    found.error_code,
+                    found.last_stable_offset.0,
+                    found.high_watermark.0
+                ),
+                (OK, 1, 4)
+            );
             assert_eq!(base_offsets(&bytes), expected, "v{version} from {offset}");
         }
     }
     assert_eq!(values(&partition.read_all()), ["a", "no", "b", "c"]);
     first.end(ABORT);
-    assert_eq!((partition.stable_offset(), partition.committed()), (2, vec!["a".to_owned()]));
+    assert_eq!(
+        (partition.stable_offset(), partition.committed()),
+        (2, vec!["a".to_owned()])
+    );
     second.end(COMMIT);
     assert_eq!(partition.committed(), ["a", "b", "c"]);
 }
@@ -39,11 +49,17 @@ fn a_fetch_names_only_the_aborted_transactions_that_reach_into_it() {
     long.transact(&mut partition, "k=no", ABORT);
     long.transact(&mut partition, "k=b", COMMIT);
     let both = [(0, long.identity.0), (1, short.identity.0)];
-    for (offset, max_bytes, count) in
-        [(0, 1, 1), (0, i32::MAX, 2), (2, 1, 2), (3, i32::MAX, 1), (7, i32::MAX, 0)]
-    {
-        let (found, _) =
-            partition.fetch_with(&FetchRequest { max_bytes, ..partition.committed_request(offset) });
+    for (offset, max_bytes, count) in [
+        (0, 1, 1),
+        (0, i32::MAX, 2),
+        (2, 1, 2),
+        (3, i32::MAX, 1),
+        (7, i32::MAX, 0),
+    ] {
+        let (found, _) = partition.fetch_with(&FetchRequest {
+            max_bytes,
+            ..partition.committed_request(offset)
+        });
         assert_eq!(aborts(&found), both[..count], "{max_bytes} bytes from {offset}");
     }
     assert_eq!(aborts(&partition.fetch_with(&partition.fetch_request(0)).0), []);
@@ -73,8 +89,16 @@ fn interleaved_transactions_read_the_same_from_any_offset_with_any_fetch_size() 
     }
     expected.sort();
     for (start, max_bytes) in (0..partition.end_offset()).zip([1, 300, i32::MAX].into_iter().cycle()) {
-        let rest: Vec<_> = expected.iter().filter(|it| it.0 >= start).map(|it| it.1.clone()).collect();
-        assert_eq!(partition.committed_from(start, max_bytes), rest, "{max_bytes} bytes from {start}");
+        let rest: Vec<_> = expected
+            .iter()
+            .filter(|it| it.0 >= start)
+            .map(|it| it.1.clone())
+            .collect();
+        assert_eq!(
+            partition.committed_from(start, max_bytes),
+            rest,
+            "{max_bytes} bytes from {start}"
+        );
     }
 }
 
@@ -85,8 +109,11 @@ fn a_long_poll_sleeps_through_open_records_and_wakes_at_the_marker() {
     let mut producer = node.transactional_producer(Newer);
     let mut reader = node.partition(&partition.topic, 0);
     for (offset, commits) in [(0, COMMIT), (3, ABORT)] {
-        let request =
-            FetchRequest { max_wait_ms: FOREVER_MS, min_bytes: 1, ..reader.committed_request(offset) };
+        let request = FetchRequest {
+            max_wait_ms: FOREVER_MS,
+            min_bytes: 1,
+            ..reader.committed_request(offset)
+        };
         reader.connection.send(newest::<FetchRequest>(), &request, &[]);
         producer.write(&mut partition, "k=a");
         producer.write(&mut partition, "k=b");
@@ -109,7 +136,10 @@ fn committed_records_leave_by_sendfile() {
     producer.write(&mut partition, &words);
     node.wait_for_segments();
     let (found, bytes) = partition.fetch_with(&partition.committed_request(0));
-    assert_eq!((base_offsets(&bytes), aborts(&found)), (vec![0, 1, 2, 3], vec![(0, producer.identity.0)]));
+    assert_eq!(
+        (base_offsets(&bytes), aborts(&found)),
+        (vec![0, 1, 2, 3], vec![(0, producer.identity.0)])
+    );
     node.stop(Stop::Terminate);
     assert_eq!(node.total("sendfile_bytes"), bytes.len());
 }
@@ -122,7 +152,10 @@ fn a_search_by_time_finds_no_undecided_record() {
     partition.put(HOUR_MS, "k=a");
     producer.write(&mut partition, "k=b");
     let recently_ms = now_ms() - MINUTE_MS;
-    assert_eq!([partition.list_committed(0), partition.list_committed(recently_ms)], [0, -1]);
+    assert_eq!(
+        [partition.list_committed(0), partition.list_committed(recently_ms)],
+        [0, -1]
+    );
     assert_eq!(partition.list(recently_ms).offset.0, 1);
     producer.end(COMMIT);
     assert_eq!(partition.list_committed(recently_ms), 1);

@@ -8,25 +8,51 @@ use raudal::protocol::ids::Uuid;
 use crate::support::Generation::*;
 use crate::support::*;
 
-const QUICK_HANGING_TRANSACTION_CHECKS: &[&str] =
-    &["--set", "transaction.abort.timed.out.transaction.cleanup.interval.ms=50"];
+const QUICK_HANGING_TRANSACTION_CHECKS: &[&str] = &[
+    "--set",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms=50",
+];
 
 /// Starts a node that never syncs, so that the end of any log may be lost. Its journal is off, because that would
 /// restore what the tests truncate.
 fn node_that_never_syncs() -> Node {
-    Node::start(1, &["--fsync", "never", "--journal-max-batch-bytes", "0", "--set", ONE_COORDINATOR])
+    Node::start(
+        1,
+        &[
+            "--fsync",
+            "never",
+            "--journal-max-batch-bytes",
+            "0",
+            "--set",
+            ONE_COORDINATOR,
+        ],
+    )
 }
 
 /// Returns the path of a log's file and its current length.
 fn synced_part(node: &Node, name: &str) -> (PathBuf, u64) {
-    let path = node.files(&Topic { name: name.into(), id: Uuid::NONE }, 0, ".log").remove(0);
+    let path = node
+        .files(
+            &Topic {
+                name: name.into(),
+                id: Uuid::NONE,
+            },
+            0,
+            ".log",
+        )
+        .remove(0);
     let len = fs::metadata(&path).unwrap().len();
     (path, len)
 }
 
 fn cut_power(node: &mut Node, (path, len): (PathBuf, u64)) {
     node.stop(Stop::Kill);
-    fs::File::options().write(true).open(path).unwrap().set_len(len).unwrap();
+    fs::File::options()
+        .write(true)
+        .open(path)
+        .unwrap()
+        .set_len(len)
+        .unwrap();
     node.start_again(1, QUICK_HANGING_TRANSACTION_CHECKS);
 }
 
@@ -56,7 +82,10 @@ fn an_open_transaction_goes_on_after_a_restart() {
         node.restart(how);
         producer.reconnect(&node);
         let mut partition = node.partition(&partition.topic, 0);
-        assert_eq!((partition.stable_offset(), producer.send(&mut partition, &batch)), (2, Ok(2)));
+        assert_eq!(
+            (partition.stable_offset(), producer.send(&mut partition, &batch)),
+            (2, Ok(2))
+        );
         producer.transact(&mut partition, "k=b", COMMIT);
         assert_eq!(partition.committed(), ["a", "b"]);
     }
@@ -81,7 +110,11 @@ fn a_lost_index_of_aborted_transactions_is_rebuilt() {
         assert!(indexes.len() >= 2, "{indexes:?}");
         indexes.iter().for_each(|path| fs::remove_file(path).unwrap());
         node.start_again(1, &[]);
-        assert_eq!(node.partition(&partition.topic, 0).committed(), ["a", "b"], "{how:?}");
+        assert_eq!(
+            node.partition(&partition.topic, 0).committed(),
+            ["a", "b"],
+            "{how:?}"
+        );
     }
 }
 
@@ -99,7 +132,10 @@ fn a_transaction_that_its_coordinator_has_lost_is_aborted_and_a_live_one_is_not(
     partition.wait_for_end(3);
     live.reconnect(&node);
     live.end(COMMIT);
-    assert_eq!((partition.stable_offset(), partition.committed()), (4, vec!["a".to_owned()]));
+    assert_eq!(
+        (partition.stable_offset(), partition.committed()),
+        (4, vec!["a".to_owned()])
+    );
 }
 
 #[test]

@@ -31,7 +31,10 @@ const START_TIME: Duration = Duration::from_secs(600);
 
 pub fn node() -> Node {
     let settings = SETTINGS.iter().flat_map(|setting| ["--set", setting]);
-    Node::start(1, &Vec::from_iter(settings.chain(["--acls", "--superuser", "ANONYMOUS"])))
+    Node::start(
+        1,
+        &Vec::from_iter(settings.chain(["--acls", "--superuser", "ANONYMOUS"])),
+    )
 }
 
 pub struct Kafka {
@@ -50,13 +53,22 @@ impl Kafka {
         });
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka"));
         let dir = temp_dir();
-        command.arg("serve").arg(dir.path()).arg(port.to_string()).args(SETTINGS).args(KAFKA_SETTINGS);
+        command
+            .arg("serve")
+            .arg(dir.path())
+            .arg(port.to_string())
+            .args(SETTINGS)
+            .args(KAFKA_SETTINGS);
         // The run is too short for the JVM's optimising compiler to pay off.
         command
             .env("KAFKA_HEAP", "512m")
             .env("KAFKA_LOG", "FATAL")
             .env("KAFKA_JAVA_FLAGS", "-XX:TieredStopAtLevel=1");
-        Self { process: Process::spawn(&mut command), port, _dir: dir }
+        Self {
+            process: Process::spawn(&mut command),
+            port,
+            _dir: dir,
+        }
     }
 
     /// Waits until Kafka listens, and returns its address.
@@ -64,7 +76,10 @@ impl Kafka {
         let address = format!("127.0.0.1:{}", self.port);
         let deadline = Instant::now() + START_TIME;
         while TcpStream::connect(&address).is_err() {
-            assert!(!self.process.has_exited() && Instant::now() < deadline, "Kafka did not start");
+            assert!(
+                !self.process.has_exited() && Instant::now() < deadline,
+                "Kafka did not start"
+            );
             std::thread::sleep(Duration::from_millis(50));
         }
         address
@@ -74,7 +89,9 @@ impl Kafka {
 /// Waits until the group and transaction coordinators at `address` serve, and returns the address.
 pub fn prepared(address: String) -> String {
     let mut cluster = Cluster::connect(&address, Options::default()).unwrap();
-    cluster.retry(|cluster| cluster.committed_offsets("first")).unwrap();
+    cluster
+        .retry(|cluster| cluster.committed_offsets("first"))
+        .unwrap();
     let broker = cluster.any_broker().unwrap();
     wait_for("the transaction coordinator", || {
         let find = FindCoordinatorRequest {
@@ -84,8 +101,11 @@ pub fn prepared(address: String) -> String {
         };
         broker.call(&find).unwrap();
         let transactional_id = Some("first".into());
-        let init =
-            InitProducerIdRequest { transactional_id, transaction_timeout_ms: 1000, ..Default::default() };
+        let init = InitProducerIdRequest {
+            transactional_id,
+            transaction_timeout_ms: 1000,
+            ..Default::default()
+        };
         (broker.call(&init).unwrap().error_code == OK).then_some(())
     });
     address

@@ -63,7 +63,10 @@ impl World {
     fn identity(&mut self) -> (String, i32) {
         let id = self.member.id.clone();
         let epoch = self.member.epoch;
-        self.mostly((id.clone(), epoch), &[("stranger".into(), epoch), (id, epoch + 50)])
+        self.mostly(
+            (id.clone(), epoch),
+            &[("stranger".into(), epoch), (id, epoch + 50)],
+        )
     }
 
     fn instance(&mut self) -> Option<String> {
@@ -83,10 +86,18 @@ fn find_coordinator(w: &mut World) {
 }
 
 fn join(w: &mut World) {
-    let is_static = if w.member.id.is_empty() { w.random.u8(..3) == 0 } else { w.member.instance.is_some() };
+    let is_static = if w.member.id.is_empty() {
+        w.random.u8(..3) == 0
+    } else {
+        w.member.instance.is_some()
+    };
     let version = w.random.i16(if is_static { 5 } else { 0 }..=9);
     // A static member may also come back without its id.
-    let id = if is_static && w.random.u8(..3) == 0 { String::new() } else { w.member.id.clone() };
+    let id = if is_static && w.random.u8(..3) == 0 {
+        String::new()
+    } else {
+        w.member.id.clone()
+    };
     let protocol = GroupProtocol {
         name: w.pick(&["p", "p", "p", "q"]).into(),
         metadata: bytes(w.pick(&["m", "m", "n"])),
@@ -105,11 +116,18 @@ fn join(w: &mut World) {
         protocols: w.mostly(vec![protocol], &[Vec::new()]),
         reason: None,
     };
-    let Some(reply) = w.call_in(version, &request, &[]) else { return };
+    let Some(reply) = w.call_in(version, &request, &[]) else {
+        return;
+    };
     if [OK, ErrorCode::MEMBER_ID_REQUIRED].contains(&reply.error_code) {
         let id = reply.member_id;
         let instance = request.group_instance_id;
-        w.member = Member { id, instance, epoch: reply.generation_id, owned: Vec::new() };
+        w.member = Member {
+            id,
+            instance,
+            epoch: reply.generation_id,
+            owned: Vec::new(),
+        };
     } else if reply.error_code == ErrorCode::UNKNOWN_MEMBER_ID && request.member_id == w.member.id {
         w.member = Member::default();
     }
@@ -122,7 +140,9 @@ fn refused_join(w: &mut World) {
         session_timeout_ms: FOREVER_MS,
         ..Default::default()
     });
-    w.call(&DeleteGroupsRequest { groups_names: vec![group_id] });
+    w.call(&DeleteGroupsRequest {
+        groups_names: vec![group_id],
+    });
 }
 
 fn sync(w: &mut World) {
@@ -134,7 +154,10 @@ fn sync(w: &mut World) {
         protocol_type: w.mostly(Some("test".into()), &[None, Some("other".into())]),
         protocol_name: w.mostly(Some("p".into()), &[None, Some("other".into())]),
         assignments: w.mostly(
-            vec![MemberAssignment { member_id: member_id.clone(), assignment: bytes("share") }],
+            vec![MemberAssignment {
+                member_id: member_id.clone(),
+                assignment: bytes("share"),
+            }],
             &[Vec::new()],
         ),
         member_id,
@@ -146,15 +169,29 @@ fn heartbeat(w: &mut World) {
     let (member_id, generation_id) = w.identity();
     let group_id = w.group_or_none();
     let group_instance_id = w.instance();
-    w.call(&HeartbeatRequest { group_id, generation_id, member_id, group_instance_id });
+    w.call(&HeartbeatRequest {
+        group_id,
+        generation_id,
+        member_id,
+        group_instance_id,
+    });
 }
 
 fn leave(w: &mut World) {
     let member_id = w.identity().0;
     let group_id = w.group_or_none();
-    let members =
-        vec![LeavingMember { member_id: member_id.clone(), group_instance_id: w.instance(), reason: None }];
-    let Some(reply) = w.call(&LeaveGroupRequest { group_id, member_id, members }) else { return };
+    let members = vec![LeavingMember {
+        member_id: member_id.clone(),
+        group_instance_id: w.instance(),
+        reason: None,
+    }];
+    let Some(reply) = w.call(&LeaveGroupRequest {
+        group_id,
+        member_id,
+        members,
+    }) else {
+        return;
+    };
     if reply.error_code == OK && reply.members.iter().all(|member| member.error_code == OK) {
         w.member = Member::default();
     }
@@ -167,16 +204,30 @@ fn consumer_heartbeat(w: &mut World) {
     if w.member.id.is_empty() {
         w.member.instance = w.pick(&[None, None, Some("instance".into())]);
     }
-    let epoch =
-        if joins { 0 } else { w.pick(&[own_epoch, own_epoch, own_epoch, own_epoch, own_epoch, -1, -2]) };
+    let epoch = if joins {
+        0
+    } else {
+        w.pick(&[own_epoch, own_epoch, own_epoch, own_epoch, own_epoch, -1, -2])
+    };
     let topics = Some(
-        w.pick(&[&["a"][..], &["a", "b"], &["b", "missing"]]).iter().map(|short| w.name(short)).collect(),
+        w.pick(&[&["a"][..], &["a", "b"], &["b", "missing"]])
+            .iter()
+            .map(|short| w.name(short))
+            .collect(),
     );
-    let topics = if joins { w.mostly(topics, &[None]) } else { w.pick(&[None, None, topics]) };
+    let topics = if joins {
+        w.mostly(topics, &[None])
+    } else {
+        w.pick(&[None, None, topics])
+    };
     let owned = Some(if joins { Vec::new() } else { w.member.owned.clone() });
     let request = ConsumerGroupHeartbeatRequest {
         group_id: w.mostly(w.name("g"), &[String::new()]),
-        member_id: if joins { own_id } else { w.mostly(own_id, &["stranger".into(), String::new()]) },
+        member_id: if joins {
+            own_id
+        } else {
+            w.mostly(own_id, &["stranger".into(), String::new()])
+        },
         member_epoch: w.mostly(epoch, &[own_epoch + 50, -3]),
         instance_id: w.mostly(w.member.instance.clone(), &[Some(String::new())]),
         rack_id: w.mostly(None, &[Some(String::new())]),
@@ -186,7 +237,9 @@ fn consumer_heartbeat(w: &mut World) {
         server_assignor: w.mostly(None, &[Some("range".into()), Some("unknown".into())]),
         topic_partitions: w.mostly(owned, &[None]),
     };
-    let Some(reply) = w.call(&request).filter(|reply| reply.error_code == OK) else { return };
+    let Some(reply) = w.call(&request).filter(|reply| reply.error_code == OK) else {
+        return;
+    };
     if joins {
         w.member.owned.clear();
     }
@@ -214,7 +267,11 @@ fn commit(w: &mut World) {
         generation_id_or_member_epoch,
         group_instance_id: w.instance().filter(|_| !member_id.is_empty()),
         member_id,
-        topics: vec![CommitTopic { name, topic_id, partitions }],
+        topics: vec![CommitTopic {
+            name,
+            topic_id,
+            partitions,
+        }],
         ..Default::default()
     };
     w.call(&request);
@@ -224,7 +281,11 @@ pub fn fetch_offsets(w: &mut World) {
     let version = w.version::<OffsetFetchRequest>();
     let group_id = w.group_or_none();
     let (name, topic_id, index) = w.partition();
-    let topics = vec![OffsetFetchTopic { name, topic_id, partition_indexes: vec![index] }];
+    let topics = vec![OffsetFetchTopic {
+        name,
+        topic_id,
+        partition_indexes: vec![index],
+    }];
     let topics = Some(topics).filter(|_| version < 2 || w.random.bool());
     let (id, epoch) = w.identity();
     let (member_id, member_epoch) = w.pick(&[(None, -1), (Some(id), epoch)]);
@@ -235,14 +296,25 @@ pub fn fetch_offsets(w: &mut World) {
         topics: topics.clone(),
     }];
     let require_stable = w.random.bool();
-    w.call_in(version, &OffsetFetchRequest { group_id, topics, groups, require_stable }, &[]);
+    w.call_in(
+        version,
+        &OffsetFetchRequest {
+            group_id,
+            topics,
+            groups,
+            require_stable,
+        },
+        &[],
+    );
 }
 
 fn delete_offsets(w: &mut World) {
     let group_id = w.group_or_none();
     let (name, _, partition_index) = w.partition();
-    let topics =
-        vec![OffsetDeleteTopic { name, partitions: vec![OffsetDeletePartition { partition_index }] }];
+    let topics = vec![OffsetDeleteTopic {
+        name,
+        partitions: vec![OffsetDeletePartition { partition_index }],
+    }];
     w.call(&OffsetDeleteRequest { group_id, topics });
 }
 
@@ -257,7 +329,10 @@ fn describe(w: &mut World) {
 fn describe_consumers(w: &mut World) {
     let group_ids = vec![w.group_or_none()];
     let include_authorized_operations = w.random.bool();
-    w.call(&ConsumerGroupDescribeRequest { group_ids, include_authorized_operations });
+    w.call(&ConsumerGroupDescribeRequest {
+        group_ids,
+        include_authorized_operations,
+    });
 }
 
 fn list(w: &mut World) {
@@ -265,7 +340,10 @@ fn list(w: &mut World) {
         |words: &[&str]| Vec::from_iter(Some(w.pick(words).to_owned()).filter(|_| w.random.bool()));
     let states_filter = filter(&["Empty", "stable", "Unheard"]);
     let types_filter = filter(&["classic", "Consumer", "unheard"]);
-    w.call(&ListGroupsRequest { states_filter, types_filter });
+    w.call(&ListGroupsRequest {
+        states_filter,
+        types_filter,
+    });
 }
 
 fn delete(w: &mut World) {

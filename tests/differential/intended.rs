@@ -50,7 +50,10 @@ pub const INTENDED: &[Intended] = &[
     Intended {
         apis: "DescribeTopicPartitions",
         case: "An empty topic name",
-        answers: ["`UNKNOWN_SERVER_ERROR` for every topic", "`INVALID_TOPIC_EXCEPTION` for that one"],
+        answers: [
+            "`UNKNOWN_SERVER_ERROR` for every topic",
+            "`INVALID_TOPIC_EXCEPTION` for that one",
+        ],
         signs: &[["name: \"\"", "error_code", "UNKNOWN_SERVER_ERROR", ""]],
     },
     Intended {
@@ -80,7 +83,12 @@ pub const INTENDED: &[Intended] = &[
         ],
         signs: &[
             ["", "error_code", "UNKNOWN_SERVER_ERROR", "INVALID_RECORD"],
-            ["attributes: 7,", "error_code", "UNKNOWN_SERVER_ERROR", "UNSUPPORTED_COMPRESSION_TYPE"],
+            [
+                "attributes: 7,",
+                "error_code",
+                "UNKNOWN_SERVER_ERROR",
+                "UNSUPPORTED_COMPRESSION_TYPE",
+            ],
         ],
     },
     Intended {
@@ -105,8 +113,18 @@ pub const INTENDED: &[Intended] = &[
         case: "A replica id of 0 or more",
         answers: ["Taken for a follower's, and refused", "Served as a consumer's"],
         signs: &[
-            ["replica_id: BrokerId(0)", "error_code", "NOT_LEADER_OR_FOLLOWER", ""],
-            ["replica_id: BrokerId(0)", "error_code", "UNKNOWN_LEADER_EPOCH", ""],
+            [
+                "replica_id: BrokerId(0)",
+                "error_code",
+                "NOT_LEADER_OR_FOLLOWER",
+                "",
+            ],
+            [
+                "replica_id: BrokerId(0)",
+                "error_code",
+                "UNKNOWN_LEADER_EPOCH",
+                "",
+            ],
         ],
     },
     Intended {
@@ -147,14 +165,25 @@ pub const INTENDED: &[Intended] = &[
     Intended {
         apis: "ConsumerGroupHeartbeat",
         case: "A member sends its rebalance timeout, or partitions that are not its assignment",
-        answers: ["No assignment, unless it sends everything", "Its assignment again"],
+        answers: [
+            "No assignment, unless it sends everything",
+            "Its assignment again",
+        ],
         signs: &[["", ".assignment", "null", "topic_partitions"]],
     },
     Intended {
         apis: "ConsumerGroupHeartbeat",
         case: "A member drops a topic while it still has other partitions to give up",
-        answers: ["It loses the topic at once", "It loses it once it has given those up"],
-        signs: &[["subscribed_topic_names: Some", ".assignment.topic_partitions[", "missing", "partitions"]],
+        answers: [
+            "It loses the topic at once",
+            "It loses it once it has given those up",
+        ],
+        signs: &[[
+            "subscribed_topic_names: Some",
+            ".assignment.topic_partitions[",
+            "missing",
+            "partitions",
+        ]],
     },
     Intended {
         apis: "ConsumerGroupHeartbeat",
@@ -180,15 +209,30 @@ pub const INTENDED: &[Intended] = &[
         case: "Removing a quota whose name is unknown, or an entity with two users",
         answers: ["Accepted", "`INVALID_REQUEST`"],
         signs: &[
-            ["\"no_such_rate\", value: 1000000.0, remove: true", "error_code", "NONE", "INVALID_REQUEST"],
-            ["}, EntityPart { entity_type: \"user\"", "error_code", "NONE", "INVALID_REQUEST"],
+            [
+                "\"no_such_rate\", value: 1000000.0, remove: true",
+                "error_code",
+                "NONE",
+                "INVALID_REQUEST",
+            ],
+            [
+                "}, EntityPart { entity_type: \"user\"",
+                "error_code",
+                "NONE",
+                "INVALID_REQUEST",
+            ],
         ],
     },
 ];
 
 impl Intended {
     pub fn covers(&self, exchange: &Exchange, difference: &Difference) -> bool {
-        let found = [&exchange.request, &difference.path, &difference.kafka, &difference.ours];
+        let found = [
+            &exchange.request,
+            &difference.path,
+            &difference.kafka,
+            &difference.ours,
+        ];
         let shows = |sign: &[&str; 4]| found.iter().zip(sign).all(|(text, piece)| text.contains(piece));
         self.apis.split(", ").any(|api| api == exchange.api) && self.signs.iter().any(shows)
     }
@@ -196,7 +240,16 @@ impl Intended {
 
 #[test]
 fn the_docs_list_exactly_these_differences() {
-    let row = |it: &Intended| [it.apis, it.case, it.answers[0], it.answers[1]].map(String::from).into();
+    let row = |it: &Intended| {
+        [it.apis, it.case, it.answers[0], it.answers[1]]
+            .map(String::from)
+            .into()
+    };
     let heading = ["API", "Case", "Kafka", "Raudal"];
-    crate::tables::check_table("compatibility.md", "differences", &heading, INTENDED.iter().map(row));
+    crate::tables::check_table(
+        "compatibility.md",
+        "differences",
+        &heading,
+        INTENDED.iter().map(row),
+    );
 }

@@ -42,7 +42,11 @@ impl Default for Producer {
 
 impl Producer {
     pub fn new(id: ProducerId, epoch: i16) -> Self {
-        Self { id, epoch, sent: BTreeMap::new() }
+        Self {
+            id,
+            epoch,
+            sent: BTreeMap::new(),
+        }
     }
 }
 
@@ -79,16 +83,37 @@ impl World {
         topic: ProduceTopic,
         batch: &[u8],
     ) -> bool {
-        let acks = if transactional_id.is_some() { -1 } else { self.mostly(-1, &[1, 2, -2]) };
-        let request = ProduceRequest { transactional_id, acks, timeout_ms: 30_000, topic_data: vec![topic] };
+        let acks = if transactional_id.is_some() {
+            -1
+        } else {
+            self.mostly(-1, &[1, 2, -2])
+        };
+        let request = ProduceRequest {
+            transactional_id,
+            acks,
+            timeout_ms: 30_000,
+            topic_data: vec![topic],
+        };
         let reply = self.call_in(version, &request, &[batch]);
         reply.is_some_and(|reply| reply.responses[0].partition_responses[0].error_code.0 == OK)
     }
 
     fn send_anywhere(&mut self, version: i16, batch: &[u8]) {
         let (name, topic_id, index) = self.partition();
-        let partition_data = vec![ProducePartition { index, records: Records::hole(batch.len()) }];
-        self.send(version, None, ProduceTopic { name, topic_id, partition_data }, batch);
+        let partition_data = vec![ProducePartition {
+            index,
+            records: Records::hole(batch.len()),
+        }];
+        self.send(
+            version,
+            None,
+            ProduceTopic {
+                name,
+                topic_id,
+                partition_data,
+            },
+            batch,
+        );
     }
 
     /// Sends the producer's next batch, or its last one again, or one that is out of order.
@@ -104,11 +129,32 @@ impl World {
         let epoch = self.producer.epoch;
         let producer_epoch = self.mostly(epoch, &[(epoch - 1).max(0), epoch + 1]);
         let batch = altered(&self.batch(version, count), |header, _| {
-            let kind = if transactional_id.is_some() { header.with_transactional() } else { *header };
-            *header = Header { producer_id, producer_epoch, base_sequence, ..kind };
+            let kind = if transactional_id.is_some() {
+                header.with_transactional()
+            } else {
+                *header
+            };
+            *header = Header {
+                producer_id,
+                producer_epoch,
+                base_sequence,
+                ..kind
+            };
         });
-        let partition_data = vec![ProducePartition { index, records: Records::hole(batch.len()) }];
-        if self.send(version, transactional_id, ProduceTopic { name, topic_id, partition_data }, &batch) {
+        let partition_data = vec![ProducePartition {
+            index,
+            records: Records::hole(batch.len()),
+        }];
+        if self.send(
+            version,
+            transactional_id,
+            ProduceTopic {
+                name,
+                topic_id,
+                partition_data,
+            },
+            &batch,
+        ) {
             self.producer.sent.insert(key, (base_sequence, count));
         }
     }
@@ -133,8 +179,13 @@ fn produce_damaged(w: &mut World) {
     w.forbid_faults();
     let sound = w.batch(7, 2);
     let now_ms = w.context.start_ms;
-    let flipped =
-        |at: usize| Vec::from_iter((0..).zip(&sound).map(|(index, byte)| byte ^ u8::from(index == at)));
+    let flipped = |at: usize| {
+        Vec::from_iter(
+            (0..)
+                .zip(&sound)
+                .map(|(index, byte)| byte ^ u8::from(index == at)),
+        )
+    };
     let of = |value: &[u8], timestamp_ms| {
         let mut builder = BatchBuilder::default();
         let mut batch = Vec::new();
@@ -168,7 +219,9 @@ fn produce_damaged(w: &mut World) {
         }),
         altered(&plain, |header, _| header.attributes |= 0x08),
         altered(&plain, |header, _| header.attributes |= Compression::Gzip as i16),
-        altered(&plain, |header, _| (header.producer_id, header.producer_epoch) = (ProducerId(9), 0)),
+        altered(&plain, |header, _| {
+            (header.producer_id, header.producer_epoch) = (ProducerId(9), 0)
+        }),
         altered(&plain, |_, body| body.push(0)),
         altered(&plain, |_, body| body.truncate(4)),
     ];
@@ -212,9 +265,19 @@ pub fn fetch(w: &mut World) {
         ..Default::default()
     }];
     let (session_id, session_epoch) = w.mostly((0, -1), &[(0, 0), (77, 1), (77, -1)]);
-    let topics = vec![FetchTopic { topic, topic_id, partitions }];
+    let topics = vec![FetchTopic {
+        topic,
+        topic_id,
+        partitions,
+    }];
     let isolation_level = w.pick(&[0, 1]);
-    w.call(&FetchRequest { isolation_level, session_id, session_epoch, topics, ..Default::default() });
+    w.call(&FetchRequest {
+        isolation_level,
+        session_id,
+        session_epoch,
+        topics,
+        ..Default::default()
+    });
 }
 
 /// Fetches with replica id 0. This is the last request of an episode.
@@ -224,9 +287,20 @@ pub fn fetch_as_replica_0(w: &mut World) {
     let topics = vec![FetchTopic {
         topic,
         topic_id,
-        partitions: vec![FetchPartition { partition, ..Default::default() }],
+        partitions: vec![FetchPartition {
+            partition,
+            ..Default::default()
+        }],
     }];
-    w.call_in(11, &FetchRequest { replica_id: BrokerId(0), topics, ..Default::default() }, &[]);
+    w.call_in(
+        11,
+        &FetchRequest {
+            replica_id: BrokerId(0),
+            topics,
+            ..Default::default()
+        },
+        &[],
+    );
 }
 
 fn list_offsets(w: &mut World) {
@@ -238,10 +312,22 @@ fn list_offsets(w: &mut World) {
 
 pub fn list_offsets_at(w: &mut World, timestamp: i64) {
     let (name, _, partition_index) = w.partition();
-    let wanted = ListOffsetsPartition { partition_index, current_leader_epoch: w.leader_epoch(), timestamp };
-    let topics = vec![ListOffsetsTopic { name, partitions: vec![wanted; w.mostly(1, &[2])] }];
+    let wanted = ListOffsetsPartition {
+        partition_index,
+        current_leader_epoch: w.leader_epoch(),
+        timestamp,
+    };
+    let topics = vec![ListOffsetsTopic {
+        name,
+        partitions: vec![wanted; w.mostly(1, &[2])],
+    }];
     let isolation_level = w.pick(&[0, 1]);
-    w.call(&ListOffsetsRequest { replica_id: BrokerId::NONE, isolation_level, topics, timeout_ms: 30_000 });
+    w.call(&ListOffsetsRequest {
+        replica_id: BrokerId::NONE,
+        isolation_level,
+        topics,
+        timeout_ms: 30_000,
+    });
 }
 
 fn epoch_end(w: &mut World) {
@@ -261,19 +347,34 @@ fn epoch_end(w: &mut World) {
 fn delete_records(w: &mut World) {
     let (name, _, partition_index) = w.partition();
     let offset = w.pick(&[0, 1, 1, 2, 3, -1]);
-    let partitions = vec![PartitionToTrim { partition_index, offset: Offset(w.mostly(offset, &[-2, 1000])) }];
-    w.call(&DeleteRecordsRequest { topics: vec![TopicToTrim { name, partitions }], timeout_ms: 30_000 });
+    let partitions = vec![PartitionToTrim {
+        partition_index,
+        offset: Offset(w.mostly(offset, &[-2, 1000])),
+    }];
+    w.call(&DeleteRecordsRequest {
+        topics: vec![TopicToTrim { name, partitions }],
+        timeout_ms: 30_000,
+    });
 }
 
 fn describe_log_dirs(w: &mut World) {
     let (topic, _, index) = w.partition();
-    let topics = w.pick(&[None, Some(vec![TopicToSize { topic, partitions: vec![index] }])]);
+    let topics = w.pick(&[
+        None,
+        Some(vec![TopicToSize {
+            topic,
+            partitions: vec![index],
+        }]),
+    ]);
     w.call(&DescribeLogDirsRequest { topics });
 }
 
 pub fn describe_producers(w: &mut World) {
     let (name, _, index) = w.partition();
     w.call(&DescribeProducersRequest {
-        topics: vec![ProducersWanted { name, partition_indexes: vec![index] }],
+        topics: vec![ProducersWanted {
+            name,
+            partition_indexes: vec![index],
+        }],
     });
 }

@@ -33,13 +33,21 @@ const FIRST_WITH_ZEROS: u64 = 72;
 const STEPS: usize = 60;
 const EPISODES_AT_ONCE: usize = 3;
 /// The sets of steps, of which each episode uses one. A step that is listed twice is twice as likely.
-const THEMES: [&[Step]; 6] =
-    [topics::STEPS, logs::STEPS, groups::CLASSIC, groups::CONSUMER, transactions::STEPS, security::STEPS];
+const THEMES: [&[Step]; 6] = [
+    topics::STEPS,
+    logs::STEPS,
+    groups::CLASSIC,
+    groups::CONSUMER,
+    transactions::STEPS,
+    security::STEPS,
+];
 
 fn numbers(variable: &str) -> Option<Vec<u64>> {
-    std::env::var(variable)
-        .ok()
-        .map(|text| text.split(',').map(|word| word.parse().expect(variable)).collect())
+    std::env::var(variable).ok().map(|text| {
+        text.split(',')
+            .map(|word| word.parse().expect(variable))
+            .collect()
+    })
 }
 
 /// Runs one episode for each seed against a broker, and returns their exchanges. Each episode has its own topics,
@@ -68,9 +76,13 @@ fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchan
     };
     std::thread::scope(|scope| {
         let shares = seeds.chunks(seeds.len().div_ceil(EPISODES_AT_ONCE));
-        let threads: Vec<_> =
-            shares.map(|seeds| scope.spawn(move || Vec::from_iter(seeds.iter().map(episode)))).collect();
-        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+        let threads: Vec<_> = shares
+            .map(|seeds| scope.spawn(move || Vec::from_iter(seeds.iter().map(episode))))
+            .collect();
+        threads
+            .into_iter()
+            .flat_map(|thread| thread.join().unwrap())
+            .collect()
     })
 }
 
@@ -88,12 +100,24 @@ impl Comparison {
     /// states.
     fn compare(&mut self, seed: u64, kafka: &[Exchange], ours: &[Exchange]) {
         for (step, (kafka, ours)) in kafka.iter().zip(ours).enumerate() {
-            let Exchange { api, version, request, .. } = ours;
-            assert_eq!((kafka.api, kafka.version), (*api, *version), "seed {seed} drew other steps");
+            let Exchange {
+                api,
+                version,
+                request,
+                ..
+            } = ours;
+            assert_eq!(
+                (kafka.api, kafka.version),
+                (*api, *version),
+                "seed {seed} drew other steps"
+            );
             let differences = reply::differences(&kafka.reply, &ours.reply);
             let mut goes_on = true;
             for difference in &differences {
-                match INTENDED.iter().position(|intended| intended.covers(ours, difference)) {
+                match INTENDED
+                    .iter()
+                    .position(|intended| intended.covers(ours, difference))
+                {
                     Some(index) => {
                         self.intended.insert(index);
                         // The states differ if only the node accepted the request, or if the two assigned a member
@@ -136,7 +160,9 @@ fn every_advertised_api_has_a_generator() {
 fn a_node_answers_as_kafka_does() {
     let only = numbers("RAUDAL_TEST_SEED");
     let count = numbers("RAUDAL_TEST_SEEDS");
-    let seeds = only.clone().unwrap_or(Vec::from_iter(0..count.map_or(DEFAULT_SEEDS, |count| count[0])));
+    let seeds = only
+        .clone()
+        .unwrap_or(Vec::from_iter(0..count.map_or(DEFAULT_SEEDS, |count| count[0])));
     let mut kafka = brokers::Kafka::launch();
     let node = brokers::node();
     let start_ms = support::now_ms();
@@ -144,7 +170,9 @@ fn a_node_answers_as_kafka_does() {
     let theirs = play(&brokers::prepared(kafka.address()), &seeds, start_ms);
 
     let mut comparison = Comparison::default();
-    seeds.iter().for_each(|seed| comparison.compare(*seed, &theirs[seed], &ours[seed]));
+    seeds
+        .iter()
+        .for_each(|seed| comparison.compare(*seed, &theirs[seed], &ours[seed]));
     for seed in only.iter().flatten() {
         for (step, (kafka, ours)) in theirs[seed].iter().zip(&ours[seed]).enumerate() {
             println!(
@@ -153,7 +181,12 @@ fn a_node_answers_as_kafka_does() {
             );
         }
     }
-    let Comparison { agreed, refused, intended, faults } = comparison;
+    let Comparison {
+        agreed,
+        refused,
+        intended,
+        faults,
+    } = comparison;
     let versions = BTreeSet::from_iter(&agreed).len();
     println!(
         "{} exchanges agreed, {refused} of them with an error, in {versions} versions of APIs",
@@ -162,10 +195,17 @@ fn a_node_answers_as_kafka_does() {
     assert!(faults.is_empty(), "{faults}");
     if seeds.len() as u64 >= DEFAULT_SEEDS {
         for (name, _) in raudal::broker::api::versions() {
-            assert!(agreed.iter().any(|(api, _)| *api == name), "no exchange of {name} was compared");
+            assert!(
+                agreed.iter().any(|(api, _)| *api == name),
+                "no exchange of {name} was compared"
+            );
         }
         for (index, difference) in INTENDED.iter().enumerate() {
-            assert!(intended.contains(&index), "this difference was not seen: {}", difference.case);
+            assert!(
+                intended.contains(&index),
+                "this difference was not seen: {}",
+                difference.case
+            );
         }
     }
 }

@@ -39,9 +39,9 @@ fn is_error(field: &str, value: &Value) -> bool {
 
 pub fn has_error(reply: &Value) -> bool {
     match reply {
-        Value::Object(fields) => {
-            fields.iter().any(|(field, value)| is_error(field, value) || has_error(value))
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(field, value)| is_error(field, value) || has_error(value)),
         Value::Array(items) => items.iter().any(has_error),
         other => other == "closed",
     }
@@ -52,7 +52,11 @@ pub fn has_error(reply: &Value) -> bool {
 pub fn comparable(debug: &str, frame: &[u8], context: &mut Context) -> Value {
     context.reduce(
         "",
-        debug_tree::parse(&debug.replace("error code ", "CODE_").replace("<secret>", "secret")),
+        debug_tree::parse(
+            &debug
+                .replace("error code ", "CODE_")
+                .replace("<secret>", "secret"),
+        ),
         frame,
     )
 }
@@ -77,8 +81,10 @@ impl Context {
             }
             Value::Array(mut items) => {
                 items.retain(|item| !self.is_of_another_episode(item));
-                let mut items: Vec<_> =
-                    items.into_iter().map(|item| self.reduce(field, item, frame)).collect();
+                let mut items: Vec<_> = items
+                    .into_iter()
+                    .map(|item| self.reduce(field, item, frame))
+                    .collect();
                 items.sort_by_cached_key(|item| (subject(item), item.to_string()));
                 // If a request names something twice, a broker may report the error once or twice.
                 items.dedup_by(|a, b| a == b && has_error(a));
@@ -97,8 +103,9 @@ impl Context {
         let names = ["name", "group_id", "transactional_id", "user", "resource_name"]
             .map(|field| item[field].as_str());
         names.into_iter().flatten().any(|name| {
-            let is_of_an_episode =
-                name.strip_prefix('s').is_some_and(|rest| rest.starts_with(|c: char| c.is_numeric()));
+            let is_of_an_episode = name
+                .strip_prefix('s')
+                .is_some_and(|rest| rest.starts_with(|c: char| c.is_numeric()));
             is_of_an_episode && !name.starts_with(&self.prefix)
                 || ["barrier-", "__consumer", "__transaction", "first"]
                     .iter()
@@ -134,8 +141,11 @@ impl Context {
             let records =
                 RecordIter::new(&header, inflater.records(&header, batch).unwrap()).map(Result::unwrap);
             let records = records.map(|record| {
-                let headers =
-                    Vec::from_iter(record.headers().map(|(name, value)| (text(Some(name)), text(value))));
+                let headers = Vec::from_iter(
+                    record
+                        .headers()
+                        .map(|(name, value)| (text(Some(name)), text(value))),
+                );
                 json!([
                     record.offset_delta,
                     self.time(record.timestamp_ms),
@@ -164,15 +174,23 @@ fn bytes_of<'a>(range: &Value, frame: &'a [u8]) -> &'a [u8] {
 /// Removes the aborted transactions that begin after a fetch's records. A broker may list them, and a consumer ignores
 /// them.
 fn drop_later_aborts(fields: &mut Map<String, Value>, frame: &[u8]) {
-    let Some(range) = fields.get("records") else { return };
-    let last = batches(bytes_of(range, frame)).flatten().map(|(header, _)| header.last_offset().0).last();
+    let Some(range) = fields.get("records") else {
+        return;
+    };
+    let last = batches(bytes_of(range, frame))
+        .flatten()
+        .map(|(header, _)| header.last_offset().0)
+        .last();
     if let Value::Array(aborted) = &mut fields["aborted_transactions"] {
         aborted.retain(|it| it["first_offset"].as_i64() <= last);
     }
 }
 
 fn subject(item: &Value) -> String {
-    let parts = SUBJECTS.split(' ').chain(["api_key"]).filter_map(|field| item.get(field));
+    let parts = SUBJECTS
+        .split(' ')
+        .chain(["api_key"])
+        .filter_map(|field| item.get(field));
     Vec::from_iter(parts.map(|part| part.as_str().map_or(part.to_string(), String::from))).join("/")
 }
 
@@ -185,7 +203,11 @@ pub struct Difference {
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is {:.300} in Kafka and {:.300} here", self.path, self.kafka, self.ours)
+        write!(
+            f,
+            "{} is {:.300} in Kafka and {:.300} here",
+            self.path, self.kafka, self.ours
+        )
     }
 }
 
@@ -203,23 +225,35 @@ fn walk(path: String, kafka: Option<&Value>, ours: Option<&Value>, found: &mut V
         let text = |value: Option<&Value>| {
             value.map_or("missing".into(), |value| value.to_string().replace('"', ""))
         };
-        return found.push(Difference { path, kafka: text(kafka), ours: text(ours) });
+        return found.push(Difference {
+            path,
+            kafka: text(kafka),
+            ours: text(ours),
+        });
     };
     let keys = BTreeSet::from_iter(theirs.keys().chain(own.keys()));
     let differing = Vec::from_iter(keys.into_iter().filter(|key| theirs.get(*key) != own.get(*key)));
     // If the error codes differ, the other differences only follow from that.
     let code = differing.iter().find(|key| key.ends_with("error_code"));
     for key in code.map_or(&differing[..], std::slice::from_ref) {
-        walk(format!("{path}{key}"), theirs.get(*key).copied(), own.get(*key).copied(), found);
+        walk(
+            format!("{path}{key}"),
+            theirs.get(*key).copied(),
+            own.get(*key).copied(),
+            found,
+        );
     }
 }
 
 /// Returns an object's fields or an array's items, each under the text that it adds to a path.
 fn parts(value: &Value) -> Option<BTreeMap<String, &Value>> {
     match value {
-        Value::Object(fields) => {
-            Some(fields.iter().map(|(field, value)| (format!(".{field}"), value)).collect())
-        }
+        Value::Object(fields) => Some(
+            fields
+                .iter()
+                .map(|(field, value)| (format!(".{field}"), value))
+                .collect(),
+        ),
         Value::Array(items) if items.iter().all(Value::is_object) => {
             let mut parts = BTreeMap::new();
             for item in items {

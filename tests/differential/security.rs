@@ -42,7 +42,9 @@ impl World {
 }
 
 fn handshake(w: &mut World) {
-    w.call(&SaslHandshakeRequest { mechanism: "SCRAM-SHA-256".into() });
+    w.call(&SaslHandshakeRequest {
+        mechanism: "SCRAM-SHA-256".into(),
+    });
 }
 
 fn authenticate(w: &mut World) {
@@ -79,30 +81,60 @@ fn delete_acls(w: &mut World) {
 }
 
 fn alter_quotas(w: &mut World) {
-    let part = |kind: &str, name: String| EntityPart { entity_type: kind.into(), entity_name: Some(name) };
+    let part = |kind: &str, name: String| EntityPart {
+        entity_type: kind.into(),
+        entity_name: Some(name),
+    };
     let user = part("user", w.user());
     let client = part("client-id", w.user());
-    let entity = w.pick(&[vec![user.clone()], vec![client.clone()], vec![user.clone(), client]]);
-    let entity = w.mostly(entity, &[Vec::new(), vec![user.clone(), user], vec![part("planet", w.name("p"))]]);
+    let entity = w.pick(&[
+        vec![user.clone()],
+        vec![client.clone()],
+        vec![user.clone(), client],
+    ]);
+    let entity = w.mostly(
+        entity,
+        &[
+            Vec::new(),
+            vec![user.clone(), user],
+            vec![part("planet", w.name("p"))],
+        ],
+    );
     let key = w.pick(&["producer_byte_rate", "consumer_byte_rate"]);
     let operation = QuotaOperation {
         key: w.mostly(key, &["no_such_rate"]).into(),
         value: w.mostly(1e6, &[0.0, -1.0, 1.5]),
         remove: w.random.u8(..4) == 0,
     };
-    let entries = vec![QuotasToAlter { entity, ops: vec![operation; w.mostly(1, &[2])] }];
+    let entries = vec![QuotasToAlter {
+        entity,
+        ops: vec![operation; w.mostly(1, &[2])],
+    }];
     let validate_only = w.random.u8(..5) == 0;
-    w.change(&AlterClientQuotasRequest { entries, validate_only });
+    w.change(&AlterClientQuotasRequest {
+        entries,
+        validate_only,
+    });
 }
 
 fn describe_quotas(w: &mut World) {
     let kind = w.pick(&["user", "client-id"]);
     let name = Some(w.user());
-    let faulty = [(match_type::EXACT, None), (match_type::ANY, name.clone()), (9, name.clone())];
+    let faulty = [
+        (match_type::EXACT, None),
+        (match_type::ANY, name.clone()),
+        (9, name.clone()),
+    ];
     let (match_type, _match) = w.mostly((match_type::EXACT, name), &faulty);
-    let filter = QuotaFilter { entity_type: w.mostly(kind, &["planet", ""]).into(), match_type, _match };
-    let request =
-        DescribeClientQuotasRequest { components: vec![filter; w.mostly(1, &[2])], strict: w.random.bool() };
+    let filter = QuotaFilter {
+        entity_type: w.mostly(kind, &["planet", ""]).into(),
+        match_type,
+        _match,
+    };
+    let request = DescribeClientQuotasRequest {
+        components: vec![filter; w.mostly(1, &[2])],
+        strict: w.random.bool(),
+    };
     w.call(&request);
 }
 
@@ -111,10 +143,19 @@ fn alter_users(w: &mut World) {
     let (mechanism, digest_bytes) = w.pick(&[(1, 32), (2, 64)]);
     let name = w.mostly(name, &[String::new()]);
     let mechanism = w.mostly(mechanism, &[0, 9]);
-    let deletion = CredentialDeletion { name: name.clone(), mechanism };
+    let deletion = CredentialDeletion {
+        name: name.clone(),
+        mechanism,
+    };
     let iterations = w.mostly(4096, &[4095, 100_000]);
     let salted_password = Secret(vec![1; digest_bytes]);
-    let upsertion = CredentialUpsertion { name, mechanism, iterations, salt: bytes("salt"), salted_password };
+    let upsertion = CredentialUpsertion {
+        name,
+        mechanism,
+        iterations,
+        salt: bytes("salt"),
+        salted_password,
+    };
     let counts = w.pick(&[(0, 1), (0, 1), (1, 0)]);
     let (deletions, upsertions) = w.mostly(counts, &[(1, 1), (0, 2)]);
     w.change(&AlterUserScramCredentialsRequest {

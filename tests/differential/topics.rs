@@ -51,7 +51,12 @@ impl World {
         let short = self.pick(&["a", "b", "c", "c"]);
         self.mostly(
             self.name(short),
-            &[self.name("not valid"), self.name(&"x".repeat(250)), String::new(), "..".into()],
+            &[
+                self.name("not valid"),
+                self.name(&"x".repeat(250)),
+                String::new(),
+                "..".into(),
+            ],
         )
     }
 
@@ -63,11 +68,17 @@ impl World {
     fn setting(&mut self) -> NewTopicConfig {
         let valid = self.pick(&SETTINGS);
         let (name, value) = self.mostly(valid, &BAD_SETTINGS);
-        NewTopicConfig { name: name.into(), value: self.mostly(Some(value.into()), &[None]) }
+        NewTopicConfig {
+            name: name.into(),
+            value: self.mostly(Some(value.into()), &[None]),
+        }
     }
 
     fn replicas(&mut self) -> Vec<BrokerId> {
-        self.mostly(&[1][..], &[&[], &[7], &[1, 1], &[-1]]).iter().map(|&id| BrokerId(id)).collect()
+        self.mostly(&[1][..], &[&[], &[7], &[1, 1], &[-1]])
+            .iter()
+            .map(|&id| BrokerId(id))
+            .collect()
     }
 
     fn only_validates(&mut self) -> bool {
@@ -92,7 +103,10 @@ fn metadata(w: &mut World) {
             topic_id: w.topic_ids.get(&name).copied().unwrap_or(Uuid([7; 16])),
             name: None,
         },
-        false => MetadataRequestTopic { topic_id: Uuid::NONE, name: Some(name) },
+        false => MetadataRequestTopic {
+            topic_id: Uuid::NONE,
+            name: Some(name),
+        },
     });
     let request = MetadataRequest {
         topics: Some(wanted.collect()).filter(|_| version == 0 || w.random.u8(..4) > 0),
@@ -113,9 +127,16 @@ fn describe_cluster(w: &mut World) {
 }
 
 fn describe_quorum(w: &mut World) {
-    let partitions = vec![QuorumPartition { partition_index: w.pick(&[0, 0, 1]) }];
+    let partitions = vec![QuorumPartition {
+        partition_index: w.pick(&[0, 0, 1]),
+    }];
     let topic_name = w.mostly(METADATA_TOPIC, &["other"]).into();
-    w.call(&DescribeQuorumRequest { topics: vec![QuorumTopic { topic_name, partitions }] });
+    w.call(&DescribeQuorumRequest {
+        topics: vec![QuorumTopic {
+            topic_name,
+            partitions,
+        }],
+    });
 }
 
 fn describe_topic_partitions(w: &mut World) {
@@ -136,15 +157,29 @@ fn create_topics(w: &mut World) {
     let topics = w.topics().into_iter().map(|name| {
         let configs = (0..w.random.usize(..2)).map(|_| w.setting()).collect();
         if w.random.u8(..4) == 0 {
-            let assignments =
-                vec![ReplicaAssignment { partition_index: w.mostly(0, &[1, -1]), broker_ids: w.replicas() }];
+            let assignments = vec![ReplicaAssignment {
+                partition_index: w.mostly(0, &[1, -1]),
+                broker_ids: w.replicas(),
+            }];
             let (num_partitions, replication_factor) = w.mostly((-1, -1), &[(1, -1), (-1, 1)]);
-            return NewTopic { name, num_partitions, replication_factor, assignments, configs };
+            return NewTopic {
+                name,
+                num_partitions,
+                replication_factor,
+                assignments,
+                configs,
+            };
         }
         let valid = w.pick(&[(-1, -1), (1, 1), (2, -1)]);
         let (num_partitions, replication_factor) =
             w.mostly(valid, &[(0, 1), (-2, 1), (1, 0), (1, 2), (1, -2)]);
-        NewTopic { name, num_partitions, replication_factor, assignments: Vec::new(), configs }
+        NewTopic {
+            name,
+            num_partitions,
+            replication_factor,
+            assignments: Vec::new(),
+            configs,
+        }
     });
     let request = CreateTopicsRequest {
         topics: topics.collect(),
@@ -159,18 +194,33 @@ fn delete_topics(w: &mut World) {
     let by_id = w.random.bool();
     let topics = topic_names.iter().map(|name| {
         let id = w.topic_ids.get(name).copied().unwrap_or(Uuid([7; 16]));
-        let valid = if by_id { (None, id) } else { (Some(name.clone()), Uuid::NONE) };
+        let valid = if by_id {
+            (None, id)
+        } else {
+            (Some(name.clone()), Uuid::NONE)
+        };
         let (name, topic_id) = w.mostly(valid, &[(None, Uuid::NONE), (Some(name.clone()), id)]);
         TopicToDelete { name, topic_id }
     });
-    let request = DeleteTopicsRequest { topics: topics.collect(), topic_names, timeout_ms: TIMEOUT_MS };
+    let request = DeleteTopicsRequest {
+        topics: topics.collect(),
+        topic_names,
+        timeout_ms: TIMEOUT_MS,
+    };
     w.change(&request);
 }
 
 fn create_partitions(w: &mut World) {
     let topics = w.topics().into_iter().map(|name| {
-        let assignments = Some(vec![NewPartition { broker_ids: w.replicas() }]).filter(|_| w.random.bool());
-        TopicToGrow { name, count: w.random.i32(0..5), assignments }
+        let assignments = Some(vec![NewPartition {
+            broker_ids: w.replicas(),
+        }])
+        .filter(|_| w.random.bool());
+        TopicToGrow {
+            name,
+            count: w.random.i32(0..5),
+            assignments,
+        }
     });
     let request = CreatePartitionsRequest {
         topics: topics.collect(),
@@ -181,7 +231,10 @@ fn create_partitions(w: &mut World) {
 }
 
 fn describe_configs(w: &mut World) {
-    let faulty = [(resource_type::BROKER, "7".into()), (resource_type::BROKER, "one".into())];
+    let faulty = [
+        (resource_type::BROKER, "7".into()),
+        (resource_type::BROKER, "one".into()),
+    ];
     let valid = [
         (resource_type::TOPIC, w.topic()),
         (resource_type::TOPIC, w.topic()),
@@ -195,9 +248,17 @@ fn describe_configs(w: &mut World) {
         .map(|(name, _)| *name)
         .chain(["message.max.bytes", "num.partitions"]);
     let configuration_keys = Some(keys.map(String::from).collect());
-    let resources = vec![ConfigResource { resource_type, resource_name, configuration_keys }];
+    let resources = vec![ConfigResource {
+        resource_type,
+        resource_name,
+        configuration_keys,
+    }];
     let include_synonyms = w.random.bool();
-    w.call(&DescribeConfigsRequest { resources, include_synonyms, include_documentation: false });
+    w.call(&DescribeConfigsRequest {
+        resources,
+        include_synonyms,
+        include_documentation: false,
+    });
 }
 
 fn alter_configs(w: &mut World) {
@@ -206,7 +267,10 @@ fn alter_configs(w: &mut World) {
         resource_name,
         configs: (0..w.random.usize(..3)).map(|_| w.setting()).collect(),
     });
-    let request = AlterConfigsRequest { resources: resources.collect(), validate_only: w.only_validates() };
+    let request = AlterConfigsRequest {
+        resources: resources.collect(),
+        validate_only: w.only_validates(),
+    };
     w.change(&request);
 }
 
@@ -216,21 +280,31 @@ fn change_configs(w: &mut World) {
     let change = |w: &mut World| {
         let NewTopicConfig { name, value } = w.setting();
         let config_operation = w.pick(&[0, 0, 0, 1, 2, 3]);
-        ConfigChange { name, config_operation, value }
+        ConfigChange {
+            name,
+            config_operation,
+            value,
+        }
     };
     let resources = w.topics().into_iter().map(|resource_name| ResourceToChange {
         resource_type: w.mostly(resource_type::TOPIC, &[0, 99]),
         resource_name,
         configs: (0..w.random.usize(1..3)).map(|_| change(w)).collect(),
     });
-    let request =
-        IncrementalAlterConfigsRequest { resources: resources.collect(), validate_only: w.only_validates() };
+    let request = IncrementalAlterConfigsRequest {
+        resources: resources.collect(),
+        validate_only: w.only_validates(),
+    };
     w.change(&request);
 }
 
 fn elect_leaders(w: &mut World) {
     let (topic, _, index) = w.partition();
-    let topic_partitions = Some(vec![TopicToElect { topic, partitions: vec![index], ..Default::default() }]);
+    let topic_partitions = Some(vec![TopicToElect {
+        topic,
+        partitions: vec![index],
+        ..Default::default()
+    }]);
     let election_type = w.pick(&[0, 1]);
     let request = ElectLeadersRequest {
         election_type: w.mostly(election_type, &[9]),
@@ -249,8 +323,13 @@ fn unregister_broker(w: &mut World) {
 fn reassign(w: &mut World) {
     let (name, _, partition_index) = w.partition();
     let replicas = Some(w.replicas()).filter(|_| w.random.u8(..4) > 0);
-    let topics =
-        vec![TopicToReassign { name, partitions: vec![PartitionToReassign { partition_index, replicas }] }];
+    let topics = vec![TopicToReassign {
+        name,
+        partitions: vec![PartitionToReassign {
+            partition_index,
+            replicas,
+        }],
+    }];
     let allow_replication_factor_change = w.random.bool();
     w.change(&AlterPartitionReassignmentsRequest {
         timeout_ms: TIMEOUT_MS,
@@ -261,6 +340,15 @@ fn reassign(w: &mut World) {
 
 fn list_reassignments(w: &mut World) {
     let (name, _, index) = w.partition();
-    let topics = w.pick(&[None, Some(vec![TopicToList { name, partition_indexes: vec![index] }])]);
-    w.call(&ListPartitionReassignmentsRequest { timeout_ms: TIMEOUT_MS, topics });
+    let topics = w.pick(&[
+        None,
+        Some(vec![TopicToList {
+            name,
+            partition_indexes: vec![index],
+        }]),
+    ]);
+    w.call(&ListPartitionReassignmentsRequest {
+        timeout_ms: TIMEOUT_MS,
+        topics,
+    });
 }

@@ -22,7 +22,9 @@ pub const STEPS: &[Step] = &[
     ("EndTxn", end),
     ("Fetch", logs::fetch),
     ("Fetch", logs::fetch),
-    ("ListOffsets", |w| logs::list_offsets_at(w, special_timestamp::LATEST)),
+    ("ListOffsets", |w| {
+        logs::list_offsets_at(w, special_timestamp::LATEST)
+    }),
     ("OffsetFetch", crate::groups::fetch_offsets),
     ("DescribeProducers", logs::describe_producers),
     ("DescribeTransactions", describe),
@@ -33,7 +35,11 @@ impl World {
     /// Returns a version from `first_newer` on for half of the producers, and an earlier one for the others.
     fn version_around<R: Request>(&mut self, oldest: i16, first_newer: i16) -> i16 {
         let is_newer = (self.seed as usize / crate::THEMES.len()).is_multiple_of(2);
-        self.random.i16(if is_newer { first_newer..=*R::VERSIONS.end() } else { oldest..=first_newer - 1 })
+        self.random.i16(if is_newer {
+            first_newer..=*R::VERSIONS.end()
+        } else {
+            oldest..=first_newer - 1
+        })
     }
 
     /// Returns the transactional id, with the producer's id and epoch.
@@ -64,10 +70,14 @@ impl World {
     }
 
     fn wait_for_markers(&mut self) {
-        let request = DescribeTransactionsRequest { transactional_ids: vec![self.name("t")] };
+        let request = DescribeTransactionsRequest {
+            transactional_ids: vec![self.name("t")],
+        };
         wait_for("the markers", || {
-            (!self.quietly(&request).transaction_states[0].transaction_state.starts_with("Prepare"))
-                .then_some(())
+            (!self.quietly(&request).transaction_states[0]
+                .transaction_state
+                .starts_with("Prepare"))
+            .then_some(())
         });
     }
 }
@@ -79,7 +89,12 @@ pub fn init_in_a_wrong_epoch(w: &mut World) {
     let group_id = w.name("g");
     let producer_id = w.producer.id;
     let producer_epoch = w.producer.epoch;
-    w.quietly(&AddOffsetsToTxnRequest { transactional_id, producer_id, producer_epoch, group_id });
+    w.quietly(&AddOffsetsToTxnRequest {
+        transactional_id,
+        producer_id,
+        producer_epoch,
+        group_id,
+    });
     let request = InitProducerIdRequest {
         transactional_id: Some(w.name("t")),
         transaction_timeout_ms: FOREVER_MS,
@@ -98,9 +113,21 @@ pub fn init_twice_with_zeros(w: &mut World) {
         producer_id: ProducerId(0),
         producer_epoch: 0,
     };
-    let InitProducerIdResponse { producer_id, producer_epoch, .. } = w.call_in(4, &zeros, &[]).unwrap();
+    let InitProducerIdResponse {
+        producer_id,
+        producer_epoch,
+        ..
+    } = w.call_in(4, &zeros, &[]).unwrap();
     w.call_in(4, &zeros, &[]);
-    w.call_in(4, &InitProducerIdRequest { producer_id, producer_epoch, ..zeros }, &[]);
+    w.call_in(
+        4,
+        &InitProducerIdRequest {
+            producer_id,
+            producer_epoch,
+            ..zeros
+        },
+        &[],
+    );
 }
 
 fn init(w: &mut World) {
@@ -124,7 +151,11 @@ fn init(w: &mut World) {
 fn add_partitions(w: &mut World) {
     let (transactional_id, producer_id, producer_epoch) = w.transactional_identity();
     let (name, _, index) = w.partition();
-    let partitions = if name == w.name("a") && index != 0 { vec![0, index] } else { vec![index] };
+    let partitions = if name == w.name("a") && index != 0 {
+        vec![0, index]
+    } else {
+        vec![index]
+    };
     w.call(&AddPartitionsToTxnRequest {
         v3_and_below_transactional_id: transactional_id,
         v3_and_below_producer_id: producer_id,
@@ -135,7 +166,12 @@ fn add_partitions(w: &mut World) {
 
 fn add_offsets(w: &mut World) {
     let (transactional_id, producer_id, producer_epoch) = w.transactional_identity();
-    w.call(&AddOffsetsToTxnRequest { transactional_id, producer_id, producer_epoch, group_id: w.name("g") });
+    w.call(&AddOffsetsToTxnRequest {
+        transactional_id,
+        producer_id,
+        producer_epoch,
+        group_id: w.name("g"),
+    });
 }
 
 fn produce(w: &mut World) {
@@ -149,7 +185,11 @@ fn commit_offset(w: &mut World) {
     let (transactional_id, producer_id, producer_epoch) = w.transactional_identity();
     let (name, topic_id, partition_index) = w.partition();
     let committed_offset = Offset(w.random.i64(0..100));
-    let partitions = vec![TxnCommitPartition { partition_index, committed_offset, ..Default::default() }];
+    let partitions = vec![TxnCommitPartition {
+        partition_index,
+        committed_offset,
+        ..Default::default()
+    }];
     let (member_id, generation_id) = w.mostly((String::new(), -1), &[("stranger".into(), 1)]);
     let request = TxnOffsetCommitRequest {
         transactional_id,
@@ -159,7 +199,11 @@ fn commit_offset(w: &mut World) {
         generation_id,
         member_id,
         group_instance_id: None,
-        topics: vec![TxnCommitTopic { name, topic_id, partitions }],
+        topics: vec![TxnCommitTopic {
+            name,
+            topic_id,
+            partitions,
+        }],
     };
     let version = w.version_around::<TxnOffsetCommitRequest>(0, 5);
     w.call_in(version, &request, &[]);
@@ -167,7 +211,12 @@ fn commit_offset(w: &mut World) {
 
 fn end(w: &mut World) {
     let (transactional_id, producer_id, producer_epoch) = w.transactional_identity();
-    let request = EndTxnRequest { transactional_id, producer_id, producer_epoch, committed: w.random.bool() };
+    let request = EndTxnRequest {
+        transactional_id,
+        producer_id,
+        producer_epoch,
+        committed: w.random.bool(),
+    };
     let version = w.version_around::<EndTxnRequest>(0, 5);
     let reply = w.call_in(version, &request, &[]);
     if let Some(reply) =

@@ -31,8 +31,16 @@ pub struct Exchange {
 
 impl Exchange {
     pub fn only_reads(&self) -> bool {
-        let readers =
-            ["Describe", "List", "Fetch", "Metadata", "OffsetForLeaderEpoch", "Find", "ApiVersions", "Sasl"];
+        let readers = [
+            "Describe",
+            "List",
+            "Fetch",
+            "Metadata",
+            "OffsetForLeaderEpoch",
+            "Find",
+            "ApiVersions",
+            "Sasl",
+        ];
         readers.iter().any(|word| self.api.contains(word))
     }
 }
@@ -65,7 +73,11 @@ impl World {
         let mut world = Self {
             seed,
             random: fastrand::Rng::with_seed(seed),
-            context: Context { prefix: format!("s{seed}-"), start_ms, aliases: BTreeMap::new() },
+            context: Context {
+                prefix: format!("s{seed}-"),
+                start_ms,
+                aliases: BTreeMap::new(),
+            },
             topic_ids: BTreeMap::new(),
             member: Member::default(),
             producer: Producer::default(),
@@ -89,8 +101,14 @@ impl World {
         let a = topic(world.name("a"), 2, "delete");
         let b = topic(world.name("b"), 1, "compact");
         let topics = vec![a, b, topic(world.barrier_topic(), 1, "delete")];
-        let created = world.quietly(&CreateTopicsRequest { topics, ..Default::default() });
-        assert!(created.topics.iter().all(|topic| topic.error_code == OK), "{created:?}");
+        let created = world.quietly(&CreateTopicsRequest {
+            topics,
+            ..Default::default()
+        });
+        assert!(
+            created.topics.iter().all(|topic| topic.error_code == OK),
+            "{created:?}"
+        );
         world.settle();
         world
     }
@@ -171,17 +189,27 @@ impl World {
         let (response, reply) = wait_for("a transaction to end", || {
             let response = self.connection.call_at(request, version, records).ok();
             let reply = response.as_ref().map_or("closed".into(), |response| {
-                reply::comparable(&format!("{response:?}"), self.connection.frame(), &mut self.context)
+                reply::comparable(
+                    &format!("{response:?}"),
+                    self.connection.frame(),
+                    &mut self.context,
+                )
             });
             (!reply.to_string().contains("CONCURRENT_TRANSACTIONS")).then_some((response, reply))
         });
         if response.is_none() {
             self.connection = Connection::open(&self.address, &Options::default()).unwrap();
         }
-        let batches =
-            records.iter().map(|batch| format!(" {:?}", raudal::protocol::batch::Header::parse(batch)));
+        let batches = records
+            .iter()
+            .map(|batch| format!(" {:?}", raudal::protocol::batch::Header::parse(batch)));
         let request = format!("{request:?}{}", String::from_iter(batches));
-        self.transcript.push(Exchange { api: R::NAME, version, request, reply });
+        self.transcript.push(Exchange {
+            api: R::NAME,
+            version,
+            request,
+            reply,
+        });
         response
     }
 
@@ -193,7 +221,11 @@ impl World {
     /// Sends a request that changes metadata, like [`Self::call`].
     pub fn change<R: Compared>(&mut self, request: &R) {
         self.call(request);
-        if self.transcript.last().is_some_and(|last| last.reply.to_string().contains("NONE")) {
+        if self
+            .transcript
+            .last()
+            .is_some_and(|last| last.reply.to_string().contains("NONE"))
+        {
             self.settle();
         }
     }
@@ -212,8 +244,10 @@ impl World {
         for _ in 0..2 {
             self.barriers += 1;
             let value = self.barriers.to_string();
-            let change =
-                change_request((resource_type::TOPIC, &topic), &[(config_operation::SET, key, &value)]);
+            let change = change_request(
+                (resource_type::TOPIC, &topic),
+                &[(config_operation::SET, key, &value)],
+            );
             let resource_name = topic.clone();
             let configuration_keys = Some(vec![key.into()]);
             let resources = vec![ConfigResource {
@@ -221,8 +255,13 @@ impl World {
                 resource_name,
                 configuration_keys,
             }];
-            let describe = DescribeConfigsRequest { resources, ..Default::default() };
-            wait_for("the change", || (self.quietly(&change).responses[0].error_code == OK).then_some(()));
+            let describe = DescribeConfigsRequest {
+                resources,
+                ..Default::default()
+            };
+            wait_for("the change", || {
+                (self.quietly(&change).responses[0].error_code == OK).then_some(())
+            });
             wait_for("the change to show", || {
                 self.quietly(&describe).results[0]
                     .configs
@@ -230,12 +269,24 @@ impl World {
                     .filter(|found| found.value.as_ref() == Some(&value))
             });
         }
-        let named = |short| MetadataRequestTopic { name: Some(self.name(short)), ..Default::default() };
-        let request =
-            MetadataRequest { topics: Some(["a", "b", "c"].map(named).into()), ..Default::default() };
-        for topic in self.quietly(&request).topics.into_iter().filter(|topic| topic.error_code == OK) {
+        let named = |short| MetadataRequestTopic {
+            name: Some(self.name(short)),
+            ..Default::default()
+        };
+        let request = MetadataRequest {
+            topics: Some(["a", "b", "c"].map(named).into()),
+            ..Default::default()
+        };
+        for topic in self
+            .quietly(&request)
+            .topics
+            .into_iter()
+            .filter(|topic| topic.error_code == OK)
+        {
             let name = topic.name.unwrap();
-            self.context.aliases.insert(topic.topic_id.to_string(), format!("the id of {name}"));
+            self.context
+                .aliases
+                .insert(topic.topic_id.to_string(), format!("the id of {name}"));
             self.topic_ids.insert(name, topic.topic_id);
         }
     }

@@ -52,25 +52,41 @@ pub fn zeroed<R: Any>(mut request: R) -> R {
         partitions.for_each(|partition| zero(&mut partition.committed_leader_epoch.0));
     });
     change(any, |it: &mut OffsetFetchRequest| {
-        it.groups.iter_mut().for_each(|group| zero(&mut group.member_epoch));
+        it.groups
+            .iter_mut()
+            .for_each(|group| zero(&mut group.member_epoch));
         if it.groups.is_empty() {
             it.topics.get_or_insert_default();
         }
     });
-    change(any, |it: &mut ElectLeadersRequest| _ = it.topic_partitions.get_or_insert_default());
-    change(any, |it: &mut JoinGroupRequest| zero(&mut it.rebalance_timeout_ms));
-    change(any, |it: &mut ConsumerGroupHeartbeatRequest| zero(&mut it.rebalance_timeout_ms));
+    change(any, |it: &mut ElectLeadersRequest| {
+        _ = it.topic_partitions.get_or_insert_default()
+    });
+    change(any, |it: &mut JoinGroupRequest| {
+        zero(&mut it.rebalance_timeout_ms)
+    });
+    change(any, |it: &mut ConsumerGroupHeartbeatRequest| {
+        zero(&mut it.rebalance_timeout_ms)
+    });
     change(any, |it: &mut CreateTopicsRequest| {
         for topic in &mut it.topics {
             zero(&mut topic.num_partitions);
             zero(&mut topic.replication_factor);
         }
     });
-    change(any, |it: &mut ListTransactionsRequest| zero(&mut it.duration_filter));
-    change(any, |it: &mut MetadataRequest| it.allow_auto_topic_creation = false);
+    change(any, |it: &mut ListTransactionsRequest| {
+        zero(&mut it.duration_filter)
+    });
+    change(any, |it: &mut MetadataRequest| {
+        it.allow_auto_topic_creation = false
+    });
     change(any, |it: &mut DescribeClusterRequest| it.endpoint_type = 0);
-    change(any, |it: &mut DescribeTopicPartitionsRequest| it.response_partition_limit = 0);
-    change(any, |it: &mut AlterPartitionReassignmentsRequest| it.allow_replication_factor_change = false);
+    change(any, |it: &mut DescribeTopicPartitionsRequest| {
+        it.response_partition_limit = 0
+    });
+    change(any, |it: &mut AlterPartitionReassignmentsRequest| {
+        it.allow_replication_factor_change = false
+    });
     change(any, |it: &mut ApiVersionsRequest| zero(&mut it.node_id.0));
     request
 }

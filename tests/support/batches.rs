@@ -28,12 +28,20 @@ pub fn build_batch<'a>(
 /// Returns an uncompressed batch with these values and the current time.
 pub fn batch(values: &[&str]) -> Vec<u8> {
     let now_ms = now_ms();
-    build_batch(Compression::None, values.iter().map(|value| (now_ms, value.as_bytes())))
+    build_batch(
+        Compression::None,
+        values.iter().map(|value| (now_ms, value.as_bytes())),
+    )
 }
 
 /// Returns a batch with one record for each timestamp.
 pub fn timed_batch(compression: Compression, timestamps_ms: &[i64]) -> Vec<u8> {
-    build_batch(compression, timestamps_ms.iter().map(|&timestamp_ms| (timestamp_ms, &b"timed"[..])))
+    build_batch(
+        compression,
+        timestamps_ms
+            .iter()
+            .map(|&timestamp_ms| (timestamp_ms, &b"timed"[..])),
+    )
 }
 
 /// Returns a batch with one record of `len` random bytes.
@@ -46,7 +54,12 @@ pub fn bulky_batch(len: usize) -> Vec<u8> {
 /// Returns a batch of two records from an idempotent producer.
 pub fn sequenced_batch(producer_id: ProducerId, producer_epoch: i16, base_sequence: i32) -> Vec<u8> {
     altered(&batch(&["a", "b"]), |header, _| {
-        *header = Header { producer_id, producer_epoch, base_sequence, ..*header };
+        *header = Header {
+            producer_id,
+            producer_epoch,
+            base_sequence,
+            ..*header
+        };
     })
 }
 
@@ -71,7 +84,12 @@ pub fn unreadable_frames(plain: &[u8]) -> [(&'static str, Vec<u8>); 4] {
     };
     let sound = lz4(BlockMode::Independent);
     let block = lz4_flex::block::compress(records);
-    let legacy = [&[0x02, 0x21, 0x4c, 0x18], &(block.len() as u32).to_le_bytes()[..], &block].concat();
+    let legacy = [
+        &[0x02, 0x21, 0x4c, 0x18],
+        &(block.len() as u32).to_le_bytes()[..],
+        &block,
+    ]
+    .concat();
     let mut wide = zstd::stream::encode_all(records, 1).unwrap();
     // This byte is the zstd frame's window descriptor. The new value asks for a window of 256 MiB.
     wide[5] = 18 << 3;
@@ -94,7 +112,11 @@ pub fn headers(bytes: &[u8]) -> Vec<Header> {
     let checked =
         |(header, batch): (Header, &[u8])| header.checksum_matches(batch).then_some(header).expect("the CRC");
     let headers: Vec<_> = batches(bytes).map(|batch| checked(batch.unwrap())).collect();
-    assert_eq!(headers.iter().map(|header| header.size_bytes).sum::<usize>(), bytes.len(), "a cut batch");
+    assert_eq!(
+        headers.iter().map(|header| header.size_bytes).sum::<usize>(),
+        bytes.len(),
+        "a cut batch"
+    );
     headers
 }
 

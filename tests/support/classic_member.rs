@@ -23,12 +23,25 @@ pub fn bytes(text: &str) -> Bytes {
 
 /// Returns group protocols with these names. Each has its own name as its metadata.
 pub fn protocols(names: &[&str]) -> Vec<GroupProtocol> {
-    names.iter().map(|&name| GroupProtocol { name: name.into(), metadata: bytes(name) }).collect()
+    names
+        .iter()
+        .map(|&name| GroupProtocol {
+            name: name.into(),
+            metadata: bytes(name),
+        })
+        .collect()
 }
 
 fn named(topic: &Topic, partitions: &[i32]) -> Vec<NamedPartitions> {
-    let named = NamedPartitions { topic: topic.name.clone(), partitions: partitions.into() };
-    if partitions.is_empty() { Vec::new() } else { vec![named] }
+    let named = NamedPartitions {
+        topic: topic.name.clone(),
+        partitions: partitions.into(),
+    };
+    if partitions.is_empty() {
+        Vec::new()
+    } else {
+        vec![named]
+    }
 }
 
 impl Group {
@@ -90,20 +103,27 @@ impl ClassicMember {
         };
         let metadata = consumer_protocol::encode(&subscription, consumer_protocol::LATEST_VERSION);
         self.request.protocol_type = consumer_protocol::PROTOCOL_TYPE.into();
-        self.request.protocols = vec![GroupProtocol { name: "range".into(), metadata }];
+        self.request.protocols = vec![GroupProtocol {
+            name: "range".into(),
+            metadata,
+        }];
     }
 
     /// Sends one JoinGroup request and returns the response, even if it is an error.
     #[track_caller]
     pub fn try_join(&mut self) -> JoinGroupResponse {
-        self.connection.call_in(self.version::<JoinGroupRequest>(), &self.request)
+        self.connection
+            .call_in(self.version::<JoinGroupRequest>(), &self.request)
     }
 
     /// Gets a member id from the coordinator without joining, through the `MEMBER_ID_REQUIRED` response.
     #[track_caller]
     pub fn request_member_id(&mut self) {
         let reply = self.try_join();
-        assert_eq!((reply.error_code, reply.generation_id), (ErrorCode::MEMBER_ID_REQUIRED, -1));
+        assert_eq!(
+            (reply.error_code, reply.generation_id),
+            (ErrorCode::MEMBER_ID_REQUIRED, -1)
+        );
         self.request.member_id = reply.member_id;
     }
 
@@ -113,7 +133,8 @@ impl ClassicMember {
         if self.id().is_empty() && self.request.group_instance_id.is_none() && self.max_version >= 4 {
             self.request_member_id();
         }
-        self.connection.send(self.version::<JoinGroupRequest>(), &self.request, &[]);
+        self.connection
+            .send(self.version::<JoinGroupRequest>(), &self.request, &[]);
     }
 
     /// Waits for the JoinGroup response, which must be a success, and adopts its member id and generation.
@@ -151,13 +172,21 @@ impl ClassicMember {
     }
 
     pub fn start_sync(&mut self, assignments: &[(&str, Bytes)]) {
-        self.connection.send(self.version::<SyncGroupRequest>(), &self.sync_request(assignments), &[]);
+        self.connection.send(
+            self.version::<SyncGroupRequest>(),
+            &self.sync_request(assignments),
+            &[],
+        );
     }
 
     #[track_caller]
     pub fn finish_sync(&mut self) -> Result<Bytes, ErrorCode> {
         let reply = self.connection.receive::<SyncGroupRequest>();
-        if reply.error_code.is_error() { Err(reply.error_code) } else { Ok(reply.assignment) }
+        if reply.error_code.is_error() {
+            Err(reply.error_code)
+        } else {
+            Ok(reply.assignment)
+        }
     }
 
     #[track_caller]
@@ -172,21 +201,40 @@ impl ClassicMember {
         let assignment = self.sync(&[]).unwrap();
         let (assignment, _) =
             consumer_protocol::decode::<consumer_protocol::Assignment>(&assignment).unwrap();
-        super::sorted(assignment.assigned_partitions.into_iter().flat_map(|topic| topic.partitions))
+        super::sorted(
+            assignment
+                .assigned_partitions
+                .into_iter()
+                .flat_map(|topic| topic.partitions),
+        )
     }
 
     #[track_caller]
     pub fn heartbeat(&mut self) -> ErrorCode {
-        let SyncGroupRequest { group_id, generation_id, member_id, group_instance_id, .. } =
-            self.sync_request(&[]);
-        let request = HeartbeatRequest { group_id, generation_id, member_id, group_instance_id };
-        self.connection.call_in(self.version::<HeartbeatRequest>(), &request).error_code
+        let SyncGroupRequest {
+            group_id,
+            generation_id,
+            member_id,
+            group_instance_id,
+            ..
+        } = self.sync_request(&[]);
+        let request = HeartbeatRequest {
+            group_id,
+            generation_id,
+            member_id,
+            group_instance_id,
+        };
+        self.connection
+            .call_in(self.version::<HeartbeatRequest>(), &request)
+            .error_code
     }
 
     /// Sends heartbeats until one is answered with `REBALANCE_IN_PROGRESS`.
     #[track_caller]
     pub fn wait_for_rebalance(&mut self) {
-        let error = wait_for("a rebalance", || Some(self.heartbeat()).filter(|code| code.is_error()));
+        let error = wait_for("a rebalance", || {
+            Some(self.heartbeat()).filter(|code| code.is_error())
+        });
         assert_eq!(error, ErrorCode::REBALANCE_IN_PROGRESS);
     }
 
@@ -194,10 +242,19 @@ impl ClassicMember {
     #[track_caller]
     pub fn leave(&mut self) -> ErrorCode {
         let group_instance_id = self.request.group_instance_id.clone();
-        let members = vec![LeavingMember { member_id: self.id(), group_instance_id, reason: None }];
-        let request =
-            LeaveGroupRequest { group_id: self.request.group_id.clone(), member_id: self.id(), members };
-        let reply = self.connection.call_in(self.version::<LeaveGroupRequest>(), &request);
+        let members = vec![LeavingMember {
+            member_id: self.id(),
+            group_instance_id,
+            reason: None,
+        }];
+        let request = LeaveGroupRequest {
+            group_id: self.request.group_id.clone(),
+            member_id: self.id(),
+            members,
+        };
+        let reply = self
+            .connection
+            .call_in(self.version::<LeaveGroupRequest>(), &request);
         match reply.members.first() {
             Some(member) if reply.error_code == OK => member.error_code,
             _ => reply.error_code,
@@ -221,9 +278,14 @@ impl ClassicMember {
     /// Joins an empty group as a consumer, and assigns itself `partitions`.
     #[track_caller]
     pub fn owning(self, topic: &Topic, partitions: &[i32]) -> Self {
-        let assignment =
-            consumer_protocol::Assignment { assigned_partitions: named(topic, partitions), user_data: None };
-        self.alone_with(consumer_protocol::encode(&assignment, consumer_protocol::LATEST_VERSION))
+        let assignment = consumer_protocol::Assignment {
+            assigned_partitions: named(topic, partitions),
+            user_data: None,
+        };
+        self.alone_with(consumer_protocol::encode(
+            &assignment,
+            consumer_protocol::LATEST_VERSION,
+        ))
     }
 
     /// Lets `other` join the group in which this member is alone. Returns both JoinGroup responses, before either has

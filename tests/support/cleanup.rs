@@ -9,8 +9,12 @@ use super::{Node, Partition, Stop, StoredRecord, headers, keyed_batch, newest, n
 pub const MINUTE_MS: i64 = 60_000;
 pub const HOUR_MS: i64 = 60 * MINUTE_MS;
 /// The flags that make retention and compaction look for work every 50 ms.
-pub const FREQUENT_CLEANUP: &[&str] =
-    &["--set", "log.retention.check.interval.ms=50", "--set", "log.cleaner.backoff.ms=50"];
+pub const FREQUENT_CLEANUP: &[&str] = &[
+    "--set",
+    "log.retention.check.interval.ms=50",
+    "--set",
+    "log.cleaner.backoff.ms=50",
+];
 
 impl Node {
     /// Restarts a node of one shard with [`FREQUENT_CLEANUP`], and reconnects to `partition`.
@@ -23,9 +27,14 @@ impl Node {
     /// Creates a compacted partition that rolls a segment after a minute and is compacted at once. `configs` override
     /// that.
     pub fn compacted_partition(&self, configs: &[(&str, &str)]) -> Partition {
-        let usual =
-            [("cleanup.policy", "compact"), ("segment.ms", "60000"), ("min.cleanable.dirty.ratio", "0")];
-        let usual = usual.into_iter().filter(|(name, _)| configs.iter().all(|(given, _)| given != name));
+        let usual = [
+            ("cleanup.policy", "compact"),
+            ("segment.ms", "60000"),
+            ("min.cleanable.dirty.ratio", "0"),
+        ];
+        let usual = usual
+            .into_iter()
+            .filter(|(name, _)| configs.iter().all(|(given, _)| given != name));
         self.new_partition(&usual.chain(configs.iter().copied()).collect::<Vec<_>>())
     }
 
@@ -72,7 +81,9 @@ impl Partition {
                 fetched => fetched.unwrap(),
             };
             all.extend(stored(&bytes).into_iter().filter(|record| record.offset >= next));
-            let after = headers(&bytes).last().map_or(next, |header| header.next_offset().0);
+            let after = headers(&bytes)
+                .last()
+                .map_or(next, |header| header.next_offset().0);
             assert!(after > next, "a consumer is stuck at offset {next} of {end}");
             next = after;
         }
@@ -97,7 +108,8 @@ impl Partition {
     pub fn wait_for_start(&mut self, expected: i64) {
         let what = format!("the log to start at {expected}");
         assert_eq!(
-            wait_for(&what, || Some(self.start_offset()).filter(|&start| start >= expected)),
+            wait_for(&what, || Some(self.start_offset())
+                .filter(|&start| start >= expected)),
             expected
         );
     }
@@ -105,12 +117,27 @@ impl Partition {
     /// Deletes the records before `offset`. Returns the new log start offset, or the error code.
     #[track_caller]
     pub fn trim_in(&mut self, version: i16, offset: i64) -> Result<i64, ErrorCode> {
-        let partitions = vec![PartitionToTrim { partition_index: self.index, offset: Offset(offset) }];
-        let topics = vec![TopicToTrim { name: self.topic.name.clone(), partitions }];
-        let request = DeleteRecordsRequest { topics, timeout_ms: 30_000 };
-        let trimmed = self.connection.call_in(version, &request).topics[0].partitions.remove(0);
+        let partitions = vec![PartitionToTrim {
+            partition_index: self.index,
+            offset: Offset(offset),
+        }];
+        let topics = vec![TopicToTrim {
+            name: self.topic.name.clone(),
+            partitions,
+        }];
+        let request = DeleteRecordsRequest {
+            topics,
+            timeout_ms: 30_000,
+        };
+        let trimmed = self.connection.call_in(version, &request).topics[0]
+            .partitions
+            .remove(0);
         assert_eq!(trimmed.partition_index, self.index);
-        if trimmed.error_code.is_error() { Err(trimmed.error_code) } else { Ok(trimmed.low_watermark.0) }
+        if trimmed.error_code.is_error() {
+            Err(trimmed.error_code)
+        } else {
+            Ok(trimmed.low_watermark.0)
+        }
     }
 
     #[track_caller]

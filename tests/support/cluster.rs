@@ -53,7 +53,10 @@ impl Cluster {
             running: BTreeSet::new(),
             nodes: BTreeMap::new(),
             shards,
-            args: quick_group_flags(settings).into_iter().map(String::from).collect(),
+            args: quick_group_flags(settings)
+                .into_iter()
+                .map(String::from)
+                .collect(),
             reservation: TcpListener::bind("127.0.0.1:0").unwrap(),
             links: BTreeMap::new(),
         }
@@ -66,7 +69,9 @@ impl Cluster {
         cluster.args.extend(WITH_HTTP.map(String::from));
         for from in 1..=3 {
             for to in (1..=3).filter(|&to| to != from) {
-                cluster.links.insert((from, to), Link::to(cluster.cluster_address(to)));
+                cluster
+                    .links
+                    .insert((from, to), Link::to(cluster.cluster_address(to)));
             }
         }
         cluster.start(&[1, 2, 3]);
@@ -106,16 +111,32 @@ impl Cluster {
 
     /// Starts a node without waiting until it is ready. It keeps its data directory if it has run before.
     pub fn launch(&mut self, id: i32) {
-        let route =
-            |to| self.links.get(&(id, to)).map_or(self.cluster_address(to), |link| link.address.to_string());
-        let peers: Vec<_> = self.peers.iter().map(|&peer| format!("{peer}@{}", route(peer))).collect();
+        let route = |to| {
+            self.links
+                .get(&(id, to))
+                .map_or(self.cluster_address(to), |link| link.address.to_string())
+        };
+        let peers: Vec<_> = self
+            .peers
+            .iter()
+            .map(|&peer| format!("{peer}@{}", route(peer)))
+            .collect();
         let name = id.to_string();
         let peers = peers.join(",");
         let address = self.cluster_address(id);
-        let mut args: Vec<_> = self.args.iter().map(String::as_str).chain(["--node-id", &name]).collect();
+        let mut args: Vec<_> = self
+            .args
+            .iter()
+            .map(String::as_str)
+            .chain(["--node-id", &name])
+            .collect();
         if !self.peers.is_empty() {
             args.extend(["--peers", &peers]);
-            args.extend(["--cluster-listen", &address].into_iter().filter(|_| !self.peers.contains(&id)));
+            args.extend(
+                ["--cluster-listen", &address]
+                    .into_iter()
+                    .filter(|_| !self.peers.contains(&id)),
+            );
         }
         let command = |dir: &Path| serve(dir, self.shards, &args);
         match self.nodes.get_mut(&id) {
@@ -170,7 +191,9 @@ impl Cluster {
     pub fn wait_for_all(&self, what: &str, mut test: impl FnMut(&mut Connection) -> bool) {
         for &id in &self.running {
             let mut connection = self[id].connect();
-            wait_for(&format!("{what}, on node {id}"), || test(&mut connection).then_some(()));
+            wait_for(&format!("{what}, on node {id}"), || {
+                test(&mut connection).then_some(())
+            });
         }
     }
 
@@ -192,10 +215,13 @@ impl Cluster {
     /// Waits until the metadata quorum has exactly these voters and observers.
     #[track_caller]
     pub fn wait_for_quorum(&self, voters: &[i32], observers: &[i32]) {
-        wait_for(&format!("the voters {voters:?} and the observers {observers:?}"), || {
-            let (_, found_voters, found_observers) = self.any().connect().quorum()?;
-            (found_voters == voters && found_observers == observers).then_some(())
-        });
+        wait_for(
+            &format!("the voters {voters:?} and the observers {observers:?}"),
+            || {
+                let (_, found_voters, found_observers) = self.any().connect().quorum()?;
+                (found_voters == voters && found_observers == observers).then_some(())
+            },
+        );
     }
 }
 

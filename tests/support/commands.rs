@@ -8,7 +8,9 @@ impl Node {
     /// Returns a client command that connects to this node. `words` are its arguments, separated by spaces.
     pub fn command(&self, words: &str) -> Command {
         let mut command = raudal();
-        command.args(words.split(' ')).args(["--bootstrap", &self.address()]);
+        command
+            .args(words.split(' '))
+            .args(["--bootstrap", &self.address()]);
         command
     }
 
@@ -29,7 +31,10 @@ impl Node {
     #[track_caller]
     pub fn run_json(&self, words: &str) -> Vec<serde_json::Value> {
         let output = self.run(&format!("{words} --json"), "");
-        output.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        output
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     /// Starts a stopped node of one shard on its previous port, so that running clients can reconnect.

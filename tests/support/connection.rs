@@ -55,7 +55,13 @@ impl Connection {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
         stream.set_write_timeout(Some(TEST_TIMEOUT)).unwrap();
-        Self { stream, tls: None, reply: Vec::new(), unanswered: VecDeque::new(), sent: 0 }
+        Self {
+            stream,
+            tls: None,
+            reply: Vec::new(),
+            unanswered: VecDeque::new(),
+            sent: 0,
+        }
     }
 
     /// Sends a request in its newest version, and returns the response.
@@ -74,8 +80,13 @@ impl Connection {
     #[track_caller]
     pub fn send<R: Request>(&mut self, version: i16, request: &R, records: &[&[u8]]) {
         self.sent += 1;
-        self.unanswered.push_back(RequestHeader { api_key: R::KEY, version, correlation_id: self.sent });
-        self.write_all(&frame(request, version, self.sent, records)).unwrap();
+        self.unanswered.push_back(RequestHeader {
+            api_key: R::KEY,
+            version,
+            correlation_id: self.sent,
+        });
+        self.write_all(&frame(request, version, self.sent, records))
+            .unwrap();
     }
 
     /// Reads the next response. Checks that it answers the oldest unanswered request and has no bytes left over.
@@ -101,13 +112,19 @@ impl Connection {
     /// Checks that the broker answers a request. That also shows that the shard's loop has run since this call began.
     #[track_caller]
     pub fn assert_serves(&mut self) {
-        assert_eq!(self.call_in(0, &ApiVersionsRequest::default()).error_code, ErrorCode::NONE);
+        assert_eq!(
+            self.call_in(0, &ApiVersionsRequest::default()).error_code,
+            ErrorCode::NONE
+        );
     }
 
     #[track_caller]
     pub fn assert_no_reply_yet(&self) {
         self.stream.set_nonblocking(true).unwrap();
-        assert_eq!(self.stream.peek(&mut [0]).map_err(|error| error.kind()), Err(ErrorKind::WouldBlock));
+        assert_eq!(
+            self.stream.peek(&mut [0]).map_err(|error| error.kind()),
+            Err(ErrorKind::WouldBlock)
+        );
         self.stream.set_nonblocking(false).unwrap();
     }
 
@@ -115,7 +132,10 @@ impl Connection {
     #[track_caller]
     pub fn assert_closed(&mut self, case: &str) {
         let outcome = self.read(&mut [0]).map_err(|error| error.kind());
-        assert!(matches!(outcome, Ok(0) | Err(ErrorKind::ConnectionReset)), "{case}: {outcome:?}");
+        assert!(
+            matches!(outcome, Ok(0) | Err(ErrorKind::ConnectionReset)),
+            "{case}: {outcome:?}"
+        );
     }
 }
 

@@ -21,7 +21,10 @@ impl Group {
             topic_partitions: Some(Vec::new()),
             ..Default::default()
         };
-        ConsumerMember { connection: self.connect(), request }
+        ConsumerMember {
+            connection: self.connect(),
+            request,
+        }
     }
 
     pub fn static_consumer(&self, topic: &Topic, instance: &str) -> ConsumerMember {
@@ -62,7 +65,8 @@ impl ConsumerMember {
     /// Returns the error code of a heartbeat with this member epoch.
     #[track_caller]
     pub fn error_at(&mut self, epoch: i32) -> ErrorCode {
-        self.try_heartbeat(|request| request.member_epoch = epoch).error_code
+        self.try_heartbeat(|request| request.member_epoch = epoch)
+            .error_code
     }
 
     /// Sends a heartbeat, which must succeed, and adopts the epoch and the assignment in the response.
@@ -92,7 +96,11 @@ impl ConsumerMember {
 
     pub fn owned(&self, topic: &Topic) -> Vec<i32> {
         let topics = self.request.topic_partitions.iter().flatten();
-        sorted(topics.filter(|entry| entry.topic_id == topic.id).flat_map(|entry| entry.partitions.clone()))
+        sorted(
+            topics
+                .filter(|entry| entry.topic_id == topic.id)
+                .flat_map(|entry| entry.partitions.clone()),
+        )
     }
 
     #[track_caller]

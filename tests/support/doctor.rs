@@ -23,20 +23,35 @@ impl DoctorReport {
         let status = process.wait().code();
         let report = Self(serde_json::from_slice(&process.stdout()).unwrap());
         let is_complete = report.unchecked().iter().all(|gap| gap.starts_with("limit"));
-        let expected = if report.ids().is_empty() { i32::from(!is_complete) } else { 3 };
+        let expected = if report.ids().is_empty() {
+            i32::from(!is_complete)
+        } else {
+            3
+        };
         assert_eq!(status, Some(expected), "{report:#?}");
         report
     }
 
     /// Returns the ids of the findings, sorted.
     pub fn ids(&self) -> Vec<&str> {
-        sorted(self.0["findings"].as_array().unwrap().iter().map(|finding| finding["id"].as_str().unwrap()))
+        sorted(
+            self.0["findings"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|finding| finding["id"].as_str().unwrap()),
+        )
     }
 
     /// Returns the checks that the doctor could not make, each as `cause: subject`, sorted.
     pub fn unchecked(&self) -> Vec<String> {
-        let word =
-            |gap: &Value| format!("{}: {}", gap["cause"].as_str().unwrap(), gap["what"].as_str().unwrap());
+        let word = |gap: &Value| {
+            format!(
+                "{}: {}",
+                gap["cause"].as_str().unwrap(),
+                gap["what"].as_str().unwrap()
+            )
+        };
         sorted(self.0["unchecked"].as_array().unwrap().iter().map(word))
     }
 
@@ -49,7 +64,11 @@ impl DoctorReport {
 
     #[track_caller]
     pub fn finding(&self, id: &str) -> &Value {
-        let found = self.0["findings"].as_array().unwrap().iter().find(|finding| finding["id"] == id);
+        let found = self.0["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|finding| finding["id"] == id);
         found.unwrap_or_else(|| panic!("no {id} in {:#}", self.0))
     }
 
@@ -75,10 +94,17 @@ impl Node {
     #[track_caller]
     pub fn run_remedy(&self, report: &DoctorReport, id: &str, start: &str) {
         let remedy = report.text(id, "remedy");
-        let line = remedy.split('`').find(|part| part.starts_with(start)).expect(remedy);
+        let line = remedy
+            .split('`')
+            .find(|part| part.starts_with(start))
+            .expect(remedy);
         let binaries = Path::new(env!("CARGO_BIN_EXE_raudal")).parent().unwrap();
         let mut shell = Command::new("/bin/bash");
-        shell.args(["-c", line]).env_clear().env("PATH", binaries).env("RAUDAL_BOOTSTRAP", self.address());
+        shell
+            .args(["-c", line])
+            .env_clear()
+            .env("PATH", binaries)
+            .env("RAUDAL_BOOTSTRAP", self.address());
         assert!(Process::spawn(&mut shell).wait().success(), "{line}");
     }
 }

@@ -16,8 +16,15 @@ pub fn quick_group_flags<'a>(settings: &[&'a str]) -> Vec<&'a str> {
         "group.min.session.timeout.ms=100",
         "offsets.topic.num.partitions=4",
     ];
-    let given = |usual: &str| settings.iter().any(|given| given.split('=').next() == usual.split('=').next());
-    let all = usual.into_iter().filter(|usual| !given(usual)).chain(settings.iter().copied());
+    let given = |usual: &str| {
+        settings
+            .iter()
+            .any(|given| given.split('=').next() == usual.split('=').next())
+    };
+    let all = usual
+        .into_iter()
+        .filter(|usual| !given(usual))
+        .chain(settings.iter().copied());
     all.flat_map(|setting| ["--set", setting]).collect()
 }
 
@@ -41,17 +48,26 @@ impl Node {
 
     /// Connects to the group's coordinator, and waits until that has loaded its state.
     pub fn group_named(&self, id: &str) -> Group {
-        let request = FindCoordinatorRequest { coordinator_keys: vec![id.into()], ..Default::default() };
+        let request = FindCoordinatorRequest {
+            coordinator_keys: vec![id.into()],
+            ..Default::default()
+        };
         let found = self.connect().call(&request).coordinators.remove(0);
         assert_eq!(found.error_code, OK);
         let mut group = self.group_at(id, found.node_id);
-        wait_for("the coordinator to load", || (group.fetch(None).error_code == OK).then_some(()));
+        wait_for("the coordinator to load", || {
+            (group.fetch(None).error_code == OK).then_some(())
+        });
         group
     }
 
     /// Connects to `broker` for requests about the group, whether that broker is its coordinator or not.
     pub fn group_at(&self, id: &str, broker: BrokerId) -> Group {
-        Group { id: id.into(), broker, connection: self.connect_to(broker) }
+        Group {
+            id: id.into(),
+            broker,
+            connection: self.connect_to(broker),
+        }
     }
 }
 
@@ -75,8 +91,16 @@ impl Group {
             ..Default::default()
         };
         let partitions = offsets.iter().map(partition).collect();
-        let topics = vec![CommitTopic { name: topic.name.clone(), topic_id: topic.id, partitions }];
-        OffsetCommitRequest { group_id: self.id.clone(), topics, ..Default::default() }
+        let topics = vec![CommitTopic {
+            name: topic.name.clone(),
+            topic_id: topic.id,
+            partitions,
+        }];
+        OffsetCommitRequest {
+            group_id: self.id.clone(),
+            topics,
+            ..Default::default()
+        }
     }
 
     /// Sends an OffsetCommit request, and returns each partition's error code in order of index.
@@ -98,7 +122,10 @@ impl Group {
     #[track_caller]
     pub fn commit(&mut self, topic: &Topic, offsets: &[(i32, i64)]) {
         let request = self.commit_request(topic, offsets);
-        assert_eq!(self.commit_in(newest::<OffsetCommitRequest>(), &request), vec![OK; offsets.len()]);
+        assert_eq!(
+            self.commit_in(newest::<OffsetCommitRequest>(), &request),
+            vec![OK; offsets.len()]
+        );
     }
 
     /// Returns an OffsetFetch request for some partitions of a topic, or for all offsets. It is valid in every version.
@@ -106,18 +133,38 @@ impl Group {
         let topics = wanted.map(|(topic, indexes)| {
             let name = topic.name.clone();
             let partition_indexes = indexes.into();
-            vec![OffsetFetchTopic { name, topic_id: topic.id, partition_indexes }]
+            vec![OffsetFetchTopic {
+                name,
+                topic_id: topic.id,
+                partition_indexes,
+            }]
         });
-        let group =
-            OffsetFetchGroup { group_id: self.id.clone(), topics: topics.clone(), ..Default::default() };
-        OffsetFetchRequest { group_id: self.id.clone(), topics, groups: vec![group], require_stable: false }
+        let group = OffsetFetchGroup {
+            group_id: self.id.clone(),
+            topics: topics.clone(),
+            ..Default::default()
+        };
+        OffsetFetchRequest {
+            group_id: self.id.clone(),
+            topics,
+            groups: vec![group],
+            require_stable: false,
+        }
     }
 
     #[track_caller]
     pub fn fetch_in(&mut self, version: i16, request: &OffsetFetchRequest) -> CommittedGroup {
-        let OffsetFetchResponse { topics, error_code, mut groups, .. } =
-            self.connection.call_in(version, request);
-        groups.pop().unwrap_or(CommittedGroup { group_id: self.id.clone(), topics, error_code })
+        let OffsetFetchResponse {
+            topics,
+            error_code,
+            mut groups,
+            ..
+        } = self.connection.call_in(version, request);
+        groups.pop().unwrap_or(CommittedGroup {
+            group_id: self.id.clone(),
+            topics,
+            error_code,
+        })
     }
 
     /// Fetches offsets in version 9, the last one that identifies topics by name.
@@ -131,23 +178,41 @@ impl Group {
     pub fn offsets(&mut self, topic: &Topic) -> Vec<(i32, i64)> {
         let all = self.fetch(None);
         assert_eq!(all.error_code, OK);
-        let partitions =
-            all.topics.iter().filter(|entry| entry.name == topic.name).flat_map(|entry| &entry.partitions);
+        let partitions = all
+            .topics
+            .iter()
+            .filter(|entry| entry.name == topic.name)
+            .flat_map(|entry| &entry.partitions);
         sorted(partitions.map(|found| (found.partition_index, found.committed_offset.0)))
     }
 
     /// Sends an OffsetDelete request. Returns each partition's error code, or the error for the whole group.
     #[track_caller]
     pub fn delete_offsets(&mut self, topic: &Topic, indexes: &[i32]) -> Result<Vec<ErrorCode>, ErrorCode> {
-        let partitions = indexes.iter().map(|&partition_index| OffsetDeletePartition { partition_index });
-        let topics = vec![OffsetDeleteTopic { name: topic.name.clone(), partitions: partitions.collect() }];
-        let reply = self.connection.call(&OffsetDeleteRequest { group_id: self.id.clone(), topics });
-        if reply.error_code.is_error() { Err(reply.error_code) } else { Ok(outcomes(reply.topics)) }
+        let partitions = indexes
+            .iter()
+            .map(|&partition_index| OffsetDeletePartition { partition_index });
+        let topics = vec![OffsetDeleteTopic {
+            name: topic.name.clone(),
+            partitions: partitions.collect(),
+        }];
+        let reply = self.connection.call(&OffsetDeleteRequest {
+            group_id: self.id.clone(),
+            topics,
+        });
+        if reply.error_code.is_error() {
+            Err(reply.error_code)
+        } else {
+            Ok(outcomes(reply.topics))
+        }
     }
 
     #[track_caller]
     pub fn describe_in(&mut self, version: i16) -> DescribedGroup {
-        let request = DescribeGroupsRequest { groups: vec![self.id.clone()], ..Default::default() };
+        let request = DescribeGroupsRequest {
+            groups: vec![self.id.clone()],
+            ..Default::default()
+        };
         self.connection.call_in(version, &request).groups.remove(0)
     }
 
@@ -158,7 +223,10 @@ impl Group {
 
     #[track_caller]
     pub fn describe_consumers(&mut self) -> DescribedConsumerGroup {
-        let request = ConsumerGroupDescribeRequest { group_ids: vec![self.id.clone()], ..Default::default() };
+        let request = ConsumerGroupDescribeRequest {
+            group_ids: vec![self.id.clone()],
+            ..Default::default()
+        };
         self.connection.call(&request).groups.remove(0)
     }
 
@@ -174,17 +242,23 @@ impl Group {
     #[track_caller]
     pub fn status(&mut self) -> String {
         let listed = self.listed_in(newest::<ListGroupsRequest>(), &ListGroupsRequest::default());
-        listed.map_or("absent".into(), |listed| format!("{} {}", listed.group_type, listed.group_state))
+        listed.map_or("absent".into(), |listed| {
+            format!("{} {}", listed.group_type, listed.group_state)
+        })
     }
 
     #[track_caller]
     pub fn wait_for_status(&mut self, status: &str) {
-        wait_for(&format!("the group to be {status}"), || (self.status() == status).then_some(()));
+        wait_for(&format!("the group to be {status}"), || {
+            (self.status() == status).then_some(())
+        });
     }
 
     #[track_caller]
     pub fn delete_in(&mut self, version: i16) -> ErrorCode {
-        let request = DeleteGroupsRequest { groups_names: vec![self.id.clone()] };
+        let request = DeleteGroupsRequest {
+            groups_names: vec![self.id.clone()],
+        };
         self.connection.call_in(version, &request).results[0].error_code
     }
 

@@ -20,7 +20,9 @@ impl Reply {
     #[track_caller]
     pub fn to_get(mut stream: impl Read + Write, path: &str, headers: &[&str]) -> Self {
         let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
-        stream.write_all(format!("GET {path} HTTP/1.1\r\n{headers}\r\n").as_bytes()).unwrap();
+        stream
+            .write_all(format!("GET {path} HTTP/1.1\r\n{headers}\r\n").as_bytes())
+            .unwrap();
         let mut text = String::new();
         stream.read_to_string(&mut text).unwrap();
         let (head, body) = text.split_once("\r\n\r\n").unwrap();
@@ -49,14 +51,21 @@ impl Metrics {
 
     /// Returns the names of the series that begin with `prefix`.
     pub fn named(&self, prefix: &str) -> Vec<&str> {
-        self.0.keys().map(String::as_str).filter(|series| series.starts_with(prefix)).collect()
+        self.0
+            .keys()
+            .map(String::as_str)
+            .filter(|series| series.starts_with(prefix))
+            .collect()
     }
 
     /// Returns the sum of a metric over all its labels. Panics if it has no series.
     #[track_caller]
     pub fn sum(&self, name: &str) -> f64 {
         let series = self.named(&format!("{name}{{")).into_iter().chain([name]);
-        series.filter_map(|series| self.get(series)).reduce(|sum, value| sum + value).expect(name)
+        series
+            .filter_map(|series| self.get(series))
+            .reduce(|sum, value| sum + value)
+            .expect(name)
     }
 }
 
@@ -66,7 +75,9 @@ impl Node {
     }
 
     pub fn connect_to_http(&self) -> TcpStream {
-        let address = wait_for("the HTTP port", || self.logged::<String>("http listening", "address").pop());
+        let address = wait_for("the HTTP port", || {
+            self.logged::<String>("http listening", "address").pop()
+        });
         let stream = TcpStream::connect(address.replace("0.0.0.0", "127.0.0.1")).unwrap();
         stream.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
         stream
@@ -84,7 +95,11 @@ impl Node {
         assert_eq!(reply.status, 200);
         for line in reply.body.lines().filter(|line| !line.starts_with('#')) {
             let (series, value) = line.rsplit_once(' ').unwrap();
-            assert_eq!(all.insert(series.to_owned(), value.parse().unwrap()), None, "{series} is repeated");
+            assert_eq!(
+                all.insert(series.to_owned(), value.parse().unwrap()),
+                None,
+                "{series} is repeated"
+            );
         }
         Metrics(all)
     }

@@ -58,13 +58,21 @@ pub fn batch_at(offset: i64, words: &str) -> Vec<u8> {
 pub fn in_transaction(batch: &[u8], producer_id: i64) -> Vec<u8> {
     altered(batch, |header, _| {
         let producer_id = ProducerId(producer_id);
-        *header = Header { producer_id, producer_epoch: 0, base_sequence: 0, ..header.with_transactional() };
+        *header = Header {
+            producer_id,
+            producer_epoch: 0,
+            base_sequence: 0,
+            ..header.with_transactional()
+        };
     })
 }
 
 pub fn marker_at(offset: i64, producer_id: i64, commits: bool) -> Vec<u8> {
-    let (header, body) = Marker { commits, coordinator_epoch: 9 }
-        .batch(ProducerIdAndEpoch::new(ProducerId(producer_id), 0), now_ms());
+    let (header, body) = Marker {
+        commits,
+        coordinator_epoch: 9,
+    }
+    .batch(ProducerIdAndEpoch::new(ProducerId(producer_id), 0), now_ms());
     placed(&[&header.encode()[..], &body].concat(), offset, 0)
 }
 
@@ -75,8 +83,14 @@ pub fn segment(topic: &Topic, index: usize, base: i64) -> String {
 
 impl KafkaDir {
     pub fn new(broker: i32) -> Self {
-        let kafka = Self { dir: temp_dir(), metadata_end: 0 };
-        kafka.append("meta.properties", format!("#\nnode.id={broker}\nversion=1\ncluster.id=first\n"));
+        let kafka = Self {
+            dir: temp_dir(),
+            metadata_end: 0,
+        };
+        kafka.append(
+            "meta.properties",
+            format!("#\nnode.id={broker}\nversion=1\ncluster.id=first\n"),
+        );
         kafka
     }
 
@@ -90,7 +104,11 @@ impl KafkaDir {
 
     pub fn append(&self, name: &str, bytes: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        let mut file = File::options().create(true).append(true).open(self.path(name)).unwrap();
+        let mut file = File::options()
+            .create(true)
+            .append(true)
+            .open(self.path(name))
+            .unwrap();
         file.write_all(bytes.as_ref()).unwrap();
     }
 
@@ -102,7 +120,11 @@ impl KafkaDir {
     pub fn record_in(&mut self, version: u8, kind: u8, fields: Vec<u8>) {
         self.append(
             METADATA_LOG,
-            raw_batch(self.metadata_end, None, Some(&[vec![1, kind, version], fields].concat())),
+            raw_batch(
+                self.metadata_end,
+                None,
+                Some(&[vec![1, kind, version], fields].concat()),
+            ),
         );
         self.metadata_end += 1;
     }
@@ -116,9 +138,27 @@ impl KafkaDir {
             let all = replicas.to_vec();
             let in_sync = replicas[..*in_sync].to_vec();
             let none = Vec::<i32>::new();
-            self.record(3, encoded!(true, index, id, all, in_sync, none, none, replicas[0], 5i32, 0i32, 0u8));
+            self.record(
+                3,
+                encoded!(
+                    true,
+                    index,
+                    id,
+                    all,
+                    in_sync,
+                    none,
+                    none,
+                    replicas[0],
+                    5i32,
+                    0i32,
+                    0u8
+                ),
+            );
         }
-        Topic { name: name.into(), id }
+        Topic {
+            name: name.into(),
+            id,
+        }
     }
 
     /// Adds a topic whose partitions are empty and all on broker 1.
@@ -137,16 +177,27 @@ impl KafkaDir {
     /// Adds a metadata record that sets or removes a setting of the resource with this type and name.
     pub fn set(&mut self, (kind, resource): (i8, &str), name: &str, value: Option<&str>) {
         let value = value.map(str::to_owned);
-        self.record(4, encoded!(true, kind, resource.to_owned(), name.to_owned(), value, 0u8));
+        self.record(
+            4,
+            encoded!(true, kind, resource.to_owned(), name.to_owned(), value, 0u8),
+        );
     }
 
     /// Adds a metadata record that has the fields in `head` and one tagged field.
     pub fn record_tagged(&mut self, kind: u8, head: Vec<u8>, tag: u32, value: &impl Wire) {
-        self.record(kind, [head, vec![1], encode_with(true, |to| to.tagged_field(tag, value))].concat());
+        self.record(
+            kind,
+            [head, vec![1], encode_with(true, |to| to.tagged_field(tag, value))].concat(),
+        );
     }
 
     pub fn import_into(&self, data_dir: &std::path::Path, args: &[&str]) -> Process {
-        Process::spawn(raudal().args(["log", "import", self.root(), "--data-dir"]).arg(data_dir).args(args))
+        Process::spawn(
+            raudal()
+                .args(["log", "import", self.root(), "--data-dir"])
+                .arg(data_dir)
+                .args(args),
+        )
     }
 
     /// Imports the directory and starts a node on the result. Returns the node and the import's warnings.
@@ -173,7 +224,9 @@ impl KafkaDir {
     pub fn assert_refused(&self, args: &[&str], words: &[&str]) {
         let target = temp_dir();
         self.import_into(target.path(), args).assert_fails_with(words);
-        let left = fs::read_dir(target.path()).unwrap().map(|entry| entry.unwrap().file_name());
+        let left = fs::read_dir(target.path())
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name());
         assert_eq!(left.filter(|name| name != ".lock").count(), 0);
     }
 }

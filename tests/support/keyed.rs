@@ -17,9 +17,16 @@ pub fn keyed_batch(compression: Compression, timestamp_ms: i64, words: &str) -> 
     let mut builder = BatchBuilder::default();
     let mut out = Vec::new();
     for (timestamp_ms, word) in (timestamp_ms..).zip(words.split(' ')) {
-        let (key, value) = word.split_once('=').map_or((word, None), |(key, value)| (key, Some(value)));
+        let (key, value) = word
+            .split_once('=')
+            .map_or((word, None), |(key, value)| (key, Some(value)));
         let headers = [("word", Some(word.as_bytes())), ("null", None)];
-        builder.push(timestamp_ms, Some(key.as_bytes()), value.map(str::as_bytes), &headers);
+        builder.push(
+            timestamp_ms,
+            Some(key.as_bytes()),
+            value.map(str::as_bytes),
+            &headers,
+        );
     }
     builder.finish(compression, None, &mut out).unwrap();
     out
@@ -39,7 +46,10 @@ pub fn stored(bytes: &[u8]) -> Vec<StoredRecord> {
                 timestamp_ms: record.timestamp_ms,
                 key: record.key.map(text),
                 value: record.value.map(text),
-                headers: record.headers().map(|(name, value)| (text(name), value.map(text))).collect(),
+                headers: record
+                    .headers()
+                    .map(|(name, value)| (text(name), value.map(text)))
+                    .collect(),
             });
         }
         assert_eq!(all.len() - before, header.record_count as usize);

@@ -32,14 +32,19 @@ impl Link {
     /// Starts a relay that forwards each connection to `target`.
     pub fn to(target: String) -> Self {
         let listener = TcpListener::bind("127.0.2.1:0").unwrap();
-        let link = Self { address: listener.local_addr().unwrap(), shared: Arc::default() };
+        let link = Self {
+            address: listener.local_addr().unwrap(),
+            shared: Arc::default(),
+        };
         let shared = link.shared.clone();
         thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 if *shared.state.lock().unwrap() == LinkState::Refusing {
                     return;
                 }
-                let Ok(far) = TcpStream::connect(&target) else { continue };
+                let Ok(far) = TcpStream::connect(&target) else {
+                    continue;
+                };
                 for (from, to) in [(&near, &far), (&far, &near)] {
                     let from = from.try_clone().unwrap();
                     let to = to.try_clone().unwrap();
@@ -82,7 +87,10 @@ impl Shared {
         let mut bytes = vec![0; 64 << 10];
         loop {
             let len = from.read(&mut bytes).unwrap_or(0);
-            drop(self.changed.wait_while(self.state.lock().unwrap(), |state| *state == LinkState::Silent));
+            drop(
+                self.changed
+                    .wait_while(self.state.lock().unwrap(), |state| *state == LinkState::Silent),
+            );
             if len == 0 || to.write_all(&bytes[..len]).is_err() {
                 let _ = to.shutdown(Shutdown::Both);
                 return;

@@ -13,7 +13,12 @@ use super::{Connection, Process, raudal, temp_dir, wait_for};
 /// Returns the `serve` command. The node listens on free ports and has no HTTP port, unless `args` says otherwise.
 pub fn serve(data_dir: &Path, shards: usize, args: &[&str]) -> Command {
     let mut command = raudal();
-    command.arg("serve").arg("--data-dir").arg(data_dir).args(["--shards", &shards.to_string()]).args(args);
+    command
+        .arg("serve")
+        .arg("--data-dir")
+        .arg(data_dir)
+        .args(["--shards", &shards.to_string()])
+        .args(args);
     for default in [["--listen", "127.0.0.1:0"], ["--http", "off"]] {
         if !args.iter().any(|arg| arg.starts_with(default[0])) {
             command.args(default);
@@ -51,7 +56,11 @@ impl Node {
     /// Starts a node like [`Self::start_command`], but does not wait until it is ready.
     pub fn launch(command: impl FnOnce(&Path) -> Command) -> Self {
         let dir = temp_dir();
-        Self { process: Process::spawn(&mut command(dir.path())), brokers: Vec::new(), dir }
+        Self {
+            process: Process::spawn(&mut command(dir.path())),
+            brokers: Vec::new(),
+            dir,
+        }
     }
 
     /// Starts a stopped node on its old directory.
@@ -77,14 +86,21 @@ impl Node {
     pub fn wait_until_ready(&mut self) {
         wait_for("the node to be ready", || {
             assert!(!self.process.has_exited(), "the node did not start");
-            self.process.stderr().split_whitespace().any(|word| word == "ready").then_some(())
+            self.process
+                .stderr()
+                .split_whitespace()
+                .any(|word| word == "ready")
+                .then_some(())
         });
         self.find_brokers();
     }
 
     /// Fills `brokers` from the ports that the node has logged so far.
     pub fn find_brokers(&mut self) {
-        let ids = self.logged("shard listening", "broker_id").into_iter().map(BrokerId);
+        let ids = self
+            .logged("shard listening", "broker_id")
+            .into_iter()
+            .map(BrokerId);
         self.brokers = ids.zip(self.logged("shard listening", "port")).collect();
         self.brokers.sort();
     }
@@ -94,7 +110,9 @@ impl Node {
         let value = |word: &str| word.strip_prefix(field)?.strip_prefix('=')?.parse().ok();
         let log = self.process.stderr();
         let lines = log.lines().filter(|line| line.contains(message));
-        lines.map(|line| line.split_whitespace().find_map(value).expect(line)).collect()
+        lines
+            .map(|line| line.split_whitespace().find_map(value).expect(line))
+            .collect()
     }
 
     /// Returns the sum over all shards of a counter that they log when they stop. The node must have been terminated.
@@ -118,6 +136,12 @@ impl Node {
     }
 
     pub fn connect_to(&self, broker: BrokerId) -> Connection {
-        Connection::open(self.brokers.iter().find(|(id, _)| *id == broker).expect("a listed broker").1)
+        Connection::open(
+            self.brokers
+                .iter()
+                .find(|(id, _)| *id == broker)
+                .expect("a listed broker")
+                .1,
+        )
     }
 }

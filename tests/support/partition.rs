@@ -43,10 +43,16 @@ impl Node {
         let is_written = |line: &str| {
             let segment = &serde_json::from_str::<serde_json::Value>(line).unwrap()["segment"];
             let file_bytes = |path| fs::metadata(path).ok().map(|file| file.len());
-            segment["file"].as_str().is_none_or(|path| file_bytes(path) >= segment["bytes"].as_u64())
+            segment["file"]
+                .as_str()
+                .is_none_or(|path| file_bytes(path) >= segment["bytes"].as_u64())
         };
         wait_for("the segments to be written", || {
-            let dump = raudal().args(["log", "dump", "--json"]).arg(self.dir()).output().unwrap();
+            let dump = raudal()
+                .args(["log", "dump", "--json"])
+                .arg(self.dir())
+                .output()
+                .unwrap();
             (dump.status.success() && str::from_utf8(&dump.stdout).unwrap().lines().all(is_written))
                 .then_some(())
         });
@@ -56,7 +62,12 @@ impl Node {
 impl Connection {
     /// Uses this connection for one partition, whether its broker is the leader or not.
     pub fn for_partition(self, topic: &Topic, index: i32) -> Partition {
-        Partition { connection: self, topic: topic.clone(), index, known_epoch: LeaderEpoch::NONE }
+        Partition {
+            connection: self,
+            topic: topic.clone(),
+            index,
+            known_epoch: LeaderEpoch::NONE,
+        }
     }
 
     /// Returns a new producer id from InitProducerId.
@@ -69,18 +80,31 @@ impl Connection {
     /// Returns each partition of a fetch response with its record bytes. `response` must be the last one received.
     pub fn fetched(&self, response: &FetchResponse) -> Vec<(FetchedPartition, Vec<u8>)> {
         let partitions = response.responses.iter().flat_map(|topic| &topic.partitions);
-        partitions.map(|found| (found.clone(), found.records.in_frame(&self.reply).to_vec())).collect()
+        partitions
+            .map(|found| (found.clone(), found.records.in_frame(&self.reply).to_vec()))
+            .collect()
     }
 }
 
 impl Topic {
     /// Returns a produce request with space for each partition's batch. The batches themselves are passed to `send`.
     pub fn produce_request(&self, acks: i16, batches: &[(i32, &[u8])]) -> ProduceRequest {
-        let hole =
-            |&(index, batch): &(i32, &[u8])| ProducePartition { index, records: Records::hole(batch.len()) };
+        let hole = |&(index, batch): &(i32, &[u8])| ProducePartition {
+            index,
+            records: Records::hole(batch.len()),
+        };
         let partition_data = batches.iter().map(hole).collect();
-        let topic = ProduceTopic { name: self.name.clone(), topic_id: self.id, partition_data };
-        ProduceRequest { transactional_id: None, acks, timeout_ms: 30_000, topic_data: vec![topic] }
+        let topic = ProduceTopic {
+            name: self.name.clone(),
+            topic_id: self.id,
+            partition_data,
+        };
+        ProduceRequest {
+            transactional_id: None,
+            acks,
+            timeout_ms: 30_000,
+            topic_data: vec![topic],
+        }
     }
 
     /// Returns a fetch request for each pair of a partition index and an offset. It does not wait for records.
@@ -92,14 +116,25 @@ impl Topic {
             ..Default::default()
         };
         let partitions = positions.into_iter().map(partition).collect();
-        let topic = FetchTopic { topic: self.name.clone(), topic_id: self.id, partitions };
-        FetchRequest { topics: vec![topic], ..Default::default() }
+        let topic = FetchTopic {
+            topic: self.name.clone(),
+            topic_id: self.id,
+            partitions,
+        };
+        FetchRequest {
+            topics: vec![topic],
+            ..Default::default()
+        }
     }
 }
 
 impl Partition {
     pub fn send_produce(&mut self, version: i16, acks: i16, batch: &[u8]) {
-        self.connection.send(version, &self.topic.produce_request(acks, &[(self.index, batch)]), &[batch]);
+        self.connection.send(
+            version,
+            &self.topic.produce_request(acks, &[(self.index, batch)]),
+            &[batch],
+        );
         if acks == 0 {
             self.connection.unanswered.pop_back();
         }
@@ -107,15 +142,25 @@ impl Partition {
 
     #[track_caller]
     pub fn receive_produce(&mut self) -> ProducedPartition {
-        self.connection.receive::<ProduceRequest>().responses[0].partition_responses.remove(0)
+        self.connection.receive::<ProduceRequest>().responses[0]
+            .partition_responses
+            .remove(0)
     }
 
     /// Produces a batch. Returns its base offset, or the error code.
     #[track_caller]
     pub fn produce_in(&mut self, version: i16, acks: i16, batch: &[u8]) -> Result<i64, ErrorCode> {
         self.send_produce(version, acks, batch);
-        let ProducedPartition { error_code: LateError(code), base_offset, .. } = self.receive_produce();
-        if code.is_error() { Err(code) } else { Ok(base_offset.0) }
+        let ProducedPartition {
+            error_code: LateError(code),
+            base_offset,
+            ..
+        } = self.receive_produce();
+        if code.is_error() {
+            Err(code)
+        } else {
+            Ok(base_offset.0)
+        }
     }
 
     #[track_caller]
@@ -156,7 +201,11 @@ impl Partition {
     #[track_caller]
     pub fn fetch(&mut self, offset: i64) -> Result<Vec<u8>, ErrorCode> {
         let (found, bytes) = self.fetch_with(&self.fetch_request(offset));
-        if found.error_code.is_error() { Err(found.error_code) } else { Ok(bytes) }
+        if found.error_code.is_error() {
+            Err(found.error_code)
+        } else {
+            Ok(bytes)
+        }
     }
 
     /// Returns the bytes of the whole log. Checks that its offsets start at 0 and have no gap.
@@ -183,14 +232,24 @@ impl Partition {
             current_leader_epoch: self.known_epoch,
             timestamp,
         };
-        let topics = vec![ListOffsetsTopic { name: self.topic.name.clone(), partitions: vec![partition] }];
-        ListOffsetsRequest { replica_id: BrokerId::NONE, topics, timeout_ms: 30_000, ..Default::default() }
+        let topics = vec![ListOffsetsTopic {
+            name: self.topic.name.clone(),
+            partitions: vec![partition],
+        }];
+        ListOffsetsRequest {
+            replica_id: BrokerId::NONE,
+            topics,
+            timeout_ms: 30_000,
+            ..Default::default()
+        }
     }
 
     /// Sends a ListOffsets request for this timestamp.
     #[track_caller]
     pub fn list(&mut self, timestamp: i64) -> ListedPartition {
-        self.connection.call(&self.list_request(timestamp)).topics[0].partitions.remove(0)
+        self.connection.call(&self.list_request(timestamp)).topics[0]
+            .partitions
+            .remove(0)
     }
 
     #[track_caller]
@@ -206,17 +265,29 @@ impl Partition {
             current_leader_epoch: self.known_epoch,
             leader_epoch: LeaderEpoch(epoch),
         };
-        let topics = vec![EpochTopic { topic: self.topic.name.clone(), partitions: vec![partition] }];
-        OffsetForLeaderEpochRequest { replica_id: BrokerId::NONE, topics }
+        let topics = vec![EpochTopic {
+            topic: self.topic.name.clone(),
+            partitions: vec![partition],
+        }];
+        OffsetForLeaderEpochRequest {
+            replica_id: BrokerId::NONE,
+            topics,
+        }
     }
 
     pub fn epoch_end(&mut self, epoch: i32) -> EpochEnd {
-        self.connection.call(&self.epoch_request(epoch)).topics[0].partitions.remove(0)
+        self.connection.call(&self.epoch_request(epoch)).topics[0]
+            .partitions
+            .remove(0)
     }
 
     /// Returns the error codes of a Fetch, a ListOffsets and an OffsetForLeaderEpoch request.
     pub fn read_errors(&mut self) -> [ErrorCode; 3] {
         let fetch = self.fetch(0).err().unwrap_or_default();
-        [fetch, self.list(special_timestamp::LATEST).error_code, self.epoch_end(0).error_code]
+        [
+            fetch,
+            self.list(special_timestamp::LATEST).error_code,
+            self.epoch_end(0).error_code,
+        ]
     }
 }

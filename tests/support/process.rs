@@ -33,8 +33,14 @@ impl Process {
     pub fn spawn_into(command: &mut Command, stdout: Option<Stdio>) -> Self {
         let output = temp_dir();
         let file = |name| Stdio::from(File::create(output.path().join(name)).unwrap());
-        command.stdin(Stdio::piped()).stdout(stdout.unwrap_or(file("stdout"))).stderr(file("stderr"));
-        Self { child: command.spawn().unwrap(), output }
+        command
+            .stdin(Stdio::piped())
+            .stdout(stdout.unwrap_or(file("stdout")))
+            .stderr(file("stderr"));
+        Self {
+            child: command.spawn().unwrap(),
+            output,
+        }
     }
 
     pub fn write_stdin(&mut self, bytes: &[u8]) {
@@ -83,7 +89,10 @@ impl Process {
     pub fn assert_fails_with(&mut self, words: &[&str]) {
         let status = self.wait();
         let message = self.stderr();
-        assert!(matches!(status.code(), Some(1 | 2)) && !message.contains("panicked"), "{status}");
+        assert!(
+            matches!(status.code(), Some(1 | 2)) && !message.contains("panicked"),
+            "{status}"
+        );
         for word in words {
             assert!(message.contains(word), "the message lacks {word:?}");
         }
@@ -91,11 +100,15 @@ impl Process {
 
     /// Returns the ids of the process's threads that have this name.
     pub fn threads(&self, name: &str) -> Vec<i32> {
-        let tasks = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.child.id()))
+            .unwrap()
+            .flatten();
         let named = tasks.filter(|task| {
             fs::read_to_string(task.path().join("comm")).is_ok_and(|comm| comm.trim() == name)
         });
-        named.map(|task| task.file_name().to_str().unwrap().parse().unwrap()).collect()
+        named
+            .map(|task| task.file_name().to_str().unwrap().parse().unwrap())
+            .collect()
     }
 
     /// Returns a size from `/proc/PID/status`, such as `VmRSS`.
@@ -111,7 +124,11 @@ impl Drop for Process {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
-            eprintln!("--- standard error of process {} ---\n{}", self.child.id(), self.stderr());
+            eprintln!(
+                "--- standard error of process {} ---\n{}",
+                self.child.id(),
+                self.stderr()
+            );
         }
     }
 }

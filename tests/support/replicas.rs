@@ -15,27 +15,51 @@ fn brokers(ids: &[i32]) -> Vec<BrokerId> {
 
 pub fn quorum_request() -> DescribeQuorumRequest {
     let partitions = vec![QuorumPartition { partition_index: 0 }];
-    DescribeQuorumRequest { topics: vec![QuorumTopic { topic_name: METADATA_TOPIC.into(), partitions }] }
+    DescribeQuorumRequest {
+        topics: vec![QuorumTopic {
+            topic_name: METADATA_TOPIC.into(),
+            partitions,
+        }],
+    }
 }
 
 /// These requests are all about partition 0.
 impl Topic {
     pub fn election_request(&self, election_type: i8) -> ElectLeadersRequest {
-        let topic_partitions =
-            Some(vec![TopicToElect { topic: self.name.clone(), partitions: vec![0], ..Default::default() }]);
-        ElectLeadersRequest { election_type, topic_partitions, ..Default::default() }
+        let topic_partitions = Some(vec![TopicToElect {
+            topic: self.name.clone(),
+            partitions: vec![0],
+            ..Default::default()
+        }]);
+        ElectLeadersRequest {
+            election_type,
+            topic_partitions,
+            ..Default::default()
+        }
     }
 
     pub fn reassign_request(&self, replicas: Option<&[i32]>) -> AlterPartitionReassignmentsRequest {
-        let partitions = vec![PartitionToReassign { partition_index: 0, replicas: replicas.map(brokers) }];
-        let topics = vec![TopicToReassign { name: self.name.clone(), partitions }];
-        AlterPartitionReassignmentsRequest { topics, ..Default::default() }
+        let partitions = vec![PartitionToReassign {
+            partition_index: 0,
+            replicas: replicas.map(brokers),
+        }];
+        let topics = vec![TopicToReassign {
+            name: self.name.clone(),
+            partitions,
+        }];
+        AlterPartitionReassignmentsRequest {
+            topics,
+            ..Default::default()
+        }
     }
 }
 
 impl Connection {
     pub fn live_brokers(&mut self) -> Vec<i32> {
-        let request = MetadataRequest { topics: Some(Vec::new()), ..Default::default() };
+        let request = MetadataRequest {
+            topics: Some(Vec::new()),
+            ..Default::default()
+        };
         sorted(self.call(&request).brokers.iter().map(|broker| broker.node_id.0))
     }
 
@@ -43,18 +67,31 @@ impl Connection {
     pub fn quorum(&mut self) -> Option<(i32, Vec<i32>, Vec<i32>)> {
         let found = self.call(&quorum_request()).topics.pop()?.partitions.pop()?;
         let ids = |replicas: &[QuorumReplica]| sorted(replicas.iter().map(|replica| replica.replica_id.0));
-        (found.error_code == OK)
-            .then(|| (found.leader_id.0, ids(&found.current_voters), ids(&found.observers)))
+        (found.error_code == OK).then(|| {
+            (
+                found.leader_id.0,
+                ids(&found.current_voters),
+                ids(&found.observers),
+            )
+        })
     }
 
     pub fn unregister(&mut self, broker: i32) -> ErrorCode {
-        self.call(&UnregisterBrokerRequest { broker_id: BrokerId(broker) }).error_code
+        self.call(&UnregisterBrokerRequest {
+            broker_id: BrokerId(broker),
+        })
+        .error_code
     }
 
     /// Describes partition 0. Returns `None` if this broker does not know the topic.
     pub fn state(&mut self, topic: &Topic) -> Option<DescribedPartition> {
-        let topics = vec![TopicToDescribe { name: topic.name.clone() }];
-        let mut response = self.call(&DescribeTopicPartitionsRequest { topics, ..Default::default() });
+        let topics = vec![TopicToDescribe {
+            name: topic.name.clone(),
+        }];
+        let mut response = self.call(&DescribeTopicPartitionsRequest {
+            topics,
+            ..Default::default()
+        });
         response.topics.remove(0).partitions.into_iter().next()
     }
 
@@ -66,7 +103,10 @@ impl Connection {
 
     pub fn reassign(&mut self, topic: &Topic, replicas: Option<&[i32]>) -> ErrorCode {
         let response = self.call(&topic.reassign_request(replicas));
-        response.responses.first().map_or(response.error_code, |found| found.partitions[0].error_code)
+        response
+            .responses
+            .first()
+            .map_or(response.error_code, |found| found.partitions[0].error_code)
     }
 
     /// Returns the adding and the removing replicas of each reassignment in progress.
@@ -74,7 +114,9 @@ impl Connection {
         let response = self.call(&ListPartitionReassignmentsRequest::default());
         assert_eq!(response.error_code, OK);
         let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
-        partitions.map(|found| (numbers(&found.adding_replicas), numbers(&found.removing_replicas))).collect()
+        partitions
+            .map(|found| (numbers(&found.adding_replicas), numbers(&found.removing_replicas)))
+            .collect()
     }
 }
 
@@ -89,20 +131,26 @@ impl Partition {
     /// Appends one record with `acks=1`, and returns its offset.
     #[track_caller]
     pub fn append_with_acks_1(&mut self, value: &str) -> i64 {
-        self.produce_in(newest::<ProduceRequest>(), 1, &batch(&[value])).unwrap()
+        self.produce_in(newest::<ProduceRequest>(), 1, &batch(&[value]))
+            .unwrap()
     }
 
     #[track_caller]
     pub fn wait_for_end(&mut self, expected: i64) {
-        wait_for(&format!("the log to end at {expected}"), || (self.end_offset() == expected).then_some(()));
+        wait_for(&format!("the log to end at {expected}"), || {
+            (self.end_offset() == expected).then_some(())
+        });
     }
 
     /// Produces with `acks=all` and a timeout of 100 ms, and returns the error code.
     #[track_caller]
     pub fn produce_with_short_timeout(&mut self, batch: &[u8]) -> ErrorCode {
-        let request =
-            ProduceRequest { timeout_ms: 100, ..self.topic.produce_request(-1, &[(self.index, batch)]) };
-        self.connection.send(newest::<ProduceRequest>(), &request, &[batch]);
+        let request = ProduceRequest {
+            timeout_ms: 100,
+            ..self.topic.produce_request(-1, &[(self.index, batch)])
+        };
+        self.connection
+            .send(newest::<ProduceRequest>(), &request, &[batch]);
         self.receive_produce().error_code.0
     }
 }
@@ -113,7 +161,10 @@ impl Cluster {
     pub fn create(&self, topic: NewTopic) -> Topic {
         let created = self.any().connect().create(topic);
         assert_eq!(created.error_code, OK, "{:?}", created.error_message);
-        let topic = Topic { name: created.name, id: created.topic_id };
+        let topic = Topic {
+            name: created.name,
+            id: created.topic_id,
+        };
         self.wait_for_all("the new topic", |connection| {
             connection.describe(&topic.name).topic_id == topic.id
         });
@@ -123,8 +174,15 @@ impl Cluster {
     /// Creates a topic of one partition, with its replicas on these brokers.
     #[track_caller]
     pub fn topic_on(&self, replicas: &[i32], configs: &[(&str, &str)]) -> Topic {
-        let assignments = vec![ReplicaAssignment { partition_index: 0, broker_ids: brokers(replicas) }];
-        self.create(NewTopic { replication_factor: -1, assignments, ..new_topic(-1, configs) })
+        let assignments = vec![ReplicaAssignment {
+            partition_index: 0,
+            broker_ids: brokers(replicas),
+        }];
+        self.create(NewTopic {
+            replication_factor: -1,
+            assignments,
+            ..new_topic(-1, configs)
+        })
     }
 
     /// Describes partition 0 as the first running node sees it.
@@ -135,7 +193,9 @@ impl Cluster {
 
     #[track_caller]
     pub fn wait_for_state(&self, topic: &Topic, what: &str, test: impl Fn(&DescribedPartition) -> bool) {
-        self.wait_for_all(what, |connection| connection.state(topic).is_some_and(|state| test(&state)));
+        self.wait_for_all(what, |connection| {
+            connection.state(topic).is_some_and(|state| test(&state))
+        });
     }
 
     #[track_caller]
@@ -147,7 +207,9 @@ impl Cluster {
 
     #[track_caller]
     pub fn wait_for_leader(&self, topic: &Topic, leader: i32) {
-        self.wait_for_state(topic, &format!("the leader {leader}"), |state| state.leader_id.0 == leader);
+        self.wait_for_state(topic, &format!("the leader {leader}"), |state| {
+            state.leader_id.0 == leader
+        });
     }
 
     /// Moves the leadership of partition 0, by reassigning it to `replicas` and electing the first of them.
@@ -161,7 +223,9 @@ impl Cluster {
 
     /// Connects to one broker for requests about partition 0, whether that broker is the leader or not.
     pub fn replica(&self, broker: i32, topic: &Topic) -> Partition {
-        self[broker % 1000].connect_to(BrokerId(broker)).for_partition(topic, 0)
+        self[broker % 1000]
+            .connect_to(BrokerId(broker))
+            .for_partition(topic, 0)
     }
 
     /// Waits until a running node leads partition 0 and answers ListOffsets, and connects to it.
@@ -190,7 +254,10 @@ impl Cluster {
     /// Waits until a running node coordinates the group and has loaded it, and connects to that node.
     #[track_caller]
     pub fn group(&self, id: &str) -> Group {
-        let request = FindCoordinatorRequest { coordinator_keys: vec![id.into()], ..Default::default() };
+        let request = FindCoordinatorRequest {
+            coordinator_keys: vec![id.into()],
+            ..Default::default()
+        };
         wait_for("a coordinator", || {
             let found = self.any().connect().call(&request).coordinators.remove(0);
             let node = Some(found.node_id.0 % 1000)

@@ -33,7 +33,10 @@ impl CertificateAuthority {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, name);
         let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let authority = Self { issuer, dir: temp_dir() };
+        let authority = Self {
+            issuer,
+            dir: temp_dir(),
+        };
         authority.write("ca.pem", authority.issuer.pem());
         authority
     }
@@ -61,7 +64,15 @@ impl CertificateAuthority {
 
     /// Issues a certificate like [`Self::issue`], after `change` has edited its parameters.
     pub fn issue_with(&self, name: &str, change: impl FnOnce(&mut CertificateParams)) -> String {
-        let hosts = ["localhost", "::1", "127.0.0.1", "127.0.1.1", "127.0.1.2", "127.0.1.3", "127.0.1.4"];
+        let hosts = [
+            "localhost",
+            "::1",
+            "127.0.0.1",
+            "127.0.1.1",
+            "127.0.1.2",
+            "127.0.1.3",
+            "127.0.1.4",
+        ];
         let mut params = CertificateParams::new(hosts.map(String::from)).unwrap();
         params.distinguished_name = Default::default();
         params.distinguished_name.push(DnType::OrganizationName, "Test");
@@ -98,7 +109,10 @@ impl CertificateAuthority {
     ) -> ClientConnection {
         let builder = ClientConfig::builder_with_provider(Arc::new(raudal::security::tls::provider()));
         let roots = pem::authorities(self.issuer.pem().as_bytes()).unwrap();
-        let builder = builder.with_protocol_versions(versions).unwrap().with_root_certificates(roots);
+        let builder = builder
+            .with_protocol_versions(versions)
+            .unwrap()
+            .with_root_certificates(roots);
         let config = match own.map(|path| fs::read(PathBuf::from(path)).unwrap()) {
             Some(own) => builder
                 .with_client_auth_cert(pem::certificates(&own).unwrap(), pem::private_key(&own).unwrap())
@@ -145,8 +159,14 @@ pub fn every_acl() -> AclFilter {
 impl Connection {
     /// Sends one SaslAuthenticate request. Returns the server's token, or the whole response if it is an error.
     fn pass_token(&mut self, token: Vec<u8>) -> Result<Vec<u8>, SaslAuthenticateResponse> {
-        let reply = self.call(&SaslAuthenticateRequest { auth_bytes: Secret(token) });
-        if reply.error_code.is_error() { Err(reply) } else { Ok(reply.auth_bytes.0) }
+        let reply = self.call(&SaslAuthenticateRequest {
+            auth_bytes: Secret(token),
+        });
+        if reply.error_code.is_error() {
+            Err(reply)
+        } else {
+            Ok(reply.auth_bytes.0)
+        }
     }
 
     #[track_caller]
@@ -157,15 +177,21 @@ impl Connection {
         password: &str,
     ) -> Result<(), SaslAuthenticateResponse> {
         assert_eq!(
-            self.call(&SaslHandshakeRequest { mechanism: mechanism.name().into() }).error_code,
+            self.call(&SaslHandshakeRequest {
+                mechanism: mechanism.name().into()
+            })
+            .error_code,
             ErrorCode::NONE
         );
         let SaslMechanism::Scram(mechanism) = mechanism else {
             return self.pass_token(format!("\0{user}\0{password}").into()).map(drop);
         };
         let (exchange, first) = ClientExchange::begin(mechanism, user, "nonce");
-        let (proof, last) = exchange.answer(password.as_bytes(), &self.pass_token(first)?).unwrap();
-        self.pass_token(last).map(|signature| proof.verify(&signature).unwrap())
+        let (proof, last) = exchange
+            .answer(password.as_bytes(), &self.pass_token(first)?)
+            .unwrap();
+        self.pass_token(last)
+            .map(|signature| proof.verify(&signature).unwrap())
     }
 
     /// Sets a user's password for both SCRAM mechanisms.
@@ -180,8 +206,10 @@ impl Connection {
         });
         // Kafka allows only one change for each user in a request.
         for upsertion in upsertions {
-            let reply = self
-                .call(&AlterUserScramCredentialsRequest { deletions: vec![], upsertions: vec![upsertion] });
+            let reply = self.call(&AlterUserScramCredentialsRequest {
+                deletions: vec![],
+                upsertions: vec![upsertion],
+            });
             assert_eq!(reply.results[0].error_code, ErrorCode::NONE);
         }
     }
@@ -189,10 +217,17 @@ impl Connection {
     /// Deletes every ACL, and creates these.
     #[track_caller]
     pub fn set_acls(&mut self, creations: impl IntoIterator<Item = NewAcl>) {
-        let deleted = self.call(&DeleteAclsRequest { filters: vec![every_acl()] });
+        let deleted = self.call(&DeleteAclsRequest {
+            filters: vec![every_acl()],
+        });
         assert_eq!(deleted.filter_results[0].error_code, ErrorCode::NONE);
-        let created = self.call(&CreateAclsRequest { creations: creations.into_iter().collect() });
-        assert!(created.results.iter().all(|result| !result.error_code.is_error()), "{created:?}");
+        let created = self.call(&CreateAclsRequest {
+            creations: creations.into_iter().collect(),
+        });
+        assert!(
+            created.results.iter().all(|result| !result.error_code.is_error()),
+            "{created:?}"
+        );
     }
 }
 
@@ -203,9 +238,19 @@ impl Node {
         let dir = temp_dir();
         let password = dir.path().join("password");
         fs::write(&password, format!("{PASSWORD}\n")).unwrap();
-        let own = ["--listen", "127.0.0.1:0", "--listener", "SASL_PLAINTEXT://127.0.0.1:0", "--acls"];
-        let users =
-            ["--superuser", "admin;ANONYMOUS", "--superuser-password-file", password.to_str().unwrap()];
+        let own = [
+            "--listen",
+            "127.0.0.1:0",
+            "--listener",
+            "SASL_PLAINTEXT://127.0.0.1:0",
+            "--acls",
+        ];
+        let users = [
+            "--superuser",
+            "admin;ANONYMOUS",
+            "--superuser-password-file",
+            password.to_str().unwrap(),
+        ];
         Self::start(1, &[&own[..], &users, &quick_group_flags(&[]), args].concat())
     }
 
@@ -213,7 +258,10 @@ impl Node {
     pub fn port_of(&self, listener: &str) -> u16 {
         let names = self.logged::<String>("listening shard=0", "listener");
         let ports = self.logged::<u16>("listening shard=0", "port");
-        ports[names.iter().position(|name| name == listener).expect("a listener of that name")]
+        ports[names
+            .iter()
+            .position(|name| name == listener)
+            .expect("a listener of that name")]
     }
 
     /// Connects to the SASL listener without logging in.

@@ -16,8 +16,15 @@ pub fn change_request((resource_type, name): Resource, changes: &[Change]) -> In
         value: (config_operation != config_operation::DELETE).then(|| value.into()),
     };
     let configs = changes.iter().map(change).collect();
-    let resources = vec![ResourceToChange { resource_type, resource_name: name.into(), configs }];
-    IncrementalAlterConfigsRequest { resources, validate_only: false }
+    let resources = vec![ResourceToChange {
+        resource_type,
+        resource_name: name.into(),
+        configs,
+    }];
+    IncrementalAlterConfigsRequest {
+        resources,
+        validate_only: false,
+    }
 }
 
 impl Connection {
@@ -30,9 +37,16 @@ impl Connection {
     #[track_caller]
     pub fn described(&mut self, (resource_type, name): Resource, key: &str) -> Option<DescribedConfig> {
         let configuration_keys = Some(vec![key.into()]);
-        let resources =
-            vec![ConfigResource { resource_type, resource_name: name.into(), configuration_keys }];
-        let request = DescribeConfigsRequest { resources, include_synonyms: true, ..Default::default() };
+        let resources = vec![ConfigResource {
+            resource_type,
+            resource_name: name.into(),
+            configuration_keys,
+        }];
+        let request = DescribeConfigsRequest {
+            resources,
+            include_synonyms: true,
+            ..Default::default()
+        };
         let mut found = self.call(&request).results.remove(0);
         assert_eq!(found.error_code, ErrorCode::NONE);
         found.configs.pop()
@@ -41,7 +55,11 @@ impl Connection {
     #[track_caller]
     pub fn assert_setting(&mut self, resource: Resource, key: &str, value: &str, source: i8) {
         let found = self.described(resource, key).expect(key);
-        assert_eq!((found.value.as_deref(), found.config_source), (Some(value), source), "{key}");
+        assert_eq!(
+            (found.value.as_deref(), found.config_source),
+            (Some(value), source),
+            "{key}"
+        );
     }
 }
 
@@ -50,6 +68,10 @@ impl Partition {
     #[track_caller]
     pub fn set(&mut self, name: &str, value: &str) {
         let topic = (resource_type::TOPIC, &*self.topic.name);
-        assert_eq!(self.connection.change(topic, &[(config_operation::SET, name, value)]), ErrorCode::NONE);
+        assert_eq!(
+            self.connection
+                .change(topic, &[(config_operation::SET, name, value)]),
+            ErrorCode::NONE
+        );
     }
 }

@@ -6,8 +6,15 @@ use std::path::Path;
 /// Checks the table between the HTML comments named `marker` in one page of `docs/`.
 pub fn check_table(page: &str, marker: &str, heading: &[&str], rows: impl Iterator<Item = Vec<String>>) {
     let line = |cells: &[String]| format!("| {} |\n", cells.join(" | "));
-    let heading = [heading.iter().map(ToString::to_string).collect(), vec!["---".to_owned(); heading.len()]];
-    let table: String = heading.into_iter().chain(rows).map(|cells| line(&cells)).collect();
+    let heading = [
+        heading.iter().map(ToString::to_string).collect(),
+        vec!["---".to_owned(); heading.len()],
+    ];
+    let table: String = heading
+        .into_iter()
+        .chain(rows)
+        .map(|cells| line(&cells))
+        .collect();
 
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(page);
     let text = fs::read_to_string(&path).unwrap();

@@ -39,8 +39,11 @@ pub struct TransactionalProducer {
 
 /// Returns the broker id and the port of the coordinator of a transactional id, as `node` reports them.
 fn coordinator(id: &str, node: &Node) -> Option<(BrokerId, u16)> {
-    let request =
-        FindCoordinatorRequest { key_type: 1, coordinator_keys: vec![id.into()], ..Default::default() };
+    let request = FindCoordinatorRequest {
+        key_type: 1,
+        coordinator_keys: vec![id.into()],
+        ..Default::default()
+    };
     let found = node.connect().call(&request).coordinators.remove(0);
     (found.error_code == OK).then_some((found.node_id, found.port as u16))
 }
@@ -73,7 +76,8 @@ impl Node {
     /// Returns a producer with a new transactional id, ready to write.
     #[track_caller]
     pub fn transactional_producer(&self, generation: Generation) -> TransactionalProducer {
-        self.transactional_producer_named(&fresh_name().replace("topic", "txn"), generation).started()
+        self.transactional_producer_named(&fresh_name().replace("topic", "txn"), generation)
+            .started()
     }
 
     /// Returns a producer that has connected to its coordinator, and has not yet called InitProducerId.
@@ -116,14 +120,20 @@ impl TransactionalProducer {
 
     /// Connects to the coordinator after the node has restarted.
     pub fn reconnect(&mut self, node: &Node) {
-        let Self { broker, connection, .. } = node.transactional_producer_named(&self.id, self.generation);
+        let Self {
+            broker, connection, ..
+        } = node.transactional_producer_named(&self.id, self.generation);
         self.broker = broker;
         self.connection = connection;
     }
 
     /// Returns `older` for a client from before KIP-890, and otherwise the request's newest version.
     fn version<R: Request>(&self, older: i16) -> i16 {
-        if self.generation == Generation::Older { older } else { newest::<R>() }
+        if self.generation == Generation::Older {
+            older
+        } else {
+            newest::<R>()
+        }
     }
 
     /// Sends InitProducerId with the current producer id and epoch. Returns the new ones without adopting them.
@@ -143,10 +153,21 @@ impl TransactionalProducer {
             v3_and_below_transactional_id: self.id.clone(),
             v3_and_below_producer_id: self.identity.0,
             v3_and_below_producer_epoch: self.identity.1,
-            v3_and_below_topics: vec![TopicToAdd { name: topic.name.clone(), partitions: indexes.into() }],
+            v3_and_below_topics: vec![TopicToAdd {
+                name: topic.name.clone(),
+                partitions: indexes.into(),
+            }],
         };
-        let added = self.connection.call_in(version, &request).results_by_topic_v3_and_below.remove(0);
-        added.results_by_partition.iter().map(|entry| entry.partition_error_code).collect()
+        let added = self
+            .connection
+            .call_in(version, &request)
+            .results_by_topic_v3_and_below
+            .remove(0);
+        added
+            .results_by_partition
+            .iter()
+            .map(|entry| entry.partition_error_code)
+            .collect()
     }
 
     pub fn add(&mut self, partition: &Partition) -> Result<(), ErrorCode> {
@@ -156,11 +177,17 @@ impl TransactionalProducer {
     /// Returns the producer's next [`keyed_batch`] for the partition, and advances its sequence number.
     pub fn batch(&mut self, partition: &Partition, words: &str) -> Vec<u8> {
         let (producer_id, producer_epoch) = self.identity;
-        let next =
-            self.sequences.entry((self.identity, partition.topic.name.clone(), partition.index)).or_default();
+        let next = self
+            .sequences
+            .entry((self.identity, partition.topic.name.clone(), partition.index))
+            .or_default();
         altered(&keyed_batch(Compression::None, now_ms(), words), |header, _| {
-            *header =
-                Header { producer_id, producer_epoch, base_sequence: *next, ..header.with_transactional() };
+            *header = Header {
+                producer_id,
+                producer_epoch,
+                base_sequence: *next,
+                ..header.with_transactional()
+            };
             *next += header.record_count;
         })
     }
@@ -169,7 +196,9 @@ impl TransactionalProducer {
     pub fn send(&self, partition: &mut Partition, batch: &[u8]) -> Result<i64, ErrorCode> {
         let mut request = partition.topic.produce_request(-1, &[(partition.index, batch)]);
         request.transactional_id = Some(self.id.clone());
-        partition.connection.send(self.version::<ProduceRequest>(9), &request, &[batch]);
+        partition
+            .connection
+            .send(self.version::<ProduceRequest>(9), &request, &[batch]);
         let produced = partition.receive_produce();
         outcome(produced.error_code.0, produced.base_offset.0)
     }
@@ -187,16 +216,27 @@ impl TransactionalProducer {
 
     pub fn end_request(&self, committed: bool) -> EndTxnRequest {
         let (producer_id, producer_epoch) = self.identity;
-        EndTxnRequest { transactional_id: self.id.clone(), producer_id, producer_epoch, committed }
+        EndTxnRequest {
+            transactional_id: self.id.clone(),
+            producer_id,
+            producer_epoch,
+            committed,
+        }
     }
 
     /// Sends one EndTxn request. Returns the producer id and epoch for the next transaction, without adopting them.
     pub fn try_end(&mut self, commits: bool) -> Result<Identity, ErrorCode> {
-        let reply = self.connection.call_in(self.version::<EndTxnRequest>(3), &self.end_request(commits));
+        let reply = self
+            .connection
+            .call_in(self.version::<EndTxnRequest>(3), &self.end_request(commits));
         let is_newer = self.generation == Generation::Newer;
         outcome(
             reply.error_code,
-            if is_newer { (reply.producer_id, reply.producer_epoch) } else { self.identity },
+            if is_newer {
+                (reply.producer_id, reply.producer_epoch)
+            } else {
+                self.identity
+            },
         )
     }
 
@@ -211,7 +251,11 @@ impl TransactionalProducer {
     #[track_caller]
     pub fn end(&mut self, commits: bool) {
         self.decide(commits);
-        self.wait_for_state(if commits { "CompleteCommit" } else { "CompleteAbort" });
+        self.wait_for_state(if commits {
+            "CompleteCommit"
+        } else {
+            "CompleteAbort"
+        });
     }
 
     /// Runs a whole transaction of one batch.
@@ -222,7 +266,9 @@ impl TransactionalProducer {
     }
 
     pub fn describe(&mut self) -> Result<DescribedTransaction, ErrorCode> {
-        let request = DescribeTransactionsRequest { transactional_ids: vec![self.id.clone()] };
+        let request = DescribeTransactionsRequest {
+            transactional_ids: vec![self.id.clone()],
+        };
         let described = self.connection.call(&request).transaction_states.remove(0);
         outcome(described.error_code, described)
     }
@@ -234,7 +280,9 @@ impl TransactionalProducer {
 
     #[track_caller]
     pub fn wait_for_state(&mut self, state: &str) {
-        wait_for(&format!("the transaction to be {state}"), || (self.state() == state).then_some(()));
+        wait_for(&format!("the transaction to be {state}"), || {
+            (self.state() == state).then_some(())
+        });
     }
 
     pub fn add_offsets_in(&mut self, version: i16, group: &Group) -> Result<(), ErrorCode> {
@@ -251,13 +299,20 @@ impl TransactionalProducer {
 
     /// Returns a TxnOffsetCommit request for partition 0, from a client that is not a member of the group.
     pub fn offset_request(&self, group: &Group, topic: &Topic, offset: i64) -> TxnOffsetCommitRequest {
-        let partitions = vec![TxnCommitPartition { committed_offset: Offset(offset), ..Default::default() }];
+        let partitions = vec![TxnCommitPartition {
+            committed_offset: Offset(offset),
+            ..Default::default()
+        }];
         TxnOffsetCommitRequest {
             transactional_id: self.id.clone(),
             group_id: group.id.clone(),
             producer_id: self.identity.0,
             producer_epoch: self.identity.1,
-            topics: vec![TxnCommitTopic { name: topic.name.clone(), topic_id: topic.id, partitions }],
+            topics: vec![TxnCommitTopic {
+                name: topic.name.clone(),
+                topic_id: topic.id,
+                partitions,
+            }],
             ..Default::default()
         }
     }
@@ -280,12 +335,18 @@ impl Group {
         version: i16,
         request: &TxnOffsetCommitRequest,
     ) -> Result<(), ErrorCode> {
-        outcome(self.connection.call_in(version, request).topics[0].partitions[0].error_code, ())
+        outcome(
+            self.connection.call_in(version, request).topics[0].partitions[0].error_code,
+            (),
+        )
     }
 
     /// Fetches the offset of partition 0 with `require_stable`, which fails while a transaction has an offset pending.
     pub fn stable_offset(&mut self, topic: &Topic) -> Result<i64, ErrorCode> {
-        let request = OffsetFetchRequest { require_stable: true, ..self.fetch_request(Some((topic, &[0]))) };
+        let request = OffsetFetchRequest {
+            require_stable: true,
+            ..self.fetch_request(Some((topic, &[0])))
+        };
         let found = self.fetch_in(9, &request).topics[0].partitions.remove(0);
         outcome(found.error_code, found.committed_offset.0)
     }
@@ -293,16 +354,28 @@ impl Group {
 
 /// Returns the first offset and the producer id of each aborted transaction in a fetch response, in order of offset.
 pub fn aborts(found: &FetchedPartition) -> Vec<(i64, ProducerId)> {
-    sorted(found.aborted_transactions.iter().flatten().map(|entry| (entry.first_offset.0, entry.producer_id)))
+    sorted(
+        found
+            .aborted_transactions
+            .iter()
+            .flatten()
+            .map(|entry| (entry.first_offset.0, entry.producer_id)),
+    )
 }
 
 impl Partition {
     pub fn committed_request(&self, offset: i64) -> FetchRequest {
-        FetchRequest { isolation_level: READ_COMMITTED, ..self.fetch_request(offset) }
+        FetchRequest {
+            isolation_level: READ_COMMITTED,
+            ..self.fetch_request(offset)
+        }
     }
 
     pub fn list_committed(&mut self, timestamp: i64) -> i64 {
-        let request = ListOffsetsRequest { isolation_level: READ_COMMITTED, ..self.list_request(timestamp) };
+        let request = ListOffsetsRequest {
+            isolation_level: READ_COMMITTED,
+            ..self.list_request(timestamp)
+        };
         let listed = self.connection.call(&request).topics[0].partitions.remove(0);
         assert_eq!(listed.error_code, OK);
         listed.offset.0
@@ -318,18 +391,32 @@ impl Partition {
     pub fn committed_from(&mut self, mut next: i64, max_bytes: i32) -> Vec<String> {
         let mut delivered = Vec::new();
         loop {
-            let (found, bytes) = self.fetch_with(&FetchRequest { max_bytes, ..self.committed_request(next) });
+            let (found, bytes) = self.fetch_with(&FetchRequest {
+                max_bytes,
+                ..self.committed_request(next)
+            });
             assert_eq!(found.error_code, OK);
             if bytes.is_empty() {
-                assert!(next >= found.last_stable_offset.0, "a consumer is stuck at offset {next}");
+                assert!(
+                    next >= found.last_stable_offset.0,
+                    "a consumer is stuck at offset {next}"
+                );
                 return delivered;
             }
             let mut upcoming_aborts = aborts(&found);
             let mut aborting = BTreeSet::new();
             for (header, batch) in batches(&bytes).map(Result::unwrap) {
                 next = header.next_offset().0;
-                assert!(next <= found.last_stable_offset.0, "an undecided batch at {}", header.base_offset);
-                aborting.extend(upcoming_aborts.extract_if(.., |(first, _)| *first < next).map(|(_, id)| id));
+                assert!(
+                    next <= found.last_stable_offset.0,
+                    "an undecided batch at {}",
+                    header.base_offset
+                );
+                aborting.extend(
+                    upcoming_aborts
+                        .extract_if(.., |(first, _)| *first < next)
+                        .map(|(_, id)| id),
+                );
                 match Marker::parse(&header, &batch[Header::LEN..]) {
                     Some(marker) => aborting.retain(|id| marker.commits || *id != header.producer_id),
                     None if header.is_transactional() && aborting.contains(&header.producer_id) => {}
@@ -346,9 +433,13 @@ impl Partition {
     }
 
     pub fn producers(&mut self) -> Result<Vec<ActiveProducer>, ErrorCode> {
-        let topics =
-            vec![ProducersWanted { name: self.topic.name.clone(), partition_indexes: vec![self.index] }];
-        let found = self.connection.call(&DescribeProducersRequest { topics }).topics[0].partitions.remove(0);
+        let topics = vec![ProducersWanted {
+            name: self.topic.name.clone(),
+            partition_indexes: vec![self.index],
+        }];
+        let found = self.connection.call(&DescribeProducersRequest { topics }).topics[0]
+            .partitions
+            .remove(0);
         outcome(found.error_code, found.active_producers)
     }
 }

@@ -14,15 +14,30 @@ pub(super) async fn handle<E: Env>(
     request: AddOffsetsToTxnRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<AddOffsetsToTxnResponse, CloseReason> {
-    shard.controller.create_internal_topic(&shard.metadata, OFFSETS_TOPIC).await;
+    shard
+        .controller
+        .create_internal_topic(&shard.metadata, OFFSETS_TOPIC)
+        .await;
     let error_code = match shard.coordinators.groups.partition_of(&request.group_id) {
         Some(partition) => {
-            let topics =
-                [TransactionTopic { topic: OFFSETS_TOPIC.to_owned(), partitions: vec![partition.0] }];
+            let topics = [TransactionTopic {
+                topic: OFFSETS_TOPIC.to_owned(),
+                partitions: vec![partition.0],
+            }];
             let producer = ProducerIdAndEpoch::new(request.producer_id, request.producer_epoch);
-            add_to_transaction(shard, &request.transactional_id, producer, &topics, context.version).await
+            add_to_transaction(
+                shard,
+                &request.transactional_id,
+                producer,
+                &topics,
+                context.version,
+            )
+            .await
         }
         None => ErrorCode::COORDINATOR_NOT_AVAILABLE,
     };
-    Ok(AddOffsetsToTxnResponse { throttle_time_ms: 0, error_code })
+    Ok(AddOffsetsToTxnResponse {
+        throttle_time_ms: 0,
+        error_code,
+    })
 }

@@ -18,21 +18,35 @@ pub(super) async fn handle<E: Env>(
     request: AddPartitionsToTxnRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<AddPartitionsToTxnResponse, CloseReason> {
-    let producer =
-        ProducerIdAndEpoch::new(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
+    let producer = ProducerIdAndEpoch::new(
+        request.v3_and_below_producer_id,
+        request.v3_and_below_producer_epoch,
+    );
     let topics: Vec<_> = request
         .v3_and_below_topics
         .into_iter()
-        .map(|topic| TransactionTopic { topic: topic.name, partitions: topic.partitions })
+        .map(|topic| TransactionTopic {
+            topic: topic.name,
+            partitions: topic.partitions,
+        })
         .collect();
     let image = shard.metadata.published_image();
     // If any partition does not exist, none is added.
     let all_exist = topics.iter().all(|topic| {
-        topic.partitions.iter().all(|&index| image.has_partition(&topic.topic, PartitionIndex(index)))
+        topic
+            .partitions
+            .iter()
+            .all(|&index| image.has_partition(&topic.topic, PartitionIndex(index)))
     });
     let code = if all_exist {
-        add_to_transaction(shard, &request.v3_and_below_transactional_id, producer, &topics, context.version)
-            .await
+        add_to_transaction(
+            shard,
+            &request.v3_and_below_transactional_id,
+            producer,
+            &topics,
+            context.version,
+        )
+        .await
     } else {
         ErrorCode::OPERATION_NOT_ATTEMPTED
     };
@@ -41,12 +55,22 @@ pub(super) async fn handle<E: Env>(
             let is_known = image.has_partition(&topic, PartitionIndex(partition_index));
             AddedPartition {
                 partition_index,
-                partition_error_code: if is_known { code } else { ErrorCode::UNKNOWN_TOPIC_OR_PARTITION },
+                partition_error_code: if is_known {
+                    code
+                } else {
+                    ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+                },
             }
         });
-        AddedTopic { results_by_partition: results.collect(), name: topic }
+        AddedTopic {
+            results_by_partition: results.collect(),
+            name: topic,
+        }
     });
-    Ok(AddPartitionsToTxnResponse { throttle_time_ms: 0, results_by_topic_v3_and_below: results.collect() })
+    Ok(AddPartitionsToTxnResponse {
+        throttle_time_ms: 0,
+        results_by_topic_v3_and_below: results.collect(),
+    })
 }
 
 /// Asks the transaction coordinator to add `topics` to the transaction of `id`, and returns the code for the response.

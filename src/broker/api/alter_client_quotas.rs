@@ -17,6 +17,9 @@ pub(super) async fn handle<E: Env>(
             error_message: Some(error.reason.clone()),
             entity: entry.entity,
         });
-        AlterClientQuotasResponse { throttle_time_ms: 0, entries: entries.collect() }
+        AlterClientQuotasResponse {
+            throttle_time_ms: 0,
+            entries: entries.collect(),
+        }
     }))
 }

@@ -13,7 +13,10 @@ pub(super) async fn handle<E: Env>(
 ) -> Result<AlterConfigsResponse, CloseReason> {
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         refuse_all(
-            request.resources.into_iter().map(|resource| (resource.resource_type, resource.resource_name)),
+            request
+                .resources
+                .into_iter()
+                .map(|resource| (resource.resource_type, resource.resource_name)),
             &error,
         )
     }))
@@ -30,5 +33,8 @@ pub(super) fn refuse_all(
         resource_type,
         resource_name,
     });
-    AlterConfigsResponse { throttle_time_ms: 0, responses: responses.collect() }
+    AlterConfigsResponse {
+        throttle_time_ms: 0,
+        responses: responses.collect(),
+    }
 }

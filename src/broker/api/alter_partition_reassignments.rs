@@ -14,6 +14,10 @@ pub(super) async fn handle<E: Env>(
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);
-        AlterPartitionReassignmentsResponse { error_code, error_message, ..Default::default() }
+        AlterPartitionReassignmentsResponse {
+            error_code,
+            error_message,
+            ..Default::default()
+        }
     }))
 }

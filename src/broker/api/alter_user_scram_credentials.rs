@@ -27,10 +27,17 @@ pub(super) async fn handle<E: Env>(
         session.is_changing_users.set(false);
     }
     Ok(outcome.unwrap_or_else(|error| {
-        let mut users: BTreeSet<_> = request.deletions.into_iter().map(|deletion| deletion.name).collect();
+        let mut users: BTreeSet<_> = request
+            .deletions
+            .into_iter()
+            .map(|deletion| deletion.name)
+            .collect();
         users.extend(request.upsertions.into_iter().map(|upsertion| upsertion.name));
-        let refuse =
-            |user| AlteredUser { user, error_code: error.code, error_message: Some(error.reason.clone()) };
+        let refuse = |user| AlteredUser {
+            user,
+            error_code: error.code,
+            error_message: Some(error.reason.clone()),
+        };
         AlterUserScramCredentialsResponse {
             throttle_time_ms: 0,
             results: users.into_iter().map(refuse).collect(),

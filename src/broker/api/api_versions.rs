@@ -20,10 +20,15 @@ pub(super) async fn handle<E: Env>(
     &RequestContext { version, client, .. }: &RequestContext<'_, E>,
 ) -> Result<ApiVersionsResponse, CloseReason> {
     let software = &request.client_software_name;
-    client.is_librdkafka.set(software.contains("rdkafka") || software.starts_with("confluent-kafka"));
+    client
+        .is_librdkafka
+        .set(software.contains("rdkafka") || software.starts_with("confluent-kafka"));
     Ok(match check_request(shard, &request, version) {
         Ok(()) => supported_versions_response(),
-        Err(error_code) => ApiVersionsResponse { error_code, ..Default::default() },
+        Err(error_code) => ApiVersionsResponse {
+            error_code,
+            ..Default::default()
+        },
     })
 }
 
@@ -44,7 +49,11 @@ fn check_request<E: Env>(
         *cluster_id != shard.metadata.published_image().cluster_id.to_string()
             || request.node_id != shard.broker_id
     });
-    if is_misrouted { Err(ErrorCode::REBOOTSTRAP_REQUIRED) } else { Ok(()) }
+    if is_misrouted {
+        Err(ErrorCode::REBOOTSTRAP_REQUIRED)
+    } else {
+        Ok(())
+    }
 }
 
 fn supported_versions_response() -> ApiVersionsResponse {
@@ -71,12 +80,20 @@ fn supported_versions_response() -> ApiVersionsResponse {
 /// client can read. It lists the supported versions of ApiVersions, so that the client can retry with one of them.
 pub(super) fn unsupported_version_response() -> ApiVersionsResponse {
     let api_keys = vec![version_range::<ApiVersionsRequest>()];
-    ApiVersionsResponse { error_code: ErrorCode::UNSUPPORTED_VERSION, api_keys, ..Default::default() }
+    ApiVersionsResponse {
+        error_code: ErrorCode::UNSUPPORTED_VERSION,
+        api_keys,
+        ..Default::default()
+    }
 }
 
 /// Returns the versions of one API that the broker supports.
 pub(super) fn version_range<R: Request>() -> ApiVersion {
-    ApiVersion { api_key: R::KEY, min_version: *R::VERSIONS.start(), max_version: *R::VERSIONS.end() }
+    ApiVersion {
+        api_key: R::KEY,
+        min_version: *R::VERSIONS.start(),
+        max_version: *R::VERSIONS.end(),
+    }
 }
 
 /// Returns whether `text` consists of letters and digits, with dots and dashes allowed between them.
@@ -84,5 +101,7 @@ fn is_label(text: &str) -> bool {
     let alphanumeric = |character: char| character.is_ascii_alphanumeric();
     text.starts_with(alphanumeric)
         && text.ends_with(alphanumeric)
-        && text.chars().all(|character| alphanumeric(character) || ".-".contains(character))
+        && text
+            .chars()
+            .all(|character| alphanumeric(character) || ".-".contains(character))
 }

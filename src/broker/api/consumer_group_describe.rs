@@ -19,7 +19,12 @@ pub(super) async fn handle<E: Env>(
     let mut groups = Vec::new();
     for id in distinct(&request.group_ids, |id| id) {
         context
-            .charge_memory(shard.coordinators.groups.measure(id, |groups| groups.description_bytes(id)))
+            .charge_memory(
+                shard
+                    .coordinators
+                    .groups
+                    .measure(id, |groups| groups.description_bytes(id)),
+            )
             .await?;
         let authorized_operations = context.authorizer.authorized_operations(
             request.include_authorized_operations,
@@ -32,14 +37,27 @@ pub(super) async fn handle<E: Env>(
                 .await?
         };
         let described = match described.await {
-            Ok(described) => DescribedConsumerGroup { authorized_operations, ..described },
+            Ok(described) => DescribedConsumerGroup {
+                authorized_operations,
+                ..described
+            },
             Err(error) => {
                 let (error_code, error_message) = ApiError::parts(Some(error));
-                DescribedConsumerGroup { error_code, error_message, ..Default::default() }
+                DescribedConsumerGroup {
+                    error_code,
+                    error_message,
+                    ..Default::default()
+                }
             }
         };
-        groups.push(DescribedConsumerGroup { group_id: id.clone(), ..described });
+        groups.push(DescribedConsumerGroup {
+            group_id: id.clone(),
+            ..described
+        });
         E::yield_if_needed().await;
     }
-    Ok(ConsumerGroupDescribeResponse { throttle_time_ms: 0, groups })
+    Ok(ConsumerGroupDescribeResponse {
+        throttle_time_ms: 0,
+        groups,
+    })
 }

@@ -24,6 +24,10 @@ pub(super) async fn handle<E: Env>(
     };
     Ok(result.await.unwrap_or_else(|error| {
         let (error_code, error_message) = ApiError::parts(Some(error));
-        ConsumerGroupHeartbeatResponse { error_code, error_message, ..Default::default() }
+        ConsumerGroupHeartbeatResponse {
+            error_code,
+            error_message,
+            ..Default::default()
+        }
     }))
 }

@@ -17,7 +17,13 @@ pub(super) async fn handle<E: Env>(
         shard.controller.call(&request).await
     };
     Ok(result.await.unwrap_or_else(|error| {
-        let refused = CreatedAcl { error_code: error.code, error_message: Some(error.reason) };
-        CreateAclsResponse { throttle_time_ms: 0, results: vec![refused; request.creations.len()] }
+        let refused = CreatedAcl {
+            error_code: error.code,
+            error_message: Some(error.reason),
+        };
+        CreateAclsResponse {
+            throttle_time_ms: 0,
+            results: vec![refused; request.creations.len()],
+        }
     }))
 }

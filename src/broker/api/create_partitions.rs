@@ -14,10 +14,18 @@ pub(super) async fn handle<E: Env>(
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);
-        let refuse = |name| GrownTopic { name, error_code, error_message: error_message.clone() };
+        let refuse = |name| GrownTopic {
+            name,
+            error_code,
+            error_message: error_message.clone(),
+        };
         CreatePartitionsResponse {
             throttle_time_ms: 0,
-            results: request.topics.into_iter().map(|topic| refuse(topic.name)).collect(),
+            results: request
+                .topics
+                .into_iter()
+                .map(|topic| refuse(topic.name))
+                .collect(),
         }
     }))
 }

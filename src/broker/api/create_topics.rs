@@ -21,7 +21,9 @@ pub(super) async fn handle<E: Env>(
     request: CreateTopicsRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<CreateTopicsResponse, CloseReason> {
-    context.charge_memory(response_bytes(request.topics.len())).await?;
+    context
+        .charge_memory(response_bytes(request.topics.len()))
+        .await?;
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);
@@ -33,7 +35,11 @@ pub(super) async fn handle<E: Env>(
         };
         CreateTopicsResponse {
             throttle_time_ms: 0,
-            topics: request.topics.into_iter().map(|topic| refuse(topic.name)).collect(),
+            topics: request
+                .topics
+                .into_iter()
+                .map(|topic| refuse(topic.name))
+                .collect(),
         }
     }))
 }

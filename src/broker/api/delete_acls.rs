@@ -20,8 +20,14 @@ pub(super) async fn handle<E: Env>(
         shard.controller.call(&request).await
     };
     Ok(result.await.unwrap_or_else(|error| {
-        let refused =
-            DeletedAcls { error_code: error.code, error_message: Some(error.reason), matching_acls: vec![] };
-        DeleteAclsResponse { throttle_time_ms: 0, filter_results: vec![refused; request.filters.len()] }
+        let refused = DeletedAcls {
+            error_code: error.code,
+            error_message: Some(error.reason),
+            matching_acls: vec![],
+        };
+        DeleteAclsResponse {
+            throttle_time_ms: 0,
+            filter_results: vec![refused; request.filters.len()],
+        }
     }))
 }

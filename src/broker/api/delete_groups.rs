@@ -16,7 +16,9 @@ pub(super) async fn handle<E: Env>(
         let deleted = shard
             .coordinators
             .groups
-            .run(id, |groups, operation_context| groups.delete_group(id, operation_context))
+            .run(id, |groups, operation_context| {
+                groups.delete_group(id, operation_context)
+            })
             .await
             .flatten();
         results.push(DeletedGroup {
@@ -26,5 +28,8 @@ pub(super) async fn handle<E: Env>(
         });
         E::yield_if_needed().await;
     }
-    Ok(DeleteGroupsResponse { throttle_time_ms: 0, results })
+    Ok(DeleteGroupsResponse {
+        throttle_time_ms: 0,
+        results,
+    })
 }

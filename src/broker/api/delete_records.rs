@@ -35,7 +35,11 @@ pub(super) async fn handle<E: Env>(
             E::yield_if_needed().await;
         }
     }
-    let reports = deletions.iter().flatten().filter_map(|deletion| deletion.report(shard)).collect();
+    let reports = deletions
+        .iter()
+        .flatten()
+        .filter_map(|deletion| deletion.report(shard))
+        .collect();
     let has_timed_out =
         race(report_to_controller(shard, reports), E::sleep_until(deadline)).await != Some(true);
 
@@ -55,9 +59,15 @@ pub(super) async fn handle<E: Env>(
             });
             E::yield_if_needed().await;
         }
-        topics.push(TrimmedTopic { name: topic.name, partitions });
+        topics.push(TrimmedTopic {
+            name: topic.name,
+            partitions,
+        });
     }
-    Ok(DeleteRecordsResponse { throttle_time_ms: 0, topics })
+    Ok(DeleteRecordsResponse {
+        throttle_time_ms: 0,
+        topics,
+    })
 }
 
 /// Moves the log start offset of a partition that this shard leads. An offset of -1 stands for the high watermark.
@@ -71,16 +81,24 @@ async fn delete_on_leader<E: Env>(
     }
     let local_topic = shard.replicas.topics().named(topic)?;
     let index = PartitionIndex(requested.partition_index);
-    let leader = local_topic.leader(index, LeaderEpoch::NONE).map_err(|refusal| refusal.code)?;
+    let leader = local_topic
+        .leader(index, LeaderEpoch::NONE)
+        .map_err(|refusal| refusal.code)?;
     let log = &leader.log;
     if log.settings().compacts && !log.settings().deletes {
         return Err(ErrorCode::POLICY_VIOLATION);
     }
-    let offset = if requested.offset == Offset::NONE { log.high_watermark() } else { requested.offset };
+    let offset = if requested.offset == Offset::NONE {
+        log.high_watermark()
+    } else {
+        requested.offset
+    };
     if !(Offset(0)..=log.high_watermark()).contains(&offset) {
         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
     }
-    log.delete_records_before(offset).await.map_err(|error| error.code())?;
+    log.delete_records_before(offset)
+        .await
+        .map_err(|error| error.code())?;
     Ok(Deletion { leader, offset })
 }
 
@@ -88,9 +106,21 @@ async fn delete_on_leader<E: Env>(
 /// send.
 async fn report_to_controller<E: Env>(shard: &Shard<E>, reports: Vec<ReplicaReport>) -> bool {
     let id = shard.config.node_id;
-    let epoch = shard.metadata.published_image().nodes.get(&id).map_or(NodeEpoch::NONE, |node| node.epoch);
+    let epoch = shard
+        .metadata
+        .published_image()
+        .nodes
+        .get(&id)
+        .map_or(NodeEpoch::NONE, |node| node.epoch);
     reports.is_empty()
-        || shard.controller.call(&ReportReplicas { sender: NodeInEpoch { id, epoch }, reports }).await.is_ok()
+        || shard
+            .controller
+            .call(&ReportReplicas {
+                sender: NodeInEpoch { id, epoch },
+                reports,
+            })
+            .await
+            .is_ok()
 }
 
 impl<E: Env> Deletion<E> {
@@ -135,9 +165,16 @@ impl<E: Env> Deletion<E> {
         let replica = &self.leader.replica;
         let log = &self.leader.log;
         let has_resigned = || self.leader.role() == Role::Follower || !log.is_online();
-        let all_have_deleted =
-            log.progress().until(|| replica.lowest_start(log) >= self.offset || has_resigned());
-        race(all_have_deleted, E::sleep_until(deadline)).await.ok_or(ErrorCode::REQUEST_TIMED_OUT)?;
-        if has_resigned() { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) } else { Ok(replica.lowest_start(log)) }
+        let all_have_deleted = log
+            .progress()
+            .until(|| replica.lowest_start(log) >= self.offset || has_resigned());
+        race(all_have_deleted, E::sleep_until(deadline))
+            .await
+            .ok_or(ErrorCode::REQUEST_TIMED_OUT)?;
+        if has_resigned() {
+            Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+        } else {
+            Ok(replica.lowest_start(log))
+        }
     }
 }

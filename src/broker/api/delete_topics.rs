@@ -32,8 +32,10 @@ impl DeleteTopicsRequest {
     /// Moves the entries of `topic_names`, which older versions use, into `topics`, so that later code reads only one
     /// list.
     pub(super) fn merge_topic_names(&mut self) {
-        self.topics.extend(
-            self.topic_names.drain(..).map(|name| TopicToDelete { name: Some(name), ..Default::default() }),
-        );
+        self.topics
+            .extend(self.topic_names.drain(..).map(|name| TopicToDelete {
+                name: Some(name),
+                ..Default::default()
+            }));
     }
 }

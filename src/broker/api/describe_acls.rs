@@ -20,13 +20,19 @@ pub(super) async fn handle<E: Env>(
         Err(error) => {
             let error_code = error.code;
             let error_message = Some(error.reason);
-            return Ok(DescribeAclsResponse { error_code, error_message, ..Default::default() });
+            return Ok(DescribeAclsResponse {
+                error_code,
+                error_message,
+                ..Default::default()
+            });
         }
     };
     let acls = shard.metadata.published_image().acls.clone();
     let matching = || filter.candidates(&acls).filter(|acl| filter.matches(acl));
     // Each string is held twice: in the response and in its encoding.
-    let response_bytes = matching().map(|acl| ACL_BYTES + 2 * (acl.name.len() + acl.principal.len())).sum();
+    let response_bytes = matching()
+        .map(|acl| ACL_BYTES + 2 * (acl.name.len() + acl.principal.len()))
+        .sum();
     context.charge_memory(response_bytes).await?;
     let selected: Vec<_> = matching().collect();
     let mut resources = Vec::new();
@@ -34,7 +40,10 @@ pub(super) async fn handle<E: Env>(
         resources.push(describe(pattern));
         E::yield_if_needed().await;
     }
-    Ok(DescribeAclsResponse { resources, ..Default::default() })
+    Ok(DescribeAclsResponse {
+        resources,
+        ..Default::default()
+    })
 }
 
 fn have_same_pattern(a: &Acl, b: &Acl) -> bool {

@@ -19,27 +19,40 @@ pub(super) async fn handle<E: Env>(
     if let Err(error) = validate_filters(&request.components) {
         let error_code = error.code;
         let error_message = Some(error.reason);
-        return Ok(DescribeClientQuotasResponse { error_code, error_message, ..Default::default() });
+        return Ok(DescribeClientQuotasResponse {
+            error_code,
+            error_message,
+            ..Default::default()
+        });
     }
     let quotas = shard.metadata.published_image().quotas.clone();
     context.charge_memory(quotas.len() * ELEMENT_BYTES).await?;
     let entries = quotas.iter().filter_map(|(entity, rates)| {
         let entity = entity.to_wire();
-        let value =
-            |kind: QuotaKind| Some(QuotaValue { key: kind.key().into(), value: rates.get(kind)? as f64 });
+        let value = |kind: QuotaKind| {
+            Some(QuotaValue {
+                key: kind.key().into(),
+                value: rates.get(kind)? as f64,
+            })
+        };
         is_selected(&request, &entity).then(|| DescribedQuotas {
             entity,
             values: QuotaKind::ALL.into_iter().filter_map(value).collect(),
         })
     });
-    Ok(DescribeClientQuotasResponse { entries: Some(entries.collect()), ..Default::default() })
+    Ok(DescribeClientQuotasResponse {
+        entries: Some(entries.collect()),
+        ..Default::default()
+    })
 }
 
 /// Returns whether every filter of the request matches a part of the entity. A strict request also demands that the
 /// entity has no further parts.
 fn is_selected(request: &DescribeClientQuotasRequest, entity: &[EntityPart]) -> bool {
-    let matches_all =
-        request.components.iter().all(|filter| entity.iter().any(|part| matches_part(filter, part)));
+    let matches_all = request
+        .components
+        .iter()
+        .all(|filter| entity.iter().any(|part| matches_part(filter, part)));
     matches_all && (!request.strict || entity.len() == request.components.len())
 }
 
@@ -50,7 +63,12 @@ fn matches_part(filter: &QuotaFilter, part: &EntityPart) -> bool {
 /// Fails if a filter is malformed, or if the filters cannot be combined.
 fn validate_filters(components: &[QuotaFilter]) -> Result<(), ApiError> {
     let refuse = |reason: String| Err(ErrorCode::INVALID_REQUEST.because(reason));
-    for QuotaFilter { entity_type, match_type, _match: name } in components {
+    for QuotaFilter {
+        entity_type,
+        match_type,
+        _match: name,
+    } in components
+    {
         match entity_type.as_str() {
             USER | CLIENT_ID => {}
             IP if components.len() == 1 => {}
@@ -61,7 +79,9 @@ fn validate_filters(components: &[QuotaFilter]) -> Result<(), ApiError> {
             }
         }
         if !matches!((*match_type, name), (EXACT, Some(_)) | (DEFAULT | ANY, None)) {
-            return refuse(format!("the filter by {entity_type} must match a name, the default or anything"));
+            return refuse(format!(
+                "the filter by {entity_type} must match a name, the default or anything"
+            ));
         }
     }
     match repeated(components.iter().map(|filter| &filter.entity_type)).first() {

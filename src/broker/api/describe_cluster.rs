@@ -15,7 +15,9 @@ const CONTROLLERS: i8 = 2;
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DescribeClusterRequest,
-    &RequestContext { listener, authorizer, .. }: &RequestContext<'_, E>,
+    &RequestContext {
+        listener, authorizer, ..
+    }: &RequestContext<'_, E>,
 ) -> Result<DescribeClusterResponse, CloseReason> {
     if request.endpoint_type != BROKERS {
         let error_code = match request.endpoint_type {
@@ -23,15 +25,30 @@ pub(super) async fn handle<E: Env>(
             _ => ErrorCode::UNSUPPORTED_ENDPOINT_TYPE,
         };
         let error_message = Some("this is a broker endpoint".to_owned());
-        return Ok(DescribeClusterResponse { error_code, error_message, ..Default::default() });
+        return Ok(DescribeClusterResponse {
+            error_code,
+            error_message,
+            ..Default::default()
+        });
     }
     let image = shard.metadata.published_image();
     let brokers = image.all_shards().filter_map(|listed_shard| {
-        let Endpoint { node_id, host, port, rack } = image.endpoint(listed_shard.broker(), listener)?;
+        let Endpoint {
+            node_id,
+            host,
+            port,
+            rack,
+        } = image.endpoint(listed_shard.broker(), listener)?;
         let is_fenced = !image.is_live(listed_shard.node);
         let is_listed =
             !is_fenced || request.include_fenced_brokers || listed_shard.node == shard.config.node_id;
-        is_listed.then_some(DescribedBroker { broker_id: node_id, host, port, rack, is_fenced })
+        is_listed.then_some(DescribedBroker {
+            broker_id: node_id,
+            host,
+            port,
+            rack,
+            is_fenced,
+        })
     });
     Ok(DescribeClusterResponse {
         cluster_id: image.cluster_id.to_string(),

@@ -26,8 +26,11 @@ pub(super) async fn handle<E: Env>(
         if !answered.insert((resource.resource_type, &resource.resource_name)) {
             continue;
         }
-        let described =
-            if is_too_large { Err(too_large()) } else { describe_resource(shard, resource, &request) };
+        let described = if is_too_large {
+            Err(too_large())
+        } else {
+            describe_resource(shard, resource, &request)
+        };
         // The description of one resource is small, so it is safe to build it first and charge for it afterwards.
         let bytes = described.iter().flatten().map(memory_bytes).sum();
         let (configs, error) = match context.charge_memory(bytes).await {
@@ -48,7 +51,10 @@ pub(super) async fn handle<E: Env>(
         });
         E::yield_if_needed().await;
     }
-    Ok(DescribeConfigsResponse { throttle_time_ms: 0, results })
+    Ok(DescribeConfigsResponse {
+        throttle_time_ms: 0,
+        results,
+    })
 }
 
 fn too_large() -> ApiError {
@@ -59,8 +65,10 @@ fn too_large() -> ApiError {
 /// Returns the memory that one setting takes in the response and in the response's encoding.
 fn memory_bytes(config: &DescribedConfig) -> usize {
     let text = |name: &str, value: &Option<String>| 2 * (name.len() + value.as_ref().map_or(0, String::len));
-    let synonyms =
-        config.synonyms.iter().map(|synonym| size_of_val(synonym) + text(&synonym.name, &synonym.value));
+    let synonyms = config
+        .synonyms
+        .iter()
+        .map(|synonym| size_of_val(synonym) + text(&synonym.name, &synonym.value));
     size_of_val(config)
         + text(&config.name, &config.value)
         + text("", &config.documentation)
@@ -76,7 +84,10 @@ fn describe_resource<E: Env>(
     let mut settings = settings_of(shard, resource)?;
     let keys = resource.configuration_keys.as_deref().unwrap_or_default();
     settings.retain(|setting| keys.is_empty() || keys.iter().any(|key| key == setting.name));
-    Ok(settings.iter().map(|setting| describe(setting, request)).collect())
+    Ok(settings
+        .iter()
+        .map(|setting| describe(setting, request))
+        .collect())
 }
 
 /// Returns all the settings of a topic, of one of this node's brokers, or, for an empty broker name, the cluster's
@@ -97,7 +108,11 @@ fn settings_of<E: Env>(
         }
         resource_type::BROKER if name.is_empty() => Ok(layers.describe_cluster()),
         resource_type::BROKER => match name.parse().ok().map(BrokerId).filter(|id| image.has_broker(*id)) {
-            Some(broker) if broker.split().is_some_and(|(node, _)| node == shard.config.node_id) => {
+            Some(broker)
+                if broker
+                    .split()
+                    .is_some_and(|(node, _)| node == shard.config.node_id) =>
+            {
                 Ok(layers.describe_broker(&shard.config, broker))
             }
             _ => Err(ErrorCode::INVALID_REQUEST.because(format!("'{name}' is not a broker of this node"))),

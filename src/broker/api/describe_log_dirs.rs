@@ -24,14 +24,23 @@ pub(super) async fn handle<E: Env>(
     match &request.topics {
         Some(topics) => {
             for topic in topics {
-                requested.entry(&topic.topic).or_default().extend(&topic.partitions);
+                requested
+                    .entry(&topic.topic)
+                    .or_default()
+                    .extend(&topic.partitions);
             }
         }
         None => requested.extend(
-            image.topics.values().map(|topic| (&*topic.name, (0..topic.partitions.len() as i32).collect())),
+            image
+                .topics
+                .values()
+                .map(|topic| (&*topic.name, (0..topic.partitions.len() as i32).collect())),
         ),
     }
-    let mut dir = LogDir { log_dir: shard.config.data_dir.display().to_string(), ..Default::default() };
+    let mut dir = LogDir {
+        log_dir: shard.config.data_dir.display().to_string(),
+        ..Default::default()
+    };
     for (name, indexes) in requested {
         let describe_partition = |partition_index| {
             let log = shard
@@ -49,7 +58,10 @@ pub(super) async fn handle<E: Env>(
         };
         let partitions: Vec<_> = indexes.into_iter().filter_map(describe_partition).collect();
         if !partitions.is_empty() {
-            dir.topics.push(SizedTopic { name: name.to_owned(), partitions });
+            dir.topics.push(SizedTopic {
+                name: name.to_owned(),
+                partitions,
+            });
         }
         E::yield_if_needed().await;
     }
@@ -57,5 +69,8 @@ pub(super) async fn handle<E: Env>(
         dir.total_bytes = space.total_bytes as i64;
         dir.usable_bytes = space.free_bytes as i64;
     }
-    Ok(DescribeLogDirsResponse { results: vec![dir], ..Default::default() })
+    Ok(DescribeLogDirsResponse {
+        results: vec![dir],
+        ..Default::default()
+    })
 }

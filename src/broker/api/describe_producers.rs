@@ -26,14 +26,21 @@ pub(super) async fn handle<E: Env>(
         let mut partitions = Vec::new();
         let name_check = check_topic_name(&requested.name).map_err(|error| error.code);
         let answered = answered.entry(&requested.name).or_default();
-        for &partition_index in requested.partition_indexes.iter().filter(|&&index| answered.insert(index)) {
+        for &partition_index in requested
+            .partition_indexes
+            .iter()
+            .filter(|&&index| answered.insert(index))
+        {
             let local_topic = name_check.and_then(|()| shard.replicas.topics().named(&requested.name));
             let log = local_topic.and_then(|local_topic| {
                 local_topic.leader_or_follower_log(PartitionIndex(partition_index), LeaderEpoch::NONE)
             });
             let count = log.as_ref().map_or(0, |log| log.producers().count());
             context.charge_memory(count * PRODUCER_BYTES).await?;
-            let active_producers = log.as_ref().map(|log| log.producers().describe()).unwrap_or_default();
+            let active_producers = log
+                .as_ref()
+                .map(|log| log.producers().describe())
+                .unwrap_or_default();
             partitions.push(ProducersOfPartition {
                 partition_index,
                 error_code: log.err().unwrap_or_default(),
@@ -42,7 +49,13 @@ pub(super) async fn handle<E: Env>(
             });
             E::yield_if_needed().await;
         }
-        topics.push(ProducersOfTopic { name: requested.name.clone(), partitions });
+        topics.push(ProducersOfTopic {
+            name: requested.name.clone(),
+            partitions,
+        });
     }
-    Ok(DescribeProducersResponse { throttle_time_ms: 0, topics })
+    Ok(DescribeProducersResponse {
+        throttle_time_ms: 0,
+        topics,
+    })
 }

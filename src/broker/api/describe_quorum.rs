@@ -13,6 +13,10 @@ pub(super) async fn handle<E: Env>(
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);
-        DescribeQuorumResponse { error_code, error_message, ..Default::default() }
+        DescribeQuorumResponse {
+            error_code,
+            error_message,
+            ..Default::default()
+        }
     }))
 }

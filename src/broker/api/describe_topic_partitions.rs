@@ -20,7 +20,9 @@ pub(super) async fn handle<E: Env>(
     request: DescribeTopicPartitionsRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<DescribeTopicPartitionsResponse, CloseReason> {
-    let limit = request.response_partition_limit.clamp(1, shard.config.settings.max_described_partitions);
+    let limit = request
+        .response_partition_limit
+        .clamp(1, shard.config.settings.max_described_partitions);
     let authorizer = context.authorizer;
     let mut remaining_in_page = limit as usize;
     let partitions = remaining_in_page.min(shard.metadata.published_image().partition_count);
@@ -38,19 +40,28 @@ pub(super) async fn handle<E: Env>(
         cursor.partition_index < 0 || is_on_unrequested_topic
     };
     if request.cursor.as_ref().is_some_and(is_invalid) {
-        response.topics.extend(names.iter().map(|name| refused(name, ErrorCode::INVALID_REQUEST)));
+        response
+            .topics
+            .extend(names.iter().map(|name| refused(name, ErrorCode::INVALID_REQUEST)));
         return Ok(response);
     }
     // A request without topics asks for all those that the client may describe.
     if names.is_empty() {
         names.extend(
-            image.topics.keys().map(AsRef::as_ref).filter(|name| authorizer.may_describe_topic(name)),
+            image
+                .topics
+                .keys()
+                .map(AsRef::as_ref)
+                .filter(|name| authorizer.may_describe_topic(name)),
         );
     }
     let cursor = request.cursor.clone().unwrap_or_default();
     for &name in names.range(cursor.topic_name.as_str()..) {
         if remaining_in_page == 0 {
-            response.next_cursor = Some(Cursor { topic_name: name.to_owned(), partition_index: 0 });
+            response.next_cursor = Some(Cursor {
+                topic_name: name.to_owned(),
+                partition_index: 0,
+            });
             break;
         }
         if let Err(code) = authorizer.authorize(Operation::Describe, ResourceType::Topic, name) {
@@ -63,7 +74,11 @@ pub(super) async fn handle<E: Env>(
             response.topics.push(refused(name, code));
             continue;
         };
-        let first = if name == cursor.topic_name { cursor.partition_index as usize } else { 0 };
+        let first = if name == cursor.topic_name {
+            cursor.partition_index as usize
+        } else {
+            0
+        };
         let partitions: Vec<_> = (0..)
             .zip(&topic.partitions)
             .skip(first)
@@ -81,7 +96,10 @@ pub(super) async fn handle<E: Env>(
             ..Default::default()
         });
         if next < topic.partitions.len() {
-            response.next_cursor = Some(Cursor { topic_name: name.to_owned(), partition_index: next as i32 });
+            response.next_cursor = Some(Cursor {
+                topic_name: name.to_owned(),
+                partition_index: next as i32,
+            });
             break;
         }
     }

@@ -22,7 +22,10 @@ pub(super) async fn handle<E: Env>(
         let described = if id.is_empty() {
             Err(ErrorCode::INVALID_REQUEST)
         } else {
-            coordinators.run(id, |coordinator, _| coordinator.describe(id)).await.flatten()
+            coordinators
+                .run(id, |coordinator, _| coordinator.describe(id))
+                .await
+                .flatten()
         };
         let refuse = |error_code| DescribedTransaction {
             error_code,
@@ -32,5 +35,8 @@ pub(super) async fn handle<E: Env>(
         transaction_states.push(described.unwrap_or_else(refuse));
         E::yield_if_needed().await;
     }
-    Ok(DescribeTransactionsResponse { throttle_time_ms: 0, transaction_states })
+    Ok(DescribeTransactionsResponse {
+        throttle_time_ms: 0,
+        transaction_states,
+    })
 }

@@ -20,7 +20,13 @@ pub(super) async fn handle<E: Env>(
 ) -> Result<DescribeUserScramCredentialsResponse, CloseReason> {
     let users = shard.metadata.published_image().users.clone();
     let requested = request.users.unwrap_or_default();
-    context.charge_memory(if requested.is_empty() { users.len() * ELEMENT_BYTES } else { 0 }).await?;
+    context
+        .charge_memory(if requested.is_empty() {
+            users.len() * ELEMENT_BYTES
+        } else {
+            0
+        })
+        .await?;
     let duplicates = repeated(requested.iter().map(|user| user.name.as_str()));
     let describe = |name: &str| {
         let error = if duplicates.contains(name) {
@@ -30,22 +36,39 @@ pub(super) async fn handle<E: Env>(
         } else {
             None
         };
-        let credential_infos = if error.is_none() { credentials(&users, name) } else { Vec::new() };
+        let credential_infos = if error.is_none() {
+            credentials(&users, name)
+        } else {
+            Vec::new()
+        };
         let (error_code, error_message) = ApiError::parts(error);
-        DescribedUser { user: name.to_owned(), error_code, error_message, credential_infos }
+        DescribedUser {
+            user: name.to_owned(),
+            error_code,
+            error_message,
+            credential_infos,
+        }
     };
     let results = if requested.is_empty() {
         users.names().map(describe).collect()
     } else {
-        distinct(&requested, |user| &user.name).map(|user| describe(&user.name)).collect()
+        distinct(&requested, |user| &user.name)
+            .map(|user| describe(&user.name))
+            .collect()
     };
-    Ok(DescribeUserScramCredentialsResponse { results, ..Default::default() })
+    Ok(DescribeUserScramCredentialsResponse {
+        results,
+        ..Default::default()
+    })
 }
 
 fn credentials(users: &Users, name: &str) -> Vec<CredentialInfo> {
     let info = |&mechanism: &Mechanism| {
         let iterations = users.credential(name, mechanism)?.iterations as i32;
-        Some(CredentialInfo { mechanism: mechanism.code(), iterations })
+        Some(CredentialInfo {
+            mechanism: mechanism.code(),
+            iterations,
+        })
     };
     Mechanism::ALL.iter().filter_map(info).collect()
 }

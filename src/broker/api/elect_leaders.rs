@@ -34,7 +34,11 @@ pub(super) async fn handle<E: Env>(
         return Ok(response);
     }
     for elected in &mut response.replica_election_results {
-        for result in elected.partition_result.iter_mut().filter(|result| !result.error_code.is_error()) {
+        for result in elected
+            .partition_result
+            .iter_mut()
+            .filter(|result| !result.error_code.is_error())
+        {
             let index = PartitionIndex(result.partition_id);
             let outcome = wait_for_preferred_leader(shard, &elected.topic, index, deadline).await;
             (result.error_code, result.error_message) = ApiError::parts(outcome.err());
@@ -71,13 +75,27 @@ async fn wait_for_preferred_leader<E: Env>(
 /// Returns a response that fails the request, and each partition that it names, with one error.
 pub(super) fn refuse_all(
     request: ElectLeadersRequest,
-    ApiError { code: error_code, reason }: ApiError,
+    ApiError {
+        code: error_code,
+        reason,
+    }: ApiError,
 ) -> ElectLeadersResponse {
-    let refuse =
-        |partition_id| ElectedPartition { partition_id, error_code, error_message: Some(reason.clone()) };
-    let topics = request.topic_partitions.into_iter().flatten().map(|requested| ElectedTopic {
-        topic: requested.topic,
-        partition_result: requested.partitions.into_iter().map(refuse).collect(),
-    });
-    ElectLeadersResponse { throttle_time_ms: 0, error_code, replica_election_results: topics.collect() }
+    let refuse = |partition_id| ElectedPartition {
+        partition_id,
+        error_code,
+        error_message: Some(reason.clone()),
+    };
+    let topics = request
+        .topic_partitions
+        .into_iter()
+        .flatten()
+        .map(|requested| ElectedTopic {
+            topic: requested.topic,
+            partition_result: requested.partitions.into_iter().map(refuse).collect(),
+        });
+    ElectLeadersResponse {
+        throttle_time_ms: 0,
+        error_code,
+        replica_election_results: topics.collect(),
+    }
 }

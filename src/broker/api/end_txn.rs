@@ -37,8 +37,15 @@ pub(super) async fn handle<E: Env>(
                 .await
         }
     };
-    let ProducerIdAndEpoch { id: producer_id, epoch: producer_epoch } =
-        next_producer.unwrap_or(ProducerIdAndEpoch::NONE);
+    let ProducerIdAndEpoch {
+        id: producer_id,
+        epoch: producer_epoch,
+    } = next_producer.unwrap_or(ProducerIdAndEpoch::NONE);
     let error_code = producer_error_code(context.version >= FIRST_WITH_PRODUCER_FENCED, next_producer.err());
-    Ok(EndTxnResponse { throttle_time_ms: 0, error_code, producer_id, producer_epoch })
+    Ok(EndTxnResponse {
+        throttle_time_ms: 0,
+        error_code,
+        producer_id,
+        producer_epoch,
+    })
 }

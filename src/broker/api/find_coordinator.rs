@@ -33,16 +33,28 @@ pub(super) async fn handle<E: Env>(
     context: &RequestContext<'_, E>,
 ) -> Result<FindCoordinatorResponse, CloseReason> {
     if let Some(topic) = INTERNAL_TOPICS.get(request.key_type as usize) {
-        shard.controller.create_internal_topic(&shard.metadata, topic).await;
+        shard
+            .controller
+            .create_internal_topic(&shard.metadata, topic)
+            .await;
     }
     let image = shard.metadata.published_image();
     let mut is_explained = false;
     let mut locate = |key: String| match coordinator_endpoint(shard, &image, context, request.key_type, &key)
     {
-        Ok(Endpoint { node_id, host, port, .. }) => {
-            Coordinator { key, node_id, host, port, ..Default::default() }
-        }
-        Err(LookupError { code: error_code, reason }) => {
+        Ok(Endpoint {
+            node_id, host, port, ..
+        }) => Coordinator {
+            key,
+            node_id,
+            host,
+            port,
+            ..Default::default()
+        },
+        Err(LookupError {
+            code: error_code,
+            reason,
+        }) => {
             // Only the first failed key gets a message. A key can be as small as one byte, so a message for each would
             // let a small request ask for a huge response.
             let error_message = (!is_explained).then(|| reason.to_owned());
@@ -59,10 +71,27 @@ pub(super) async fn handle<E: Env>(
     };
     if context.version >= FIRST_WITH_MANY_KEYS {
         let coordinators = request.coordinator_keys.into_iter().map(locate).collect();
-        return Ok(FindCoordinatorResponse { coordinators, ..Default::default() });
+        return Ok(FindCoordinatorResponse {
+            coordinators,
+            ..Default::default()
+        });
     }
-    let Coordinator { node_id, host, port, error_code, error_message, .. } = locate(request.key);
-    Ok(FindCoordinatorResponse { error_code, error_message, node_id, host, port, ..Default::default() })
+    let Coordinator {
+        node_id,
+        host,
+        port,
+        error_code,
+        error_message,
+        ..
+    } = locate(request.key);
+    Ok(FindCoordinatorResponse {
+        error_code,
+        error_message,
+        node_id,
+        host,
+        port,
+        ..Default::default()
+    })
 }
 
 /// Returns the address, on the client's listener, of the leader of the key's partition.
@@ -73,13 +102,22 @@ fn coordinator_endpoint<E: Env>(
     key_type: i8,
     key: &str,
 ) -> Result<Endpoint, LookupError> {
-    let unavailable = |reason| LookupError { code: ErrorCode::COORDINATOR_NOT_AVAILABLE, reason };
+    let unavailable = |reason| LookupError {
+        code: ErrorCode::COORDINATOR_NOT_AVAILABLE,
+        reason,
+    };
     let partitions = match key_type {
-        GROUP | TRANSACTION => {
-            image.topics.get(INTERNAL_TOPICS[key_type as usize]).map(|topic| &topic.partitions)
-        }
+        GROUP | TRANSACTION => image
+            .topics
+            .get(INTERNAL_TOPICS[key_type as usize])
+            .map(|topic| &topic.partitions),
         SHARE => return Err(unavailable("Raudal has no share groups")),
-        _ => return Err(LookupError { code: ErrorCode::INVALID_REQUEST, reason: "the key type is unknown" }),
+        _ => {
+            return Err(LookupError {
+                code: ErrorCode::INVALID_REQUEST,
+                reason: "the key type is unknown",
+            });
+        }
     };
     let partition = partitions.map(|partitions| &partitions[partition_for(key, partitions.len()).position()]);
     let may_be_stale = || !partition.is_some_and(|partition| shard.replicas.knows_current_leader(partition));

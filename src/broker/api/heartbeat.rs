@@ -18,6 +18,12 @@ pub(super) async fn handle<E: Env>(
     };
     // Clients do not expect COORDINATOR_LOAD_IN_PROGRESS from a heartbeat, so it is reported as success. That is
     // safe, because session timeouts start only once the coordinator has loaded.
-    let error_code = result.await.err().filter(|code| *code != ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
-    Ok(HeartbeatResponse { throttle_time_ms: 0, error_code: error_code.unwrap_or_default() })
+    let error_code = result
+        .await
+        .err()
+        .filter(|code| *code != ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+    Ok(HeartbeatResponse {
+        throttle_time_ms: 0,
+        error_code: error_code.unwrap_or_default(),
+    })
 }

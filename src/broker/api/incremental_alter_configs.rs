@@ -14,7 +14,10 @@ pub(super) async fn handle<E: Env>(
 ) -> Result<AlterConfigsResponse, CloseReason> {
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         refuse_all(
-            request.resources.into_iter().map(|resource| (resource.resource_type, resource.resource_name)),
+            request
+                .resources
+                .into_iter()
+                .map(|resource| (resource.resource_type, resource.resource_name)),
             &error,
         )
     }))

@@ -14,8 +14,10 @@ pub(super) async fn handle<E: Env>(
     request: InitProducerIdRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<InitProducerIdResponse, CloseReason> {
-    let current_producer = (request.producer_id != ProducerId::NONE)
-        .then_some(ProducerIdAndEpoch::new(request.producer_id, request.producer_epoch));
+    let current_producer = (request.producer_id != ProducerId::NONE).then_some(ProducerIdAndEpoch::new(
+        request.producer_id,
+        request.producer_epoch,
+    ));
     let has_both_or_neither = current_producer.is_some() == (request.producer_epoch != -1);
     let new_producer = match request.transactional_id.as_deref() {
         _ if !has_both_or_neither => Err(ErrorCode::INVALID_REQUEST),
@@ -41,10 +43,17 @@ pub(super) async fn handle<E: Env>(
             .map(|id| ProducerIdAndEpoch::new(id, 0))
             .ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
     };
-    let ProducerIdAndEpoch { id: producer_id, epoch: producer_epoch } =
-        new_producer.unwrap_or(ProducerIdAndEpoch::NONE);
+    let ProducerIdAndEpoch {
+        id: producer_id,
+        epoch: producer_epoch,
+    } = new_producer.unwrap_or(ProducerIdAndEpoch::NONE);
     let error_code = producer_error_code(context.version >= FIRST_WITH_PRODUCER_FENCED, new_producer.err());
-    Ok(InitProducerIdResponse { throttle_time_ms: 0, error_code, producer_id, producer_epoch })
+    Ok(InitProducerIdResponse {
+        throttle_time_ms: 0,
+        error_code,
+        producer_id,
+        producer_epoch,
+    })
 }
 
 /// Returns the code that reports `error`, or success, to a transactional producer. A fenced producer whose request

@@ -18,8 +18,13 @@ pub(super) async fn handle<E: Env>(
     request: JoinGroupRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<JoinGroupResponse, CloseReason> {
-    charge_for_response(context, &request.group_id, &request.member_id, request.group_instance_id.as_deref())
-        .await?;
+    charge_for_response(
+        context,
+        &request.group_id,
+        &request.member_id,
+        request.group_instance_id.as_deref(),
+    )
+    .await?;
     let runtime = local_group_coordinator(shard, &request.group_id);
     let member_id = request.member_id.clone();
     let joined = run_rebalance_step(context, runtime, move |groups, waiter_id, operation_context| {
@@ -28,7 +33,11 @@ pub(super) async fn handle<E: Env>(
     let mut response = match joined.await? {
         Ok(DelayedResponse::Join(response)) => response,
         Ok(DelayedResponse::Sync(_)) => unreachable!("a join's waiter gets a join's response"),
-        Err(error_code) => JoinGroupResponse { error_code, member_id, ..Default::default() },
+        Err(error_code) => JoinGroupResponse {
+            error_code,
+            member_id,
+            ..Default::default()
+        },
     };
     if context.version < FIRST_WITH_NULL_PROTOCOL {
         response.protocol_name.get_or_insert_default();
@@ -45,8 +54,9 @@ pub(super) async fn charge_for_response<E: Env>(
     instance_id: Option<&str>,
 ) -> Result<(), CloseReason> {
     let coordinators = &context.shard.coordinators.groups;
-    let bytes =
-        coordinators.measure(group_id, |groups| groups.member_reply_bytes(group_id, member_id, instance_id));
+    let bytes = coordinators.measure(group_id, |groups| {
+        groups.member_reply_bytes(group_id, member_id, instance_id)
+    });
     context.charge_memory(bytes).await
 }
 
@@ -61,5 +71,7 @@ pub(super) async fn run_rebalance_step<E: Env>(
     operation: impl FnOnce(&mut Coordinator, WaiterId, &mut OperationContext<'_>),
 ) -> Result<Result<DelayedResponse, ErrorCode>, CloseReason> {
     let on_wait = || context.client.release_charge(context.shard);
-    context.wait_unless_hung_up(async { runtime?.run_delayed(operation, on_wait).await }).await
+    context
+        .wait_unless_hung_up(async { runtime?.run_delayed(operation, on_wait).await })
+        .await
 }

@@ -13,7 +13,12 @@ pub(super) async fn handle<E: Env>(
     context: &RequestContext<'_, E>,
 ) -> Result<ListGroupsResponse, CloseReason> {
     context
-        .charge_memory(shard.coordinators.groups.measure_all(|coordinator| coordinator.list_bytes()))
+        .charge_memory(
+            shard
+                .coordinators
+                .groups
+                .measure_all(|coordinator| coordinator.list_bytes()),
+        )
         .await?;
     let states = normalize(&request.states_filter);
     let types = normalize(&request.types_filter);
@@ -26,14 +31,23 @@ pub(super) async fn handle<E: Env>(
         .gather(|coordinator| coordinator.list().filter(is_selected).collect())
         .await;
     Ok(match listed {
-        Ok(groups) => ListGroupsResponse { groups, ..Default::default() },
-        Err(error_code) => ListGroupsResponse { error_code, ..Default::default() },
+        Ok(groups) => ListGroupsResponse {
+            groups,
+            ..Default::default()
+        },
+        Err(error_code) => ListGroupsResponse {
+            error_code,
+            ..Default::default()
+        },
     })
 }
 
 /// Trims a filter's values and makes them lower case, because they match regardless of case.
 fn normalize(filter: &[String]) -> BTreeSet<String> {
-    filter.iter().map(|value| value.trim().to_ascii_lowercase()).collect()
+    filter
+        .iter()
+        .map(|value| value.trim().to_ascii_lowercase())
+        .collect()
 }
 
 /// Returns whether a normalized filter contains `value`. An empty filter matches everything.

@@ -30,18 +30,36 @@ pub(super) async fn handle<E: Env>(
             let listed = if duplicates.contains(&partition_index) {
                 Err(ErrorCode::INVALID_REQUEST)
             } else {
-                find_offset(shard, &topic.name, requested, request.isolation_level, context.version).await
+                find_offset(
+                    shard,
+                    &topic.name,
+                    requested,
+                    request.isolation_level,
+                    context.version,
+                )
+                .await
             };
-            let listed =
-                listed.unwrap_or_else(|error_code| ListedPartition { error_code, ..Default::default() });
-            partitions.push(ListedPartition { partition_index, ..listed });
+            let listed = listed.unwrap_or_else(|error_code| ListedPartition {
+                error_code,
+                ..Default::default()
+            });
+            partitions.push(ListedPartition {
+                partition_index,
+                ..listed
+            });
             E::yield_if_needed().await;
             // A lookup by timestamp may read the disk and decompress a batch, so stop if the client has left.
             context.check_not_abandoned().await?;
         }
-        topics.push(ListedTopic { name: topic.name.clone(), partitions });
+        topics.push(ListedTopic {
+            name: topic.name.clone(),
+            partitions,
+        });
     }
-    Ok(ListOffsetsResponse { throttle_time_ms: 0, topics })
+    Ok(ListOffsetsResponse {
+        throttle_time_ms: 0,
+        topics,
+    })
 }
 
 /// Returns, for every topic of the request, the partitions that are named more than once. They are grouped by topic so
@@ -50,9 +68,15 @@ fn duplicate_partitions(request: &ListOffsetsRequest) -> BTreeMap<&str, BTreeSet
     let mut indexes_by_topic = BTreeMap::<_, Vec<_>>::new();
     for topic in &request.topics {
         let indexes = topic.partitions.iter().map(|partition| partition.partition_index);
-        indexes_by_topic.entry(topic.name.as_str()).or_default().extend(indexes);
+        indexes_by_topic
+            .entry(topic.name.as_str())
+            .or_default()
+            .extend(indexes);
     }
-    indexes_by_topic.into_iter().map(|(name, indexes)| (name, repeated(indexes))).collect()
+    indexes_by_topic
+        .into_iter()
+        .map(|(name, indexes)| (name, repeated(indexes)))
+        .collect()
 }
 
 /// Returns the first version of the API that may ask for `timestamp`. Negative timestamps stand for special offsets.
@@ -92,8 +116,13 @@ async fn find_offset<E: Env>(
     } else {
         ErrorCode::LEADER_NOT_AVAILABLE
     };
-    let readable_end =
-        || if isolation_level == READ_COMMITTED { log.last_stable_offset() } else { log.high_watermark() };
+    let readable_end = || {
+        if isolation_level == READ_COMMITTED {
+            log.last_stable_offset()
+        } else {
+            log.high_watermark()
+        }
+    };
     let readable = |found: Option<(Offset, i64)>| found.filter(|(offset, _)| *offset < readable_end());
     let found = match requested.timestamp {
         LATEST | MAX_TIMESTAMP if is_catching_up => return Err(not_available),

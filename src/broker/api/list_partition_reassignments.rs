@@ -20,7 +20,10 @@ pub(super) async fn handle<E: Env>(
     }
     let mut requested = BTreeMap::<&str, BTreeSet<i32>>::new();
     for topic in request.topics.iter().flatten() {
-        requested.entry(&topic.name).or_default().extend(&topic.partition_indexes);
+        requested
+            .entry(&topic.name)
+            .or_default()
+            .extend(&topic.partition_indexes);
     }
     let image = shard.metadata.published_image();
     let topics = image.topics.values().filter_map(|topic| {
@@ -37,7 +40,13 @@ pub(super) async fn handle<E: Env>(
             removing_replicas: partition.brokers_on(&partition.removing_replicas),
         });
         let partitions: Vec<_> = partitions.collect();
-        (!partitions.is_empty()).then(|| MovingTopic { name: topic.name.to_string(), partitions })
+        (!partitions.is_empty()).then(|| MovingTopic {
+            name: topic.name.to_string(),
+            partitions,
+        })
     });
-    Ok(ListPartitionReassignmentsResponse { topics: topics.collect(), ..Default::default() })
+    Ok(ListPartitionReassignmentsResponse {
+        topics: topics.collect(),
+        ..Default::default()
+    })
 }

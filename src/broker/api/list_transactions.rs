@@ -18,7 +18,12 @@ pub(super) async fn handle<E: Env>(
     context: &RequestContext<'_, E>,
 ) -> Result<ListTransactionsResponse, CloseReason> {
     context
-        .charge_memory(shard.coordinators.transactions.measure_all(|coordinator| coordinator.list_bytes()))
+        .charge_memory(
+            shard
+                .coordinators
+                .transactions
+                .measure_all(|coordinator| coordinator.list_bytes()),
+        )
         .await?;
     let ListTransactionsRequest {
         mut state_filters,
@@ -26,12 +31,19 @@ pub(super) async fn handle<E: Env>(
         duration_filter,
         transactional_id_pattern,
     } = request;
-    let refuse = |error_code| Ok(ListTransactionsResponse { error_code, ..Default::default() });
+    let refuse = |error_code| {
+        Ok(ListTransactionsResponse {
+            error_code,
+            ..Default::default()
+        })
+    };
     let pattern = transactional_id_pattern.filter(|text| !text.is_empty());
     let Ok(pattern) = pattern.map(|text| pattern::compile(&text)).transpose() else {
         return refuse(ErrorCode::INVALID_REGULAR_EXPRESSION);
     };
-    let requested_states = State::ALL.into_iter().filter(|state| state_filters.contains(&state.name()));
+    let requested_states = State::ALL
+        .into_iter()
+        .filter(|state| state_filters.contains(&state.name()));
     let filter = Filter {
         states: (!state_filters.is_empty()).then(|| requested_states.collect()),
         producer_ids: (!producer_id_filters.is_empty()).then(|| producer_id_filters.into_iter().collect()),
@@ -40,7 +52,12 @@ pub(super) async fn handle<E: Env>(
     };
     let known = State::ALL.map(State::name);
     state_filters.retain(|name| !known.contains(name) && !UNUSED_STATES.contains(&name.as_str()));
-    match shard.coordinators.transactions.gather(|coordinator| coordinator.list(&filter)).await {
+    match shard
+        .coordinators
+        .transactions
+        .gather(|coordinator| coordinator.list(&filter))
+        .await
+    {
         Ok(transaction_states) => Ok(ListTransactionsResponse {
             unknown_state_filters: state_filters,
             transaction_states,

@@ -27,20 +27,43 @@ pub(super) async fn handle<E: Env>(
     request: MetadataRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<MetadataResponse, CloseReason> {
-    let &RequestContext { version, client, listener, authorizer, .. } = context;
+    let &RequestContext {
+        version,
+        client,
+        listener,
+        authorizer,
+        ..
+    } = context;
     // `None` asks for all topics. So does an empty list in version 0.
-    let requested = request.topics.as_deref().filter(|topics| version > 0 || !topics.is_empty());
+    let requested = request
+        .topics
+        .as_deref()
+        .filter(|topics| version > 0 || !topics.is_empty());
     // As in Kafka, a single topic id makes the whole request a lookup by id.
-    let ids: BTreeSet<_> =
-        requested.into_iter().flatten().map(|topic| topic.topic_id).filter(|&id| id != Uuid::NONE).collect();
-    let names: BTreeSet<_> =
-        requested.into_iter().flatten().map(|topic| topic.name.as_deref().unwrap_or_default()).collect();
+    let ids: BTreeSet<_> = requested
+        .into_iter()
+        .flatten()
+        .map(|topic| topic.topic_id)
+        .filter(|&id| id != Uuid::NONE)
+        .collect();
+    let names: BTreeSet<_> = requested
+        .into_iter()
+        .flatten()
+        .map(|topic| topic.name.as_deref().unwrap_or_default())
+        .collect();
     let may_create =
         ids.is_empty() && request.allow_auto_topic_creation && shard.config.settings.auto_create_topics;
-    let creation_errors =
-        if may_create { create_missing(shard, &names, context).await? } else { BTreeMap::new() };
+    let creation_errors = if may_create {
+        create_missing(shard, &names, context).await?
+    } else {
+        BTreeMap::new()
+    };
 
-    let listed_topics = if requested.is_none() { shard.metadata.published_image().topics.len() } else { 0 };
+    let listed_topics = if requested.is_none() {
+        shard.metadata.published_image().topics.len()
+    } else {
+        0
+    };
     context.charge_memory(listed_topics * ELEMENT_BYTES).await?;
     let image = shard.metadata.published_image();
     let found: Vec<TopicLookup<'_>> = if requested.is_none() {
@@ -58,7 +81,9 @@ pub(super) async fn handle<E: Env>(
 
     let partition_count: usize = found.iter().flatten().map(|topic| topic.partitions.len()).sum();
     context.charge_memory(partition_count * PARTITION_BYTES).await?;
-    client.stale_metadata.record_response(shard, || found.iter().any(|topic| may_be_stale(shard, topic)));
+    client
+        .stale_metadata
+        .record_response(shard, || found.iter().any(|topic| may_be_stale(shard, topic)));
 
     let operations = |topic: &Topic| {
         authorizer.authorized_operations(
@@ -100,14 +125,19 @@ fn list_brokers<E: Env>(shard: &Shard<E>, image: &Image, context: &RequestContex
             || (context.client.is_librdkafka.get() && shard.metadata.was_recently_live(node, E::now()))
     };
     let listed = image.all_shards().filter(|listed| is_listed(listed.node));
-    listed.filter_map(|listed| image.endpoint(listed.broker(), context.listener)).collect()
+    listed
+        .filter_map(|listed| image.endpoint(listed.broker(), context.listener))
+        .collect()
 }
 
 /// Returns whether a node without a lease could be wrong about this topic. It could be about a missing topic too, which
 /// may have been created since.
 fn may_be_stale<E: Env>(shard: &Shard<E>, topic: &TopicLookup<'_>) -> bool {
     match topic {
-        Ok(topic) => !topic.partitions.iter().all(|partition| shard.replicas.knows_current_leader(partition)),
+        Ok(topic) => !topic
+            .partitions
+            .iter()
+            .all(|partition| shard.replicas.knows_current_leader(partition)),
         Err(_) => true,
     }
 }
@@ -121,17 +151,26 @@ fn find_by_name<'a>(
 ) -> Vec<TopicLookup<'a>> {
     let find = |name: &str| {
         authorizer.authorize(Operation::Describe, ResourceType::Topic, name)?;
-        image.topics.get(name).ok_or_else(|| match check_topic_name(name) {
-            Err(error) => error.code,
-            Ok(()) => creation_errors.get(name).copied().unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
-        })
+        image
+            .topics
+            .get(name)
+            .ok_or_else(|| match check_topic_name(name) {
+                Err(error) => error.code,
+                Ok(()) => creation_errors
+                    .get(name)
+                    .copied()
+                    .unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+            })
     };
     let refuse = |name: &str, error_code| MetadataTopic {
         error_code,
         name: Some(name.to_owned()),
         ..Default::default()
     };
-    names.iter().map(|&name| find(name).map(AsRef::as_ref).map_err(|code| refuse(name, code))).collect()
+    names
+        .iter()
+        .map(|&name| find(name).map(AsRef::as_ref).map_err(|code| refuse(name, code)))
+        .collect()
 }
 
 fn find_by_id<'a>(
@@ -145,16 +184,30 @@ fn find_by_id<'a>(
         let name = Some(String::new());
         ids.iter()
             .map(|&topic_id| {
-                Err(MetadataTopic { error_code, name: name.clone(), topic_id, ..Default::default() })
+                Err(MetadataTopic {
+                    error_code,
+                    name: name.clone(),
+                    topic_id,
+                    ..Default::default()
+                })
             })
             .collect()
     } else {
         let find = |id| {
             authorizer.authorize_on_topic(Operation::Describe, "", Some(id))?;
-            image.topic_by_id(id).map(AsRef::as_ref).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
+            image
+                .topic_by_id(id)
+                .map(AsRef::as_ref)
+                .ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
         };
-        let refuse = |topic_id, error_code| MetadataTopic { error_code, topic_id, ..Default::default() };
-        ids.iter().map(|&id| find(id).map_err(|code| refuse(id, code))).collect()
+        let refuse = |topic_id, error_code| MetadataTopic {
+            error_code,
+            topic_id,
+            ..Default::default()
+        };
+        ids.iter()
+            .map(|&id| find(id).map_err(|code| refuse(id, code)))
+            .collect()
     }
 }
 
@@ -172,10 +225,15 @@ async fn create_missing<E: Env>(
         .filter(|name| !authorizer.topic_exists(name) && authorizer.may_describe_topic(name));
     let (names, denied): (Vec<_>, Vec<_>) =
         absent.partition(|name| authorizer.authorize_topic_creation(name).is_ok());
-    let mut creation_errors: BTreeMap<_, _> =
-        denied.into_iter().map(|name| (name.to_owned(), ErrorCode::TOPIC_AUTHORIZATION_FAILED)).collect();
+    let mut creation_errors: BTreeMap<_, _> = denied
+        .into_iter()
+        .map(|name| (name.to_owned(), ErrorCode::TOPIC_AUTHORIZATION_FAILED))
+        .collect();
     for internal in INTERNAL_TOPICS.into_iter().filter(|name| names.contains(name)) {
-        shard.controller.create_internal_topic(&shard.metadata, internal).await;
+        shard
+            .controller
+            .create_internal_topic(&shard.metadata, internal)
+            .await;
     }
     let image = shard.metadata.published_image();
     let missing = names.iter().filter(|&&name| {
@@ -191,10 +249,15 @@ async fn create_missing<E: Env>(
     if topics.is_empty() {
         return Ok(creation_errors);
     }
-    context.charge_memory(create_topics::response_bytes(topics.len())).await?;
+    context
+        .charge_memory(create_topics::response_bytes(topics.len()))
+        .await?;
     let created = shard
         .controller
-        .call(&CreateTopicsRequest { topics, ..Default::default() })
+        .call(&CreateTopicsRequest {
+            topics,
+            ..Default::default()
+        })
         .await
         .unwrap_or_default();
     let permanent_errors = [
@@ -202,7 +265,10 @@ async fn create_missing<E: Env>(
         ErrorCode::INVALID_REPLICATION_FACTOR,
         ErrorCode::POLICY_VIOLATION,
     ];
-    let refused = created.topics.into_iter().filter(|topic| permanent_errors.contains(&topic.error_code));
+    let refused = created
+        .topics
+        .into_iter()
+        .filter(|topic| permanent_errors.contains(&topic.error_code));
     creation_errors.extend(refused.map(|topic| (topic.name, topic.error_code)));
     Ok(creation_errors)
 }
@@ -216,15 +282,18 @@ fn describe_topic<E: Env>(
     topic_authorized_operations: i32,
 ) -> MetadataTopic {
     let partitions = (0..).zip(&topic.partitions).map(|(partition_index, partition)| {
-        let (error_code, leader_id) =
-            match image.nodes.get(&partition.leader).map(|node| node.addresses_for(listener)) {
-                _ if shard.replicas.may_be_replaced_in(partition) => {
-                    (ErrorCode::LEADER_NOT_AVAILABLE, BrokerId::NONE)
-                }
-                Some(Some(_)) => (ErrorCode::NONE, partition.leader_broker()),
-                Some(None) => (ErrorCode::LISTENER_NOT_FOUND, BrokerId::NONE),
-                None => (ErrorCode::LEADER_NOT_AVAILABLE, BrokerId::NONE),
-            };
+        let (error_code, leader_id) = match image
+            .nodes
+            .get(&partition.leader)
+            .map(|node| node.addresses_for(listener))
+        {
+            _ if shard.replicas.may_be_replaced_in(partition) => {
+                (ErrorCode::LEADER_NOT_AVAILABLE, BrokerId::NONE)
+            }
+            Some(Some(_)) => (ErrorCode::NONE, partition.leader_broker()),
+            Some(None) => (ErrorCode::LISTENER_NOT_FOUND, BrokerId::NONE),
+            None => (ErrorCode::LEADER_NOT_AVAILABLE, BrokerId::NONE),
+        };
         MetadataPartition {
             error_code,
             partition_index,

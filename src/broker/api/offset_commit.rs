@@ -22,8 +22,13 @@ pub(super) async fn handle<E: Env>(
             })
             .await
     };
-    let topics = committed.await.unwrap_or_else(|code| refuse_all(request.topics, code));
-    Ok(OffsetCommitResponse { throttle_time_ms: 0, topics })
+    let topics = committed
+        .await
+        .unwrap_or_else(|code| refuse_all(request.topics, code));
+    Ok(OffsetCommitResponse {
+        throttle_time_ms: 0,
+        topics,
+    })
 }
 
 /// Returns the group's coordinator, if it can accept an offset commit now. Commits are refused once the disk budget is
@@ -44,9 +49,17 @@ pub(super) fn coordinator_for_commit<E: Env>(
 pub(super) fn refuse_all(topics: Vec<CommitTopic>, error_code: ErrorCode) -> Vec<TopicOutcome> {
     let refused = topics.into_iter().map(|topic| {
         let indexes = topic.partitions.iter().map(|partition| partition.partition_index);
-        let partitions =
-            indexes.map(|partition_index| PartitionOutcome { partition_index, error_code }).collect();
-        TopicOutcome { name: topic.name, topic_id: topic.topic_id, partitions }
+        let partitions = indexes
+            .map(|partition_index| PartitionOutcome {
+                partition_index,
+                error_code,
+            })
+            .collect();
+        TopicOutcome {
+            name: topic.name,
+            topic_id: topic.topic_id,
+            partitions,
+        }
     });
     refused.collect()
 }

@@ -17,7 +17,13 @@ pub(super) async fn handle<E: Env>(
             .await?
     };
     Ok(match deleted.await {
-        Ok(topics) => OffsetDeleteResponse { topics, ..Default::default() },
-        Err(error_code) => OffsetDeleteResponse { error_code, ..Default::default() },
+        Ok(topics) => OffsetDeleteResponse {
+            topics,
+            ..Default::default()
+        },
+        Err(error_code) => OffsetDeleteResponse {
+            error_code,
+            ..Default::default()
+        },
     })
 }

@@ -15,24 +15,43 @@ pub(super) async fn handle<E: Env>(
     _context: &RequestContext<'_, E>,
 ) -> Result<OffsetForLeaderEpochResponse, CloseReason> {
     let topics = request.topics.into_iter().map(|topic| {
-        let partitions =
-            topic.partitions.iter().map(|requested| find_epoch_end(shard, &topic.topic, requested)).collect();
-        EpochEndTopic { topic: topic.topic, partitions }
+        let partitions = topic
+            .partitions
+            .iter()
+            .map(|requested| find_epoch_end(shard, &topic.topic, requested))
+            .collect();
+        EpochEndTopic {
+            topic: topic.topic,
+            partitions,
+        }
     });
-    Ok(OffsetForLeaderEpochResponse { throttle_time_ms: 0, topics: topics.collect() })
+    Ok(OffsetForLeaderEpochResponse {
+        throttle_time_ms: 0,
+        topics: topics.collect(),
+    })
 }
 
 fn find_epoch_end<E: Env>(shard: &Shard<E>, topic: &str, requested: &EpochPartition) -> EpochEnd {
-    let unknown = EpochEnd { partition: requested.partition, ..Default::default() };
+    let unknown = EpochEnd {
+        partition: requested.partition,
+        ..Default::default()
+    };
     match shard.replicas.topics().log(
         topic,
         PartitionIndex(requested.partition),
         requested.current_leader_epoch,
     ) {
         Ok(log) => match log.epochs().end_of(requested.leader_epoch, log.end_offset()) {
-            Some((leader_epoch, end_offset)) => EpochEnd { leader_epoch, end_offset, ..unknown },
+            Some((leader_epoch, end_offset)) => EpochEnd {
+                leader_epoch,
+                end_offset,
+                ..unknown
+            },
             None => unknown,
         },
-        Err(error_code) => EpochEnd { error_code, ..unknown },
+        Err(error_code) => EpochEnd {
+            error_code,
+            ..unknown
+        },
     }
 }

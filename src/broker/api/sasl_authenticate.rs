@@ -22,18 +22,21 @@ pub(super) async fn handle<E: Env>(
         }
         return Ok(refuse(ErrorCode::ILLEGAL_SASL_STATE, reason.to_owned()));
     }
-    Ok(match handle_sasl_token(shard, client, &request.auth_bytes.0).await {
-        Ok(token) => SaslAuthenticateResponse {
-            auth_bytes: Secret(token),
-            session_lifetime_ms: if client.login.is_in_progress() {
-                0
-            } else {
-                client.login.lifetime_ms.get() as i64
+    Ok(
+        match handle_sasl_token(shard, client, &request.auth_bytes.0).await {
+            Ok(token) => SaslAuthenticateResponse {
+                auth_bytes: Secret(token),
+                session_lifetime_ms: if client.login.is_in_progress() {
+                    0
+                } else {
+                    client.login.lifetime_ms.get() as i64
+                },
+                ..Default::default()
             },
-            ..Default::default()
+            Err(error) => refuse(
+                ErrorCode::SASL_AUTHENTICATION_FAILED,
+                format!("Authentication failed: {error}"),
+            ),
         },
-        Err(error) => {
-            refuse(ErrorCode::SASL_AUTHENTICATION_FAILED, format!("Authentication failed: {error}"))
-        }
-    })
+    )
 }

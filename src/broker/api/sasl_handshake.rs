@@ -12,10 +12,16 @@ pub(super) async fn handle<E: Env>(
 ) -> Result<SaslHandshakeResponse, CloseReason> {
     let login = &context.client.login;
     let offered = &context.listener.mechanisms;
-    let error_code = match offered.iter().find(|mechanism| mechanism.name() == request.mechanism) {
+    let error_code = match offered
+        .iter()
+        .find(|mechanism| mechanism.name() == request.mechanism)
+    {
         _ if offered.is_empty() => ErrorCode::ILLEGAL_SASL_STATE,
         _ if login.is_in_progress() => {
-            login.fail("it sent a second handshake in the middle of a login".to_owned(), E::now());
+            login.fail(
+                "it sent a second handshake in the middle of a login".to_owned(),
+                E::now(),
+            );
             ErrorCode::ILLEGAL_SASL_STATE
         }
         Some(mechanism) => {
@@ -31,6 +37,9 @@ pub(super) async fn handle<E: Env>(
     };
     Ok(SaslHandshakeResponse {
         error_code,
-        mechanisms: offered.iter().map(|mechanism| mechanism.name().to_owned()).collect(),
+        mechanisms: offered
+            .iter()
+            .map(|mechanism| mechanism.name().to_owned())
+            .collect(),
     })
 }

@@ -23,8 +23,13 @@ pub(super) async fn handle<E: Env>(
             ..Default::default()
         });
     }
-    charge_for_response(context, &request.group_id, &request.member_id, request.group_instance_id.as_deref())
-        .await?;
+    charge_for_response(
+        context,
+        &request.group_id,
+        &request.member_id,
+        request.group_instance_id.as_deref(),
+    )
+    .await?;
     let runtime = local_group_coordinator(shard, &request.group_id);
     let synced = run_rebalance_step(context, runtime, move |groups, waiter_id, operation_context| {
         groups.sync_group(&request, waiter_id, operation_context)
@@ -32,12 +37,19 @@ pub(super) async fn handle<E: Env>(
     Ok(match synced.await? {
         Ok(DelayedResponse::Sync(response)) => response,
         Ok(DelayedResponse::Join(_)) => unreachable!("a sync's waiter gets a sync's response"),
-        Err(code) => SyncGroupResponse { error_code: rejoin_if_loading(code), ..Default::default() },
+        Err(code) => SyncGroupResponse {
+            error_code: rejoin_if_loading(code),
+            ..Default::default()
+        },
     })
 }
 
 /// Replaces COORDINATOR_LOAD_IN_PROGRESS, which clients do not expect from SyncGroup, with a code that makes them
 /// rejoin.
 fn rejoin_if_loading(code: ErrorCode) -> ErrorCode {
-    if code == ErrorCode::COORDINATOR_LOAD_IN_PROGRESS { ErrorCode::REBALANCE_IN_PROGRESS } else { code }
+    if code == ErrorCode::COORDINATOR_LOAD_IN_PROGRESS {
+        ErrorCode::REBALANCE_IN_PROGRESS
+    } else {
+        code
+    }
 }

@@ -49,13 +49,26 @@ pub(super) async fn handle<E: Env>(
     let producer = ProducerIdAndEpoch::new(request.producer_id, request.producer_epoch);
     let committed = commit_in_transaction(shard, &transactional_id, producer, &commit, version).await;
     let topics = committed.unwrap_or_else(|code| refuse_all(commit.topics, code));
-    let topics = topics.into_iter().map(|TopicOutcome { name, topic_id, mut partitions }| {
-        for partition in &mut partitions {
-            partition.error_code = error_code_for_version(partition.error_code, version);
-        }
-        TxnCommittedTopic { name, topic_id, partitions }
-    });
-    Ok(TxnOffsetCommitResponse { throttle_time_ms: 0, topics: topics.collect() })
+    let topics = topics.into_iter().map(
+        |TopicOutcome {
+             name,
+             topic_id,
+             mut partitions,
+         }| {
+            for partition in &mut partitions {
+                partition.error_code = error_code_for_version(partition.error_code, version);
+            }
+            TxnCommittedTopic {
+                name,
+                topic_id,
+                partitions,
+            }
+        },
+    );
+    Ok(TxnOffsetCommitResponse {
+        throttle_time_ms: 0,
+        topics: topics.collect(),
+    })
 }
 
 /// Verifies that the group's partition of `__consumer_offsets` is in the producer's transaction, appends the offsets to
@@ -78,9 +91,17 @@ async fn commit_in_transaction<E: Env>(
     }
     let runtime = coordinator_for_commit(shard, &commit.group_id)?;
     let log = runtime.log.partition_log();
-    let index = shard.coordinators.groups.partition_of(&commit.group_id).unwrap_or_default();
+    let index = shard
+        .coordinators
+        .groups
+        .partition_of(&commit.group_id)
+        .unwrap_or_default();
     runtime.loaded().await?;
-    let partitions = [PartitionToVerify { topic: OFFSETS_TOPIC, index, log }];
+    let partitions = [PartitionToVerify {
+        topic: OFFSETS_TOPIC,
+        index,
+        log,
+    }];
     let adds_partition = version >= FIRST_THAT_ADDS;
     let guard = shard
         .transaction_verifier

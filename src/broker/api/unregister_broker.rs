@@ -13,6 +13,10 @@ pub(super) async fn handle<E: Env>(
     Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);
-        UnregisterBrokerResponse { throttle_time_ms: 0, error_code, error_message }
+        UnregisterBrokerResponse {
+            throttle_time_ms: 0,
+            error_code,
+            error_message,
+        }
     }))
 }

@@ -53,7 +53,11 @@ impl<D: Disk> CoordinatorLog<D> {
     /// Returns the log of `replica` in its current leader epoch, or `None` unless it leads with an open log.
     pub(super) fn of(replica: &Rc<Replica<D>>) -> Option<Self> {
         let leader = replica.online().filter(|_| replica.leads())?;
-        Some(Self { leader, epoch: replica.state().leader_epoch, scratch: RefCell::default() })
+        Some(Self {
+            leader,
+            epoch: replica.state().leader_epoch,
+            scratch: RefCell::default(),
+        })
     }
 
     /// Returns the replica's present log, which may have been reopened, if it takes records in this leader epoch.
@@ -83,7 +87,12 @@ impl<D: Disk> CoordinatorLog<D> {
             return Err(LogError::Offline);
         }
         let mut scratch = self.scratch.take();
-        let Scratch { builder, key, value, batch } = &mut scratch;
+        let Scratch {
+            builder,
+            key,
+            value,
+            batch,
+        } = &mut scratch;
         for (index, record) in records.iter().enumerate() {
             let has_value = encode(record, key, value);
             builder.push(D::wall_ms(), Some(key), has_value.then_some(value), &[]);
@@ -146,7 +155,11 @@ impl<D: Disk> CoordinatorLog<D> {
             .until(|| is_decided() || !self.leader.log.is_writing_below(required_offset.end))
             .await;
         if !is_decided() {
-            Box::pin(race(self.leader.log.progress().until(is_decided), D::sleep(timeout))).await;
+            Box::pin(race(
+                self.leader.log.progress().until(is_decided),
+                D::sleep(timeout),
+            ))
+            .await;
         }
         match self.leader.ack_status(required_offset) {
             Some(ErrorCode::NONE) => Ok(()),
@@ -167,7 +180,9 @@ impl<D: Disk> CoordinatorLog<D> {
         let log = &self.leader.log;
         let end = log.end_offset();
         let mut bytes = Vec::new();
-        log.progress().until(|| log.high_watermark() >= end || !log.is_online()).await;
+        log.progress()
+            .until(|| log.high_watermark() >= end || !log.is_online())
+            .await;
         let mut offset = log.start_offset();
         while offset < end {
             bytes.clear();
@@ -179,7 +194,8 @@ impl<D: Disk> CoordinatorLog<D> {
                 .await?;
             for batch in batches(&bytes) {
                 let (header, batch) = batch.map_err(|error| LoadError::Batch(offset, error))?;
-                self.replay_batch(offset, header, batch, decode, &mut replay).await?;
+                self.replay_batch(offset, header, batch, decode, &mut replay)
+                    .await?;
                 offset = header.next_offset().max(offset + 1);
             }
         }
@@ -199,24 +215,39 @@ impl<D: Disk> CoordinatorLog<D> {
             return Err(LoadError::Batch(offset, BatchError::Checksum));
         }
         if let Some(marker) = Marker::parse(&header, &batch[Header::LEN..]) {
-            replay(LogEntry::Marker { producer_id: header.producer_id, marker }, None);
+            replay(
+                LogEntry::Marker {
+                    producer_id: header.producer_id,
+                    marker,
+                },
+                None,
+            );
         }
         let producer = header.is_transactional().then(|| header.producer());
         let decoding =
-            self.leader.log.storage().buffers.with_records(header, batch, move |header, _, records| {
-                let records = RecordIter::new(&header, records).filter(|_| !header.is_control());
-                let decoded = records.map(|record| {
-                    let record = record?;
-                    Ok(DecodedRecord {
-                        offset: header.base_offset + record.offset_delta.into(),
-                        timestamp_ms: record.timestamp_ms,
-                        result: decode(record.key.unwrap_or_default(), record.value),
-                    })
+            self.leader
+                .log
+                .storage()
+                .buffers
+                .with_records(header, batch, move |header, _, records| {
+                    let records = RecordIter::new(&header, records).filter(|_| !header.is_control());
+                    let decoded = records.map(|record| {
+                        let record = record?;
+                        Ok(DecodedRecord {
+                            offset: header.base_offset + record.offset_delta.into(),
+                            timestamp_ms: record.timestamp_ms,
+                            result: decode(record.key.unwrap_or_default(), record.value),
+                        })
+                    });
+                    decoded.collect::<Result<Vec<_>, _>>()
                 });
-                decoded.collect::<Result<Vec<_>, _>>()
-            });
         let records = decoding.await.map_err(|error| LoadError::Batch(offset, error))?;
-        for DecodedRecord { offset, timestamp_ms, result } in records {
+        for DecodedRecord {
+            offset,
+            timestamp_ms,
+            result,
+        } in records
+        {
             if let Some(record) = result.map_err(|error| LoadError::Record(offset, error))? {
                 replay(LogEntry::Record { record, timestamp_ms }, producer);
             }

@@ -36,23 +36,35 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
         let previous_image = self.shared.image.replace(image.clone());
         let led = self.led_logs(topics);
         let mut running = self.by_partition.borrow_mut();
-        let deposed = running
-            .extract_if(.., |index, it| led.get(index).is_none_or(|log| log.epoch != it.runtime().log.epoch));
+        let deposed = running.extract_if(.., |index, it| {
+            led.get(index)
+                .is_none_or(|log| log.epoch != it.runtime().log.epoch)
+        });
         deposed.for_each(|(_, it)| it.stop());
-        let was_topic_deleted =
-            || previous_image.topics.values().any(|topic| image.topic_by_id(topic.id).is_none());
+        let was_topic_deleted = || {
+            previous_image
+                .topics
+                .values()
+                .any(|topic| image.topic_by_id(topic.id).is_none())
+        };
         if !running.is_empty() && was_topic_deleted() {
-            running.values().for_each(|it| it.runtime().schedule_deleted_topics_sweep());
+            running
+                .values()
+                .for_each(|it| it.runtime().schedule_deleted_topics_sweep());
         }
         for (index, log) in led {
-            running.entry(index).or_insert_with(|| Supervisor::start(self.shared.clone(), log));
+            running
+                .entry(index)
+                .or_insert_with(|| Supervisor::start(self.shared.clone(), log));
         }
     }
 
     /// Returns the open logs of the topic's partitions that the shard leads, by partition.
     fn led_logs(&self, topics: &LocalTopics<E>) -> BTreeMap<PartitionIndex, CoordinatorLog<E>> {
         let topic = topics.named(M::TOPIC).ok().filter(|_| !self.is_shut_down.get());
-        let replicas = topic.iter().flat_map(|topic| PartitionIndex::enumerate(topic.replicas()));
+        let replicas = topic
+            .iter()
+            .flat_map(|topic| PartitionIndex::enumerate(topic.replicas()));
         replicas
             .filter_map(|(index, replica)| Some((index, CoordinatorLog::of(replica.as_ref()?)?)))
             .collect()
@@ -64,18 +76,27 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
     }
 
     pub(super) fn fail_waiters_without_lease(&self) {
-        self.runtimes().iter().for_each(|runtime| runtime.fail_waiters_without_lease());
+        self.runtimes()
+            .iter()
+            .for_each(|runtime| runtime.fail_waiters_without_lease());
     }
 
     /// Returns the coordinator of a partition, or `NOT_COORDINATOR` if the shard does not lead it.
     pub fn runtime_at(&self, partition: PartitionIndex) -> Result<Rc<CoordinatorRuntime<M, E>>, ErrorCode> {
-        self.by_partition.borrow().get(&partition).map(|it| it.runtime()).ok_or(ErrorCode::NOT_COORDINATOR)
+        self.by_partition
+            .borrow()
+            .get(&partition)
+            .map(|it| it.runtime())
+            .ok_or(ErrorCode::NOT_COORDINATOR)
     }
 
     /// Returns the partition that holds `key`, or `None` if the internal topic does not exist yet.
     pub fn partition_of(&self, key: &str) -> Option<PartitionIndex> {
         let image = self.shared.image.borrow();
-        image.topics.get(M::TOPIC).map(|topic| partition_for(key, topic.partitions.len()))
+        image
+            .topics
+            .get(M::TOPIC)
+            .map(|topic| partition_for(key, topic.partitions.len()))
     }
 
     /// Returns the coordinator of `key`, or `NOT_COORDINATOR` if that is not on this shard.
@@ -84,17 +105,28 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
     }
 
     pub fn runtimes(&self) -> Vec<Rc<CoordinatorRuntime<M, E>>> {
-        self.by_partition.borrow().values().map(|it| it.runtime()).collect()
+        self.by_partition
+            .borrow()
+            .values()
+            .map(|it| it.runtime())
+            .collect()
     }
 
     /// Returns `size` of the state machine that holds `key`, or zero if that is not loaded on this shard.
     pub fn measure(&self, key: &str, size: impl FnOnce(&M) -> usize) -> usize {
-        self.runtime_for(key).ok().and_then(|runtime| runtime.peek(size)).unwrap_or(0)
+        self.runtime_for(key)
+            .ok()
+            .and_then(|runtime| runtime.peek(size))
+            .unwrap_or(0)
     }
 
     /// Returns the sum of `size` over all loaded state machines.
     pub fn measure_all(&self, size: impl Fn(&M) -> usize) -> usize {
-        self.by_partition.borrow().values().filter_map(|it| it.runtime().peek(&size)).sum()
+        self.by_partition
+            .borrow()
+            .values()
+            .filter_map(|it| it.runtime().peek(&size))
+            .sum()
     }
 
     /// Runs `list` on every coordinator and joins the results. A coordinator that has just resigned is skipped.

@@ -86,14 +86,21 @@ impl<E: Env> GroupRuntime<E> {
         let waiter_id = WaiterId(self.waiters.last_id.get());
         let waiter = Rc::new(Waiter::default());
         self.waiters.by_id.borrow_mut().insert(waiter_id, waiter.clone());
-        let _guard = WaiterGuard { waiters: &self.waiters, waiter_id };
-        self.apply(None, |coordinator, context| operation(coordinator, waiter_id, context))?;
+        let _guard = WaiterGuard {
+            waiters: &self.waiters,
+            waiter_id,
+        };
+        self.apply(None, |coordinator, context| {
+            operation(coordinator, waiter_id, context)
+        })?;
         if waiter.result.borrow().is_none() {
             on_wait();
         }
         waiter.completed.until(|| waiter.result.borrow().is_some()).await;
-        let UncommittedResponse { response, required_offset } =
-            waiter.result.take().unwrap_or(Err(ErrorCode::NOT_COORDINATOR))?;
+        let UncommittedResponse {
+            response,
+            required_offset,
+        } = waiter.result.take().unwrap_or(Err(ErrorCode::NOT_COORDINATOR))?;
         self.log.committed(required_offset, self.timeout()).await?;
         Ok(response)
     }

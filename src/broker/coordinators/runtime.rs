@@ -99,7 +99,10 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
     /// Drops the state machine and fails the waiting requests. This runtime then serves nothing more.
     pub(super) fn resign(&self) {
         self.has_resigned.set(true);
-        let freed_bytes = self.state_machine.take().map_or(0, |state_machine| state_machine.memory_bytes());
+        let freed_bytes = self
+            .state_machine
+            .take()
+            .map_or(0, |state_machine| state_machine.memory_bytes());
         self.shared.used_bytes.update(|used| used - freed_bytes);
         M::fail_waiters(&self.waiters);
         self.changed.notify();
@@ -143,7 +146,9 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
 
     /// Waits until everything that has been appended so far is committed.
     pub async fn committed(&self) -> Result<(), ErrorCode> {
-        self.log.committed(self.log.required_offset(), self.timeout()).await
+        self.log
+            .committed(self.log.required_offset(), self.timeout())
+            .await
     }
 
     /// Checks the lease and waits for loading to finish. Every request must call this first.
@@ -155,12 +160,15 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
             return Ok(());
         }
         let loaded = self.changed.until(|| self.is_loaded() || self.has_resigned.get());
-        Box::pin(race(loaded, E::sleep(self.timeout()))).await.ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)
+        Box::pin(race(loaded, E::sleep(self.timeout())))
+            .await
+            .ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)
     }
 
     /// Waits for as long as the state machine is loaded and `condition` holds.
     pub(super) fn wait_while(&self, condition: impl Fn(&M) -> bool) -> impl Future<Output = ()> {
-        self.appended.until(move || !self.state_machine.borrow().as_ref().is_some_and(&condition))
+        self.appended
+            .until(move || !self.state_machine.borrow().as_ref().is_some_and(&condition))
     }
 
     /// Runs `operation` in a new context, and returns its reply and its output.
@@ -196,7 +204,9 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
         let bytes_before = state_machine.memory_bytes();
         let deadline_before = state_machine.next_deadline();
         let (reply, output) = self.with_context(producer, |context| operation(state_machine, context));
-        self.shared.used_bytes.update(|used| used - bytes_before + state_machine.memory_bytes());
+        self.shared
+            .used_bytes
+            .update(|used| used - bytes_before + state_machine.memory_bytes());
         if state_machine
             .next_deadline()
             .is_some_and(|next| deadline_before.is_none_or(|before| next < before))
@@ -222,7 +232,9 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
         while !self.has_resigned.get() {
             match race(self.load(), self.resigned()).await {
                 Some(Ok(state_machine)) if !self.has_resigned.get() => {
-                    self.shared.used_bytes.update(|used| used + state_machine.memory_bytes());
+                    self.shared
+                        .used_bytes
+                        .update(|used| used + state_machine.memory_bytes());
                     self.state_machine.replace(Some(state_machine));
                     // Topics may have been deleted while the partition had no coordinator.
                     self.schedule_deleted_topics_sweep();
@@ -276,9 +288,9 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
     /// Sweeps all keys, one for each operation, so that other tasks can run in between.
     async fn sweep(&self, sweep: Sweep) {
         let mut last_key = None;
-        while let Ok(Some(key)) = self
-            .apply(None, |state_machine, context| state_machine.sweep(sweep, last_key.as_deref(), context))
-        {
+        while let Ok(Some(key)) = self.apply(None, |state_machine, context| {
+            state_machine.sweep(sweep, last_key.as_deref(), context)
+        }) {
             last_key = Some(key);
             E::yield_if_needed().await;
         }

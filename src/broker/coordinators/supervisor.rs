@@ -43,15 +43,22 @@ impl<M: PerformSideEffects, E: Env> Supervisor<M, E> {
         loop {
             let runtime = self.runtime();
             runtime.run_until_resigned().await;
-            let Some(log) = self.wait_for_usable_log(&runtime.log).await else { return };
-            self.runtime.replace(CoordinatorRuntime::new(runtime.shared.clone(), log));
+            let Some(log) = self.wait_for_usable_log(&runtime.log).await else {
+                return;
+            };
+            self.runtime
+                .replace(CoordinatorRuntime::new(runtime.shared.clone(), log));
         }
     }
 
     /// Pauses until the partition has a log that takes records again. Returns `None` if the supervisor is stopped.
     async fn wait_for_usable_log(&self, old_log: &CoordinatorLog<E>) -> Option<CoordinatorLog<E>> {
         loop {
-            race(self.stopped.until(|| self.is_stopped.get()), E::sleep(RELOAD_PAUSE)).await;
+            race(
+                self.stopped.until(|| self.is_stopped.get()),
+                E::sleep(RELOAD_PAUSE),
+            )
+            .await;
             if self.is_stopped.get() {
                 return None;
             }
@@ -83,24 +90,41 @@ mod tests {
     const TOPIC_ID: Uuid = Uuid([7; 16]);
 
     async fn write_a_record(supervisor: &Supervisor<Coordinator, Sim>) -> Result<(), ErrorCode> {
-        supervisor.runtime().run(|coordinator, context| coordinator.prove_leadership(context)).await
+        supervisor
+            .runtime()
+            .run(|coordinator, context| coordinator.prove_leadership(context))
+            .await
     }
 
     #[test]
     fn a_coordinator_whose_log_refused_a_record_is_loaded_again_once_the_log_is_usable() {
         sim::reset(1);
         sim::run(async {
-            let config = Arc::new(NodeConfig { data_dir: "/".into(), ..NodeConfig::default() });
+            let config = Arc::new(NodeConfig {
+                data_dir: "/".into(),
+                ..NodeConfig::default()
+            });
             let storage = Storage::<Sim>::new(&config, None);
             let settings = TopicSettings::new(&Default::default(), &Default::default());
-            let open_log =
-                || Log::open(&storage, DIR.into(), LogId::first(TOPIC_ID, PartitionIndex(0)), settings);
+            let open_log = || {
+                Log::open(
+                    &storage,
+                    DIR.into(),
+                    LogId::first(TOPIC_ID, PartitionIndex(0)),
+                    settings,
+                )
+            };
             Sim::create_dir(Path::new(DIR)).await.unwrap();
             let log = open_log().await.unwrap();
             let node = NodeId(1);
             let shard = ShardId(0);
             let lease = Arc::new(Lease::new(Sim::now()));
-            let replica = Replica::new(log.id().key(), BrokerId::of(node, shard), lease, Some(log.clone()));
+            let replica = Replica::new(
+                log.id().key(),
+                BrokerId::of(node, shard),
+                lease,
+                Some(log.clone()),
+            );
             let partition = Partition {
                 replicas: vec![metadata::Replica { node, shard }],
                 isr: vec![node],

@@ -59,7 +59,10 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
     pub async fn next_decided(&self) -> (DecidedTransaction, Rc<TransactionRuntime<E>>) {
         let queue = &self.shared.queue;
         loop {
-            queue.pushed.until(|| !queue.transactions.borrow().is_empty()).await;
+            queue
+                .pushed
+                .until(|| !queue.transactions.borrow().is_empty())
+                .await;
             let next = queue.transactions.borrow_mut().pop_front();
             if let Some(decided) = next
                 && let Ok(runtime) = self.runtime_for(&decided.txn.id)
@@ -80,7 +83,8 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
         transactional_id: &str,
         operation: impl Fn(&mut Coordinator, &mut OperationContext<'_>) -> Result<T, TxnError>,
     ) -> Result<T, ErrorCode> {
-        self.transact_allowing_stale(producer_ids, transactional_id, operation, |_| false).await
+        self.transact_allowing_stale(producer_ids, transactional_id, operation, |_| false)
+            .await
     }
 
     /// Works like [`Self::transact`], but does not prove leadership for a reply that `may_be_stale`.
@@ -117,8 +121,12 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
             })?;
             match result {
                 Err(TxnError::NeedsProducerId) => {
-                    new_producer_id =
-                        Some(producer_ids.allocate().await.ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?);
+                    new_producer_id = Some(
+                        producer_ids
+                            .allocate()
+                            .await
+                            .ok_or(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS)?,
+                    );
                 }
                 Err(TxnError::Error(ErrorCode::CONCURRENT_TRANSACTIONS)) if !has_waited => {
                     has_waited = true;

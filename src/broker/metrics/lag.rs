@@ -56,7 +56,12 @@ pub async fn handle_log_offsets<E: Env>(
 ) -> LogOffsetsReply {
     let mut logs = Vec::new();
     let mut lookups = Vec::new();
-    for &OffsetQuery { topic_id, index, offset } in &request.queries {
+    for &OffsetQuery {
+        topic_id,
+        index,
+        offset,
+    } in &request.queries
+    {
         let topic = replicas.topics().with_id(topic_id).ok();
         let mut offsets = LogOffsets::default();
         if let Some(log) = topic.and_then(|topic| topic.log(index, LeaderEpoch::NONE).ok()) {
@@ -65,14 +70,23 @@ pub async fn handle_log_offsets<E: Env>(
             offsets.size_bytes = log.size_bytes();
             if (Offset(0)..offsets.end).contains(&offset) {
                 offsets.age_ms = UNKNOWN_AGE;
-                lookups.push(AgeLookup { position_in_reply: logs.len(), log, offset });
+                lookups.push(AgeLookup {
+                    position_in_reply: logs.len(),
+                    log,
+                    offset,
+                });
             }
         }
         logs.push(offsets);
         E::yield_if_needed().await;
     }
     let read_ages = async {
-        for AgeLookup { position_in_reply, log, offset } in lookups {
+        for AgeLookup {
+            position_in_reply,
+            log,
+            offset,
+        } in lookups
+        {
             logs[position_in_reply].age_ms = match log.first_timestamp_from(offset).await {
                 Ok(Some(timestamp_ms @ 0..)) => (E::wall_ms() - timestamp_ms).max(0),
                 Ok(None) => 0,

@@ -107,7 +107,11 @@ async fn handle<E: Env>(shard: &Shard<E>, request: MetricsRequest) {
             reply_to
                 .send(ReplicaMetrics::collect(&shard.replicas, &shard.storage, &shard.config.settings).await);
         }
-        MetricsRequest::Forward { broker, request, reply_to } => {
+        MetricsRequest::Forward {
+            broker,
+            request,
+            reply_to,
+        } => {
             if let Some(response) = shard.rpc.send(broker, request).await {
                 reply_to.send(response);
             }

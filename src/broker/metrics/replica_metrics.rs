@@ -62,7 +62,9 @@ impl ReplicaMetrics {
             ..Self::default()
         };
         for (rank, topic) in image.topics.values().enumerate() {
-            let Ok(local_topic) = replicas.topics().with_id(topic.id) else { continue };
+            let Ok(local_topic) = replicas.topics().with_id(topic.id) else {
+                continue;
+            };
             let online_before = metrics.online;
             let bytes_before = metrics.size_bytes;
             for (index, replica) in PartitionIndex::enumerate(local_topic.replicas()) {
@@ -104,7 +106,9 @@ impl ReplicaMetrics {
             let has_counts = traffic.produced.bytes.get() + traffic.fetched.bytes.get() > 0;
             if rank < settings.metrics_max_topics && (metrics.online > online_before || has_counts) {
                 let size_bytes = metrics.size_bytes - bytes_before;
-                metrics.topics.push((topic.name.clone(), TopicMetrics { traffic, size_bytes }));
+                metrics
+                    .topics
+                    .push((topic.name.clone(), TopicMetrics { traffic, size_bytes }));
             }
         }
         metrics

@@ -100,7 +100,8 @@ impl<'a, E: Env> ActiveController<'a, E> {
     }
 
     pub fn record_lease_expiry(&mut self, from: RaftId, expiry: LeaseExpiry, quorum: &Quorum<E>) {
-        self.expiry_reports.record(from, expiry, quorum.image(), quorum.voters());
+        self.expiry_reports
+            .record(from, expiry, quorum.image(), quorum.voters());
     }
 
     /// Sends the responses that are due, and starts the next piece of work. Returns whether there was any to start.
@@ -115,7 +116,9 @@ impl<'a, E: Env> ActiveController<'a, E> {
         if self.pending.is_some() {
             return Ok(false);
         }
-        let Some(request) = self.requests.pop_front() else { return Ok(false) };
+        let Some(request) = self.requests.pop_front() else {
+            return Ok(false);
+        };
         self.decide_request(request, quorum)?;
         Ok(true)
     }
@@ -125,7 +128,8 @@ impl<'a, E: Env> ActiveController<'a, E> {
         let is_leader = quorum.leader() == Some(quorum.id());
         // If the term has ended, it is unknown whether the records will be committed, so no response can be given. The
         // sender sees the new term and sends its request again.
-        self.pending.take_if(|pending| pending.term != quorum.term() || !is_leader);
+        self.pending
+            .take_if(|pending| pending.term != quorum.term() || !is_leader);
         let is_due = |pending: &mut PendingResponse| {
             pending.response.index <= quorum.applied_index()
                 && quorum.is_leadership_confirmed(pending.leadership_check)
@@ -142,18 +146,32 @@ impl<'a, E: Env> ActiveController<'a, E> {
 
     /// Decides a request's operation, and makes its response the pending one.
     fn decide_request(&mut self, queued: QueuedRequest, quorum: &mut Quorum<E>) -> Result<(), QuorumError> {
-        let QueuedRequest { from, request: ControllerRequest { id, envelope } } = queued;
+        let QueuedRequest {
+            from,
+            request: ControllerRequest { id, envelope },
+        } = queued;
         let Decision { reply, index } = self.decide(quorum, |proposal| envelope.decide(proposal))?;
         match reply {
             Ok(reply) => {
                 let has_records = index > quorum.applied_index();
                 let leadership_check = if has_records { 0 } else { quorum.check_leadership() };
-                let response = ControllerResponse { id, reply: Some(reply), index };
-                self.pending =
-                    Some(PendingResponse { to: from, response, term: quorum.term(), leadership_check });
+                let response = ControllerResponse {
+                    id,
+                    reply: Some(reply),
+                    index,
+                };
+                self.pending = Some(PendingResponse {
+                    to: from,
+                    response,
+                    term: quorum.term(),
+                    leadership_check,
+                });
             }
             Err(error) => {
-                tracing::warn!("node {} sent an operation that cannot be read: {error}", from.node())
+                tracing::warn!(
+                    "node {} sent an operation that cannot be read: {error}",
+                    from.node()
+                )
             }
         }
         Ok(())
@@ -170,7 +188,11 @@ impl<'a, E: Env> ActiveController<'a, E> {
         proposal.quorum = self.quorum_status(quorum);
         let reply = operation(&mut proposal);
         let records = proposal.into_records();
-        let index = if records.is_empty() { quorum.applied_index() } else { quorum.propose(&records)? };
+        let index = if records.is_empty() {
+            quorum.applied_index()
+        } else {
+            quorum.propose(&records)?
+        };
         Ok(Decision { reply, index })
     }
 
@@ -186,20 +208,27 @@ impl<'a, E: Env> ActiveController<'a, E> {
                 self.liveness.borrow().last_heartbeat_ms(raft_id)
             },
         });
-        QuorumStatus { term: quorum.term(), committed: quorum.applied_index(), members: members.collect() }
+        QuorumStatus {
+            term: quorum.term(),
+            committed: quorum.applied_index(),
+            members: members.collect(),
+        }
     }
 
     /// Starts the most urgent of the jobs that need no request. Returns whether any was due.
     fn do_background_work(&mut self, quorum: &mut Quorum<E>) -> Result<bool, QuorumError> {
         let nodes = quorum.image().nodes.values();
-        let node_changes: Vec<_> =
-            nodes.filter_map(|node| Some((node.id, self.change_for(node, quorum)?))).collect();
+        let node_changes: Vec<_> = nodes
+            .filter_map(|node| Some((node.id, self.change_for(node, quorum)?)))
+            .collect();
         let is_new_controller = quorum.image().controller != self.node.id();
         if !node_changes.is_empty() || is_new_controller {
             self.decide(quorum, |proposal| {
                 if is_new_controller {
                     tracing::info!(node = self.node.id().0, "this node is the controller now");
-                    proposal.add(ControllerChange { controller: self.node.id() });
+                    proposal.add(ControllerChange {
+                        controller: self.node.id(),
+                    });
                 }
                 for (id, change) in node_changes {
                     change.add_to(proposal, id);
@@ -209,8 +238,17 @@ impl<'a, E: Env> ActiveController<'a, E> {
             self.transferred_in_term = quorum.term();
             quorum.transfer_leadership(successor);
         } else if let Some(change) = self.next_membership_change(quorum) {
-            let Membership { raft_id, is_member, is_voter } = change;
-            tracing::info!(node = raft_id.node().0, is_member, is_voter, "changing the quorum");
+            let Membership {
+                raft_id,
+                is_member,
+                is_voter,
+            } = change;
+            tracing::info!(
+                node = raft_id.node().0,
+                is_member,
+                is_voter,
+                "changing the quorum"
+            );
             quorum.propose_membership(change)?;
         } else if let Some(version) = self.next_protocol_version(quorum) {
             tracing::info!(%version, "raising the cluster's protocol version, since every node speaks it");
@@ -249,8 +287,9 @@ impl<'a, E: Env> ActiveController<'a, E> {
         let has_failed = node.epoch != NodeEpoch::NONE
             && raft_id != quorum.id()
             && (liveness.is_dead(raft_id) || liveness.is_ignoring_raft(raft_id));
-        let is_heartbeating =
-            liveness.last_heartbeat(raft_id).is_some_and(|heartbeat| heartbeat.node_epoch == node.epoch);
+        let is_heartbeating = liveness
+            .last_heartbeat(raft_id)
+            .is_some_and(|heartbeat| heartbeat.node_epoch == node.epoch);
         node.has_stopped || has_failed || (node.is_fenced && !is_heartbeating)
     }
 
@@ -262,7 +301,11 @@ impl<'a, E: Env> ActiveController<'a, E> {
         if !has_left || self.transferred_in_term == quorum.term() {
             return None;
         }
-        let live_voters = quorum.voters().iter().copied().filter(|&voter| image.is_live(voter.node()));
+        let live_voters = quorum
+            .voters()
+            .iter()
+            .copied()
+            .filter(|&voter| image.is_live(voter.node()));
         live_voters.max_by_key(|&voter| quorum.matched_index(voter))
     }
 

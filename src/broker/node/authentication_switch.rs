@@ -128,17 +128,25 @@ impl AuthenticationSwitch {
             return Some("most of the nodes in --peers to be up".to_owned());
         }
         // An image from before this run's registration may lack nodes, or show live nodes as down.
-        let is_current = image.nodes.get(&own_id).is_some_and(|own| own.epoch == self.node.epoch());
+        let is_current = image
+            .nodes
+            .get(&own_id)
+            .is_some_and(|own| own.epoch == self.node.epoch());
         (!is_current).then(|| "a controller".to_owned())
     }
 
     /// Greets every other node with `proof`, and returns the nodes for which that fails.
     async fn nodes_without<E: Env>(&self, proof: Proof, image: &Image) -> Vec<(NodeId, PeerError)> {
-        let registered =
-            image.nodes.values().filter_map(|node| Some((&node.id, node.cluster_address.as_ref()?)));
+        let registered = image
+            .nodes
+            .values()
+            .filter_map(|node| Some((&node.id, node.cluster_address.as_ref()?)));
         let mut others: BTreeMap<&NodeId, &Address> = registered.chain(&self.node.config.peers).collect();
         others.remove(&self.node.id());
-        let hello = Hello { versions: self.view.offered_versions(), ..Hello::default() };
+        let hello = Hello {
+            versions: self.view.offered_versions(),
+            ..Hello::default()
+        };
         let security = &self.node.config.security.nodes;
         let failures = others.into_iter().map(async |(&node, address)| {
             match dial_with::<E>(proof, node, address, &hello, security, &self.buffers).await {

@@ -24,20 +24,28 @@ structs! {
 
 async fn count_partitions<D: Disk>(data_dir: &Path) -> Result<u64, DiskError> {
     let entries = D::list_dir(data_dir).await.at("list", data_dir)?;
-    Ok(entries.iter().filter(|entry| parse_dir_name(&entry.name).is_some()).count() as u64)
+    Ok(entries
+        .iter()
+        .filter(|entry| parse_dir_name(&entry.name).is_some())
+        .count() as u64)
 }
 
 /// Writes the marker for the run with this node epoch. Every log must have been synced and closed.
 pub async fn store<D: Disk>(data_dir: &Path, epoch: NodeEpoch) -> Result<(), DiskError> {
-    let marker = CleanStopMarker { epoch, partitions: count_partitions::<D>(data_dir).await? };
+    let marker = CleanStopMarker {
+        epoch,
+        partitions: count_partitions::<D>(data_dir).await?,
+    };
     replace_file::<D>(&data_dir.join(FILE), encode_checksummed(MAGIC, &marker)).await
 }
 
 /// Returns the node epoch of the last run that stopped cleanly, or `NONE` if there is no valid marker.
 pub async fn load<D: Disk>(data_dir: &Path) -> Result<NodeEpoch, DiskError> {
     let bytes = read_file::<D>(&data_dir.join(FILE), 1 << 20).await?;
-    Ok(match bytes.and_then(|bytes| decode_checksummed::<CleanStopMarker>(MAGIC, &bytes).ok()) {
-        Some(marker) if marker.partitions == count_partitions::<D>(data_dir).await? => marker.epoch,
-        _ => NodeEpoch::NONE,
-    })
+    Ok(
+        match bytes.and_then(|bytes| decode_checksummed::<CleanStopMarker>(MAGIC, &bytes).ok()) {
+            Some(marker) if marker.partitions == count_partitions::<D>(data_dir).await? => marker.epoch,
+            _ => NodeEpoch::NONE,
+        },
+    )
 }

@@ -46,14 +46,20 @@ impl<E: Env> ClusterPort<E> {
         let Some(listener) = listener else { return };
         let handshakes = Rc::new(Budget::new(1));
         let tasks = TaskLimit::<MAX_CONNECTIONS>::default();
-        while let Some(accepted) = self.node.unless_stopped(poll_fn(|cx| listener.poll_accept(cx))).await {
+        while let Some(accepted) = self
+            .node
+            .unless_stopped(poll_fn(|cx| listener.poll_accept(cx)))
+            .await
+        {
             match accepted {
                 Ok((stream, from)) if !tasks.is_full() => {
                     let port = self.clone();
                     let handshakes = handshakes.clone();
                     tasks.spawn::<E>(async move || {
-                        let outcome =
-                            port.node.unless_stopped(port.serve_connection(stream, &handshakes)).await;
+                        let outcome = port
+                            .node
+                            .unless_stopped(port.serve_connection(stream, &handshakes))
+                            .await;
                         if let Some(Err(error)) = outcome {
                             port.connections.log_failure(format_args!("from {from}"), &error);
                         }
@@ -87,14 +93,20 @@ impl<E: Env> ClusterPort<E> {
             let channel = stream.detach()?;
             // The connection is closed if the shard is too busy or does not exist in this run. The peer then retries.
             if let Some(shard) = self.shards.get(usize::from(shard_id.0)) {
-                let _ = shard.try_send(PeerConnection { hello, proof, channel });
+                let _ = shard.try_send(PeerConnection {
+                    hello,
+                    proof,
+                    channel,
+                });
             }
             return Ok(());
         }
         self.connections.learn_address(&hello);
         self.liveness.borrow_mut().record_connection_opened(peer);
         let proof_rejected = until_proof_rejected::<E>(proof, &security.nodes);
-        let outcome = race(self.read_messages(&stream, &hello), proof_rejected).await.unwrap_or(Ok(()));
+        let outcome = race(self.read_messages(&stream, &hello), proof_rejected)
+            .await
+            .unwrap_or(Ok(()));
         self.liveness.borrow_mut().record_connection_closed(peer);
         outcome
     }

@@ -47,8 +47,15 @@ pub struct ControlledShutdown<E: Env> {
 impl<E: Env> ControlledShutdown<E> {
     /// Waits until the node should stop, leaves the cluster if that is possible, and then halts the shards.
     pub async fn run(&self, channels: ShutdownChannels) {
-        let ShutdownChannels { stop_requested, begin_handover, handover_results, halt } = channels;
-        self.node.unless_stopped(E::await_other_thread(stop_requested.recv_async())).await;
+        let ShutdownChannels {
+            stop_requested,
+            begin_handover,
+            handover_results,
+            halt,
+        } = channels;
+        self.node
+            .unless_stopped(E::await_other_thread(stop_requested.recv_async()))
+            .await;
         self.try_to_leave(begin_handover, handover_results).await;
         self.lease_grantor.wait_for_all_replica_grants().await;
         drop(halt);
@@ -64,7 +71,10 @@ impl<E: Env> ControlledShutdown<E> {
             return;
         }
         let leaving = self.leave(begin_handover, &handover_results);
-        let has_left = race(leaving, self.until_leaving_is_hopeless()).await.flatten().is_some();
+        let has_left = race(leaving, self.until_leaving_is_hopeless())
+            .await
+            .flatten()
+            .is_some();
         if !has_left && self.view.image().is_live(self.node.id()) {
             tracing::warn!("stopping without handing over, since no controller answers");
         }
@@ -90,10 +100,20 @@ impl<E: Env> ControlledShutdown<E> {
             );
         }
         self.lease_holder.give_up();
-        let request = StopNode { id: self.node.id(), epoch: self.node.epoch(), unreplicated };
-        self.controller_requests.call_and_apply(request.envelope()).await?;
+        let request = StopNode {
+            id: self.node.id(),
+            epoch: self.node.epoch(),
+            unreplicated,
+        };
+        self.controller_requests
+            .call_and_apply(request.envelope())
+            .await?;
         E::sleep(LINGER).await;
-        race(self.node.changed.until(|| !self.view.is_controller()), E::sleep(LINGER)).await;
+        race(
+            self.node.changed.until(|| !self.view.is_controller()),
+            E::sleep(LINGER),
+        )
+        .await;
         Some(())
     }
 
@@ -113,7 +133,11 @@ impl<E: Env> ControlledShutdown<E> {
     fn may_have_majority(&self) -> bool {
         let quorum = self.view.snapshot();
         let liveness = self.liveness.borrow();
-        let running = quorum.voters.iter().filter(|voter| !liveness.has_exited(**voter)).count();
+        let running = quorum
+            .voters
+            .iter()
+            .filter(|voter| !liveness.has_exited(**voter))
+            .count();
         2 * running > quorum.voters.len()
     }
 }

@@ -60,16 +60,28 @@ pub struct ControllerRequests<E: Env> {
 
 impl<E: Env> ControllerRequests<E> {
     pub fn new(node: Rc<LocalNode>, view: Rc<QuorumView>, connections: Rc<QuorumConnections<E>>) -> Self {
-        Self { node, view, connections, responses: Responses::default() }
+        Self {
+            node,
+            view,
+            connections,
+            responses: Responses::default(),
+        }
     }
 
     /// Forwards the shards' calls to the controller, until every shard has disconnected from the channel.
     pub async fn serve_shards(self: &Rc<Self>, calls: LocalServer<Envelope, Bytes>) {
         let handle = |envelope| {
             let this = self.clone();
-            async move { this.node.unless_stopped(this.call_and_apply(envelope)).await.flatten() }
+            async move {
+                this.node
+                    .unless_stopped(this.call_and_apply(envelope))
+                    .await
+                    .flatten()
+            }
         };
-        calls.serve::<E, MAX_CONTROLLER_CALLS, _>(TaskLimit::default(), handle).await;
+        calls
+            .serve::<E, MAX_CONTROLLER_CALLS, _>(TaskLimit::default(), handle)
+            .await;
     }
 
     /// Returns an operation's reply once every shard of this node has applied its records, or `None` after a timeout.
@@ -89,16 +101,28 @@ impl<E: Env> ControllerRequests<E> {
     }
 
     async fn send_until_answered(&self, envelope: &Envelope) -> Option<ControllerResponse> {
-        let connected_controller =
-            || self.view.leader().filter(|&leader| self.connections.is_connected_to(leader));
+        let connected_controller = || {
+            self.view
+                .leader()
+                .filter(|&leader| self.connections.is_connected_to(leader))
+        };
         loop {
             self.node.changed.until(|| connected_controller().is_some()).await;
             let controller = connected_controller()?;
             let term = self.view.snapshot().term;
             let id = E::random();
             let slot = ResponseSlot::new(&self.responses, id);
-            self.connections.send(controller, ControllerRequest { id, envelope: envelope.clone() });
-            self.node.changed.until(|| slot.is_filled() || self.view.snapshot().term != term).await;
+            self.connections.send(
+                controller,
+                ControllerRequest {
+                    id,
+                    envelope: envelope.clone(),
+                },
+            );
+            self.node
+                .changed
+                .until(|| slot.is_filled() || self.view.snapshot().term != term)
+                .await;
             if let Some(response) = slot.take().filter(|response| response.reply.is_some()) {
                 return Some(response);
             }
@@ -115,7 +139,10 @@ impl<E: Env> ControllerRequests<E> {
 
     /// Passes a response to the call that waits for it. The response is dropped if that call has given up.
     pub fn handle_response(&self, response: ControllerResponse) {
-        self.responses.borrow_mut().entry(response.id).and_modify(|slot| *slot = Some(response));
+        self.responses
+            .borrow_mut()
+            .entry(response.id)
+            .and_modify(|slot| *slot = Some(response));
         self.node.changed.notify();
     }
 }

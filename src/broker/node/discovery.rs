@@ -34,7 +34,9 @@ impl<E: Env> Discovery<E> {
         let dir = &self.node.config.data_dir;
         let node = self.node.id();
         if self.node.cluster_id.get() == Uuid::NONE {
-            let Some(cluster) = self.node.unless_stopped(self.discover()).await else { return Ok(None) };
+            let Some(cluster) = self.node.unless_stopped(self.discover()).await else {
+                return Ok(None);
+            };
             if cluster.is_none() {
                 tracing::info!("founding a new cluster, since {} is empty", dir.display());
             }
@@ -47,7 +49,10 @@ impl<E: Env> Discovery<E> {
         quorum.set_snapshot_after_bytes(self.node.config.metadata_snapshot_bytes);
         self.node.cluster_id.set(quorum.image().cluster_id);
         if self.node.config.is_standalone() && !quorum.members().eq([quorum.id()]) {
-            let reason = format!("{} belongs to a cluster of several nodes; pass its --peers", dir.display());
+            let reason = format!(
+                "{} belongs to a cluster of several nodes; pass its --peers",
+                dir.display()
+            );
             return Err(QuorumError::Refused(reason));
         }
         check_acls_enforced(&self.node.config, quorum.image())?;
@@ -56,8 +61,16 @@ impl<E: Env> Discovery<E> {
 
     /// Asks every other node in `--peers` for its cluster id. A node with an empty data directory answers `Uuid::NONE`.
     async fn query_cluster_ids(&self) -> BTreeMap<NodeId, Result<Uuid, PeerError>> {
-        let others = self.node.config.peers.iter().filter(|(node, _)| **node != self.node.id());
-        let hello = Hello { versions: self.view.offered_versions(), ..Hello::default() };
+        let others = self
+            .node
+            .config
+            .peers
+            .iter()
+            .filter(|(node, _)| **node != self.node.id());
+        let hello = Hello {
+            versions: self.view.offered_versions(),
+            ..Hello::default()
+        };
         let answers = others.map(async |(&node, address)| {
             let answer =
                 match dial::<E>(node, address, &hello, &self.node.config.security, &self.buffers).await {
@@ -80,7 +93,13 @@ impl<E: Env> Discovery<E> {
                 tracing::info!(%cluster_id, "joining the cluster");
                 return Some(cluster_id);
             }
-            let is_first = self.node.config.peers.keys().next().is_none_or(|first| *first == self.node.id());
+            let is_first = self
+                .node
+                .config
+                .peers
+                .keys()
+                .next()
+                .is_none_or(|first| *first == self.node.id());
             if is_first && answers.values().all(Result::is_ok) {
                 return None;
             }
@@ -103,8 +122,11 @@ impl<E: Env> Discovery<E> {
     async fn check_not_foreign(&self) -> Result<(), QuorumError> {
         let own = self.node.cluster_id.get();
         let answers = self.query_cluster_ids().await;
-        let foreign_ids: Vec<_> =
-            answers.values().flatten().filter(|id| ![own, Uuid::NONE].contains(id)).collect();
+        let foreign_ids: Vec<_> = answers
+            .values()
+            .flatten()
+            .filter(|id| ![own, Uuid::NONE].contains(id))
+            .collect();
         // If a cluster has only two nodes and they disagree, the one that starts later exits.
         if 2 * foreign_ids.len() > answers.len() {
             let dir = self.node.config.data_dir.display();

@@ -42,11 +42,13 @@ impl<E: Env> Service for ShardService<E> {
                 reply.map_or_else(ShardResponse::failed, Into::into)
             }
             ShardRequest::WriteTxnMarkers(request) => self.marker_writer.write_all(request).await.into(),
-            ShardRequest::TxnStatusRequest(request) => {
-                handle_txn_status(transactions, request).await.map_or_else(ShardResponse::failed, Into::into)
-            }
+            ShardRequest::TxnStatusRequest(request) => handle_txn_status(transactions, request)
+                .await
+                .map_or_else(ShardResponse::failed, Into::into),
             ShardRequest::GroupOffsetsRequest(request) => {
-                lag::handle_group_offsets(groups, &self.metadata.published_image(), request).await.into()
+                lag::handle_group_offsets(groups, &self.metadata.published_image(), request)
+                    .await
+                    .into()
             }
             ShardRequest::LogOffsetsRequest(request) => {
                 lag::handle_log_offsets(&self.replicas, request).await.into()
@@ -65,7 +67,9 @@ pub async fn serve_local_requests<E: Env>(
         let service = shard.service.clone();
         async move { Some(service.handle(request).await) }
     };
-    requests.serve::<E, MAX_CONCURRENT_REQUESTS, _>(TaskLimit::default(), handle).await;
+    requests
+        .serve::<E, MAX_CONCURRENT_REQUESTS, _>(TaskLimit::default(), handle)
+        .await;
 }
 
 /// A connection from another node, on its way from the cluster port on shard 0 to the shard that it asked for.
@@ -87,8 +91,11 @@ pub async fn serve_peer_connections<E: Env>(
     }
     shard.lifecycle.reached(Phase::Serving).await;
     let tasks = TaskLimit::<MAX_PEER_CONNECTIONS>::default();
-    while let Ok(PeerConnection { hello, proof, channel }) =
-        E::await_other_thread(connections.recv_async()).await
+    while let Ok(PeerConnection {
+        hello,
+        proof,
+        channel,
+    }) = E::await_other_thread(connections.recv_async()).await
     {
         shard.counters.cross_shard_messages.add(1);
         if let Ok(channel) = Channel::attach(channel)
@@ -123,6 +130,9 @@ async fn serve_peer<E: Env>(
     if let Some(Err(error)) = race(serving, must_close).await
         && !error.is_routine()
     {
-        tracing::warn!("closed the connection from node {}: {error}", hello.raft_id.node());
+        tracing::warn!(
+            "closed the connection from node {}: {error}",
+            hello.raft_id.node()
+        );
     }
 }

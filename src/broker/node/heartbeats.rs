@@ -48,7 +48,8 @@ impl<E: Env> HeartbeatSender<E> {
         }
         addresses.remove(&self.node.id());
         for (node, address) in addresses {
-            self.connections.send_on_route(Route { node, address }, &heartbeat.into());
+            self.connections
+                .send_on_route(Route { node, address }, &heartbeat.into());
         }
     }
 

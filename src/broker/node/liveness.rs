@@ -44,7 +44,10 @@ pub struct Liveness {
 impl Liveness {
     pub fn new(timeout: Duration) -> Self {
         let timeout_ticks = timeout.as_millis().div_ceil(HEARTBEAT_INTERVAL.as_millis()) as u64;
-        Self { timeout_ticks, ..Self::default() }
+        Self {
+            timeout_ticks,
+            ..Self::default()
+        }
     }
 
     /// Advances the time by one [`HEARTBEAT_INTERVAL`].
@@ -55,7 +58,8 @@ impl Liveness {
     pub fn record_heartbeat(&mut self, raft_id: RaftId, heartbeat: NodeHeartbeat, wall_ms: i64) {
         let now = self.current_tick;
         if self.contacts.len() >= MAX_TRACKED_NODES {
-            self.contacts.retain(|_, contact| now - contact.heartbeat_tick <= self.timeout_ticks);
+            self.contacts
+                .retain(|_, contact| now - contact.heartbeat_tick <= self.timeout_ticks);
         }
         let previous = self.contacts.get(&raft_id);
         if previous.is_none() && self.contacts.len() >= MAX_TRACKED_NODES {
@@ -73,7 +77,9 @@ impl Liveness {
     }
 
     pub fn record_raft_message(&mut self, raft_id: RaftId) {
-        self.contacts.entry(raft_id).and_modify(|contact| contact.raft_message_tick = self.current_tick);
+        self.contacts
+            .entry(raft_id)
+            .and_modify(|contact| contact.raft_message_tick = self.current_tick);
     }
 
     /// Records whether this node is the controller.
@@ -120,37 +126,56 @@ impl Liveness {
     pub fn has_exited(&self, raft_id: RaftId) -> bool {
         let node = raft_id.node();
         let is_port_closed = self.refusing.contains(&node) && !self.incoming_connections.contains_key(&node);
-        is_port_closed || self.contacts.get(&raft_id).is_some_and(|contact| contact.has_exited)
+        is_port_closed
+            || self
+                .contacts
+                .get(&raft_id)
+                .is_some_and(|contact| contact.has_exited)
     }
 
     /// Returns whether the node has exited or its heartbeats have timed out. The timeout of a node that has never sent
     /// a heartbeat counts from this node's start.
     pub fn is_dead(&self, raft_id: RaftId) -> bool {
-        let heartbeat_tick = self.contacts.get(&raft_id).map_or(0, |contact| contact.heartbeat_tick);
+        let heartbeat_tick = self
+            .contacts
+            .get(&raft_id)
+            .map_or(0, |contact| contact.heartbeat_tick);
         self.has_exited(raft_id) || self.current_tick - heartbeat_tick > self.timeout_ticks
     }
 
     /// Returns whether a member sends heartbeats but does not answer this controller's Raft messages. That happens when
     /// the network works in only one direction.
     pub fn is_ignoring_raft(&self, raft_id: RaftId) -> bool {
-        let Some(contact) = self.contacts.get(&raft_id) else { return false };
-        let Some(controller_since_tick) = self.controller_since_tick else { return false };
+        let Some(contact) = self.contacts.get(&raft_id) else {
+            return false;
+        };
+        let Some(controller_since_tick) = self.controller_since_tick else {
+            return false;
+        };
         let silent_since_tick = contact.raft_message_tick.max(controller_since_tick);
         self.current_tick - silent_since_tick > RAFT_TIMEOUT_FACTOR * self.timeout_ticks
     }
 
     /// Returns the node's latest heartbeat, unless the node is dead.
     pub fn last_heartbeat(&self, raft_id: RaftId) -> Option<NodeHeartbeat> {
-        self.contacts.get(&raft_id).filter(|_| !self.is_dead(raft_id)).map(|contact| contact.heartbeat)
+        self.contacts
+            .get(&raft_id)
+            .filter(|_| !self.is_dead(raft_id))
+            .map(|contact| contact.heartbeat)
     }
 
     /// Returns the Raft ids that have sent a heartbeat and are not dead.
     pub fn alive(&self) -> impl Iterator<Item = RaftId> {
-        self.contacts.keys().copied().filter(|&raft_id| !self.is_dead(raft_id))
+        self.contacts
+            .keys()
+            .copied()
+            .filter(|&raft_id| !self.is_dead(raft_id))
     }
 
     /// Returns the wall-clock time of the node's latest heartbeat, or -1 if there has been none.
     pub fn last_heartbeat_ms(&self, raft_id: RaftId) -> i64 {
-        self.contacts.get(&raft_id).map_or(-1, |contact| contact.heartbeat_ms)
+        self.contacts
+            .get(&raft_id)
+            .map_or(-1, |contact| contact.heartbeat_ms)
     }
 }

@@ -14,8 +14,14 @@ pub fn next_membership_change<E: Env>(quorum: &Quorum<E>, liveness: &Liveness) -
     if quorum.image().nodes.values().any(|node| node.is_lease_revoked) {
         return None;
     }
-    let for_newcomer = liveness.alive().find_map(|raft_id| change_for_newcomer(raft_id, quorum, liveness));
-    for_newcomer.or_else(|| quorum.members().find_map(|member| change_for_member(member, quorum, liveness)))
+    let for_newcomer = liveness
+        .alive()
+        .find_map(|raft_id| change_for_newcomer(raft_id, quorum, liveness));
+    for_newcomer.or_else(|| {
+        quorum
+            .members()
+            .find_map(|member| change_for_member(member, quorum, liveness))
+    })
 }
 
 /// Returns the next step towards making a live node a learner, unless it is a member already.
@@ -34,7 +40,11 @@ fn change_for_newcomer<E: Env>(
     }
     let node_id = raft_id.node();
     match quorum.members().find(|&member| member.node() == node_id) {
-        None => Some(Membership { raft_id, is_member: true, is_voter: false }),
+        None => Some(Membership {
+            raft_id,
+            is_member: true,
+            is_voter: false,
+        }),
         // A wiped node has a new Raft id. It replaces the member with its node id, unless that member is still running.
         Some(former) if liveness.is_dead(former) => Some(removal(former)),
         Some(_) => None,
@@ -56,12 +66,20 @@ fn change_for_member<E: Env>(raft_id: RaftId, quorum: &Quorum<E>, liveness: &Liv
     match liveness.last_heartbeat(raft_id) {
         None if registration.is_none() && liveness.is_dead(raft_id) => Some(removal(raft_id)),
         Some(heartbeat) if heartbeat.wants_vote != is_voter && is_registered && is_caught_up => {
-            Some(Membership { raft_id, is_member: true, is_voter: heartbeat.wants_vote })
+            Some(Membership {
+                raft_id,
+                is_member: true,
+                is_voter: heartbeat.wants_vote,
+            })
         }
         _ => None,
     }
 }
 
 fn removal(raft_id: RaftId) -> Membership {
-    Membership { raft_id, is_member: false, is_voter: false }
+    Membership {
+        raft_id,
+        is_member: false,
+        is_voter: false,
+    }
 }

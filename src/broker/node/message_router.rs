@@ -26,7 +26,9 @@ impl<E: Env> MessageHandler for MessageRouter<E> {
     fn handle_message(&self, from: RaftId, message: QuorumMessage) {
         match message {
             QuorumMessage::NodeHeartbeat(heartbeat) => {
-                self.liveness.borrow_mut().record_heartbeat(from, heartbeat, E::wall_ms());
+                self.liveness
+                    .borrow_mut()
+                    .record_heartbeat(from, heartbeat, E::wall_ms());
             }
             QuorumMessage::ControllerResponse(response) => self.controller_requests.handle_response(response),
             // A notice that was meant for another run of this node says nothing about the present data directory.

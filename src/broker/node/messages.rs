@@ -70,6 +70,9 @@ structs! {
 impl ControllerResponse {
     /// Makes the response to a request that was not attempted, which tells its sender to try again.
     pub fn retry(id: u64) -> Self {
-        Self { id, ..Self::default() }
+        Self {
+            id,
+            ..Self::default()
+        }
     }
 }

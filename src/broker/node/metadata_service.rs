@@ -85,16 +85,35 @@ impl<E: Env> MetadataService<E> {
         let liveness = Rc::new(RefCell::new(Liveness::new(session_timeout)));
         let inbox = Rc::<RaftInbox>::default();
         let buffers = Rc::<BufferPool>::default();
-        let connections =
-            Rc::new(QuorumConnections::new(node.clone(), view.clone(), liveness.clone(), buffers.clone()));
-        let controller_requests =
-            Rc::new(ControllerRequests::new(node.clone(), view.clone(), connections.clone()));
-        let lease_holder =
-            Rc::new(LeaseHolder::new(node.clone(), view.clone(), connections.clone(), lease.clone()));
-        let lease_grantor =
-            Rc::new(LeaseGrantor::new(node.clone(), view.clone(), liveness.clone(), connections.clone()));
-        let old_copy_guard =
-            Rc::new(OldCopyGuard::new(node.clone(), view.clone(), liveness.clone(), connections.clone()));
+        let connections = Rc::new(QuorumConnections::new(
+            node.clone(),
+            view.clone(),
+            liveness.clone(),
+            buffers.clone(),
+        ));
+        let controller_requests = Rc::new(ControllerRequests::new(
+            node.clone(),
+            view.clone(),
+            connections.clone(),
+        ));
+        let lease_holder = Rc::new(LeaseHolder::new(
+            node.clone(),
+            view.clone(),
+            connections.clone(),
+            lease.clone(),
+        ));
+        let lease_grantor = Rc::new(LeaseGrantor::new(
+            node.clone(),
+            view.clone(),
+            liveness.clone(),
+            connections.clone(),
+        ));
+        let old_copy_guard = Rc::new(OldCopyGuard::new(
+            node.clone(),
+            view.clone(),
+            liveness.clone(),
+            connections.clone(),
+        ));
         let router = Rc::new(MessageRouter {
             node: node.clone(),
             liveness: liveness.clone(),
@@ -122,7 +141,11 @@ impl<E: Env> MetadataService<E> {
                 buffers: buffers.clone(),
                 old_copy_guard: old_copy_guard.clone(),
             },
-            authentication_switch: AuthenticationSwitch { node: node.clone(), view: view.clone(), buffers },
+            authentication_switch: AuthenticationSwitch {
+                node: node.clone(),
+                view: view.clone(),
+                buffers,
+            },
             raft_loop: RaftLoop {
                 node: node.clone(),
                 view: view.clone(),
@@ -176,7 +199,11 @@ impl<E: Env> MetadataService<E> {
         channels: ServiceChannels,
         cluster_listener: Option<E::Listener>,
     ) -> Result<Option<NodeEpoch>, NodeError> {
-        let ServiceChannels { controller_calls, metadata_updates, shutdown } = channels;
+        let ServiceChannels {
+            controller_calls,
+            metadata_updates,
+            shutdown,
+        } = channels;
         let config = &self.node.config;
         // The cluster id must be known before any greeting is answered. A wiped peer that took this node for an empty
         // one might otherwise found a second cluster.
@@ -194,7 +221,9 @@ impl<E: Env> MetadataService<E> {
 
     /// Opens the metadata log, which may first have to find the cluster, and then runs the tasks that need that log.
     async fn run_quorum_tasks(&self, shards: Vec<flume::Sender<MetadataUpdate>>) -> Result<(), NodeError> {
-        let Some(quorum) = self.discovery.open_quorum().await? else { return Ok(()) };
+        let Some(quorum) = self.discovery.open_quorum().await? else {
+            return Ok(());
+        };
         self.node.registration.borrow_mut().directory_id = quorum.directory_id;
         self.raft_loop.share_state(&quorum);
         self.authentication_switch.load::<E>(quorum.image()).await?;
@@ -202,7 +231,11 @@ impl<E: Env> MetadataService<E> {
         let stored_image = quorum.image().clone();
         let clean_epoch = clean_stop::load::<E>(&self.node.config.data_dir).await?;
         run_all([
-            self.stop_on_error(self.raft_loop.run(quorum).map(|result| result.map_err(NodeError::from))),
+            self.stop_on_error(
+                self.raft_loop
+                    .run(quorum)
+                    .map(|result| result.map_err(NodeError::from)),
+            ),
             self.stop_on_error(self.publisher.run(stored_image, shards)),
             self.cancel_on_stop(self.registration.run(clean_epoch)),
             self.cancel_on_stop(self.heartbeats.run()),
@@ -225,7 +258,8 @@ impl<E: Env> MetadataService<E> {
 
     /// Wraps a task whose failure stops the service.
     fn stop_on_error<'a>(&'a self, task: impl Future<Output = Result<(), NodeError>> + 'a) -> Task<'a> {
-        task.map(|result| result.inspect_err(|_| self.stop())).boxed_local()
+        task.map(|result| result.inspect_err(|_| self.stop()))
+            .boxed_local()
     }
 
     /// Wraps a task that has nothing to finish, so that it is dropped when the service stops.

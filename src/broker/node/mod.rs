@@ -137,8 +137,9 @@ pub fn prepare_shards<E: Env>(
     let lease = Arc::new(Lease::new(E::now()));
     let connection_quotas = ConnectionQuotas::default();
     let (controller, controller_calls) = local_channel(MAX_QUEUED_CONTROLLER_CALLS);
-    let (local_shards, local_servers): (Vec<_>, Vec<_>) =
-        (0..shard_count).map(|_| local_channel(MAX_QUEUED_SHARD_REQUESTS)).unzip();
+    let (local_shards, local_servers): (Vec<_>, Vec<_>) = (0..shard_count)
+        .map(|_| local_channel(MAX_QUEUED_SHARD_REQUESTS))
+        .unzip();
     let (stop_sender, stop_requested) = flume::bounded(0);
     let (begin_handover, handover_begun) = flume::bounded(0);
     let (handover_done, handover_results) = flume::bounded(shard_count);
@@ -165,7 +166,10 @@ pub fn prepare_shards<E: Env>(
                 local_requests,
                 peer_connections,
                 metrics_requests,
-                handover: HandoverChannels { begun: handover_begun.clone(), done: handover_done.clone() },
+                handover: HandoverChannels {
+                    begun: handover_begun.clone(),
+                    done: handover_done.clone(),
+                },
                 halt: halt.clone(),
             },
             metrics_sender,
@@ -175,13 +179,24 @@ pub fn prepare_shards<E: Env>(
         });
     }
     if let Some(first) = shards.first_mut() {
-        let shutdown =
-            ShutdownChannels { stop_requested, begin_handover, handover_results, halt: halt_sender };
+        let shutdown = ShutdownChannels {
+            stop_requested,
+            begin_handover,
+            handover_results,
+            halt: halt_sender,
+        };
         first.shard_zero = Some(ShardZeroInputs {
             registration,
-            channels: ServiceChannels { controller_calls, metadata_updates: update_senders, shutdown },
+            channels: ServiceChannels {
+                controller_calls,
+                metadata_updates: update_senders,
+                shutdown,
+            },
             peer_connections: connection_senders,
-            clean_shards: CleanShards { reports: clean_reports, shard_count },
+            clean_shards: CleanShards {
+                reports: clean_reports,
+                shard_count,
+            },
         });
     }
     (shards, StopOnDrop(stop_sender))
@@ -202,7 +217,10 @@ fn new_registration<E: Env>(config: &NodeConfig, shard_addresses: Vec<Address>) 
         });
     Node {
         id: config.node_id,
-        rack: config.rack.clone().unwrap_or_else(|| format!("node-{}", config.node_id)),
+        rack: config
+            .rack
+            .clone()
+            .unwrap_or_else(|| format!("node-{}", config.node_id)),
         shards: shard_addresses,
         listeners: listeners.collect(),
         epoch: NodeEpoch(E::random().max(1)),
@@ -239,9 +257,18 @@ impl<E: Env> ShardLauncher<E> {
             ..
         } = self;
         let shard = Shard::<E>::new(id, config.clone(), lease.clone(), controller, local_shards);
-        let tasks = run_tasks(&shard, inputs, serve_clients(&shard, listeners, connection_quotas, on_ready));
+        let tasks = run_tasks(
+            &shard,
+            inputs,
+            serve_clients(&shard, listeners, connection_quotas, on_ready),
+        );
         let metadata_service = async {
-            let ShardZeroInputs { registration, channels, peer_connections, clean_shards } = shard_zero?;
+            let ShardZeroInputs {
+                registration,
+                channels,
+                peer_connections,
+                clean_shards,
+            } = shard_zero?;
             let service = MetadataService::new(
                 config.clone(),
                 registration,
@@ -249,7 +276,10 @@ impl<E: Env> ShardLauncher<E> {
                 peer_connections,
                 shard.quorum.clone(),
             );
-            Some((Box::pin(service.run(channels, cluster_listener)).await, clean_shards))
+            Some((
+                Box::pin(service.run(channels, cluster_listener)).await,
+                clean_shards,
+            ))
         };
         let (service_outcome, ()) = join(metadata_service, tasks).await;
 
@@ -266,7 +296,11 @@ impl<E: Env> ShardLauncher<E> {
             clean_stop::store::<E>(&config.data_dir, node_epoch).await?;
         }
         log_counters(&shard);
-        match outcomes.iter().filter(|outcome| **outcome == CloseOutcome::Unsynced).count() {
+        match outcomes
+            .iter()
+            .filter(|outcome| **outcome == CloseOutcome::Unsynced)
+            .count()
+        {
             0 => Ok(()),
             unsynced => Err(NodeError::Unsynced(unsynced)),
         }

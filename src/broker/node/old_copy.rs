@@ -57,7 +57,10 @@ impl<E: Env> OldCopyGuard<E> {
     pub async fn rejoin_if_old_copy(&self) -> Result<(), QuorumError> {
         let dir = &self.node.config.data_dir;
         if !self.node.config.is_standalone()
-            && self.load_run_record().await?.is_some_and(|record| record.is_old_copy)
+            && self
+                .load_run_record()
+                .await?
+                .is_some_and(|record| record.is_old_copy)
         {
             tracing::warn!(
                 "{} is an old copy, so this node joins the cluster as a new member",
@@ -77,9 +80,15 @@ impl<E: Env> OldCopyGuard<E> {
         }
         let raft_id = self.node.raft_id();
         let registration = self.view.snapshot().image.nodes.get(&self.node.id()).cloned();
-        let registered_run = registration.filter(|node| node.raft_id() == raft_id).unwrap_or_default().run;
+        let registered_run = registration
+            .filter(|node| node.raft_id() == raft_id)
+            .unwrap_or_default()
+            .run;
         let record = RunRecord::next::<E>(self.load_run_record().await?, registered_run);
-        self.run_record.set(RunRecord { cluster_id: self.node.cluster_id.get(), ..record });
+        self.run_record.set(RunRecord {
+            cluster_id: self.node.cluster_id.get(),
+            ..record
+        });
         match self.store_run_record().await {
             Ok(()) => self.node.registration.borrow_mut().run = record.run,
             // The node must be able to start on a full disk, so that a topic can be deleted. The run then has no
@@ -96,7 +105,11 @@ impl<E: Env> OldCopyGuard<E> {
         if self.node.config.is_standalone() {
             return Ok(());
         }
-        self.run_record.update(|record| RunRecord { is_registered: true, is_copy: false, ..record });
+        self.run_record.update(|record| RunRecord {
+            is_registered: true,
+            is_copy: false,
+            ..record
+        });
         match self.store_run_record().await {
             Err(error) if error.is_full() => Ok(()),
             outcome => outcome,
@@ -121,7 +134,12 @@ impl<E: Env> OldCopyGuard<E> {
         drop(quorum);
         // Sending opens a connection whose greeting names this node's own run, so that run must have its number first.
         if is_old_copy && self.node.registration.borrow().run.number > 0 {
-            self.connections.send(hello.raft_id, OldCopyNotice { node_epoch: hello.node_epoch });
+            self.connections.send(
+                hello.raft_id,
+                OldCopyNotice {
+                    node_epoch: hello.node_epoch,
+                },
+            );
         }
         is_old_copy
     }
@@ -129,7 +147,10 @@ impl<E: Env> OldCopyGuard<E> {
     /// Stores that this node's directory is an old copy, as the node with the Raft id `witness` has proved. Returns the
     /// error with which this node must exit.
     pub async fn record_old_copy(&self, witness: RaftId) -> QuorumError {
-        self.run_record.update(|record| RunRecord { is_old_copy: true, ..record });
+        self.run_record.update(|record| RunRecord {
+            is_old_copy: true,
+            ..record
+        });
         if let Err(error) = self.store_run_record().await {
             return error.into();
         }
@@ -143,7 +164,8 @@ impl<E: Env> OldCopyGuard<E> {
 
     /// Returns whether this node may send or receive a Raft message, given what it may have forgotten.
     pub fn allows(&self, message: &RaftMessage) -> bool {
-        self.forgotten_position().is_some_and(|floor| message.is_safe_after_forgetting(floor))
+        self.forgotten_position()
+            .is_some_and(|floor| message.is_safe_after_forgetting(floor))
     }
 
     /// Returns the latest term and entry that this node may have acknowledged and then forgotten. The position is zero
@@ -154,7 +176,8 @@ impl<E: Env> OldCopyGuard<E> {
             return Some(RaftPosition::default());
         }
         if self.forgotten_position.get().is_none() {
-            self.forgotten_position.set(self.furthest_position_of_other_voters());
+            self.forgotten_position
+                .set(self.furthest_position_of_other_voters());
         }
         self.forgotten_position.get()
     }

@@ -21,13 +21,21 @@ pub fn next_protocol_version(
         let heartbeat = liveness.last_heartbeat(node.raft_id());
         !node.is_fenced && heartbeat.is_some_and(|heartbeat| heartbeat.node_epoch == node.epoch)
     };
-    let have_peers_joined =
-        peers.into_iter().all(|peer| image.nodes.contains_key(&peer) || image.was_unregistered(peer));
-    let are_members_alive = members.into_iter().all(|member| liveness.last_heartbeat(member).is_some());
+    let have_peers_joined = peers
+        .into_iter()
+        .all(|peer| image.nodes.contains_key(&peer) || image.was_unregistered(peer));
+    let are_members_alive = members
+        .into_iter()
+        .all(|member| liveness.last_heartbeat(member).is_some());
     let are_all_running = have_peers_joined && image.nodes.values().all(is_running) && are_members_alive;
     // The live nodes include those that are about to become members.
-    let heartbeats = liveness.alive().filter_map(|raft_id| liveness.last_heartbeat(raft_id));
-    let common = heartbeats.map(|heartbeat| heartbeat.highest_version).min()?.min(ProtocolVersion::NEWEST);
+    let heartbeats = liveness
+        .alive()
+        .filter_map(|raft_id| liveness.last_heartbeat(raft_id));
+    let common = heartbeats
+        .map(|heartbeat| heartbeat.highest_version)
+        .min()?
+        .min(ProtocolVersion::NEWEST);
     (are_all_running && common > image.protocol_version).then_some(common)
 }
 
@@ -52,14 +60,23 @@ mod tests {
     }
 
     fn node(id: u16) -> Node {
-        Node { id: NodeId(id), epoch: NodeEpoch(7), ..Node::default() }
+        Node {
+            id: NodeId(id),
+            epoch: NodeEpoch(7),
+            ..Node::default()
+        }
     }
 
     impl Cluster {
         /// Makes a cluster with one running member for each of these highest versions. The node ids start at 1.
         fn of(versions: &[ProtocolVersion]) -> Self {
             let liveness = Liveness::new(Duration::from_secs(2));
-            let mut cluster = Self { image: Image::default(), members: vec![], peers: vec![], liveness };
+            let mut cluster = Self {
+                image: Image::default(),
+                members: vec![],
+                peers: vec![],
+                liveness,
+            };
             for (node, &version) in (1..).map(node).zip(versions) {
                 cluster.receive_heartbeat(&node, version);
                 cluster.members.push(node.raft_id());
@@ -80,7 +97,12 @@ mod tests {
         }
 
         fn next_version(&self) -> Option<ProtocolVersion> {
-            next_protocol_version(&self.image, self.members.clone(), self.peers.clone(), &self.liveness)
+            next_protocol_version(
+                &self.image,
+                self.members.clone(),
+                self.peers.clone(),
+                &self.liveness,
+            )
         }
     }
 
@@ -99,7 +121,10 @@ mod tests {
         let mut cluster = Cluster::of(&[NEW; 3]);
         cluster.peers.push(NodeId(4));
         cluster.image.replay(&node(4).into()).unwrap();
-        cluster.image.replay(&NodeRemoval { id: NodeId(4) }.into()).unwrap();
+        cluster
+            .image
+            .replay(&NodeRemoval { id: NodeId(4) }.into())
+            .unwrap();
         assert_eq!(cluster.next_version(), Some(NEW));
     }
 
@@ -113,17 +138,25 @@ mod tests {
     fn a_node_that_may_not_speak_the_version_holds_it_back() {
         type Change = fn(&mut Cluster);
         let cases: [(&str, Change); 7] = [
-            ("a node has died", |cluster| cluster.liveness.set_refusing(NodeId(3), true)),
+            ("a node has died", |cluster| {
+                cluster.liveness.set_refusing(NodeId(3), true)
+            }),
             ("a node is stopping", |cluster| {
                 cluster.image.nodes.get_mut(&NodeId(3)).unwrap().is_fenced = true
             }),
             ("a heartbeat is from another run", |cluster| {
                 cluster.image.nodes.get_mut(&NodeId(3)).unwrap().epoch.0 += 1
             }),
-            ("a registered node is silent", |cluster| drop(cluster.image.nodes.insert(NodeId(4), node(4)))),
-            ("a member is silent", |cluster| cluster.members.push(node(4).raft_id())),
+            ("a registered node is silent", |cluster| {
+                drop(cluster.image.nodes.insert(NodeId(4), node(4)))
+            }),
+            ("a member is silent", |cluster| {
+                cluster.members.push(node(4).raft_id())
+            }),
             ("a peer has not joined", |cluster| cluster.peers.push(NodeId(4))),
-            ("an old node is joining", |cluster| cluster.receive_heartbeat(&node(4), OLD)),
+            ("an old node is joining", |cluster| {
+                cluster.receive_heartbeat(&node(4), OLD)
+            }),
         ];
         for (case, change) in cases {
             let mut cluster = Cluster::of(&[NEW; 3]);

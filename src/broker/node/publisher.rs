@@ -34,7 +34,9 @@ impl<E: Env> MetadataPublisher<E> {
     ) -> Result<(), NodeError> {
         let mut previous = stored_image;
         loop {
-            self.node.unless_stopped(self.node.changed.until(|| self.has_image_to_publish())).await;
+            self.node
+                .unless_stopped(self.node.changed.until(|| self.has_image_to_publish()))
+                .await;
             if self.node.is_stopped() {
                 return Ok(());
             }
@@ -98,7 +100,11 @@ async fn run_stage<E: Env>(
 ) -> Vec<UnclosedLog> {
     let (done, results) = flume::bounded(shards.len());
     for shard in shards {
-        let update = MetadataUpdate { image: image.clone(), stage: stage.clone(), done: done.clone() };
+        let update = MetadataUpdate {
+            image: image.clone(),
+            stage: stage.clone(),
+            done: done.clone(),
+        };
         // Sending fails only if the shard has ended, and then the node is stopping anyway.
         let _ = E::await_other_thread(shard.send_async(update)).await;
     }

@@ -113,7 +113,12 @@ impl<E: Env> QuorumConnections<E> {
     /// Logs a connection's failure unless it is routine, but at most once in each [`WARNING_INTERVAL`].
     pub fn log_failure(&self, connection: std::fmt::Arguments<'_>, error: &PeerError) {
         let now = E::now();
-        if !error.is_routine() && self.last_warning_at.get().is_none_or(|at| now >= at + WARNING_INTERVAL) {
+        if !error.is_routine()
+            && self
+                .last_warning_at
+                .get()
+                .is_none_or(|at| now >= at + WARNING_INTERVAL)
+        {
             self.last_warning_at.set(Some(now));
             tracing::warn!("no cluster connection {connection}: {error}");
         }
@@ -124,14 +129,29 @@ impl<E: Env> QuorumConnections<E> {
         let node = raft_id.node();
         let configured = self.node.config.peers.get(&node).cloned();
         let learned = || self.learned_addresses.borrow().get(&raft_id).cloned();
-        let registered = || self.view.snapshot().image.nodes.get(&node)?.cluster_address.clone();
-        Some(Route { node, address: configured.or_else(learned).or_else(registered)? })
+        let registered = || {
+            self.view
+                .snapshot()
+                .image
+                .nodes
+                .get(&node)?
+                .cluster_address
+                .clone()
+        };
+        Some(Route {
+            node,
+            address: configured.or_else(learned).or_else(registered)?,
+        })
     }
 
     /// Returns whether `raft_id` is this node, or a node to which a connection is open.
     pub fn is_connected_to(&self, raft_id: RaftId) -> bool {
-        let is_open =
-            |route| self.connections.borrow().get(&route).is_some_and(|connection| connection.is_open.get());
+        let is_open = |route| {
+            self.connections
+                .borrow()
+                .get(&route)
+                .is_some_and(|connection| connection.is_open.get())
+        };
         raft_id == self.node.raft_id() || self.route(raft_id).is_some_and(is_open)
     }
 
@@ -151,8 +171,9 @@ impl<E: Env> QuorumConnections<E> {
     /// Queues a message for another node, and starts to connect to that node if necessary.
     pub fn send_on_route(self: &Rc<Self>, route: Route, message: &QuorumMessage) {
         let mut connections = self.connections.borrow_mut();
-        let connection =
-            connections.entry(route).or_insert_with_key(|route| self.spawn_connection(route.clone()));
+        let connection = connections
+            .entry(route)
+            .or_insert_with_key(|route| self.spawn_connection(route.clone()));
         if connection.unsent.borrow().len() < MAX_UNSENT_BYTES {
             encode_message(message, &mut connection.unsent.borrow_mut(), &mut Vec::new());
             connection.message_queued.notify();
@@ -164,7 +185,9 @@ impl<E: Env> QuorumConnections<E> {
         let task_connection = connection.clone();
         let this = self.clone();
         E::spawn(async move {
-            this.node.unless_stopped(this.run_connection(&route, &task_connection)).await;
+            this.node
+                .unless_stopped(this.run_connection(&route, &task_connection))
+                .await;
             this.connections.borrow_mut().remove(&route);
         });
         connection
@@ -221,7 +244,9 @@ impl<E: Env> QuorumConnections<E> {
         let _subscription = poll_fn(|cx| connection.message_queued.subscribe(cx.waker()).into()).await;
         loop {
             let acknowledgement = poll_fn(|cx| link.poll_sending_from(cx, &connection.unsent));
-            race(acknowledgement, E::sleep(ACK_TIMEOUT)).await.ok_or_else(PeerError::timed_out)??;
+            race(acknowledgement, E::sleep(ACK_TIMEOUT))
+                .await
+                .ok_or_else(PeerError::timed_out)??;
             while link.next_message::<()>()?.is_some() {}
         }
     }

@@ -127,7 +127,11 @@ impl QuorumView {
     /// node as the leader of partitions that it has since lost.
     pub fn is_registered(&self) -> bool {
         let own = self.node.registration.borrow();
-        self.snapshot().image.nodes.get(&own.id).is_some_and(|registered| registered.epoch == own.epoch)
+        self.snapshot()
+            .image
+            .nodes
+            .get(&own.id)
+            .is_some_and(|registered| registered.epoch == own.epoch)
     }
 
     /// Returns the heartbeat that describes this node now.

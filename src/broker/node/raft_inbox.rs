@@ -27,7 +27,9 @@ pub struct RaftInbox {
 
 impl RaftInbox {
     pub fn push(&self, from: RaftId, message: QuorumMessage) {
-        self.messages.borrow_mut().push_back(ReceivedMessage { from, message });
+        self.messages
+            .borrow_mut()
+            .push_back(ReceivedMessage { from, message });
         self.changed.notify();
     }
 
@@ -46,6 +48,8 @@ impl RaftInbox {
     /// Waits until a controller request may be added. Such a request is never dropped, because its sender would wait
     /// for the response until it times out.
     pub async fn wait_for_request_space(&self) {
-        self.changed.until(|| self.messages.borrow().len() < MAX_QUEUED_WITH_REQUESTS).await;
+        self.changed
+            .until(|| self.messages.borrow().len() < MAX_QUEUED_WITH_REQUESTS)
+            .await;
     }
 }

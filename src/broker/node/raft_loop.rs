@@ -34,8 +34,9 @@ impl<E: Env> RaftLoop<E> {
             // A quorum of one needs no ticks, which lets an idle standalone node sleep.
             if E::now() >= next_tick_at && !self.node.config.is_standalone() {
                 next_tick_at = E::now() + TICK;
-                let has_leader_exited =
-                    quorum.leader().is_some_and(|leader| self.liveness.borrow().has_exited(leader));
+                let has_leader_exited = quorum
+                    .leader()
+                    .is_some_and(|leader| self.liveness.borrow().has_exited(leader));
                 quorum.tick(has_leader_exited);
             }
             self.process_inbox(&mut quorum, &mut controller).await?;
@@ -81,13 +82,18 @@ impl<E: Env> RaftLoop<E> {
 
     /// Lets the node's other tasks see the quorum's current state.
     pub fn share_state(&self, quorum: &Quorum<E>) {
-        self.liveness.borrow_mut().set_controller(quorum.leader() == Some(quorum.id()));
+        self.liveness
+            .borrow_mut()
+            .set_controller(quorum.leader() == Some(quorum.id()));
         self.view.update(quorum);
     }
 
     /// Waits for a message, the next tick, or the end of the service.
     async fn wait_for_work(&self, next_tick_at: Instant) {
-        let woken = self.inbox.changed.until(|| !self.inbox.is_empty() || self.node.is_stopped());
+        let woken = self
+            .inbox
+            .changed
+            .until(|| !self.inbox.is_empty() || self.node.is_stopped());
         if self.node.config.is_standalone() {
             woken.await;
         } else {

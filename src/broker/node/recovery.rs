@@ -30,13 +30,19 @@ pub async fn reconcile_data_dir<E: Env>(
             has_replica(Some(topic), index) && !has_replica(image.topic_by_id(topic.id), index)
         };
         let indexes: Vec<_> = topic.indexes().filter(is_removed).collect();
-        indexes.into_iter().map(|index| (partition_dir(dir, &topic.name, index), topic.id))
+        indexes
+            .into_iter()
+            .map(|index| (partition_dir(dir, &topic.name, index), topic.id))
     });
     remove_partitions_of::<E>(dir, removed.collect()).await?;
     let assignment = |name: &str, index| match image.topics.get(name) {
         Some(topic) if has_replica(Some(topic), index) => {
             let was_assigned = has_replica(stored_image.topic_by_id(topic.id), index);
-            if was_assigned { Assignment::Kept } else { Assignment::New }
+            if was_assigned {
+                Assignment::Kept
+            } else {
+                Assignment::New
+            }
         }
         _ => Assignment::Unknown,
     };
@@ -57,8 +63,13 @@ pub async fn replay_journals<E: Env>(
         is_assigned.then(|| partition_dir(dir, &topic.name, index))
     };
     let max_open_files = config.open_files_per_shard * usize::from(shard_count);
-    let journal_ends =
-        Box::pin(journal::replay::<E>(dir, shard_count, max_open_files, &dir_if_assigned)).await?;
+    let journal_ends = Box::pin(journal::replay::<E>(
+        dir,
+        shard_count,
+        max_open_files,
+        &dir_if_assigned,
+    ))
+    .await?;
     let mut inventory = load_inventories::<E>(dir, shard_count).await?;
     add_journal_ends(&mut inventory, journal_ends);
     Ok(inventory.into_values().collect())

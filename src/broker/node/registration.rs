@@ -27,9 +27,14 @@ impl<E: Env> Registration<E> {
     pub async fn run(&self, clean_epoch: NodeEpoch) {
         let changed = &self.node.changed;
         loop {
-            changed.until(|| !self.view.is_registered() && !self.node.is_leaving.get()).await;
-            let request =
-                RegisterNode { node: self.node.registration.borrow().clone(), clean_epoch }.envelope();
+            changed
+                .until(|| !self.view.is_registered() && !self.node.is_leaving.get())
+                .await;
+            let request = RegisterNode {
+                node: self.node.registration.borrow().clone(),
+                clean_epoch,
+            }
+            .envelope();
             // The response is ignored, because the node counts as registered only once its own image says so.
             let registering = async {
                 self.controller_requests.call(request).await;

@@ -40,9 +40,13 @@ impl RunRecord {
     /// cannot be decoded does not show that the directory is the original, so it counts as a copy.
     pub async fn load<D: Disk>(data_dir: &Path, cluster_id: Uuid) -> Result<Option<Self>, DiskError> {
         let path = path_in(data_dir);
-        let Some(bytes) = read_file::<D>(&path, 1 << 20).await? else { return Ok(None) };
-        let mut record: Self =
-            decode_checksummed(MAGIC, &bytes).unwrap_or(Self { cluster_id, ..Self::default() });
+        let Some(bytes) = read_file::<D>(&path, 1 << 20).await? else {
+            return Ok(None);
+        };
+        let mut record: Self = decode_checksummed(MAGIC, &bytes).unwrap_or(Self {
+            cluster_id,
+            ..Self::default()
+        });
         record.is_copy |= record.fingerprint != D::fingerprint(&path).await.at("examine", &path)?;
         Ok(Some(record).filter(|record| record.cluster_id == cluster_id))
     }
@@ -54,8 +58,15 @@ impl RunRecord {
             // continues that run.
             last if last.run.number > 0 && !last.is_registered => last,
             last => {
-                let run = Run { number: last.run.number.max(registered.number) + 1, token: D::random() };
-                Self { run, is_registered: false, ..last }
+                let run = Run {
+                    number: last.run.number.max(registered.number) + 1,
+                    token: D::random(),
+                };
+                Self {
+                    run,
+                    is_registered: false,
+                    ..last
+                }
             }
         }
     }
@@ -65,8 +76,12 @@ impl RunRecord {
     pub async fn store<D: Disk>(mut self, data_dir: &Path) -> Result<(), DiskError> {
         let path = path_in(data_dir);
         let temporary_path = temporary_path_of(&path);
-        D::open(&temporary_path, Open::Create).await.at("create", &temporary_path)?;
-        self.fingerprint = D::fingerprint(&temporary_path).await.at("examine", &temporary_path)?;
+        D::open(&temporary_path, Open::Create)
+            .await
+            .at("create", &temporary_path)?;
+        self.fingerprint = D::fingerprint(&temporary_path)
+            .await
+            .at("examine", &temporary_path)?;
         replace_file::<D>(&path, encode_checksummed(MAGIC, &self)).await
     }
 }

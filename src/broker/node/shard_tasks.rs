@@ -36,19 +36,33 @@ pub async fn run_tasks<E: Env>(
     inputs: ShardInputs<E>,
     serve_clients: impl Future<Output = ()>,
 ) {
-    let ShardInputs { metadata_updates, local_requests, peer_connections, metrics_requests, handover, halt } =
-        inputs;
+    let ShardInputs {
+        metadata_updates,
+        local_requests,
+        peer_connections,
+        metrics_requests,
+        handover,
+        halt,
+    } = inputs;
     let replicas = &*shard.replicas;
     let replication = Replication::new(shard);
     let marker_sender = MarkerSender::new(shard.replicas.clone(), shard.rpc.clone());
     let tasks = [
         apply_metadata_updates(shard, metadata_updates).boxed_local(),
         serve_clients.boxed_local(),
-        cancel_on_stop(shard, serve_peer_connections(shard, &replication, peer_connections)),
+        cancel_on_stop(
+            shard,
+            serve_peer_connections(shard, &replication, peer_connections),
+        ),
         replication.run(handover).boxed_local(),
         stop_when_halted(shard, halt).boxed_local(),
         cancel_on_stop(shard, serve_local_requests(shard, local_requests)),
-        cancel_on_stop(shard, shard.hanging_transactions.run(shard.config.settings.hanging_check_ms)),
+        cancel_on_stop(
+            shard,
+            shard
+                .hanging_transactions
+                .run(shard.config.settings.hanging_check_ms),
+        ),
         cancel_on_stop(shard, marker_sender.run(&shard.coordinators)),
         cancel_on_stop(shard, serve_metrics_requests(shard, metrics_requests)),
         Flusher::new(replicas).run().boxed_local(),
@@ -56,7 +70,9 @@ pub async fn run_tasks<E: Env>(
         Cleaner::new(replicas).run_compaction().boxed_local(),
         Scrubber::new(replicas).run().boxed_local(),
         LogRepairer::new(replicas).run().boxed_local(),
-        Cleaner::new(replicas).run_space_monitor(&shard.metadata).boxed_local(),
+        Cleaner::new(replicas)
+            .run_space_monitor(&shard.metadata)
+            .boxed_local(),
     ];
     join_all(tasks).await;
 }
@@ -66,7 +82,9 @@ fn cancel_on_stop<'a, E: Env>(
     shard: &'a Shard<E>,
     task: impl Future<Output = ()> + 'a,
 ) -> LocalBoxFuture<'a, ()> {
-    race(task, shard.lifecycle.reached(Phase::Stopping)).map(drop).boxed_local()
+    race(task, shard.lifecycle.reached(Phase::Stopping))
+        .map(drop)
+        .boxed_local()
 }
 
 /// Waits for recovery, calls `on_ready`, and serves clients until the shard has stopped and its connections have ended.
@@ -90,6 +108,10 @@ pub async fn serve_clients<E: Env>(
 }
 
 async fn stop_when_halted<E: Env>(shard: &Shard<E>, halt: flume::Receiver<()>) {
-    race(E::await_other_thread(halt.recv_async()), shard.lifecycle.reached(Phase::Stopping)).await;
+    race(
+        E::await_other_thread(halt.recv_async()),
+        shard.lifecycle.reached(Phase::Stopping),
+    )
+    .await;
     shard.stop();
 }

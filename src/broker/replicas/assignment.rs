@@ -45,7 +45,11 @@ impl<E: Env> ReplicaManager<E> {
             if topic.is_none() {
                 self.topics.borrow_mut().remove(&local_topic.topic);
             }
-            for replica in local_topic.replicas.iter().flatten().filter(|replica| replica.is_assigned_here())
+            for replica in local_topic
+                .replicas
+                .iter()
+                .flatten()
+                .filter(|replica| replica.is_assigned_here())
             {
                 let index = replica.key.index;
                 match topic.map(|topic| &topic.partitions[index.position()]) {
@@ -81,8 +85,15 @@ impl<E: Env> ReplicaManager<E> {
                 self.storage.inventory.remove(replica.key);
                 return None;
             }
-            let lost = self.storage.inventory.get(replica.key).filter(|_| replica.is_lost());
-            Some(UnclosedLog { key: replica.key, lost })
+            let lost = self
+                .storage
+                .inventory
+                .get(replica.key)
+                .filter(|_| replica.is_lost());
+            Some(UnclosedLog {
+                key: replica.key,
+                lost,
+            })
         });
         let unclosed: Vec<_> = stream::iter(closing).buffered(LOGS_AT_ONCE).collect().await;
         unclosed.into_iter().flatten().collect()
@@ -115,7 +126,9 @@ impl<E: Env> ReplicaManager<E> {
         for topic in image.topics.values() {
             let before = self.topics().with_id(topic.id).ok();
             if have_defaults_changed
-                || before.as_ref().is_none_or(|before| !Arc::ptr_eq(&before.topic, topic))
+                || before
+                    .as_ref()
+                    .is_none_or(|before| !Arc::ptr_eq(&before.topic, topic))
             {
                 changed.push((topic, before));
             }
@@ -126,12 +139,17 @@ impl<E: Env> ReplicaManager<E> {
                 .indexes()
                 .map(move |index| self.replica_for(topic, index, settings, before.as_deref(), unclosed_logs))
         });
-        let mut replicas =
-            stream::iter(partitions).buffered(LOGS_AT_ONCE).collect::<Vec<_>>().await.into_iter();
+        let mut replicas = stream::iter(partitions)
+            .buffered(LOGS_AT_ONCE)
+            .collect::<Vec<_>>()
+            .await
+            .into_iter();
         let mut topics = self.topics.borrow_mut();
         for (topic, before) in &changed {
             let replicas = replicas.by_ref().take(topic.partitions.len()).collect();
-            let traffic = before.as_ref().map_or_else(Rc::default, |before| before.traffic.clone());
+            let traffic = before
+                .as_ref()
+                .map_or_else(Rc::default, |before| before.traffic.clone());
             topics.insert(LocalTopic {
                 topic: Arc::clone(topic),
                 broker_id: self.broker_id,
@@ -175,14 +193,21 @@ impl<E: Env> ReplicaManager<E> {
             old => {
                 old.as_ref().inspect(|old| old.damage.remove_replaced_dir::<E>());
                 let is_lost = old.is_some_and(|old| old.is_lost());
-                let to_open = LogToOpen { topic, index, settings, may_have_been_open, is_lost };
+                let to_open = LogToOpen {
+                    topic,
+                    index,
+                    settings,
+                    may_have_been_open,
+                    is_lost,
+                };
                 Box::pin(self.open_replica(to_open)).await
             }
         };
         if partition.has_just_accepted_loss() && partition.leader == self.config.node_id {
             replica.note_accepted_loss(partition, &self.storage);
         }
-        self.meters.record_partition_change(self.broker_id, &replica.state(), partition);
+        self.meters
+            .record_partition_change(self.broker_id, &replica.state(), partition);
         replica.assign(partition).await;
         replica.log().inspect(|log| log.reconfigure(settings));
         E::yield_if_needed().await;
@@ -219,7 +244,9 @@ pub enum CloseOutcome {
 
 /// Takes a replica off the shard and closes its log. `new_state` is the partition's new metadata, if there is any.
 async fn close<E: Env>(replica: &Replica<E>, new_state: Option<&Partition>) -> CloseOutcome {
-    let Some(log) = replica.leave(new_state).await else { return CloseOutcome::Failed };
+    let Some(log) = replica.leave(new_state).await else {
+        return CloseOutcome::Failed;
+    };
     let was_online = log.is_online();
     match log.close().await {
         Ok(()) if was_online => CloseOutcome::Cleanly,

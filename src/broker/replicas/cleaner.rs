@@ -49,7 +49,12 @@ impl<'a, E: Env> Cleaner<'a, E> {
     pub async fn run_retention(self) {
         let interval = Duration::from_millis(self.replicas.config.settings.retention_check_ms);
         while self.wait_unless_stopping(E::sleep(interval)).await {
-            for log in self.replicas.logs().iter().take_while(|_| !self.replicas.lifecycle.is_stopping()) {
+            for log in self
+                .replicas
+                .logs()
+                .iter()
+                .take_while(|_| !self.replicas.lifecycle.is_stopping())
+            {
                 report_outcome("retention", log, log.apply_retention().await);
                 E::yield_if_needed().await;
             }
@@ -74,7 +79,9 @@ impl<'a, E: Env> Cleaner<'a, E> {
     /// Returns the logs that are due for compaction, the one with the highest dirty ratio first.
     fn logs_due_for_compaction(&self) -> Vec<Rc<Log<E>>> {
         let logs = self.replicas.logs().into_iter();
-        let mut due: Vec<_> = logs.filter_map(|log| Some((log.compaction_due()?, log))).collect();
+        let mut due: Vec<_> = logs
+            .filter_map(|log| Some((log.compaction_due()?, log)))
+            .collect();
         due.sort_by(|(left_ratio, _), (right_ratio, _)| right_ratio.total_cmp(left_ratio));
         due.into_iter().map(|(_, log)| log).collect()
     }
@@ -104,7 +111,10 @@ impl<'a, E: Env> Cleaner<'a, E> {
             self.renew_disk_budget(metadata).await;
             let is_full = budget.is_used_up();
             if is_full && !was_full {
-                tracing::warn!(shard, "the disk is nearly full; refusing appends until there is space");
+                tracing::warn!(
+                    shard,
+                    "the disk is nearly full; refusing appends until there is space"
+                );
             } else if was_full && !is_full {
                 tracing::info!(shard, "the disk has space again");
             }
@@ -125,13 +135,23 @@ impl<'a, E: Env> Cleaner<'a, E> {
     /// Measures the free space, and gives this shard its share as its disk budget. After a failure it pauses, so that
     /// the caller's loop does not spin.
     async fn renew_disk_budget(&self, metadata: &MetadataCache) {
-        let ReplicaManager { config, storage, meters, .. } = self.replicas;
+        let ReplicaManager {
+            config,
+            storage,
+            meters,
+            ..
+        } = self.replicas;
         match E::space(&config.data_dir).await {
             Ok(space) => {
                 meters.space.set(Some(space));
                 let image = metadata.published_image();
-                let shard_count = image.nodes.get(&config.node_id).map_or(1, |node| node.shards.len());
-                storage.disk_budget.grant(space, shard_count, storage.tail_bytes());
+                let shard_count = image
+                    .nodes
+                    .get(&config.node_id)
+                    .map_or(1, |node| node.shards.len());
+                storage
+                    .disk_budget
+                    .grant(space, shard_count, storage.tail_bytes());
             }
             Err(error) => {
                 tracing::warn!("cannot find out how full the disk is: {error}");

@@ -46,7 +46,10 @@ impl DamageState {
         // If the partition has a leader, a lost log is copied again at the next change to the partition. Reporting the
         // loss causes such a change.
         let awaits_change = state.has_leader() && !state.has_lost_log_on(node);
-        report.lost_end = self.lost_end.get().filter(|_| controller_relies_on_log || awaits_change);
+        report.lost_end = self
+            .lost_end
+            .get()
+            .filter(|_| controller_relies_on_log || awaits_change);
         let Some(log) = log else { return };
         report.is_log_open = state.leader == node && !state.lost_logs.is_empty();
         if log.is_damaged() {

@@ -37,7 +37,10 @@ impl<'a, E: Env> Flusher<'a, E> {
             Duration::from_millis(settings.producer_expiration_ms as u64).min(LONGEST_PRODUCER_EXPIRY_PAUSE);
         let mut next_expiry = E::now();
         let mut next_warning = E::now();
-        while race(E::sleep(pause), self.replicas.lifecycle.reached(Phase::Stopping)).await.is_some() {
+        while race(E::sleep(pause), self.replicas.lifecycle.reached(Phase::Stopping))
+            .await
+            .is_some()
+        {
             self.flush_logs().await;
             match self.replicas.storage.inventory.store::<E>().await {
                 Err(error) if !error.is_full() => tracing::error!("{error}; that is tried again"),
@@ -79,7 +82,8 @@ impl<'a, E: Env> Flusher<'a, E> {
             LOGS_AT_ONCE,
             async |(rank, (saved_recovery_bytes, log))| {
                 if !self.replicas.lifecycle.is_stopping() {
-                    log.flush(saved_recovery_bytes.is_some() && rank < CHECKPOINTS_PER_ROUND).await;
+                    log.flush(saved_recovery_bytes.is_some() && rank < CHECKPOINTS_PER_ROUND)
+                        .await;
                 }
             },
         );

@@ -47,8 +47,15 @@ impl Follower {
     /// Creates the entry of a follower that has not fetched yet.
     fn new(id: NodeId) -> Self {
         Self {
-            node: NodeInEpoch { id, epoch: NodeEpoch::NONE },
-            progress: FollowerOffsets { start: Offset::NONE, clean_below: Offset(0), end: Offset::NONE },
+            node: NodeInEpoch {
+                id,
+                epoch: NodeEpoch::NONE,
+            },
+            progress: FollowerOffsets {
+                start: Offset::NONE,
+                clean_below: Offset(0),
+                end: Offset::NONE,
+            },
             leader_end_at_last_fetch: Offset(i64::MAX),
             is_joining: false,
             catch_up_target: None,
@@ -69,8 +76,13 @@ impl Followers {
     /// Applies a change to the partition's metadata. This adds new followers, and drops a proposal that was made in an
     /// earlier partition epoch.
     pub fn reassign(&mut self, before: &Partition, after: &Partition) {
-        self.proposed.take_if(|_| before.partition_epoch != after.partition_epoch);
-        for replica in after.replicas.iter().filter(|replica| replica.node != after.leader) {
+        self.proposed
+            .take_if(|_| before.partition_epoch != after.partition_epoch);
+        for replica in after
+            .replicas
+            .iter()
+            .filter(|replica| replica.node != after.leader)
+        {
             if self.get(replica.node).is_none() {
                 self.all.push(Follower::new(replica.node));
             }
@@ -90,7 +102,9 @@ impl Followers {
     }
 
     fn in_isr<'a>(&'a self, partition: &'a Partition) -> impl Iterator<Item = &'a Follower> {
-        self.all.iter().filter(|follower| partition.isr.contains(&follower.node.id))
+        self.all
+            .iter()
+            .filter(|follower| partition.isr.contains(&follower.node.id))
     }
 
     /// Records the offsets from a follower's replica fetch. If the follower has caught up, this proposes adding it to
@@ -119,15 +133,20 @@ impl Followers {
         let has_applied_deletions = progress.start >= leader.start.min(leader.high_watermark);
         let joins = may_join && self.proposed.is_none() && has_committed_records && has_applied_deletions;
         if joins {
-            self.proposed =
-                Some(self.in_isr(partition).map(|follower| follower.node).chain([node]).collect());
+            self.proposed = Some(
+                self.in_isr(partition)
+                    .map(|follower| follower.node)
+                    .chain([node])
+                    .collect(),
+            );
         }
         joins
     }
 
     /// Returns the log end offset that `node` last reported, or `Offset::NONE` if it has not fetched yet.
     pub fn end_of(&self, node: NodeId) -> Offset {
-        self.get(node).map_or(Offset::NONE, |follower| follower.progress.end)
+        self.get(node)
+            .map_or(Offset::NONE, |follower| follower.progress.end)
     }
 
     /// Returns whether the high watermark waits for `node`. It waits for the ISR, for proposed members, and for
@@ -142,9 +161,19 @@ impl Followers {
     /// so the high watermark stands still.
     #[inline]
     pub fn high_watermark_limit(&self, partition: &Partition) -> Offset {
-        let awaited = self.all.iter().filter(|follower| self.is_awaited(follower.node.id, partition));
-        let reached = awaited.map(|follower| follower.progress.end).min().unwrap_or(Offset(i64::MAX));
-        if partition.is_under_min_isr() { Offset::NONE } else { reached }
+        let awaited = self
+            .all
+            .iter()
+            .filter(|follower| self.is_awaited(follower.node.id, partition));
+        let reached = awaited
+            .map(|follower| follower.progress.end)
+            .min()
+            .unwrap_or(Offset(i64::MAX));
+        if partition.is_under_min_isr() {
+            Offset::NONE
+        } else {
+            reached
+        }
     }
 
     /// Proposes removing from the ISR the followers that have lagged for `max_lag`, unless another proposal is pending.
@@ -159,15 +188,22 @@ impl Followers {
     ) -> Option<Vec<NodeInEpoch>> {
         for follower in &mut self.all {
             let reached = follower.progress.end;
-            follower.catch_up_target.take_if(|target| reached >= target.offset);
+            follower
+                .catch_up_target
+                .take_if(|target| reached >= target.offset);
             // A follower that has not reached the previous call's target must stop holding up the high watermark.
             follower.is_joining &= follower.catch_up_target.is_none();
             if reached < end {
-                follower.catch_up_target.get_or_insert(CatchUpTarget { since: now, offset: end });
+                follower.catch_up_target.get_or_insert(CatchUpTarget {
+                    since: now,
+                    offset: end,
+                });
             }
         }
         let lags = |follower: &Follower| {
-            follower.catch_up_target.is_some_and(|target| now - target.since >= max_lag)
+            follower
+                .catch_up_target
+                .is_some_and(|target| now - target.since >= max_lag)
         };
         if self.proposed.is_none() && self.in_isr(partition).any(lags) {
             let remaining = self.in_isr(partition).filter(|follower| !lags(follower));
@@ -184,12 +220,17 @@ impl Followers {
 
     /// Returns the lowest log start offset among the followers in the ISR.
     pub fn lowest_start(&self, partition: &Partition) -> Option<Offset> {
-        self.in_isr(partition).map(|follower| follower.progress.start).min()
+        self.in_isr(partition)
+            .map(|follower| follower.progress.start)
+            .min()
     }
 
     /// Returns the offset below which every follower has compacted its log, including those that are down or outside
     /// the ISR.
     pub fn all_clean_below(&self) -> Option<Offset> {
-        self.all.iter().map(|follower| follower.progress.clean_below).min()
+        self.all
+            .iter()
+            .map(|follower| follower.progress.clean_below)
+            .min()
     }
 }

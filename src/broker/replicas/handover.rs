@@ -24,10 +24,16 @@ impl<D: Disk> Replica<D> {
     /// Returns the followers that the controller could elect if this leader stopped now. They are in the order of the
     /// assignment, except that damaged replicas come last.
     pub fn electable_followers(&self, image: &Image) -> Vec<NodeId> {
-        let Some(log) = self.log().filter(|_| self.leads()) else { return Vec::new() };
+        let Some(log) = self.log().filter(|_| self.leads()) else {
+            return Vec::new();
+        };
         let state = self.state();
         let may_any_lead = log.settings().may_elect_unclean;
-        let others = state.replicas.iter().map(|replica| replica.node).filter(|&node| node != state.leader);
+        let others = state
+            .replicas
+            .iter()
+            .map(|replica| replica.node)
+            .filter(|&node| node != state.leader);
         let mut electable: Vec<_> = others
             .filter(|&node| image.is_live(node) && (may_any_lead || state.is_electable(node)))
             .collect();
@@ -48,8 +54,11 @@ impl<D: Disk> Replica<D> {
         if step.offered_to().is_some() || (step == Handover::None && !is_wanted) {
             return false;
         }
-        let successors =
-            if is_departing { self.electable_followers(image) } else { state.successors.clone() };
+        let successors = if is_departing {
+            self.electable_followers(image)
+        } else {
+            state.successors.clone()
+        };
         // A node without the voters' lease is probably cut off from the controller. Nobody would accept its offer, and
         // the partition would refuse producers for nothing.
         let may_go_on = !successors.is_empty() && self.lease.is_held(now);
@@ -73,7 +82,9 @@ impl<D: Disk> Replica<D> {
         now: Instant,
     ) -> Handover {
         if fault_point!(HandsOverAtOnce) {
-            return Handover::Offered { successor: successors[0] };
+            return Handover::Offered {
+                successor: successors[0],
+            };
         }
         let state = self.state();
         let successor_at = |offset| {
@@ -83,23 +94,40 @@ impl<D: Disk> Replica<D> {
                 .find(|node| state.isr.contains(node) && followers.end_of(*node) >= offset)
         };
         // Below `min.insync.replicas` the high watermark stands still, so there is no commit to wait for.
-        let settled_below = if state.is_under_min_isr() { Offset(i64::MAX) } else { log.high_watermark() };
-        let progress = HandoverProgress { end: log.end_offset(), settled_below, successor_at };
+        let settled_below = if state.is_under_min_isr() {
+            Offset(i64::MAX)
+        } else {
+            log.high_watermark()
+        };
+        let progress = HandoverProgress {
+            end: log.end_offset(),
+            settled_below,
+            successor_at,
+        };
         let next = self.handover.get().advance(now, !is_departing, progress);
 
         // No successor can copy damaged records, so it is useless to wait for one to get past them. Offer the partition
         // to the successor that is furthest ahead, since each of them has every committed record.
-        let furthest = successors.iter().copied().max_by_key(|&node| followers.end_of(node));
+        let furthest = successors
+            .iter()
+            .copied()
+            .max_by_key(|&node| followers.end_of(node));
         let furthest = furthest.unwrap_or(NodeId::NONE);
         let copied_end = followers.end_of(furthest);
         let is_blocked_by_damage = match next {
-            Handover::Paused { .. } => {
-                log.first_damage_from(copied_end).is_some_and(|damage| damage.from.offset <= copied_end)
-            }
-            Handover::Postponed { .. } => log.first_damage_from(copied_end.max(log.start_offset())).is_some(),
+            Handover::Paused { .. } => log
+                .first_damage_from(copied_end)
+                .is_some_and(|damage| damage.from.offset <= copied_end),
+            Handover::Postponed { .. } => log
+                .first_damage_from(copied_end.max(log.start_offset()))
+                .is_some(),
             Handover::None | Handover::Offered { .. } => false,
         };
-        if is_blocked_by_damage { Handover::Offered { successor: furthest } } else { next }
+        if is_blocked_by_damage {
+            Handover::Offered { successor: furthest }
+        } else {
+            next
+        }
     }
 
     /// Returns whether this leader has offered the partition, and only waits for the controller to elect the successor.
@@ -109,7 +137,8 @@ impl<D: Disk> Replica<D> {
 
     /// Returns whether this replica leads and may have acknowledged records that its followers lack.
     pub fn has_unreplicated_records(&self) -> bool {
-        self.log().is_some_and(|log| self.leadership.has_uncommitted_acks(&log))
+        self.log()
+            .is_some_and(|log| self.leadership.has_uncommitted_acks(&log))
             && self.leadership.role() != Role::SoleReplica
     }
 }

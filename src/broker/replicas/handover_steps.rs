@@ -45,7 +45,11 @@ impl Handover {
 
     #[inline]
     pub fn offered_to(self) -> Option<NodeId> {
-        if let Self::Offered { successor } = self { Some(successor) } else { None }
+        if let Self::Offered { successor } = self {
+            Some(successor)
+        } else {
+            None
+        }
     }
 
     /// Returns the next step for a leader that has successors. `may_postpone` is false if the leader is departing, and
@@ -56,7 +60,11 @@ impl Handover {
         may_postpone: bool,
         progress: HandoverProgress<impl Fn(Offset) -> Option<NodeId>>,
     ) -> Self {
-        let HandoverProgress { end, settled_below, successor_at } = progress;
+        let HandoverProgress {
+            end,
+            settled_below,
+            successor_at,
+        } = progress;
         let (goal, since) = match self {
             Self::Offered { .. } => return self,
             Self::Postponed { until } if may_postpone && now < until && successor_at(end).is_none() => {
@@ -69,9 +77,9 @@ impl Handover {
             Some(successor) if settled_below >= goal || now >= since + COMMIT_TIMEOUT => {
                 Self::Offered { successor }
             }
-            None if may_postpone && now >= since + LONGEST_PAUSE => {
-                Self::Postponed { until: now + POSTPONEMENT }
-            }
+            None if may_postpone && now >= since + LONGEST_PAUSE => Self::Postponed {
+                until: now + POSTPONEMENT,
+            },
             _ => Self::Paused { goal, since },
         }
     }
@@ -89,7 +97,11 @@ mod tests {
         copied: i64,
     ) -> HandoverProgress<impl Fn(Offset) -> Option<NodeId>> {
         let successor_at = move |offset| (Offset(copied) >= offset).then_some(NodeId(2));
-        HandoverProgress { end: Offset(end), settled_below: Offset(committed), successor_at }
+        HandoverProgress {
+            end: Offset(end),
+            settled_below: Offset(committed),
+            successor_at,
+        }
     }
 
     #[test]
@@ -97,10 +109,16 @@ mod tests {
         let start = Instant::now();
         let paused = Handover::None.advance(start, true, progress(10, 5, 9));
         assert!(paused.refuses_producers());
-        assert_eq!(paused.advance(start + COMMIT_TIMEOUT, true, progress(10, 9, 9)), paused);
+        assert_eq!(
+            paused.advance(start + COMMIT_TIMEOUT, true, progress(10, 9, 9)),
+            paused
+        );
         assert_eq!(paused.advance(start, true, progress(10, 9, 10)), paused);
         assert_eq!(paused.advance(start, true, progress(10, 10, 10)), OFFERED);
-        assert_eq!(paused.advance(start + COMMIT_TIMEOUT, true, progress(10, 9, 10)), OFFERED);
+        assert_eq!(
+            paused.advance(start + COMMIT_TIMEOUT, true, progress(10, 9, 10)),
+            OFFERED
+        );
     }
 
     #[test]
@@ -113,6 +131,10 @@ mod tests {
         assert!(!postponed.refuses_producers());
         assert_eq!(postponed.advance(late, true, progress(20, 10, 10)), postponed);
         assert_eq!(postponed.advance(late, true, progress(20, 20, 20)), OFFERED);
-        assert!(postponed.advance(late + POSTPONEMENT, true, progress(20, 10, 10)).refuses_producers());
+        assert!(
+            postponed
+                .advance(late + POSTPONEMENT, true, progress(20, 10, 10))
+                .refuses_producers()
+        );
     }
 }

@@ -91,7 +91,11 @@ impl Leadership {
         if !needs_replicas {
             self.leader_only_ack_end.update(|known| known.max(end));
         }
-        RequiredOffset { end, step_down_count: self.step_down_count.get(), needs_replicas }
+        RequiredOffset {
+            end,
+            step_down_count: self.step_down_count.get(),
+            needs_replicas,
+        }
     }
 
     /// Returns whether a record above the high watermark may have been acknowledged.

@@ -45,9 +45,12 @@ impl<D: Disk> Replica<D> {
         let may_lead = |node| {
             may_any_lead
                 || state.is_electable(node)
-                || followers.as_ref().is_some_and(|followers| followers.is_awaited(node, &state))
+                || followers
+                    .as_ref()
+                    .is_some_and(|followers| followers.is_awaited(node, &state))
         };
-        self.lease.is_backed_by_replicas(now, self.node(), &state, may_lead)
+        self.lease
+            .is_backed_by_replicas(now, self.node(), &state, may_lead)
     }
 }
 
@@ -57,7 +60,9 @@ impl<E: Env> ReplicaManager<E> {
         let now = E::now();
         let own = self.config.node_id;
         self.lease.is_held(now)
-            || self.lease.is_backed_by_replicas(now, own, partition, |node| partition.is_electable(node))
+            || self
+                .lease
+                .is_backed_by_replicas(now, own, partition, |node| partition.is_electable(node))
     }
 
     /// Returns whether the metadata names this node as the leader of a partition that another node may have taken over.
@@ -69,7 +74,12 @@ impl<E: Env> ReplicaManager<E> {
     /// affected leaders, so that they are refused and their clients look for the new leader.
     pub async fn run_lease_watcher(&self) {
         loop {
-            E::sleep(self.lease.remaining(E::now()).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+            E::sleep(
+                self.lease
+                    .remaining(E::now())
+                    .clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+            )
+            .await;
             if self.lease.is_held(E::now()) {
                 continue;
             }

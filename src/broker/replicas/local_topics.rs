@@ -34,16 +34,25 @@ pub struct PartitionLookupError {
 
 impl From<ErrorCode> for PartitionLookupError {
     fn from(code: ErrorCode) -> Self {
-        Self { code, leader: CurrentLeader::default() }
+        Self {
+            code,
+            leader: CurrentLeader::default(),
+        }
     }
 }
 
 impl PartitionLookupError {
     /// Creates an error that names the partition's current leader, if it has one.
     pub fn with_hint(code: ErrorCode, partition: &Partition) -> Self {
-        let leader =
-            CurrentLeader { leader_id: partition.leader_broker(), leader_epoch: partition.leader_epoch };
-        if partition.has_leader() { Self { code, leader } } else { code.into() }
+        let leader = CurrentLeader {
+            leader_id: partition.leader_broker(),
+            leader_epoch: partition.leader_epoch,
+        };
+        if partition.has_leader() {
+            Self { code, leader }
+        } else {
+            code.into()
+        }
     }
 }
 
@@ -60,7 +69,10 @@ impl<E: Env> LocalTopic<E> {
         index: PartitionIndex,
         epoch: LeaderEpoch,
     ) -> Result<&Rc<Replica<E>>, PartitionLookupError> {
-        let slot = self.replicas.get(index.position()).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+        let slot = self
+            .replicas
+            .get(index.position())
+            .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         let not_on_this_shard = || {
             PartitionLookupError::with_hint(
                 ErrorCode::NOT_LEADER_OR_FOLLOWER,
@@ -71,9 +83,10 @@ impl<E: Env> LocalTopic<E> {
         let state = replica.state();
         match epoch {
             LeaderEpoch::NONE => Ok(replica),
-            _ if epoch < state.leader_epoch => {
-                Err(PartitionLookupError::with_hint(ErrorCode::FENCED_LEADER_EPOCH, &state))
-            }
+            _ if epoch < state.leader_epoch => Err(PartitionLookupError::with_hint(
+                ErrorCode::FENCED_LEADER_EPOCH,
+                &state,
+            )),
             _ if epoch > state.leader_epoch => Err(ErrorCode::UNKNOWN_LEADER_EPOCH.into()),
             _ => Ok(replica),
         }
@@ -85,7 +98,10 @@ impl<E: Env> LocalTopic<E> {
         index: PartitionIndex,
         epoch: LeaderEpoch,
     ) -> Result<Rc<Log<E>>, ErrorCode> {
-        self.replica(index, epoch).map_err(|error| error.code)?.log().ok_or(ErrorCode::KAFKA_STORAGE_ERROR)
+        self.replica(index, epoch)
+            .map_err(|error| error.code)?
+            .log()
+            .ok_or(ErrorCode::KAFKA_STORAGE_ERROR)
     }
 
     /// Returns the log of a partition that this shard leads, with the checks of [`Self::leader`].
@@ -104,10 +120,17 @@ impl<E: Env> LocalTopic<E> {
     ) -> Result<OnlineReplica<E>, PartitionLookupError> {
         let replica = self.replica(index, epoch)?;
         if replica.state().leader_broker() != self.broker_id {
-            return Err(PartitionLookupError::with_hint(ErrorCode::NOT_LEADER_OR_FOLLOWER, &replica.state()));
+            return Err(PartitionLookupError::with_hint(
+                ErrorCode::NOT_LEADER_OR_FOLLOWER,
+                &replica.state(),
+            ));
         }
         let leader = replica.online().ok_or(ErrorCode::KAFKA_STORAGE_ERROR)?;
-        if replica.has_lease() { Ok(leader) } else { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into()) }
+        if replica.has_lease() {
+            Ok(leader)
+        } else {
+            Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into())
+        }
     }
 }
 
@@ -123,14 +146,21 @@ pub struct LocalTopics<E: Env> {
 
 impl<E: Env> Default for LocalTopics<E> {
     fn default() -> Self {
-        Self { by_name: FxHashMap::default(), by_id: FxHashMap::default(), applied_image: Arc::default() }
+        Self {
+            by_name: FxHashMap::default(),
+            by_id: FxHashMap::default(),
+            applied_image: Arc::default(),
+        }
     }
 }
 
 impl<E: Env> LocalTopics<E> {
     #[inline]
     pub fn named(&self, name: &str) -> Result<Rc<LocalTopic<E>>, ErrorCode> {
-        self.by_name.get(name).cloned().ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+        self.by_name
+            .get(name)
+            .cloned()
+            .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
     }
 
     #[inline]
@@ -150,12 +180,17 @@ impl<E: Env> LocalTopics<E> {
 
     #[inline]
     pub fn replica(&self, key: TopicIdPartition) -> Option<Rc<Replica<E>>> {
-        self.by_id.get(&key.topic_id)?.replicas.get(key.index.position())?.clone()
+        self.by_id
+            .get(&key.topic_id)?
+            .replicas
+            .get(key.index.position())?
+            .clone()
     }
 
     /// Returns all replicas on this shard, including those that are offline.
     pub fn replicas(&self) -> impl Iterator<Item = &Rc<Replica<E>>> {
-        self.iter().flat_map(|local_topic| local_topic.replicas.iter().flatten())
+        self.iter()
+            .flat_map(|local_topic| local_topic.replicas.iter().flatten())
     }
 
     /// Returns the logs that are online.
@@ -169,7 +204,8 @@ impl<E: Env> LocalTopics<E> {
 
     pub(in crate::broker) fn insert(&mut self, local_topic: LocalTopic<E>) {
         let local_topic = Rc::new(local_topic);
-        self.by_name.insert(local_topic.topic.name.clone(), local_topic.clone());
+        self.by_name
+            .insert(local_topic.topic.name.clone(), local_topic.clone());
         self.by_id.insert(local_topic.topic.id, local_topic);
     }
 

@@ -34,8 +34,10 @@ impl<'a, E: Env> LogRepairer<'a, E> {
                 Box::pin(self.repair_all()).await;
             }
             let has_new_image = || !Arc::ptr_eq(&self.replicas.topics().applied_image, &image);
-            let next_change =
-                race(damage_stats.changed_since(changes), self.replicas.image_applied.until(has_new_image));
+            let next_change = race(
+                damage_stats.changed_since(changes),
+                self.replicas.image_applied.until(has_new_image),
+            );
             race(next_change, self.replicas.lifecycle.reached(Phase::Stopping)).await;
         }
     }
@@ -47,20 +49,30 @@ impl<'a, E: Env> LogRepairer<'a, E> {
             self.repair(replica).await;
         }
         for replica in self.replicas_where(|replica| self.blocks_followers(replica)) {
-            replica.close_as_lost("no follower can copy the records at its end").await;
+            replica
+                .close_as_lost("no follower can copy the records at its end")
+                .await;
             self.replicas.notify_leadership_change();
         }
     }
 
     /// Returns a snapshot of the matching replicas, because the table of topics must not be borrowed across an await.
     fn replicas_where(&self, matches: impl Fn(&Replica<E>) -> bool) -> Vec<Rc<Replica<E>>> {
-        self.replicas.topics().replicas().filter(|replica| matches(replica)).cloned().collect()
+        self.replicas
+            .topics()
+            .replicas()
+            .filter(|replica| matches(replica))
+            .cloned()
+            .collect()
     }
 
     /// Returns whether the log must be salvaged, or its index of aborted transactions rebuilt. A rebuild takes the log
     /// offline, so it waits until the controller knows of the damage and has moved the leadership if it can.
     fn needs_repair(&self, replica: &Replica<E>) -> bool {
-        let is_known_to_controller = replica.state().damaged_replicas.contains(&self.replicas.config.node_id);
+        let is_known_to_controller = replica
+            .state()
+            .damaged_replicas
+            .contains(&self.replicas.config.node_id);
         let is_handing_over = replica.leads() && !replica.state().successors.is_empty();
         let may_rebuild = is_known_to_controller && !is_handing_over;
         replica.damage.awaits_salvage.get()
@@ -76,12 +88,17 @@ impl<'a, E: Env> LogRepairer<'a, E> {
         let is_live_and_undamaged =
             |node: &NodeId| topics.applied_image.is_live(*node) && !state.damaged_replicas.contains(node);
         let has_uncommitted_damage = |log: Rc<Log<E>>| {
-            log.first_damage().is_some_and(|damage| damage.to.offset > log.high_watermark())
+            log.first_damage()
+                .is_some_and(|damage| damage.to.offset > log.high_watermark())
         };
         replica.leads()
             && state.isr.len() == 1
             && state.damaged_replicas.contains(&self.replicas.config.node_id)
-            && state.elr.iter().chain(&state.last_known_elr).any(is_live_and_undamaged)
+            && state
+                .elr
+                .iter()
+                .chain(&state.last_known_elr)
+                .any(is_live_and_undamaged)
             && replica.log().is_some_and(has_uncommitted_damage)
     }
 
@@ -112,15 +129,31 @@ impl<'a, E: Env> LogRepairer<'a, E> {
         let image = self.replicas.applied_image();
         let TopicIdPartition { topic_id, index } = replica.key;
         let topic = image.topic_by_id(topic_id).ok_or(LogError::Offline)?;
-        let defaults = image.layers(self.replicas.config.node_id, &self.replicas.config.settings).settings();
+        let defaults = image
+            .layers(self.replicas.config.node_id, &self.replicas.config.settings)
+            .settings();
         let dir = partition_dir(&self.replicas.config.data_dir, &topic.name, index);
-        let id = self.replicas.storage.journal.void_entries_of(LogId::first(topic_id, index)).await?;
+        let id = self
+            .replicas
+            .storage
+            .journal
+            .void_entries_of(LogId::first(topic_id, index))
+            .await?;
         if replica.damage.awaits_salvage.get() {
             let epoch = replica.state().leader_epoch;
             let resume_at = replica.state().resume_at();
-            tracing::warn!("going on with what is left of {}, since its loss was accepted", dir.display());
+            tracing::warn!(
+                "going on with what is left of {}, since its loss was accepted",
+                dir.display()
+            );
             salvage(&self.replicas.storage, &dir, id, epoch, resume_at).await?;
         }
-        Log::open(&self.replicas.storage, dir, id, TopicSettings::new(&defaults, &topic.overrides)).await
+        Log::open(
+            &self.replicas.storage,
+            dir,
+            id,
+            TopicSettings::new(&defaults, &topic.overrides),
+        )
+        .await
     }
 }

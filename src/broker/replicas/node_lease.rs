@@ -29,7 +29,12 @@ impl Lease {
     /// Creates a lease that has already expired.
     pub fn new(now: Instant) -> Self {
         let from_replicas = (0..=NodeId::MAX.0).map(|_| Deadline::default()).collect();
-        Self { created_at: now, from_voters: Deadline::default(), from_replicas, is_leaving: false.into() }
+        Self {
+            created_at: now,
+            from_voters: Deadline::default(),
+            from_replicas,
+            is_leaving: false.into(),
+        }
     }
 
     /// Converts `now` to microseconds since the lease was created. Lease requests carry times in this form too.
@@ -62,11 +67,15 @@ impl Lease {
 
     /// Returns the end of the grant that `node` has given as a replica.
     pub fn replica_end_micros(&self, node: NodeId) -> u64 {
-        self.from_replicas.get(usize::from(node.0)).map_or(0, |end| end.0.load(Acquire))
+        self.from_replicas
+            .get(usize::from(node.0))
+            .map_or(0, |end| end.0.load(Acquire))
     }
 
     pub fn set_replica_end_micros(&self, node: NodeId, micros: u64) {
-        self.from_replicas.get(usize::from(node.0)).inspect(|end| end.0.store(micros, Release));
+        self.from_replicas
+            .get(usize::from(node.0))
+            .inspect(|end| end.0.store(micros, Release));
     }
 
     /// Returns whether the node `own` may serve a partition without the voters' grant. It may if it has the only
@@ -102,7 +111,10 @@ impl Lease {
 
     /// Ends every grant at once.
     pub fn give_up(&self) {
-        self.from_replicas.iter().chain([&self.from_voters]).for_each(|end| end.0.store(0, Release));
+        self.from_replicas
+            .iter()
+            .chain([&self.from_voters])
+            .for_each(|end| end.0.store(0, Release));
     }
 }
 
@@ -114,7 +126,13 @@ mod tests {
 
     fn partition(replicas: &[u16], isr: &[u16]) -> Partition {
         Partition {
-            replicas: replicas.iter().map(|&id| Replica { node: NodeId(id), shard: ShardId(0) }).collect(),
+            replicas: replicas
+                .iter()
+                .map(|&id| Replica {
+                    node: NodeId(id),
+                    shard: ShardId(0),
+                })
+                .collect(),
             isr: isr.iter().copied().map(NodeId).collect(),
             ..Partition::default()
         }

@@ -27,7 +27,11 @@ impl<D: Disk> OnlineReplica<D> {
     /// batch yields to other tasks.
     #[inline]
     fn check_leads(&self) -> Result<(), ErrorCode> {
-        if self.role() == Role::Follower { Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) } else { Ok(()) }
+        if self.role() == Role::Follower {
+            Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)
+        } else {
+            Ok(())
+        }
     }
 
     /// Appends a producer's batch with [`Log::append`], unless the replica has stopped leading or is handing over.
@@ -64,6 +68,8 @@ impl<D: Disk> OnlineReplica<D> {
     /// [`Log::progress`] is notified when the result may have changed.
     #[inline]
     pub fn ack_status(&self, required: RequiredOffset) -> Option<ErrorCode> {
-        self.replica.leadership.ack_status(&self.log, required, || self.replica.has_lease())
+        self.replica
+            .leadership
+            .ack_status(&self.log, required, || self.replica.has_lease())
     }
 }

@@ -37,7 +37,10 @@ impl<E: Env> ReplicaManager<E> {
             partition.is_some_and(|partition| partition.broker_on(self.config.node_id) == self.broker_id)
         };
         self.storage.inventory.note_restart();
-        entries.iter().filter(is_assigned_here).for_each(|entry| self.storage.inventory.insert(*entry));
+        entries
+            .iter()
+            .filter(is_assigned_here)
+            .for_each(|entry| self.storage.inventory.insert(*entry));
     }
 
     /// Returns whether this node's copy may be discarded and copied again from the leader. That needs a leader, and
@@ -51,14 +54,24 @@ impl<E: Env> ReplicaManager<E> {
 
     /// Opens a log and returns its replica. If the log cannot be opened, this logs why and the replica is offline.
     pub(super) async fn open_replica(&self, to_open: LogToOpen<'_>) -> Rc<Replica<E>> {
-        let LogToOpen { topic, index, may_have_been_open, .. } = to_open;
+        let LogToOpen {
+            topic,
+            index,
+            may_have_been_open,
+            ..
+        } = to_open;
         let name = &topic.name;
         let partition = &topic.partitions[index.position()];
         let key = topic.key(index);
         let old_entry = self.enter_in_inventory(key, partition);
         let replaced_dir = Cell::new(None);
         let opened = self.open_log(to_open, &replaced_dir).await;
-        let replica = Replica::new(key, self.broker_id, self.lease.clone(), opened.as_ref().ok().cloned());
+        let replica = Replica::new(
+            key,
+            self.broker_id,
+            self.lease.clone(),
+            opened.as_ref().ok().cloned(),
+        );
         replica.damage.replaced_dir.set(replaced_dir.take());
         match opened {
             // The directory was missing. Without an inventory entry, nothing shows whether the log had records.
@@ -100,7 +113,10 @@ impl<E: Env> ReplicaManager<E> {
             opened_in: partition.leader_epoch,
             ..before.unwrap_or_default()
         };
-        let lost_here = partition.lost_logs.iter().filter(|lost| lost.node == self.config.node_id);
+        let lost_here = partition
+            .lost_logs
+            .iter()
+            .filter(|lost| lost.node == self.config.node_id);
         lost_here.for_each(|lost| entry.raise_end(lost.end));
         self.storage.inventory.insert(entry);
         before
@@ -113,7 +129,13 @@ impl<E: Env> ReplicaManager<E> {
         to_open: LogToOpen<'_>,
         replaced_dir: &Cell<Option<ReplacedDir>>,
     ) -> Result<Rc<Log<E>>, LogError> {
-        let LogToOpen { topic, index, settings, may_have_been_open, is_lost } = to_open;
+        let LogToOpen {
+            topic,
+            index,
+            settings,
+            may_have_been_open,
+            is_lost,
+        } = to_open;
         let partition = &topic.partitions[index.position()];
         let first_id = LogId::first(topic.id, index);
         let dir = partition_dir(&self.config.data_dir, &topic.name, index);
@@ -135,7 +157,9 @@ impl<E: Env> ReplicaManager<E> {
                 tracing::warn!("{} {why}", dir.display());
                 replaced_dir.set(ReplacedDir::take::<E>(&dir).await?);
             }
-            self.storage.inventory.update(first_id.key(), InventoryEntry::clear);
+            self.storage
+                .inventory
+                .update(first_id.key(), InventoryEntry::clear);
             self.storage.inventory.store::<E>().await?;
             open().await
         };

@@ -89,7 +89,10 @@ impl<D: Disk> Replica<D> {
     /// Returns the replica together with its log, if the log is online.
     #[inline]
     pub fn online(self: &Rc<Self>) -> Option<OnlineReplica<D>> {
-        Some(OnlineReplica { log: self.log()?, replica: self.clone() })
+        Some(OnlineReplica {
+            log: self.log()?,
+            replica: self.clone(),
+        })
     }
 
     /// Returns the log without checking that it is online. Unlike [`Self::log`], this does not read the log's memory,
@@ -108,7 +111,9 @@ impl<D: Disk> Replica<D> {
     /// `remaining_bytes` is the size of the files that are left.
     pub(in crate::broker) fn note_lost(&self, storage: &Storage<D>, remaining_bytes: u64) {
         self.damage.remaining_bytes.set(remaining_bytes);
-        self.damage.lost_end.set(Some(storage.inventory.get(self.key).unwrap_or_default().end));
+        self.damage
+            .lost_end
+            .set(Some(storage.inventory.get(self.key).unwrap_or_default().end));
         storage.damage_stats.note_change();
     }
 
@@ -132,10 +137,15 @@ impl<D: Disk> Replica<D> {
         let epoch = self.state().leader_epoch;
         let _changing = self.changing.acquire().await;
         if let Some(log) = self.log().filter(|_| self.state().leader_epoch == epoch) {
-            tracing::warn!("giving up the damaged log in {}, since {why}", log.dir().display());
+            tracing::warn!(
+                "giving up the damaged log in {}, since {why}",
+                log.dir().display()
+            );
             self.log.take();
             self.step_down(&log);
-            log.close().await.unwrap_or_else(|error| tracing::error!("{error}"));
+            log.close()
+                .await
+                .unwrap_or_else(|error| tracing::error!("{error}"));
             self.note_lost(log.storage(), log.size_bytes());
         }
     }
@@ -190,8 +200,11 @@ impl<D: Disk> Replica<D> {
     pub(in crate::broker) async fn assign(self: &Rc<Self>, partition: &Partition) {
         // Reopening a log can take minutes, and waiting for it would hold up the metadata of the node's other
         // partitions. The reopened log gets its role from `assign_again`.
-        let _changing =
-            if self.damage.is_reopening.get() { None } else { Some(self.changing.acquire().await) };
+        let _changing = if self.damage.is_reopening.get() {
+            None
+        } else {
+            Some(self.changing.acquire().await)
+        };
         self.take_role(partition);
     }
 
@@ -287,7 +300,10 @@ impl<D: Disk> Replica<D> {
     /// Adds this partition to `dirty` from now on, whenever its log or its high watermark advances.
     pub fn subscribe(&self, dirty: &Rc<DirtyPartitions>) {
         let mut subscribers = self.subscribers.borrow_mut();
-        if !subscribers.iter().any(|known| known.as_ptr() == Rc::as_ptr(dirty)) {
+        if !subscribers
+            .iter()
+            .any(|known| known.as_ptr() == Rc::as_ptr(dirty))
+        {
             // Forget the connections that have ended.
             subscribers.retain(|known| known.strong_count() > 0);
             subscribers.push(Rc::downgrade(dirty));
@@ -295,7 +311,11 @@ impl<D: Disk> Replica<D> {
     }
 
     fn notify_subscribers(&self) {
-        self.subscribers.borrow().iter().filter_map(Weak::upgrade).for_each(|dirty| dirty.add(self.key));
+        self.subscribers
+            .borrow()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|dirty| dirty.add(self.key));
     }
 
     /// Raises the high watermark as far as the followers allow, or on a follower as far as the leader's. Then raises
@@ -330,7 +350,10 @@ impl<D: Disk> Replica<D> {
         let joins_isr = self.followers.borrow_mut().as_mut().is_some_and(|followers| {
             let joins_isr = followers.record_offsets(node, is_live, progress, &self.state(), leader);
             log.note_all_compacted_below(
-                followers.all_clean_below().unwrap_or_default().min(log.clean_below()),
+                followers
+                    .all_clean_below()
+                    .unwrap_or_default()
+                    .min(log.clean_below()),
             );
             joins_isr
         });
@@ -348,18 +371,28 @@ impl<D: Disk> Replica<D> {
     pub fn may_throttle(&self, node: NodeId) -> bool {
         let state = self.state();
         state.is_new_replica_catching_up(node)
-            && !self.followers.borrow().as_ref().is_some_and(|followers| followers.is_awaited(node, &state))
+            && !self
+                .followers
+                .borrow()
+                .as_ref()
+                .is_some_and(|followers| followers.is_awaited(node, &state))
     }
 
     /// On the leader, returns whether the log that the follower on `node` last reported can be read from `offset`.
     pub fn follower_holds(&self, node: NodeId, offset: Offset) -> bool {
-        self.followers.borrow().as_ref().is_some_and(|followers| followers.holds(node, offset))
+        self.followers
+            .borrow()
+            .as_ref()
+            .is_some_and(|followers| followers.holds(node, offset))
     }
 
     /// Returns the lowest log start offset in the ISR, which DeleteRecords calls the low watermark.
     pub fn lowest_start(&self, log: &Log<D>) -> Offset {
-        let followers_start =
-            self.followers.borrow().as_ref().and_then(|followers| followers.lowest_start(&self.state()));
+        let followers_start = self
+            .followers
+            .borrow()
+            .as_ref()
+            .and_then(|followers| followers.lowest_start(&self.state()));
         followers_start.map_or(log.start_offset(), |start| start.min(log.start_offset()))
     }
 
@@ -367,7 +400,8 @@ impl<D: Disk> Replica<D> {
     /// a prefix of the leader's, or records that have diverged would count as committed.
     pub fn record_leader_offsets(&self, log: &Log<D>, start: Offset, high_watermark: Offset) {
         self.leader_start.set(start);
-        self.leader_high_watermark.update(|known| known.max(high_watermark));
+        self.leader_high_watermark
+            .update(|known| known.max(high_watermark));
         self.advance_high_watermark(log);
     }
 
@@ -382,7 +416,9 @@ impl<D: Disk> Replica<D> {
     ) {
         let _changing = self.changing.acquire().await;
         let is_current = |old: &Rc<Log<D>>| Rc::ptr_eq(old, log) && self.state().leader_epoch == epoch;
-        let Some(old) = self.log().filter(is_current) else { return };
+        let Some(old) = self.log().filter(is_current) else {
+            return;
+        };
         match Box::pin(replace(&old)).await {
             Ok(new) => {
                 new.set_owner(Rc::new(ReplicatedLogOwner(Rc::downgrade(self))));
@@ -417,8 +453,12 @@ impl<D: Disk> Replica<D> {
             return None;
         }
         let has_failed = log.is_none() && state.is_electable(node) && state.replicas.len() > 1;
-        let mut report = ReplicaReport { has_failed, ..ReplicaReport::default() };
-        self.damage.add_to_report(node, &state, log.as_deref(), &mut report);
+        let mut report = ReplicaReport {
+            has_failed,
+            ..ReplicaReport::default()
+        };
+        self.damage
+            .add_to_report(node, &state, log.as_deref(), &mut report);
         if let (Some(log), Some(followers)) = (&log, &mut *self.followers.borrow_mut()) {
             report.new_isr = followers.propose_isr(&state, log.end_offset(), now, max_lag);
         }
@@ -453,7 +493,12 @@ impl<D: Disk> Replica<D> {
             },
             None => {
                 let size_bytes = self.damage.remaining_bytes.get();
-                LogEnd { node, epoch: LeaderEpoch::NONE, offset: Offset::NONE, size_bytes }
+                LogEnd {
+                    node,
+                    epoch: LeaderEpoch::NONE,
+                    offset: Offset::NONE,
+                    size_bytes,
+                }
             }
         }
     }

@@ -30,7 +30,12 @@ impl<E: Env> ScrubRange<E> {
     /// Returns the range up to the current end of `log`. Later appends are left out, because they are verified on
     /// arrival.
     fn whole(log: &Rc<Log<E>>) -> Self {
-        Self { log: Rc::downgrade(log), from: Offset(0), to: log.end_offset(), is_whole: true }
+        Self {
+            log: Rc::downgrade(log),
+            from: Offset(0),
+            to: log.end_offset(),
+            is_whole: true,
+        }
     }
 
     /// Scrubs the next part of the range.
@@ -43,7 +48,10 @@ impl<E: Env> ScrubRange<E> {
             None if self.is_whole => log.note_scrubbed(),
             None => {}
         }
-        Ok(StepOutcome { read_bytes: step.read_bytes, has_more: next.is_some() })
+        Ok(StepOutcome {
+            read_bytes: step.read_bytes,
+            has_more: next.is_some(),
+        })
     }
 }
 
@@ -81,17 +89,28 @@ impl<'a, E: Env> Scrubber<'a, E> {
             if urgent.is_empty() && seen_changes != damage_stats.changes() {
                 seen_changes = damage_stats.changes();
                 urgent.extend(
-                    self.replicas.logs().iter().filter(|log| log.is_scrub_due()).map(ScrubRange::whole),
+                    self.replicas
+                        .logs()
+                        .iter()
+                        .filter(|log| log.is_scrub_due())
+                        .map(ScrubRange::whole),
                 );
             }
             if routine.is_empty() && E::now() >= next_pass_at {
                 next_pass_at = E::now() + interval;
                 routine = self.plan_pass();
             }
-            let (list, speed) =
-                if urgent.is_empty() { (&mut routine, 1) } else { (&mut urgent, URGENT_SPEEDUP) };
+            let (list, speed) = if urgent.is_empty() {
+                (&mut routine, 1)
+            } else {
+                (&mut urgent, URGENT_SPEEDUP)
+            };
             let Some(mut range) = list.pop() else {
-                race(damage_stats.changed_since(seen_changes), E::sleep_until(next_pass_at)).await;
+                race(
+                    damage_stats.changed_since(seen_changes),
+                    E::sleep_until(next_pass_at),
+                )
+                .await;
                 continue;
             };
             match range.step().await {
@@ -117,13 +136,19 @@ impl<'a, E: Env> Scrubber<'a, E> {
         logs.retain(|log| log.start_offset() < log.end_offset());
         let first = E::random() as usize % logs.len().max(1);
         logs.rotate_left(first);
-        let part = |log| ScrubRange { is_whole: false, ..ScrubRange::whole(log) };
+        let part = |log| ScrubRange {
+            is_whole: false,
+            ..ScrubRange::whole(log)
+        };
         let mut ranges: Vec<_> = logs.iter().map(part).collect();
         if let Some(log) = logs.first() {
             let middle =
                 log.start_offset() + (E::random() % (log.end_offset() - log.start_offset()) as u64) as i64;
             ranges[0].to = middle;
-            ranges.push(ScrubRange { from: middle, ..part(log) });
+            ranges.push(ScrubRange {
+                from: middle,
+                ..part(log)
+            });
         }
         ranges
     }
@@ -132,7 +157,10 @@ impl<'a, E: Env> Scrubber<'a, E> {
     /// disk, so they divide that rate among them.
     fn scrub_time(&self, bytes: u64, speed: u64) -> Duration {
         let image = self.replicas.applied_image();
-        let shards = image.nodes.get(&self.replicas.config.node_id).map_or(1, |node| node.shards.len());
+        let shards = image
+            .nodes
+            .get(&self.replicas.config.node_id)
+            .map_or(1, |node| node.shards.len());
         let rate = self.replicas.config.settings.scrub_bytes_per_second as f64 * speed as f64 / shards as f64;
         Duration::from_secs_f64(bytes as f64 / rate)
     }

@@ -56,8 +56,12 @@ pub(super) async fn run_fetcher<E: Env>(replication: &Replication<E>, assignment
         let dialling = replication.dialer.dial(assignment.leader, Purpose::ReplicaFetch);
         let outcome = match race(dialling, assignment.until_empty()).await {
             Some(Ok(stream)) => {
-                let mut fetcher =
-                    Fetcher { replication, assignment, sent: BTreeMap::new(), deferred: BTreeSet::new() };
+                let mut fetcher = Fetcher {
+                    replication,
+                    assignment,
+                    sent: BTreeMap::new(),
+                    deferred: BTreeSet::new(),
+                };
                 fetcher.run(&stream).await
             }
             Some(Err(error)) => Err(error),
@@ -89,10 +93,16 @@ impl<E: Env> Fetcher<'_, E> {
                 keepalive_at = now + KEEPALIVE_INTERVAL;
                 link.queue(&self.keepalive());
                 // Retention and compaction change a log's offsets without marking the partition as dirty.
-                assignment.replicas.borrow().keys().for_each(|key| assignment.dirty.add(*key));
+                assignment
+                    .replicas
+                    .borrow()
+                    .keys()
+                    .for_each(|key| assignment.dirty.add(*key));
             }
             if deferred_until.take_if(|until| *until <= now).is_some() {
-                std::mem::take(&mut self.deferred).into_iter().for_each(|key| assignment.dirty.add(key));
+                std::mem::take(&mut self.deferred)
+                    .into_iter()
+                    .for_each(|key| assignment.dirty.add(key));
             }
             self.send_fetches(&mut link).await;
             if !self.deferred.is_empty() {
@@ -131,7 +141,9 @@ impl<E: Env> Fetcher<'_, E> {
     /// Returns the partition's replica, if its log is open and it still follows this fetcher's leader.
     fn follower(&self, key: TopicIdPartition) -> Option<Follower<E>> {
         let replica = self.assignment.replicas.borrow().get(&key)?.clone();
-        let log = replica.log().filter(|_| replica.state().leader_broker() == self.assignment.leader)?;
+        let log = replica
+            .log()
+            .filter(|_| replica.state().leader_broker() == self.assignment.leader)?;
         Some(Follower { replica, log })
     }
 
@@ -151,15 +163,23 @@ impl<E: Env> Fetcher<'_, E> {
             repairs.rotate_left(first);
             repairs.truncate(MAX_REPAIRS_PER_FRAME);
         }
-        FollowerMessage { repairs, ..FollowerMessage::default() }
+        FollowerMessage {
+            repairs,
+            ..FollowerMessage::default()
+        }
     }
 
     /// Applies a repair, and requests the log's next one at once if this one has helped.
     async fn handle_repair(&self, repair: &RepairResponse, link: &mut Link<'_, E>) {
-        let Some(Follower { replica, log }) = self.follower(repair.request.key) else { return };
+        let Some(Follower { replica, log }) = self.follower(repair.request.key) else {
+            return;
+        };
         if apply_repair(&replica, &log, repair).await {
             let repairs = Vec::from_iter(next_repair_request(&replica, &log));
-            link.queue(&FollowerMessage { repairs, ..FollowerMessage::default() });
+            link.queue(&FollowerMessage {
+                repairs,
+                ..FollowerMessage::default()
+            });
         }
     }
 
@@ -174,12 +194,16 @@ impl<E: Env> Fetcher<'_, E> {
             {
                 let epoch = replica.state().leader_epoch;
                 replica
-                    .replace_log((&log, epoch), async |log| log.truncate(log.high_watermark()).await)
+                    .replace_log((&log, epoch), async |log| {
+                        log.truncate(log.high_watermark()).await
+                    })
                     .await;
             }
             match self.follower(key) {
                 Some(follower) => message.fetches.extend(self.next_fetch(&follower)),
-                None => message.forgotten.extend(self.sent.remove(&key).map(|sent| sent.fetch.key)),
+                None => message
+                    .forgotten
+                    .extend(self.sent.remove(&key).map(|sent| sent.fetch.key)),
             }
             if message.fetches.len() + message.forgotten.len() >= MAX_PARTITIONS_PER_FRAME {
                 link.queue(&std::mem::take(&mut message));
@@ -204,28 +228,45 @@ impl<E: Env> Fetcher<'_, E> {
             start: log.start_offset(),
             clean_below: log.clean_below(),
         };
-        let is_already_pending =
-            self.sent.get(&replica.key).is_some_and(|sent| sent.is_pending && sent.fetch == fetch);
+        let is_already_pending = self
+            .sent
+            .get(&replica.key)
+            .is_some_and(|sent| sent.is_pending && sent.fetch == fetch);
         // A fetch acknowledges the whole log, so it must wait until all of the log is stored locally. The log's writer
         // marks the partition as dirty again when it is.
         if is_already_pending || log.local_ack_offset() < fetch.end {
             return None;
         }
-        let Replication { config, follower_throttle, .. } = self.replication;
+        let Replication {
+            config,
+            follower_throttle,
+            ..
+        } = self.replication;
         let is_throttled = replica.may_throttle(config.node_id) && !follower_throttle.has_quota(E::now());
         if is_throttled || self.lacks_disk_space(replica.key) {
             self.deferred.insert(replica.key);
             return None;
         }
-        self.sent.insert(replica.key, SentFetch { fetch, is_pending: true });
+        self.sent.insert(
+            replica.key,
+            SentFetch {
+                fetch,
+                is_pending: true,
+            },
+        );
         Some(fetch)
     }
 
     /// Returns whether the disk budget is used up. Internal topics may use the disk's reserve, as on their leader.
     fn lacks_disk_space(&self, TopicIdPartition { topic_id, .. }: TopicIdPartition) -> bool {
-        let Replication { storage, replicas, .. } = self.replication;
+        let Replication {
+            storage, replicas, ..
+        } = self.replication;
         storage.disk_budget.is_used_up()
-            && !replicas.topics().with_id(topic_id).is_ok_and(|local| local.topic.is_internal())
+            && !replicas
+                .topics()
+                .with_id(topic_id)
+                .is_ok_and(|local| local.topic.is_internal())
     }
 
     /// Applies one response, unless it is out of date or would destroy committed records.
@@ -235,13 +276,18 @@ impl<E: Env> Fetcher<'_, E> {
         frame: &[u8],
     ) -> Result<(), PeerError> {
         let key = response.key;
-        let Some(follower) = self.follower(key) else { return Ok(()) };
+        let Some(follower) = self.follower(key) else {
+            return Ok(());
+        };
         if follower.replica.state().leader_epoch != response.leader_epoch {
             return Ok(());
         }
         let log = &follower.log;
         let records = response.records.in_frame(frame);
-        let truncate_to = response.diverging.as_ref().map(|diverging| truncation_offset(log, diverging));
+        let truncate_to = response
+            .diverging
+            .as_ref()
+            .map(|diverging| truncation_offset(log, diverging));
         let discard_from = response.restart_at.or(truncate_to);
         let completes_fetch = !records.is_empty() || discard_from.is_some();
         if completes_fetch && !self.complete_fetch(&follower, response.fetch_offset, discard_from) {
@@ -263,7 +309,9 @@ impl<E: Env> Fetcher<'_, E> {
     ) -> bool {
         let log = &follower.log;
         let lost_from = discard_from.filter(|&offset| self.would_lose_committed_records(follower, offset));
-        let Some(sent) = self.sent.get_mut(&follower.replica.key) else { return false };
+        let Some(sent) = self.sent.get_mut(&follower.replica.key) else {
+            return false;
+        };
         // If a fetch is renewed while its response is on the way, the leader answers twice. Only the first one counts.
         let is_current =
             sent.is_pending && sent.fetch.end == fetch_offset && log.end_offset() == fetch_offset;
@@ -290,7 +338,10 @@ impl<E: Env> Fetcher<'_, E> {
         let last_committed_epoch = log.epochs().epoch_at(high_watermark + -1);
         // A controller with protocol version 1 does not record its unclean elections, so there may have been one.
         let is_loss_accepted = self.replication.image().protocol_version == ProtocolVersion::FIRST
-            || replica.state().unclean_election.is_some_and(|election| election.epoch > last_committed_epoch);
+            || replica
+                .state()
+                .unclean_election
+                .is_some_and(|election| election.epoch > last_committed_epoch);
         offset.max(log.start_offset()) < high_watermark && !is_loss_accepted
     }
 
@@ -306,7 +357,9 @@ impl<E: Env> Fetcher<'_, E> {
         let epoch = response.leader_epoch;
         if let Some(offset) = response.restart_at {
             tracing::info!(partition = %log.dir().display(), from = offset.0, "copying a partition afresh");
-            replica.replace_log((log, epoch), async |log| log.restart_at(offset).await).await;
+            replica
+                .replace_log((log, epoch), async |log| log.restart_at(offset).await)
+                .await;
         } else if let Some(offset) = truncate_to {
             if !(0..log.end_offset().0).contains(&offset.0) {
                 return Err(PeerError::Other(format!(
@@ -315,10 +368,14 @@ impl<E: Env> Fetcher<'_, E> {
                 )));
             }
             tracing::info!(partition = %log.dir().display(), from = log.end_offset().0, to = offset.0, "truncating to follow the leader");
-            replica.replace_log((log, epoch), async |log| log.truncate(offset).await).await;
+            replica
+                .replace_log((log, epoch), async |log| log.truncate(offset).await)
+                .await;
         } else if log.may_have_missed_tombstones(response.leader_offsets.all_clean_below) {
             tracing::info!(partition = %log.dir().display(), "copying a compacted partition afresh");
-            replica.replace_log((log, epoch), async |log| log.restart_at(Offset(0)).await).await;
+            replica
+                .replace_log((log, epoch), async |log| log.restart_at(Offset(0)).await)
+                .await;
         } else {
             self.append(follower, response, records)?;
         }
@@ -336,9 +393,13 @@ impl<E: Env> Fetcher<'_, E> {
             self.replication.follower_throttle.record(records.len(), E::now());
         }
         self.replication.meters.bytes_from_leaders.add(records.len());
-        log.append_as_follower(records, response.leader_epoch).map_err(|error| {
-            PeerError::Other(format!("what it sent for {} is wrong: {error}", log.dir().display()))
-        })?;
+        log.append_as_follower(records, response.leader_epoch)
+            .map_err(|error| {
+                PeerError::Other(format!(
+                    "what it sent for {} is wrong: {error}",
+                    log.dir().display()
+                ))
+            })?;
         let offsets = &response.leader_offsets;
         replica.record_leader_offsets(log, offsets.start, offsets.high_watermark);
         log.note_all_compacted_below(offsets.all_clean_below);

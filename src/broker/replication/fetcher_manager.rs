@@ -34,7 +34,10 @@ impl<E: Env> FetcherAssignment<E> {
     /// Replaces the replicas, and has the fetcher look at both the old and the new ones.
     fn set_replicas(&self, replicas: ReplicasByKey<E>) {
         let previous = self.replicas.replace(replicas);
-        previous.keys().chain(self.replicas.borrow().keys()).for_each(|key| self.dirty.add(*key));
+        previous
+            .keys()
+            .chain(self.replicas.borrow().keys())
+            .for_each(|key| self.dirty.add(*key));
         self.dirty.added.notify();
     }
 
@@ -55,7 +58,9 @@ impl<E: Env> Replication<E> {
         let mut assignments = BTreeMap::<FetcherKey, Rc<FetcherAssignment<E>>>::new();
         while !self.lifecycle.is_stopping() {
             let image = self.image();
-            let settings = image.layers(self.config.node_id, &self.config.settings).settings();
+            let settings = image
+                .layers(self.config.node_id, &self.config.settings)
+                .settings();
             self.leader_throttle.set_rate(settings.leader_throttle_bytes);
             self.follower_throttle.set_rate(settings.follower_throttle_bytes);
 
@@ -64,17 +69,22 @@ impl<E: Env> Replication<E> {
                 unwanted.set_replicas(ReplicasByKey::new());
             }
             for (key, replicas) in wanted {
-                let assignment =
-                    assignments.entry(key).or_insert_with(|| self.spawn_fetcher(key.leader, &tasks));
+                let assignment = assignments
+                    .entry(key)
+                    .or_insert_with(|| self.spawn_fetcher(key.leader, &tasks));
                 assignment.set_replicas(replicas);
             }
             race(
-                self.replicas.image_applied.until(|| self.has_image_changed(&image)),
+                self.replicas
+                    .image_applied
+                    .until(|| self.has_image_changed(&image)),
                 self.lifecycle.reached(Phase::Stopping),
             )
             .await;
         }
-        assignments.values().for_each(|assignment| assignment.set_replicas(ReplicasByKey::new()));
+        assignments
+            .values()
+            .for_each(|assignment| assignment.set_replicas(ReplicasByKey::new()));
         tasks.until_all_ended().await;
     }
 
@@ -83,9 +93,19 @@ impl<E: Env> Replication<E> {
         let mut followers = BTreeMap::<_, ReplicasByKey<E>>::new();
         for replica in self.replicas.topics().replicas() {
             let state = replica.state();
-            if let Some(node) = image.nodes.get(&state.leader).filter(|node| node.id != self.config.node_id) {
-                let key = FetcherKey { leader: state.leader_broker(), node_epoch: node.epoch };
-                followers.entry(key).or_default().insert(replica.key, replica.clone());
+            if let Some(node) = image
+                .nodes
+                .get(&state.leader)
+                .filter(|node| node.id != self.config.node_id)
+            {
+                let key = FetcherKey {
+                    leader: state.leader_broker(),
+                    node_epoch: node.epoch,
+                };
+                followers
+                    .entry(key)
+                    .or_default()
+                    .insert(replica.key, replica.clone());
             }
         }
         followers
@@ -93,8 +113,11 @@ impl<E: Env> Replication<E> {
 
     /// Starts a fetcher. The caller must fill the returned assignment before it yields, or the fetcher ends at once.
     fn spawn_fetcher(self: &Rc<Self>, leader: BrokerId, tasks: &TaskGroup) -> Rc<FetcherAssignment<E>> {
-        let assignment =
-            Rc::new(FetcherAssignment { leader, replicas: RefCell::default(), dirty: Rc::default() });
+        let assignment = Rc::new(FetcherAssignment {
+            leader,
+            replicas: RefCell::default(),
+            dirty: Rc::default(),
+        });
         let replication = self.clone();
         let task_assignment = assignment.clone();
         tasks.spawn::<E>(async move || run_fetcher(&replication, &task_assignment).await);

@@ -113,10 +113,16 @@ struct FollowerSession<'a, E: Env> {
 impl<E: Env> Replication<E> {
     /// Serves a follower's connection until it fails or falls silent.
     pub async fn serve_follower(&self, stream: &Channel<E>, hello: &Hello) -> Result<(), PeerError> {
-        let progress = SendProgress { last_sent_at: E::now().into(), replication: self };
+        let progress = SendProgress {
+            last_sent_at: E::now().into(),
+            replication: self,
+        };
         let mut session = FollowerSession {
             replication: self,
-            follower: NodeInEpoch { id: hello.raft_id.node(), epoch: hello.node_epoch },
+            follower: NodeInEpoch {
+                id: hello.raft_id.node(),
+                epoch: hello.node_epoch,
+            },
             image: self.image(),
             fetches: BTreeMap::new(),
             dirty: Rc::default(),
@@ -127,7 +133,9 @@ impl<E: Env> Replication<E> {
             unsent: LeaderMessage::default(),
             slices: Vec::new(),
         };
-        race(session.run(), progress.until_stalled()).await.unwrap_or(Ok(()))
+        race(session.run(), progress.until_stalled())
+            .await
+            .unwrap_or(Ok(()))
     }
 }
 
@@ -150,7 +158,15 @@ impl<E: Env> FollowerSession<'_, E> {
             } else if now > last_received_at + IDLE_TIMEOUT {
                 return Err(PeerError::timed_out());
             }
-            while let Some((FollowerMessage { fetches, forgotten, repairs }, _)) = link.next_message()? {
+            while let Some((
+                FollowerMessage {
+                    fetches,
+                    forgotten,
+                    repairs,
+                },
+                _,
+            )) = link.next_message()?
+            {
                 self.update_fetches(fetches, forgotten)?;
                 if !repairs.is_empty() {
                     Box::pin(self.serve_repairs(repairs)).await?;
@@ -192,10 +208,19 @@ impl<E: Env> FollowerSession<'_, E> {
         }
         for fetch in fetches {
             let key = fetch.key;
-            let in_same_epoch =
-                self.fetches.get(&key).filter(|previous| previous.fetch.leader_epoch == fetch.leader_epoch);
+            let in_same_epoch = self
+                .fetches
+                .get(&key)
+                .filter(|previous| previous.fetch.leader_epoch == fetch.leader_epoch);
             let sent_offsets = in_same_epoch.and_then(|previous| previous.sent_offsets);
-            self.fetches.insert(key, ReceivedFetch { fetch, is_pending: true, sent_offsets });
+            self.fetches.insert(
+                key,
+                ReceivedFetch {
+                    fetch,
+                    is_pending: true,
+                    sent_offsets,
+                },
+            );
             self.dirty.add(key);
         }
         if self.fetches.len() > 2 * self.replication.config.settings.max_partitions {
@@ -218,7 +243,10 @@ impl<E: Env> FollowerSession<'_, E> {
             if let Some(PreparedResponse { response, slice }) = self.prepare_response(key, are_overdue).await
             {
                 unsent_bytes += response.records.len;
-                self.replication.meters.bytes_to_followers.add(response.records.len);
+                self.replication
+                    .meters
+                    .bytes_to_followers
+                    .add(response.records.len);
                 self.unsent.responses.push(response);
                 self.slices.push(slice);
             }
@@ -251,7 +279,9 @@ impl<E: Env> FollowerSession<'_, E> {
         self.holes.clear();
         encode_message(&self.unsent, &mut frame, &mut self.holes);
         let slices = self.slices.iter().map(Option::as_ref);
-        RecordSender::new(self.stream, buffers, &mut self.progress).send(frame, &self.holes, slices).await?;
+        RecordSender::new(self.stream, buffers, &mut self.progress)
+            .send(frame, &self.holes, slices)
+            .await?;
         self.unsent.responses.clear();
         self.slices.clear();
         Ok(())
@@ -264,7 +294,11 @@ impl<E: Env> FollowerSession<'_, E> {
         key: TopicIdPartition,
         is_overdue: bool,
     ) -> Option<PreparedResponse<E>> {
-        let Replication { replicas, leader_throttle, .. } = self.replication;
+        let Replication {
+            replicas,
+            leader_throttle,
+            ..
+        } = self.replication;
         let received = self.fetches.get_mut(&key)?;
         let replica = replicas.topics().replica(key)?;
         let fetch = received.fetch;
@@ -272,7 +306,9 @@ impl<E: Env> FollowerSession<'_, E> {
         let leads_for_follower = || replica.leads_for(node.id, fetch.leader_epoch);
         // Only the registered run of the follower's node counts. An earlier run may have acknowledged batches that were
         // lost in the restart.
-        let log = replica.log().filter(|_| node.epoch == self.follower.epoch && leads_for_follower())?;
+        let log = replica
+            .log()
+            .filter(|_| node.epoch == self.follower.epoch && leads_for_follower())?;
         replica.subscribe(&self.dirty);
         let mut response = ReplicaFetchResponse {
             key: fetch.key,
@@ -290,10 +326,16 @@ impl<E: Env> FollowerSession<'_, E> {
             if response.diverging.is_some() || response.restart_at.is_some() {
                 received.is_pending = false;
                 received.sent_offsets = None;
-                return Some(PreparedResponse { response, slice: None });
+                return Some(PreparedResponse {
+                    response,
+                    slice: None,
+                });
             }
-            let progress =
-                FollowerOffsets { start: fetch.start, clean_below: fetch.clean_below, end: fetch.end };
+            let progress = FollowerOffsets {
+                start: fetch.start,
+                clean_below: fetch.clean_below,
+                end: fetch.end,
+            };
             if replica.record_follower_offsets(&log, self.follower, !node.is_fenced, progress) {
                 self.replication.request_report();
             }
@@ -302,12 +344,16 @@ impl<E: Env> FollowerSession<'_, E> {
                 self.deferred.insert(key);
                 return None;
             }
-            let max_bytes = throttle
-                .map_or(MAX_PARTITION_BYTES, |throttle| throttle.max_chunk_bytes().min(MAX_PARTITION_BYTES));
+            let max_bytes = throttle.map_or(MAX_PARTITION_BYTES, |throttle| {
+                throttle.max_chunk_bytes().min(MAX_PARTITION_BYTES)
+            });
             // The log itself reports a failed read. The fetch stays pending and is tried again at the next keepalive,
             // unless an intact replica has become the leader by then.
-            slice =
-                log.read_for_follower(fetch.end, max_bytes).await.ok().filter(|_| leads_for_follower())?;
+            slice = log
+                .read_for_follower(fetch.end, max_bytes)
+                .await
+                .ok()
+                .filter(|_| leads_for_follower())?;
             response.records = Records::hole(slice.as_ref().map_or(0, |slice| slice.len));
             if let Some(throttle) = throttle {
                 throttle.record(response.records.len, E::now());
@@ -348,7 +394,11 @@ fn compare_logs<E: Env>(log: &Log<E>, fetch: &ReplicaFetch, is_electable: bool) 
     }
     // An empty log has no leader epoch by which to check its position. If the follower is electable, its position is
     // trusted anywhere within the leader's log. Otherwise it must not skip any record that the leader still serves.
-    let max_empty_log_offset = if is_electable { log.end_offset() } else { log.start_offset() };
+    let max_empty_log_offset = if is_electable {
+        log.end_offset()
+    } else {
+        log.start_offset()
+    };
     match log.epochs().end_of(fetch.last_epoch, log.end_offset()) {
         Some((epoch, end_offset)) if epoch < fetch.last_epoch || end_offset < fetch.end => {
             LogMatch::Diverges(DivergingEpoch { epoch, end_offset })

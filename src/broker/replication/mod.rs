@@ -102,7 +102,11 @@ impl<E: Env> Replication<E> {
             self.replicas.run_lease_watcher(),
         );
         // The fetchers are not cancelled but end by themselves, since one may be in the middle of changing a log.
-        join(race(leader_tasks, self.lifecycle.reached(Phase::Stopping)), self.run_fetchers()).await;
+        join(
+            race(leader_tasks, self.lifecycle.reached(Phase::Stopping)),
+            self.run_fetchers(),
+        )
+        .await;
     }
 
     /// Returns the image from which the shard's replicas have taken their roles.
@@ -124,8 +128,10 @@ async fn wait_for_work<E: Env>(
     should_wake: impl Fn() -> bool,
     deadline: Instant,
 ) -> Result<bool, PeerError> {
-    let mut other_work =
-        pin!(race(dirty.added.until(|| !dirty.is_empty() || should_wake()), E::sleep_until(deadline)));
+    let mut other_work = pin!(race(
+        dirty.added.until(|| !dirty.is_empty() || should_wake()),
+        E::sleep_until(deadline)
+    ));
     poll_fn(|cx| match link.poll_input(cx) {
         Poll::Ready(outcome) => Poll::Ready(outcome.map(|()| true)),
         Poll::Pending => other_work.as_mut().poll(cx).map(|_| Ok(false)),

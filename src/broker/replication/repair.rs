@@ -17,7 +17,11 @@ const MAX_REPAIR_BYTES: usize = 1 << 20;
 /// Returns the request for the first damaged range of a follower's log, if there is one.
 pub fn next_repair_request<E: Env>(replica: &Replica<E>, log: &Log<E>) -> Option<RepairRequest> {
     let from = log.first_damage()?.from.offset;
-    Some(RepairRequest { key: replica.key, leader_epoch: replica.state().leader_epoch, from })
+    Some(RepairRequest {
+        key: replica.key,
+        leader_epoch: replica.state().leader_epoch,
+        from,
+    })
 }
 
 /// Reads the batches that `follower` requests. Returns `None` if this shard does not lead the partition for that
@@ -32,10 +36,16 @@ pub async fn read_repair<E: Env>(
     let log = replica.log().filter(|_| leads_for_follower())?;
     let mut records = Vec::new();
     if request.from >= log.first_stored_offset() {
-        let slice = log.read_for_follower(request.from, MAX_REPAIR_BYTES).await.ok()??;
+        let slice = log
+            .read_for_follower(request.from, MAX_REPAIR_BYTES)
+            .await
+            .ok()??;
         slice.copy_to(&mut records).await.ok()?;
     }
-    leads_for_follower().then_some(RepairResponse { request, records: records.into() })
+    leads_for_follower().then_some(RepairResponse {
+        request,
+        records: records.into(),
+    })
 }
 
 /// Writes the leader's batches over the damaged ones. Returns whether any were written, in which case the follower
@@ -52,7 +62,9 @@ pub async fn apply_repair<E: Env>(replica: &Replica<E>, log: &Log<E>, repair: &R
         _ if replica.state().leader_epoch != repair.request.leader_epoch => {}
         Ok(has_written) => return has_written,
         Err(error) if is_leader_intact && log.is_online() => {
-            replica.close_as_lost(&format!("it cannot be repaired in place: {error}")).await;
+            replica
+                .close_as_lost(&format!("it cannot be repaired in place: {error}"))
+                .await;
         }
         Err(_) => {}
     }

@@ -39,13 +39,22 @@ impl<E: Env> Replication<E> {
             let image = self.image();
             let damage_changes = self.storage.damage_stats.changes();
             self.is_report_due.set(false);
-            let CheckResult { reports, are_producers_waiting } = self.check_replicas(&image, max_lag).await;
+            let CheckResult {
+                reports,
+                are_producers_waiting,
+            } = self.check_replicas(&image, max_lag).await;
             // A standalone node has no followers. Unless it has found damage, it can sleep until something changes.
             let needs_timer = !self.config.is_standalone() || damage_changes > 0 || !reports.is_empty();
             if !reports.is_empty()
                 && let Some(node) = image.nodes.get(&id)
             {
-                let request = ReportReplicas { sender: NodeInEpoch { id, epoch: node.epoch }, reports };
+                let request = ReportReplicas {
+                    sender: NodeInEpoch {
+                        id,
+                        epoch: node.epoch,
+                    },
+                    reports,
+                };
                 // The reply is ignored, because the next check finds any change that the controller has not made.
                 let _ = self.controller.call(&request).await;
             }
@@ -55,7 +64,10 @@ impl<E: Env> Replication<E> {
             }
             let requested = self.report_requested.until(|| self.is_report_due.get());
             let damage_changed = self.storage.damage_stats.changed_since(damage_changes);
-            let image_changed = self.replicas.image_applied.until(|| self.has_image_changed(&image));
+            let image_changed = self
+                .replicas
+                .image_applied
+                .until(|| self.has_image_changed(&image));
             let any_change = race(race(requested, damage_changed), image_changed);
             if needs_timer {
                 race(any_change, E::sleep(MAX_CHECK_INTERVAL.min(max_lag / 4))).await;
@@ -75,9 +87,11 @@ impl<E: Env> Replication<E> {
                 let is_shutting_down = self.handing_over.borrow().contains(&replica.key);
                 result.are_producers_waiting |= replica.advance_handover(image, is_shutting_down, now);
             }
-            result
-                .reports
-                .extend(chunk.iter().filter_map(|replica| replica.report_for_controller(now, max_lag)));
+            result.reports.extend(
+                chunk
+                    .iter()
+                    .filter_map(|replica| replica.report_for_controller(now, max_lag)),
+            );
             E::yield_if_needed().await;
         }
         result

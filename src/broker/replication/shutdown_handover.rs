@@ -37,7 +37,9 @@ impl<E: Env> Replication<E> {
         self.request_report();
         let deadline = E::now() + HANDOVER_TIMEOUT;
         loop {
-            self.handing_over.borrow_mut().retain(|&key| self.is_handing_over(key));
+            self.handing_over
+                .borrow_mut()
+                .retain(|&key| self.is_handing_over(key));
             if self.handing_over.borrow().is_empty() || E::now() >= deadline {
                 break;
             }

@@ -38,7 +38,9 @@ pub async fn run<E: Env>(
     let _gauge_guard = client.register_in_gauges(shard);
     let serving = async {
         let mut response_queue = ResponseQueue::new(shard, &client);
-        let result = RequestLoop::new(shard, produce_state, &mut response_queue).run().await;
+        let result = RequestLoop::new(shard, produce_state, &mut response_queue)
+            .run()
+            .await;
         client.progress.is_waiting_on_broker.set(false);
         // The client still gets the responses to its earlier requests, unless sending is what has failed.
         let has_send_failed = matches!(
@@ -51,7 +53,10 @@ pub async fn run<E: Env>(
         }
         result
     };
-    select(pin!(serving), pin!(run_watchdog(shard, &client, login_deadline))).await.factor_first().0
+    select(pin!(serving), pin!(run_watchdog(shard, &client, login_deadline)))
+        .await
+        .factor_first()
+        .0
 }
 
 /// The loop that reads and handles the requests of one connection.
@@ -145,7 +150,10 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
                 self.inbox.poll_fill(cx, &self.client.stream, is_memory_short)
             };
             let is_waiting_for_appends = filled.is_pending() && self.response_queue.is_full_of_appends();
-            self.client.progress.is_waiting_on_broker.set(is_waiting_for_appends);
+            self.client
+                .progress
+                .is_waiting_on_broker
+                .set(is_waiting_for_appends);
             if filled.is_pending() {
                 self.inbox.shrink();
             }
@@ -162,7 +170,9 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
     async fn handle_next_request(&mut self) -> Result<bool, CloseReason> {
         let shard = self.shard;
         let client = self.client;
-        let Some(frame) = self.inbox.frame()? else { return Ok(false) };
+        let Some(frame) = self.inbox.frame()? else {
+            return Ok(false);
+        };
         let frame_bytes = frame.len();
         shard.counters.requests.add(1);
         if client.login.needs_authentication::<E>() {
@@ -201,8 +211,13 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
         self.response_queue.flush().await?;
         self.client.progress.is_waiting_on_broker.set(true);
         if header.api_key == FetchRequest::KEY {
-            api::fetch(self.shard, frame, self.fetch_state.get_or_insert_default(), self.response_queue)
-                .await?;
+            api::fetch(
+                self.shard,
+                frame,
+                self.fetch_state.get_or_insert_default(),
+                self.response_queue,
+            )
+            .await?;
             self.fetch_state.take_if(|state| !state.is_small());
         } else {
             api::dispatch(self.shard, frame, self.response_queue).await?;
@@ -220,7 +235,10 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
         throttle(self.shard, self.response_queue).await?;
         poll_fn(|cx| match self.response_queue.poll_flush(cx)? {
             Poll::Pending if self.response_queue.is_full() => {
-                self.client.progress.is_waiting_on_broker.set(self.response_queue.is_full_of_appends());
+                self.client
+                    .progress
+                    .is_waiting_on_broker
+                    .set(self.response_queue.is_full_of_appends());
                 Poll::Pending
             }
             _ => Poll::Ready(Ok(())),
@@ -233,7 +251,11 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
 /// it cannot make the broker hold much memory.
 fn max_frame_bytes<E: Env>(shard: &Shard<E>, client: &ClientSession<E>) -> usize {
     let settings = &shard.config.settings;
-    if client.identity.get().is_some() { settings.max_request_bytes } else { settings.max_login_bytes }
+    if client.identity.get().is_some() {
+        settings.max_request_bytes
+    } else {
+        settings.max_login_bytes
+    }
 }
 
 /// Handles a frame from a client that has not authenticated, or whose session has expired. Any frame that is not part
@@ -264,7 +286,12 @@ async fn handle_before_login<E: Env>(
         }
         client.begin_request(shard);
         client.remember_client_id(frame);
-        api::dispatch(shard, RequestFrame::copy(header, frame, &shard.buffers, None), response_queue).await?;
+        api::dispatch(
+            shard,
+            RequestFrame::copy(header, frame, &shard.buffers, None),
+            response_queue,
+        )
+        .await?;
         client.finish_request(shard, header);
     }
     client.login.check_not_failed()

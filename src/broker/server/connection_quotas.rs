@@ -46,11 +46,16 @@ impl ConnectionQuotas {
             return Err(TooManyConnections::OnNode(settings.max_connections));
         }
         if counts.by_address.get(&address).copied().unwrap_or(0) >= settings.max_connections_per_address {
-            return Err(TooManyConnections::FromAddress(settings.max_connections_per_address));
+            return Err(TooManyConnections::FromAddress(
+                settings.max_connections_per_address,
+            ));
         }
         counts.total += 1;
         *counts.by_address.entry(address).or_default() += 1;
-        Ok(ConnectionPermit { counts: self.counts.clone(), address })
+        Ok(ConnectionPermit {
+            counts: self.counts.clone(),
+            address,
+        })
     }
 }
 

@@ -31,7 +31,13 @@ pub async fn establish_session<E: Env>(
     accepted: AcceptedConnection<E>,
     deadline: Instant,
 ) -> Result<ClientSession<E>, CloseReason> {
-    let AcceptedConnection { id, stream, address, listener_index, user_session } = accepted;
+    let AcceptedConnection {
+        id,
+        stream,
+        address,
+        listener_index,
+        user_session,
+    } = accepted;
     let policy = &shard.config.security;
     let listener = &policy.listeners[listener_index];
     let channel = open_channel(shard, listener, stream, deadline).await?;
@@ -59,13 +65,26 @@ async fn open_channel<E: Env>(
     stream: E::Stream,
     deadline: Instant,
 ) -> Result<Channel<E>, CloseReason> {
-    let Some(tls) = &listener.tls else { return Ok(Channel::plain(stream)) };
-    let config = tls.server_config(listener.client_auth).ok_or(rustls::Error::NoCertificatesPresented);
-    let server = config.and_then(UnbufferedServerConnection::new).map_err(CloseReason::Tls)?;
-    let handshake = Box::pin(Channel::secure(stream, Side::Server(server.into()), &shard.clients.handshakes));
-    let result = race(race(handshake, E::sleep_until(deadline)), shard.lifecycle.reached(Phase::Stopping))
-        .await
-        .ok_or(CloseReason::Stopping)?
-        .ok_or(CloseReason::HandshakeTimeout)?;
+    let Some(tls) = &listener.tls else {
+        return Ok(Channel::plain(stream));
+    };
+    let config = tls
+        .server_config(listener.client_auth)
+        .ok_or(rustls::Error::NoCertificatesPresented);
+    let server = config
+        .and_then(UnbufferedServerConnection::new)
+        .map_err(CloseReason::Tls)?;
+    let handshake = Box::pin(Channel::secure(
+        stream,
+        Side::Server(server.into()),
+        &shard.clients.handshakes,
+    ));
+    let result = race(
+        race(handshake, E::sleep_until(deadline)),
+        shard.lifecycle.reached(Phase::Stopping),
+    )
+    .await
+    .ok_or(CloseReason::Stopping)?
+    .ok_or(CloseReason::HandshakeTimeout)?;
     result.map_err(|error| tls_error(&error).cloned().map_or(error.into(), CloseReason::Tls))
 }

@@ -78,7 +78,10 @@ impl<E: Env> Server<E> {
     /// Starts the task that serves an accepted socket, or closes the socket if a connection limit has been reached.
     fn spawn_connection(self: &Rc<Self>, stream: E::Stream, from: SocketAddr, listener_index: usize) {
         let address = from.ip().to_canonical();
-        let permit = match self.connection_quotas.acquire(address, &self.shard.config.settings) {
+        let permit = match self
+            .connection_quotas
+            .acquire(address, &self.shard.config.settings)
+        {
             Ok(permit) => permit,
             Err(limit) => {
                 self.shard.counters.refused_connections.add(1);
@@ -99,8 +102,13 @@ impl<E: Env> Server<E> {
             };
             // The connection's future is large. If it were not pinned here, `race` would store it a second time.
             let running = pin!(connection::run(&server.shard, &server.produce_state, accepted));
-            let result =
-                race(running, server.user_changes.wait_until_deleted(&server.shard, &user_session)).await;
+            let result = race(
+                running,
+                server
+                    .user_changes
+                    .wait_until_deleted(&server.shard, &user_session),
+            )
+            .await;
             if let Err(reason) =
                 result.unwrap_or_else(|| Err(CloseReason::Authentication(USER_DELETED.to_owned())))
             {

@@ -31,14 +31,21 @@ pub async fn run_watchdog<E: Env>(
             E::sleep_until(login_deadline).await;
             client.identity.get().ok_or(CloseReason::HandshakeTimeout)?;
         }
-        client.wait_until_idle_for(Duration::from_millis(shard.config.settings.max_idle_ms)).await;
+        client
+            .wait_until_idle_for(Duration::from_millis(shard.config.settings.max_idle_ms))
+            .await;
         Ok(())
     };
     let stalled = async {
         let held_bytes = wait_until_stalled::<E>(&shard.clients, &client.progress).await;
         Err(CloseReason::Stalled(held_bytes))
     };
-    match race(select(pin!(timed_out), pin!(stalled)), shard.lifecycle.reached(Phase::Stopping)).await {
+    match race(
+        select(pin!(timed_out), pin!(stalled)),
+        shard.lifecycle.reached(Phase::Stopping),
+    )
+    .await
+    {
         Some(ended) => ended.factor_first().0,
         None => {
             E::sleep(DRAIN_TIMEOUT).await;

@@ -55,7 +55,12 @@ impl<'a> Authorizer<'a> {
     pub fn is_allowed(&self, operation: Operation, kind: ResourceType, name: &str) -> bool {
         !self.is_subject_to_acls()
             || self.identity.is_some_and(|identity| {
-                identity.is_allowed(&self.metadata.borrow_published_image().acls, operation, kind, name)
+                identity.is_allowed(
+                    &self.metadata.borrow_published_image().acls,
+                    operation,
+                    kind,
+                    name,
+                )
             })
     }
 
@@ -69,13 +74,18 @@ impl<'a> Authorizer<'a> {
 
     pub fn may_write_some_topic(&self) -> bool {
         let acls = &self.metadata.borrow_published_image().acls;
-        self.identity.is_some_and(|identity| identity.is_allowed_on_any(acls, Write, ResourceType::Topic))
+        self.identity
+            .is_some_and(|identity| identity.is_allowed_on_any(acls, Write, ResourceType::Topic))
     }
 
     /// Returns the resource type's authorization error if the operation is not allowed.
     #[inline]
     pub fn authorize(&self, operation: Operation, kind: ResourceType, name: &str) -> Result<(), ErrorCode> {
-        if self.is_allowed(operation, kind, name) { Ok(()) } else { Err(self.deny(operation, kind, name)) }
+        if self.is_allowed(operation, kind, name) {
+            Ok(())
+        } else {
+            Err(self.deny(operation, kind, name))
+        }
     }
 
     pub fn authorize_on_cluster(&self, operation: Operation) -> Result<(), ErrorCode> {
@@ -113,7 +123,13 @@ impl<'a> Authorizer<'a> {
     }
 
     pub fn topic_name(&self, id: Uuid) -> Option<Arc<str>> {
-        Some(self.metadata.borrow_published_image().topic_by_id(id)?.name.clone())
+        Some(
+            self.metadata
+                .borrow_published_image()
+                .topic_by_id(id)?
+                .name
+                .clone(),
+        )
     }
 
     pub fn topic_exists(&self, name: &str) -> bool {
@@ -124,7 +140,9 @@ impl<'a> Authorizer<'a> {
     #[cold]
     fn deny(&self, operation: Operation, kind: ResourceType, name: &str) -> ErrorCode {
         self.denials.add(1);
-        if let Some(Identity { principal, address, .. }) = self.identity.map(AsRef::as_ref)
+        if let Some(Identity {
+            principal, address, ..
+        }) = self.identity.map(AsRef::as_ref)
             && self.clients.security_warnings.may_warn((self.now)())
         {
             let name = &name[..name.floor_char_boundary(MAX_LOGGED_NAME_BYTES)];
@@ -148,14 +166,31 @@ impl<'a> Authorizer<'a> {
             return OPERATIONS_OMITTED;
         }
         let applicable: &[_] = match kind {
-            ResourceType::Topic => {
-                &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs]
-            }
+            ResourceType::Topic => &[
+                Read,
+                Write,
+                Create,
+                Delete,
+                Alter,
+                Describe,
+                DescribeConfigs,
+                AlterConfigs,
+            ],
             ResourceType::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
             _ if !self.is_allowed_on_cluster(Describe) => &[],
-            _ => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
+            _ => &[
+                Create,
+                Alter,
+                Describe,
+                ClusterAction,
+                DescribeConfigs,
+                AlterConfigs,
+                IdempotentWrite,
+            ],
         };
-        let allowed = applicable.iter().filter(|&&operation| self.is_allowed(operation, kind, name));
+        let allowed = applicable
+            .iter()
+            .filter(|&&operation| self.is_allowed(operation, kind, name));
         allowed.fold(0, |bits, operation| bits | (1 << operation.code()))
     }
 }

@@ -28,7 +28,12 @@ impl DecompressionBudget {
     pub fn new(frame_bytes: usize, expects_response: bool, settings: &Settings) -> Self {
         let ordinary_bytes = ORDINARY_BYTES.max(frame_bytes * ORDINARY_RATIO);
         let limit_bytes = ordinary_bytes + EXTRA_LARGEST_BATCHES * settings.max_decompressed_bytes;
-        Self { spent_bytes: 0, ordinary_bytes, limit_bytes, expects_response }
+        Self {
+            spent_bytes: 0,
+            ordinary_bytes,
+            limit_bytes,
+            expects_response,
+        }
     }
 
     #[inline]

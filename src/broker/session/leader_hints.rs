@@ -15,6 +15,11 @@ pub fn add_leader_endpoint<E: Env>(
 ) {
     let leader_id = leader.leader_id;
     if leader_id.0 >= 0 && endpoints.iter().all(|endpoint| endpoint.node_id != leader_id) {
-        endpoints.extend(shard.metadata.published_image().endpoint(leader_id, client.listener(shard)));
+        endpoints.extend(
+            shard
+                .metadata
+                .published_image()
+                .endpoint(leader_id, client.listener(shard)),
+        );
     }
 }

@@ -58,7 +58,12 @@ impl Login {
 
     /// Returns whether a client may call this API while it needs authentication.
     pub fn is_allowed_before_login(api_key: i16) -> bool {
-        [ApiVersionsRequest::KEY, SaslHandshakeRequest::KEY, SaslAuthenticateRequest::KEY].contains(&api_key)
+        [
+            ApiVersionsRequest::KEY,
+            SaslHandshakeRequest::KEY,
+            SaslAuthenticateRequest::KEY,
+        ]
+        .contains(&api_key)
     }
 
     /// Starts a login with the mechanism that the client has chosen.

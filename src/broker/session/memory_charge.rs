@@ -44,7 +44,11 @@ impl MemoryCharge {
     #[inline]
     pub fn bytes(&self) -> usize {
         let needed_bytes = self.needed_bytes.get();
-        if needed_bytes > FREE_BYTES { needed_bytes } else { 0 }
+        if needed_bytes > FREE_BYTES {
+            needed_bytes
+        } else {
+            0
+        }
     }
 }
 
@@ -105,7 +109,9 @@ impl<E: Env> ClientSession<E> {
             let Some(share) = step.and_then(|step| shard.clients.answer_memory.try_take(step)) else {
                 return Ok(false);
             };
-            charge.reserved_bytes.update(|reserved| reserved + share.into_amount());
+            charge
+                .reserved_bytes
+                .update(|reserved| reserved + share.into_amount());
         }
         self.set_charge(needed_bytes);
         Ok(true)
@@ -136,14 +142,19 @@ impl<E: Env> ClientSession<E> {
             }
         });
         let overdraft = pin!(clients.overdraft.take(1));
-        let hangup =
-            poll_fn(|cx| if gives_up_at_hangup { self.stream.poll_hangup(cx) } else { Poll::Pending });
+        let hangup = poll_fn(|cx| {
+            if gives_up_at_hangup {
+                self.stream.poll_hangup(cx)
+            } else {
+                Poll::Pending
+            }
+        });
         let interruption = race(hangup, shard.lifecycle.reached(Phase::Stopping));
         clients.shortage.notify();
         match race(select(reservation, overdraft), interruption).await {
-            Some(Either::Left((share, _))) => {
-                charge.reserved_bytes.update(|reserved| reserved + share.into_amount())
-            }
+            Some(Either::Left((share, _))) => charge
+                .reserved_bytes
+                .update(|reserved| reserved + share.into_amount()),
             Some(Either::Right((overdraft, _))) => charge.has_overdraft.set(overdraft.into_amount() > 0),
             None if shard.lifecycle.is_stopping() => return Err(CloseReason::Stopping),
             None => return Err(CloseReason::Abandoned),
@@ -157,15 +168,23 @@ impl<E: Env> ClientSession<E> {
     fn set_charge(&self, needed_bytes: usize) {
         let previous_bytes = self.charge.bytes();
         self.charge.needed_bytes.set(needed_bytes);
-        self.progress.held_bytes.update(|held| held - previous_bytes + self.charge.bytes());
+        self.progress
+            .held_bytes
+            .update(|held| held - previous_bytes + self.charge.bytes());
     }
 
     /// Releases all the memory that the current request was charged for.
     #[inline]
     pub fn release_charge(&self, shard: &Shard<E>) {
         if self.charge.bytes() > 0 {
-            shard.clients.answer_memory.release(self.charge.reserved_bytes.take());
-            shard.clients.overdraft.release(self.charge.has_overdraft.take().into());
+            shard
+                .clients
+                .answer_memory
+                .release(self.charge.reserved_bytes.take());
+            shard
+                .clients
+                .overdraft
+                .release(self.charge.has_overdraft.take().into());
             self.progress.release_count.update(|count| count + 1);
         }
         self.set_charge(0);

@@ -64,7 +64,11 @@ impl RejectedSequences {
         }
         self.rejections.retain(|rejection| rejection.key != key);
         if self.rejections.len() < MAX_REMEMBERED {
-            self.rejections.push(Rejection { key, sequence, expires_at: now + REMEMBERED_FOR });
+            self.rejections.push(Rejection {
+                key,
+                sequence,
+                expires_at: now + REMEMBERED_FOR,
+            });
         }
     }
 

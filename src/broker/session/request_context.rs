@@ -32,7 +32,11 @@ pub struct RequestContext<'a, E: Env> {
 impl<E: Env> RequestContext<'_, E> {
     /// Returns the part of the context that the group coordinator needs.
     pub fn caller(&self) -> Caller<'_> {
-        let limited = self.client.identity.get().filter(|identity| identity.is_subject_to_acls);
+        let limited = self
+            .client
+            .identity
+            .get()
+            .filter(|identity| identity.is_subject_to_acls);
         Caller {
             version: self.version,
             client_id: self.client_id,
@@ -53,7 +57,11 @@ impl<E: Env> RequestContext<'_, E> {
     /// so that it does not go on with expensive work whose result nobody will read.
     pub async fn check_not_abandoned(&self) -> Result<(), CloseReason> {
         let has_run_long = E::iteration_start() >= self.client.timing.request_start.get() + WORK_AFTER_HANGUP;
-        if has_run_long && self.client.has_hung_up().await { Err(CloseReason::Abandoned) } else { Ok(()) }
+        if has_run_long && self.client.has_hung_up().await {
+            Err(CloseReason::Abandoned)
+        } else {
+            Ok(())
+        }
     }
 
     /// Waits for `work`, which may take minutes, and fails if the client hangs up first. The wait counts neither

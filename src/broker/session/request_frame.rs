@@ -24,7 +24,12 @@ impl<'a> RequestFrame<'a> {
     ) -> Self {
         let mut bytes = buffers.take(frame.len());
         bytes.extend_from_slice(frame);
-        Self { header, bytes, buffers, _permit: permit }
+        Self {
+            header,
+            bytes,
+            buffers,
+            _permit: permit,
+        }
     }
 }
 

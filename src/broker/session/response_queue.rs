@@ -205,18 +205,31 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
         }
         let start = self.client.timing.request_start.get();
         match self.delayed.range_mut(earlier_count..).next_back() {
-            Some(last) => last.completes = Some(TimedRequest { api_key: header.api_key, start }),
-            None => self.client.record_response(self.shard, header.api_key, E::now() - start),
+            Some(last) => {
+                last.completes = Some(TimedRequest {
+                    api_key: header.api_key,
+                    start,
+                })
+            }
+            None => self
+                .client
+                .record_response(self.shard, header.api_key, E::now() - start),
         }
     }
 
     /// Sends the responses that no longer wait for an append. Returns `Ready` once the queue is empty.
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), CloseReason>> {
         self.complete_appends(cx)?;
-        let sendable_end =
-            self.delayed.front().map_or(self.end_position(), |delayed| delayed.response_position);
+        let sendable_end = self
+            .delayed
+            .front()
+            .map_or(self.end_position(), |delayed| delayed.response_position);
         ready!(self.poll_send(cx, sendable_end))?;
-        if self.delayed.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
+        if self.delayed.is_empty() {
+            Poll::Ready(Ok(()))
+        } else {
+            Poll::Pending
+        }
     }
 
     /// Waits until every pending append has completed and every response has been sent.
@@ -229,23 +242,33 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
     fn complete_appends(&mut self, cx: &mut Context<'_>) -> Result<(), CloseReason> {
         let mut now = None;
         while let Some(delayed) = self.delayed.front() {
-            let PendingAppend { ref leader, required_offset, batch_bytes, .. } = delayed.append;
+            let PendingAppend {
+                ref leader,
+                required_offset,
+                batch_bytes,
+                ..
+            } = delayed.append;
             let code = match leader.ack_status(required_offset) {
                 Some(ErrorCode::KAFKA_STORAGE_ERROR) => delayed.storage_error,
                 Some(code) => code,
                 // The deadline limits only the wait for followers, and a sole replica has none.
                 None if leader.role() != Role::SoleReplica
-                    && delayed.deadline.is_some_and(|deadline| self.timer.has_passed::<E>(deadline, cx)) =>
+                    && delayed
+                        .deadline
+                        .is_some_and(|deadline| self.timer.has_passed::<E>(deadline, cx)) =>
                 {
                     ErrorCode::REQUEST_TIMED_OUT
                 }
                 None => {
-                    self.log_subscription.get_or_insert_with(|| leader.log.progress().subscribe(cx.waker()));
+                    self.log_subscription
+                        .get_or_insert_with(|| leader.log.progress().subscribe(cx.waker()));
                     break;
                 }
             };
             if code.is_error() {
-                let position = delayed.error_code_position.ok_or(CloseReason::FailedWithoutAcks(code))?;
+                let position = delayed
+                    .error_code_position
+                    .ok_or(CloseReason::FailedWithoutAcks(code))?;
                 overwrite_with_error(&mut self.buffer[position - self.buffer_position..], code);
             }
             let completed_request = delayed.completes;
@@ -253,7 +276,8 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
             self.log_subscription = None;
             self.delayed.pop_front();
             if let Some(TimedRequest { api_key, start }) = completed_request {
-                self.client.record_response(self.shard, api_key, *now.get_or_insert_with(E::now) - start);
+                self.client
+                    .record_response(self.shard, api_key, *now.get_or_insert_with(E::now) - start);
             }
         }
         Ok(())
@@ -307,7 +331,9 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
         let holes = std::mem::take(&mut self.marks);
         let shard = self.shard;
         let client = self.client;
-        RecordSender::new(&client.stream, &shard.buffers, self).send(frame, &holes, slices).await?;
+        RecordSender::new(&client.stream, &shard.buffers, self)
+            .send(frame, &holes, slices)
+            .await?;
         self.marks = holes;
         self.backlog_permit = None;
         Ok(())
@@ -332,7 +358,11 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
         if backlog_bytes <= SMALL_BACKLOG_BYTES || self.backlog_permit.is_some() || !is_authenticated {
             return Ok(false);
         }
-        match self.shard.clients.try_reserve_reply_memory(backlog_bytes, E::now()) {
+        match self
+            .shard
+            .clients
+            .try_reserve_reply_memory(backlog_bytes, E::now())
+        {
             Some(share) => self.backlog_permit = Some(self.client.progress.hold(share)),
             None if backlog_bytes <= SMALL_BACKLOG_BYTES + self.client.charge.bytes() => {}
             None => return Err(CloseReason::Backlog(backlog_bytes)),

@@ -43,18 +43,27 @@ struct Failure {
 
 impl Failure {
     fn without_user(error: impl Into<LoginError>) -> Self {
-        Self { error: error.into(), user: None }
+        Self {
+            error: error.into(),
+            user: None,
+        }
     }
 
     fn for_user(user: &str, error: impl Into<LoginError>) -> Self {
-        Self { error: error.into(), user: Some(user.to_owned()) }
+        Self {
+            error: error.into(),
+            user: Some(user.to_owned()),
+        }
     }
 
     fn log_message(&self) -> String {
         let error = &self.error;
         match &self.user {
             Some(user) => {
-                format!("{error}, as {:?}", &user[..user.floor_char_boundary(MAX_LOGGED_USER_BYTES)])
+                format!(
+                    "{error}, as {:?}",
+                    &user[..user.floor_char_boundary(MAX_LOGGED_USER_BYTES)]
+                )
             }
             None => error.to_string(),
         }
@@ -72,7 +81,10 @@ pub async fn handle_sasl_token<E: Env>(
     let result = match client.login.stage.take() {
         Some(Stage::MechanismChosen(mechanism)) => {
             let override_ms = client.listener(shard).session_lifetime_override_ms(mechanism);
-            client.login.lifetime_ms.set(override_ms.unwrap_or(settings.session_lifetime_ms));
+            client
+                .login
+                .lifetime_ms
+                .set(override_ms.unwrap_or(settings.session_lifetime_ms));
             match mechanism {
                 SaslMechanism::Plain => verify_plain(shard, client, token).await,
                 SaslMechanism::Scram(mechanism) => begin_scram(shard, client, mechanism, token),
@@ -102,7 +114,9 @@ async fn verify_plain<E: Env>(
     let config = shard.config.clone();
     let users = shard.metadata.published_image().users.clone();
     let verified = E::offload_low_priority(move || login.verify(&config.security, &users)).await;
-    verified.unwrap_or(Err(PlainError::WrongPassword)).map_err(|error| Failure::for_user(&user, error))?;
+    verified
+        .unwrap_or(Err(PlainError::WrongPassword))
+        .map_err(|error| Failure::for_user(&user, error))?;
     complete_login(shard, client, &user)?;
     Ok(Vec::new())
 }
@@ -117,13 +131,20 @@ fn begin_scram<E: Env>(
 ) -> Result<Vec<u8>, Failure> {
     let first = ClientFirst::parse(token).map_err(Failure::without_user)?;
     let image = shard.metadata.published_image();
-    let credential = shard.config.security.credential(&image.users, &first.user, mechanism).cloned();
+    let credential = shard
+        .config
+        .security
+        .credential(&image.users, &first.user, mechanism)
+        .cloned();
     let decoy = shard.config.security.decoy(&image.users, &first.user, mechanism);
     let nonce = ring::rand::generate::<[u8; 24]>(&SystemRandom::new())
         .map_err(|_| Failure::without_user(LoginError::NoRandomness))?;
     let nonce = BASE64_URL_SAFE_NO_PAD.encode(nonce.expose());
     let (exchange, challenge) = ServerExchange::begin(mechanism, first, credential.unwrap_or(decoy), &nonce);
-    client.login.stage.replace(Some(Stage::ScramChallengeSent(exchange.into())));
+    client
+        .login
+        .stage
+        .replace(Some(Stage::ScramChallengeSent(exchange.into())));
     Ok(challenge)
 }
 
@@ -135,7 +156,9 @@ fn finish_scram<E: Env>(
     token: &[u8],
 ) -> Result<Vec<u8>, Failure> {
     let user = exchange.user().to_owned();
-    let server_proof = exchange.finish(token).map_err(|error| Failure::for_user(&user, error))?;
+    let server_proof = exchange
+        .finish(token)
+        .map_err(|error| Failure::for_user(&user, error))?;
     complete_login(shard, client, &user)?;
     Ok(server_proof)
 }
@@ -147,7 +170,10 @@ fn complete_login<E: Env>(shard: &Shard<E>, client: &ClientSession<E>, user: &st
     if !shard.config.security.has_user(&users, user) {
         return Err(Failure::for_user(user, ScramError::WrongPassword));
     }
-    let identity = shard.config.security.identify(format!("{USER_PREFIX}{user}"), client.address);
+    let identity = shard
+        .config
+        .security
+        .identify(format!("{USER_PREFIX}{user}"), client.address);
     let first_identity = client.identity.get_or_init(|| Rc::new(identity.clone()));
     if **first_identity != identity {
         return Err(Failure::for_user(user, LoginError::UserChanged));

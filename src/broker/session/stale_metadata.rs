@@ -30,13 +30,18 @@ impl StaleMetadataTracker {
         } else if may_be_stale() {
             let first_stale_at = self.first_stale_at.get().unwrap_or(now);
             self.first_stale_at.set(Some(first_stale_at));
-            self.is_past_grace_period.set(now >= first_stale_at + GRACE_PERIOD);
+            self.is_past_grace_period
+                .set(now >= first_stale_at + GRACE_PERIOD);
         }
     }
 
     /// Fails if the client was still getting possibly stale metadata after the grace period. The connection calls this
     /// after it has queued the response, so the client gets that response before the connection closes.
     pub fn check(&self) -> Result<(), CloseReason> {
-        if self.is_past_grace_period.get() { Err(CloseReason::StaleMetadata) } else { Ok(()) }
+        if self.is_past_grace_period.get() {
+            Err(CloseReason::StaleMetadata)
+        } else {
+            Ok(())
+        }
     }
 }

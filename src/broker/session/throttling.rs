@@ -61,10 +61,22 @@ impl Quota {
         if quotas.is_empty() {
             return Ok(None);
         }
-        let user = client.identity.get().and_then(|identity| identity.principal.strip_prefix(USER_PREFIX));
-        let account =
-            QuotaAccount::of(quotas, kind, user.unwrap_or_default(), &RequestHeader::client_id(frame)?);
-        Ok(account.map(|account| Box::new(Self { quotas: quotas.clone(), account })))
+        let user = client
+            .identity
+            .get()
+            .and_then(|identity| identity.principal.strip_prefix(USER_PREFIX));
+        let account = QuotaAccount::of(
+            quotas,
+            kind,
+            user.unwrap_or_default(),
+            &RequestHeader::client_id(frame)?,
+        );
+        Ok(account.map(|account| {
+            Box::new(Self {
+                quotas: quotas.clone(),
+                account,
+            })
+        }))
     }
 
     /// Returns how many bytes the quota allows in one burst.
@@ -93,7 +105,10 @@ impl Quota {
     pub fn charge<E: Env>(&self, shard: &Shard<E>, client: &ClientSession<E>, bytes: usize) -> i32 {
         let throttle_time = self.record_usage(shard, bytes);
         let throttle_time_ms = throttle_time.as_millis() as i32;
-        client.throttle.pending.set((throttle_time_ms > 0).then_some(throttle_time));
+        client
+            .throttle
+            .pending
+            .set((throttle_time_ms > 0).then_some(throttle_time));
         shard.counters.throttled_ms.add(throttle_time_ms as usize);
         throttle_time_ms
     }
@@ -103,7 +118,10 @@ impl Quota {
         // The quotas may have been replaced while the request waited, and then the old limit no longer applies.
         let is_current = Arc::ptr_eq(&self.quotas, &shard.metadata.borrow_published_image().quotas);
         if is_current {
-            shard.clients.quota_meters.charge(&self.quotas, &self.account, bytes, E::now())
+            shard
+                .clients
+                .quota_meters
+                .charge(&self.quotas, &self.account, bytes, E::now())
         } else {
             Duration::ZERO
         }
@@ -117,7 +135,9 @@ pub async fn throttle<E: Env>(
     response_queue: &mut ResponseQueue<'_, E>,
 ) -> Result<(), CloseReason> {
     let client = response_queue.client;
-    let Some(throttle_time) = client.throttle.pending.take() else { return Ok(()) };
+    let Some(throttle_time) = client.throttle.pending.take() else {
+        return Ok(());
+    };
     let start = E::now();
     response_queue.flush().await?;
     response_queue.release_charge();

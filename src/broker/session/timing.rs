@@ -24,7 +24,11 @@ pub struct RequestTiming {
 
 impl RequestTiming {
     pub fn new(now: Instant) -> Self {
-        Self { request_start: Cell::new(now), unanswered_count: Cell::new(0), client_id: OnceCell::new() }
+        Self {
+            request_start: Cell::new(now),
+            unanswered_count: Cell::new(0),
+            client_id: OnceCell::new(),
+        }
     }
 }
 
@@ -37,7 +41,9 @@ struct GaugeGuard<'a> {
 impl Drop for GaugeGuard<'_> {
     fn drop(&mut self) {
         self.meters.connections.update(|count| count - 1);
-        self.meters.unanswered.update(|count| count - self.timing.unanswered_count.get());
+        self.meters
+            .unanswered
+            .update(|count| count - self.timing.unanswered_count.get());
     }
 }
 
@@ -45,7 +51,10 @@ impl<E: Env> ClientSession<E> {
     /// Counts the connection in the shard's gauges, until the returned guard is dropped.
     pub fn register_in_gauges<'a>(&'a self, shard: &'a Shard<E>) -> impl Drop + 'a {
         shard.meters.connections.update(|count| count + 1);
-        GaugeGuard { timing: &self.timing, meters: &shard.meters }
+        GaugeGuard {
+            timing: &self.timing,
+            meters: &shard.meters,
+        }
     }
 
     /// Starts to time a request, and counts it as unanswered.

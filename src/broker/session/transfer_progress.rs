@@ -33,7 +33,10 @@ impl TransferProgress {
     /// Counts `share` as held by this connection, until the returned permit is dropped.
     pub fn hold<'a>(&'a self, share: Share<'a>) -> MemoryPermit<'a> {
         self.held_bytes.update(|held| held + share.amount);
-        MemoryPermit { progress: self, share }
+        MemoryPermit {
+            progress: self,
+            share,
+        }
     }
 }
 

@@ -47,7 +47,11 @@ pub struct WarningLimiter {
 impl WarningLimiter {
     /// Counts a warning, and returns whether it may be logged.
     pub fn may_warn(&self, now: Instant) -> bool {
-        if self.second_start.get().is_none_or(|start| now - start >= Duration::from_secs(1)) {
+        if self
+            .second_start
+            .get()
+            .is_none_or(|start| now - start >= Duration::from_secs(1))
+        {
             self.second_start.set(Some(now));
             self.count_in_second.set(0);
         }

@@ -21,7 +21,11 @@ pub struct ControllerClient<E: Env> {
 
 impl<E: Env> ControllerClient<E> {
     pub(super) fn new(to_first_shard: LocalClient<Envelope, Bytes>, counters: Rc<Counters>) -> Self {
-        Self { to_first_shard: Some(to_first_shard).into(), counters, env: PhantomData }
+        Self {
+            to_first_shard: Some(to_first_shard).into(),
+            counters,
+            env: PhantomData,
+        }
     }
 
     /// Has the controller run `operation`, and returns the reply once every shard of this node has applied the
@@ -34,13 +38,19 @@ impl<E: Env> ControllerClient<E> {
         };
         let reason =
             "the controller did not answer; most of the nodes in --peers must be up and reach each other";
-        reply.await.ok_or_else(|| ErrorCode::REQUEST_TIMED_OUT.because(reason))
+        reply
+            .await
+            .ok_or_else(|| ErrorCode::REQUEST_TIMED_OUT.because(reason))
     }
 
     /// Creates an internal topic if `metadata` lacks it. A failure is ignored, because the client will retry.
     pub async fn create_internal_topic(&self, metadata: &MetadataCache, name: &str) {
         if !metadata.published_image().topics.contains_key(name) {
-            let _ = self.call(&CreateInternalTopic { name: name.to_owned() }).await;
+            let _ = self
+                .call(&CreateInternalTopic {
+                    name: name.to_owned(),
+                })
+                .await;
         }
     }
 

@@ -60,7 +60,11 @@ pub struct FetchSessionCache {
 
 impl FetchSessionCache {
     pub fn new(max_sessions: usize) -> Self {
-        Self { by_id: FxHashMap::default(), max_sessions, partition_count: 0 }
+        Self {
+            by_id: FxHashMap::default(),
+            max_sessions,
+            partition_count: 0,
+        }
     }
 
     /// Starts a session and returns its id, or returns `None` if the cache is full of sessions that are in use. The
@@ -84,7 +88,13 @@ impl FetchSessionCache {
         let id = ids.find(|id| *id != 0 && !self.by_id.contains_key(id))?;
         self.by_id.insert(
             id,
-            FetchSession { next_epoch: 1, by_topic_id, last_used: now, partition_count, plan: None },
+            FetchSession {
+                next_epoch: 1,
+                by_topic_id,
+                last_used: now,
+                partition_count,
+                plan: None,
+            },
         );
         self.partition_count += partition_count;
         Some(id)
@@ -95,7 +105,10 @@ impl FetchSessionCache {
     }
 
     pub fn close(&mut self, id: i32) {
-        self.partition_count -= self.by_id.remove(&id).map_or(0, |session| session.partition_count);
+        self.partition_count -= self
+            .by_id
+            .remove(&id)
+            .map_or(0, |session| session.partition_count);
     }
 
     /// Checks a fetch's epoch, and lends it the session's plan until [`Self::put_back`].
@@ -106,14 +119,20 @@ impl FetchSessionCache {
         by_topic_id: bool,
         now: Instant,
     ) -> Result<FetchPlan, ErrorCode> {
-        let session = self.by_id.get_mut(&id).ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
+        let session = self
+            .by_id
+            .get_mut(&id)
+            .ok_or(ErrorCode::FETCH_SESSION_ID_NOT_FOUND)?;
         if session.next_epoch != epoch {
             return Err(ErrorCode::INVALID_FETCH_SESSION_EPOCH);
         }
         if session.by_topic_id != by_topic_id {
             return Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR);
         }
-        let plan = session.plan.take().ok_or(ErrorCode::INVALID_FETCH_SESSION_EPOCH)?;
+        let plan = session
+            .plan
+            .take()
+            .ok_or(ErrorCode::INVALID_FETCH_SESSION_EPOCH)?;
         session.next_epoch = epoch.checked_add(1).unwrap_or(1);
         session.last_used = now;
         Ok(plan)
@@ -122,7 +141,9 @@ impl FetchSessionCache {
     /// Returns a plan to its session, and returns whether the session stays open. One that is empty or too large is
     /// closed.
     pub fn put_back(&mut self, id: i32, mut plan: FetchPlan) -> bool {
-        let Some(session) = self.by_id.get_mut(&id) else { return false };
+        let Some(session) = self.by_id.get_mut(&id) else {
+            return false;
+        };
         let count = plan.partitions.len();
         // The limit counts partitions, so a plan must not keep the memory of those that have been removed from it.
         plan.partitions.shrink_to(2 * count);
@@ -163,10 +184,16 @@ mod tests {
         let mut sessions = FetchSessionCache::new(1);
         let now = Instant::now();
         let id = sessions.open(1, true, now, || u64::MAX).unwrap();
-        let mut plan = FetchPlan { partitions: IndexMap::with_capacity(100_000), first_index: 0 };
+        let mut plan = FetchPlan {
+            partitions: IndexMap::with_capacity(100_000),
+            first_index: 0,
+        };
         plan.partitions.insert(
             (TopicKey::Id(Uuid::NONE), PartitionIndex(0)),
-            CachedPartition { request: Default::default(), last_sent_offsets: None },
+            CachedPartition {
+                request: Default::default(),
+                last_sent_offsets: None,
+            },
         );
         assert!(sessions.put_back(id, plan));
         assert!(sessions.take(id, 1, true, now).unwrap().partitions.capacity() < 10);

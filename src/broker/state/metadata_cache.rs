@@ -44,6 +44,9 @@ impl MetadataCache {
 
     /// Returns whether `node` is no longer live, but was a few seconds ago.
     pub fn was_recently_live(&self, node: NodeId, now: Instant) -> bool {
-        self.fenced_at.borrow().get(&node).is_some_and(|fenced_at| now < *fenced_at + RECENTLY)
+        self.fenced_at
+            .borrow()
+            .get(&node)
+            .is_some_and(|fenced_at| now < *fenced_at + RECENTLY)
     }
 }

@@ -110,9 +110,17 @@ impl<E: Env> Shard<E> {
             replicas: replicas.clone(),
             buffers: buffers.clone(),
         });
-        let rpc = Rc::new(RpcClient::new(broker_id, service.clone(), local_shards, dialer.clone()));
-        let hanging_transactions =
-            Rc::new(HangingTransactions::new(replicas.clone(), rpc.clone(), marker_writer));
+        let rpc = Rc::new(RpcClient::new(
+            broker_id,
+            service.clone(),
+            local_shards,
+            dialer.clone(),
+        ));
+        let hanging_transactions = Rc::new(HangingTransactions::new(
+            replicas.clone(),
+            rpc.clone(),
+            marker_writer,
+        ));
         let transaction_verifier =
             TransactionVerifier::new(replicas.clone(), rpc.clone(), hanging_transactions.clone());
         Rc::new(Self {

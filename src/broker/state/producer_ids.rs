@@ -18,7 +18,11 @@ pub struct ProducerIds<E: Env> {
 
 impl<E: Env> ProducerIds<E> {
     pub(super) fn new(controller: Rc<ControllerClient<E>>) -> Self {
-        Self { controller, unused: RefCell::default(), reserving: Lock::default() }
+        Self {
+            controller,
+            unused: RefCell::default(),
+            reserving: Lock::default(),
+        }
     }
 
     /// Returns an id that has never been used, or `None` if a new block is needed and the controller does not answer.
@@ -27,7 +31,8 @@ impl<E: Env> ProducerIds<E> {
         if self.unused.borrow().is_empty() {
             let first = self.controller.call(&ReserveProducerIds {}).await.ok()?.0;
             // The id 0 is skipped, because some clients send it for "none" and would be mistaken for its owner.
-            self.unused.replace(first.max(1)..first + ReserveProducerIds::BLOCK);
+            self.unused
+                .replace(first.max(1)..first + ReserveProducerIds::BLOCK);
         }
         self.unused.borrow_mut().next().map(ProducerId)
     }

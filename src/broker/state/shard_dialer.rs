@@ -32,9 +32,22 @@ impl<E: Env> ShardDialer<E> {
     pub async fn dial(&self, broker: BrokerId, purpose: Purpose) -> Result<Channel<E>, PeerError> {
         let image = self.replicas.applied_image();
         let (node, shard) = broker.split().ok_or(PeerError::NotJoined)?;
-        let registered_address = image.nodes.get(&node).ok_or(PeerError::NotJoined)?.cluster_address.as_ref();
-        let address = self.config.peers.get(&node).or(registered_address).ok_or(PeerError::NotJoined)?;
-        let own = image.nodes.get(&self.config.node_id).ok_or(PeerError::NotJoined)?;
+        let registered_address = image
+            .nodes
+            .get(&node)
+            .ok_or(PeerError::NotJoined)?
+            .cluster_address
+            .as_ref();
+        let address = self
+            .config
+            .peers
+            .get(&node)
+            .or(registered_address)
+            .ok_or(PeerError::NotJoined)?;
+        let own = image
+            .nodes
+            .get(&self.config.node_id)
+            .ok_or(PeerError::NotJoined)?;
         let hello = Hello {
             cluster_id: image.cluster_id,
             raft_id: own.raft_id(),

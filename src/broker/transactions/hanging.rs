@@ -43,7 +43,11 @@ impl<E: Env> HangingTransactions<E> {
         rpc: Rc<ShardClient<E>>,
         marker_writer: Rc<MarkerWriter<E>>,
     ) -> Self {
-        Self { replicas, rpc, marker_writer }
+        Self {
+            replicas,
+            rpc,
+            marker_writer,
+        }
     }
 
     /// Checks, every `interval_ms`, the transactions that have been open for at least that long.
@@ -69,9 +73,16 @@ impl<E: Env> HangingTransactions<E> {
         for replica in topics.replicas().filter(|replica| replica.leads()) {
             let Some(log) = replica.log() else { continue };
             let TopicIdPartition { topic_id, index } = replica.key;
-            for open in log.producers().transactions.open().filter(|open| open.begun_ms <= begun_before_ms) {
-                let topic =
-                    topics.with_id(topic_id).map(|local| local.topic.name.to_string()).unwrap_or_default();
+            for open in log
+                .producers()
+                .transactions
+                .open()
+                .filter(|open| open.begun_ms <= begun_before_ms)
+            {
+                let topic = topics
+                    .with_id(topic_id)
+                    .map(|local| local.topic.name.to_string())
+                    .unwrap_or_default();
                 candidates.push(Candidate {
                     transaction: OpenTxn {
                         producer_id: open.producer_id,
@@ -97,15 +108,35 @@ impl<E: Env> HangingTransactions<E> {
     /// A partition does not know a producer's transactional id, and so does not know its coordinator either. All
     /// coordinators are therefore asked, and nothing is returned unless all of them answer.
     async fn retain_hanging(&self, mut candidates: Vec<Candidate>, is_final: bool) -> Vec<Candidate> {
-        let topic = self.replicas.topics().applied_image.topics.get(TRANSACTIONS_TOPIC).cloned();
-        candidates.iter_mut().for_each(|candidate| candidate.status = TxnStatus::Unknown);
+        let topic = self
+            .replicas
+            .topics()
+            .applied_image
+            .topics
+            .get(TRANSACTIONS_TOPIC)
+            .cloned();
+        candidates
+            .iter_mut()
+            .for_each(|candidate| candidate.status = TxnStatus::Unknown);
         for (partition, state) in topic.iter().flat_map(|topic| topic.indexed_partitions()) {
             if candidates.is_empty() {
                 break;
             }
-            let transactions = candidates.iter().map(|candidate| candidate.transaction.clone()).collect();
-            let request = TxnStatusRequest { partition, is_final, transactions };
-            let statuses = self.rpc.call(state.leader_broker(), request).await.unwrap_or_default().statuses;
+            let transactions = candidates
+                .iter()
+                .map(|candidate| candidate.transaction.clone())
+                .collect();
+            let request = TxnStatusRequest {
+                partition,
+                is_final,
+                transactions,
+            };
+            let statuses = self
+                .rpc
+                .call(state.leader_broker(), request)
+                .await
+                .unwrap_or_default()
+                .statuses;
             candidates.truncate(statuses.len());
             for (candidate, status) in candidates.iter_mut().zip(statuses) {
                 candidate.status = candidate.status.max(status);
@@ -117,19 +148,42 @@ impl<E: Env> HangingTransactions<E> {
 
     /// Aborts a transaction that is still open although its coordinator has begun the producer's next one.
     pub(super) async fn abort(&self, transaction: OpenTxn, version: TxnStateVersion) {
-        let Ok(topic_id) = self.replicas.topics().named(&transaction.topic).map(|local| local.topic.id)
+        let Ok(topic_id) = self
+            .replicas
+            .topics()
+            .named(&transaction.topic)
+            .map(|local| local.topic.id)
         else {
             return;
         };
-        let partition =
-            MarkerPartition { topic_id, index: transaction.partition, leader_epoch: version.leader_epoch };
-        self.end(Candidate { transaction, partition, version, status: TxnStatus::Unknown }).await;
+        let partition = MarkerPartition {
+            topic_id,
+            index: transaction.partition,
+            leader_epoch: version.leader_epoch,
+        };
+        self.end(Candidate {
+            transaction,
+            partition,
+            version,
+            status: TxnStatus::Unknown,
+        })
+        .await;
     }
 
     /// Writes a commit marker if a coordinator remembers committing the transaction, and an abort marker otherwise.
     async fn end(&self, hanging: Candidate) {
-        let Candidate { transaction, partition, version, status } = hanging;
-        let OpenTxn { producer_id, epoch, topic, .. } = transaction;
+        let Candidate {
+            transaction,
+            partition,
+            version,
+            status,
+        } = hanging;
+        let OpenTxn {
+            producer_id,
+            epoch,
+            topic,
+            ..
+        } = transaction;
         let commits = status == TxnStatus::Committed;
         let request = WriteTxnMarkers {
             producer_id,
@@ -139,7 +193,12 @@ impl<E: Env> HangingTransactions<E> {
             decision: Offset::NONE,
             partitions: Vec::new(),
         };
-        if self.marker_writer.append(&request, partition, Some(version)).await.is_ok() {
+        if self
+            .marker_writer
+            .append(&request, partition, Some(version))
+            .await
+            .is_ok()
+        {
             tracing::warn!(
                 topic,
                 partition = partition.index.0,
@@ -172,5 +231,7 @@ pub async fn handle_txn_status<E: Env>(
         }
         coordinator.statuses(&transactions)
     });
-    Ok(TxnStatusReply { statuses: statuses.await? })
+    Ok(TxnStatusReply {
+        statuses: statuses.await?,
+    })
 }

@@ -60,13 +60,22 @@ impl<E: Env> MarkerSender<E> {
 
     /// Has all the markers written, and then records the transaction as complete.
     async fn complete(&self, runtime: &TransactionRuntime<E>, decided: DecidedTransaction) {
-        let DecidedTransaction { txn, required_offset: decision, .. } = decided;
+        let DecidedTransaction {
+            txn,
+            required_offset: decision,
+            ..
+        } = decided;
         // The decision must be committed before any marker is written. Otherwise the next coordinator might not know
         // of it, and could abort the transaction in some partitions after it was committed in others.
         while runtime.log.committed(decision, runtime.timeout()).await.is_err() {
             E::sleep(COMMIT_RETRY_PAUSE).await;
         }
-        let TxnDecision { id, producer, commits, topics } = txn;
+        let TxnDecision {
+            id,
+            producer,
+            commits,
+            topics,
+        } = txn;
         let request_for = |partitions| WriteTxnMarkers {
             producer_id: producer.id,
             epoch: producer.epoch,
@@ -78,10 +87,10 @@ impl<E: Env> MarkerSender<E> {
         let mut unmarked: Vec<_> = topics
             .iter()
             .flat_map(|listed| {
-                listed
-                    .partitions
-                    .iter()
-                    .map(|&index| Unmarked { topic: &listed.topic, index: PartitionIndex(index) })
+                listed.partitions.iter().map(|&index| Unmarked {
+                    topic: &listed.topic,
+                    index: PartitionIndex(index),
+                })
             })
             .collect();
         let mut pause = FIRST_RETRY_PAUSE;
@@ -92,8 +101,9 @@ impl<E: Env> MarkerSender<E> {
             unmarked = join_all(attempts).await.into_iter().flatten().collect();
             if unmarked.is_empty() || fault_point!(CompletesEarly) {
                 // If this record is lost, the next coordinator writes the markers again, which does no harm.
-                let _ = runtime
-                    .apply(None, |coordinator, context| coordinator.complete_transaction(&id, context));
+                let _ = runtime.apply(None, |coordinator, context| {
+                    coordinator.complete_transaction(&id, context)
+                });
                 return;
             }
             E::sleep(pause).await;
@@ -106,8 +116,12 @@ impl<E: Env> MarkerSender<E> {
         let image = self.replicas.applied_image();
         let mut by_leader = BTreeMap::<BrokerId, LeaderBatch<'a>>::new();
         for name in unmarked {
-            let Some(topic) = image.topics.get(name.topic) else { continue };
-            let Some(partition) = topic.partition(name.index) else { continue };
+            let Some(topic) = image.topics.get(name.topic) else {
+                continue;
+            };
+            let Some(partition) = topic.partition(name.index) else {
+                continue;
+            };
             let batch = by_leader.entry(partition.leader_broker()).or_default();
             batch.names.push(name);
             batch.partitions.push(MarkerPartition {
@@ -126,7 +140,13 @@ impl<E: Env> MarkerSender<E> {
         request: WriteTxnMarkers,
         mut names: Vec<Unmarked<'a>>,
     ) -> Vec<Unmarked<'a>> {
-        let mut codes = self.rpc.call(leader, request).await.unwrap_or_default().partition_codes.into_iter();
+        let mut codes = self
+            .rpc
+            .call(leader, request)
+            .await
+            .unwrap_or_default()
+            .partition_codes
+            .into_iter();
         names.retain(|_| codes.next() != Some(ErrorCode::NONE));
         names
     }

@@ -30,14 +30,21 @@ impl<E: Env> AppendedMarker<E> {
     /// Returns `NONE` once the marker is committed, or the error that prevents that.
     async fn wait_for_commit(&self, deadline: Instant) -> ErrorCode {
         let ack_status = || self.leader.ack_status(self.required_offset);
-        race(self.leader.log.progress().until(|| ack_status().is_some()), E::sleep_until(deadline)).await;
+        race(
+            self.leader.log.progress().until(|| ack_status().is_some()),
+            E::sleep_until(deadline),
+        )
+        .await;
         ack_status().unwrap_or(ErrorCode::REQUEST_TIMED_OUT)
     }
 }
 
 impl<E: Env> MarkerWriter<E> {
     pub fn new(replicas: Rc<ReplicaManager<E>>, coordinators: Rc<Coordinators<E>>) -> Self {
-        Self { replicas, coordinators }
+        Self {
+            replicas,
+            coordinators,
+        }
     }
 
     /// Appends all of a request's markers, and then waits for them to be committed.
@@ -67,7 +74,14 @@ impl<E: Env> MarkerWriter<E> {
         partition: MarkerPartition,
         expected_version: Option<TxnStateVersion>,
     ) -> Result<AppendedMarker<E>, ErrorCode> {
-        let &WriteTxnMarkers { producer_id, epoch, commits, coordinator_epoch, decision, .. } = request;
+        let &WriteTxnMarkers {
+            producer_id,
+            epoch,
+            commits,
+            coordinator_epoch,
+            decision,
+            ..
+        } = request;
         let local_topic = self.replicas.topics().with_id(partition.topic_id)?;
         let mut group_runtime = None;
         if *local_topic.topic.name == *OFFSETS_TOPIC {
@@ -78,8 +92,9 @@ impl<E: Env> MarkerWriter<E> {
             runtime.apply(None, |_, _| ())?;
             group_runtime = Some(runtime);
         }
-        let leader =
-            local_topic.leader(partition.index, partition.leader_epoch).map_err(|refusal| refusal.code)?;
+        let leader = local_topic
+            .leader(partition.index, partition.leader_epoch)
+            .map_err(|refusal| refusal.code)?;
         if leader.role() == Role::LeaderUnderMinIsr {
             return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
         }
@@ -88,13 +103,21 @@ impl<E: Env> MarkerWriter<E> {
         }
         let was_appended = leader.append_marker(
             ProducerIdAndEpoch::new(producer_id, epoch),
-            Marker { commits, coordinator_epoch },
+            Marker {
+                commits,
+                coordinator_epoch,
+            },
             decision,
         )?;
         if was_appended && let Some(runtime) = group_runtime {
-            runtime.apply(None, |groups, context| groups.end_transaction(producer_id, commits, context))?;
+            runtime.apply(None, |groups, context| {
+                groups.end_transaction(producer_id, commits, context)
+            })?;
         }
         let required_offset = leader.required_offset(leader.log.end_offset(), true);
-        Ok(AppendedMarker { leader, required_offset })
+        Ok(AppendedMarker {
+            leader,
+            required_offset,
+        })
     }
 }

@@ -56,31 +56,52 @@ pub async fn verify_produce<E: Env>(
         });
         batches.extend(topic.partition_data.iter().map(|partition| {
             let header = Header::parse(partition.records.in_frame(frame)).ok().flatten();
-            let producer = header.filter(Header::is_transactional).map(|header| header.producer());
+            let producer = header
+                .filter(Header::is_transactional)
+                .map(|header| header.producer());
             first_producer = first_producer.or(producer);
             if producer.is_none() || producer != first_producer {
                 return Batch::OutsideTransaction;
             }
-            let Some(local) = &writable else { return Batch::NotWritable };
+            let Some(local) = &writable else {
+                return Batch::NotWritable;
+            };
             let index = PartitionIndex(partition.index);
             match local.log(index, LeaderEpoch::NONE) {
-                Ok(log) => Batch::ToVerify { topic: local.topic.name.clone(), index, log },
+                Ok(log) => Batch::ToVerify {
+                    topic: local.topic.name.clone(),
+                    index,
+                    log,
+                },
                 Err(_) => Batch::NotWritable,
             }
         }));
     }
-    let Some(producer) = first_producer else { return Vec::new() };
+    let Some(producer) = first_producer else {
+        return Vec::new();
+    };
     let partitions: Vec<_> = batches
         .iter()
         .filter_map(|batch| match batch {
-            Batch::ToVerify { topic, index, log } => Some(PartitionToVerify { topic, index: *index, log }),
+            Batch::ToVerify { topic, index, log } => Some(PartitionToVerify {
+                topic,
+                index: *index,
+                log,
+            }),
             _ => None,
         })
         .collect();
-    let results =
-        verifier.verify_partitions(transactional_id, producer, version >= FIRST_THAT_ADDS, &partitions).await;
-    let mut results =
-        results.into_iter().map(|result| result.map_err(|code| produce_error_code(code, version)));
+    let results = verifier
+        .verify_partitions(
+            transactional_id,
+            producer,
+            version >= FIRST_THAT_ADDS,
+            &partitions,
+        )
+        .await;
+    let mut results = results
+        .into_iter()
+        .map(|result| result.map_err(|code| produce_error_code(code, version)));
     let result_for = |batch: &Batch<E>| match batch {
         Batch::OutsideTransaction => None,
         // The shard may have become the leader while the coordinator was asked about the other partitions. The batch
@@ -106,7 +127,11 @@ fn produce_error_code(code: ErrorCode, version: i16) -> ErrorCode {
 /// An unknown producer may normally start at any sequence, because its state may have expired. But such a client starts
 /// every transaction at 0, and a producer never expires during a transaction, so a batch must have been lost.
 pub fn check_first_sequence<E: Env>(log: &Log<E>, header: &Header, version: i16) -> Result<(), ApiError> {
-    let &Header { producer_id, base_sequence, .. } = header;
+    let &Header {
+        producer_id,
+        base_sequence,
+        ..
+    } = header;
     if version >= FIRST_THAT_ADDS && base_sequence != 0 && !log.producers().knows(producer_id) {
         let reason =
             format!("producer {producer_id} began its transaction with sequence {base_sequence}, and not 0");

@@ -66,7 +66,11 @@ impl<E: Env> TransactionVerifier<E> {
         rpc: Rc<ShardClient<E>>,
         hanging: Rc<HangingTransactions<E>>,
     ) -> Self {
-        Self { replicas, rpc, hanging }
+        Self {
+            replicas,
+            rpc,
+            hanging,
+        }
     }
 
     /// Verifies that each partition belongs to the producer's open transaction, and returns the results in order.
@@ -80,9 +84,14 @@ impl<E: Env> TransactionVerifier<E> {
         adds_partitions: bool,
         partitions: &[PartitionToVerify<'_, E>],
     ) -> Vec<Result<VerificationGuard, ErrorCode>> {
-        let ProducerIdAndEpoch { id: producer_id, epoch } = producer;
+        let ProducerIdAndEpoch {
+            id: producer_id,
+            epoch,
+        } = producer;
         for _ in 0..MAX_ATTEMPTS {
-            let results = self.verify_once(transactional_id, producer, adds_partitions, partitions).await;
+            let results = self
+                .verify_once(transactional_id, producer, adds_partitions, partitions)
+                .await;
             let mut must_retry = false;
             for (result, &PartitionToVerify { topic, index, log }) in results.iter().zip(partitions) {
                 let Ok(guard) = result else { continue };
@@ -92,8 +101,12 @@ impl<E: Env> TransactionVerifier<E> {
                 {
                     // The marker of an earlier transaction was lost. If that stayed open, its records would be
                     // committed or aborted together with the new transaction.
-                    let earlier =
-                        OpenTxn { producer_id, epoch: open.epoch, topic: topic.to_owned(), partition: index };
+                    let earlier = OpenTxn {
+                        producer_id,
+                        epoch: open.epoch,
+                        topic: topic.to_owned(),
+                        partition: index,
+                    };
                     Box::pin(self.hanging.abort(earlier, guard.version)).await;
                     must_retry = true;
                 }
@@ -115,17 +128,29 @@ impl<E: Env> TransactionVerifier<E> {
         adds_partitions: bool,
         partitions: &[PartitionToVerify<'_, E>],
     ) -> Vec<Result<VerificationGuard, ErrorCode>> {
-        let ProducerIdAndEpoch { id: producer_id, epoch } = producer;
+        let ProducerIdAndEpoch {
+            id: producer_id,
+            epoch,
+        } = producer;
         let mut results = Vec::with_capacity(partitions.len());
         let mut requested_positions = Vec::new();
         let mut topics = Vec::new();
         for (position, &PartitionToVerify { topic, index, log }) in partitions.iter().enumerate() {
-            results.push(Ok(VerificationGuard { producer, version: log.txn_state_version(producer_id) }));
+            results.push(Ok(VerificationGuard {
+                producer,
+                version: log.txn_state_version(producer_id),
+            }));
             let producers = log.producers();
-            let is_open = producers.transactions.open_of(producer_id).is_some_and(|open| open.epoch == epoch);
+            let is_open = producers
+                .transactions
+                .open_of(producer_id)
+                .is_some_and(|open| open.epoch == epoch);
             if !is_open && !producers.is_fenced(producer) {
                 requested_positions.push(position);
-                topics.push(TransactionTopic { topic: topic.to_owned(), partitions: vec![index.0] });
+                topics.push(TransactionTopic {
+                    topic: topic.to_owned(),
+                    partitions: vec![index.0],
+                });
             }
         }
         if topics.is_empty() {
@@ -144,7 +169,11 @@ impl<E: Env> TransactionVerifier<E> {
         };
         for (position_in_request, position) in requested_positions.into_iter().enumerate() {
             let code = reply.as_ref().map_or(ErrorCode::NOT_COORDINATOR, |reply| {
-                reply.partition_codes.get(position_in_request).copied().unwrap_or(reply.error_code)
+                reply
+                    .partition_codes
+                    .get(position_in_request)
+                    .copied()
+                    .unwrap_or(reply.error_code)
             });
             results[position] = match code {
                 ErrorCode::NONE => continue,
@@ -172,14 +201,22 @@ pub async fn handle_verify_partitions<E: Env>(
     producer_ids: &ProducerIds<E>,
     request: VerifyTxnPartitions,
 ) -> Result<VerifyTxnPartitionsReply, ErrorCode> {
-    let VerifyTxnPartitions { transactional_id, producer_id, epoch, adds_partitions, topics } = request;
+    let VerifyTxnPartitions {
+        transactional_id,
+        producer_id,
+        epoch,
+        adds_partitions,
+        topics,
+    } = request;
     let producer = ProducerIdAndEpoch::new(producer_id, epoch);
     // The marker sender would take a partition that this shard has not heard of yet for deleted, and skip its marker.
     let is_known = |topic: &TransactionTopic| {
-        topic
-            .partitions
-            .iter()
-            .all(|&index| replicas.topics().applied_image.has_partition(&topic.topic, PartitionIndex(index)))
+        topic.partitions.iter().all(|&index| {
+            replicas
+                .topics()
+                .applied_image
+                .has_partition(&topic.topic, PartitionIndex(index))
+        })
     };
     if !topics.iter().all(is_known) {
         return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
@@ -193,9 +230,16 @@ pub async fn handle_verify_partitions<E: Env>(
     // A stale success is tolerable. At worst it opens a transaction that the leader later finds hanging, and ends.
     let may_be_stale =
         |verified: &Vec<bool>| !adds_partitions && verified.iter().all(|is_verified| *is_verified);
-    let verified =
-        coordinators.transact_allowing_stale(producer_ids, &transactional_id, verify, may_be_stale).await?;
-    let code_for = |is_verified| if is_verified { ErrorCode::NONE } else { ErrorCode::TRANSACTION_ABORTABLE };
+    let verified = coordinators
+        .transact_allowing_stale(producer_ids, &transactional_id, verify, may_be_stale)
+        .await?;
+    let code_for = |is_verified| {
+        if is_verified {
+            ErrorCode::NONE
+        } else {
+            ErrorCode::TRANSACTION_ABORTABLE
+        }
+    };
     Ok(VerifyTxnPartitionsReply {
         error_code: ErrorCode::NONE,
         partition_codes: verified.into_iter().map(code_for).collect(),

@@ -72,8 +72,12 @@ fn parse_principal(text: &str) -> Result<String, &'static str> {
 /// Parses an operation in any spelling, such as `DESCRIBE_CONFIGS`, `DescribeConfigs` or `describe-configs`.
 fn parse_operation(text: &str) -> Result<Operation, String> {
     let letters = |name: &str| name.replace(['_', '-'], "").to_ascii_lowercase();
-    let found = Operation::ALL.iter().find(|operation| letters(operation.name()) == letters(text));
-    found.copied().ok_or_else(|| format!("expected one of {}", operation_names(Operation::ALL)))
+    let found = Operation::ALL
+        .iter()
+        .find(|operation| letters(operation.name()) == letters(text));
+    found
+        .copied()
+        .ok_or_else(|| format!("expected one of {}", operation_names(Operation::ALL)))
 }
 
 /// Lists operations as they are written on the command line.
@@ -94,10 +98,29 @@ fn flag_of(kind: ResourceType) -> &'static str {
 /// Returns the operations that a broker ever checks on a resource of this type.
 fn valid_operations(kind: ResourceType) -> &'static [Operation] {
     match kind {
-        Topic => &[All, Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
+        Topic => &[
+            All,
+            Read,
+            Write,
+            Create,
+            Delete,
+            Alter,
+            Describe,
+            DescribeConfigs,
+            AlterConfigs,
+        ],
         Group => &[All, Read, Delete, Describe, DescribeConfigs, AlterConfigs],
         TransactionalId => &[All, Write, Describe, TwoPhaseCommit],
-        _ => &[All, Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
+        _ => &[
+            All,
+            Create,
+            Alter,
+            Describe,
+            ClusterAction,
+            DescribeConfigs,
+            AlterConfigs,
+            IdempotentWrite,
+        ],
     }
 }
 
@@ -115,15 +138,31 @@ impl Scope {
     }
 
     fn resources(&self) -> Vec<ResourcePattern<'_>> {
-        let pattern_type = if self.prefixed { PatternType::Prefixed } else { PatternType::Literal };
-        let named = [(Topic, &self.topic), (Group, &self.group), (TransactionalId, &self.transactional_id)];
+        let pattern_type = if self.prefixed {
+            PatternType::Prefixed
+        } else {
+            PatternType::Literal
+        };
+        let named = [
+            (Topic, &self.topic),
+            (Group, &self.group),
+            (TransactionalId, &self.transactional_id),
+        ];
         let mut resources = Vec::new();
         for (resource_type, names) in named {
-            resources.extend(names.iter().map(|name| ResourcePattern { resource_type, pattern_type, name }));
+            resources.extend(names.iter().map(|name| ResourcePattern {
+                resource_type,
+                pattern_type,
+                name,
+            }));
         }
         if self.cluster {
             let pattern_type = PatternType::Literal;
-            resources.push(ResourcePattern { resource_type: Cluster, pattern_type, name: CLUSTER_NAME });
+            resources.push(ResourcePattern {
+                resource_type: Cluster,
+                pattern_type,
+                name: CLUSTER_NAME,
+            });
         }
         resources
     }
@@ -145,7 +184,10 @@ impl Scope {
         });
         let mut filters: Vec<_> = by_resource.collect();
         if filters.is_empty() {
-            let prefixed = AclFilter { pattern_type_filter: PatternType::Prefixed.code(), ..EVERY_ACL };
+            let prefixed = AclFilter {
+                pattern_type_filter: PatternType::Prefixed.code(),
+                ..EVERY_ACL
+            };
             filters.push(if self.prefixed { prefixed } else { EVERY_ACL });
         }
         if self.principal.is_empty() {
@@ -154,7 +196,10 @@ impl Scope {
         let mut by_principal = Vec::new();
         for principal in &self.principal {
             for filter in &filters {
-                by_principal.push(AclFilter { principal_filter: Some(principal.clone()), ..filter.clone() });
+                by_principal.push(AclFilter {
+                    principal_filter: Some(principal.clone()),
+                    ..filter.clone()
+                });
             }
         }
         by_principal
@@ -170,8 +215,14 @@ impl Grants {
         let is_role = self.producer || self.consumer;
         for (is_missing, what) in [
             (scope.principal.is_empty(), "a --principal"),
-            (!is_role && self.operation.is_empty(), "an --operation, --producer or --consumer"),
-            (resources.is_empty(), "a --topic, a --group, a --transactional-id or --cluster"),
+            (
+                !is_role && self.operation.is_empty(),
+                "an --operation, --producer or --consumer",
+            ),
+            (
+                resources.is_empty(),
+                "a --topic, a --group, a --transactional-id or --cluster",
+            ),
             (is_role && scope.topic.is_empty(), "a --topic"),
             (self.consumer && scope.group.is_empty(), "the consumer's --group"),
         ] {
@@ -179,16 +230,33 @@ impl Grants {
                 return Err(format!("name {what}"));
             }
         }
-        let permission = if self.deny { Permission::Deny } else { Permission::Allow };
+        let permission = if self.deny {
+            Permission::Deny
+        } else {
+            Permission::Allow
+        };
         let mut acls = BTreeSet::new();
-        for ResourcePattern { resource_type, pattern_type, name } in resources {
+        for ResourcePattern {
+            resource_type,
+            pattern_type,
+            name,
+        } in resources
+        {
             for operation in self.operations_on(resource_type)? {
                 for principal in &scope.principal {
                     acls.extend(self.host.iter().map(|host| {
                         let name = name.to_owned();
                         let principal = principal.clone();
                         let host = host.clone();
-                        Acl { resource_type, pattern_type, name, principal, host, operation, permission }
+                        Acl {
+                            resource_type,
+                            pattern_type,
+                            name,
+                            principal,
+                            host,
+                            operation,
+                            permission,
+                        }
                     }));
                 }
             }

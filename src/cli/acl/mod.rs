@@ -77,14 +77,21 @@ fn add(client: &ClientArgs, acls: Vec<Acl>, out: &mut Stdout) -> CommandResult {
     for acl in &acls {
         acl.check().map_err(|error| error.reason)?;
         if Hosts::parse(&acl.host).is_none() {
-            return Err(format!("--host takes an IP address, a CIDR range or *, not '{}'", acl.host).into());
+            return Err(format!(
+                "--host takes an IP address, a CIDR range or *, not '{}'",
+                acl.host
+            )
+            .into());
         }
         if acl.pattern_type == PatternType::Prefixed && acl.name.ends_with('*') {
             return Err(format!("a prefix is plain text: leave the * out of '{}'", acl.name).into());
         }
     }
     let results = client.connect()?.create_acls(&acls)?;
-    let results = results.into_iter().zip(acls).map(|(result, acl)| result.map(|()| acl));
+    let results = results
+        .into_iter()
+        .zip(acls)
+        .map(|(result, acl)| result.map(|()| acl));
     report("Added", results.collect(), client.json, out)
 }
 
@@ -97,7 +104,10 @@ fn remove(client: &ClientArgs, args: &RemoveArgs, out: &mut Stdout) -> CommandRe
     };
     let cluster = &mut client.connect()?;
     let (verb, results): (_, Vec<_>) = match args.dry_run {
-        true => ("Would remove", find(cluster, &filters)?.into_iter().map(Ok).collect()),
+        true => (
+            "Would remove",
+            find(cluster, &filters)?.into_iter().map(Ok).collect(),
+        ),
         false => ("Removed", cluster.delete_acls(filters)?),
     };
     if results.is_empty() && !args.if_exists {
@@ -152,16 +162,41 @@ fn report(verb: &str, results: Vec<client::Result<Acl>>, json: bool, out: &mut S
 
 fn write_changed(verb: &str, changed: &BTreeSet<Acl>, json: bool, out: &mut Stdout) -> CommandResult {
     if !json {
-        write_line(format!("{verb} {}.", count_with_plural(changed.len() as u64, "ACL", "ACLs")), out)?;
+        write_line(
+            format!(
+                "{verb} {}.",
+                count_with_plural(changed.len() as u64, "ACL", "ACLs")
+            ),
+            out,
+        )?;
     }
-    if json || !changed.is_empty() { write_acls(changed, json, out) } else { Ok(()) }
+    if json || !changed.is_empty() {
+        write_acls(changed, json, out)
+    } else {
+        Ok(())
+    }
 }
 
 fn write_acls(acls: &BTreeSet<Acl>, json: bool, out: &mut Stdout) -> CommandResult {
-    const KEYS: [&str; 7] =
-        ["resource_type", "name", "pattern_type", "principal", "host", "operation", "permission"];
+    const KEYS: [&str; 7] = [
+        "resource_type",
+        "name",
+        "pattern_type",
+        "principal",
+        "host",
+        "operation",
+        "permission",
+    ];
     let rows = acls.iter().map(|acl| {
-        let Acl { resource_type, pattern_type, name, principal, host, operation, permission } = acl;
+        let Acl {
+            resource_type,
+            pattern_type,
+            name,
+            principal,
+            host,
+            operation,
+            permission,
+        } = acl;
         [
             resource_type.name(),
             name,
@@ -174,10 +209,22 @@ fn write_acls(acls: &BTreeSet<Acl>, json: bool, out: &mut Stdout) -> CommandResu
         .map(String::from)
     });
     if json {
-        write_line(rows.map(|row| KEYS.into_iter().zip(row).collect::<Value>()).collect::<Value>(), out)?;
+        write_line(
+            rows.map(|row| KEYS.into_iter().zip(row).collect::<Value>())
+                .collect::<Value>(),
+            out,
+        )?;
     } else {
         write_table(
-            ["RESOURCE", "NAME", "PATTERN", "PRINCIPAL", "HOST", "OPERATION", "PERMISSION"],
+            [
+                "RESOURCE",
+                "NAME",
+                "PATTERN",
+                "PRINCIPAL",
+                "HOST",
+                "OPERATION",
+                "PERMISSION",
+            ],
             rows,
             out,
         )?;

@@ -33,9 +33,15 @@ pub fn run(cluster: &mut Cluster, args: &AcceptLossArgs, json: bool) -> CommandR
     layout.keep_topics(args.topic.as_slice())?;
     let is_wanted = |partition: &&Partition| match args.partition {
         Some(index) => partition.name.partition == index,
-        None => partition.leader.is_none_or(|leader| partition.damaged.contains(&leader)),
+        None => partition
+            .leader
+            .is_none_or(|leader| partition.damaged.contains(&leader)),
     };
-    let names = layout.partitions.iter().filter(is_wanted).map(|partition| partition.name.clone());
+    let names = layout
+        .partitions
+        .iter()
+        .filter(is_wanted)
+        .map(|partition| partition.name.clone());
     // Each partition maps to the lowest offset that its next record may get.
     let wanted: BTreeMap<_, _> = names.map(|name| (name, Offset(0))).collect();
     if let (Some(topic), Some(index)) = (&args.topic, args.partition)
@@ -48,8 +54,10 @@ pub fn run(cluster: &mut Cluster, args: &AcceptLossArgs, json: bool) -> CommandR
         // `__consumer_offsets` is offline.
         let internal_partitions = layout.partitions.iter().filter(|partition| partition.is_internal);
         let is_internal = |name: &PartitionName| internal_partitions.clone().any(|found| found.name == *name);
-        let (internal, mut others): (BTreeMap<_, _>, BTreeMap<_, _>) =
-            wanted.clone().into_iter().partition(|(name, _)| is_internal(name));
+        let (internal, mut others): (BTreeMap<_, _>, BTreeMap<_, _>) = wanted
+            .clone()
+            .into_iter()
+            .partition(|(name, _)| is_internal(name));
         accept(cluster, &internal)?;
         raise_to_committed_offsets(cluster, &mut others)?;
         accept(cluster, &others)?;

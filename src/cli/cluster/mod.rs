@@ -95,7 +95,13 @@ fn parse_node(text: &str) -> Result<NodeId, &'static str> {
     node.ok_or("expected a node's id, from 0 to 999")
 }
 
-pub fn run(ClusterArgs { action, retry, client }: ClusterArgs) -> CommandResult {
+pub fn run(
+    ClusterArgs {
+        action,
+        retry,
+        client,
+    }: ClusterArgs,
+) -> CommandResult {
     let connect = || retry.connect(&client);
     let json = client.json;
     match action {
@@ -116,7 +122,9 @@ fn rebalance(cluster: &mut Cluster, args: &RebalanceArgs, json: bool) -> Command
         return cancel(cluster, &layout, args.reassign.dry_run, json);
     }
     let factor = |partition: &layout::Partition| {
-        args.replication_factor.map(usize::from).filter(|_| !partition.is_internal || !args.topic.is_empty())
+        args.replication_factor
+            .map(usize::from)
+            .filter(|_| !partition.is_internal || !args.topic.is_empty())
     };
     let changes = rebalance::rebalance(&layout, factor)?;
     execute_plan(cluster, &layout, &changes, &args.reassign, json)
@@ -127,7 +135,9 @@ fn cancel(cluster: &mut Cluster, layout: &Layout, dry_run: bool, json: bool) -> 
     let moving = layout.partitions.iter().filter(|partition| partition.is_moving());
     let names: Vec<_> = moving.map(|partition| &partition.name).collect();
     if !dry_run && !names.is_empty() {
-        with_retries(cluster, |cluster| cluster.reassign(names.iter().map(|&name| (name, None))))?;
+        with_retries(cluster, |cluster| {
+            cluster.reassign(names.iter().map(|&name| (name, None)))
+        })?;
     }
     let count = count_with_plural(names.len() as u64, "reassignment", "reassignments");
     print_line(match (json, dry_run) {
@@ -148,7 +158,10 @@ fn move_replica(cluster: &mut Cluster, args: &MoveArgs, json: bool) -> CommandRe
     let mut layout = with_retries(cluster, Layout::read)?;
     let name = PartitionName::new(&args.topic, args.partition);
     layout.partitions.retain(|partition| partition.name == name);
-    let partition = layout.partitions.first().ok_or_else(|| format!("there is no partition {name}"))?;
+    let partition = layout
+        .partitions
+        .first()
+        .ok_or_else(|| format!("there is no partition {name}"))?;
     let change = rebalance::move_one(&layout, partition, args.from, BrokerId(args.to))?;
     execute_plan(cluster, &layout, change.as_slice(), &args.reassign, json)
 }
@@ -156,10 +169,16 @@ fn move_replica(cluster: &mut Cluster, args: &MoveArgs, json: bool) -> CommandRe
 /// Unregisters a node, unless it still holds a replica.
 fn unregister(cluster: &mut Cluster, node: NodeId, json: bool) -> CommandResult {
     let layout = with_retries(cluster, Layout::read)?;
-    let held = layout.partitions.iter().filter(|partition| partition.involves(node)).count();
+    let held = layout
+        .partitions
+        .iter()
+        .filter(|partition| partition.involves(node))
+        .count();
     if held > 0 {
         let held = count_with_plural(held as u64, "replica", "replicas");
-        return Err(format!("node {node} still holds {held}; run `raudal cluster drain {node}` first").into());
+        return Err(
+            format!("node {node} still holds {held}; run `raudal cluster drain {node}` first").into(),
+        );
     }
     cluster.unregister(BrokerId::of(node, ShardId(0)))?;
     print_line(if json {

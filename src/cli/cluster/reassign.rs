@@ -52,9 +52,20 @@ pub fn execute_plan(
     if !json && !changes.is_empty() {
         let list = |brokers: &[BrokerId]| joined(brokers, ",");
         let row = |change: &Change| {
-            [change.name.to_string(), list(&change.from), list(&change.to), change.copies().to_string()]
+            [
+                change.name.to_string(),
+                list(&change.from),
+                list(&change.to),
+                change.copies().to_string(),
+            ]
         };
-        print(|out| Ok(write_table(["PARTITION", "FROM", "TO", "COPIES"], changes.iter().map(row), out)?))?;
+        print(|out| {
+            Ok(write_table(
+                ["PARTITION", "FROM", "TO", "COPIES"],
+                changes.iter().map(row),
+                out,
+            )?)
+        })?;
     }
     let moving = layout.partitions.iter().filter(|partition| partition.is_moving());
     let mut targets: BTreeMap<_, _> = moving.map(|found| (&found.name, &found.replicas[..])).collect();
@@ -81,7 +92,10 @@ pub fn execute_plan(
         "Nothing needs to move.".to_owned()
     } else {
         let partitions = count_with_plural(targets.len() as u64, "partition", "partitions");
-        format!("{verb} {partitions}, with {}.", count_with_plural(copies as u64, "new copy", "new copies"))
+        format!(
+            "{verb} {partitions}, with {}.",
+            count_with_plural(copies as u64, "new copy", "new copies")
+        )
     })
 }
 
@@ -108,13 +122,19 @@ fn wait_for_reassignments(
     let finished = loop {
         let mut partitions = with_retries(cluster, Layout::read)?.partitions;
         partitions.retain(|partition| targets.contains_key(&partition.name));
-        let moving: Vec<_> = partitions.iter().filter(|partition| partition.is_moving()).collect();
+        let moving: Vec<_> = partitions
+            .iter()
+            .filter(|partition| partition.is_moving())
+            .collect();
         if moving.is_empty() {
             break partitions;
         }
         if !bar.is_hidden() {
             bar.set_position((targets.len() - moving.len()) as u64);
-            bar.set_message(format!("{} left to copy", HumanBytes(bytes_left(cluster, &moving))));
+            bar.set_message(format!(
+                "{} left to copy",
+                HumanBytes(bytes_left(cluster, &moving))
+            ));
         }
         std::thread::sleep(pause);
         pause = MAX_POLL_INTERVAL.min(pause * 5 / 4);
@@ -125,7 +145,9 @@ fn wait_for_reassignments(
         if replicas.len() != target.len() || !target.iter().all(|&id| has_node(replicas, node_of(id))) {
             let found = joined(replicas, ",");
             let target = joined(target, ",");
-            Err(format!("{name} is on {found}, not {target}: its reassignment was cancelled or replaced"))?;
+            Err(format!(
+                "{name} is on {found}, not {target}: its reassignment was cancelled or replaced"
+            ))?;
         }
     }
     Ok(())
@@ -136,13 +158,21 @@ fn wait_for_reassignments(
 fn bytes_left(cluster: &mut Cluster, moving: &[&Partition]) -> u64 {
     let mut sizes = BTreeMap::new();
     let mut size = |broker, name: &PartitionName| {
-        let held = sizes.entry(broker).or_insert_with(|| cluster.replica_sizes(broker).unwrap_or_default());
+        let held = sizes
+            .entry(broker)
+            .or_insert_with(|| cluster.replica_sizes(broker).unwrap_or_default());
         held.get(name).copied().unwrap_or(0)
     };
     let mut left = 0;
-    for Partition { name, leader, adding, .. } in moving {
+    for Partition {
+        name, leader, adding, ..
+    } in moving
+    {
         let leader_bytes: u64 = leader.map_or(0, |leader| size(leader, name));
-        left += adding.iter().map(|&broker| leader_bytes.saturating_sub(size(broker, name))).sum::<u64>();
+        left += adding
+            .iter()
+            .map(|&broker| leader_bytes.saturating_sub(size(broker, name)))
+            .sum::<u64>();
     }
     left
 }

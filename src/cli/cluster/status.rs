@@ -89,7 +89,11 @@ pub fn run(
         false => Ok(write_status(&status, out)?),
     })?;
     match wait.filter(|_| !status.healthy) {
-        Some(wait) => Err(format!("not healthy after {} s: {}", wait.as_secs(), status.problems.join("; ")))?,
+        Some(wait) => Err(format!(
+            "not healthy after {} s: {}",
+            wait.as_secs(),
+            status.problems.join("; ")
+        ))?,
         None => Ok(()),
     }
 }
@@ -102,16 +106,27 @@ fn read(cluster: &mut Cluster) -> client::Result<Status> {
         }
         Err(error) if error.code().is_none() || !is_retriable(&error) => Err(error),
         // Only the controller can list the reassignments, so none are shown.
-        _ => Ok(summarise(&Layout::read_with(cluster, BTreeMap::new())?, None, &[])),
+        _ => Ok(summarise(
+            &Layout::read_with(cluster, BTreeMap::new())?,
+            None,
+            &[],
+        )),
     }
 }
 
 fn summarise(layout: &Layout, quorum: Option<DescribedQuorum>, peers: &[BrokerId]) -> Status {
     let ids = |replicas: &[QuorumReplica]| {
-        Vec::from_iter(BTreeSet::from_iter(replicas.iter().map(|replica| replica.replica_id.0)))
+        Vec::from_iter(BTreeSet::from_iter(
+            replicas.iter().map(|replica| replica.replica_id.0),
+        ))
     };
     let partitions_where = |test: fn(&Partition) -> bool| {
-        layout.partitions.iter().filter(|partition| test(partition)).map(PartitionStatus::from).collect()
+        layout
+            .partitions
+            .iter()
+            .filter(|partition| test(partition))
+            .map(PartitionStatus::from)
+            .collect()
     };
     let nodes = layout.nodes.iter().map(|node| NodeStatus {
         node: node.id.0.into(),
@@ -119,16 +134,28 @@ fn summarise(layout: &Layout, quorum: Option<DescribedQuorum>, peers: &[BrokerId
         rack: node.rack.clone(),
         shards: node.shards,
         live: node.is_live,
-        leaders: layout.partitions.iter().filter(|found| found.leader.map(node_of) == Some(node.id)).count(),
-        replicas: layout.partitions.iter().filter(|found| found.involves(node.id)).count(),
+        leaders: layout
+            .partitions
+            .iter()
+            .filter(|found| found.leader.map(node_of) == Some(node.id))
+            .count(),
+        replicas: layout
+            .partitions
+            .iter()
+            .filter(|found| found.involves(node.id))
+            .count(),
     });
     let mut status = Status {
         cluster_id: layout.cluster_id.clone(),
         healthy: false,
         problems: Vec::new(),
         controller: quorum.as_ref().map(|quorum| quorum.leader_id.0),
-        voters: quorum.as_ref().map_or(Vec::new(), |quorum| ids(&quorum.current_voters)),
-        non_voters: quorum.as_ref().map_or(Vec::new(), |quorum| ids(&quorum.observers)),
+        voters: quorum
+            .as_ref()
+            .map_or(Vec::new(), |quorum| ids(&quorum.current_voters)),
+        non_voters: quorum
+            .as_ref()
+            .map_or(Vec::new(), |quorum| ids(&quorum.observers)),
         nodes: nodes.collect(),
         partitions: layout.partitions.len(),
         offline: partitions_where(|partition| partition.leader.is_none()),
@@ -175,7 +202,11 @@ impl Status {
             problems.push("there is no controller, so the rest may be out of date".to_owned());
         }
         let down = self.nodes.iter().filter(|node| !node.live).map(|node| node.node);
-        let absent = self.voters.iter().copied().filter(|&id| self.nodes.iter().all(|node| node.node != id));
+        let absent = self
+            .voters
+            .iter()
+            .copied()
+            .filter(|&id| self.nodes.iter().all(|node| node.node != id));
         problems.extend(down.chain(absent).map(|node| format!("node {node} is down")));
         // A peer that does not vote is a problem only while there are too few voters. Otherwise a node that
         // was removed, but is still in `--peers`, would make `--wait` block the very rolling restart that
@@ -186,7 +217,11 @@ impl Status {
                 awaited.map(|node| format!("node {node} is in the controller's --peers and does not vote")),
             );
         }
-        for (state, list) in self.partition_lists().into_iter().filter(|(_, list)| !list.is_empty()) {
+        for (state, list) in self
+            .partition_lists()
+            .into_iter()
+            .filter(|(_, list)| !list.is_empty())
+        {
             problems.push(format!(
                 "{} {state}",
                 count_with_plural(list.len() as u64, "partition is", "partitions are")
@@ -198,14 +233,22 @@ impl Status {
 
 fn write_status(status: &Status, out: &mut Stdout) -> io::Result<()> {
     let list = |ids: &[i32]| cell(Some(joined(ids, ",")));
-    let Status { cluster_id, problems, .. } = status;
-    let verdict =
-        if status.healthy { "healthy".to_owned() } else { format!("not healthy: {}", problems.join("; ")) };
+    let Status {
+        cluster_id, problems, ..
+    } = status;
+    let verdict = if status.healthy {
+        "healthy".to_owned()
+    } else {
+        format!("not healthy: {}", problems.join("; "))
+    };
     write_line(format!("Cluster {cluster_id} is {verdict}"), out)?;
     let controller = cell(status.controller);
     let voters = list(&status.voters);
     let others = list(&status.non_voters);
-    writeln!(out, "Controller {controller}, voters {voters}, non-voters {others}\n")?;
+    writeln!(
+        out,
+        "Controller {controller}, voters {voters}, non-voters {others}\n"
+    )?;
     let rows = status.nodes.iter().map(|node| {
         let [shards, leaders, replicas] = [node.shards, node.leaders, node.replicas].map(|n| n.to_string());
         let state = if node.live { "live" } else { "down" }.to_owned();
@@ -219,18 +262,61 @@ fn write_status(status: &Status, out: &mut Stdout) -> io::Result<()> {
             replicas,
         ]
     });
-    write_table(["NODE", "ADDRESS", "RACK", "SHARDS", "STATE", "LEADERS", "REPLICAS"], rows, out)?;
-    for (state, partitions) in status.partition_lists().into_iter().filter(|(_, list)| !list.is_empty()) {
+    write_table(
+        [
+            "NODE", "ADDRESS", "RACK", "SHARDS", "STATE", "LEADERS", "REPLICAS",
+        ],
+        rows,
+        out,
+    )?;
+    for (state, partitions) in status
+        .partition_lists()
+        .into_iter()
+        .filter(|(_, list)| !list.is_empty())
+    {
         writeln!(out)?;
         let rows = partitions.iter().take(MAX_ROWS).map(|found| {
-            let PartitionStatus { name, leader, replicas, isr, damaged, adding, removing } = found;
-            let name =
-                if damaged.is_empty() { name.to_string() } else { format!("{name} on {}", list(damaged)) };
-            [name, cell(*leader), list(replicas), list(isr), list(adding), list(removing)]
+            let PartitionStatus {
+                name,
+                leader,
+                replicas,
+                isr,
+                damaged,
+                adding,
+                removing,
+            } = found;
+            let name = if damaged.is_empty() {
+                name.to_string()
+            } else {
+                format!("{name} on {}", list(damaged))
+            };
+            [
+                name,
+                cell(*leader),
+                list(replicas),
+                list(isr),
+                list(adding),
+                list(removing),
+            ]
         });
-        write_table([&state.to_uppercase(), "LEADER", "REPLICAS", "ISR", "ADDING", "REMOVING"], rows, out)?;
+        write_table(
+            [
+                &state.to_uppercase(),
+                "LEADER",
+                "REPLICAS",
+                "ISR",
+                "ADDING",
+                "REMOVING",
+            ],
+            rows,
+            out,
+        )?;
         if partitions.len() > MAX_ROWS {
-            writeln!(out, "and {} more, which --json lists", partitions.len() - MAX_ROWS)?;
+            writeln!(
+                out,
+                "and {} more, which --json lists",
+                partitions.len() - MAX_ROWS
+            )?;
         }
     }
     Ok(())

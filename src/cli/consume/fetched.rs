@@ -27,13 +27,19 @@ impl AbortFilter {
     pub fn new(fetched: &Fetched) -> Self {
         let mut upcoming = fetched.aborted.clone();
         upcoming.sort_by_key(|transaction| std::cmp::Reverse(transaction.first_offset));
-        Self { upcoming, aborting: BTreeSet::new() }
+        Self {
+            upcoming,
+            aborting: BTreeSet::new(),
+        }
     }
 
     /// Returns whether the batch belongs to an aborted transaction. Call it for every batch, in order,
     /// including the markers.
     pub fn is_aborted(&mut self, header: &Header, batch: &[u8]) -> bool {
-        while let Some(begun) = self.upcoming.pop_if(|next| next.first_offset <= header.last_offset()) {
+        while let Some(begun) = self
+            .upcoming
+            .pop_if(|next| next.first_offset <= header.last_offset())
+        {
             self.aborting.insert(begun.producer_id);
         }
         if Marker::parse(header, &batch[Header::LEN..]).is_some_and(|marker| !marker.commits) {

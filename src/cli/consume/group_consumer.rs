@@ -49,13 +49,19 @@ impl GroupConsumer {
             let heartbeat_thread = scope.spawn(move || run_heartbeats(member, &reading_ended, stop));
             let printed = print(|out| self.print_until_done(member, stop, out));
             drop(still_reading);
-            let heartbeats = heartbeat_thread.join().expect("the heartbeat thread does not panic");
+            let heartbeats = heartbeat_thread
+                .join()
+                .expect("the heartbeat thread does not panic");
             printed.and(heartbeats.map_err(Into::into))
         });
         // After a client error, the retry timeout has usually been used up once already. Leaving then gets a
         // single attempt, so that the command does not wait that long again.
         let has_client_error = result.as_ref().is_err_and(|error| error.is::<ClientError>());
-        let leave_timeout = if has_client_error { Duration::ZERO } else { self.retry_timeout };
+        let leave_timeout = if has_client_error {
+            Duration::ZERO
+        } else {
+            self.retry_timeout
+        };
         let left = retry_for(leave_timeout, || lock(member).leave());
         result.and(left.map_err(Into::into))
     }
@@ -93,8 +99,9 @@ impl GroupConsumer {
             thread::sleep(IDLE_PAUSE);
             return Ok(true);
         }
-        let read =
-            self.reader.read(|partition, range, batches| self.printer.print(partition, range, batches, out));
+        let read = self
+            .reader
+            .read(|partition, range, batches| self.printer.print(partition, range, batches, out));
         out.flush()?;
         lock(member).advance(self.reader.positions());
         read.map(|()| true)
@@ -104,8 +111,13 @@ impl GroupConsumer {
     fn seek_assigned(&mut self, newly_assigned: Vec<AssignedPartition>) -> CommandResult {
         self.reader.refresh()?;
         for AssignedPartition { partition, committed } in newly_assigned {
-            let start = if partition < self.initial_partition_count { self.start } else { Start::Beginning };
-            self.reader.seek(&[partition as usize], committed.map_or(start, Start::Committed))?;
+            let start = if partition < self.initial_partition_count {
+                self.start
+            } else {
+                Start::Beginning
+            };
+            self.reader
+                .seek(&[partition as usize], committed.map_or(start, Start::Committed))?;
         }
         Ok(())
     }
@@ -119,7 +131,9 @@ fn run_heartbeats(
     stop: &AtomicBool,
 ) -> Result<(), ClientError> {
     while reading_ended.recv_timeout(HEARTBEAT_POLL_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-        lock(member).heartbeat_and_commit().inspect_err(|_| stop.store(true, Ordering::Relaxed))?;
+        lock(member)
+            .heartbeat_and_commit()
+            .inspect_err(|_| stop.store(true, Ordering::Relaxed))?;
     }
     Ok(())
 }

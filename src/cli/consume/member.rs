@@ -73,7 +73,11 @@ impl Member {
     /// until the failures have lasted for the retry timeout.
     pub fn heartbeat_and_commit(&mut self) -> client::Result<()> {
         let now = Instant::now();
-        let mut result = if now < self.next_heartbeat { Ok(()) } else { self.heartbeat() };
+        let mut result = if now < self.next_heartbeat {
+            Ok(())
+        } else {
+            self.heartbeat()
+        };
         if result.is_ok() && now >= self.next_commit {
             result = self.commit();
         }
@@ -87,7 +91,11 @@ impl Member {
         }
         let failing_for = self.failing_since.get_or_insert(now).elapsed();
         let can_retry = is_retriable(&error) || error.code() == Some(ErrorCode::STALE_MEMBER_EPOCH);
-        if can_retry && failing_for < self.cluster.options().retry_timeout { Ok(()) } else { Err(error) }
+        if can_retry && failing_for < self.cluster.options().retry_timeout {
+            Ok(())
+        } else {
+            Err(error)
+        }
     }
 
     /// Records that everything before these offsets has been printed and flushed, so that the next commit
@@ -110,8 +118,9 @@ impl Member {
             self.next_commit = Instant::now();
             return Ok(None);
         }
-        let mut committed =
-            with_retries(&mut self.cluster, |cluster| cluster.committed_offsets(&self.group))?;
+        let mut committed = with_retries(&mut self.cluster, |cluster| {
+            cluster.committed_offsets(&self.group)
+        })?;
         self.committed = committed.remove(&self.topic.name).unwrap_or_default();
         let newly_assigned = self
             .assigned
@@ -134,7 +143,10 @@ impl Member {
     /// because a heartbeat response leaves out the partitions that other members have yet to revoke.
     pub fn owns_target_assignment(&mut self) -> client::Result<bool> {
         let group = with_retries(&mut self.cluster, |cluster| cluster.describe_group(&self.group))?;
-        let this = group.into_iter().flat_map(|group| group.members).find(|member| member.id == self.id);
+        let this = group
+            .into_iter()
+            .flat_map(|group| group.members)
+            .find(|member| member.id == self.id);
         let target_by_topic = this.and_then(|member| member.target);
         let target = target_by_topic.map(|mut topics| topics.remove(&self.topic.name).unwrap_or_default());
         self.next_heartbeat = Instant::now();
@@ -155,18 +167,29 @@ impl Member {
     fn request(&self, member_epoch: i32) -> ConsumerGroupHeartbeatRequest {
         let group_id = self.group.clone();
         let member_id = self.id.clone();
-        ConsumerGroupHeartbeatRequest { group_id, member_id, member_epoch, ..Default::default() }
+        ConsumerGroupHeartbeatRequest {
+            group_id,
+            member_id,
+            member_epoch,
+            ..Default::default()
+        }
     }
 
     /// Sends a heartbeat and applies the response. Every heartbeat carries the member's full state, so that a
     /// lost heartbeat or a new coordinator needs no special handling.
     fn heartbeat(&mut self) -> client::Result<()> {
-        let held =
-            TopicPartitions { topic_id: self.topic.id, partitions: self.owned.iter().copied().collect() };
+        let held = TopicPartitions {
+            topic_id: self.topic.id,
+            partitions: self.owned.iter().copied().collect(),
+        };
         let request = ConsumerGroupHeartbeatRequest {
             rebalance_timeout_ms: REBALANCE_TIMEOUT_MS,
             subscribed_topic_names: Some(vec![self.topic.name.clone()]),
-            topic_partitions: Some(if self.owned.is_empty() { Vec::new() } else { vec![held] }),
+            topic_partitions: Some(if self.owned.is_empty() {
+                Vec::new()
+            } else {
+                vec![held]
+            }),
             ..self.request(self.epoch)
         };
         let sent = Instant::now();
@@ -177,8 +200,11 @@ impl Member {
             self.id = id;
         }
         if let Some(assignment) = response.assignment {
-            self.assigned =
-                assignment.topic_partitions.into_iter().flat_map(|topic| topic.partitions).collect();
+            self.assigned = assignment
+                .topic_partitions
+                .into_iter()
+                .flat_map(|topic| topic.partitions)
+                .collect();
         }
         Ok(())
     }
@@ -190,7 +216,10 @@ impl Member {
         }
         let send = |member: &mut Self| {
             let offsets = [(&member.topic, &member.uncommitted)];
-            let committer = Committer { member_id: &member.id, member_epoch: member.epoch };
+            let committer = Committer {
+                member_id: &member.id,
+                member_epoch: member.epoch,
+            };
             member.cluster.commit_offsets(&member.group, committer, offsets)
         };
         match send(self) {
@@ -209,14 +238,21 @@ impl Member {
     /// Returns whether `error` means that the coordinator has removed this member from the group.
     fn is_fenced_by(&self, error: &ClientError) -> bool {
         use ErrorCode as Code;
-        let fences = [Code::UNKNOWN_MEMBER_ID, Code::FENCED_MEMBER_EPOCH, Code::GROUP_ID_NOT_FOUND];
+        let fences = [
+            Code::UNKNOWN_MEMBER_ID,
+            Code::FENCED_MEMBER_EPOCH,
+            Code::GROUP_ID_NOT_FOUND,
+        ];
         self.epoch != JOIN && error.code().is_some_and(|code| fences.contains(&code))
     }
 
     /// Resets the member so that its next heartbeat joins again. The uncommitted positions are dropped,
     /// because other members may own those partitions by now.
     fn rejoin(&mut self, cause: &ClientError) {
-        eprintln!("warning: {}; joining again, so some records may be printed twice", printable(cause));
+        eprintln!(
+            "warning: {}; joining again, so some records may be printed twice",
+            printable(cause)
+        );
         self.epoch = JOIN;
         self.assigned.clear();
         self.owned.clear();

@@ -25,7 +25,12 @@ use super::{ClientArgs, CommandResult};
 pub struct ConsumeArgs {
     topic: String,
     /// Where to start in each partition: beginning, end, an offset, or -N for the last N
-    #[arg(long, value_name = "WHERE", default_value = "beginning", allow_negative_numbers = true)]
+    #[arg(
+        long,
+        value_name = "WHERE",
+        default_value = "beginning",
+        allow_negative_numbers = true
+    )]
     from: Start,
     /// Start at a time, such as 2026-01-31T09:00:00Z, or in milliseconds since 1970
     #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "from")]
@@ -73,8 +78,13 @@ pub fn run(args: ConsumeArgs) -> CommandResult {
     let topic = find_topic(&mut cluster, &args.topic)?;
     let start = args.since.map_or(args.from, Start::Time);
     let mut reader = Reader::new(cluster, topic.clone(), args.follow, !args.uncommitted);
-    let format =
-        if args.client.json { Format::Json } else { Format::Text { key_separator: args.key_separator } };
+    let format = if args.client.json {
+        Format::Json
+    } else {
+        Format::Text {
+            key_separator: args.key_separator,
+        }
+    };
     let mut printer = Printer::new(args.topic, format, args.count.unwrap_or(u64::MAX));
     if let Some(group) = args.group {
         let consumer = GroupConsumer {
@@ -100,5 +110,8 @@ pub fn run(args: ConsumeArgs) -> CommandResult {
 /// Returns whether the process that reads standard output has closed it. With `--follow` on an idle topic
 /// nothing is written, so no failed write would reveal that.
 fn stdout_is_closed() -> bool {
-    poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
+    poll(
+        &mut [PollFd::new(&io::stdout(), PollFlags::empty())],
+        Some(&Timespec::default()),
+    ) == Ok(1)
 }

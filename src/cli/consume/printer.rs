@@ -33,7 +33,12 @@ pub struct Printer {
 
 impl Printer {
     pub fn new(topic: String, format: Format, max_records: u64) -> Self {
-        Self { topic, format, records_left: max_records, inflater: Decompressor::new(MAX_DECOMPRESSED_BYTES) }
+        Self {
+            topic,
+            format,
+            records_left: max_records,
+            inflater: Decompressor::new(MAX_DECOMPRESSED_BYTES),
+        }
     }
 
     /// Returns whether `--count` records have been printed.
@@ -56,7 +61,9 @@ impl Printer {
         let damaged = |at: Offset, cause| format!("cannot read {topic}-{partition} at offset {at}: {cause}");
         // A broker always sends the first batch whole. If it is incomplete, fetching again would loop
         // forever, so this is an error.
-        batches.peek().ok_or_else(|| damaged(wanted.start, BatchError::Invalid("the batch is cut short")))?;
+        batches
+            .peek()
+            .ok_or_else(|| damaged(wanted.start, BatchError::Invalid("the batch is cut short")))?;
         while self.records_left > 0
             && !wanted.is_empty()
             && let Some(batch) = batches.next()
@@ -111,7 +118,11 @@ impl Format {
                 out.write_all(b"\n")
             }
             Self::Json => {
-                let json = JsonRecord { topic, partition, record: RecordJson::new(offset, record) };
+                let json = JsonRecord {
+                    topic,
+                    partition,
+                    record: RecordJson::new(offset, record),
+                };
                 write_json(&json, out)
             }
         }

@@ -70,7 +70,11 @@ impl Reader {
     pub fn seek(&mut self, partitions: &[usize], start: Start) -> CommandResult {
         let unpositioned: Vec<_> = (self.wanted.len()..self.topic.leaders.len()).collect();
         self.next_refresh = (self.follow && partitions.is_empty()).then(|| Instant::now() + REFRESH_INTERVAL);
-        let partitions = if partitions.is_empty() { &unpositioned } else { partitions };
+        let partitions = if partitions.is_empty() {
+            &unpositioned
+        } else {
+            partitions
+        };
         for &partition in partitions {
             let partition = check_partition(&self.topic, partition)? as i32;
             let range = self.offsets_to_read(partition, start)?;
@@ -89,7 +93,9 @@ impl Reader {
         let start = match start {
             Start::Beginning => first,
             Start::FromEnd(back) => first.max(end + back),
-            Start::Time(time_ms) => Some(at(time_ms)?).filter(|&found| found != Offset::NONE).unwrap_or(end),
+            Start::Time(time_ms) => Some(at(time_ms)?)
+                .filter(|&found| found != Offset::NONE)
+                .unwrap_or(end),
             Start::Committed(offset) if (first..=end).contains(&offset) => offset,
             Start::Committed(offset) => Err(format!(
                 "the group's offset {offset} is outside {}-{partition}, which starts at {first} and ends at \
@@ -114,12 +120,16 @@ impl Reader {
 
     /// Refreshes the topic's partitions and leaders. Fails if the topic has been deleted.
     pub fn refresh(&mut self) -> client::Result<()> {
-        with_retries(&mut self.cluster, |cluster| refresh_leaders(cluster, &mut self.topic))
+        with_retries(&mut self.cluster, |cluster| {
+            refresh_leaders(cluster, &mut self.topic)
+        })
     }
 
     /// Returns the next offset to read in each partition.
     pub fn positions(&self) -> impl Iterator<Item = (i32, Offset)> {
-        self.wanted.iter().map(|(&partition, range)| (partition, range.start))
+        self.wanted
+            .iter()
+            .map(|(&partition, range)| (partition, range.start))
     }
 
     pub fn is_done(&self) -> bool {
@@ -151,7 +161,9 @@ impl Reader {
         });
         self.idle = found.values().all(|fetched| fetched.batches.is_empty());
         for (&partition, range) in &mut self.wanted {
-            let Some(fetched) = found.get(&partition) else { continue };
+            let Some(fetched) = found.get(&partition) else {
+                continue;
+            };
             let is_at_open_transaction =
                 self.reads_committed && (Offset(0)..=range.start).contains(&fetched.last_stable_offset);
             if !fetched.batches.is_empty() {
@@ -187,10 +199,16 @@ impl FetchRound<'_> {
     ) -> client::Result<()> {
         let leaders = topic.partitions_by_leader();
         let wait_per_leader_ms = (IDLE_ROUND_MS / leaders.len() as i32).max(1);
-        let max_wait_ms = if self.waits_for_records { wait_per_leader_ms } else { 0 };
+        let max_wait_ms = if self.waits_for_records {
+            wait_per_leader_ms
+        } else {
+            0
+        };
         for (leader, led) in leaders {
-            let mut partitions: Vec<_> =
-                led.iter().filter_map(|&partition| self.fetch_partition(partition)).collect();
+            let mut partitions: Vec<_> = led
+                .iter()
+                .filter_map(|&partition| self.fetch_partition(partition))
+                .collect();
             if partitions.is_empty() {
                 continue;
             }
@@ -198,7 +216,11 @@ impl FetchRound<'_> {
             // the others.
             let first = self.number % partitions.len();
             partitions.rotate_left(first);
-            let topics = vec![FetchTopic { topic: topic.name.clone(), topic_id: topic.id, partitions }];
+            let topics = vec![FetchTopic {
+                topic: topic.name.clone(),
+                topic_id: topic.id,
+                partitions,
+            }];
             let request = FetchRequest {
                 max_wait_ms,
                 min_bytes: 1,
@@ -210,7 +232,11 @@ impl FetchRound<'_> {
             let broker = cluster.broker(leader)?;
             // Wait only briefly for a throttled leader, and then skip it in this round. Sleeping through its
             // whole throttle time would delay the other leaders, a group's rebalance and Ctrl-C.
-            std::thread::sleep(broker.throttled_for().min(Duration::from_millis(wait_per_leader_ms as u64)));
+            std::thread::sleep(
+                broker
+                    .throttled_for()
+                    .min(Duration::from_millis(wait_per_leader_ms as u64)),
+            );
             if !broker.throttled_for().is_zero() {
                 continue;
             }
@@ -219,12 +245,18 @@ impl FetchRound<'_> {
             check(response.error_code, None, || format!("read topic {}", topic.name))?;
             for fetched in response.responses.iter().flat_map(|topic| &topic.partitions) {
                 let partition = fetched.partition_index;
-                check(fetched.error_code, None, || format!("read {}-{partition}", topic.name))?;
+                check(fetched.error_code, None, || {
+                    format!("read {}-{partition}", topic.name)
+                })?;
                 let batches = fetched.records.in_frame(broker.frame()).to_vec();
                 let aborted = fetched.aborted_transactions.clone().unwrap_or_default();
                 found.insert(
                     partition,
-                    Fetched { batches, aborted, last_stable_offset: fetched.last_stable_offset },
+                    Fetched {
+                        batches,
+                        aborted,
+                        last_stable_offset: fetched.last_stable_offset,
+                    },
                 );
             }
         }
@@ -233,7 +265,11 @@ impl FetchRound<'_> {
 
     /// Returns a partition's entry in the request, or `None` if nothing is left to read in it.
     fn fetch_partition(&self, partition: i32) -> Option<FetchPartition> {
-        let fetch_offset = self.wanted.get(&partition).filter(|range| !range.is_empty())?.start;
+        let fetch_offset = self
+            .wanted
+            .get(&partition)
+            .filter(|range| !range.is_empty())?
+            .start;
         Some(FetchPartition {
             partition,
             fetch_offset,

@@ -66,13 +66,19 @@ fn progress<'a>(
     let mut known = BTreeMap::<_, Progress>::new();
     for (topic, offsets) in cluster.committed_offsets(group)? {
         for (partition, offset) in offsets {
-            known.entry(PartitionName::new(&topic, partition)).or_default().committed_offset = Some(offset.0);
+            known
+                .entry(PartitionName::new(&topic, partition))
+                .or_default()
+                .committed_offset = Some(offset.0);
         }
     }
     for member in members {
         for (topic, partitions) in &member.assignment {
             for &partition in partitions {
-                known.entry(PartitionName::new(topic, partition)).or_default().owner = Some(&member.id);
+                known
+                    .entry(PartitionName::new(topic, partition))
+                    .or_default()
+                    .owner = Some(&member.id);
             }
         }
     }
@@ -87,10 +93,18 @@ fn progress<'a>(
             None => Err("there is no such partition".to_owned()),
         };
         let end_offset = end.as_ref().ok().map(|end| end.0);
-        let lag =
-            end_offset.zip(progress.committed_offset).map(|(end, committed)| end.saturating_sub(committed));
+        let lag = end_offset
+            .zip(progress.committed_offset)
+            .map(|(end, committed)| end.saturating_sub(committed));
         let PartitionName { topic, partition } = name;
-        partitions.push(Progress { topic, partition, end_offset, lag, error: end.err(), ..progress });
+        partitions.push(Progress {
+            topic,
+            partition,
+            end_offset,
+            lag,
+            error: end.err(),
+            ..progress
+        });
     }
     Ok(partitions)
 }
@@ -101,15 +115,25 @@ fn find_leaders(cluster: &mut Cluster, topics: &[&str]) -> client::Result<BTreeM
     for topic in cluster.metadata(Some(topics))?.topics {
         let name = topic.name.unwrap_or_default();
         for partition in &topic.partitions {
-            leaders.insert(PartitionName::new(&name, partition.partition_index), partition.leader_id);
+            leaders.insert(
+                PartitionName::new(&name, partition.partition_index),
+                partition.leader_id,
+            );
         }
     }
     Ok(leaders)
 }
 
 fn write_description(description: &Description, out: &mut Stdout) -> io::Result<()> {
-    let Description { group, coordinator, found, partitions } = description;
-    let Group { kind, state, members, .. } = found;
+    let Description {
+        group,
+        coordinator,
+        found,
+        partitions,
+    } = description;
+    let Group {
+        kind, state, members, ..
+    } = found;
     let [protocol, assignor] = [&found.protocol_type, &found.assignor].map(Some).map(cell);
     let facts = format!("type {kind}, protocol {protocol}, assignor {assignor}, coordinator {coordinator}");
     write_line(format!("Group {group} is {state}: {facts}"), out)?;
@@ -130,10 +154,25 @@ fn write_description(description: &Description, out: &mut Stdout) -> io::Result<
 }
 
 fn member_row(member: &GroupMember) -> [String; 5] {
-    let held =
-        member.assignment.iter().map(|(topic, partitions)| format!("{topic}:{}", joined(partitions, ",")));
-    let GroupMember { id, instance_id, client_id, host, .. } = member;
-    [Some(id), instance_id.as_ref(), Some(client_id), Some(host), Some(&joined(held, " "))].map(cell)
+    let held = member
+        .assignment
+        .iter()
+        .map(|(topic, partitions)| format!("{topic}:{}", joined(partitions, ",")));
+    let GroupMember {
+        id,
+        instance_id,
+        client_id,
+        host,
+        ..
+    } = member;
+    [
+        Some(id),
+        instance_id.as_ref(),
+        Some(client_id),
+        Some(host),
+        Some(&joined(held, " ")),
+    ]
+    .map(cell)
 }
 
 fn partition_row(progress: &Progress) -> [String; 7] {

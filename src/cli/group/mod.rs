@@ -73,7 +73,13 @@ struct DeleteArgs {
     if_exists: bool,
 }
 
-pub fn run(GroupArgs { action, retry, client }: GroupArgs) -> CommandResult {
+pub fn run(
+    GroupArgs {
+        action,
+        retry,
+        client,
+    }: GroupArgs,
+) -> CommandResult {
     let cluster = &mut retry.connect(&client)?;
     print(|out| match action {
         Action::List(args) => list(cluster, &args, client.json, out),
@@ -91,14 +97,23 @@ fn list(cluster: &mut Cluster, args: &ListArgs, json: bool, out: &mut Stdout) ->
     groups.retain(|group| {
         matches_filter(&args.state, &group.group_state) && matches_filter(&args.kind, &group.group_type)
     });
-    let rows = groups.into_iter().map(|ListedGroup { group_id, protocol_type, group_state, group_type }| {
-        [group_id, group_type, protocol_type, group_state]
-    });
+    let rows = groups.into_iter().map(
+        |ListedGroup {
+             group_id,
+             protocol_type,
+             group_state,
+             group_type,
+         }| { [group_id, group_type, protocol_type, group_state] },
+    );
     if json {
         let entry = |[group, kind, protocol_type, state]: [String; 4]| json!({ "group": group, "type": kind, "protocol_type": protocol_type, "state": state });
         write_line(rows.map(entry).collect::<Value>(), out)?;
     } else {
-        write_table(["GROUP", "TYPE", "PROTOCOL", "STATE"], rows.map(|row| row.map(Some).map(cell)), out)?;
+        write_table(
+            ["GROUP", "TYPE", "PROTOCOL", "STATE"],
+            rows.map(|row| row.map(Some).map(cell)),
+            out,
+        )?;
     }
     Ok(())
 }
@@ -129,7 +144,11 @@ fn delete(cluster: &mut Cluster, args: &DeleteArgs, json: bool, out: &mut Stdout
         }
     }
     let printed = lines.iter().try_for_each(|line| write_line(line, out));
-    if failures.is_empty() { Ok(printed?) } else { Err(failures.join("; ").into()) }
+    if failures.is_empty() {
+        Ok(printed?)
+    } else {
+        Err(failures.join("; ").into())
+    }
 }
 
 /// Deletes a group, or only its offsets of `topic`. Returns whether there was anything to delete.
@@ -137,6 +156,10 @@ fn delete_one(cluster: &mut Cluster, group: &str, topic: Option<&str>) -> client
     let Some(topic) = topic else {
         return client::was_changed(cluster.delete_group(group), true, ErrorCode::GROUP_ID_NOT_FOUND);
     };
-    let Some(offsets) = cluster.committed_offsets(group)?.remove(topic) else { return Ok(false) };
-    cluster.delete_offsets(group, topic, &Vec::from_iter(offsets.into_keys())).map(|()| true)
+    let Some(offsets) = cluster.committed_offsets(group)?.remove(topic) else {
+        return Ok(false);
+    };
+    cluster
+        .delete_offsets(group, topic, &Vec::from_iter(offsets.into_keys()))
+        .map(|()| true)
 }

@@ -32,7 +32,13 @@ pub struct ResetArgs {
     #[arg(long, group = "scope")]
     all_topics: bool,
     /// Reset only these partitions of each topic, separated by commas
-    #[arg(long, short, value_name = "N", value_delimiter = ',', conflicts_with = "all_topics")]
+    #[arg(
+        long,
+        short,
+        value_name = "N",
+        value_delimiter = ',',
+        conflicts_with = "all_topics"
+    )]
     partition: Vec<usize>,
     /// Move to earliest, latest or an offset
     #[arg(long, value_name = "WHERE", value_parser = parse_target_offset, allow_negative_numbers = true, group = "target")]
@@ -91,16 +97,26 @@ pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout
             let offset = new_offset(cluster, args, &mut topic, partition, old)?;
             new.insert(partition, offset);
             let old_offset = old.map(|old| old.0);
-            changes.push(OffsetChange { topic: name.clone(), partition, old_offset, new_offset: offset.0 });
+            changes.push(OffsetChange {
+                topic: name.clone(),
+                partition,
+                old_offset,
+                new_offset: offset.0,
+            });
         }
         plan.push((topic, new));
     }
     if !args.dry_run {
         let offsets = || plan.iter().map(|(topic, offsets)| (topic, offsets));
-        with_retries(cluster, |cluster| cluster.commit_offsets(group, NO_MEMBER, offsets()))?;
+        with_retries(cluster, |cluster| {
+            cluster.commit_offsets(group, NO_MEMBER, offsets())
+        })?;
     }
     if json {
-        write_line(json!({ "group": group, "dry_run": args.dry_run, "partitions": changes }), out)?;
+        write_line(
+            json!({ "group": group, "dry_run": args.dry_run, "partitions": changes }),
+            out,
+        )?;
     } else {
         write_changes(args, changes, out)?;
     }
@@ -110,7 +126,9 @@ pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout
 /// Fails if the group has members, since the coordinator would refuse the commit. A dry run only warns.
 fn refuse_if_in_use(cluster: &mut Cluster, ResetArgs { group, dry_run, .. }: &ResetArgs) -> CommandResult {
     let found = with_retries(cluster, |cluster| cluster.describe_group(group))?;
-    let Some(count @ 1..) = found.map(|found| found.members.len() as u64) else { return Ok(()) };
+    let Some(count @ 1..) = found.map(|found| found.members.len() as u64) else {
+        return Ok(());
+    };
     let members = count_with_plural(count, "live member", "live members");
     let problem = format!("group {group} has {members}; its offsets can be reset only when all have stopped");
     if !dry_run {
@@ -133,7 +151,9 @@ fn chosen_partitions(args: &ResetArgs, topic: &Topic, committed: &Offsets) -> Re
     // `--shift-by` needs a committed offset to start from, so it skips the partitions without one. If the
     // topic has none at all, every partition is returned, so that `new_offset` reports the mistake.
     let is_shift = args.shift_by.is_some() && !committed.is_empty();
-    Ok(all.filter(|partition| !is_shift || committed.contains_key(partition)).collect())
+    Ok(all
+        .filter(|partition| !is_shift || committed.contains_key(partition))
+        .collect())
 }
 
 /// Returns a partition's new offset, clamped to the range of its log. A time after the last record gives the
@@ -154,7 +174,11 @@ fn new_offset(
         ))?,
     };
     let mut at = |timestamp| list_offset_with_retries(cluster, topic, partition, timestamp);
-    let at_time = args.to_time.map(&mut at).transpose()?.filter(|&found| found != Offset::NONE);
+    let at_time = args
+        .to_time
+        .map(&mut at)
+        .transpose()?
+        .filter(|&found| found != Offset::NONE);
     let first = at(EARLIEST)?;
     let end = at(LATEST)?;
     let wanted = args.to.or(shifted).or(at_time).unwrap_or(end);
@@ -163,9 +187,21 @@ fn new_offset(
 
 fn write_changes(args: &ResetArgs, changes: Vec<OffsetChange>, out: &mut Stdout) -> io::Result<()> {
     let count = count_with_plural(changes.len() as u64, "offset", "offsets");
-    let rows = changes.into_iter().map(|OffsetChange { topic, partition, old_offset, new_offset }| {
-        [topic, partition.to_string(), cell(old_offset), new_offset.to_string()]
-    });
+    let rows = changes.into_iter().map(
+        |OffsetChange {
+             topic,
+             partition,
+             old_offset,
+             new_offset,
+         }| {
+            [
+                topic,
+                partition.to_string(),
+                cell(old_offset),
+                new_offset.to_string(),
+            ]
+        },
+    );
     write_table(["TOPIC", "PARTITION", "OLD", "NEW"], rows, out)?;
     if args.dry_run {
         writeln!(out, "This was a dry run: nothing was changed.")

@@ -68,7 +68,12 @@ impl Line<'_> {
 impl Format {
     /// Prints the line that opens a segment.
     pub fn write_segment(self, segment: &SegmentFile, out: &mut impl Write) -> io::Result<()> {
-        let SegmentFile { path, base, size_bytes, .. } = segment;
+        let SegmentFile {
+            path,
+            base,
+            size_bytes,
+            ..
+        } = segment;
         let journaled_bytes = segment.journaled_bytes();
         if self.json {
             let mut fields =
@@ -83,7 +88,11 @@ impl Format {
             } else {
                 String::new()
             };
-            writeln!(out, "{}: {size_bytes} bytes from offset {base}{source}", path.display())
+            writeln!(
+                out,
+                "{}: {size_bytes} bytes from offset {base}{source}",
+                path.display()
+            )
         }
     }
 
@@ -117,11 +126,22 @@ fn codec(header: &Header) -> &'static str {
 }
 
 fn timestamp_type(header: &Header) -> &'static str {
-    if header.has_log_append_time() { "LogAppendTime" } else { "CreateTime" }
+    if header.has_log_append_time() {
+        "LogAppendTime"
+    } else {
+        "CreateTime"
+    }
 }
 
 fn write_header(byte: u64, header: &Header, out: &mut impl Write) -> io::Result<()> {
-    let Header { base_offset, record_count, size_bytes, leader_epoch, max_timestamp_ms, .. } = header;
+    let Header {
+        base_offset,
+        record_count,
+        size_bytes,
+        leader_epoch,
+        max_timestamp_ms,
+        ..
+    } = header;
     let last_offset = header.last_offset();
     let codec = codec(header);
     let timestamp_type = timestamp_type(header);
@@ -129,12 +149,26 @@ fn write_header(byte: u64, header: &Header, out: &mut impl Write) -> io::Result<
         out,
         "  offsets={base_offset}-{last_offset} records={record_count} byte={byte} bytes={size_bytes}"
     )?;
-    write!(out, " compression={codec} {timestamp_type}={max_timestamp_ms} epoch={leader_epoch}")?;
+    write!(
+        out,
+        " compression={codec} {timestamp_type}={max_timestamp_ms} epoch={leader_epoch}"
+    )?;
     if header.has_producer() {
-        let Header { producer_id, producer_epoch, base_sequence, .. } = header;
-        write!(out, " producer={producer_id}/{producer_epoch} sequence={base_sequence}")?;
+        let Header {
+            producer_id,
+            producer_epoch,
+            base_sequence,
+            ..
+        } = header;
+        write!(
+            out,
+            " producer={producer_id}/{producer_epoch} sequence={base_sequence}"
+        )?;
     }
-    for (is_set, flag) in [(header.is_transactional(), "transactional"), (header.is_control(), "control")] {
+    for (is_set, flag) in [
+        (header.is_transactional(), "transactional"),
+        (header.is_control(), "control"),
+    ] {
         if is_set {
             write!(out, " {flag}")?;
         }
@@ -145,7 +179,11 @@ fn write_header(byte: u64, header: &Header, out: &mut impl Write) -> io::Result<
 fn write_record(offset: Offset, record: &Record<'_>, out: &mut impl Write) -> io::Result<()> {
     let key = quoted(record.key);
     let value = quoted(record.value);
-    write!(out, "    offset={offset} timestamp={} key={key} value={value}", record.timestamp_ms)?;
+    write!(
+        out,
+        "    offset={offset} timestamp={} key={key} value={value}",
+        record.timestamp_ms
+    )?;
     for (name, value) in record.headers() {
         write!(out, " header={}:{}", quoted(Some(name)), quoted(value))?;
     }

@@ -24,7 +24,12 @@ pub struct ImportArgs {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The new data directory, which must be missing or empty
-    #[arg(long, value_name = "DIR", env = "RAUDAL_DATA_DIR", default_value = "./raudal-data")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "RAUDAL_DATA_DIR",
+        default_value = "./raudal-data"
+    )]
     data_dir: PathBuf,
     /// Kafka's metadata.log.dir [default: the newest metadata in the log directories]
     #[arg(long, value_name = "DIR")]
@@ -44,7 +49,16 @@ pub struct ImportArgs {
 }
 
 pub fn run(args: ImportArgs, json: bool, out: &mut Stdout) -> CommandResult {
-    let ImportArgs { log_dirs, config, data_dir, metadata_dir, node_id, exclude, partial, dry_run } = args;
+    let ImportArgs {
+        log_dirs,
+        config,
+        data_dir,
+        metadata_dir,
+        node_id,
+        exclude,
+        partial,
+        dry_run,
+    } = args;
     let destination = data_dir.display().to_string();
     let import = Import::prepare(Options {
         log_dirs,
@@ -60,16 +74,32 @@ pub fn run(args: ImportArgs, json: bool, out: &mut Stdout) -> CommandResult {
     let report = import.run(progress.clone());
     progress.finish_and_clear();
     let report = report?;
-    if json { write_json(&report, out) } else { write_text(&report, &destination, dry_run, out) }
+    if json {
+        write_json(&report, out)
+    } else {
+        write_text(&report, &destination, dry_run, out)
+    }
 }
 
 /// Prints the warnings, a table of the topics, and the totals. `destination` is the new data directory.
 fn write_text(report: &Report, destination: &str, dry_run: bool, out: &mut Stdout) -> CommandResult {
     // The warnings come first, because a closed pipe on standard output ends the command.
-    report.warnings().for_each(|warning| eprintln!("warning: {}", printable(warning)));
-    let rows =
-        report.topics.iter().map(|TopicReport { name, partitions, records, bytes, settings, .. }| {
-            let settings = joined(settings.iter().map(|(name, value)| format!("{name}={value}")), " ");
+    report
+        .warnings()
+        .for_each(|warning| eprintln!("warning: {}", printable(warning)));
+    let rows = report.topics.iter().map(
+        |TopicReport {
+             name,
+             partitions,
+             records,
+             bytes,
+             settings,
+             ..
+         }| {
+            let settings = joined(
+                settings.iter().map(|(name, value)| format!("{name}={value}")),
+                " ",
+            );
             [
                 name.clone(),
                 partitions.to_string(),
@@ -77,9 +107,19 @@ fn write_text(report: &Report, destination: &str, dry_run: bool, out: &mut Stdou
                 bytes.to_string(),
                 cell(Some(settings)),
             ]
-        });
+        },
+    );
     write_table(["TOPIC", "PARTITIONS", "RECORDS", "BYTES", "SETTINGS"], rows, out)?;
-    let Totals { topics, records, groups, offsets, users, acls, quotas, .. } = report.totals;
+    let Totals {
+        topics,
+        records,
+        groups,
+        offsets,
+        users,
+        acls,
+        quotas,
+        ..
+    } = report.totals;
     let summary = format!(
         "{} {} with {}, and {} with {}, into {destination}.",
         if dry_run { "Would import" } else { "Imported" },
@@ -95,7 +135,11 @@ fn write_text(report: &Report, destination: &str, dry_run: bool, out: &mut Stdou
             count_with_plural(users, "user", "users"),
             count_with_plural(acls, "ACL", "ACLs"),
             count_with_plural(quotas, "quota", "quotas"),
-            if acls > 0 { " Start the node with --acls, or with Kafka's authorizer.class.name." } else { "" },
+            if acls > 0 {
+                " Start the node with --acls, or with Kafka's authorizer.class.name."
+            } else {
+                ""
+            },
         );
         write_line(access, out)?;
     }
@@ -104,7 +148,12 @@ fn write_text(report: &Report, destination: &str, dry_run: bool, out: &mut Stdou
 
 /// Prints one line of JSON for each warning and each topic, and one for the totals.
 fn write_json(report: &Report, out: &mut Stdout) -> CommandResult {
-    report.warnings().try_for_each(|warning| write_line(json!({ "warning": warning }), out))?;
-    report.topics.iter().try_for_each(|topic| write_line(json!({ "topic": topic }), out))?;
+    report
+        .warnings()
+        .try_for_each(|warning| write_line(json!({ "warning": warning }), out))?;
+    report
+        .topics
+        .iter()
+        .try_for_each(|topic| write_line(json!({ "topic": topic }), out))?;
     Ok(writeln!(out, "{}", json!({ "totals": report.totals }))?)
 }

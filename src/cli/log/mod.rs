@@ -88,7 +88,11 @@ fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout
     };
     Ok(read(found, &progress, totals, |event| match event {
         Event::Segment(segment) => format.write_segment(segment, out),
-        Event::Batch { byte, header, records } => format.write_batch(byte, header, records, out),
+        Event::Batch {
+            byte,
+            header,
+            records,
+        } => format.write_batch(byte, header, records, out),
         Event::Damage(damage) => write_damage(&damage, format.json, out),
     })?)
 }
@@ -119,7 +123,11 @@ fn verify(path: &Path, json: bool, totals: &mut Totals, out: &mut Stdout) -> Com
             count_with_plural(totals.segments, "segment", "segments"),
             count_with_plural(totals.batches, "batch", "batches"),
             count_with_plural(totals.records, "record", "records"),
-            if totals.damaged == 0 { "no damage" } else { "damaged" },
+            if totals.damaged == 0 {
+                "no damage"
+            } else {
+                "damaged"
+            },
         )?;
     }
     Ok(())
@@ -127,13 +135,18 @@ fn verify(path: &Path, json: bool, totals: &mut Totals, out: &mut Stdout) -> Com
 
 /// Reads every partition, passes each event to `visit`, and keeps `progress` and `totals` up to date.
 fn read(
-    FoundPartitions { partitions, other_damage }: FoundPartitions,
+    FoundPartitions {
+        partitions,
+        other_damage,
+    }: FoundPartitions,
     progress: &ProgressBar,
     totals: &mut Totals,
     mut visit: impl FnMut(Event<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
     totals.damaged += other_damage.len() as u64;
-    other_damage.into_iter().try_for_each(|damage| visit(Event::Damage(damage)))?;
+    other_damage
+        .into_iter()
+        .try_for_each(|damage| visit(Event::Damage(damage)))?;
     let mut earlier_bytes = 0;
     partitions.iter().try_for_each(|segments| {
         totals.partitions += 1;
@@ -157,7 +170,11 @@ fn read(
 }
 
 fn size_bytes(partitions: &[Vec<SegmentFile>]) -> u64 {
-    partitions.iter().flatten().map(|segment| segment.size_bytes).sum()
+    partitions
+        .iter()
+        .flatten()
+        .map(|segment| segment.size_bytes)
+        .sum()
 }
 
 /// Returns a progress bar on standard error. It is hidden if that is not a terminal, or if the input is
@@ -176,7 +193,12 @@ fn write_damage(damage: &Damage, json: bool, out: &mut Stdout) -> io::Result<()>
     if !json {
         return writeln!(out, "{damage}");
     }
-    let Damage { path, byte, offset, problem } = damage;
+    let Damage {
+        path,
+        byte,
+        offset,
+        problem,
+    } = damage;
     let fields =
         json!({ "file": path.to_string_lossy(), "byte": byte, "offset": offset.0, "problem": problem });
     writeln!(out, "{}", json!({ "damage": fields }))

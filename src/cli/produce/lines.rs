@@ -44,7 +44,14 @@ impl Lines {
     /// the bytes in that type's buffer.
     pub fn new(input: impl AsFd, raw: bool) -> std::io::Result<Self> {
         let input = BufReader::with_capacity(1 << 16, input.as_fd().try_clone_to_owned()?.into());
-        Ok(Self { input, raw, partial: Vec::new(), number: 1, paused: false, ended: false })
+        Ok(Self {
+            input,
+            raw,
+            partial: Vec::new(),
+            number: 1,
+            paused: false,
+            ended: false,
+        })
     }
 
     /// Returns the next line, or reports a pause or the end of the input.
@@ -54,14 +61,17 @@ impl Lines {
             if self.paused {
                 return Ok(Input::Pause);
             }
-            self.read_some().map_err(|cause| format!("cannot read line {}: {cause}", self.number))?;
+            self.read_some()
+                .map_err(|cause| format!("cannot read line {}: {cause}", self.number))?;
         }
         let mut line = std::mem::take(&mut self.partial);
         if !self.raw && self.number == 1 {
             if UTF16_BOMS.iter().any(|mark| line.starts_with(mark)) {
-                return Err("line 1 starts with a UTF-16 byte order mark: convert the input with \
+                return Err(
+                    "line 1 starts with a UTF-16 byte order mark: convert the input with \
                             `iconv -f UTF-16 -t UTF-8`, or pass --raw"
-                    .to_owned());
+                        .to_owned(),
+                );
             }
             if line.starts_with(UTF8_BOM) {
                 line.drain(..UTF8_BOM.len());
@@ -74,7 +84,10 @@ impl Lines {
             line.pop_if(|byte| *byte == b'\r');
         }
         self.number += 1;
-        Ok(Input::Line { number: self.number - 1, bytes: line })
+        Ok(Input::Line {
+            number: self.number - 1,
+            bytes: line,
+        })
     }
 
     /// Returns whether a read would block.
@@ -87,9 +100,14 @@ impl Lines {
     fn read_some(&mut self) -> std::io::Result<()> {
         let available = self.input.fill_buf()?.len();
         self.ended = available == 0;
-        (&mut self.input).take(available as u64).read_until(b'\n', &mut self.partial)?;
+        (&mut self.input)
+            .take(available as u64)
+            .read_until(b'\n', &mut self.partial)?;
         if self.partial.len() > MAX_LINE_BYTES {
-            return Err(std::io::Error::other(format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20)));
+            return Err(std::io::Error::other(format!(
+                "it is longer than {} MiB",
+                MAX_LINE_BYTES >> 20
+            )));
         }
         Ok(())
     }

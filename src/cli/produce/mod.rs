@@ -51,7 +51,9 @@ pub struct ProduceArgs {
 pub fn run(args: ProduceArgs) -> CommandResult {
     let mut cluster = args.retry.connect(&args.client)?;
     let topic = find_or_create(&mut cluster, &args.topic)?;
-    args.partition.map(|partition| check_partition(&topic, partition)).transpose()?;
+    args.partition
+        .map(|partition| check_partition(&topic, partition))
+        .transpose()?;
     let mut sender = Sender::new(cluster, topic, args.compression)?;
     let read = send_lines(&args, &mut sender);
     // Flush before reporting a bad line, so that the lines before it are still stored.
@@ -66,7 +68,10 @@ pub fn run(args: ProduceArgs) -> CommandResult {
 
 /// Looks the topic up, after asking the broker to create it if it is missing.
 fn find_or_create(cluster: &mut Cluster, name: &str) -> client::Result<Topic> {
-    let topics = Some(vec![MetadataRequestTopic { name: Some(name.to_owned()), ..Default::default() }]);
+    let topics = Some(vec![MetadataRequestTopic {
+        name: Some(name.to_owned()),
+        ..Default::default()
+    }]);
     cluster.any_broker()?.call(&MetadataRequest {
         topics,
         allow_auto_topic_creation: true,
@@ -103,24 +108,38 @@ fn send_lines(args: &ProduceArgs, sender: &mut Sender) -> Result<(), Box<dyn Err
                     .ok_or_else(|| stopped_at(line, format!("it has no key separator {separator:?}")))?,
             ),
         };
-        let by_key = || key.as_ref().map(|key| murmur2::partition(key, sender.partition_count()));
+        let by_key = || {
+            key.as_ref()
+                .map(|key| murmur2::partition(key, sender.partition_count()))
+        };
         let partition = args.partition.or_else(by_key);
         sender.push(
             partition,
-            PendingRecord { line, timestamp_ms: jiff::Timestamp::now().as_millisecond(), key, value },
+            PendingRecord {
+                line,
+                timestamp_ms: jiff::Timestamp::now().as_millisecond(),
+                key,
+                value,
+            },
         )?;
     }
 }
 
 /// Returns the error message for a run that stopped at `line`.
 fn stopped_at(line: u64, cause: impl Display) -> String {
-    let stored = if line > 1 { "; the lines before it are stored" } else { "" };
+    let stored = if line > 1 {
+        "; the lines before it are stored"
+    } else {
+        ""
+    };
     format!("line {line}: {cause}{stored}")
 }
 
 /// Removes the key and the separator from the front of `line`, and returns the key. Returns `None` if the
 /// line has no separator.
 fn split_key(line: &mut Vec<u8>, separator: &[u8]) -> Option<Vec<u8>> {
-    let at = line.windows(separator.len()).position(|window| window == separator)?;
+    let at = line
+        .windows(separator.len())
+        .position(|window| window == separator)?;
     Some(line.drain(..at + separator.len()).take(at).collect())
 }

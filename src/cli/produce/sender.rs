@@ -77,8 +77,10 @@ struct RefusedLine {
 impl Sender {
     /// Gets a producer id from the cluster, and returns a sender with empty queues.
     pub fn new(mut cluster: Cluster, topic: Topic, compression: Compression) -> client::Result<Self> {
-        let ProducerIdAndEpoch { id: producer_id, epoch: producer_epoch } =
-            with_retries(&mut cluster, Cluster::init_producer_id)?;
+        let ProducerIdAndEpoch {
+            id: producer_id,
+            epoch: producer_epoch,
+        } = with_retries(&mut cluster, Cluster::init_producer_id)?;
         let accumulator = Accumulator {
             queues: topic.leaders.iter().map(|_| PartitionQueue::default()).collect(),
             producer_id,
@@ -89,7 +91,13 @@ impl Sender {
             refused: None,
         };
         let sticky_partition = fastrand::usize(..topic.leaders.len());
-        Ok(Self { cluster, topic, accumulator, queued_bytes: 0, sticky_partition })
+        Ok(Self {
+            cluster,
+            topic,
+            accumulator,
+            queued_bytes: 0,
+            sticky_partition,
+        })
     }
 
     /// Returns the number of partitions that the topic had at the start. Partitions added later are not used,
@@ -106,8 +114,14 @@ impl Sender {
     /// bytes are queued.
     pub fn push(&mut self, partition: Option<usize>, record: PendingRecord) -> Result<(), String> {
         self.queued_bytes += record.size_bytes();
-        self.accumulator.queues[partition.unwrap_or(self.sticky_partition)].records.push_back(record);
-        if self.queued_bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
+        self.accumulator.queues[partition.unwrap_or(self.sticky_partition)]
+            .records
+            .push_back(record);
+        if self.queued_bytes >= BATCH_BYTES {
+            self.flush()
+        } else {
+            Ok(())
+        }
     }
 
     /// Sends the queued records, and returns once all are acknowledged. An error names the first line that
@@ -118,7 +132,10 @@ impl Sender {
         }
         self.sticky_partition = (self.sticky_partition + 1) % self.partition_count();
         let accumulator = &mut self.accumulator;
-        while accumulator.encode_batches().map_err(|cause| format!("cannot compress a batch: {cause}"))? {
+        while accumulator
+            .encode_batches()
+            .map_err(|cause| format!("cannot compress a batch: {cause}"))?
+        {
             with_leader_retries(&mut self.cluster, &mut self.topic, |cluster, topic| {
                 accumulator.send(cluster, topic)
             })
@@ -134,8 +151,12 @@ impl Sender {
 impl Accumulator {
     /// Returns the message for `error`, which names the earliest line that is still queued.
     fn error_message(&self, error: &ClientError) -> String {
-        let line =
-            self.queues.iter().filter_map(|queue| Some(queue.records.front()?.line)).min().unwrap_or(1);
+        let line = self
+            .queues
+            .iter()
+            .filter_map(|queue| Some(queue.records.front()?.line))
+            .min()
+            .unwrap_or(1);
         super::stopped_at(line, error)
     }
 
@@ -149,7 +170,12 @@ impl Accumulator {
                 {
                     break;
                 }
-                builder.push(record.timestamp_ms, record.key.as_deref(), Some(&record.value), &[]);
+                builder.push(
+                    record.timestamp_ms,
+                    record.key.as_deref(),
+                    Some(&record.value),
+                    &[],
+                );
             }
             queue.batch_len = builder.record_count() as usize;
             if queue.batch_len > 0 {
@@ -167,22 +193,43 @@ impl Accumulator {
         let mut result = Ok(());
         for (leader, partitions) in topic.partitions_by_leader() {
             let encoded_batch = |&index: &i32| {
-                let batch = &self.queues.get(index as usize).filter(|queue| queue.batch_len > 0)?.batch;
-                Some((ProducePartition { index, records: Records::hole(batch.len()) }, batch.as_slice()))
+                let batch = &self
+                    .queues
+                    .get(index as usize)
+                    .filter(|queue| queue.batch_len > 0)?
+                    .batch;
+                Some((
+                    ProducePartition {
+                        index,
+                        records: Records::hole(batch.len()),
+                    },
+                    batch.as_slice(),
+                ))
             };
             let (partition_data, batches): (Vec<_>, Vec<_>) =
                 partitions.iter().filter_map(encoded_batch).unzip();
             if batches.is_empty() {
                 continue;
             }
-            let topic_data =
-                vec![ProduceTopic { name: topic.name.clone(), topic_id: topic.id, partition_data }];
-            let request = ProduceRequest { transactional_id: None, acks: -1, timeout_ms, topic_data };
+            let topic_data = vec![ProduceTopic {
+                name: topic.name.clone(),
+                topic_id: topic.id,
+                partition_data,
+            }];
+            let request = ProduceRequest {
+                transactional_id: None,
+                acks: -1,
+                timeout_ms,
+                topic_data,
+            };
             let broker = cluster.broker(leader)?;
             let response = broker.call_with_records(&request, &batches)?;
             broker.throttle(response.throttle_time_ms);
-            let replies: Vec<_> =
-                response.responses.iter().flat_map(|topic| &topic.partition_responses).collect();
+            let replies: Vec<_> = response
+                .responses
+                .iter()
+                .flat_map(|topic| &topic.partition_responses)
+                .collect();
             for sent in &request.topic_data[0].partition_data {
                 let reply = replies.iter().find(|reply| reply.index == sent.index);
                 result = result.and(self.handle_response(&topic.name, sent.index as usize, reply.copied()));
@@ -203,7 +250,10 @@ impl Accumulator {
         let queue = &mut self.queues[index];
         let code = reply.map_or(ErrorCode::UNKNOWN_SERVER_ERROR, |reply| reply.error_code.0);
         let reason = reply.and_then(|reply| reply.error_message.as_deref());
-        let too_large = matches!(code, ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::RECORD_LIST_TOO_LARGE);
+        let too_large = matches!(
+            code,
+            ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::RECORD_LIST_TOO_LARGE
+        );
         match check(code, reason, || format!("write to {topic}-{index}")) {
             Ok(()) => {
                 queue.records.drain(..queue.batch_len);
@@ -212,8 +262,12 @@ impl Accumulator {
             }
             Err(error) if !too_large => return Err(error),
             Err(_) if queue.batch_len > 1 => {
-                let size_bytes: usize =
-                    queue.records.iter().take(queue.batch_len).map(PendingRecord::size_bytes).sum();
+                let size_bytes: usize = queue
+                    .records
+                    .iter()
+                    .take(queue.batch_len)
+                    .map(PendingRecord::size_bytes)
+                    .sum();
                 self.batch_bytes = self.batch_bytes.min(size_bytes / 2);
             }
             Err(error) => {

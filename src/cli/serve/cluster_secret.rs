@@ -21,8 +21,12 @@ pub fn load(paths: &[PathBuf]) -> Result<Option<ClusterSecret>, String> {
         })
     });
     let secrets = secrets.collect::<Result<Vec<_>, _>>()?;
-    let loaded = secrets.split_first().map(|(own, others)| ClusterSecret::new(own, others));
-    loaded.transpose().map_err(|error| format!("cannot use the cluster's secret: {error}"))
+    let loaded = secrets
+        .split_first()
+        .map(|(own, others)| ClusterSecret::new(own, others));
+    loaded
+        .transpose()
+        .map_err(|error| format!("cannot use the cluster's secret: {error}"))
 }
 
 fn read(path: &Path) -> Result<Secret, String> {
@@ -38,7 +42,10 @@ fn read(path: &Path) -> Result<Secret, String> {
 /// often mounted that way.
 pub fn warn_if_readable_by_all(paths: &[PathBuf]) {
     for path in paths {
-        if path.metadata().is_ok_and(|file| file.permissions().mode() & READABLE_BY_ALL != 0) {
+        if path
+            .metadata()
+            .is_ok_and(|file| file.permissions().mode() & READABLE_BY_ALL != 0)
+        {
             tracing::warn!(
                 "the cluster's secret in {} is readable by all users; run chmod o-r on it",
                 path.display()

@@ -20,10 +20,20 @@ pub struct ListenerArgs {
     #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_LISTEN", value_parser = parse_host_and_port)]
     listen: Option<HostPort>,
     /// A listener with the protocol PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL, which is also its name unless it has another; may be repeated
-    #[arg(long, value_name = "[NAME:]PROTOCOL://HOST:PORT", env = "RAUDAL_LISTENER", value_delimiter = ',')]
+    #[arg(
+        long,
+        value_name = "[NAME:]PROTOCOL://HOST:PORT",
+        env = "RAUDAL_LISTENER",
+        value_delimiter = ','
+    )]
     listener: Vec<Listener>,
     /// The address of shard 0 that the clients of a listener are told; may be repeated. Without a name, it is for the first listener [default: as it listens]
-    #[arg(long, value_name = "[NAME://]HOST[:PORT]", env = "RAUDAL_ADVERTISE", value_delimiter = ',')]
+    #[arg(
+        long,
+        value_name = "[NAME://]HOST[:PORT]",
+        env = "RAUDAL_ADVERTISE",
+        value_delimiter = ','
+    )]
     advertise: Vec<Advertised>,
     /// The distance from one shard's port to the next
     #[arg(long, value_name = "N", env = "RAUDAL_SHARD_PORT_STEP", default_value_t = 100)]
@@ -42,7 +52,10 @@ impl FromStr for Listener {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (scheme, address) = text.trim().split_once("://").ok_or("expected PROTOCOL://HOST:PORT")?;
+        let (scheme, address) = text
+            .trim()
+            .split_once("://")
+            .ok_or("expected PROTOCOL://HOST:PORT")?;
         let (name, protocol) = scheme.split_once(':').unwrap_or((scheme, scheme));
         if name.is_empty() || name.len() > 64 {
             return Err("a listener's name has 1 to 64 characters".to_owned());
@@ -57,13 +70,27 @@ impl FromStr for Listener {
 
 impl Listener {
     fn plaintext(address: HostPort) -> Self {
-        Self { name: Protocol::Plaintext.name().to_owned(), protocol: Protocol::Plaintext, address }
+        Self {
+            name: Protocol::Plaintext.name().to_owned(),
+            protocol: Protocol::Plaintext,
+            address,
+        }
     }
 
     /// Converts a listener of the configuration file. An error names its line.
-    fn from_file(NamedListener { name, protocol, address }: &NamedListener) -> Result<Self, String> {
+    fn from_file(
+        NamedListener {
+            name,
+            protocol,
+            address,
+        }: &NamedListener,
+    ) -> Result<Self, String> {
         let parsed = parse_host_and_port(&address.value).map_err(|reason| address.error_with_name(reason))?;
-        Ok(Self { name: name.clone(), protocol: *protocol, address: parsed })
+        Ok(Self {
+            name: name.clone(),
+            protocol: *protocol,
+            address: parsed,
+        })
     }
 }
 
@@ -80,10 +107,14 @@ impl FromStr for Advertised {
 
     fn from_str(text: &str) -> Result<Self, String> {
         Ok(match text.trim().split_once("://") {
-            Some((name, address)) => {
-                Self { listener_name: Some(name.to_ascii_uppercase()), address: address.parse()? }
-            }
-            None => Self { listener_name: None, address: text.trim().parse()? },
+            Some((name, address)) => Self {
+                listener_name: Some(name.to_ascii_uppercase()),
+                address: address.parse()?,
+            },
+            None => Self {
+                listener_name: None,
+                address: text.trim().parse()?,
+            },
         })
     }
 }
@@ -99,11 +130,23 @@ impl ListenerArgs {
     pub fn resolve(self, file: &ConfigFile) -> Result<Vec<ResolvedListener>, String> {
         let listeners = self.listeners(file)?;
         let advertised = self.advertised_addresses(&listeners, file)?;
-        let resolved = listeners.into_iter().zip(advertised).map(|(listener, advertise)| {
-            let Listener { name, protocol, address } = listener;
-            let listen = Listen { name, address, advertise, port_step: self.shard_port_step };
-            ResolvedListener { listen, protocol }
-        });
+        let resolved = listeners
+            .into_iter()
+            .zip(advertised)
+            .map(|(listener, advertise)| {
+                let Listener {
+                    name,
+                    protocol,
+                    address,
+                } = listener;
+                let listen = Listen {
+                    name,
+                    address,
+                    advertise,
+                    port_step: self.shard_port_step,
+                };
+                ResolvedListener { listen, protocol }
+            });
         Ok(resolved.collect())
     }
 
@@ -117,10 +160,17 @@ impl ListenerArgs {
         let mut advertised = vec![None; listeners.len()];
         let index_of = |name: &str| listeners.iter().position(|listener| listener.name == name);
         let mut advertise = |index: usize, address| match advertised[index].replace(address) {
-            Some(_) => Err(format!("the listener {} is advertised twice", listeners[index].name)),
+            Some(_) => Err(format!(
+                "the listener {} is advertised twice",
+                listeners[index].name
+            )),
             None => Ok(()),
         };
-        for Advertised { listener_name, address } in &self.advertise {
+        for Advertised {
+            listener_name,
+            address,
+        } in &self.advertise
+        {
             let index = match listener_name {
                 Some(name) => index_of(name)
                     .ok_or_else(|| format!("--advertise names {name}, and no listener has that name"))?,
@@ -128,16 +178,24 @@ impl ListenerArgs {
             };
             advertise(index, address.clone())?;
         }
-        let in_file = if self.advertise.is_empty() { file.advertised()? } else { Vec::new() };
+        let in_file = if self.advertise.is_empty() {
+            file.advertised()?
+        } else {
+            Vec::new()
+        };
         for named in in_file {
             // A node's only listener also takes an entry with another name, if the protocols agree.
             let fits_only_listener = matches!(listeners, [only] if only.protocol == named.protocol);
             let index = index_of(&named.name).or(fits_only_listener.then_some(0));
             let index = index.ok_or_else(|| format!("no listener is named {}", named.name));
             let address = Listener::from_file(&named)?.address;
-            index.and_then(|index| advertise(index, address)).map_err(|reason| {
-                named.address.error_with_name(format_args!("{reason}; change the line, or pass --advertise"))
-            })?;
+            index
+                .and_then(|index| advertise(index, address))
+                .map_err(|reason| {
+                    named
+                        .address
+                        .error_with_name(format_args!("{reason}; change the line, or pass --advertise"))
+                })?;
         }
         Ok(advertised)
     }
@@ -149,13 +207,18 @@ impl ListenerArgs {
         let mut listeners: Vec<_> = flagged.into_iter().chain(self.listener.iter().cloned()).collect();
         let is_from_file = listeners.is_empty() && !in_file.is_empty();
         if is_from_file {
-            listeners = in_file.iter().map(Listener::from_file).collect::<Result<_, _>>()?;
+            listeners = in_file
+                .iter()
+                .map(Listener::from_file)
+                .collect::<Result<_, _>>()?;
         } else if listeners.is_empty() {
             listeners.push(Listener::plaintext(parse_host_and_port(DEFAULT_LISTEN)?));
         }
         let has_only_listen_flag = !is_from_file && self.listener.is_empty();
         if has_only_listen_flag
-            && let Some(secure) = in_file.iter().find(|listener| listener.protocol != Protocol::Plaintext)
+            && let Some(secure) = in_file
+                .iter()
+                .find(|listener| listener.protocol != Protocol::Plaintext)
         {
             return Err(secure
                 .address
@@ -170,6 +233,10 @@ impl ListenerArgs {
             }
             None => return Ok(listeners),
         };
-        Err(if is_from_file { in_file[0].address.error_with_name(problem) } else { problem })
+        Err(if is_from_file {
+            in_file[0].address.error_with_name(problem)
+        } else {
+            problem
+        })
     }
 }

@@ -44,7 +44,10 @@ impl LogFormat {
 
 /// Installs the process's logger.
 pub fn start(format: LogFormat) {
-    let log = tracing_subscriber::fmt().with_writer(|| OneLine).with_target(false).log_internal_errors(false);
+    let log = tracing_subscriber::fmt()
+        .with_writer(|| OneLine)
+        .with_target(false)
+        .log_internal_errors(false);
     match format {
         LogFormat::Text => log.init(),
         LogFormat::Json => log.json().flatten_event(true).init(),

@@ -45,7 +45,12 @@ pub struct ServeArgs {
     #[arg(long, value_name = "HOST:PORT|off", env = "RAUDAL_HTTP", value_parser = parse_http)]
     http: Option<Http>,
     /// Further names by which a browser may reach the dashboard, when that has no login
-    #[arg(long, value_name = "NAME,...", env = "RAUDAL_HTTP_HOSTS", value_delimiter = ',')]
+    #[arg(
+        long,
+        value_name = "NAME,...",
+        env = "RAUDAL_HTTP_HOSTS",
+        value_delimiter = ','
+    )]
     http_hosts: Vec<HostPort>,
     /// How the log on standard error is written
     #[arg(long, value_enum, env = "RAUDAL_LOG_FORMAT", default_value_t)]
@@ -82,13 +87,20 @@ pub struct ServeArgs {
 struct Http(Option<HostPort>);
 
 fn parse_http(text: &str) -> Result<Http, String> {
-    Ok(Http(if text == "off" { None } else { Some(parse_host_and_port(text)?) }))
+    Ok(Http(if text == "off" {
+        None
+    } else {
+        Some(parse_host_and_port(text)?)
+    }))
 }
 
 /// Parses an address that must have a port.
 fn parse_host_and_port(text: &str) -> Result<HostPort, String> {
     let address: HostPort = text.parse()?;
-    address.port.map(|_| address).ok_or_else(|| "expected HOST:PORT".to_owned())
+    address
+        .port
+        .map(|_| address)
+        .ok_or_else(|| "expected HOST:PORT".to_owned())
 }
 
 /// Returns the flag's value, or else the file's. The file is consulted only if neither the flag nor its
@@ -135,7 +147,11 @@ pub fn run(args: ServeArgs) -> CommandResult {
     logging::start(args.log_format);
     cluster_secret::warn_if_readable_by_all(&args.security.cluster_secret_file);
     if let Some(path) = args.config.filter(|_| !file.ignored.is_empty()) {
-        tracing::warn!("{}: ignoring what only Kafka uses: {}", path.display(), file.ignored.join(", "));
+        tracing::warn!(
+            "{}: ignoring what only Kafka uses: {}",
+            path.display(),
+            file.ignored.join(", ")
+        );
     }
     daemon::serve(node, host).map_err(|error| args.log_format.fatal(error.into()))
 }

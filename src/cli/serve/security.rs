@@ -38,7 +38,12 @@ pub struct SecurityArgs {
     #[arg(long, value_name = "RULES", env = "RAUDAL_TLS_NAME_RULES")]
     tls_name_rules: Option<NameRules>,
     /// What SASL listeners offer [default: PLAIN,SCRAM-SHA-256,SCRAM-SHA-512]
-    #[arg(long, value_name = "LIST", env = "RAUDAL_SASL_MECHANISMS", value_delimiter = ',')]
+    #[arg(
+        long,
+        value_name = "LIST",
+        env = "RAUDAL_SASL_MECHANISMS",
+        value_delimiter = ','
+    )]
     sasl_mechanisms: Vec<SaslMechanism>,
     /// Allow clients only what an ACL allows
     #[arg(long, env = "RAUDAL_ACLS", value_parser = clap::builder::BoolishValueParser::new())]
@@ -53,16 +58,31 @@ pub struct SecurityArgs {
     #[arg(long, value_name = "FILE", env = "RAUDAL_SUPERUSER_PASSWORD_FILE")]
     superuser_password_file: Option<PathBuf>,
     /// A file with a random secret that all nodes share. It turns on mutual TLS between them, with no certificates. Repeat it to accept further secrets
-    #[arg(long, value_name = "FILE", env = "RAUDAL_CLUSTER_SECRET_FILE", value_delimiter = ',')]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "RAUDAL_CLUSTER_SECRET_FILE",
+        value_delimiter = ','
+    )]
     pub cluster_secret_file: Vec<PathBuf>,
     /// The authorities that sign the nodes' certificates, in PEM. It turns on mutual TLS between nodes
     #[arg(long, value_name = "FILE", env = "RAUDAL_CLUSTER_CA")]
     cluster_ca: Option<PathBuf>,
     /// The certificate that the node shows to other nodes [default: as --tls-cert]
-    #[arg(long, value_name = "FILE", env = "RAUDAL_CLUSTER_CERT", requires = "cluster_ca")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "RAUDAL_CLUSTER_CERT",
+        requires = "cluster_ca"
+    )]
     cluster_cert: Option<PathBuf>,
     /// Its private key [default: in that certificate's file]
-    #[arg(long, value_name = "FILE", env = "RAUDAL_CLUSTER_KEY", requires = "cluster_cert")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "RAUDAL_CLUSTER_KEY",
+        requires = "cluster_cert"
+    )]
     cluster_key: Option<PathBuf>,
     /// Go on without TLS once another node with this flag has proved the cluster's secret
     #[arg(long, env = "RAUDAL_CLUSTER_PLAINTEXT", value_parser = clap::builder::BoolishValueParser::new())]
@@ -79,7 +99,10 @@ impl CertificateFiles {
     /// Returns `None` without a chain. Without a key file, the key is in the chain's file.
     fn new(chain: Option<&Path>, key: Option<&Path>) -> Option<Self> {
         let chain = chain?;
-        Some(Self { chain: chain.to_owned(), key: key.unwrap_or(chain).to_owned() })
+        Some(Self {
+            chain: chain.to_owned(),
+            key: key.unwrap_or(chain).to_owned(),
+        })
     }
 }
 
@@ -89,15 +112,26 @@ impl SecurityArgs {
         let mut configs = Vec::new();
         for ResolvedListener { listen, protocol } in listeners {
             let config = self.listener_config(file, &listen.name, *protocol)?;
-            configs.push(ListenerConfig { is_only_listener: listeners.len() == 1, ..config });
+            configs.push(ListenerConfig {
+                is_only_listener: listeners.len() == 1,
+                ..config
+            });
         }
         self.check_all_used(&configs)?;
-        if configs.iter().any(|config| config.protocol != Protocol::Plaintext) {
+        if configs
+            .iter()
+            .any(|config| config.protocol != Protocol::Plaintext)
+        {
             file.check_no_plugins()?;
         }
         let superusers = self.superusers(file)?;
         let run_key = ring::rand::generate::<[u8; KEY_BYTES]>(&SystemRandom::new());
-        let run_key = Secret(run_key.map_err(|_| "the system has no source of randomness")?.expose().into());
+        let run_key = Secret(
+            run_key
+                .map_err(|_| "the system has no source of randomness")?
+                .expose()
+                .into(),
+        );
         let policy = Policy {
             tls: configs.iter().find_map(|config| config.tls.clone()),
             nodes: NodeAuthentication::new(
@@ -125,7 +159,11 @@ impl SecurityArgs {
 
     /// Returns the principals of `--superuser`, or else those of the file's `super.users`.
     fn superusers(&self, file: &ConfigFile) -> Result<Vec<String>, String> {
-        let names = self.superuser.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
+        let names = self
+            .superuser
+            .iter()
+            .map(|name| name.trim())
+            .filter(|name| !name.is_empty());
         let mut principals: Vec<_> = names
             .map(|name| format!("{USER_PREFIX}{}", name.strip_prefix(USER_PREFIX).unwrap_or(name)))
             .collect();
@@ -142,7 +180,11 @@ impl SecurityArgs {
         name: &str,
         protocol: Protocol,
     ) -> Result<ListenerConfig, String> {
-        let mut config = ListenerConfig { name: name.to_owned(), protocol, ..ListenerConfig::default() };
+        let mut config = ListenerConfig {
+            name: name.to_owned(),
+            protocol,
+            ..ListenerConfig::default()
+        };
         if protocol.has_sasl() {
             config.mechanisms = match &self.sasl_mechanisms[..] {
                 [] => file.mechanisms(name)?.unwrap_or(SaslMechanism::ALL.into()),
@@ -150,7 +192,9 @@ impl SecurityArgs {
             };
             for &mechanism in &config.mechanisms {
                 let lifetime_ms = file.session_lifetime_ms(name, mechanism)?;
-                config.session_lifetimes_ms.extend(lifetime_ms.map(|lifetime_ms| (mechanism, lifetime_ms)));
+                config
+                    .session_lifetimes_ms
+                    .extend(lifetime_ms.map(|lifetime_ms| (mechanism, lifetime_ms)));
             }
         }
         if protocol.has_tls() {
@@ -170,7 +214,11 @@ impl SecurityArgs {
             return Ok(in_file.unwrap_or_default());
         }
         let implied_by_ca = self.tls_ca.is_some().then_some(ClientAuth::Required);
-        Ok(self.tls_client_auth.or(in_file).or(implied_by_ca).unwrap_or_default())
+        Ok(self
+            .tls_client_auth
+            .or(in_file)
+            .or(implied_by_ca)
+            .unwrap_or_default())
     }
 
     /// Returns the PEM files of a TLS listener, from the flags or else from the file.
@@ -186,9 +234,19 @@ impl SecurityArgs {
         };
         let authorities = match client_auth {
             ClientAuth::None => self.tls_ca.clone(),
-            _ => Some(self.tls_ca.clone().or(file.pem_file(name, "truststore")?).ok_or_else(missing)?),
+            _ => Some(
+                self.tls_ca
+                    .clone()
+                    .or(file.pem_file(name, "truststore")?)
+                    .ok_or_else(missing)?,
+            ),
         };
-        Ok(TlsFiles { chain, key, authorities, needs_tls_1_3: file.forbids_tls_1_2(name)? })
+        Ok(TlsFiles {
+            chain,
+            key,
+            authorities,
+            needs_tls_1_3: file.forbids_tls_1_2(name)?,
+        })
     }
 
     /// Returns the files of `--tls-cert` and `--tls-key`.
@@ -198,7 +256,11 @@ impl SecurityArgs {
 
     /// Returns the rules that map a certificate's subject to a user's name.
     fn name_rules(&self, file: &ConfigFile, listener: &str) -> Result<NameRules, String> {
-        Ok(self.tls_name_rules.clone().or(file.name_rules(listener)?).unwrap_or_default())
+        Ok(self
+            .tls_name_rules
+            .clone()
+            .or(file.name_rules(listener)?)
+            .unwrap_or_default())
     }
 
     /// Returns the mutual TLS between nodes, if `--cluster-ca` turns it on. The node presents `--cluster-cert`,
@@ -208,29 +270,45 @@ impl SecurityArgs {
         file: &ConfigFile,
         listeners: &[ListenerConfig],
     ) -> Result<Option<ClusterTls>, String> {
-        let Some(authorities) = self.cluster_ca.clone() else { return Ok(None) };
+        let Some(authorities) = self.cluster_ca.clone() else {
+            return Ok(None);
+        };
         let of_first_listener = listeners
             .iter()
             .find_map(|listener| listener.tls.as_ref())
-            .map(|tls| CertificateFiles { chain: tls.files.chain.clone(), key: tls.files.key.clone() });
+            .map(|tls| CertificateFiles {
+                chain: tls.files.chain.clone(),
+                key: tls.files.key.clone(),
+            });
         let CertificateFiles { chain, key } =
             CertificateFiles::new(self.cluster_cert.as_deref(), self.cluster_key.as_deref())
                 .or(self.tls_certificate())
                 .or(of_first_listener)
                 .ok_or("--cluster-ca needs the node's own certificate; pass --cluster-cert")?;
-        let tls =
-            load_certificate(TlsFiles { chain, key, authorities: Some(authorities), needs_tls_1_3: true })?;
-        Ok(Some(ClusterTls { tls: Arc::new(tls), name_rules: self.name_rules(file, "")? }))
+        let tls = load_certificate(TlsFiles {
+            chain,
+            key,
+            authorities: Some(authorities),
+            needs_tls_1_3: true,
+        })?;
+        Ok(Some(ClusterTls {
+            tls: Arc::new(tls),
+            name_rules: self.name_rules(file, "")?,
+        }))
     }
 
     /// Fails if a security flag is given that no listener would use. The operator would otherwise believe that
     /// the flag protects the node.
     fn check_all_used(&self, listeners: &[ListenerConfig]) -> Result<(), String> {
         let has_tls = listeners.iter().any(|listener| listener.protocol.has_tls());
-        let has_ssl = listeners.iter().any(|listener| listener.protocol == Protocol::Ssl);
+        let has_ssl = listeners
+            .iter()
+            .any(|listener| listener.protocol == Protocol::Ssl);
         let has_sasl = listeners.iter().any(|listener| listener.protocol.has_sasl());
         let unused = |flag: &str, protocol: &str| {
-            Err(format!("no listener would use {flag}; add one with --listener {protocol}://HOST:PORT"))
+            Err(format!(
+                "no listener would use {flag}; add one with --listener {protocol}://HOST:PORT"
+            ))
         };
         if self.tls_cert.is_some() && !has_tls && self.cluster_ca.is_none() {
             return unused("--tls-cert", "SSL");
@@ -253,7 +331,9 @@ impl SecurityArgs {
 
 /// Returns the first superuser with the password in `path`, who can log in before any user has been created.
 fn first_user(superusers: &[String], path: &Path, run_key: &Secret) -> Result<BootstrapUser, String> {
-    let name = superusers.first().and_then(|principal| principal.strip_prefix(USER_PREFIX));
+    let name = superusers
+        .first()
+        .and_then(|principal| principal.strip_prefix(USER_PREFIX));
     let name = name.ok_or("--superuser-password-file needs --superuser, to say whose password it is")?;
     let password = crate::cli::password::read(Some(path), name)?;
     Ok(BootstrapUser::new(name.to_owned(), password.as_bytes(), run_key))

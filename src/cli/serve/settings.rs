@@ -22,7 +22,10 @@ impl SettingArgs {
     /// Applies the assignments to `settings`. Fails for a Kafka setting that Raudal takes only as a flag.
     pub fn apply(&self, settings: &mut Settings) -> Result<(), String> {
         for Assignment { name, value } in &self.0 {
-            if let Some(equivalent) = FLAG_EQUIVALENTS.iter().find(|equivalent| equivalent.setting == name) {
+            if let Some(equivalent) = FLAG_EQUIVALENTS
+                .iter()
+                .find(|equivalent| equivalent.setting == name)
+            {
                 return Err(format!("use {} in place of the setting {name}", equivalent.flag));
             }
             spelling::assign(settings, name, value)?;
@@ -51,8 +54,13 @@ fn by_precedence(mut assignments: Vec<Assignment>) -> Vec<Assignment> {
 }
 
 fn parse_assignment(text: &str) -> Result<Assignment, String> {
-    let (name, value) = text.split_once('=').ok_or_else(|| format!("expected KEY=VALUE, not '{text}'"))?;
-    Ok(Assignment { name: name.trim().to_owned(), value: value.to_owned() })
+    let (name, value) = text
+        .split_once('=')
+        .ok_or_else(|| format!("expected KEY=VALUE, not '{text}'"))?;
+    Ok(Assignment {
+        name: name.trim().to_owned(),
+        value: value.to_owned(),
+    })
 }
 
 /// Returns the settings that have a flag of their own and got their value from `source`.
@@ -60,13 +68,18 @@ fn flag_assignments(matches: &ArgMatches, source: ValueSource) -> impl Iterator<
     let given = named_flags().filter(move |(_, flag)| matches.value_source(flag) == Some(source));
     given.filter_map(|(setting, flag)| {
         let value = matches.get_one::<String>(flag)?.clone();
-        Some(Assignment { name: setting.name.to_owned(), value })
+        Some(Assignment {
+            name: setting.name.to_owned(),
+            value,
+        })
     })
 }
 
 /// Returns each setting that has a flag of its own, with that flag.
 fn named_flags() -> impl Iterator<Item = (&'static Setting, &'static str)> {
-    Settings::ALL.iter().filter_map(|setting| Some((setting, setting.flag?)))
+    Settings::ALL
+        .iter()
+        .filter_map(|setting| Some((setting, setting.flag?)))
 }
 
 impl Args for SettingArgs {
@@ -104,14 +117,19 @@ impl Args for SettingArgs {
 impl FromArgMatches for SettingArgs {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let invalid = |reason: &str| {
-            clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{SET_VARIABLE}: {reason}"))
+            clap::Error::raw(
+                clap::error::ErrorKind::InvalidValue,
+                format!("{SET_VARIABLE}: {reason}"),
+            )
         };
         // The variable is read here and not by clap, which would ignore all of it as soon as one `--set` is given.
         let variable = std::env::var_os(SET_VARIABLE).unwrap_or_default();
         let variable = variable.to_str().ok_or_else(|| invalid("it is not UTF-8"))?;
         let mut assignments = by_precedence(parse_variable(variable).map_err(|reason| invalid(&reason))?);
         assignments.extend(flag_assignments(matches, ValueSource::EnvVariable));
-        assignments.extend(by_precedence(matches.get_many("set").into_iter().flatten().cloned().collect()));
+        assignments.extend(by_precedence(
+            matches.get_many("set").into_iter().flatten().cloned().collect(),
+        ));
         assignments.extend(flag_assignments(matches, ValueSource::CommandLine));
         Ok(Self(assignments))
     }

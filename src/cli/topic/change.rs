@@ -100,7 +100,7 @@ pub fn trim(cluster: &mut Cluster, args: &TrimArgs, json: bool, out: &mut Stdout
         let before = args.before.map_or(end, Offset);
         if before > end {
             return Err(
-                format!("{name}-{partition} ends at {end}, before {before}; nothing was deleted").into()
+                format!("{name}-{partition} ends at {end}, before {before}; nothing was deleted").into(),
             );
         }
         new_starts.push((partition as i32, before));
@@ -116,7 +116,11 @@ pub fn trim(cluster: &mut Cluster, args: &TrimArgs, json: bool, out: &mut Stdout
     });
     let printed = starts.into_iter().try_for_each(|(partition, Offset(start))| {
         if json {
-            writeln!(out, "{}", json!({ "name": name, "partition": partition, "start_offset": start }))
+            writeln!(
+                out,
+                "{}",
+                json!({ "name": name, "partition": partition, "start_offset": start })
+            )
         } else {
             writeln!(out, "{name}-{partition} now starts at offset {start}.")
         }

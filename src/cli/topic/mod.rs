@@ -85,18 +85,27 @@ pub fn run(TopicArgs { action, client }: TopicArgs) -> CommandResult {
 
 fn create(cluster: &mut Cluster, args: &CreateArgs, json: bool, out: &mut Stdout) -> CommandResult {
     let name = &args.name;
-    let topic =
-        new_topic(name, args.partitions.unwrap_or(-1), args.replication_factor.unwrap_or(-1), &args.config);
-    let created =
-        was_changed(cluster.create_topic(topic), args.if_not_exists, ErrorCode::TOPIC_ALREADY_EXISTS)?;
+    let topic = new_topic(
+        name,
+        args.partitions.unwrap_or(-1),
+        args.replication_factor.unwrap_or(-1),
+        &args.config,
+    );
+    let created = was_changed(
+        cluster.create_topic(topic),
+        args.if_not_exists,
+        ErrorCode::TOPIC_ALREADY_EXISTS,
+    )?;
     let topic = cluster.wait_for_leaders(name)?;
     let id = topic.id.to_string();
     let count = topic.leaders.len();
     let partitions = if count == 1 { "partition" } else { "partitions" };
     match (json, created) {
-        (true, _) => {
-            writeln!(out, "{}", json!({ "name": name, "id": id, "partitions": count, "created": created }))?
-        }
+        (true, _) => writeln!(
+            out,
+            "{}",
+            json!({ "name": name, "id": id, "partitions": count, "created": created })
+        )?,
         (false, true) => writeln!(out, "Created topic {name} with {count} {partitions}.")?,
         (false, false) => writeln!(out, "Topic {name} exists already, with {count} {partitions}.")?,
     }
@@ -104,7 +113,11 @@ fn create(cluster: &mut Cluster, args: &CreateArgs, json: bool, out: &mut Stdout
 }
 
 fn delete(cluster: &mut Cluster, name: &str, if_exists: bool, json: bool, out: &mut Stdout) -> CommandResult {
-    let deleted = was_changed(cluster.delete_topic(name), if_exists, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+    let deleted = was_changed(
+        cluster.delete_topic(name),
+        if_exists,
+        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+    )?;
     match (json, deleted) {
         (true, _) => writeln!(out, "{}", json!({ "name": name, "deleted": deleted }))?,
         (false, true) => writeln!(out, "Deleted topic {name}.")?,
@@ -120,7 +133,10 @@ fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> CommandResult {
         let entry = |topic: &MetadataTopic| json!({ "name": topic.name, "id": topic.topic_id.to_string(), "partitions": topic.partitions.len() });
         write_json(&Vec::from_iter(topics.iter().map(entry)), out)?;
     } else {
-        topics.iter().flat_map(|topic| &topic.name).try_for_each(|name| write_line(name, out))?;
+        topics
+            .iter()
+            .flat_map(|topic| &topic.name)
+            .try_for_each(|name| write_line(name, out))?;
     }
     Ok(())
 }
@@ -150,13 +166,23 @@ struct PartitionState {
 }
 
 fn describe(cluster: &mut Cluster, name: String, json: bool, out: &mut Stdout) -> CommandResult {
-    let mut topic = cluster.metadata(Some(&[&name]))?.topics.pop().ok_or("the broker described no topic")?;
+    let mut topic = cluster
+        .metadata(Some(&[&name]))?
+        .topics
+        .pop()
+        .ok_or("the broker described no topic")?;
     check(topic.error_code, None, || format!("find topic {name}"))?;
-    topic.partitions.sort_by_key(|partition| partition.partition_index);
+    topic
+        .partitions
+        .sort_by_key(|partition| partition.partition_index);
     let description = Description {
         id: topic.topic_id.to_string(),
         configs: overridden_settings(cluster, &name)?,
-        partitions: topic.partitions.iter().map(|found| partition_state(cluster, &name, found)).collect(),
+        partitions: topic
+            .partitions
+            .iter()
+            .map(|found| partition_state(cluster, &name, found))
+            .collect(),
         name,
     };
     if json {
@@ -174,11 +200,26 @@ fn overridden_settings(cluster: &mut Cluster, name: &str) -> client::Result<BTre
         resource_name: name.to_owned(),
         configuration_keys: None,
     };
-    let request = DescribeConfigsRequest { resources: vec![resource], ..Default::default() };
-    let found = cluster.any_broker()?.call(&request)?.results.pop().unwrap_or_default();
-    check(found.error_code, found.error_message.as_deref(), || format!("read the settings of topic {name}"))?;
-    let overridden = found.configs.into_iter().filter(|config| config.config_source == config_source::TOPIC);
-    Ok(overridden.map(|config| (config.name, config.value.unwrap_or_default())).collect())
+    let request = DescribeConfigsRequest {
+        resources: vec![resource],
+        ..Default::default()
+    };
+    let found = cluster
+        .any_broker()?
+        .call(&request)?
+        .results
+        .pop()
+        .unwrap_or_default();
+    check(found.error_code, found.error_message.as_deref(), || {
+        format!("read the settings of topic {name}")
+    })?;
+    let overridden = found
+        .configs
+        .into_iter()
+        .filter(|config| config.config_source == config_source::TOPIC);
+    Ok(overridden
+        .map(|config| (config.name, config.value.unwrap_or_default()))
+        .collect())
 }
 
 /// Describes one partition, and asks its leader for its start and end offsets. A failure goes into the
@@ -216,5 +257,18 @@ fn write_description(topic: &Description, out: &mut Stdout) -> io::Result<()> {
             state.error.clone().unwrap_or_default(),
         ]
     });
-    write_table(["PARTITION", "LEADER", "EPOCH", "REPLICAS", "ISR", "START", "END", ""], rows, out)
+    write_table(
+        [
+            "PARTITION",
+            "LEADER",
+            "EPOCH",
+            "REPLICAS",
+            "ISR",
+            "START",
+            "END",
+            "",
+        ],
+        rows,
+        out,
+    )
 }

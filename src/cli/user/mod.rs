@@ -99,9 +99,19 @@ fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> CommandResult {
         };
         write_line(users.map(entry).collect::<Value>(), out)?;
     } else {
-        let rows = users.map(|DescribedUser { user, credential_infos: infos, .. }| {
-            [user, joined(infos.iter().map(name), ","), joined(infos.iter().map(|info| info.iterations), ",")]
-        });
+        let rows = users.map(
+            |DescribedUser {
+                 user,
+                 credential_infos: infos,
+                 ..
+             }| {
+                [
+                    user,
+                    joined(infos.iter().map(name), ","),
+                    joined(infos.iter().map(|info| info.iterations), ","),
+                ]
+            },
+        );
         write_table(["USER", "MECHANISMS", "ITERATIONS"], rows, out)?;
     }
     Ok(())
@@ -114,7 +124,12 @@ fn credential_deletions(cluster: &mut Cluster, name: &str) -> crate::client::Res
         .into_iter()
         .filter(|user| user.user == name)
         .flat_map(|user| user.credential_infos);
-    Ok(infos.map(|info| CredentialDeletion { name: name.to_owned(), mechanism: info.mechanism }).collect())
+    Ok(infos
+        .map(|info| CredentialDeletion {
+            name: name.to_owned(),
+            mechanism: info.mechanism,
+        })
+        .collect())
 }
 
 /// Stores a password for a user. An existing user is an error unless `may_replace` is set.
@@ -132,7 +147,10 @@ fn set(
         return Err(format!("user {name} exists; `raudal user set` changes its password").into());
     }
     let password = password::read(args.password_file.as_deref(), name)?;
-    let mechanisms = args.mechanism.as_ref().map_or(Mechanism::ALL, std::slice::from_ref);
+    let mechanisms = args
+        .mechanism
+        .as_ref()
+        .map_or(Mechanism::ALL, std::slice::from_ref);
     let mut upsertions = Vec::new();
     for &mechanism in mechanisms {
         upsertions.push(new_credential(args, mechanism, &password)?);
@@ -140,7 +158,10 @@ fn set(
     // Delete the credentials that are not replaced. Otherwise the old password would still work with the other
     // mechanism.
     deletions.retain(|old| upsertions.iter().all(|new| new.mechanism != old.mechanism));
-    let request = AlterUserScramCredentialsRequest { deletions, upsertions };
+    let request = AlterUserScramCredentialsRequest {
+        deletions,
+        upsertions,
+    };
     cluster.alter_user(&request, &format!("set the password of user {name}"))?;
     let line = match (json, is_new) {
         (true, _) => {
@@ -159,8 +180,9 @@ fn new_credential(
     mechanism: Mechanism,
     password: &str,
 ) -> Result<CredentialUpsertion, String> {
-    let salt: [u8; 32] =
-        ring::rand::generate(&SystemRandom::new()).map_err(|_| "the system gives no random bytes")?.expose();
+    let salt: [u8; 32] = ring::rand::generate(&SystemRandom::new())
+        .map_err(|_| "the system gives no random bytes")?
+        .expose();
     Ok(CredentialUpsertion {
         name: args.name.clone(),
         mechanism: mechanism.code(),
@@ -174,7 +196,10 @@ fn delete(cluster: &mut Cluster, name: &str, if_exists: bool, json: bool, out: &
     let deletions = credential_deletions(cluster, name)?;
     let exists = !deletions.is_empty();
     if exists {
-        let request = AlterUserScramCredentialsRequest { deletions, upsertions: vec![] };
+        let request = AlterUserScramCredentialsRequest {
+            deletions,
+            upsertions: vec![],
+        };
         cluster.alter_user(&request, &format!("delete user {name}"))?;
     } else if !if_exists {
         return Err(format!("there is no user {name}").into());

@@ -59,7 +59,10 @@ pub struct EntityArgs {
 impl From<EntityArgs> for Entity {
     fn from(args: EntityArgs) -> Self {
         let name = |exact: Option<String>, is_default| {
-            exact.map_or(if is_default { Name::Default } else { Name::Absent }, Name::Exactly)
+            exact.map_or(
+                if is_default { Name::Default } else { Name::Absent },
+                Name::Exactly,
+            )
         };
         Self {
             user: name(args.user, args.default_user),
@@ -71,13 +74,21 @@ impl From<EntityArgs> for Entity {
 pub fn run(cluster: &mut Cluster, action: Action, json: bool, out: &mut Stdout) -> CommandResult {
     match action {
         Action::List => list(cluster, json, out),
-        Action::Set { entity, produce, fetch } => {
+        Action::Set {
+            entity,
+            produce,
+            fetch,
+        } => {
             let mut changes = Vec::new();
             changes.extend(produce.map(|rate| (Produce, Some(rate as u64))));
             changes.extend(fetch.map(|rate| (Fetch, Some(rate as u64))));
             alter(cluster, entity.into(), &changes, json, out)
         }
-        Action::Unset { entity, produce, fetch } => {
+        Action::Unset {
+            entity,
+            produce,
+            fetch,
+        } => {
             let unsets_both = !produce && !fetch;
             let mut changes = Vec::new();
             if produce || unsets_both {
@@ -102,7 +113,9 @@ fn alter(
     cluster.alter_quotas(&entity, changes)?;
     if json {
         let mut entry = entity_json(&entity);
-        changes.iter().for_each(|(kind, rate)| entry[kind.key()] = json!(rate));
+        changes
+            .iter()
+            .for_each(|(kind, rate)| entry[kind.key()] = json!(rate));
         return Ok(write_line(entry, out)?);
     }
     for (kind, rate) in changes {
@@ -120,24 +133,44 @@ fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> CommandResult {
     if json {
         let entry = |(entity, rates): (Entity, Rates)| {
             let mut entry = entity_json(&entity);
-            [Produce, Fetch].into_iter().for_each(|kind| entry[kind.key()] = json!(rates.get(kind)));
+            [Produce, Fetch]
+                .into_iter()
+                .for_each(|kind| entry[kind.key()] = json!(rates.get(kind)));
             entry
         };
         write_line(quotas.map(entry).collect::<Value>(), out)?;
     } else {
-        let name =
-            |name: &Name| cell(if *name == Name::Default { Some("(default)") } else { exact_name(name) });
+        let name = |name: &Name| {
+            cell(if *name == Name::Default {
+                Some("(default)")
+            } else {
+                exact_name(name)
+            })
+        };
         let rows = quotas.map(|(entity, rates)| {
-            [name(&entity.user), name(&entity.client_id), cell(rates.produce), cell(rates.fetch)]
+            [
+                name(&entity.user),
+                name(&entity.client_id),
+                cell(rates.produce),
+                cell(rates.fetch),
+            ]
         });
-        write_table(["USER", "CLIENT-ID", "PRODUCE-BYTES/S", "FETCH-BYTES/S"], rows, out)?;
+        write_table(
+            ["USER", "CLIENT-ID", "PRODUCE-BYTES/S", "FETCH-BYTES/S"],
+            rows,
+            out,
+        )?;
     }
     Ok(())
 }
 
 /// Returns the name, unless it is the default or absent.
 fn exact_name(name: &Name) -> Option<&str> {
-    if let Name::Exactly(name) = name { Some(name) } else { None }
+    if let Name::Exactly(name) = name {
+        Some(name)
+    } else {
+        None
+    }
 }
 
 fn entity_json(Entity { user, client_id }: &Entity) -> Value {

@@ -13,7 +13,10 @@ pub struct Credentials {
 pub fn parse(mut text: &str) -> Result<Credentials, &'static str> {
     let module = take_word(&mut text)?;
     let _control_flag = take_word(&mut text)?;
-    if !["PlainLoginModule", "ScramLoginModule"].iter().any(|known| module.ends_with(known)) {
+    if !["PlainLoginModule", "ScramLoginModule"]
+        .iter()
+        .any(|known| module.ends_with(known))
+    {
         return Err("only PlainLoginModule and ScramLoginModule are supported");
     }
     let mut credentials = Credentials::default();
@@ -39,7 +42,11 @@ fn take_word(text: &mut &str) -> Result<String, &'static str> {
         let ends_word = |letter: char| letter.is_whitespace() || "=;\"'".contains(letter);
         let (word, rest) = text.split_at(text.find(ends_word).unwrap_or(text.len()));
         *text = rest;
-        return if word.is_empty() { Err(EXPECTED_SYNTAX) } else { Ok(word.to_owned()) };
+        return if word.is_empty() {
+            Err(EXPECTED_SYNTAX)
+        } else {
+            Ok(word.to_owned())
+        };
     };
     let mut word = String::new();
     loop {

@@ -85,7 +85,9 @@ impl Profile {
             }
             // An empty value counts as unset, except in this property, where it turns the host name check off.
             if is_set || name == "ssl.endpoint.identification.algorithm" {
-                profile.apply(property).map_err(|reason| ProfileError::invalid(property, reason))?;
+                profile
+                    .apply(property)
+                    .map_err(|reason| ProfileError::invalid(property, reason))?;
             }
         }
         if let Some(protocol) = protocol
@@ -115,8 +117,18 @@ impl Profile {
         let value = &property.value;
         let tls = &mut self.tls;
         let origin = || property.error(&property.name);
-        let file = || Some(Pem::File { origin: origin(), path: value.into() });
-        let text = || Some(Pem::Text { origin: origin(), text: with_line_breaks(value) });
+        let file = || {
+            Some(Pem::File {
+                origin: origin(),
+                path: value.into(),
+            })
+        };
+        let text = || {
+            Some(Pem::Text {
+                origin: origin(),
+                text: with_line_breaks(value),
+            })
+        };
         match &*property.name {
             "bootstrap.servers" | "metadata.broker.list" => self.bootstrap = Some(value.clone()),
             "client.id" => self.client_id = Some(value.clone()),
@@ -148,19 +160,31 @@ impl Profile {
                 };
             }
             "ssl.cipher.suites" => self.retain_cipher_suites(value, |suite| {
-                suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_")
+                suite
+                    .suite()
+                    .as_str()
+                    .unwrap_or_default()
+                    .replace("TLS13_", "TLS_")
             })?,
             "ssl.enabled.protocols" => self.retain_cipher_suites(value, |suite| {
-                suite.version().version.as_str().unwrap_or_default().replace('_', ".")
+                suite
+                    .version()
+                    .version
+                    .as_str()
+                    .unwrap_or_default()
+                    .replace('_', ".")
             })?,
             "enable.ssl.certificate.verification" if !value.eq_ignore_ascii_case("true") => {
                 return Err("certificates are always checked; name the broker's with ssl.ca.location");
             }
 
-            name if ["ssl.", "sasl.", "security."].iter().any(|prefix| name.starts_with(prefix))
+            name if ["ssl.", "sasl.", "security."]
+                .iter()
+                .any(|prefix| name.starts_with(prefix))
                 && !SILENTLY_IGNORED.contains(&name) =>
             {
-                self.warnings.push(property.error_with_name("it is not supported, and is ignored"));
+                self.warnings
+                    .push(property.error_with_name("it is not supported, and is ignored"));
             }
             _ => {}
         }
@@ -173,7 +197,10 @@ impl Profile {
         list: &str,
         name: fn(&SupportedCipherSuite) -> String,
     ) -> Result<(), &'static str> {
-        let suites = self.tls.cipher_suites.get_or_insert_with(|| DEFAULT_CIPHER_SUITES.to_vec());
+        let suites = self
+            .tls
+            .cipher_suites
+            .get_or_insert_with(|| DEFAULT_CIPHER_SUITES.to_vec());
         suites.retain(|suite| list.split([',', ':']).any(|item| item.trim() == name(suite)));
         if suites.is_empty() {
             return Err(
@@ -189,9 +216,12 @@ impl Profile {
 fn with_line_breaks(pem: &str) -> String {
     // Splitting at the dashes gives base64 at the even places, and labels such as `BEGIN CERTIFICATE` at the
     // odd ones.
-    let restored = pem.split("-----").enumerate().map(|(place, part)| match place % 2 {
-        0 => part.replace(char::is_whitespace, ""),
-        _ => format!("\n-----{part}-----\n"),
-    });
+    let restored = pem
+        .split("-----")
+        .enumerate()
+        .map(|(place, part)| match place % 2 {
+            0 => part.replace(char::is_whitespace, ""),
+            _ => format!("\n-----{part}-----\n"),
+        });
     restored.collect()
 }

@@ -36,17 +36,44 @@ fn a_login_is_read_in_every_spelling() {
 #[test]
 fn a_mistake_is_named_with_its_line_and_never_with_its_value() {
     for (text, problem) in [
-        ("acks=1\nsasl.password=hunter2".to_owned(), ":2: sasl.password: it needs security.protocol"),
-        ("security.protocol=hunter2".to_owned(), ":1: security.protocol: expected PLAINTEXT"),
-        ("security.protocol=SASL_SSL\nsasl.password=hunter2".to_owned(), "needs sasl.mechanism"),
-        (format!("{SASL}sasl.mechanism=hunter2"), ":3: sasl.mechanism: expected PLAIN"),
-        (format!("{SASL}{MODULE} password=\"hunter2;"), "a quote is not closed"),
+        (
+            "acks=1\nsasl.password=hunter2".to_owned(),
+            ":2: sasl.password: it needs security.protocol",
+        ),
+        (
+            "security.protocol=hunter2".to_owned(),
+            ":1: security.protocol: expected PLAINTEXT",
+        ),
+        (
+            "security.protocol=SASL_SSL\nsasl.password=hunter2".to_owned(),
+            "needs sasl.mechanism",
+        ),
+        (
+            format!("{SASL}sasl.mechanism=hunter2"),
+            ":3: sasl.mechanism: expected PLAIN",
+        ),
+        (
+            format!("{SASL}{MODULE} password=\"hunter2;"),
+            "a quote is not closed",
+        ),
         (format!("{SASL}{MODULE} hunter2;"), "expected MODULE required"),
-        (format!("{SASL}{MODULE} password=hunter2 tokenauth=true;"), "delegation tokens"),
-        (format!("{SASL}sasl.jaas.config=Krb5LoginModule required a=hunter2;"), "only PlainLoginModule"),
+        (
+            format!("{SASL}{MODULE} password=hunter2 tokenauth=true;"),
+            "delegation tokens",
+        ),
+        (
+            format!("{SASL}sasl.jaas.config=Krb5LoginModule required a=hunter2;"),
+            "only PlainLoginModule",
+        ),
         (format!("{SASL}ssl.cipher.suites=hunter2"), "no cipher suite"),
-        (format!("{SASL}enable.ssl.certificate.verification=false"), "always checked"),
-        (format!("{SASL}config.providers=file"), "providers are not supported"),
+        (
+            format!("{SASL}enable.ssl.certificate.verification=false"),
+            "always checked",
+        ),
+        (
+            format!("{SASL}config.providers=file"),
+            "providers are not supported",
+        ),
     ] {
         let error = read(&text).err().unwrap().to_string();
         assert!(error.contains(problem) && !error.contains("hunter2"), "{error}");
@@ -57,7 +84,10 @@ fn a_mistake_is_named_with_its_line_and_never_with_its_value() {
 fn only_unknown_names_about_security_get_a_warning() {
     let text = "security.protocol=SSL\nlinger.ms=5\nssl.truststore.type=PEM\nssl.trustore.location=a\nsasl.mechanism=GSSAPI";
     let warnings = read(text).unwrap().warnings;
-    assert!(matches!(&warnings[..], [one] if one.contains(":4: ssl.trustore.location")), "{warnings:?}");
+    assert!(
+        matches!(&warnings[..], [one] if one.contains(":4: ssl.trustore.location")),
+        "{warnings:?}"
+    );
 }
 
 #[test]
@@ -67,7 +97,9 @@ fn versions_and_cipher_suites_narrow_each_other() {
         ("TLSv1.3", "TLS13_AES_128_GCM_SHA256"),
         ("TLSv1.1,TLSv1.2", "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384"),
     ] {
-        let tls = read(&format!("{SASL}{suites}\nssl.enabled.protocols={version}")).unwrap().tls;
+        let tls = read(&format!("{SASL}{suites}\nssl.enabled.protocols={version}"))
+            .unwrap()
+            .tls;
         assert_eq!(format!("{:?}", tls.cipher_suites.unwrap()), format!("[{kept}]"));
     }
 }

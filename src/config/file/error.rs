@@ -20,7 +20,11 @@ pub enum ConfigFileError {
 }
 
 fn one_to_a_line(errors: &[ConfigFileError]) -> String {
-    errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
+    errors
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// Lets the command line, whose errors are plain messages, use `?`.

@@ -57,11 +57,31 @@ struct Guarded {
 }
 
 const GUARDED: [Guarded; 17] = [
-    Guarded { name: "alter.config.policy.class.name", harmless: Harmless::Empty, reason: NO_PLUGINS },
-    Guarded { name: "controller.quorum.bootstrap.servers", harmless: Harmless::OneItem, reason: ONE_NODE },
-    Guarded { name: "controller.quorum.voters", harmless: Harmless::OneItem, reason: ONE_NODE },
-    Guarded { name: "create.topic.policy.class.name", harmless: Harmless::Empty, reason: NO_PLUGINS },
-    Guarded { name: "default.replication.factor", harmless: Harmless::Only("1"), reason: ONE_COPY },
+    Guarded {
+        name: "alter.config.policy.class.name",
+        harmless: Harmless::Empty,
+        reason: NO_PLUGINS,
+    },
+    Guarded {
+        name: "controller.quorum.bootstrap.servers",
+        harmless: Harmless::OneItem,
+        reason: ONE_NODE,
+    },
+    Guarded {
+        name: "controller.quorum.voters",
+        harmless: Harmless::OneItem,
+        reason: ONE_NODE,
+    },
+    Guarded {
+        name: "create.topic.policy.class.name",
+        harmless: Harmless::Empty,
+        reason: NO_PLUGINS,
+    },
+    Guarded {
+        name: "default.replication.factor",
+        harmless: Harmless::Only("1"),
+        reason: ONE_COPY,
+    },
     Guarded {
         name: "log.cleaner.enable",
         harmless: Harmless::Only("true"),
@@ -72,9 +92,21 @@ const GUARDED: [Guarded; 17] = [
         harmless: Harmless::Empty,
         reason: "Raudal has one limit for all addresses",
     },
-    Guarded { name: "min.insync.replicas", harmless: Harmless::Only("1"), reason: ONE_COPY },
-    Guarded { name: "offsets.topic.replication.factor", harmless: Harmless::Only("1"), reason: ONE_COPY },
-    Guarded { name: "process.roles", harmless: Harmless::BothRoles, reason: ONE_NODE },
+    Guarded {
+        name: "min.insync.replicas",
+        harmless: Harmless::Only("1"),
+        reason: ONE_COPY,
+    },
+    Guarded {
+        name: "offsets.topic.replication.factor",
+        harmless: Harmless::Only("1"),
+        reason: ONE_COPY,
+    },
+    Guarded {
+        name: "process.roles",
+        harmless: Harmless::BothRoles,
+        reason: ONE_NODE,
+    },
     Guarded {
         name: "remote.log.storage.system.enable",
         harmless: Harmless::Only("false"),
@@ -95,7 +127,11 @@ const GUARDED: [Guarded; 17] = [
         harmless: Harmless::Only("1"),
         reason: ONE_COPY,
     },
-    Guarded { name: "transaction.state.log.min.isr", harmless: Harmless::Only("1"), reason: ONE_COPY },
+    Guarded {
+        name: "transaction.state.log.min.isr",
+        harmless: Harmless::Only("1"),
+        reason: ONE_COPY,
+    },
     Guarded {
         name: "transaction.state.log.replication.factor",
         harmless: Harmless::Only("1"),
@@ -134,5 +170,7 @@ pub(super) fn is_ignorable(property: &Property, is_standalone: bool) -> Result<b
     if is_harmless || is_met_by_peers || value.is_empty() {
         return Ok(true);
     }
-    Err(property.invalid(format_args!("{reason}; remove the line to start without it{remedy}")))
+    Err(property.invalid(format_args!(
+        "{reason}; remove the line to start without it{remedy}"
+    )))
 }

@@ -20,13 +20,18 @@ impl ConfigFile {
 
     /// Returns the addresses to advertise to clients. An empty host means this machine's host name.
     pub fn advertised(&self) -> Result<Vec<NamedListener>, ConfigFileError> {
-        self.client_listeners("advertised.listeners", &rustix::system::uname().nodename().to_string_lossy())
+        self.client_listeners(
+            "advertised.listeners",
+            &rustix::system::uname().nodename().to_string_lossy(),
+        )
     }
 
     /// Parses the list of listeners in the setting `name`, without those in `controller.listener.names`. `empty_host`
     /// stands in for a host that is left out.
     fn client_listeners(&self, name: &str, empty_host: &str) -> Result<Vec<NamedListener>, ConfigFileError> {
-        let Some(listeners) = self.get(name) else { return Ok(Vec::new()) };
+        let Some(listeners) = self.get(name) else {
+            return Ok(Vec::new());
+        };
         let items = |name| self.get(name).into_iter().flat_map(Property::items);
         let mut found = Vec::new();
         for listener in listeners.items() {
@@ -42,13 +47,18 @@ impl ConfigFile {
                 .find(|(mapped, _)| mapped.trim().eq_ignore_ascii_case(name))
                 .map_or(name, |(_, protocol)| protocol);
             let protocol = protocol.parse().map_err(|_| {
-                listeners
-                    .invalid(format_args!("listener.security.protocol.map gives {name} no known protocol"))
+                listeners.invalid(format_args!(
+                    "listener.security.protocol.map gives {name} no known protocol"
+                ))
             })?;
             let lacks_host = address.starts_with(':') && !address.starts_with("::");
             let host = if lacks_host { empty_host } else { "" };
             let address = listeners.with_value(format!("{host}{address}"));
-            found.push(NamedListener { name: name.to_ascii_uppercase(), protocol, address });
+            found.push(NamedListener {
+                name: name.to_ascii_uppercase(),
+                protocol,
+                address,
+            });
         }
         Ok(found)
     }

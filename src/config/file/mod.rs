@@ -22,25 +22,73 @@ pub struct FlagEquivalent {
 }
 
 pub const FLAG_EQUIVALENTS: [FlagEquivalent; 15] = [
-    FlagEquivalent { setting: "advertised.listeners", flag: "--advertise" },
-    FlagEquivalent { setting: "allow.everyone.if.no.acl.found", flag: "--allow-without-acl" },
-    FlagEquivalent { setting: "authorizer.class.name", flag: "--acls" },
-    FlagEquivalent { setting: "broker.id", flag: "--node-id" },
-    FlagEquivalent { setting: "broker.rack", flag: "--rack" },
-    FlagEquivalent { setting: "listeners", flag: "--listener" },
-    FlagEquivalent { setting: "log.dir", flag: "--data-dir" },
-    FlagEquivalent { setting: "log.dirs", flag: "--data-dir" },
-    FlagEquivalent { setting: "node.id", flag: "--node-id" },
-    FlagEquivalent { setting: "sasl.enabled.mechanisms", flag: "--sasl-mechanisms" },
-    FlagEquivalent { setting: "ssl.client.auth", flag: "--tls-client-auth" },
-    FlagEquivalent { setting: "ssl.keystore.location", flag: "--tls-cert" },
-    FlagEquivalent { setting: "ssl.principal.mapping.rules", flag: "--tls-name-rules" },
-    FlagEquivalent { setting: "ssl.truststore.location", flag: "--tls-ca" },
-    FlagEquivalent { setting: "super.users", flag: "--superuser" },
+    FlagEquivalent {
+        setting: "advertised.listeners",
+        flag: "--advertise",
+    },
+    FlagEquivalent {
+        setting: "allow.everyone.if.no.acl.found",
+        flag: "--allow-without-acl",
+    },
+    FlagEquivalent {
+        setting: "authorizer.class.name",
+        flag: "--acls",
+    },
+    FlagEquivalent {
+        setting: "broker.id",
+        flag: "--node-id",
+    },
+    FlagEquivalent {
+        setting: "broker.rack",
+        flag: "--rack",
+    },
+    FlagEquivalent {
+        setting: "listeners",
+        flag: "--listener",
+    },
+    FlagEquivalent {
+        setting: "log.dir",
+        flag: "--data-dir",
+    },
+    FlagEquivalent {
+        setting: "log.dirs",
+        flag: "--data-dir",
+    },
+    FlagEquivalent {
+        setting: "node.id",
+        flag: "--node-id",
+    },
+    FlagEquivalent {
+        setting: "sasl.enabled.mechanisms",
+        flag: "--sasl-mechanisms",
+    },
+    FlagEquivalent {
+        setting: "ssl.client.auth",
+        flag: "--tls-client-auth",
+    },
+    FlagEquivalent {
+        setting: "ssl.keystore.location",
+        flag: "--tls-cert",
+    },
+    FlagEquivalent {
+        setting: "ssl.principal.mapping.rules",
+        flag: "--tls-name-rules",
+    },
+    FlagEquivalent {
+        setting: "ssl.truststore.location",
+        flag: "--tls-ca",
+    },
+    FlagEquivalent {
+        setting: "super.users",
+        flag: "--superuser",
+    },
 ];
 /// The Kafka settings that have no flag, but are needed to interpret the listeners.
-const LISTENER_SETTINGS: [&str; 3] =
-    ["controller.listener.names", "listener.security.protocol.map", "security.inter.broker.protocol"];
+const LISTENER_SETTINGS: [&str; 3] = [
+    "controller.listener.names",
+    "listener.security.protocol.map",
+    "security.inter.broker.protocol",
+];
 
 /// A parsed `server.properties` file.
 ///
@@ -57,7 +105,10 @@ pub struct ConfigFile {
 }
 
 fn names_for_flags() -> impl Iterator<Item = &'static str> {
-    FLAG_EQUIVALENTS.into_iter().map(|equivalent| equivalent.setting).chain(LISTENER_SETTINGS)
+    FLAG_EQUIVALENTS
+        .into_iter()
+        .map(|equivalent| equivalent.setting)
+        .chain(LISTENER_SETTINGS)
 }
 
 impl ConfigFile {
@@ -74,7 +125,11 @@ impl ConfigFile {
         errors.extend(file.listeners().err());
         errors.extend(file.advertised().err());
         errors.extend(file.has_acls().err());
-        if errors.is_empty() { Ok(file) } else { Err(ConfigFileError::Several(errors)) }
+        if errors.is_empty() {
+            Ok(file)
+        } else {
+            Err(ConfigFileError::Several(errors))
+        }
     }
 
     /// Applies one entry as a broker setting, keeps it for the accessors, or notes it as ignored. Fails if its name is
@@ -99,14 +154,18 @@ impl ConfigFile {
             self.ignored.push(property.name);
         } else {
             let known = spelling::names().chain(names_for_flags()).chain(foreign::names());
-            return Err(ConfigFileError::Entry(property.error(SettingError::unknown(name, known))));
+            return Err(ConfigFileError::Entry(
+                property.error(SettingError::unknown(name, known)),
+            ));
         }
         Ok(())
     }
 
     /// Returns the kept entry with this name. An empty value counts as no entry.
     fn get(&self, name: &str) -> Option<&Property> {
-        self.for_flags.iter().find(|property| property.name == name && !property.value.is_empty())
+        self.for_flags
+            .iter()
+            .find(|property| property.name == name && !property.value.is_empty())
     }
 
     pub fn rack(&self) -> Option<String> {
@@ -115,7 +174,9 @@ impl ConfigFile {
 
     /// Returns the directory in `log.dirs`, or else in `log.dir`. Fails if the entry lists several.
     pub fn data_dir(&self) -> Result<Option<PathBuf>, ConfigFileError> {
-        let Some(dirs) = self.get("log.dirs").or(self.get("log.dir")) else { return Ok(None) };
+        let Some(dirs) = self.get("log.dirs").or(self.get("log.dir")) else {
+            return Ok(None);
+        };
         match dirs.items().collect::<Vec<_>>()[..] {
             [dir] => Ok(Some(dir.into())),
             _ => Err(dirs.invalid("Raudal keeps its data in one directory; name one, or pass --data-dir")),
@@ -126,13 +187,22 @@ impl ConfigFile {
     pub fn node_id(&self) -> Result<Option<NodeId>, ConfigFileError> {
         let mut found = None;
         // In Kafka, -1 means that the id is not set.
-        let ids = ["node.id", "broker.id"].into_iter().filter_map(|name| self.get(name));
+        let ids = ["node.id", "broker.id"]
+            .into_iter()
+            .filter_map(|name| self.get(name));
         for property in ids.filter(|id| id.value != "-1") {
             let text = &property.value;
             let max = NodeId::MAX.0;
-            let id = text.parse().ok().filter(|id| *id <= max).map(NodeId).ok_or_else(|| {
-                property.invalid(format_args!("expected a whole number from 0 to {max}, not '{text}'"))
-            })?;
+            let id = text
+                .parse()
+                .ok()
+                .filter(|id| *id <= max)
+                .map(NodeId)
+                .ok_or_else(|| {
+                    property.invalid(format_args!(
+                        "expected a whole number from 0 to {max}, not '{text}'"
+                    ))
+                })?;
             if found.replace(id).is_some_and(|other| other != id) {
                 return Err(property.invalid("it differs from node.id; keep one of them"));
             }

@@ -40,7 +40,10 @@ impl Property {
     }
 
     pub(super) fn with_value(&self, value: impl Into<String>) -> Self {
-        Self { value: value.into(), ..self.clone() }
+        Self {
+            value: value.into(),
+            ..self.clone()
+        }
     }
 }
 
@@ -49,10 +52,15 @@ impl Property {
 /// Invalid bytes become U+FFFD, so that a comment in Latin-1, which Java accepts, does not make the file unusable.
 /// A caller that uses a value as free text must reject that character.
 pub fn read(path: &Path) -> Result<Vec<Property>, ConfigFileError> {
-    let bytes =
-        std::fs::read(path).map_err(|error| ConfigFileError::Unreadable { path: path.to_owned(), error })?;
+    let bytes = std::fs::read(path).map_err(|error| ConfigFileError::Unreadable {
+        path: path.to_owned(),
+        error,
+    })?;
     let (text, ..) = UTF_8.decode(&bytes);
-    parse(path, &text).map_err(|error| ConfigFileError::Syntax { path: path.to_owned(), error })
+    parse(path, &text).map_err(|error| ConfigFileError::Syntax {
+        path: path.to_owned(),
+        error,
+    })
 }
 
 /// Returns the entries of `text` in order, with their values trimmed. If a name is repeated, only its last entry is
@@ -68,7 +76,11 @@ pub fn parse(path: &Path, text: &str) -> Result<Vec<Property>, PropertiesError> 
             properties.retain(|earlier| earlier.name != *name);
             let name = name.clone();
             let value = value.trim().to_owned();
-            properties.push(Property { name, value, location: location(line.line_number()) });
+            properties.push(Property {
+                name,
+                value,
+                location: location(line.line_number()),
+            });
         }
     }
     Ok(properties)

@@ -24,19 +24,28 @@ const PER_LISTENER_SETTINGS: [&str; 9] = [
     "ssl.truststore.type",
 ];
 /// The settings that name a Java class that would decide who a client is.
-const PLUGINS: [&str; 3] =
-    ["principal.builder.class", "sasl.server.callback.handler.class", "ssl.engine.factory.class"];
+const PLUGINS: [&str; 3] = [
+    "principal.builder.class",
+    "sasl.server.callback.handler.class",
+    "ssl.engine.factory.class",
+];
 /// Kafka's built-in authorizers, whose ACLs Raudal implements.
-const AUTHORIZERS: [&str; 2] =
-    ["org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"];
+const AUTHORIZERS: [&str; 2] = [
+    "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+    "kafka.security.authorizer.AclAuthorizer",
+];
 
 /// Returns whether `name` is one of `names`, either as it is or with a listener's prefix.
 fn is_one_of(names: &[&str], name: &str) -> bool {
     let has_listener_prefix = |known: &str| {
         name.starts_with("listener.name.")
-            && name.strip_suffix(known).is_some_and(|prefix| prefix.ends_with('.'))
+            && name
+                .strip_suffix(known)
+                .is_some_and(|prefix| prefix.ends_with('.'))
     };
-    names.iter().any(|known| name == *known || has_listener_prefix(known))
+    names
+        .iter()
+        .any(|known| name == *known || has_listener_prefix(known))
 }
 
 pub(super) fn is_about_listeners(name: &str) -> bool {
@@ -62,7 +71,9 @@ impl ConfigFile {
         parse: impl Fn(&Property) -> Result<T, E>,
     ) -> Result<Option<T>, ConfigFileError> {
         let property = self.for_listener(listener, name);
-        property.map(|entry| parse(entry).map_err(|reason| entry.invalid(reason))).transpose()
+        property
+            .map(|entry| parse(entry).map_err(|reason| entry.invalid(reason)))
+            .transpose()
     }
 
     /// Returns the path in `ssl.keystore.location` or `ssl.truststore.location`. `store` is `keystore` or `truststore`.
@@ -105,7 +116,10 @@ impl ConfigFile {
     /// Returns the listener's `sasl.enabled.mechanisms`, or `None` if it lists none.
     pub fn mechanisms(&self, listener: &str) -> Result<Option<Vec<SaslMechanism>>, ConfigFileError> {
         let listed = self.parse_for_listener(listener, "sasl.enabled.mechanisms", |entry| {
-            entry.items().map(str::parse::<SaslMechanism>).collect::<Result<Vec<_>, _>>()
+            entry
+                .items()
+                .map(str::parse::<SaslMechanism>)
+                .collect::<Result<Vec<_>, _>>()
         })?;
         Ok(listed.filter(|listed| !listed.is_empty()))
     }
@@ -136,7 +150,11 @@ impl ConfigFile {
         let is_custom = |entry: &&Property| {
             !entry.value.is_empty() && !entry.value.ends_with(".DefaultKafkaPrincipalBuilder")
         };
-        let plugin = self.for_flags.iter().filter(|entry| is_one_of(&PLUGINS, &entry.name)).find(is_custom);
+        let plugin = self
+            .for_flags
+            .iter()
+            .filter(|entry| is_one_of(&PLUGINS, &entry.name))
+            .find(is_custom);
         plugin.map_or(Ok(()), |entry| {
             Err(entry.invalid("Raudal cannot run Java code; remove the line to start without it"))
         })
@@ -155,15 +173,28 @@ impl ConfigFile {
 
     /// Returns the value of `allow.everyone.if.no.acl.found`.
     pub fn allows_without_acl(&self) -> Result<bool, ConfigFileError> {
-        let Some(allows) = self.get("allow.everyone.if.no.acl.found") else { return Ok(false) };
-        allows.value.to_ascii_lowercase().parse().map_err(|_| allows.invalid("expected true or false"))
+        let Some(allows) = self.get("allow.everyone.if.no.acl.found") else {
+            return Ok(false);
+        };
+        allows
+            .value
+            .to_ascii_lowercase()
+            .parse()
+            .map_err(|_| allows.invalid("expected true or false"))
     }
 
     /// Returns the principals in `super.users`.
     pub fn superusers(&self) -> Result<Vec<String>, ConfigFileError> {
-        let Some(users) = self.get("super.users") else { return Ok(Vec::new()) };
+        let Some(users) = self.get("super.users") else {
+            return Ok(Vec::new());
+        };
         let mut principals = Vec::new();
-        for principal in users.value.split(';').map(str::trim).filter(|principal| !principal.is_empty()) {
+        for principal in users
+            .value
+            .split(';')
+            .map(str::trim)
+            .filter(|principal| !principal.is_empty())
+        {
             // A name may contain commas, but ",User:" shows a list with the wrong separator.
             if !principal.starts_with(USER_PREFIX) || principal.contains(",User:") {
                 return Err(users.invalid(format_args!(

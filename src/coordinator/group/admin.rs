@@ -30,7 +30,10 @@ impl Coordinator {
     }
 
     fn membership(&self, id: &str) -> Result<&Membership, ApiError> {
-        self.groups.get(id).map(|group| &group.membership).ok_or_else(|| not_found("there is no such group"))
+        self.groups
+            .get(id)
+            .map(|group| &group.membership)
+            .ok_or_else(|| not_found("there is no such group"))
     }
 
     /// Describes a classic group, for DescribeGroups.

@@ -69,7 +69,15 @@ pub struct OperationContext<'a> {
 
 impl<'a> OperationContext<'a> {
     pub(super) fn new(inputs: ContextInputs<'a>) -> Self {
-        let ContextInputs { now, wall_ms, image, settings, random, used_bytes, producer } = inputs;
+        let ContextInputs {
+            now,
+            wall_ms,
+            image,
+            settings,
+            random,
+            used_bytes,
+            producer,
+        } = inputs;
         Self {
             now,
             wall_ms,
@@ -105,7 +113,10 @@ impl<'a> OperationContext<'a> {
 
     /// Queues a record for the selected group. The caller must make the same change in memory.
     pub(super) fn add_record(&mut self, change: Change) {
-        self.records.push(Record { group: self.group_id.clone(), change });
+        self.records.push(Record {
+            group: self.group_id.clone(),
+            change,
+        });
     }
 
     /// Queues the response to a waiting request. The runtime sends it once the records so far are committed.
@@ -115,7 +126,10 @@ impl<'a> OperationContext<'a> {
 
     /// Makes sure that the selected group gets a tick no later than `deadline`.
     pub(super) fn schedule_tick(&mut self, deadline: Instant) {
-        self.next_tick = Some(self.next_tick.map_or(deadline, |scheduled| scheduled.min(deadline)));
+        self.next_tick = Some(
+            self.next_tick
+                .map_or(deadline, |scheduled| scheduled.min(deadline)),
+        );
     }
 
     /// Returns the time that is `millis` from now, and schedules a tick for that time.
@@ -141,6 +155,14 @@ impl<'a> OperationContext<'a> {
     pub(super) fn new_member_id(&mut self, prefix: &str) -> String {
         let prefix = &prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)];
         let hex = format!("{:032x}", u128::from_be_bytes(self.new_id().0));
-        [prefix, &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+        [
+            prefix,
+            &hex[..8],
+            &hex[8..12],
+            &hex[12..16],
+            &hex[16..20],
+            &hex[20..],
+        ]
+        .join("-")
     }
 }

@@ -17,7 +17,12 @@ impl Coordinator {
         context: &mut OperationContext<'_>,
     ) -> Option<Arc<str>> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let id = self.groups.range::<str, _>((from, Bound::Unbounded)).next()?.0.clone();
+        let id = self
+            .groups
+            .range::<str, _>((from, Bound::Unbounded))
+            .next()?
+            .0
+            .clone();
         self.with_group(&id, context, |group, context| {
             let topics = &context.image.topics;
             let of_deleted_topics = group
@@ -46,7 +51,9 @@ impl Group {
         if expects_member || !self.pending_offsets.is_empty() {
             return;
         }
-        let Some(subscribed) = self.subscribed_topics() else { return };
+        let Some(subscribed) = self.subscribed_topics() else {
+            return;
+        };
         let empty_since_ms = match &self.membership {
             _ if self.has_members() => i64::MIN,
             Membership::Classic(classic) => classic.state_changed_ms,

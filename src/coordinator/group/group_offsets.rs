@@ -92,12 +92,23 @@ impl Group {
             let partitions: Vec<_> = offsets
                 .iter()
                 .filter(|(_, value)| value.belongs_to(topic) && value.offset >= Offset(0))
-                .map(|(&index, value)| PartitionOffset { index, committed: value.offset })
+                .map(|(&index, value)| PartitionOffset {
+                    index,
+                    committed: value.offset,
+                })
                 .collect();
             if !partitions.is_empty() {
-                topics.push(TopicOffsets { name: name.clone(), partitions });
+                topics.push(TopicOffsets {
+                    name: name.clone(),
+                    partitions,
+                });
             }
         }
-        GroupOffsets { name: shortened(id), state: state.to_owned(), members: members as u32, topics }
+        GroupOffsets {
+            name: shortened(id),
+            state: state.to_owned(),
+            members: members as u32,
+            topics,
+        }
     }
 }

@@ -10,11 +10,18 @@ use crate::protocol::wire::{
 
 impl DelayedResponse {
     pub(super) fn join_error(error_code: ErrorCode, member_id: &str) -> Self {
-        Self::Join(JoinGroupResponse { error_code, member_id: member_id.to_owned(), ..Default::default() })
+        Self::Join(JoinGroupResponse {
+            error_code,
+            member_id: member_id.to_owned(),
+            ..Default::default()
+        })
     }
 
     pub(super) fn sync_error(error_code: ErrorCode) -> Self {
-        Self::Sync(SyncGroupResponse { error_code, ..Default::default() })
+        Self::Sync(SyncGroupResponse {
+            error_code,
+            ..Default::default()
+        })
     }
 }
 
@@ -42,13 +49,14 @@ impl Coordinator {
         waiter: WaiterId,
         context: &mut OperationContext<'_>,
     ) {
-        let synced =
-            self.change_members(&request.group_id, context, |group, context| match &mut group.membership {
+        let synced = self.change_members(&request.group_id, context, |group, context| {
+            match &mut group.membership {
                 Membership::Classic(classic) => classic.sync(request, waiter, context),
                 Membership::Consumer(consumer) => consumer
                     .classic_sync(request, context)
                     .map(|response| context.respond(waiter, DelayedResponse::Sync(response))),
-            });
+            }
+        });
         if let Err(code) = synced {
             context.respond(waiter, DelayedResponse::sync_error(code));
         }
@@ -60,9 +68,11 @@ impl Coordinator {
         request: &HeartbeatRequest,
         context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
-        self.with_group(&request.group_id, context, |group, context| match &mut group.membership {
-            Membership::Classic(classic) => classic.heartbeat(request, context),
-            Membership::Consumer(consumer) => consumer.classic_heartbeat(request, context),
+        self.with_group(&request.group_id, context, |group, context| {
+            match &mut group.membership {
+                Membership::Classic(classic) => classic.heartbeat(request, context),
+                Membership::Consumer(consumer) => consumer.classic_heartbeat(request, context),
+            }
         })
     }
 
@@ -77,11 +87,14 @@ impl Coordinator {
             Membership::Classic(classic) => classic.leave(&members, context),
             Membership::Consumer(consumer) => consumer.classic_leave(&members, context),
         });
-        let left = members.into_iter().zip(outcomes).map(|(member, outcome)| LeftMember {
-            member_id: member.member_id,
-            group_instance_id: member.group_instance_id,
-            error_code: outcome.err().unwrap_or_default(),
-        });
+        let left = members
+            .into_iter()
+            .zip(outcomes)
+            .map(|(member, outcome)| LeftMember {
+                member_id: member.member_id,
+                group_instance_id: member.group_instance_id,
+                error_code: outcome.err().unwrap_or_default(),
+            });
         left.collect()
     }
 

@@ -17,7 +17,9 @@ use crate::protocol::wire::{ApiError, ErrorCode};
 impl Group {
     /// Converts a classic group to a consumer group, in which each member keeps its partitions.
     pub(super) fn upgrade(&mut self, context: &mut OperationContext<'_>) -> Result<(), ApiError> {
-        let Membership::Classic(classic) = &mut self.membership else { return Ok(()) };
+        let Membership::Classic(classic) = &mut self.membership else {
+            return Ok(());
+        };
         let changes = upgrade_records(classic, context.image).ok_or_else(|| {
             ErrorCode::GROUP_ID_NOT_FOUND.because(
                 "the group is a classic group whose members are not consumers, or whose assignor keeps data of its \
@@ -42,8 +44,16 @@ impl Group {
 
     /// Converts a consumer group back to a classic group if it has members and all of them use the classic protocol.
     pub(super) fn downgrade_if_all_classic(&mut self, context: &mut OperationContext<'_>) {
-        let Membership::Consumer(consumer) = &self.membership else { return };
-        let Some(Downgrade { stored, classic_metadata }) = plan_downgrade(consumer, context) else { return };
+        let Membership::Consumer(consumer) = &self.membership else {
+            return;
+        };
+        let Some(Downgrade {
+            stored,
+            classic_metadata,
+        }) = plan_downgrade(consumer, context)
+        else {
+            return;
+        };
         tracing::info!(group = ?context.group_id(), "the group moves to the classic protocol");
         self.clear_membership(context);
         self.emit(Change::Classic(Some(stored)), context);
@@ -68,8 +78,11 @@ fn upgrade_records(classic: &ClassicGroup, image: &Image) -> Option<Vec<Change>>
     // 0.
     let epoch = classic.generation.max(1);
     let mut changes = Vec::new();
-    let assignments: Vec<_> =
-        classic.members.values().map(|member| decode_assignment(member, image)).collect::<Option<_>>()?;
+    let assignments: Vec<_> = classic
+        .members
+        .values()
+        .map(|member| decode_assignment(member, image))
+        .collect::<Option<_>>()?;
     let all_assigned: BTreeSet<_> = assignments.iter().flatten().copied().collect();
     for ((id, member), assigned) in classic.members.iter().zip(&assignments) {
         let subscription = classic.consumer_subscription(member)?;
@@ -89,15 +102,26 @@ fn upgrade_records(classic: &ClassicGroup, image: &Image) -> Option<Vec<Change>>
         };
         changes.extend([
             Change::MemberMetadata(id.clone(), Some(metadata)),
-            Change::TargetAssignment(id.clone(), Some(TargetAssignment { topics: by_topic(assigned) })),
+            Change::TargetAssignment(
+                id.clone(),
+                Some(TargetAssignment {
+                    topics: by_topic(assigned),
+                }),
+            ),
             Change::CurrentAssignment(
                 id.clone(),
                 Some(CurrentAssignment::assigned_in(epoch, assigned, &revoking)),
             ),
         ]);
     }
-    changes.push(Change::Epoch(Some(GroupEpoch { epoch, metadata_hash: 0 })));
-    changes.push(Change::TargetEpoch(Some(TargetEpoch { epoch, timestamp_ms: 0 })));
+    changes.push(Change::Epoch(Some(GroupEpoch {
+        epoch,
+        metadata_hash: 0,
+    })));
+    changes.push(Change::TargetEpoch(Some(TargetEpoch {
+        epoch,
+        timestamp_ms: 0,
+    })));
     Some(changes)
 }
 
@@ -123,13 +147,21 @@ struct Downgrade {
 /// Returns `consumer` as a classic group. Returns `None` if it has no members, if any member uses the consumer
 /// protocol, or if the members have no classic protocol in common.
 fn plan_downgrade(consumer: &ConsumerGroup, context: &OperationContext<'_>) -> Option<Downgrade> {
-    let classic_metadata: Vec<_> =
-        consumer.members.values().map(|member| member.classic()).collect::<Option<_>>()?;
+    let classic_metadata: Vec<_> = consumer
+        .members
+        .values()
+        .map(|member| member.classic())
+        .collect::<Option<_>>()?;
     let candidates = &classic_metadata.first()?.protocols;
-    let protocol =
-        &candidates.iter().find(|candidate| consumer.all_classic_members_support(&candidate.name))?.name;
-    let members = consumer.members.iter().zip(&classic_metadata).map(|((id, member), classic_metadata)| {
-        StoredClassicMember {
+    let protocol = &candidates
+        .iter()
+        .find(|candidate| consumer.all_classic_members_support(&candidate.name))?
+        .name;
+    let members = consumer
+        .members
+        .iter()
+        .zip(&classic_metadata)
+        .map(|((id, member), classic_metadata)| StoredClassicMember {
             member_id: id.clone(),
             instance_id: member.metadata.instance_id.clone(),
             client_id: member.metadata.client_id.clone(),
@@ -143,8 +175,7 @@ fn plan_downgrade(consumer: &ConsumerGroup, context: &OperationContext<'_>) -> O
                 .map(|offered| offered.metadata.clone())
                 .unwrap_or_default(),
             assignment: member.classic_assignment(context.image),
-        }
-    });
+        });
     let stored = StoredClassicGroup {
         protocol_type: PROTOCOL_TYPE.to_owned(),
         // With the highest member epoch as the generation, the members that are up to date can still commit.
@@ -154,5 +185,8 @@ fn plan_downgrade(consumer: &ConsumerGroup, context: &OperationContext<'_>) -> O
         state_changed_ms: context.wall_ms,
         members: members.collect(),
     };
-    Some(Downgrade { stored, classic_metadata: classic_metadata.into_iter().cloned().collect() })
+    Some(Downgrade {
+        stored,
+        classic_metadata: classic_metadata.into_iter().cloned().collect(),
+    })
 }

@@ -106,7 +106,11 @@ impl Coordinator {
 
     /// Acts on the deadlines that have passed in one group. Returns `false` if no group is due for a tick.
     pub fn tick(&mut self, context: &mut OperationContext<'_>) -> bool {
-        let Some((_, id)) = self.ticks.first().filter(|(deadline, _)| *deadline <= context.now).cloned()
+        let Some((_, id)) = self
+            .ticks
+            .first()
+            .filter(|(deadline, _)| *deadline <= context.now)
+            .cloned()
         else {
             return false;
         };
@@ -144,15 +148,24 @@ impl Coordinator {
         context: &mut OperationContext<'_>,
         operation: impl FnOnce(&mut Group, &mut OperationContext<'_>) -> T,
     ) -> T {
-        let id = self.groups.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
+        let id = self
+            .groups
+            .get_key_value(id)
+            .map_or_else(|| id.into(), |(id, _)| id.clone());
         let group = self.groups.entry(id.clone()).or_default();
-        context.select_group(id.clone(), MAX_MEMBERSHIP_BYTES.saturating_sub(group.membership_bytes));
+        context.select_group(
+            id.clone(),
+            MAX_MEMBERSHIP_BYTES.saturating_sub(group.membership_bytes),
+        );
         let pending_bytes_before = group.pending_offsets.bytes();
         let reply = operation(group, context);
         if let Some(producer_id) = context.producer_id
             && group.pending_offsets.bytes() > pending_bytes_before
         {
-            self.groups_by_producer.entry(producer_id).or_default().insert(id.clone());
+            self.groups_by_producer
+                .entry(producer_id)
+                .or_default()
+                .insert(id.clone());
         }
 
         let is_blank = group.is_blank();
@@ -198,9 +211,13 @@ impl Group {
     fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
         match &self.membership {
             Membership::Classic(classic) => classic.subscribed_topics(),
-            Membership::Consumer(consumer) => {
-                Some(consumer.subscribed_topics().into_iter().map(str::to_owned).collect())
-            }
+            Membership::Consumer(consumer) => Some(
+                consumer
+                    .subscribed_topics()
+                    .into_iter()
+                    .map(str::to_owned)
+                    .collect(),
+            ),
         }
     }
 
@@ -224,7 +241,8 @@ impl Group {
         match (change, &mut self.membership) {
             (Change::Offset(topic, partition, value), _) => match producer_id.zip(value.as_ref()) {
                 Some((producer_id, value)) => {
-                    self.pending_offsets.add(topic, *partition, producer_id, value.clone())
+                    self.pending_offsets
+                        .add(topic, *partition, producer_id, value.clone())
                 }
                 None => {
                     self.pending_offsets.supersede(topic, *partition);

@@ -28,9 +28,16 @@ pub fn errors_if_all_partitions_unknown(
             let Err(error_code) = check_partition(topic, PartitionIndex(partition_index)) else {
                 return None;
             };
-            partitions.push(PartitionOutcome { partition_index, error_code });
+            partitions.push(PartitionOutcome {
+                partition_index,
+                error_code,
+            });
         }
-        outcomes.push(TopicOutcome { name: wanted.name.clone(), topic_id: wanted.topic_id, partitions });
+        outcomes.push(TopicOutcome {
+            name: wanted.name.clone(),
+            topic_id: wanted.topic_id,
+            partitions,
+        });
     }
     Some(outcomes)
 }
@@ -56,7 +63,9 @@ impl Coordinator {
     ) -> Vec<TopicOutcome> {
         self.with_group(&request.group_id, context, |group, context| {
             let image = context.image;
-            let request_check = group.check_committer(request, version, context).and(check_size(request));
+            let request_check = group
+                .check_committer(request, version, context)
+                .and(check_size(request));
             let topics = request.topics.iter().map(|wanted| {
                 let topic = find_topic(image, &wanted.name, wanted.topic_id, version);
                 let partitions = wanted.partitions.iter().map(|partition| {
@@ -67,7 +76,10 @@ impl Coordinator {
                             group.store_offset(topic, partition, request.retention_time_ms, context)
                         });
                     let error_code = stored.err().unwrap_or_default();
-                    PartitionOutcome { partition_index: partition.partition_index, error_code }
+                    PartitionOutcome {
+                        partition_index: partition.partition_index,
+                        error_code,
+                    }
                 });
                 TopicOutcome {
                     name: wanted.name.clone(),
@@ -129,7 +141,11 @@ impl Group {
             leader_epoch: commit.committed_leader_epoch,
             metadata: metadata.to_owned(),
             commit_ms: context.wall_ms,
-            expire_ms: if retention_ms == -1 { -1 } else { context.wall_ms.saturating_add(retention_ms) },
+            expire_ms: if retention_ms == -1 {
+                -1
+            } else {
+                context.wall_ms.saturating_add(retention_ms)
+            },
             topic_id: topic.id,
         };
         let replaced_bytes = match context.producer_id {
@@ -141,10 +157,16 @@ impl Group {
                 .map_or(0, CommittedOffset::bytes),
         };
         let added_bytes = value.bytes().saturating_sub(replaced_bytes);
-        context.free_bytes =
-            context.free_bytes.checked_sub(added_bytes).ok_or(ErrorCode::INVALID_COMMIT_OFFSET_SIZE)?;
+        context.free_bytes = context
+            .free_bytes
+            .checked_sub(added_bytes)
+            .ok_or(ErrorCode::INVALID_COMMIT_OFFSET_SIZE)?;
         self.emit(
-            Change::Offset(topic.name.to_string(), PartitionIndex(commit.partition_index), Some(value)),
+            Change::Offset(
+                topic.name.to_string(),
+                PartitionIndex(commit.partition_index),
+                Some(value),
+            ),
             context,
         );
         Ok(())

@@ -36,9 +36,16 @@ impl Coordinator {
                             ErrorCode::NONE
                         }
                     };
-                    PartitionOutcome { partition_index, error_code }
+                    PartitionOutcome {
+                        partition_index,
+                        error_code,
+                    }
                 });
-                TopicOutcome { name: name.clone(), topic_id: Uuid::NONE, partitions: partitions.collect() }
+                TopicOutcome {
+                    name: name.clone(),
+                    topic_id: Uuid::NONE,
+                    partitions: partitions.collect(),
+                }
             });
             Ok(topics.collect())
         })

@@ -21,7 +21,11 @@ impl Coordinator {
         image: &Image,
     ) -> Result<Vec<CommittedTopic>, ErrorCode> {
         let group = self.groups.get(request.group_id.as_str());
-        if let Some(Group { membership: Membership::Consumer(consumer), .. }) = group {
+        if let Some(Group {
+            membership: Membership::Consumer(consumer),
+            ..
+        }) = group
+        {
             consumer.check_offset_fetch(request.member_id.as_deref(), request.member_epoch)?;
         }
         let no_offsets = Offsets::default();
@@ -37,14 +41,20 @@ impl Coordinator {
 fn fetch_all(offsets: &Offsets, image: &Image) -> Vec<CommittedTopic> {
     let mut topics = Vec::new();
     for (name, by_index) in &offsets.by_topic {
-        let Some(topic) = image.topics.get(name.as_str()) else { continue };
+        let Some(topic) = image.topics.get(name.as_str()) else {
+            continue;
+        };
         let partitions: Vec<_> = by_index
             .iter()
             .filter(|(_, value)| value.belongs_to(Some(topic)))
             .map(|(&index, value)| partition_response(index, Ok(Some(value))))
             .collect();
         if !partitions.is_empty() {
-            topics.push(CommittedTopic { name: name.clone(), topic_id: topic.id, partitions });
+            topics.push(CommittedTopic {
+                name: name.clone(),
+                topic_id: topic.id,
+                partitions,
+            });
         }
     }
     topics
@@ -59,23 +69,33 @@ fn fetch_named(
     image: &Image,
 ) -> Vec<CommittedTopic> {
     let mut answered = BTreeMap::<_, BTreeSet<_>>::new();
-    let topics = wanted.iter().map(|OffsetFetchTopic { name, topic_id, partition_indexes }| {
-        let topic = find_topic(image, name, *topic_id, version);
-        let answered = answered.entry((name, topic_id)).or_default();
-        let unanswered = partition_indexes.iter().filter(|&&index| answered.insert(index));
-        let partitions = unanswered.copied().map(PartitionIndex).map(|index| {
-            let found = match topic {
-                Ok(topic) => {
-                    Ok(offsets.get(&topic.name, index).filter(|value| value.belongs_to(Some(topic))))
-                }
-                Err(code @ ErrorCode::UNKNOWN_TOPIC_ID) => Err(code),
-                // An unknown topic name is not an error. Its partitions just have no offsets.
-                Err(_) => Ok(None),
-            };
-            partition_response(index, found)
-        });
-        CommittedTopic { name: name.clone(), topic_id: *topic_id, partitions: partitions.collect() }
-    });
+    let topics = wanted.iter().map(
+        |OffsetFetchTopic {
+             name,
+             topic_id,
+             partition_indexes,
+         }| {
+            let topic = find_topic(image, name, *topic_id, version);
+            let answered = answered.entry((name, topic_id)).or_default();
+            let unanswered = partition_indexes.iter().filter(|&&index| answered.insert(index));
+            let partitions = unanswered.copied().map(PartitionIndex).map(|index| {
+                let found = match topic {
+                    Ok(topic) => Ok(offsets
+                        .get(&topic.name, index)
+                        .filter(|value| value.belongs_to(Some(topic)))),
+                    Err(code @ ErrorCode::UNKNOWN_TOPIC_ID) => Err(code),
+                    // An unknown topic name is not an error. Its partitions just have no offsets.
+                    Err(_) => Ok(None),
+                };
+                partition_response(index, found)
+            });
+            CommittedTopic {
+                name: name.clone(),
+                topic_id: *topic_id,
+                partitions: partitions.collect(),
+            }
+        },
+    );
     topics.collect()
 }
 

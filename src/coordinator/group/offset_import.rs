@@ -66,12 +66,18 @@ impl OffsetImport {
                 None
             }
         };
-        let Some(Record { group: id, change: Change::Offset(topic, partition, value) }) = record else {
+        let Some(Record {
+            group: id,
+            change: Change::Offset(topic, partition, value),
+        }) = record
+        else {
             return Ok(());
         };
         match (producer_id, value) {
             (Some(producer_id), Some(value)) => {
-                self.change(&id, |group| group.pending_offsets.add(&topic, partition, producer_id, value));
+                self.change(&id, |group| {
+                    group.pending_offsets.add(&topic, partition, producer_id, value)
+                });
                 self.groups_by_producer.entry(producer_id).or_default().insert(id);
             }
             (_, value) => self.change(&id, |group| {
@@ -91,7 +97,9 @@ impl OffsetImport {
     pub fn end_transaction(&mut self, producer_id: ProducerId, commits: bool) {
         for id in self.groups_by_producer.remove(&producer_id).unwrap_or_default() {
             self.change(&id, |group| {
-                group.pending_offsets.end_transaction(producer_id, commits, &mut group.offsets);
+                group
+                    .pending_offsets
+                    .end_transaction(producer_id, commits, &mut group.offsets);
             });
         }
     }
@@ -125,18 +133,26 @@ impl OffsetImport {
             let mut was_ahead = false;
             let mut records = Vec::new();
             for (topic, partition, value) in group.offsets.iter() {
-                let Some(ImportedPartition { topic_id, end }) = imported(topic, partition) else { continue };
+                let Some(ImportedPartition { topic_id, end }) = imported(topic, partition) else {
+                    continue;
+                };
                 if !value.matches_topic_id(topic_id) {
                     continue;
                 }
-                let mut value = CommittedOffset { topic_id, ..value.clone() };
+                let mut value = CommittedOffset {
+                    topic_id,
+                    ..value.clone()
+                };
                 if value.offset > end {
                     value.offset = end;
                     value.leader_epoch = LeaderEpoch::NONE;
                     was_ahead = true;
                 }
                 let change = Change::Offset(topic.clone(), partition, Some(value));
-                records.push(Record { group: id.clone(), change });
+                records.push(Record {
+                    group: id.clone(),
+                    change,
+                });
             }
             if records.is_empty() {
                 return None;
@@ -146,8 +162,15 @@ impl OffsetImport {
                 state_changed_ms: now_ms,
                 ..Default::default()
             };
-            records.push(Record { group: id.clone(), change: Change::Classic(Some(empty)) });
-            Some(ImportedGroup { id, records, was_ahead })
+            records.push(Record {
+                group: id.clone(),
+                change: Change::Classic(Some(empty)),
+            });
+            Some(ImportedGroup {
+                id,
+                records,
+                was_ahead,
+            })
         })
     }
 }

@@ -72,7 +72,9 @@ impl Offsets {
     /// Returns each offset with its topic name and partition index.
     pub fn iter(&self) -> impl Iterator<Item = (&String, PartitionIndex, &CommittedOffset)> {
         self.by_topic.iter().flat_map(|(topic, partitions)| {
-            partitions.iter().map(move |(&index, value)| (topic, index, value))
+            partitions
+                .iter()
+                .map(move |(&index, value)| (topic, index, value))
         })
     }
 
@@ -89,7 +91,10 @@ impl Offsets {
 pub fn find_topic<'a>(image: &'a Image, name: &str, id: Uuid, version: i16) -> Result<&'a Topic, ErrorCode> {
     let found = match version {
         FIRST_OFFSETS_WITH_TOPIC_IDS.. => image.topic_by_id(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID),
-        _ => image.topics.get(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
+        _ => image
+            .topics
+            .get(name)
+            .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
     };
     found.map(AsRef::as_ref)
 }
@@ -97,6 +102,8 @@ pub fn find_topic<'a>(image: &'a Image, name: &str, id: Uuid, version: i16) -> R
 /// Returns the topic if it was found and has a partition with this index.
 pub fn check_partition(topic: Result<&Topic, ErrorCode>, index: PartitionIndex) -> Result<&Topic, ErrorCode> {
     let topic = topic?;
-    topic.partition(index).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+    topic
+        .partition(index)
+        .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
     Ok(topic)
 }

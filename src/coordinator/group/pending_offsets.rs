@@ -31,7 +31,10 @@ struct PendingCommit {
 }
 
 fn bytes_of(commits: &[PendingCommit]) -> usize {
-    commits.iter().map(|commit| OVERHEAD_BYTES + commit.value.metadata.len()).sum()
+    commits
+        .iter()
+        .map(|commit| OVERHEAD_BYTES + commit.value.metadata.len())
+        .sum()
 }
 
 impl PendingOffsets {
@@ -52,7 +55,13 @@ impl PendingOffsets {
         producer_id: ProducerId,
         value: CommittedOffset,
     ) {
-        let commits = self.by_partition.entry(TopicPartition { topic: topic.to_owned(), index }).or_default();
+        let commits = self
+            .by_partition
+            .entry(TopicPartition {
+                topic: topic.to_owned(),
+                index,
+            })
+            .or_default();
         self.bytes -= bytes_of(commits);
         commits.retain(|commit| commit.producer_id != producer_id);
         commits.push(PendingCommit { producer_id, value });
@@ -64,7 +73,10 @@ impl PendingOffsets {
         if self.is_empty() {
             return;
         }
-        if let Some(commits) = self.by_partition.remove(&TopicPartition { topic: topic.to_owned(), index }) {
+        if let Some(commits) = self.by_partition.remove(&TopicPartition {
+            topic: topic.to_owned(),
+            index,
+        }) {
             self.bytes -= bytes_of(&commits);
         }
     }
@@ -72,7 +84,10 @@ impl PendingOffsets {
     /// Removes a producer's pending offsets. If its transaction `commits`, they move to `offsets`.
     pub fn end_transaction(&mut self, producer_id: ProducerId, commits: bool, offsets: &mut Offsets) {
         self.by_partition.retain(|partition, pending| {
-            let Some(position) = pending.iter().position(|commit| commit.producer_id == producer_id) else {
+            let Some(position) = pending
+                .iter()
+                .position(|commit| commit.producer_id == producer_id)
+            else {
                 return true;
             };
             self.bytes -= bytes_of(pending);
@@ -99,7 +114,9 @@ impl Coordinator {
     ) {
         for id in self.groups_by_producer.remove(&producer_id).unwrap_or_default() {
             self.with_group(&id, context, |group, _| {
-                group.pending_offsets.end_transaction(producer_id, commits, &mut group.offsets)
+                group
+                    .pending_offsets
+                    .end_transaction(producer_id, commits, &mut group.offsets)
             });
         }
     }
@@ -112,7 +129,11 @@ impl Coordinator {
         topics: &mut [CommittedTopic],
         context: &OperationContext<'_>,
     ) {
-        let Some(group) = self.groups.get(group_id).filter(|group| !group.pending_offsets.is_empty()) else {
+        let Some(group) = self
+            .groups
+            .get(group_id)
+            .filter(|group| !group.pending_offsets.is_empty())
+        else {
             return;
         };
         for topic in topics {
@@ -120,7 +141,10 @@ impl Coordinator {
                 Some(found) => found.name.to_string(),
                 None => topic.name.clone(),
             };
-            let mut key = TopicPartition { topic: name, index: PartitionIndex(0) };
+            let mut key = TopicPartition {
+                topic: name,
+                index: PartitionIndex(0),
+            };
             for partition in &mut topic.partitions {
                 key.index = PartitionIndex(partition.partition_index);
                 if group.pending_offsets.by_partition.contains_key(&key) {
@@ -146,7 +170,10 @@ mod tests {
                 "orders",
                 PartitionIndex(0),
                 ProducerId(id),
-                CommittedOffset { offset: Offset(offset), ..CommittedOffset::default() },
+                CommittedOffset {
+                    offset: Offset(offset),
+                    ..CommittedOffset::default()
+                },
             );
         }
         pending

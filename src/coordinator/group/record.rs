@@ -148,11 +148,17 @@ pub struct PartitionCommit {
 impl Record {
     /// Returns the partition and the offset, if this record commits an offset for a partition that exists in `image`.
     pub fn committed_offset_in(&self, image: &Image) -> Option<PartitionCommit> {
-        let Change::Offset(name, index, Some(committed)) = &self.change else { return None };
-        let topic = image.topics.get(name.as_str()).filter(|_| image.has_partition(name, *index))?;
-        committed
-            .matches_topic_id(topic.id)
-            .then_some(PartitionCommit { partition: topic.key(*index), offset: committed.offset })
+        let Change::Offset(name, index, Some(committed)) = &self.change else {
+            return None;
+        };
+        let topic = image
+            .topics
+            .get(name.as_str())
+            .filter(|_| image.has_partition(name, *index))?;
+        committed.matches_topic_id(topic.id).then_some(PartitionCommit {
+            partition: topic.key(*index),
+            offset: committed.offset,
+        })
     }
 }
 

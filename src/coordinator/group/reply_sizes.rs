@@ -22,13 +22,20 @@ impl Coordinator {
 
     /// Returns the memory for a response that describes one group.
     pub fn description_bytes(&self, id: &str) -> usize {
-        self.groups.get(id).map_or(0, |group| COPIES * group.membership_bytes)
+        self.groups
+            .get(id)
+            .map_or(0, |group| COPIES * group.membership_bytes)
     }
 
     /// Returns the memory for one group's part of an OffsetFetch response.
     pub fn offsets_bytes(&self, wanted: &OffsetFetchGroup, max_metadata_bytes: usize) -> usize {
-        let all_bytes = self.groups.get(wanted.group_id.as_str()).map_or(0, |group| group.offsets.bytes());
-        let Some(topics) = &wanted.topics else { return COPIES * all_bytes };
+        let all_bytes = self
+            .groups
+            .get(wanted.group_id.as_str())
+            .map_or(0, |group| group.offsets.bytes());
+        let Some(topics) = &wanted.topics else {
+            return COPIES * all_bytes;
+        };
         let partition_count: usize = topics.iter().map(|topic| topic.partition_indexes.len()).sum();
         COPIES * all_bytes.min(partition_count * (OFFSET_BYTES + max_metadata_bytes))
     }
@@ -36,8 +43,12 @@ impl Coordinator {
     /// Returns the memory for the largest JoinGroup or SyncGroup response that a member can get without waiting. That
     /// is the member's assignment, or for the leader the list of all members.
     pub fn member_reply_bytes(&self, id: &str, member_id: &str, instance_id: Option<&str>) -> usize {
-        let Some(group) = self.groups.get(id) else { return 0 };
-        let Membership::Classic(classic) = &group.membership else { return 0 };
+        let Some(group) = self.groups.get(id) else {
+            return 0;
+        };
+        let Membership::Classic(classic) = &group.membership else {
+            return 0;
+        };
         COPIES * classic.reply_bytes(member_id, instance_id, group.membership_bytes)
     }
 }

@@ -22,7 +22,10 @@ impl CoordinatorStateMachine for Coordinator {
     }
 
     fn finish_operation(context: OperationContext<'_>) -> OperationOutput<Self> {
-        OperationOutput { records: context.records, side_effects: context.responses }
+        OperationOutput {
+            records: context.records,
+            side_effects: context.responses,
+        }
     }
 
     fn encode(record: &Record, key: &mut Vec<u8>, value: &mut Vec<u8>) -> bool {

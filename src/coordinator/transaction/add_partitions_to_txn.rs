@@ -11,7 +11,10 @@ use crate::protocol::wire::{ErrorCode, TransactionTopic};
 fn merge_topics(existing: &[TransactionTopic], added: &[TransactionTopic]) -> Vec<TransactionTopic> {
     let mut by_topic = BTreeMap::<&str, BTreeSet<i32>>::new();
     for listed in existing.iter().chain(added) {
-        by_topic.entry(&listed.topic).or_default().extend(&listed.partitions);
+        by_topic
+            .entry(&listed.topic)
+            .or_default()
+            .extend(&listed.partitions);
     }
     let merged = by_topic.into_iter().map(|(topic, partitions)| TransactionTopic {
         topic: topic.to_owned(),
@@ -26,7 +29,10 @@ impl Coordinator {
     fn check_producer(
         &self,
         id: &str,
-        ProducerIdAndEpoch { id: producer_id, epoch }: ProducerIdAndEpoch,
+        ProducerIdAndEpoch {
+            id: producer_id,
+            epoch,
+        }: ProducerIdAndEpoch,
     ) -> Result<&TxnMetadata, ErrorCode> {
         let txn = self.get(id).ok_or(ErrorCode::INVALID_PRODUCER_ID_MAPPING)?;
         if txn.state.is_ending() && [txn.producer_id, txn.next_producer_id].contains(&producer_id) {
@@ -49,12 +55,26 @@ impl Coordinator {
         context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let txn = self.check_producer(id, producer)?;
-        if self.verify_partitions(id, producer, topics)?.iter().all(|is_added| *is_added) {
+        if self
+            .verify_partitions(id, producer, topics)?
+            .iter()
+            .all(|is_added| *is_added)
+        {
             return Ok(());
         }
         let topics = Some(merge_topics(txn.topics(), topics));
-        let begun_ms = if txn.state == State::Ongoing { txn.begun_ms } else { context.wall_ms };
-        let next = TxnMetadata { state: State::Ongoing, topics, begun_ms, last_epoch: -1, ..*txn };
+        let begun_ms = if txn.state == State::Ongoing {
+            txn.begun_ms
+        } else {
+            context.wall_ms
+        };
+        let next = TxnMetadata {
+            state: State::Ongoing,
+            topics,
+            begun_ms,
+            last_epoch: -1,
+            ..*txn
+        };
         context.check_memory(next.bytes(id).saturating_sub(txn.bytes(id)))?;
         self.store(id, Some(next), context);
         Ok(())

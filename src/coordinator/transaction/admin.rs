@@ -22,10 +22,20 @@ pub struct Filter {
 
 impl Filter {
     fn matches(&self, id: &str, txn: &TxnMetadata) -> bool {
-        self.states.as_ref().is_none_or(|states| states.contains(&txn.state))
-            && self.producer_ids.as_ref().is_none_or(|ids| ids.contains(&txn.producer_id))
-            && self.begun_before_ms.is_none_or(|before_ms| txn.begun_ms < before_ms)
-            && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(id.as_bytes()))
+        self.states
+            .as_ref()
+            .is_none_or(|states| states.contains(&txn.state))
+            && self
+                .producer_ids
+                .as_ref()
+                .is_none_or(|ids| ids.contains(&txn.producer_id))
+            && self
+                .begun_before_ms
+                .is_none_or(|before_ms| txn.begun_ms < before_ms)
+            && self
+                .pattern
+                .as_ref()
+                .is_none_or(|pattern| pattern.is_match(id.as_bytes()))
     }
 }
 
@@ -90,18 +100,25 @@ impl Coordinator {
     /// Returns the status of each open transaction.
     pub fn statuses(&self, open_transactions: &[TxnInPartition<'_>]) -> Vec<TxnStatus> {
         // The entries are keyed by transactional id, so find all of the producer ids in a single pass.
-        let mut txns: BTreeMap<_, _> =
-            open_transactions.iter().map(|open| (open.producer.id, None)).collect();
+        let mut txns: BTreeMap<_, _> = open_transactions
+            .iter()
+            .map(|open| (open.producer.id, None))
+            .collect();
         for entry in self.entries.values() {
-            txns.entry(entry.txn.producer_id).and_modify(|txn| *txn = Some(&entry.txn));
+            txns.entry(entry.txn.producer_id)
+                .and_modify(|txn| *txn = Some(&entry.txn));
         }
-        let statuses = open_transactions.iter().map(|&TxnInPartition { producer, topic, index }| match txns
-            [&producer.id]
-        {
-            Some(txn) if txn.has_partition(topic, index) => TxnStatus::Pending,
-            Some(txn) if txn.has_committed(producer.epoch) => TxnStatus::Committed,
-            _ => TxnStatus::Unknown,
-        });
+        let statuses = open_transactions.iter().map(
+            |&TxnInPartition {
+                 producer,
+                 topic,
+                 index,
+             }| match txns[&producer.id] {
+                Some(txn) if txn.has_partition(topic, index) => TxnStatus::Pending,
+                Some(txn) if txn.has_committed(producer.epoch) => TxnStatus::Committed,
+                _ => TxnStatus::Unknown,
+            },
+        );
         statuses.collect()
     }
 

@@ -31,7 +31,11 @@ impl Coordinator {
         }
         let is_current = producer == txn.producer() && txn.epoch != LAST_EPOCH;
         let is_decided = !matches!(txn.state, State::Empty | State::Ongoing);
-        let has_epoch_of_decision = if bumps_epoch { txn.was_bumped_from(producer) } else { is_current };
+        let has_epoch_of_decision = if bumps_epoch {
+            txn.was_bumped_from(producer)
+        } else {
+            is_current
+        };
         if is_decided && has_epoch_of_decision {
             return Ok(txn.result_of_retried_end(commits, bumps_epoch)?);
         }
@@ -40,10 +44,23 @@ impl Coordinator {
         }
         txn.check_can_end(commits, bumps_epoch)?;
 
-        let state = if commits { State::PrepareCommit } else { State::PrepareAbort };
+        let state = if commits {
+            State::PrepareCommit
+        } else {
+            State::PrepareAbort
+        };
         // An abort with no open transaction counts as an empty transaction that begins now.
-        let begun_ms = if txn.state == State::Ongoing { txn.begun_ms } else { context.wall_ms };
-        let mut next = TxnMetadata { state, client_version: 0, begun_ms, ..txn.clone() };
+        let begun_ms = if txn.state == State::Ongoing {
+            txn.begun_ms
+        } else {
+            context.wall_ms
+        };
+        let mut next = TxnMetadata {
+            state,
+            client_version: 0,
+            begun_ms,
+            ..txn.clone()
+        };
         if bumps_epoch {
             next.epoch = txn.epoch + 1;
             next.last_epoch = txn.epoch;
@@ -66,8 +83,14 @@ impl Coordinator {
         producer: ProducerIdAndEpoch,
     ) -> Result<(), ErrorCode> {
         let is_early = producer.id != ProducerId::NONE
-            && self.get(id).is_some_and(|txn| txn.next_producer_id == producer.id);
-        if is_early { Err(ErrorCode::CONCURRENT_TRANSACTIONS) } else { Ok(()) }
+            && self
+                .get(id)
+                .is_some_and(|txn| txn.next_producer_id == producer.id);
+        if is_early {
+            Err(ErrorCode::CONCURRENT_TRANSACTIONS)
+        } else {
+            Ok(())
+        }
     }
 
     /// Aborts an open transaction and bumps the epoch, so that its producer can write nothing more with the old one.
@@ -85,8 +108,12 @@ impl Coordinator {
     /// Asks the runtime to write the markers of a decided transaction. Clears the transaction's deadline, so that a
     /// tick does not ask again.
     pub(super) fn request_markers(&mut self, id: &str, context: &mut OperationContext<'_>) {
-        let Some(id) = self.entries.get_key_value(id).map(|(id, _)| id.clone()) else { return };
-        let Some(entry) = self.entries.get_mut(&id) else { return };
+        let Some(id) = self.entries.get_key_value(id).map(|(id, _)| id.clone()) else {
+            return;
+        };
+        let Some(entry) = self.entries.get_mut(&id) else {
+            return;
+        };
         if let Some(deadline) = entry.deadline.take() {
             self.deadlines.remove(&(deadline, id.clone()));
         }
@@ -102,10 +129,20 @@ impl Coordinator {
     /// Stores a transaction as complete. Call this once the marker is committed in every partition of its
     /// [`TxnDecision`]. If the producer's epochs ran out, its next producer id takes effect now.
     pub fn complete_transaction(&mut self, id: &str, context: &mut OperationContext<'_>) {
-        let Some(txn) = self.get(id).filter(|txn| txn.state.is_ending()) else { return };
-        let state = if txn.state.commits() { State::CompleteCommit } else { State::CompleteAbort };
-        let mut next =
-            TxnMetadata { state, topics: Some(Vec::new()), next_producer_id: ProducerId::NONE, ..*txn };
+        let Some(txn) = self.get(id).filter(|txn| txn.state.is_ending()) else {
+            return;
+        };
+        let state = if txn.state.commits() {
+            State::CompleteCommit
+        } else {
+            State::CompleteAbort
+        };
+        let mut next = TxnMetadata {
+            state,
+            topics: Some(Vec::new()),
+            next_producer_id: ProducerId::NONE,
+            ..*txn
+        };
         if txn.next_producer_id != ProducerId::NONE {
             next.previous_producer_id = txn.producer_id;
             next.producer_id = txn.next_producer_id;

@@ -41,14 +41,25 @@ impl Coordinator {
                     return Err(ErrorCode::PRODUCER_FENCED.into());
                 }
                 if txn.state == State::Ongoing {
-                    self.abort_and_fence(id, TxnMetadata { last_epoch, ..txn.clone() }, context);
+                    self.abort_and_fence(
+                        id,
+                        TxnMetadata {
+                            last_epoch,
+                            ..txn.clone()
+                        },
+                        context,
+                    );
                     return Err(ErrorCode::CONCURRENT_TRANSACTIONS.into());
                 }
                 if txn.state.is_ending() {
                     return Err(ErrorCode::CONCURRENT_TRANSACTIONS.into());
                 }
                 // For a retry, the epoch has been bumped already, by the first attempt or by a timeout.
-                let epoch = if is_retry { txn.epoch } else { txn.epoch.saturating_add(1) };
+                let epoch = if is_retry {
+                    txn.epoch
+                } else {
+                    txn.epoch.saturating_add(1)
+                };
                 if epoch == LAST_EPOCH {
                     ProducerIdAndEpoch::new(context.take_producer_id()?, 0)
                 } else {

@@ -81,7 +81,11 @@ impl OperationContext<'_> {
     /// Checks that the shard's transactional ids may take `more_bytes` under `raudal.transaction.memory.bytes`.
     fn check_memory(&self, more_bytes: usize) -> Result<(), ErrorCode> {
         let fits = self.used_bytes + more_bytes <= self.settings.transaction_memory_bytes;
-        if fits { Ok(()) } else { Err(ErrorCode::POLICY_VIOLATION) }
+        if fits {
+            Ok(())
+        } else {
+            Err(ErrorCode::POLICY_VIOLATION)
+        }
     }
 }
 
@@ -123,13 +127,21 @@ impl TxnMetadata {
 
     /// Returns whether the partition has been added to the transaction.
     fn has_partition(&self, topic: &str, index: PartitionIndex) -> bool {
-        let position = self.topics().binary_search_by(|listed| listed.topic.as_str().cmp(topic));
+        let position = self
+            .topics()
+            .binary_search_by(|listed| listed.topic.as_str().cmp(topic));
         position.is_ok_and(|position| self.topics()[position].partitions.binary_search(&index.0).is_ok())
     }
 
     /// Returns whether the current epoch came from bumping the given producer's epoch. A request from that producer is
     /// then a retry, or follows a timeout, and does not come from a zombie.
-    fn was_bumped_from(&self, ProducerIdAndEpoch { id: producer_id, epoch }: ProducerIdAndEpoch) -> bool {
+    fn was_bumped_from(
+        &self,
+        ProducerIdAndEpoch {
+            id: producer_id,
+            epoch,
+        }: ProducerIdAndEpoch,
+    ) -> bool {
         let has_raised_epoch = producer_id == self.producer_id && (0..self.epoch).contains(&epoch);
         let has_used_up_id =
             producer_id == self.previous_producer_id && epoch >= LAST_EPOCH - 1 && self.epoch == 0;
@@ -174,14 +186,24 @@ impl Coordinator {
             state => state.is_ending().then_some(context.now),
         };
         self.bytes += txn.bytes(&id);
-        self.deadlines.extend(deadline.map(|deadline| (deadline, id.clone())));
+        self.deadlines
+            .extend(deadline.map(|deadline| (deadline, id.clone())));
         self.entries.insert(id, Entry { txn, deadline });
     }
 
     /// Queues a record with a transactional id's new state, or a tombstone for `None`, and applies it.
     fn store(&mut self, id: &str, txn: Option<TxnMetadata>, context: &mut OperationContext<'_>) {
-        let id = self.entries.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
-        let record = Record { id, txn: txn.map(|txn| TxnMetadata { updated_ms: context.wall_ms, ..txn }) };
+        let id = self
+            .entries
+            .get_key_value(id)
+            .map_or_else(|| id.into(), |(id, _)| id.clone());
+        let record = Record {
+            id,
+            txn: txn.map(|txn| TxnMetadata {
+                updated_ms: context.wall_ms,
+                ..txn
+            }),
+        };
         context.records.push(record.clone());
         self.replay(record, context);
     }
@@ -194,13 +216,24 @@ impl Coordinator {
     /// Aborts one transaction that has timed out, or requests the markers for one that an earlier coordinator decided.
     /// Returns `false` if no deadline has passed.
     pub fn tick(&mut self, context: &mut OperationContext<'_>) -> bool {
-        let Some((_, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= context.now).cloned()
+        let Some((_, id)) = self
+            .deadlines
+            .first()
+            .filter(|(deadline, _)| *deadline <= context.now)
+            .cloned()
         else {
             return false;
         };
         match self.get(&id).filter(|txn| txn.state == State::Ongoing).cloned() {
             // The producer may just be slow. Remember its epoch, so that it can ask for the new one and continue.
-            Some(txn) => self.abort_and_fence(&id, TxnMetadata { last_epoch: txn.epoch, ..txn }, context),
+            Some(txn) => self.abort_and_fence(
+                &id,
+                TxnMetadata {
+                    last_epoch: txn.epoch,
+                    ..txn
+                },
+                context,
+            ),
             None => self.request_markers(&id, context),
         }
         true
@@ -212,7 +245,9 @@ impl Coordinator {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
         let (id, entry) = self.entries.range::<str, _>((from, Bound::Unbounded)).next()?;
         let id = id.clone();
-        let TxnMetadata { state, updated_ms, .. } = &entry.txn;
+        let TxnMetadata {
+            state, updated_ms, ..
+        } = &entry.txn;
         let is_idle = *state != State::Ongoing && !state.is_ending();
         let idle_ms = context.wall_ms.saturating_sub(*updated_ms);
         if is_idle && idle_ms >= context.settings.transactional_id_expiration_ms {

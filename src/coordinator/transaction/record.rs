@@ -50,7 +50,9 @@ impl State {
 impl Wire for State {
     fn read(&mut self, from: &mut Reader<'_>) -> Result<(), DecodeError> {
         let discriminant = usize::from(from.value::<u8>()?);
-        *self = *Self::ALL.get(discriminant).ok_or(DecodeError::Unknown("state of a transaction"))?;
+        *self = *Self::ALL
+            .get(discriminant)
+            .ok_or(DecodeError::Unknown("state of a transaction"))?;
         Ok(())
     }
 
@@ -106,12 +108,15 @@ impl Record {
 
     /// Returns the transactional id, with the decision if the record has one whose markers were not yet complete.
     pub fn into_decision(self) -> (Arc<str>, Option<TxnDecision>) {
-        let decision = self.txn.filter(|txn| txn.state.is_ending()).map(|txn| TxnDecision {
-            id: self.id.clone(),
-            producer: txn.producer(),
-            commits: txn.state.commits(),
-            topics: txn.topics.unwrap_or_default(),
-        });
+        let decision = self
+            .txn
+            .filter(|txn| txn.state.is_ending())
+            .map(|txn| TxnDecision {
+                id: self.id.clone(),
+                producer: txn.producer(),
+                commits: txn.state.commits(),
+                topics: txn.topics.unwrap_or_default(),
+            });
         (self.id, decision)
     }
 
@@ -121,7 +126,12 @@ impl Record {
         if key.value::<i16>()? != KEY_TYPE {
             return Ok(None);
         }
-        let txn = value.map(|value| Reader::versioned(value, VALUE_VERSION)?.value()).transpose()?;
-        Ok(Some(Self { id: key.value::<String>()?.into(), txn }))
+        let txn = value
+            .map(|value| Reader::versioned(value, VALUE_VERSION)?.value())
+            .transpose()?;
+        Ok(Some(Self {
+            id: key.value::<String>()?.into(),
+            txn,
+        }))
     }
 }

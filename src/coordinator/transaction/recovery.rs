@@ -25,7 +25,10 @@ impl Record {
         let txn = self.txn.map(|txn| match txn.state {
             // Keep the epoch here. Commit markers with a higher one could commit part of the producer's next
             // transaction.
-            State::PrepareCommit => TxnMetadata { next_producer_id: unused_id(), ..txn },
+            State::PrepareCommit => TxnMetadata {
+                next_producer_id: unused_id(),
+                ..txn
+            },
             State::Ongoing | State::PrepareAbort => TxnMetadata {
                 state: State::PrepareAbort,
                 epoch: LAST_EPOCH,
@@ -33,9 +36,10 @@ impl Record {
                 client_version: 0,
                 ..txn
             },
-            State::Empty | State::CompleteCommit | State::CompleteAbort => {
-                TxnMetadata { epoch: LAST_EPOCH, ..txn }
-            }
+            State::Empty | State::CompleteCommit | State::CompleteAbort => TxnMetadata {
+                epoch: LAST_EPOCH,
+                ..txn
+            },
         });
         Self { txn, ..self }
     }
@@ -65,13 +69,24 @@ mod tests {
                 records: Vec::new(),
                 decisions: Vec::new(),
             };
-            let txn = Some(TxnMetadata { producer_id: old, epoch: 3, state, ..TxnMetadata::default() });
+            let txn = Some(TxnMetadata {
+                producer_id: old,
+                epoch: 3,
+                state,
+                ..TxnMetadata::default()
+            });
 
-            coordinator.replay(Record { id: "id".into(), txn }.fenced(|| ProducerId(100)), context);
+            coordinator.replay(
+                Record { id: "id".into(), txn }.fenced(|| ProducerId(100)),
+                context,
+            );
 
             coordinator.tick(context);
-            let markers: Vec<_> =
-                context.decisions.iter().map(|decision| (decision.producer, decision.commits)).collect();
+            let markers: Vec<_> = context
+                .decisions
+                .iter()
+                .map(|decision| (decision.producer, decision.commits))
+                .collect();
             match state {
                 State::PrepareCommit => assert_eq!(markers, [(ProducerIdAndEpoch::new(old, 3), true)]),
                 State::Ongoing | State::PrepareAbort => {
@@ -80,7 +95,14 @@ mod tests {
                 _ => assert_eq!(markers, []),
             }
             coordinator.complete_transaction("id", context);
-            assert_ne!(coordinator.init_producer_id("id", 1000, None, context).unwrap().id, old, "{state:?}");
+            assert_ne!(
+                coordinator
+                    .init_producer_id("id", 1000, None, context)
+                    .unwrap()
+                    .id,
+                old,
+                "{state:?}"
+            );
         }
     }
 }

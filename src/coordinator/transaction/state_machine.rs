@@ -18,7 +18,13 @@ impl CoordinatorStateMachine for Coordinator {
     type SideEffect = TxnDecision;
 
     fn begin_operation(inputs: ContextInputs<'_>) -> OperationContext<'_> {
-        let ContextInputs { now, wall_ms, settings, used_bytes, .. } = inputs;
+        let ContextInputs {
+            now,
+            wall_ms,
+            settings,
+            used_bytes,
+            ..
+        } = inputs;
         OperationContext {
             now,
             wall_ms,
@@ -31,7 +37,10 @@ impl CoordinatorStateMachine for Coordinator {
     }
 
     fn finish_operation(context: OperationContext<'_>) -> OperationOutput<Self> {
-        OperationOutput { records: context.records, side_effects: context.decisions }
+        OperationOutput {
+            records: context.records,
+            side_effects: context.decisions,
+        }
     }
 
     fn encode(record: &Record, key: &mut Vec<u8>, value: &mut Vec<u8>) -> bool {

@@ -35,7 +35,10 @@ struct Harness {
 }
 
 fn topics(partitions: &[i32]) -> Vec<TransactionTopic> {
-    vec![TransactionTopic { topic: TOPIC.to_owned(), partitions: partitions.to_vec() }]
+    vec![TransactionTopic {
+        topic: TOPIC.to_owned(),
+        partitions: partitions.to_vec(),
+    }]
 }
 
 fn bumped(ProducerIdAndEpoch { id, epoch }: ProducerIdAndEpoch) -> ProducerIdAndEpoch {
@@ -59,8 +62,12 @@ impl Harness {
     fn open_in(epoch: i16) -> (Self, ProducerIdAndEpoch) {
         let mut harness = Self::new();
         let producer = ProducerIdAndEpoch::new(ProducerId(0), epoch);
-        let txn =
-            TxnMetadata { producer_id: producer.id, epoch, timeout_ms: TIMEOUT_MS, ..TxnMetadata::default() };
+        let txn = TxnMetadata {
+            producer_id: producer.id,
+            epoch,
+            timeout_ms: TIMEOUT_MS,
+            ..TxnMetadata::default()
+        };
         harness.run(|coordinator, context| coordinator.store(ID, Some(txn), context));
         harness.add(producer, &[0]).unwrap();
         (harness, producer)
@@ -136,7 +143,10 @@ impl Harness {
             let record = Record::decode(&key, value.as_deref()).unwrap().unwrap();
             self.run(|coordinator, context| coordinator.replay(record, context));
         }
-        assert_eq!((self.coordinator.get(ID), self.coordinator.bytes()), (before.get(ID), before.bytes()));
+        assert_eq!(
+            (self.coordinator.get(ID), self.coordinator.bytes()),
+            (before.get(ID), before.bytes())
+        );
     }
 
     fn state(&self) -> Option<State> {
@@ -148,12 +158,20 @@ impl Harness {
 fn an_older_client_keeps_its_epoch_and_waits_for_the_markers() {
     let (mut harness, producer) = Harness::open_in(0);
     harness.add(producer, &[2, 1]).unwrap();
-    assert_eq!(harness.coordinator.verify_partitions(ID, producer, &topics(&[1, 3])), Ok(vec![true, false]));
+    assert_eq!(
+        harness
+            .coordinator
+            .verify_partitions(ID, producer, &topics(&[1, 3])),
+        Ok(vec![true, false])
+    );
     assert_eq!(harness.end(producer, COMMIT, OLDER), Ok(producer));
     assert_eq!(harness.decisions[0].topics, topics(&[0, 1, 2]));
     assert_eq!(harness.add(producer, &[0]), Err(CONCURRENT));
     assert_eq!(harness.complete(), (producer, COMMIT));
-    assert_eq!(harness.coordinator.verify_partitions(ID, producer, &topics(&[0])), Ok(vec![false]));
+    assert_eq!(
+        harness.coordinator.verify_partitions(ID, producer, &topics(&[0])),
+        Ok(vec![false])
+    );
     assert_eq!(harness.add(producer, &[0]), Ok(()));
 }
 
@@ -177,7 +195,10 @@ fn a_repeated_decision_gets_the_same_answer_and_the_opposite_one_is_refused() {
         assert_eq!(harness.complete(), (answer.unwrap(), commits));
         harness.fail_over();
         assert_eq!(harness.end(producer, commits, bumps_epoch), answer);
-        assert_eq!(harness.end(producer, !commits, bumps_epoch), Err(ErrorCode::INVALID_TXN_STATE.into()));
+        assert_eq!(
+            harness.end(producer, !commits, bumps_epoch),
+            Err(ErrorCode::INVALID_TXN_STATE.into())
+        );
         assert_eq!(harness.decisions, []);
     }
 }
@@ -187,7 +208,10 @@ fn without_an_open_transaction_only_an_abort_by_a_newer_client_is_accepted() {
     let mut harness = Harness::new();
     let producer = harness.init(None).unwrap();
     for (commits, bumps_epoch) in [(COMMIT, OLDER), (ABORT, OLDER), (COMMIT, NEWER)] {
-        assert_eq!(harness.end(producer, commits, bumps_epoch), Err(ErrorCode::INVALID_TXN_STATE.into()));
+        assert_eq!(
+            harness.end(producer, commits, bumps_epoch),
+            Err(ErrorCode::INVALID_TXN_STATE.into())
+        );
     }
     assert_eq!(harness.end(producer, ABORT, NEWER), Ok(bumped(producer)));
 }
@@ -209,7 +233,10 @@ fn a_new_producer_aborts_and_fences_the_old_one() {
 fn a_repeated_request_for_a_new_epoch_gets_the_same_one() {
     let mut harness = Harness::new();
     let producer = harness.init(None).unwrap();
-    assert_eq!([(); 2].map(|()| harness.init(Some(producer))), [Ok(bumped(producer)); 2]);
+    assert_eq!(
+        [(); 2].map(|()| harness.init(Some(producer))),
+        [Ok(bumped(producer)); 2]
+    );
 }
 
 #[test]
@@ -254,9 +281,15 @@ fn a_producer_whose_epoch_runs_out_goes_on_with_a_new_id() {
     assert_eq!((new.id == old.id, new.epoch), (false, 0));
     harness.fail_over();
     assert_eq!(harness.add(new, &[0]), Err(CONCURRENT));
-    assert_eq!([harness.end(new, ABORT, NEWER), harness.init(Some(new))], [Err(CONCURRENT.into()); 2]);
+    assert_eq!(
+        [harness.end(new, ABORT, NEWER), harness.init(Some(new))],
+        [Err(CONCURRENT.into()); 2]
+    );
     harness.wait(0);
-    assert_eq!(harness.complete(), (ProducerIdAndEpoch::new(old.id, LAST_EPOCH), COMMIT));
+    assert_eq!(
+        harness.complete(),
+        (ProducerIdAndEpoch::new(old.id, LAST_EPOCH), COMMIT)
+    );
     assert_eq!(harness.end(old, COMMIT, NEWER), Ok(new));
     assert_eq!(harness.add(new, &[0]), Ok(()));
 }
@@ -265,7 +298,10 @@ fn a_producer_whose_epoch_runs_out_goes_on_with_a_new_id() {
 fn a_timeout_in_the_last_epoch_leads_to_a_new_id() {
     let (mut harness, old) = Harness::open_in(LAST_EPOCH - 1);
     harness.wait(TIMEOUT_MS);
-    assert_eq!(harness.complete(), (ProducerIdAndEpoch::new(old.id, LAST_EPOCH), ABORT));
+    assert_eq!(
+        harness.complete(),
+        (ProducerIdAndEpoch::new(old.id, LAST_EPOCH), ABORT)
+    );
     let new = harness.init(Some(old)).unwrap();
     assert_eq!((new.id == old.id, new.epoch), (false, 0));
     assert_eq!(harness.init(Some(old)), Ok(new));
@@ -282,7 +318,10 @@ fn only_an_idle_id_expires_and_its_producer_can_get_another() {
     harness.expire();
     harness.fail_over();
     assert_eq!((harness.state(), harness.coordinator.bytes()), (None, 0));
-    assert_eq!(harness.add(old, &[0]), Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING));
+    assert_eq!(
+        harness.add(old, &[0]),
+        Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING)
+    );
     let new = harness.init(Some(old)).unwrap();
     assert_eq!(harness.init(Some(old)), Err(FENCED.into()));
     assert_eq!(harness.init(Some(new)), Ok(bumped(new)));
@@ -330,7 +369,11 @@ fn an_open_transaction_is_reported_as_committed_only_if_the_epoch_proves_it() {
     for (bumps_epoch, status) in [(NEWER, TxnStatus::Committed), (OLDER, TxnStatus::Unknown)] {
         let (mut harness, producer) = Harness::open_in(0);
         harness.end(producer, COMMIT, bumps_epoch).unwrap();
-        let open = TxnInPartition { producer, topic: TOPIC, index: PartitionIndex(0) };
+        let open = TxnInPartition {
+            producer,
+            topic: TOPIC,
+            index: PartitionIndex(0),
+        };
         assert_eq!(harness.coordinator.statuses(&[open]), [TxnStatus::Pending]);
         harness.complete();
         assert_eq!(harness.coordinator.statuses(&[open]), [status]);

@@ -30,7 +30,11 @@ pub struct HttpError {
 
 impl HttpError {
     pub fn new(status: StatusCode, reason: &'static str) -> Self {
-        Self { status, reason, header: None }
+        Self {
+            status,
+            reason,
+            header: None,
+        }
     }
 }
 
@@ -65,21 +69,41 @@ fn authority_of(request: &Parts) -> Option<Authority> {
 
 /// Returns the credentials of HTTP Basic authentication, if the request has valid ones.
 fn password_in(request: &Parts) -> Option<Password> {
-    let (scheme, encoded) = request.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let (scheme, encoded) = request
+        .headers
+        .get(AUTHORIZATION)?
+        .to_str()
+        .ok()?
+        .split_once(' ')?;
     let both = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
-    let (user, password) = both.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    Some(Password { user: user.to_owned(), password: password.to_owned() })
+    let (user, password) = both
+        .split_once(':')
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    Some(Password {
+        user: user.to_owned(),
+        password: password.to_owned(),
+    })
 }
 
 impl Access {
     pub fn new(config: Arc<NodeConfig>, names: Vec<String>, is_loopback: bool) -> Self {
-        Self { config, names, is_loopback, logins: Logins::default() }
+        Self {
+            config,
+            names,
+            is_loopback,
+            logins: Logins::default(),
+        }
     }
 
     /// Returns the listener whose authorities and principal mapping rules apply to an HTTP client's certificate. It is
     /// one that asks for client certificates, preferably without SASL.
     fn certificate_listener(&self) -> Option<&ListenerConfig> {
-        let listeners = self.config.security.listeners.iter().filter(|listener| listener.tls.is_some());
+        let listeners = self
+            .config
+            .security
+            .listeners
+            .iter()
+            .filter(|listener| listener.tls.is_some());
         listeners
             .filter(|listener| listener.client_auth != ClientAuth::None)
             .min_by_key(|listener| listener.protocol.has_sasl())
@@ -126,12 +150,20 @@ impl Access {
             ));
         }
         if let Some(password) = &password
-            && !self.logins.check(&self.config, &image.users, password, client.address).await?
+            && !self
+                .logins
+                .check(&self.config, &image.users, password, client.address)
+                .await?
         {
             return Err(self.challenge(client));
         }
         let identity = policy.identify(principal, client.address);
-        if !identity.is_allowed(&image.acls, Operation::Describe, ResourceType::Cluster, CLUSTER_NAME) {
+        if !identity.is_allowed(
+            &image.acls,
+            Operation::Describe,
+            ResourceType::Cluster,
+            CLUSTER_NAME,
+        ) {
             return Err(forbidden("this needs an ACL that allows Describe on the cluster"));
         }
         Ok(Viewer {
@@ -156,7 +188,10 @@ impl Access {
             host.parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
         };
         let reason = "the node does not know itself by this host name; use its address, or add the name to --http-hosts";
-        authority_of(request).is_some_and(is_own).then_some(()).ok_or(forbidden(reason))
+        authority_of(request)
+            .is_some_and(is_own)
+            .then_some(())
+            .ok_or(forbidden(reason))
     }
 
     /// Makes sure that no password is requested over a connection that others could read. Plain HTTP is redirected to
@@ -167,34 +202,56 @@ impl Access {
         } else if self.tls().is_some() {
             let secure = authority_of(request).map(|host| format!("https://{host}{}", request.uri.path()));
             let header = secure.and_then(|url| Some((LOCATION, url.try_into().ok()?)));
-            let status =
-                if header.is_some() { StatusCode::TEMPORARY_REDIRECT } else { StatusCode::FORBIDDEN };
-            Err(HttpError { status, reason: "use https:// on this port", header })
+            let status = if header.is_some() {
+                StatusCode::TEMPORARY_REDIRECT
+            } else {
+                StatusCode::FORBIDDEN
+            };
+            Err(HttpError {
+                status,
+                reason: "use https:// on this port",
+                header,
+            })
         } else if client.address.is_loopback() {
             Ok(())
         } else {
-            Err(forbidden("a login from another host needs TLS, and the node has no certificate"))
+            Err(forbidden(
+                "a login from another host needs TLS, and the node has no certificate",
+            ))
         }
     }
 
     /// Returns whether the client may log in with a password. It may only if some Kafka listener would let it: one that
     /// has SASL, and that either requires no client certificate or would trust the one presented.
     fn accepts_password_from(&self, client: &HttpClient) -> bool {
-        let checked_by = self.certificate_listener().filter(|_| client.certificate.is_some());
+        let checked_by = self
+            .certificate_listener()
+            .filter(|_| client.certificate.is_some());
         let trusts_certificate = |listener: &ListenerConfig| {
-            let both = checked_by.and_then(|checker| checker.tls.as_ref()).zip(listener.tls.as_ref());
+            let both = checked_by
+                .and_then(|checker| checker.tls.as_ref())
+                .zip(listener.tls.as_ref());
             both.is_some_and(|(used, own)| used.files.authorities == own.files.authorities)
         };
-        let mut listeners =
-            self.config.security.listeners.iter().filter(|listener| listener.protocol.has_sasl());
+        let mut listeners = self
+            .config
+            .security
+            .listeners
+            .iter()
+            .filter(|listener| listener.protocol.has_sasl());
         listeners.any(|listener| listener.client_auth != ClientAuth::Required || trusts_certificate(listener))
     }
 
     /// Returns the principal of the client's certificate. On a listener with SASL a certificate does not name the
     /// client, so it does not here either.
     fn certificate_principal(&self, client: &HttpClient) -> Option<String> {
-        let listener = self.certificate_listener().filter(|listener| !listener.protocol.has_sasl())?;
-        listener.name_rules.principal_of(&subject_of(client.certificate.as_ref()?).ok()?).ok()
+        let listener = self
+            .certificate_listener()
+            .filter(|listener| !listener.protocol.has_sasl())?;
+        listener
+            .name_rules
+            .principal_of(&subject_of(client.certificate.as_ref()?).ok()?)
+            .ok()
     }
 
     /// Returns the response for a client that has not authenticated. It asks for a password if one would be accepted.
@@ -202,8 +259,14 @@ impl Access {
         if !self.accepts_password_from(client) {
             return forbidden("this needs a client certificate that the node trusts and can name");
         }
-        let header =
-            Some((WWW_AUTHENTICATE, HeaderValue::from_static(r#"Basic realm="Raudal", charset="UTF-8""#)));
-        HttpError { status: StatusCode::UNAUTHORIZED, reason: "log in as one of the broker's users", header }
+        let header = Some((
+            WWW_AUTHENTICATE,
+            HeaderValue::from_static(r#"Basic realm="Raudal", charset="UTF-8""#),
+        ));
+        HttpError {
+            status: StatusCode::UNAUTHORIZED,
+            reason: "log in as one of the broker's users",
+            header,
+        }
     }
 }

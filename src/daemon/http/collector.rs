@@ -69,7 +69,10 @@ pub fn merge_histograms<'a>(
     of: impl Fn(&'a ShardMetrics) -> Option<&'a Histogram>,
 ) -> Histogram {
     let all = Histogram::default();
-    shards.iter().filter_map(|shard| of(&shard.metrics)).for_each(|histogram| all.merge(histogram));
+    shards
+        .iter()
+        .filter_map(|shard| of(&shard.metrics))
+        .for_each(|histogram| all.merge(histogram));
     all
 }
 
@@ -86,13 +89,15 @@ pub struct MetricsCollector {
 
 impl MetricsCollector {
     pub fn new(config: Arc<NodeConfig>, shards: Vec<ShardHandle>) -> Self {
-        let shards = shards.into_iter().map(|ShardHandle { core, requests }| TrackedShard {
-            core,
-            requests,
-            is_responsive: Cell::new(true),
-            metrics: RefCell::default(),
-            replica_metrics: RefCell::default(),
-        });
+        let shards = shards
+            .into_iter()
+            .map(|ShardHandle { core, requests }| TrackedShard {
+                core,
+                requests,
+                is_responsive: Cell::new(true),
+                metrics: RefCell::default(),
+                replica_metrics: RefCell::default(),
+            });
         Self {
             config,
             started: Instant::now(),
@@ -108,8 +113,11 @@ impl MetricsCollector {
     pub async fn image(&self) -> Arc<Image> {
         let refresh = async || {
             let deadline = Instant::now() + REQUEST_TIMEOUT;
-            let mut replies: FuturesUnordered<_> =
-                self.shards.iter().map(|shard| shard.request(deadline, MetricsRequest::Image)).collect();
+            let mut replies: FuturesUnordered<_> = self
+                .shards
+                .iter()
+                .map(|shard| shard.request(deadline, MetricsRequest::Image))
+                .collect();
             while let Some(reply) = replies.next().await {
                 if let Some(image) = reply {
                     self.last_image.replace(image);
@@ -129,7 +137,11 @@ impl MetricsCollector {
             shard.is_responsive.set(reply.is_some());
             let metrics = reply.map(Rc::from).or(shard.metrics.take()).unwrap_or_default();
             shard.metrics.replace(Some(metrics.clone()));
-            ShardSnapshot { core: shard.core, is_responsive: shard.is_responsive.get(), metrics }
+            ShardSnapshot {
+                core: shard.core,
+                is_responsive: shard.is_responsive.get(),
+                metrics,
+            }
         });
         join_all(views).await
     }
@@ -144,9 +156,13 @@ impl MetricsCollector {
             } else {
                 None
             };
-            let is_new =
-                reply.map(|replica_metrics| shard.replica_metrics.replace(replica_metrics.into())).is_some();
-            ReplicaSnapshot { is_new, metrics: shard.replica_metrics.borrow().clone() }
+            let is_new = reply
+                .map(|replica_metrics| shard.replica_metrics.replace(replica_metrics.into()))
+                .is_some();
+            ReplicaSnapshot {
+                is_new,
+                metrics: shard.replica_metrics.borrow().clone(),
+            }
         });
         join_all(all).await
     }
@@ -161,10 +177,20 @@ impl MetricsCollector {
         request: C,
     ) -> Option<C::Reply> {
         let (node, shard) = broker.split()?;
-        let choices = if node == self.config.node_id { 1 } else { self.shards.len() };
+        let choices = if node == self.config.node_id {
+            1
+        } else {
+            self.shards.len()
+        };
         let mut shards = self.shards.iter().cycle().skip(shard.0.into()).take(choices);
-        let shard = shards.find(|shard| shard.is_responsive.get()).filter(|_| Instant::now() < deadline)?;
-        let forward = |reply_to| MetricsRequest::Forward { broker, request: request.into(), reply_to };
+        let shard = shards
+            .find(|shard| shard.is_responsive.get())
+            .filter(|_| Instant::now() < deadline)?;
+        let forward = |reply_to| MetricsRequest::Forward {
+            broker,
+            request: request.into(),
+            reply_to,
+        };
         shard.request(deadline, forward).await.map(Into::into)
     }
 }

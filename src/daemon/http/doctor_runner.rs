@@ -66,16 +66,25 @@ pub struct DoctorRunner {
 
 impl DoctorRunner {
     pub fn new(config: Arc<NodeConfig>, bootstraps: Vec<String>) -> Rc<Self> {
-        Rc::new(Self { config, bootstraps, is_running: Cell::new(false), finished: RefCell::default() })
+        Rc::new(Self {
+            config,
+            bootstraps,
+            is_running: Cell::new(false),
+            finished: RefCell::default(),
+        })
     }
 
     /// Returns the viewer's latest report as JSON without waiting, and starts a new run if one is due.
     pub fn report(self: &Rc<Self>, viewer: Viewer, image: Arc<Image>) -> Value {
-        self.finished.borrow_mut().retain(|run| run.ended.elapsed() < FORGET_AFTER);
+        self.finished
+            .borrow_mut()
+            .retain(|run| run.ended.elapsed() < FORGET_AFTER);
         let finished = self.finished.borrow();
         let latest = finished.iter().find(|run| run.principal == viewer.principal);
         let is_due = latest.is_none_or(|run| run.outcome.is_err() || run.ended.elapsed() >= RENEW_AFTER);
-        let has_paused = finished.front().is_none_or(|run| run.ended.elapsed() >= PAUSE_BETWEEN_RUNS);
+        let has_paused = finished
+            .front()
+            .is_none_or(|run| run.ended.elapsed() >= PAUSE_BETWEEN_RUNS);
         if is_due && has_paused && !image.nodes.is_empty() && !self.is_running.replace(true) {
             spawn_local(self.clone().run(viewer, image));
         }
@@ -96,7 +105,11 @@ impl DoctorRunner {
         let mut finished = self.finished.borrow_mut();
         finished.retain(|run| run.principal != principal);
         finished.truncate(MAX_REPORTS - 1);
-        finished.push_front(FinishedRun { principal, ended: Instant::now(), outcome });
+        finished.push_front(FinishedRun {
+            principal,
+            ended: Instant::now(),
+            outcome,
+        });
         self.is_running.set(false);
     }
 }
@@ -109,20 +122,32 @@ fn examine(
     viewer: Viewer,
     image: &Image,
 ) -> Result<Report, RunError> {
-    let Endpoint { listener, bootstrap, login } =
-        choose_endpoint(config, bootstraps, &viewer, image).ok_or(RunError::NoUsableListener)?;
+    let Endpoint {
+        listener,
+        bootstrap,
+        login,
+    } = choose_endpoint(config, bootstraps, &viewer, image).ok_or(RunError::NoUsableListener)?;
     let connects_as_node = login.is_none();
     let options = client::Options {
         client_id: "raudal-dashboard".to_owned(),
         connect_timeout: TIMEOUT,
         request_timeout: TIMEOUT,
         retry_timeout: TIMEOUT,
-        tls: listener.tls.as_ref().map(|tls| client_tls(config, tls, listener.client_auth)).transpose()?,
+        tls: listener
+            .tls
+            .as_ref()
+            .map(|tls| client_tls(config, tls, listener.client_auth))
+            .transpose()?,
         login,
     };
     let mut cluster = Cluster::connect(bootstrap, options)?;
-    let mut report =
-        doctor::examine(&mut cluster, &doctor::Options { interval: SAMPLE_INTERVAL, timeout: TIMEOUT })?;
+    let mut report = doctor::examine(
+        &mut cluster,
+        &doctor::Options {
+            interval: SAMPLE_INTERVAL,
+            timeout: TIMEOUT,
+        },
+    )?;
     // The hot-key finding quotes a record's key. The node may read that, but the viewer's ACLs may not allow it.
     if connects_as_node && viewer.is_subject_to_acls {
         report.findings.retain(|finding| finding.id != "hot-key");
@@ -145,18 +170,28 @@ fn choose_endpoint<'a>(
     viewer: &Viewer,
     image: &Image,
 ) -> Option<Endpoint<'a>> {
-    let endpoints = config.security.listeners.iter().zip(bootstraps).map(|(listener, bootstrap)| Endpoint {
-        listener,
-        bootstrap,
-        login: login_for(config, listener, viewer, image),
-    });
+    let endpoints = config
+        .security
+        .listeners
+        .iter()
+        .zip(bootstraps)
+        .map(|(listener, bootstrap)| Endpoint {
+            listener,
+            bootstrap,
+            login: login_for(config, listener, viewer, image),
+        });
     let is_usable = |endpoint: &Endpoint<'_>| match viewer.password {
         Some(_) => endpoint.login.is_some(),
         None => !endpoint.listener.protocol.has_sasl(),
     };
-    endpoints.filter(is_usable).max_by_key(|Endpoint { listener, .. }| {
-        (listener.requires_authentication(), listener.tls.is_some() == viewer.principal.is_some())
-    })
+    endpoints
+        .filter(is_usable)
+        .max_by_key(|Endpoint { listener, .. }| {
+            (
+                listener.requires_authentication(),
+                listener.tls.is_some() == viewer.principal.is_some(),
+            )
+        })
 }
 
 /// Returns the viewer's SASL login for `listener`, or `None` if they cannot log in there. SCRAM is preferred to PLAIN.
@@ -169,12 +204,19 @@ fn login_for(
     let given = viewer.password.as_ref()?;
     let has_credential = |offered: &&SaslMechanism| match offered {
         SaslMechanism::Plain => true,
-        SaslMechanism::Scram(hash) => config.security.credential(&image.users, &given.user, *hash).is_some(),
+        SaslMechanism::Scram(hash) => config
+            .security
+            .credential(&image.users, &given.user, *hash)
+            .is_some(),
     };
     let usable = listener.mechanisms.iter().filter(has_credential);
     let best = usable.min_by_key(|mechanism| **mechanism == SaslMechanism::Plain)?;
     let mechanism: Mechanism = best.name().parse().ok()?;
-    Some(Login { mechanism, user: given.user.clone(), password: given.password.clone() })
+    Some(Login {
+        mechanism,
+        user: given.user.clone(),
+        password: given.password.clone(),
+    })
 }
 
 /// Builds the TLS configuration for connecting to one of the node's own listeners. It trusts the authorities of the
@@ -187,20 +229,37 @@ fn client_tls(
 ) -> Result<Arc<rustls::ClientConfig>, RunError> {
     let files = &tls.files;
     let origin = || "the listener's certificate".to_owned();
-    let cluster_authorities =
-        config.security.nodes.certificate.iter().flat_map(|cluster| &cluster.tls.files.authorities);
+    let cluster_authorities = config
+        .security
+        .nodes
+        .certificate
+        .iter()
+        .flat_map(|cluster| &cluster.tls.files.authorities);
     let mut trusted = Vec::new();
-    for path in files.authorities.iter().chain(cluster_authorities).chain([&files.chain]) {
-        let bytes = std::fs::read(path)
-            .map_err(|cause| RunError::UnreadableCertificate { path: path.clone(), cause })?;
+    for path in files
+        .authorities
+        .iter()
+        .chain(cluster_authorities)
+        .chain([&files.chain])
+    {
+        let bytes = std::fs::read(path).map_err(|cause| RunError::UnreadableCertificate {
+            path: path.clone(),
+            cause,
+        })?;
         trusted.extend(bytes);
         trusted.push(b'\n');
     }
     let if_requested = |path: &PathBuf| {
-        (client_auth != ClientAuth::None).then(|| Pem::File { origin: origin(), path: path.clone() })
+        (client_auth != ClientAuth::None).then(|| Pem::File {
+            origin: origin(),
+            path: path.clone(),
+        })
     };
     let settings = TlsSettings {
-        authorities: Some(Pem::Bytes { origin: origin(), bytes: trusted }),
+        authorities: Some(Pem::Bytes {
+            origin: origin(),
+            bytes: trusted,
+        }),
         trusts_the_system_too: true,
         certificate: if_requested(&files.chain),
         key: if_requested(&files.key),

@@ -40,11 +40,18 @@ pub async fn list_groups(
     node: Option<NodeId>,
     rows: u32,
 ) -> Groups {
-    let partitions = image.topics.get(OFFSETS_TOPIC).into_iter().flat_map(|topic| &topic.partitions);
+    let partitions = image
+        .topics
+        .get(OFFSETS_TOPIC)
+        .into_iter()
+        .flat_map(|topic| &topic.partitions);
     let led = partitions
         .filter(|partition| partition.has_leader() && node.is_none_or(|node| partition.leader == node));
     let coordinators: BTreeSet<_> = led.map(|partition| partition.leader_broker()).collect();
-    let limit = GroupOffsetsLimits { rows, offsets: MAX_OFFSETS };
+    let limit = GroupOffsetsLimits {
+        rows,
+        offsets: MAX_OFFSETS,
+    };
     let deadline = Instant::now() + REQUEST_TIMEOUT;
     let requests = coordinators
         .into_iter()
@@ -57,21 +64,30 @@ pub async fn list_groups(
         unresponsive_coordinators += usize::from(reply.is_none());
         let Some(reply) = reply else { continue };
         count = count.saturating_add(reply.group_count);
-        listed.extend(
-            reply.groups.into_iter().map(|group| GroupOffsets { name: printable(&group.name), ..group }),
-        );
+        listed.extend(reply.groups.into_iter().map(|group| GroupOffsets {
+            name: printable(&group.name),
+            ..group
+        }));
         listed.sort_by(|a, b| a.name.cmp(&b.name));
         // A group that is moving between coordinators may be reported by both.
         listed.dedup_by(|a, b| a.name == b.name);
         let mut remaining = limit;
         listed.retain(|group| remaining.try_deduct(group));
     }
-    Groups { omitted: count.saturating_sub(listed.len() as u64), listed, unresponsive_coordinators }
+    Groups {
+        omitted: count.saturating_sub(listed.len() as u64),
+        listed,
+        unresponsive_coordinators,
+    }
 }
 
 /// Returns the query for a partition's log offsets, and for the age of the record at `offset`.
 pub fn offset_query(topic: &Topic, index: PartitionIndex, offset: Offset) -> OffsetQuery {
-    OffsetQuery { topic_id: topic.id, index, offset }
+    OffsetQuery {
+        topic_id: topic.id,
+        index,
+        offset,
+    }
 }
 
 /// Asks the leaders about each of the groups' committed offsets, and about `others`. A query that no leader answers in
@@ -82,29 +98,48 @@ pub async fn query_leaders(
     groups: &Groups,
     others: Vec<OffsetQuery>,
 ) -> LogOffsetsByQuery {
-    let committed = groups.listed.iter().flat_map(|group| &group.topics).flat_map(|topic_offsets| {
-        let topic = image.topics.get(topic_offsets.name.as_str());
-        topic_offsets
-            .partitions
-            .iter()
-            .filter_map(move |partition| Some(offset_query(topic?, partition.index, partition.committed)))
-    });
+    let committed = groups
+        .listed
+        .iter()
+        .flat_map(|group| &group.topics)
+        .flat_map(|topic_offsets| {
+            let topic = image.topics.get(topic_offsets.name.as_str());
+            topic_offsets
+                .partitions
+                .iter()
+                .filter_map(move |partition| Some(offset_query(topic?, partition.index, partition.committed)))
+        });
     let mut by_leader = BTreeMap::<BrokerId, BTreeSet<OffsetQuery>>::new();
     for query in committed.chain(others) {
-        let partition = image.topic_by_id(query.topic_id).and_then(|topic| topic.partition(query.index));
+        let partition = image
+            .topic_by_id(query.topic_id)
+            .and_then(|topic| topic.partition(query.index));
         if let Some(partition) = partition.filter(|partition| partition.has_leader()) {
-            by_leader.entry(partition.leader_broker()).or_default().insert(query);
+            by_leader
+                .entry(partition.leader_broker())
+                .or_default()
+                .insert(query);
         }
     }
     let deadline = Instant::now() + REQUEST_TIMEOUT;
     let requests = by_leader.into_iter().map(async |(leader, queries)| {
         let reply = collector
-            .send(deadline, leader, LogOffsetsRequest { queries: queries.iter().copied().collect() })
+            .send(
+                deadline,
+                leader,
+                LogOffsetsRequest {
+                    queries: queries.iter().copied().collect(),
+                },
+            )
             .await;
         let log_offsets = queries.into_iter().zip(reply.unwrap_or_default().logs);
         stream::iter(log_offsets.filter(|(_, offsets)| offsets.end != Offset::NONE))
     });
-    stream::iter(requests).buffer_unordered(BROKERS_AT_ONCE).flatten().collect().await
+    stream::iter(requests)
+        .buffer_unordered(BROKERS_AT_ONCE)
+        .flatten()
+        .collect()
+        .await
 }
 
 /// One group's lag in one topic. A value is `None` if it is unknown for any partition, since it would otherwise be too
@@ -119,15 +154,26 @@ pub struct Lag {
 impl Lag {
     pub fn of(topic_offsets: &TopicOffsets, image: &Image, log_offsets: &LogOffsetsByQuery) -> Self {
         let topic = image.topics.get(topic_offsets.name.as_str());
-        let mut lag = Self { records: Some(0), seconds: Some(0.0) };
+        let mut lag = Self {
+            records: Some(0),
+            seconds: Some(0.0),
+        };
         for partition in &topic_offsets.partitions {
             let offsets = topic.and_then(|topic| {
                 log_offsets.get(&offset_query(topic, partition.index, partition.committed))
             });
             let records = offsets.map(|offsets| (offsets.end - partition.committed).max(0) as u64);
-            let age_ms = offsets.map(|offsets| offsets.age_ms).filter(|age_ms| *age_ms >= 0);
-            lag.records = lag.records.zip(records).map(|(sum, more)| sum.saturating_add(more));
-            lag.seconds = lag.seconds.zip(age_ms).map(|(most, age_ms)| most.max(age_ms as f64 / 1e3));
+            let age_ms = offsets
+                .map(|offsets| offsets.age_ms)
+                .filter(|age_ms| *age_ms >= 0);
+            lag.records = lag
+                .records
+                .zip(records)
+                .map(|(sum, more)| sum.saturating_add(more));
+            lag.seconds = lag
+                .seconds
+                .zip(age_ms)
+                .map(|(most, age_ms)| most.max(age_ms as f64 / 1e3));
         }
         lag
     }

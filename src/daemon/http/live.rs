@@ -12,7 +12,9 @@ pub async fn gather(collector: &MetricsCollector) -> Value {
     let uptime = collector.started.elapsed();
     let shards = collector.shard_metrics().await;
     let latency = |key| {
-        merge_histograms(&shards, |metrics| metrics.meters.latencies.of(key)).counts().collect::<Vec<_>>()
+        merge_histograms(&shards, |metrics| metrics.meters.latencies.of(key))
+            .counts()
+            .collect::<Vec<_>>()
     };
     let per_shard = shards.iter().map(|shard| {
         let load = &shard.metrics.load;

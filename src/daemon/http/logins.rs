@@ -84,7 +84,10 @@ impl Logins {
             return Ok(true);
         } else if self.waiting.is_full() {
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-            return Err(HttpError::new(StatusCode::TOO_MANY_REQUESTS, "too many logins at once"));
+            return Err(HttpError::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                "too many logins at once",
+            ));
         }
         let _slot = self.waiting.take_slot();
         let _checking = self.checking.acquire().await;
@@ -111,7 +114,14 @@ impl Logins {
     /// cannot test guesses against a remembered login at full speed.
     fn token_for(&self, given: &Password, address: IpAddr) -> Vec<u8> {
         let generate = || hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new());
-        let key = self.key.get_or_init(|| generate().expect("the kernel gives random bytes"));
-        hmac::sign(key, format!("{address} {}:{}", given.user, given.password).as_bytes()).as_ref().to_vec()
+        let key = self
+            .key
+            .get_or_init(|| generate().expect("the kernel gives random bytes"));
+        hmac::sign(
+            key,
+            format!("{address} {}:{}", given.user, given.password).as_bytes(),
+        )
+        .as_ref()
+        .to_vec()
     }
 }

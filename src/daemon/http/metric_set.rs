@@ -41,7 +41,10 @@ impl From<bool> for Value {
 
 impl From<Histogram> for Value {
     fn from(histogram: Histogram) -> Self {
-        Self::Buckets { sum_seconds: histogram.sum().as_secs_f64(), counts: histogram.counts().collect() }
+        Self::Buckets {
+            sum_seconds: histogram.sum().as_secs_f64(),
+            counts: histogram.counts().collect(),
+        }
     }
 }
 
@@ -92,9 +95,18 @@ impl MetricSet {
         };
         let samples = samples
             .into_iter()
-            .map(|(labels, value)| Sample { labels: labels.into(), value: value.into() })
+            .map(|(labels, value)| Sample {
+                labels: labels.into(),
+                value: value.into(),
+            })
             .collect();
-        self.families.push(Family { name, help, labels: labels.into(), kind, samples });
+        self.families.push(Family {
+            name,
+            help,
+            labels: labels.into(),
+            kind,
+            samples,
+        });
     }
 
     /// Adds a metric without labels. If `value` is `None`, the metric has no sample and is left out of the text.
@@ -117,8 +129,12 @@ impl Collector for MetricSet {
         for family in self.families.iter().filter(|family| !family.samples.is_empty()) {
             let mut encoder = encoder.encode_descriptor(family.name, family.help, None, family.kind)?;
             for Sample { labels, value } in &family.samples {
-                let labels: Vec<_> =
-                    family.labels.iter().copied().zip(labels.iter().map(String::as_str)).collect();
+                let labels: Vec<_> = family
+                    .labels
+                    .iter()
+                    .copied()
+                    .zip(labels.iter().map(String::as_str))
+                    .collect();
                 if labels.is_empty() {
                     value.encode(&mut encoder)?;
                 } else {

@@ -42,9 +42,17 @@ pub async fn scrape(collector: &MetricsCollector) -> String {
     }
     let replica_metrics = snapshots.into_iter().map(|snapshot| snapshot.metrics).collect();
     let started_seconds = collector.started_unix_seconds;
-    Scrape { config, started_seconds, image, shards, replica_metrics, groups, log_offsets }
-        .to_metric_set()
-        .into_text()
+    Scrape {
+        config,
+        started_seconds,
+        image,
+        shards,
+        replica_metrics,
+        groups,
+        log_offsets,
+    }
+    .to_metric_set()
+    .into_text()
 }
 
 /// Returns every metric that a node may serve. The table of metrics in the docs is generated from this.
@@ -54,7 +62,12 @@ pub fn catalogue() -> Vec<Family> {
 
 /// Returns the process's resident memory.
 fn resident_bytes() -> Option<usize> {
-    let pages: usize = std::fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
+    let pages: usize = std::fs::read_to_string("/proc/self/statm")
+        .ok()?
+        .split(' ')
+        .nth(1)?
+        .parse()
+        .ok()?;
     Some(pages * rustix::param::page_size())
 }
 
@@ -154,7 +167,10 @@ impl Scrape {
         self.add_node_metrics(&mut set);
         self.add_shard_metrics(&mut set);
         self.add_cluster_metrics(&mut set);
-        let omitted = self.add_topic_metrics(&mut set).into_iter().chain(self.add_group_metrics(&mut set));
+        let omitted = self
+            .add_topic_metrics(&mut set)
+            .into_iter()
+            .chain(self.add_group_metrics(&mut set));
         let help = "Topics, partitions and groups left out because of the raudal.metrics.max settings, and lags that could not be measured.";
         set.add(
             "raudal_metrics_omitted",
@@ -167,17 +183,34 @@ impl Scrape {
 
     fn add_node_metrics(&self, set: &mut MetricSet) {
         let about = [self.config.node_id.to_string(), env!("CARGO_PKG_VERSION").into()];
-        set.add("raudal_node_info", "Always 1.", ["node_id", "version"], [(about, true)]);
+        set.add(
+            "raudal_node_info",
+            "Always 1.",
+            ["node_id", "version"],
+            [(about, true)],
+        );
         let help = "The highest version of the protocol between nodes that this node speaks.";
-        set.add_single("raudal_node_protocol_version", help, Some(u64::from(ProtocolVersion::NEWEST.0)));
+        set.add_single(
+            "raudal_node_protocol_version",
+            help,
+            Some(u64::from(ProtocolVersion::NEWEST.0)),
+        );
         set.add_single(
             "process_start_time_seconds",
             "When the node started, in Unix time.",
             Some(self.started_seconds),
         );
-        set.add_single("process_resident_memory_bytes", "Resident memory.", resident_bytes());
+        set.add_single(
+            "process_resident_memory_bytes",
+            "Resident memory.",
+            resident_bytes(),
+        );
         let limit = self.config.settings.max_connections;
-        set.add_single("raudal_connections_limit", "The node's max.connections.", Some(limit));
+        set.add_single(
+            "raudal_connections_limit",
+            "The node's max.connections.",
+            Some(limit),
+        );
         let help = "1 while the cluster port still accepts weaker authentication than this node's secret or certificate, because another node lacks it.";
         set.add_single(
             "raudal_cluster_port_switching",
@@ -185,12 +218,23 @@ impl Scrape {
             Some(u64::from(self.config.security.nodes.is_switching())),
         );
         let expiries = self.config.security.certificates().filter_map(|(listener, tls)| {
-            Some(([listener.to_owned()], tls.validity()?.not_after.as_second() as f64))
+            Some((
+                [listener.to_owned()],
+                tls.validity()?.not_after.as_second() as f64,
+            ))
         });
         let help = "When the certificate in use expires, in Unix time. The cluster port's certificate has the listener `cluster`.";
-        set.add("raudal_certificate_expiry_time_seconds", help, ["listener"], expiries);
-        let space =
-            self.shards.iter().filter(|it| it.is_responsive).find_map(|it| it.metrics.meters.space.get());
+        set.add(
+            "raudal_certificate_expiry_time_seconds",
+            help,
+            ["listener"],
+            expiries,
+        );
+        let space = self
+            .shards
+            .iter()
+            .filter(|it| it.is_responsive)
+            .find_map(|it| it.metrics.meters.space.get());
         let help = "Size of the file system that holds the data.";
         set.add_single("raudal_disk_size_bytes", help, space.map(|it| it.total_bytes));
         set.add_single(
@@ -209,19 +253,38 @@ impl Scrape {
         let help = "Time from reading a request to its answer, not counting waits that the client asked for, such as a long poll.";
         set.add("raudal_request_duration_seconds", help, ["api"], by_api);
         let syncs = merge_histograms(&self.shards, |it| Some(&it.sync_times));
-        set.add_single("raudal_fsync_duration_seconds", "Time to sync one partition.", Some(syncs));
+        set.add_single(
+            "raudal_fsync_duration_seconds",
+            "Time to sync one partition.",
+            Some(syncs),
+        );
     }
 
     fn add_shard_metrics(&self, set: &mut MetricSet) {
         let shards = || (0u16..).map(|id| [id.to_string()]);
         let help = "1 if the shard answered this scrape in time. If not, its last figures are repeated.";
         let responsive = self.shards.iter().map(|it| it.is_responsive);
-        set.add("raudal_shard_responsive", help, ["shard"], shards().zip(responsive));
+        set.add(
+            "raudal_shard_responsive",
+            help,
+            ["shard"],
+            shards().zip(responsive),
+        );
         for Metric { name, help, read } in SHARD_METRICS {
-            set.add(name, help, ["shard"], shards().zip(self.shards.iter().map(|it| read(&it.metrics))));
+            set.add(
+                name,
+                help,
+                ["shard"],
+                shards().zip(self.shards.iter().map(|it| read(&it.metrics))),
+            );
         }
         for Metric { name, help, read } in REPLICA_METRICS {
-            set.add(name, help, ["shard"], shards().zip(self.replica_metrics.iter().map(|it| read(it))));
+            set.add(
+                name,
+                help,
+                ["shard"],
+                shards().zip(self.replica_metrics.iter().map(|it| read(it))),
+            );
         }
     }
 
@@ -263,7 +326,12 @@ impl Scrape {
         }
         for Metric { name, help, read } in TOPIC_METRICS {
             let listed = topics.iter().take(settings.metrics_max_topics);
-            set.add(name, help, ["topic"], listed.map(|(topic, it)| ([topic.to_string()], read(it))));
+            set.add(
+                name,
+                help,
+                ["topic"],
+                listed.map(|(topic, it)| ([topic.to_string()], read(it))),
+            );
         }
 
         let mut replicas: Vec<_> = self.replica_metrics.iter().flat_map(|it| &it.replicas).collect();
@@ -272,14 +340,20 @@ impl Scrape {
         replicas.dedup_by_key(|it| (&it.topic, it.index));
         replicas.truncate(settings.metrics_max_partitions);
         for Metric { name, help, read } in PARTITION_METRICS {
-            let samples = replicas.iter().map(|it| ([it.topic.to_string(), it.index.to_string()], read(it)));
+            let samples = replicas
+                .iter()
+                .map(|it| ([it.topic.to_string(), it.index.to_string()], read(it)));
             set.add(name, help, ["topic", "partition"], samples);
         }
         let online: usize = self.replica_metrics.iter().map(|it| it.online).sum();
         [
             Omitted {
                 kind: "topics",
-                count: self.image.topics.len().saturating_sub(settings.metrics_max_topics) as u64,
+                count: self
+                    .image
+                    .topics
+                    .len()
+                    .saturating_sub(settings.metrics_max_topics) as u64,
             },
             Omitted {
                 kind: "partitions",
@@ -290,8 +364,17 @@ impl Scrape {
 
     /// Adds the metrics of the groups that this node coordinates, and returns how many groups and lags were left out.
     fn add_group_metrics(&self, set: &mut MetricSet) -> [Omitted; 2] {
-        let members = self.groups.listed.iter().map(|it| ([it.name.clone()], u64::from(it.members)));
-        set.add("raudal_group_members", "Members of a group that this node coordinates.", ["group"], members);
+        let members = self
+            .groups
+            .listed
+            .iter()
+            .map(|it| ([it.name.clone()], u64::from(it.members)));
+        set.add(
+            "raudal_group_members",
+            "Members of a group that this node coordinates.",
+            ["group"],
+            members,
+        );
         let mut lags = Vec::new();
         for group in &self.groups.listed {
             for topic in &group.topics {
@@ -299,17 +382,27 @@ impl Scrape {
                 lags.push((labels, Lag::of(topic, &self.image, &self.log_offsets)));
             }
         }
-        let records = lags.iter().filter_map(|(labels, lag)| Some((labels.clone(), lag.records?)));
+        let records = lags
+            .iter()
+            .filter_map(|(labels, lag)| Some((labels.clone(), lag.records?)));
         let help = "High watermarks minus committed offsets, summed over the partitions.";
         set.add("raudal_group_lag_records", help, ["group", "topic"], records);
-        let seconds = lags.iter().filter_map(|(labels, lag)| Some((labels.clone(), lag.seconds?)));
+        let seconds = lags
+            .iter()
+            .filter_map(|(labels, lag)| Some((labels.clone(), lag.seconds?)));
         let help =
             "Age of the first record beyond the committed offset, in the partition where it is oldest.";
         set.add("raudal_group_lag_seconds", help, ["group", "topic"], seconds);
         let unknown = lags.iter().filter(|(_, lag)| lag.seconds.is_none()).count();
         [
-            Omitted { kind: "groups", count: self.groups.omitted },
-            Omitted { kind: "lags", count: unknown as u64 },
+            Omitted {
+                kind: "groups",
+                count: self.groups.omitted,
+            },
+            Omitted {
+                kind: "lags",
+                count: unknown as u64,
+            },
         ]
     }
 }

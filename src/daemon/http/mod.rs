@@ -87,13 +87,18 @@ struct OpenConnection {
 
 /// Starts the HTTP thread, which serves until the process ends.
 pub fn spawn(listener: TcpListener, config: HttpConfig) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let is_loopback = listener.local_addr()?.ip().is_loopback();
     listener.set_nonblocking(true)?;
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
     let serve =
         move || LocalSet::new().block_on(&runtime, run_acceptor(listener, Routes::new(config, is_loopback)));
-    std::thread::Builder::new().name("http".to_owned()).spawn(serve).map(drop)
+    std::thread::Builder::new()
+        .name("http".to_owned())
+        .spawn(serve)
+        .map(drop)
 }
 
 /// Accepts connections, and spawns a task for each. At the limit it closes the oldest connection that is not busy, so
@@ -108,7 +113,9 @@ async fn run_acceptor(listener: tokio::net::TcpListener, routes: Rc<Routes>) {
         };
         open.retain(|connection| !connection.task.is_finished());
         if open.len() >= MAX_HTTP_CONNECTIONS {
-            let Some(index) = open.iter().position(|connection| !connection.is_busy.get()) else { continue };
+            let Some(index) = open.iter().position(|connection| !connection.is_busy.get()) else {
+                continue;
+            };
             let evicted = open.remove(index).task;
             evicted.abort();
             let _ = evicted.await;
@@ -119,8 +126,11 @@ async fn run_acceptor(listener: tokio::net::TcpListener, routes: Rc<Routes>) {
             let is_busy = is_busy.clone();
             let address = from.ip().to_canonical();
             async move {
-                let _ =
-                    timeout(CONNECTION_LIFETIME, serve_connection(&routes, stream, address, &is_busy)).await;
+                let _ = timeout(
+                    CONNECTION_LIFETIME,
+                    serve_connection(&routes, stream, address, &is_busy),
+                )
+                .await;
             }
         });
         open.push(OpenConnection { task, is_busy });
@@ -139,13 +149,32 @@ async fn serve_connection(
     timeout(STEP_TIMEOUT, stream.peek(&mut first)).await.ok()?.ok()?;
     stream.set_nodelay(true).ok()?;
     let Some(tls) = routes.access.tls().filter(|_| first == [TLS_HANDSHAKE]) else {
-        let client = HttpClient { address, has_tls: false, certificate: None };
+        let client = HttpClient {
+            address,
+            has_tls: false,
+            certificate: None,
+        };
         return serve_request(routes, stream, &client, is_busy).await;
     };
-    let stream = timeout(STEP_TIMEOUT, TlsAcceptor::from(tls).accept(stream)).await.ok()?.ok()?;
+    let stream = timeout(STEP_TIMEOUT, TlsAcceptor::from(tls).accept(stream))
+        .await
+        .ok()?
+        .ok()?;
     let (_, session) = stream.get_ref();
-    let certificate = session.peer_certificates().and_then(|chain| Some(chain.first()?.to_vec()));
-    serve_request(routes, stream, &HttpClient { address, has_tls: true, certificate }, is_busy).await
+    let certificate = session
+        .peer_certificates()
+        .and_then(|chain| Some(chain.first()?.to_vec()));
+    serve_request(
+        routes,
+        stream,
+        &HttpClient {
+            address,
+            has_tls: true,
+            certificate,
+        },
+        is_busy,
+    )
+    .await
 }
 
 /// Reads one request and answers it. Keep-alive is off, so the connection then ends.
@@ -163,7 +192,9 @@ async fn serve_request(
         Ok::<_, Infallible>(response)
     });
     let mut http = http1::Builder::new();
-    http.keep_alive(false).half_close(true).max_buf_size(MAX_HEAD_BYTES);
+    http.keep_alive(false)
+        .half_close(true)
+        .max_buf_size(MAX_HEAD_BYTES);
     http.timer(TokioTimer::new()).header_read_timeout(STEP_TIMEOUT);
     http.serve_connection(TokioIo::new(stream), service).await.ok()
 }

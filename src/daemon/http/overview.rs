@@ -28,8 +28,14 @@ struct ListedTopic<'a> {
 
 /// Chooses the topics and partitions to list. Unhealthy ones are chosen first, so that the limits do not hide them.
 fn choose_topics(image: &Image) -> Vec<ListedTopic<'_>> {
-    let mut topics: Vec<_> =
-        image.topics.values().map(|topic| ListedTopic { topic, partitions: Vec::new() }).collect();
+    let mut topics: Vec<_> = image
+        .topics
+        .values()
+        .map(|topic| ListedTopic {
+            topic,
+            partitions: Vec::new(),
+        })
+        .collect();
     topics.sort_by_cached_key(|ListedTopic { topic, .. }| {
         let is_healthy = !topic.partitions.iter().any(is_unhealthy);
         (is_healthy, topic.is_internal())
@@ -56,7 +62,10 @@ pub async fn gather(collector: &MetricsCollector) -> Value {
     let controller = shards.first().and_then(|shard| shard.metrics.quorum?.leader);
     let topics = choose_topics(&image);
     let ends = topics.iter().flat_map(|listed| {
-        listed.partitions.iter().map(|&index| offset_query(listed.topic, index, Offset::NONE))
+        listed
+            .partitions
+            .iter()
+            .map(|&index| offset_query(listed.topic, index, Offset::NONE))
     });
     let groups = lag::list_groups(collector, &image, None, MAX_GROUP_ROWS).await;
     let log_offsets = lag::query_leaders(collector, &image, &groups, ends.collect()).await;
@@ -153,17 +162,33 @@ mod tests {
 
     #[test]
     fn the_lists_are_bounded_and_never_crowd_out_a_partition_in_trouble() {
-        let healthy =
-            Partition { replicas: vec![Replica::default()], isr: vec![NodeId(0)], ..Default::default() };
+        let healthy = Partition {
+            replicas: vec![Replica::default()],
+            isr: vec![NodeId(0)],
+            ..Default::default()
+        };
         let mut image = Image::default();
         for number in 0..=MAX_TOPICS {
             let name: Arc<str> = format!("{number:04}").into();
-            let mut partitions =
-                vec![healthy.clone(); if number == MAX_TOPICS { 2 * MAX_PARTITIONS } else { 20 }];
+            let mut partitions = vec![
+                healthy.clone();
+                if number == MAX_TOPICS {
+                    2 * MAX_PARTITIONS
+                } else {
+                    20
+                }
+            ];
             if number == MAX_TOPICS {
                 partitions.last_mut().unwrap().leader = NodeId::NONE;
             }
-            image.topics.insert(name.clone(), Arc::new(Topic { name, partitions, ..Topic::default() }));
+            image.topics.insert(
+                name.clone(),
+                Arc::new(Topic {
+                    name,
+                    partitions,
+                    ..Topic::default()
+                }),
+            );
         }
         let chosen = choose_topics(&image);
         let partition_count = chosen.iter().map(|listed| listed.partitions.len()).sum();

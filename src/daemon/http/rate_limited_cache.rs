@@ -72,9 +72,15 @@ mod tests {
             tokio::task::yield_now().await;
             computations.get()
         };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()
+            .unwrap();
         let start = Instant::now();
-        assert_eq!(runtime.block_on(join_all([(); 4].map(|()| cache.get(&compute)))), [1, 2, 2, 2]);
+        assert_eq!(
+            runtime.block_on(join_all([(); 4].map(|()| cache.get(&compute)))),
+            [1, 2, 2, 2]
+        );
         assert!(start.elapsed() >= SHORTEST_PAUSE && cache.latest.borrow().is_none());
     }
 }

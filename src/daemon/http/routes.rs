@@ -41,17 +41,41 @@ struct StaticFile {
 }
 
 const FILES: [StaticFile; 7] = [
-    StaticFile { path: "/", content_type: "text/html; charset=utf-8", text: include_str!("page/index.html") },
+    StaticFile {
+        path: "/",
+        content_type: "text/html; charset=utf-8",
+        text: include_str!("page/index.html"),
+    },
     StaticFile {
         path: "/style.css",
         content_type: "text/css; charset=utf-8",
         text: include_str!("page/style.css"),
     },
-    StaticFile { path: "/icon.svg", content_type: "image/svg+xml", text: include_str!("page/icon.svg") },
-    StaticFile { path: "/live.js", content_type: SCRIPT, text: include_str!("page/live.js") },
-    StaticFile { path: "/cluster.js", content_type: SCRIPT, text: include_str!("page/cluster.js") },
-    StaticFile { path: "/chart.js", content_type: SCRIPT, text: include_str!("page/chart.js") },
-    StaticFile { path: "/shared.js", content_type: SCRIPT, text: include_str!("page/shared.js") },
+    StaticFile {
+        path: "/icon.svg",
+        content_type: "image/svg+xml",
+        text: include_str!("page/icon.svg"),
+    },
+    StaticFile {
+        path: "/live.js",
+        content_type: SCRIPT,
+        text: include_str!("page/live.js"),
+    },
+    StaticFile {
+        path: "/cluster.js",
+        content_type: SCRIPT,
+        text: include_str!("page/cluster.js"),
+    },
+    StaticFile {
+        path: "/chart.js",
+        content_type: SCRIPT,
+        text: include_str!("page/chart.js"),
+    },
+    StaticFile {
+        path: "/shared.js",
+        content_type: SCRIPT,
+        text: include_str!("page/shared.js"),
+    },
 ];
 
 type Reply = Response<Full<Bytes>>;
@@ -72,7 +96,14 @@ pub struct Routes {
 impl Routes {
     /// Creates the routes. `is_loopback` says whether the HTTP port is bound to a loopback address.
     pub fn new(http_config: HttpConfig, is_loopback: bool) -> Rc<Self> {
-        let HttpConfig { config, is_ready, lease, shards, names, bootstraps } = http_config;
+        let HttpConfig {
+            config,
+            is_ready,
+            lease,
+            shards,
+            names,
+            bootstraps,
+        } = http_config;
         Rc::new(Self {
             access: Access::new(config.clone(), names, is_loopback),
             is_ready,
@@ -97,12 +128,20 @@ impl Routes {
                 reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "starting or stopping\n")
             }
             "/ready" if self.lease.is_held(Instant::now()) => reply(StatusCode::OK, TEXT, "ready\n"),
-            "/ready" => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "cut off from the cluster\n"),
-            _ if self.waiting.is_full() => {
-                reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, "too many requests at once\n")
-            }
+            "/ready" => reply(
+                StatusCode::SERVICE_UNAVAILABLE,
+                TEXT,
+                "cut off from the cluster\n",
+            ),
+            _ if self.waiting.is_full() => reply(
+                StatusCode::SERVICE_UNAVAILABLE,
+                TEXT,
+                "too many requests at once\n",
+            ),
             // This future is large. It is boxed so that a probe's connection does not need memory for it.
-            _ => Box::pin(self.respond_if_authorized(request, client)).await.unwrap_or_else(error_reply),
+            _ => Box::pin(self.respond_if_authorized(request, client))
+                .await
+                .unwrap_or_else(error_reply),
         }
     }
 
@@ -115,15 +154,28 @@ impl Routes {
         let (content_type, body) = match request.uri.path() {
             "/metrics" => {
                 authorize().await?;
-                (METRICS, self.metrics.get(async || metrics::scrape(collector).await.into()).await)
+                (
+                    METRICS,
+                    self.metrics
+                        .get(async || metrics::scrape(collector).await.into())
+                        .await,
+                )
             }
             "/dashboard/live" => {
                 authorize().await?;
-                (JSON, self.live.get(async || json(live::gather(collector).await)).await)
+                (
+                    JSON,
+                    self.live.get(async || json(live::gather(collector).await)).await,
+                )
             }
             "/dashboard/cluster" => {
                 authorize().await?;
-                (JSON, self.overview.get(async || json(overview::gather(collector).await)).await)
+                (
+                    JSON,
+                    self.overview
+                        .get(async || json(overview::gather(collector).await))
+                        .await,
+                )
             }
             "/dashboard/doctor" => {
                 let viewer = authorize().await?;
@@ -140,7 +192,13 @@ impl Routes {
     }
 }
 
-fn error_reply(HttpError { status, reason, header }: HttpError) -> Reply {
+fn error_reply(
+    HttpError {
+        status,
+        reason,
+        header,
+    }: HttpError,
+) -> Reply {
     let mut reply = reply(status, TEXT, format!("{reason}\n"));
     reply.headers_mut().extend(header);
     reply
@@ -155,8 +213,13 @@ fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>)
         (CONTENT_SECURITY_POLICY, SECURITY_POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (CACHE_CONTROL, "no-store"),
-        (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+        (
+            HeaderName::from_static("cross-origin-resource-policy"),
+            "same-origin",
+        ),
     ];
-    reply.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    reply
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     reply
 }

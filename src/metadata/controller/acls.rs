@@ -29,9 +29,15 @@ impl Operation for CreateAclsRequest {
                 false => create(acl, proposal).err(),
             };
             let (error_code, error_message) = ApiError::parts(error);
-            CreatedAcl { error_code, error_message }
+            CreatedAcl {
+                error_code,
+                error_message,
+            }
         });
-        CreateAclsResponse { throttle_time_ms: 0, results: results.collect() }
+        CreateAclsResponse {
+            throttle_time_ms: 0,
+            results: results.collect(),
+        }
     }
 }
 
@@ -57,11 +63,18 @@ impl Operation for DeleteAclsRequest {
         // Every filter is matched against the ACLs as they were before the request. So two filters may report the same
         // ACL.
         let before = proposal.draft.acls.clone();
-        let mut search = AclSearch { acls: &before, examined: 0, matched: 0 };
+        let mut search = AclSearch {
+            acls: &before,
+            examined: 0,
+            matched: 0,
+        };
         let filter_results = self.filters.iter().map(|filter| match search.select(filter) {
             Ok(acls) => {
                 let matching_acls = acls.into_iter().map(|acl| delete(acl, proposal)).collect();
-                DeletedAcls { matching_acls, ..Default::default() }
+                DeletedAcls {
+                    matching_acls,
+                    ..Default::default()
+                }
             }
             Err(error) => DeletedAcls {
                 error_code: error.code,
@@ -69,7 +82,10 @@ impl Operation for DeleteAclsRequest {
                 matching_acls: vec![],
             },
         });
-        DeleteAclsResponse { throttle_time_ms: 0, filter_results: filter_results.collect() }
+        DeleteAclsResponse {
+            throttle_time_ms: 0,
+            filter_results: filter_results.collect(),
+        }
     }
 }
 

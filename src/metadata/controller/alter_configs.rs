@@ -25,10 +25,19 @@ impl Operation for AlterConfigsRequest {
             resource_type: resource.resource_type,
             resource_name: resource.resource_name,
             configs: (resource.configs.into_iter())
-                .map(|config| ConfigChange { name: config.name, config_operation: SET, value: config.value })
+                .map(|config| ConfigChange {
+                    name: config.name,
+                    config_operation: SET,
+                    value: config.value,
+                })
                 .collect(),
         });
-        alter_all(&resources.collect::<Vec<_>>(), UnnamedSettings::Reset, self.validate_only, proposal)
+        alter_all(
+            &resources.collect::<Vec<_>>(),
+            UnnamedSettings::Reset,
+            self.validate_only,
+            proposal,
+        )
     }
 }
 
@@ -36,7 +45,12 @@ impl Operation for IncrementalAlterConfigsRequest {
     type Reply = AlterConfigsResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> AlterConfigsResponse {
-        alter_all(&self.resources, UnnamedSettings::Keep, self.validate_only, proposal)
+        alter_all(
+            &self.resources,
+            UnnamedSettings::Keep,
+            self.validate_only,
+            proposal,
+        )
     }
 }
 
@@ -65,8 +79,11 @@ fn alter_all(
     validate_only: bool,
     proposal: &mut Proposal<'_>,
 ) -> AlterConfigsResponse {
-    let duplicates =
-        repeated(resources.iter().map(|resource| (resource.resource_type, &resource.resource_name)));
+    let duplicates = repeated(
+        resources
+            .iter()
+            .map(|resource| (resource.resource_type, &resource.resource_name)),
+    );
     let mut answered = BTreeSet::new();
     let mut responses = Vec::new();
     for resource in resources {
@@ -90,7 +107,10 @@ fn alter_all(
     if validate_only {
         proposal.records.clear();
     }
-    AlterConfigsResponse { throttle_time_ms: 0, responses }
+    AlterConfigsResponse {
+        throttle_time_ms: 0,
+        responses,
+    }
 }
 
 fn alter(
@@ -118,7 +138,9 @@ fn alter_topic(
     let defaults = layers.describe_topic(&Overrides::new());
     // The changes are checked before the topic is, because Kafka reports an invalid change ahead of a missing topic.
     let topic = proposal.draft.topics.get(name);
-    let before = topic.map(|topic| unnamed.starting_point(&topic.overrides)).unwrap_or_default();
+    let before = topic
+        .map(|topic| unnamed.starting_point(&topic.overrides))
+        .unwrap_or_default();
     let overrides = apply_changes(before, &resource.configs, &defaults, check_topic_override)?;
     if name.is_empty() {
         return Err(ErrorCode::INVALID_REQUEST.because("the defaults for topics are broker settings"));
@@ -128,7 +150,10 @@ fn alter_topic(
     let topic = topic.ok_or_else(unknown)?;
     TopicSettings::new(&layers.settings(), &overrides).check()?;
     internal_topics::check_overrides(topic, &overrides)?;
-    proposal.add(TopicOverrides { id: topic.id, settings: Override::list(&overrides) });
+    proposal.add(TopicOverrides {
+        id: topic.id,
+        settings: Override::list(&overrides),
+    });
     // The partitions are reconciled, since `min.insync.replicas` or `unclean.leader.election.enable` may have changed.
     proposal.change_topic(&proposal.draft.topics[name].clone(), |_, _| {});
     Ok(())
@@ -142,7 +167,11 @@ fn alter_broker(
 ) -> Result<(), ApiError> {
     let name = resource.resource_name.as_str();
     let image = &proposal.draft;
-    let broker = name.parse().ok().map(BrokerId).filter(|&broker| image.has_broker(broker));
+    let broker = name
+        .parse()
+        .ok()
+        .map(BrokerId)
+        .filter(|&broker| image.has_broker(broker));
     let node = broker.and_then(BrokerId::split).map(|(node, _)| node);
     if node.is_none() && !name.is_empty() {
         return Err(ErrorCode::INVALID_REQUEST.because(format!("there is no broker '{name}'")));
@@ -150,7 +179,10 @@ fn alter_broker(
     let defaults = proposal.layers().describe_topic(&Overrides::new());
     let before = unnamed.starting_point(image.broker_overrides(node));
     let overrides = apply_changes(before, &resource.configs, &defaults, check_broker_override)?;
-    proposal.add(BrokerOverrides { node, settings: Override::list(&overrides) });
+    proposal.add(BrokerOverrides {
+        node,
+        settings: Override::list(&overrides),
+    });
     // The defaults of `min.insync.replicas` or `unclean.leader.election.enable` may have changed.
     proposal.reconcile_affected_topics(|partition| partition.replicas.len() > 1);
     Ok(())
@@ -167,12 +199,19 @@ fn apply_changes(
     if let Some(name) = repeated(changes.iter().map(|change| &change.name)).first() {
         return Err(refuse(format!("the request names {name} more than once")));
     }
-    for ConfigChange { name, config_operation, value } in changes {
+    for ConfigChange {
+        name,
+        config_operation,
+        value,
+    } in changes
+    {
         if *config_operation == DELETE {
             overrides.remove(name);
             continue;
         }
-        let value = value.as_deref().ok_or_else(|| refuse(format!("{name} has no value")))?;
+        let value = value
+            .as_deref()
+            .ok_or_else(|| refuse(format!("{name} has no value")))?;
         let value = match *config_operation {
             SET => value.to_owned(),
             APPEND | SUBTRACT => {
@@ -196,7 +235,11 @@ fn apply_changes(
 /// Returns the default value of a setting that is a list. `name` may be its name as a topic setting or as a broker setting.
 fn default_of_list<'a>(name: &str, defaults: &'a [DescribedSetting]) -> Result<&'a String, ApiError> {
     for setting in defaults.iter().filter(|setting| setting.kind == Kind::List) {
-        let SourcedValue { name: broker_setting_name, value: default, .. } = &setting.sources[0];
+        let SourcedValue {
+            name: broker_setting_name,
+            value: default,
+            ..
+        } = &setting.sources[0];
         if setting.name == name || *broker_setting_name == name {
             return Ok(default);
         }
@@ -207,7 +250,11 @@ fn default_of_list<'a>(name: &str, defaults: &'a [DescribedSetting]) -> Result<&
 impl From<SettingError> for ApiError {
     fn from(error: SettingError) -> Self {
         let is_fixed = matches!(error, SettingError::NotAlterable(_));
-        let code = if is_fixed { ErrorCode::INVALID_REQUEST } else { ErrorCode::INVALID_CONFIG };
+        let code = if is_fixed {
+            ErrorCode::INVALID_REQUEST
+        } else {
+            ErrorCode::INVALID_CONFIG
+        };
         code.because(error.to_string())
     }
 }

@@ -17,20 +17,31 @@ impl Operation for CreatePartitionsRequest {
         let mut placement = Placement::new(proposal);
         let duplicates = repeated(self.topics.iter().map(|topic| &topic.name));
         let mut answered = BTreeSet::new();
-        let results = self.topics.iter().filter(|topic| answered.insert(&topic.name)).map(|topic| {
-            let error = if duplicates.contains(&topic.name) {
-                Some(ErrorCode::INVALID_REQUEST.because("the request names this topic more than once"))
-            } else {
-                grow(topic, proposal, &mut placement).err()
-            };
-            let (error_code, error_message) = ApiError::parts(error);
-            GrownTopic { name: topic.name.clone(), error_code, error_message }
-        });
+        let results = self
+            .topics
+            .iter()
+            .filter(|topic| answered.insert(&topic.name))
+            .map(|topic| {
+                let error = if duplicates.contains(&topic.name) {
+                    Some(ErrorCode::INVALID_REQUEST.because("the request names this topic more than once"))
+                } else {
+                    grow(topic, proposal, &mut placement).err()
+                };
+                let (error_code, error_message) = ApiError::parts(error);
+                GrownTopic {
+                    name: topic.name.clone(),
+                    error_code,
+                    error_message,
+                }
+            });
         let results = results.collect();
         if self.validate_only {
             proposal.records.clear();
         }
-        CreatePartitionsResponse { throttle_time_ms: 0, results }
+        CreatePartitionsResponse {
+            throttle_time_ms: 0,
+            results,
+        }
     }
 }
 
@@ -48,20 +59,29 @@ fn grow(
     check_not_internal(&topic, "add partitions")?;
     let existing = topic.partitions.len();
     let factor = topic.partitions[0].target_replicas().count();
-    let count = usize::try_from(request.count).unwrap_or(0).saturating_sub(existing);
+    let count = usize::try_from(request.count)
+        .unwrap_or(0)
+        .saturating_sub(existing);
     if count == 0 {
-        let reason =
-            format!("the topic already has {existing} partition(s), so {} would add none", request.count);
+        let reason = format!(
+            "the topic already has {existing} partition(s), so {} would add none",
+            request.count
+        );
         return Err(ErrorCode::INVALID_PARTITIONS.because(reason));
     }
     let requested_assignments = match &request.assignments {
         Some(assigned) if assigned.len() != count => {
-            let reason = format!("{count} new partition(s) need as many assignments, not {}", assigned.len());
+            let reason = format!(
+                "{count} new partition(s) need as many assignments, not {}",
+                assigned.len()
+            );
             return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason));
         }
-        Some(assigned) => {
-            Some(check_new_assignments(&proposal.draft, assigned.iter().map(|new| &new.broker_ids), factor)?)
-        }
+        Some(assigned) => Some(check_new_assignments(
+            &proposal.draft,
+            assigned.iter().map(|new| &new.broker_ids),
+            factor,
+        )?),
         None => None,
     };
     placement.reserve_partitions(proposal, existing, count)?;

@@ -18,25 +18,34 @@ impl Operation for CreateTopicsRequest {
     fn decide(self, proposal: &mut Proposal<'_>) -> CreateTopicsResponse {
         let mut creator = TopicCreator {
             placement: Placement::new(proposal),
-            collision_keys: proposal.draft.topics.keys().filter_map(|name| collision_key(name)).collect(),
+            collision_keys: proposal
+                .draft
+                .topics
+                .keys()
+                .filter_map(|name| collision_key(name))
+                .collect(),
             topics_with_capped_factor: 0,
             proposal,
         };
         let duplicates = repeated(self.topics.iter().map(|topic| &topic.name));
         let mut answered = BTreeSet::new();
-        let topics = self.topics.iter().filter(|topic| answered.insert(&topic.name)).map(|topic| {
-            let created = if duplicates.contains(&topic.name) {
-                Err(ErrorCode::INVALID_REQUEST.because("the request names this topic more than once"))
-            } else {
-                creator.create(topic)
-            };
-            created.unwrap_or_else(|error| CreatedTopic {
-                name: topic.name.clone(),
-                error_code: error.code,
-                error_message: Some(error.reason),
-                ..Default::default()
-            })
-        });
+        let topics = self
+            .topics
+            .iter()
+            .filter(|topic| answered.insert(&topic.name))
+            .map(|topic| {
+                let created = if duplicates.contains(&topic.name) {
+                    Err(ErrorCode::INVALID_REQUEST.because("the request names this topic more than once"))
+                } else {
+                    creator.create(topic)
+                };
+                created.unwrap_or_else(|error| CreatedTopic {
+                    name: topic.name.clone(),
+                    error_code: error.code,
+                    error_message: Some(error.reason),
+                    ..Default::default()
+                })
+            });
         let topics = topics.collect();
         if self.validate_only {
             proposal.records.clear();
@@ -45,7 +54,10 @@ impl Operation for CreateTopicsRequest {
                 "{count} new topic(s) asked for a replication factor above 1, but one node keeps one copy"
             );
         }
-        CreateTopicsResponse { throttle_time_ms: 0, topics }
+        CreateTopicsResponse {
+            throttle_time_ms: 0,
+            topics,
+        }
     }
 }
 
@@ -84,11 +96,21 @@ impl TopicCreator<'_, '_> {
         let replication_factor = assignments[0].len() as i16;
         self.collision_keys.extend(key);
         let id = self.proposal.add_topic(name, &overrides, assignments);
-        let configs = self.proposal.layers().describe_topic(&overrides).into_iter().map(|mut described| {
-            let SourcedValue { source, value, .. } = described.sources.swap_remove(0);
-            let name = described.name.to_owned();
-            CreatedTopicConfig { name, value: Some(value), config_source: source as i8, ..Default::default() }
-        });
+        let configs = self
+            .proposal
+            .layers()
+            .describe_topic(&overrides)
+            .into_iter()
+            .map(|mut described| {
+                let SourcedValue { source, value, .. } = described.sources.swap_remove(0);
+                let name = described.name.to_owned();
+                CreatedTopicConfig {
+                    name,
+                    value: Some(value),
+                    config_source: source as i8,
+                    ..Default::default()
+                }
+            });
         Ok(CreatedTopic {
             name: name.clone(),
             topic_id: id,
@@ -121,14 +143,21 @@ impl TopicCreator<'_, '_> {
                 format!("the replication factor must be from 1 to the {max_factor} {unit}(s), not {factor}");
             return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(reason));
         }
-        let count = if topic.num_partitions == -1 { settings.num_partitions } else { topic.num_partitions };
+        let count = if topic.num_partitions == -1 {
+            settings.num_partitions
+        } else {
+            topic.num_partitions
+        };
         if count < 1 {
             return Err(ErrorCode::INVALID_PARTITIONS
                 .because(format!("a topic needs at least 1 partition, not {count}")));
         }
-        self.placement.reserve_partitions(self.proposal, 0, count as usize)?;
+        self.placement
+            .reserve_partitions(self.proposal, 0, count as usize)?;
         self.topics_with_capped_factor += usize::from(factor as usize > self.placement.node_count());
-        Ok(self.placement.place_partitions(&[], count as usize, factor as usize))
+        Ok(self
+            .placement
+            .place_partitions(&[], count as usize, factor as usize))
     }
 
     /// Checks and returns the replicas of a topic that is given by a manual assignment.
@@ -149,7 +178,8 @@ impl TopicCreator<'_, '_> {
         let factor = topic.assignments[0].broker_ids.len();
         let assignments =
             placement::check_new_assignments(&self.proposal.draft, by_index.into_values(), factor)?;
-        self.placement.reserve_partitions(self.proposal, 0, assignments.len())?;
+        self.placement
+            .reserve_partitions(self.proposal, 0, assignments.len())?;
         Ok(assignments)
     }
 }
@@ -158,7 +188,10 @@ impl TopicCreator<'_, '_> {
 fn checked_overrides(topic: &NewTopic) -> Result<Overrides, ApiError> {
     let refuse = |reason: String| ErrorCode::INVALID_CONFIG.because(reason);
     let checked = topic.configs.iter().map(|config| {
-        let value = config.value.as_ref().ok_or_else(|| refuse(format!("{} has no value", config.name)))?;
+        let value = config
+            .value
+            .as_ref()
+            .ok_or_else(|| refuse(format!("{} has no value", config.name)))?;
         let value = check_topic_override(&config.name, value)?;
         Ok((config.name.clone(), value))
     });

@@ -13,23 +13,31 @@ impl Operation for DeleteTopicsRequest {
     type Reply = DeleteTopicsResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> DeleteTopicsResponse {
-        let requested = self.topics.iter().map(|topic| (topic.name.as_deref(), topic.topic_id));
+        let requested = self
+            .topics
+            .iter()
+            .map(|topic| (topic.name.as_deref(), topic.topic_id));
         let duplicates = repeated(requested.clone());
         let mut answered = BTreeSet::new();
-        let responses = requested.filter(|requested| answered.insert(*requested)).map(|(name, id)| {
-            let deleted = if duplicates.contains(&(name, id)) {
-                Err(ErrorCode::INVALID_REQUEST.because("the request names this topic more than once"))
-            } else {
-                delete(name, id, proposal)
-            };
-            deleted.unwrap_or_else(|error| DeletedTopic {
-                name: name.map(str::to_owned),
-                topic_id: id,
-                error_code: error.code,
-                error_message: Some(error.reason),
-            })
-        });
-        DeleteTopicsResponse { throttle_time_ms: 0, responses: responses.collect() }
+        let responses = requested
+            .filter(|requested| answered.insert(*requested))
+            .map(|(name, id)| {
+                let deleted = if duplicates.contains(&(name, id)) {
+                    Err(ErrorCode::INVALID_REQUEST.because("the request names this topic more than once"))
+                } else {
+                    delete(name, id, proposal)
+                };
+                deleted.unwrap_or_else(|error| DeletedTopic {
+                    name: name.map(str::to_owned),
+                    topic_id: id,
+                    error_code: error.code,
+                    error_message: Some(error.reason),
+                })
+            });
+        DeleteTopicsResponse {
+            throttle_time_ms: 0,
+            responses: responses.collect(),
+        }
     }
 }
 
@@ -47,8 +55,11 @@ fn delete(name: Option<&str>, id: Uuid, proposal: &mut Proposal<'_>) -> Result<D
         _ => Err(ErrorCode::INVALID_REQUEST.because("give either a topic's name or its id")),
     }?;
     check_not_internal(topic, "delete it")?;
-    let deleted =
-        DeletedTopic { name: Some(topic.name.to_string()), topic_id: topic.id, ..Default::default() };
+    let deleted = DeletedTopic {
+        name: Some(topic.name.to_string()),
+        topic_id: topic.id,
+        ..Default::default()
+    };
     proposal.add(TopicDeletion { id: deleted.topic_id });
     Ok(deleted)
 }

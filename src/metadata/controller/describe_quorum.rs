@@ -35,7 +35,10 @@ impl Operation for DescribeQuorumRequest {
         }
         let status = &proposal.quorum;
         let describe_members = |are_voters| {
-            let members = status.members.iter().filter(|member| member.is_voter == are_voters);
+            let members = status
+                .members
+                .iter()
+                .filter(|member| member.is_voter == are_voters);
             members.map(|member| describe_member(member, proposal)).collect()
         };
         let quorum = DescribedQuorum {
@@ -46,9 +49,15 @@ impl Operation for DescribeQuorumRequest {
             observers: describe_members(false),
             ..Default::default()
         };
-        let topics =
-            vec![DescribedQuorumTopic { topic_name: METADATA_TOPIC.to_owned(), partitions: vec![quorum] }];
-        DescribeQuorumResponse { topics, nodes: voter_addresses(proposal), ..Default::default() }
+        let topics = vec![DescribedQuorumTopic {
+            topic_name: METADATA_TOPIC.to_owned(),
+            partitions: vec![quorum],
+        }];
+        DescribeQuorumResponse {
+            topics,
+            nodes: voter_addresses(proposal),
+            ..Default::default()
+        }
     }
 }
 
@@ -67,28 +76,47 @@ fn names_only_metadata_partition(topics: &[QuorumTopic]) -> bool {
 /// a small request cause a huge reply.
 fn refuse_all(topics: Vec<QuorumTopic>) -> DescribeQuorumResponse {
     let mut error_message = Some(format!("only partition 0 of {METADATA_TOPIC} has a quorum"));
-    let topics = topics.into_iter().map(|QuorumTopic { topic_name, partitions }| {
-        let refuse = |QuorumPartition { partition_index }| DescribedQuorum {
-            partition_index,
-            error_code: ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-            error_message: error_message.take(),
-            ..Default::default()
-        };
-        DescribedQuorumTopic { topic_name, partitions: partitions.into_iter().map(refuse).collect() }
-    });
-    DescribeQuorumResponse { topics: topics.collect(), ..Default::default() }
+    let topics = topics.into_iter().map(
+        |QuorumTopic {
+             topic_name,
+             partitions,
+         }| {
+            let refuse = |QuorumPartition { partition_index }| DescribedQuorum {
+                partition_index,
+                error_code: ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+                error_message: error_message.take(),
+                ..Default::default()
+            };
+            DescribedQuorumTopic {
+                topic_name,
+                partitions: partitions.into_iter().map(refuse).collect(),
+            }
+        },
+    );
+    DescribeQuorumResponse {
+        topics: topics.collect(),
+        ..Default::default()
+    }
 }
 
 fn describe_member(member: &QuorumMember, proposal: &Proposal<'_>) -> QuorumReplica {
     let node = member.raft_id.node();
-    let registered = proposal.draft.nodes.get(&node).filter(|node| node.raft_id() == member.raft_id);
+    let registered = proposal
+        .draft
+        .nodes
+        .get(&node)
+        .filter(|node| node.raft_id() == member.raft_id);
     let is_caught_up = member.matched_index >= proposal.quorum.committed;
     QuorumReplica {
         replica_id: first_broker(node),
         replica_directory_id: registered.map_or(Uuid::NONE, |node| node.directory_id),
         log_end_offset: Offset(member.matched_index as i64),
         last_fetch_timestamp: member.last_heartbeat_ms,
-        last_caught_up_timestamp: if is_caught_up { member.last_heartbeat_ms } else { -1 },
+        last_caught_up_timestamp: if is_caught_up {
+            member.last_heartbeat_ms
+        } else {
+            -1
+        },
     }
 }
 
@@ -98,15 +126,25 @@ fn voter_addresses(proposal: &Proposal<'_>) -> Vec<QuorumNode> {
     let mut addresses = proposal.config.peers.clone();
     addresses.retain(|node, _| !proposal.draft.was_unregistered(*node));
     for node in proposal.draft.nodes.values() {
-        let is_voter =
-            proposal.quorum.members.iter().any(|member| member.is_voter && member.raft_id == node.raft_id());
+        let is_voter = proposal
+            .quorum
+            .members
+            .iter()
+            .any(|member| member.is_voter && member.raft_id == node.raft_id());
         if is_voter || addresses.contains_key(&node.id) {
             addresses.extend(node.cluster_address.clone().map(|address| (node.id, address)));
         }
     }
     let nodes = addresses.into_iter().map(|(node, address)| {
-        let listener = QuorumListener { name: "CLUSTER".to_owned(), host: address.host, port: address.port };
-        QuorumNode { node_id: first_broker(node), listeners: vec![listener] }
+        let listener = QuorumListener {
+            name: "CLUSTER".to_owned(),
+            host: address.host,
+            port: address.port,
+        };
+        QuorumNode {
+            node_id: first_broker(node),
+            listeners: vec![listener],
+        }
     });
     nodes.collect()
 }

@@ -19,7 +19,10 @@ pub trait WireOperation: Operation {
 
     /// Encodes the operation.
     fn envelope(&self) -> Envelope {
-        Envelope { kind: Self::KIND, body: encode(self, Self::VERSION) }
+        Envelope {
+            kind: Self::KIND,
+            body: encode(self, Self::VERSION),
+        }
     }
 
     /// Decodes the controller's reply to an operation of this type.
@@ -38,7 +41,11 @@ fn encode(value: &impl Wire, version: i16) -> Bytes {
 /// because a shard may report on all of its partitions at once.
 fn decode<O: WireOperation>(bytes: &Bytes) -> Result<O, DecodeError> {
     let reader = Reader::new(bytes, O::VERSION, true);
-    let mut reader = if O::KIND == ReportReplicas::KIND { reader.bulk() } else { reader };
+    let mut reader = if O::KIND == ReportReplicas::KIND {
+        reader.bulk()
+    } else {
+        reader
+    };
     reader.value()
 }
 

@@ -45,7 +45,9 @@ impl Operation for CreateInternalTopic {
     type Reply = ();
 
     fn decide(self, proposal: &mut Proposal<'_>) {
-        let Some(settings) = InternalTopicSettings::of(&self.name, proposal.settings) else { return };
+        let Some(settings) = InternalTopicSettings::of(&self.name, proposal.settings) else {
+            return;
+        };
         if proposal.draft.topics.contains_key(&*self.name) {
             return;
         }
@@ -54,8 +56,10 @@ impl Operation for CreateInternalTopic {
             ("compression.type", "producer"),
             ("segment.bytes", &settings.segment_bytes.to_string()),
         ];
-        let overrides =
-            overrides.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let overrides = overrides
+            .into_iter()
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect();
         let assignments =
             Placement::new(proposal).place_partitions(&[], settings.partitions, settings.replication_factor);
         proposal.add_topic(&self.name, &overrides, assignments);
@@ -65,14 +69,24 @@ impl Operation for CreateInternalTopic {
 /// Starts reassignments that bring the internal topics up to their configured replication factor, as far as there are
 /// live nodes. A topic lacks replicas if it was created while the cluster was smaller.
 pub(super) fn add_missing_replicas(proposal: &mut Proposal<'_>) {
-    let live_nodes = proposal.draft.nodes.values().filter(|node| !node.is_fenced).count();
+    let live_nodes = proposal
+        .draft
+        .nodes
+        .values()
+        .filter(|node| !node.is_fenced)
+        .count();
     for name in INTERNAL_TOPICS {
         let factor = InternalTopicSettings::of(name, proposal.settings)
             .map_or(1, |settings| settings.replication_factor.min(live_nodes));
         let lacks_replicas = |topic: &Arc<Topic>| {
-            topic.partitions.iter().any(|partition| partition.target_replicas().count() < factor)
+            topic
+                .partitions
+                .iter()
+                .any(|partition| partition.target_replicas().count() < factor)
         };
-        let Some(topic) = proposal.draft.topics.get(name).cloned().filter(lacks_replicas) else { continue };
+        let Some(topic) = proposal.draft.topics.get(name).cloned().filter(lacks_replicas) else {
+            continue;
+        };
         let mut placement = Placement::new(proposal);
         proposal.change_topic(&topic, |partition, _| {
             let mut target: Vec<_> = partition.target_replicas().copied().collect();
@@ -85,7 +99,10 @@ pub(super) fn add_missing_replicas(proposal: &mut Proposal<'_>) {
 /// Fails if `topic` is internal. `action` says what the client wanted to do, for the error's message.
 pub(super) fn check_not_internal(topic: &Topic, action: &str) -> Result<(), ApiError> {
     if topic.is_internal() {
-        let reason = format!("{} is an internal topic, and to {action} would lose what it holds", topic.name);
+        let reason = format!(
+            "{} is an internal topic, and to {action} would lose what it holds",
+            topic.name
+        );
         return Err(ErrorCode::INVALID_REQUEST.because(reason));
     }
     Ok(())

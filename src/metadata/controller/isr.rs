@@ -46,7 +46,11 @@ impl Partition {
     /// Makes the partition wait for its leader to return. The leader is stopping with acknowledged records that no
     /// follower has, and electing any other replica would erase them.
     pub(super) fn make_only_leader_electable(&mut self) {
-        let followers = self.replicas.iter().map(|replica| replica.node).filter(|&node| node != self.leader);
+        let followers = self
+            .replicas
+            .iter()
+            .map(|replica| replica.node)
+            .filter(|&node| node != self.leader);
         for node in followers.collect::<Vec<_>>() {
             self.move_to_last_known_elr(node);
         }

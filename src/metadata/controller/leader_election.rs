@@ -22,7 +22,10 @@ impl EpochAndOffset {
 impl Partition {
     /// Returns the nodes of the replicas that are registered and not fenced, in the order of the assignment.
     pub(super) fn live_nodes<'a>(&'a self, image: &'a Image) -> impl Iterator<Item = NodeId> {
-        self.replicas.iter().map(|replica| replica.node).filter(|&node| image.is_live(node))
+        self.replicas
+            .iter()
+            .map(|replica| replica.node)
+            .filter(|&node| image.is_live(node))
     }
 
     /// Elects a leader that has every committed record which any replica still has. If no live replica is known to
@@ -65,7 +68,12 @@ impl Partition {
         // A replica outside the last known ELR may have kept more of the same leader epoch, and is then the better choice.
         // But a later epoch in its log may be that of a leader that committed nothing. Electing that replica would erase
         // records that the others committed afterwards.
-        let last_epoch = self.last_known_elr.iter().filter_map(|&node| self.log_end_of(node)).max()?.epoch;
+        let last_epoch = self
+            .last_known_elr
+            .iter()
+            .filter_map(|&node| self.log_end_of(node))
+            .max()?
+            .epoch;
         let is_safe = |&node: &NodeId| {
             last_epoch == LeaderEpoch::NONE
                 || self.log_end_of(node).is_some_and(|end| end.epoch == last_epoch)
@@ -93,7 +101,11 @@ impl Partition {
         #[cfg(test)]
         tracing::info!(
             "election {}",
-            if self.elr.contains(&leader) { "from the ELR" } else { "of the longest log" }
+            if self.elr.contains(&leader) {
+                "from the ELR"
+            } else {
+                "of the longest log"
+            }
         );
         let is_by_log_ends = self.replicas.len() > 1 && !self.is_electable(leader);
         let syncs_always = |node| image.nodes.get(node).is_some_and(|node| node.syncs_always);
@@ -108,7 +120,10 @@ impl Partition {
     /// Returns the log end that `node` has reported since the partition lost its leader.
     fn log_end_of(&self, node: NodeId) -> Option<EpochAndOffset> {
         let end = self.log_ends.iter().find(|end| end.node == node)?;
-        Some(EpochAndOffset { epoch: end.epoch, offset: end.offset })
+        Some(EpochAndOffset {
+            epoch: end.epoch,
+            offset: end.offset,
+        })
     }
 
     /// Returns the node that has reported the longest log, or the first node if none has reported. Nodes whose logs have
@@ -124,12 +139,19 @@ impl Partition {
         if self.has_leader() {
             return;
         }
-        let log_bytes =
-            |node| self.log_ends.iter().find(|end| end.node == node).map_or(0, |end| end.size_bytes);
+        let log_bytes = |node| {
+            self.log_ends
+                .iter()
+                .find(|end| end.node == node)
+                .map_or(0, |end| end.size_bytes)
+        };
         // Logs that have lost records are candidates too, because one that has lost a little is worth more than an intact
         // one that lags far behind. They have no reliable end offset, so the candidates are compared by size.
         let with_losses = self.live_nodes(image).filter(|&node| self.has_lost_log_on(node));
-        let candidates = self.node_with_longest_log(self.live_nodes(image)).into_iter().chain(with_losses);
+        let candidates = self
+            .node_with_longest_log(self.live_nodes(image))
+            .into_iter()
+            .chain(with_losses);
         if let Some(leader) = candidates.min_by_key(|&node| Reverse(log_bytes(node))) {
             self.force_leader(leader);
             self.record_unclean_election(true, Offset(0));

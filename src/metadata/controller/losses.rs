@@ -20,7 +20,11 @@ impl Partition {
             let is_same = |lost: &&mut LostLog| (lost.node, lost.directory_id) == (node, directory_id);
             match self.lost_logs.iter_mut().find(is_same) {
                 Some(known) => known.end = known.end.max(end),
-                None => self.lost_logs.push(LostLog { node, directory_id, end }),
+                None => self.lost_logs.push(LostLog {
+                    node,
+                    directory_id,
+                    end,
+                }),
             }
         }
     }
@@ -29,7 +33,8 @@ impl Partition {
     /// back. If that log was listed as lost, the replica enters the last known ELR.
     pub(super) fn record_found_log(&mut self, node: NodeId, directory_id: Uuid) {
         let lost_before = self.lost_logs.len();
-        self.lost_logs.retain(|lost| (lost.node, lost.directory_id) != (node, directory_id));
+        self.lost_logs
+            .retain(|lost| (lost.node, lost.directory_id) != (node, directory_id));
         if self.lost_logs.len() < lost_before {
             self.last_known_elr.push(node);
         }
@@ -44,12 +49,17 @@ impl Partition {
     /// repair its log. Also forgets the damage of nodes that are no longer replicas.
     pub(super) fn replace_damaged_leader(&mut self, image: &Image) {
         let replicas = &self.replicas;
-        self.damaged_replicas.retain(|node| replicas.iter().any(|replica| replica.node == *node));
+        self.damaged_replicas
+            .retain(|node| replicas.iter().any(|replica| replica.node == *node));
         if !self.damaged_replicas.contains(&self.leader) {
             return;
         }
-        let undamaged: Vec<_> =
-            self.isr.iter().copied().filter(|node| !self.damaged_replicas.contains(node)).collect();
+        let undamaged: Vec<_> = self
+            .isr
+            .iter()
+            .copied()
+            .filter(|node| !self.damaged_replicas.contains(node))
+            .collect();
         match undamaged.first() {
             Some(_) if self.needs_handover(image) => self.successors = undamaged,
             Some(&successor) => self.set_leader(successor),
@@ -63,11 +73,18 @@ impl Partition {
         let mut resume_at = resume_at.max(self.resume_at());
         if is_loss_accepted {
             // Clients may have seen the offsets that the lost logs had reached.
-            resume_at = self.lost_logs.iter().map(|lost| lost.end).fold(resume_at, Offset::max);
+            resume_at = self
+                .lost_logs
+                .iter()
+                .map(|lost| lost.end)
+                .fold(resume_at, Offset::max);
         }
         let resume_at = resume_at.min(MAX_RESUME_AT);
-        self.unclean_election =
-            Some(UncleanElection { epoch: LeaderEpoch::NONE, is_loss_accepted, resume_at });
+        self.unclean_election = Some(UncleanElection {
+            epoch: LeaderEpoch::NONE,
+            is_loss_accepted,
+            resume_at,
+        });
     }
 
     /// Makes the partition continue with the records that are left, at an offset no lower than `resume_at`. The
@@ -75,7 +92,9 @@ impl Partition {
     pub(super) fn accept_loss(&mut self, image: &Image, resume_at: Offset) -> bool {
         self.elect_unclean(image);
         if !self.has_leader() {
-            let Some(first_live) = self.live_nodes(image).next() else { return false };
+            let Some(first_live) = self.live_nodes(image).next() else {
+                return false;
+            };
             self.force_leader(first_live);
         }
         self.record_unclean_election(true, resume_at);

@@ -93,7 +93,9 @@ impl<'a> Proposal<'a> {
     /// validate first.
     pub fn add(&mut self, record: impl Into<Record>) {
         let record = record.into();
-        self.draft.replay(&record).expect("an operation validates before it adds records");
+        self.draft
+            .replay(&record)
+            .expect("an operation validates before it adds records");
         self.records.push(record);
     }
 }

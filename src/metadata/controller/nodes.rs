@@ -37,13 +37,22 @@ impl Operation for RegisterNode {
         }
         let has_new_shard_count = previous.is_none_or(|previous| previous.shards.len() != shard_count);
         let start = self.kind_of_start(previous);
-        proposal.add(Node { lease_from_index: proposal.index(), ..self.node });
+        proposal.add(Node {
+            lease_from_index: proposal.index(),
+            ..self.node
+        });
         // A standalone node has no other node to wait for before it upgrades. The upgrade goes into this entry, because an
         // entry of its own would add syncs to the start.
         if proposal.config.is_standalone() && proposal.draft.protocol_version < ProtocolVersion::NEWEST {
-            proposal.add(ProtocolUpgrade { version: ProtocolVersion::NEWEST });
+            proposal.add(ProtocolUpgrade {
+                version: ProtocolVersion::NEWEST,
+            });
         }
-        let mut shards = ShardRoundRobin { shard_count, leaders: 0, followers: 0 };
+        let mut shards = ShardRoundRobin {
+            shard_count,
+            leaders: 0,
+            followers: 0,
+        };
         proposal.change_affected_topics(
             |partition| partition.has_replica_on(id),
             |partition, _| {
@@ -64,11 +73,17 @@ impl RegisterNode {
     fn kind_of_start(&self, previous: Option<&Node>) -> Start {
         match previous {
             Some(previous) if previous.directory_id == self.node.directory_id => {
-                if previous.epoch == self.clean_epoch { Start::AfterCleanShutdown } else { Start::AfterCrash }
+                if previous.epoch == self.clean_epoch {
+                    Start::AfterCleanShutdown
+                } else {
+                    Start::AfterCrash
+                }
             }
             _ => {
                 let old_directory = previous.map(|previous| previous.directory_id);
-                Start::WithNewDirectory { old_directory: old_directory.filter(|id| *id != Uuid::NONE) }
+                Start::WithNewDirectory {
+                    old_directory: old_directory.filter(|id| *id != Uuid::NONE),
+                }
             }
         }
     }
@@ -97,7 +112,12 @@ impl Start {
             // follower has.
             Self::AfterCleanShutdown if is_leader => partition.set_isr(vec![node]),
             Self::AfterCleanShutdown => {
-                let others = partition.isr.iter().copied().filter(|other| *other != node).collect();
+                let others = partition
+                    .isr
+                    .iter()
+                    .copied()
+                    .filter(|other| *other != node)
+                    .collect();
                 partition.set_isr(others);
             }
             Self::AfterCrash => partition.move_to_last_known_elr(node),
@@ -121,7 +141,11 @@ struct ShardRoundRobin {
 
 impl ShardRoundRobin {
     fn next_shard(&mut self, is_preferred_leader: bool) -> ShardId {
-        let assigned = if is_preferred_leader { &mut self.leaders } else { &mut self.followers };
+        let assigned = if is_preferred_leader {
+            &mut self.leaders
+        } else {
+            &mut self.followers
+        };
         let shard = ShardId((*assigned % self.shard_count) as u16);
         *assigned += 1;
         shard
@@ -132,13 +156,28 @@ impl Operation for StopNode {
     type Reply = ();
 
     fn decide(self, proposal: &mut Proposal<'_>) {
-        let Some(node) = proposal.draft.nodes.get(&self.id).filter(|node| node.epoch == self.epoch) else {
+        let Some(node) = proposal
+            .draft
+            .nodes
+            .get(&self.id)
+            .filter(|node| node.epoch == self.epoch)
+        else {
             return;
         };
-        proposal.add(Node { is_fenced: true, has_stopped: true, is_lease_revoked: false, ..node.clone() });
+        proposal.add(Node {
+            is_fenced: true,
+            has_stopped: true,
+            is_lease_revoked: false,
+            ..node.clone()
+        });
         for TopicIdPartition { topic_id, index } in self.unreplicated {
-            let Some(topic) = proposal.draft.topic_by_id(topic_id) else { continue };
-            if topic.partition(index).is_some_and(|partition| partition.leader == self.id) {
+            let Some(topic) = proposal.draft.topic_by_id(topic_id) else {
+                continue;
+            };
+            if topic
+                .partition(index)
+                .is_some_and(|partition| partition.leader == self.id)
+            {
                 let settings = proposal.replication_settings(topic);
                 proposal.change_partition(topic_id, index, settings, |partition, _| {
                     partition.make_only_leader_electable()
@@ -154,15 +193,30 @@ impl Proposal<'_> {
     /// partitions keep their leaders for now, because the node may serve them until its lease runs out.
     pub fn revoke_lease(&mut self, id: NodeId) {
         if let Some(node) = self.draft.nodes.get(&id) {
-            self.add(Node { is_lease_revoked: true, lease_from_index: self.index(), ..node.clone() });
+            self.add(Node {
+                is_lease_revoked: true,
+                lease_from_index: self.index(),
+                ..node.clone()
+            });
         }
     }
 
     /// Fences a node whose lease has run out, or unfences a node whose heartbeats have resumed.
     pub fn set_fenced(&mut self, id: NodeId, is_fenced: bool) {
-        let Some(node) = self.draft.nodes.get(&id) else { return };
-        let lease_from_index = if node.is_lease_revoked { self.index() } else { node.lease_from_index };
-        self.add(Node { is_fenced, is_lease_revoked: false, lease_from_index, ..node.clone() });
+        let Some(node) = self.draft.nodes.get(&id) else {
+            return;
+        };
+        let lease_from_index = if node.is_lease_revoked {
+            self.index()
+        } else {
+            node.lease_from_index
+        };
+        self.add(Node {
+            is_fenced,
+            is_lease_revoked: false,
+            lease_from_index,
+            ..node.clone()
+        });
         self.reconcile_affected_topics(|partition| partition.has_replica_on(id));
     }
 
@@ -187,7 +241,11 @@ impl Operation for UnregisterBrokerRequest {
 
     fn decide(self, proposal: &mut Proposal<'_>) -> UnregisterBrokerResponse {
         let (error_code, error_message) = ApiError::parts(unregister(self.broker_id, proposal).err());
-        UnregisterBrokerResponse { throttle_time_ms: 0, error_code, error_message }
+        UnregisterBrokerResponse {
+            throttle_time_ms: 0,
+            error_code,
+            error_message,
+        }
     }
 }
 

@@ -21,7 +21,10 @@ pub(super) struct ReplicationSettings {
 impl Proposal<'_> {
     pub(super) fn replication_settings(&self, topic: &Topic) -> ReplicationSettings {
         let settings = TopicSettings::new(&self.layers().settings(), &topic.overrides);
-        ReplicationSettings { min_isr: settings.min_isr, may_elect_unclean: settings.may_elect_unclean }
+        ReplicationSettings {
+            min_isr: settings.min_isr,
+            may_elect_unclean: settings.may_elect_unclean,
+        }
     }
 
     /// Runs `edit` on a partition and reconciles the result. If the partition has changed, raises its epochs and adds a
@@ -52,13 +55,19 @@ impl Proposal<'_> {
         }
         if partition != *before {
             // A new leader epoch is also how followers and clients learn that a replica has gone or changed its shard.
-            let has_replica_left =
-                before.replicas.iter().any(|replica| !partition.replicas.contains(replica));
+            let has_replica_left = before
+                .replicas
+                .iter()
+                .any(|replica| !partition.replicas.contains(replica));
             if partition.leader != before.leader || has_replica_left {
                 partition.leader_epoch = before.leader_epoch.next();
             }
             partition.partition_epoch = before.partition_epoch.wrapping_add(1);
-            self.add(PartitionChange { topic_id, index, partition });
+            self.add(PartitionChange {
+                topic_id,
+                index,
+                partition,
+            });
         }
         outcome
     }
@@ -70,7 +79,11 @@ impl Proposal<'_> {
         index: PartitionIndex,
         edit: impl FnOnce(&mut Partition, &Image) -> Result<(), ApiError>,
     ) -> Result<(), ApiError> {
-        let topic = self.draft.topics.get(name).filter(|topic| topic.partition(index).is_some());
+        let topic = self
+            .draft
+            .topics
+            .get(name)
+            .filter(|topic| topic.partition(index).is_some());
         let topic = topic.ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         let topic_id = topic.id;
         let settings = self.replication_settings(topic);
@@ -92,7 +105,11 @@ impl Proposal<'_> {
         is_affected: impl Fn(&Partition) -> bool,
         mut edit: impl FnMut(&mut Partition, &Image),
     ) {
-        let affected = self.draft.topics.values().filter(|topic| topic.partitions.iter().any(&is_affected));
+        let affected = self
+            .draft
+            .topics
+            .values()
+            .filter(|topic| topic.partitions.iter().any(&is_affected));
         for topic in affected.cloned().collect::<Vec<Arc<Topic>>>() {
             self.change_topic(&topic, &mut edit);
         }
@@ -108,7 +125,12 @@ impl ReplicationSettings {
     /// Makes a partition consistent after a change. Fenced nodes leave the ISR, a reassignment that is ready finishes, a
     /// leader is elected if one is needed, and state that is no longer needed is dropped.
     pub(super) fn reconcile(self, partition: &mut Partition, image: &Image) {
-        let live_isr = partition.isr.iter().copied().filter(|&node| image.is_live(node)).collect();
+        let live_isr = partition
+            .isr
+            .iter()
+            .copied()
+            .filter(|&node| image.is_live(node))
+            .collect();
         partition.set_isr(live_isr);
         self.finish_reassignment_if_ready(partition, image);
         let established_replicas = partition.replicas.len() - partition.adding_replicas.len();
@@ -144,7 +166,9 @@ impl ReplicationSettings {
         let target_nodes = partition.target_replicas().map(|replica| replica.node);
         let (target_isr, lagging): (Vec<NodeId>, Vec<NodeId>) =
             target_nodes.partition(|node| partition.isr.contains(node));
-        let is_new_replica_lagging = lagging.iter().any(|node| partition.adding_replicas.contains(node));
+        let is_new_replica_lagging = lagging
+            .iter()
+            .any(|node| partition.adding_replicas.contains(node));
         let target_min_isr = self.min_isr.min(target_isr.len() + lagging.len());
         if is_new_replica_lagging || target_isr.len() < target_min_isr {
             return;

@@ -74,19 +74,47 @@ impl Placement {
         let mut racks = BTreeMap::new();
         let mut shards = BTreeMap::new();
         let mut add = |replica: Replica, node_state, rack| {
-            shards.insert(replica.broker(), Candidate { replica, node_state, rack, leaders: 0, replicas: 0 });
+            shards.insert(
+                replica.broker(),
+                Candidate {
+                    replica,
+                    node_state,
+                    rack,
+                    leaders: 0,
+                    replicas: 0,
+                },
+            );
         };
         for replica in image.all_shards() {
             let node = &image.nodes[&replica.node];
             let rack = *racks.entry(&node.rack).or_insert(node.id);
-            add(replica, if node.is_fenced { NodeState::Fenced } else { NodeState::Live }, rack);
+            add(
+                replica,
+                if node.is_fenced {
+                    NodeState::Fenced
+                } else {
+                    NodeState::Live
+                },
+                rack,
+            );
         }
         let is_expected = |id: &&NodeId| !image.nodes.contains_key(id) && !image.was_unregistered(**id);
         let expected: Vec<_> = proposal.config.peers.keys().filter(is_expected).collect();
         for &&node in &expected {
-            add(Replica { node, shard: ShardId(0) }, NodeState::Expected, node);
+            add(
+                Replica {
+                    node,
+                    shard: ShardId(0),
+                },
+                NodeState::Expected,
+                node,
+            );
         }
-        let mut placement = Self { shards, node_count: image.nodes.len() + expected.len(), added: 0 };
+        let mut placement = Self {
+            shards,
+            node_count: image.nodes.len() + expected.len(),
+            added: 0,
+        };
         for partition in image.topics.values().flat_map(|topic| &topic.partitions) {
             for (position, replica) in partition.target_replicas().enumerate() {
                 placement.count_replica(replica, position == 0);
@@ -139,8 +167,10 @@ impl Placement {
     ) -> Vec<Vec<Replica>> {
         let mut leaders: BinaryHeap<_> = (self.shards.iter())
             .map(|(&broker, shard)| {
-                let topic_leaders =
-                    existing.iter().filter(|partition| partition.replicas[0].broker() == broker).count();
+                let topic_leaders = existing
+                    .iter()
+                    .filter(|partition| partition.replicas[0].broker() == broker)
+                    .count();
                 Reverse(LeaderRank {
                     node_state: shard.node_state,
                     topic_leaders,
@@ -171,7 +201,9 @@ impl Placement {
     /// Adds followers to `replicas` until there are `factor` replicas, or until every node has one.
     pub fn add_followers(&mut self, replicas: &mut Vec<Replica>, factor: usize) {
         while replicas.len() < factor {
-            let Some(follower) = self.best_follower(replicas) else { return };
+            let Some(follower) = self.best_follower(replicas) else {
+                return;
+            };
             self.count_replica(&follower, false);
             replicas.push(follower);
         }
@@ -179,16 +211,22 @@ impl Placement {
 
     /// Returns the shard with the lowest [`FollowerRank`] among the nodes that have none of `replicas`.
     fn best_follower(&self, replicas: &[Replica]) -> Option<Replica> {
-        let used_racks: Vec<_> =
-            replicas.iter().filter_map(|replica| Some(self.shards.get(&replica.broker())?.rack)).collect();
+        let used_racks: Vec<_> = replicas
+            .iter()
+            .filter_map(|replica| Some(self.shards.get(&replica.broker())?.rack))
+            .collect();
         let is_on_unused_node =
             |shard: &&Candidate| replicas.iter().all(|replica| replica.node != shard.replica.node);
-        let best = self.shards.values().filter(is_on_unused_node).min_by_key(|shard| FollowerRank {
-            node_state: shard.node_state,
-            replicas_in_rack: used_racks.iter().filter(|rack| **rack == shard.rack).count(),
-            followers: shard.replicas - shard.leaders,
-            distance_from_leader: shard.replica.node.0.wrapping_sub(replicas[0].node.0),
-        });
+        let best = self
+            .shards
+            .values()
+            .filter(is_on_unused_node)
+            .min_by_key(|shard| FollowerRank {
+                node_state: shard.node_state,
+                replicas_in_rack: used_racks.iter().filter(|rack| **rack == shard.rack).count(),
+                followers: shard.replicas - shard.leaders,
+                distance_from_leader: shard.replica.node.0.wrapping_sub(replicas[0].node.0),
+            });
         best.map(|shard| shard.replica)
     }
 }
@@ -203,9 +241,15 @@ pub(super) fn check_assignment(image: &Image, brokers: &[BrokerId]) -> Result<Ve
         replicas.push(Replica { node, shard });
     }
     if let Some(node) = repeated(replicas.iter().map(|replica| replica.node)).first() {
-        return Err(refuse(format!("two replicas of one partition would share node {node}")));
+        return Err(refuse(format!(
+            "two replicas of one partition would share node {node}"
+        )));
     }
-    if replicas.is_empty() { Err(refuse("a partition needs a replica".to_owned())) } else { Ok(replicas) }
+    if replicas.is_empty() {
+        Err(refuse("a partition needs a replica".to_owned()))
+    } else {
+        Ok(replicas)
+    }
 }
 
 /// Calls [`check_assignment`] for each new partition. Each must also have `factor` replicas, of which at least one is
@@ -218,7 +262,10 @@ pub(super) fn check_new_assignments<'a>(
     let checked = assignments.map(|brokers| {
         let replicas = check_assignment(image, brokers)?;
         let reason = if replicas.len() != factor {
-            format!("every partition of the topic needs {factor} replica(s), not {}", replicas.len())
+            format!(
+                "every partition of the topic needs {factor} replica(s), not {}",
+                replicas.len()
+            )
         } else if !replicas.iter().any(|replica| image.is_live(replica.node)) {
             "all the brokers of one partition are down".to_owned()
         } else {
@@ -246,13 +293,25 @@ impl Proposal<'_> {
     /// Adds one partition for each of `assignments`, after the last partition of `topic`.
     pub(super) fn add_partitions(&mut self, topic: &Topic, assignments: Vec<Vec<Replica>>) {
         let settings = self.replication_settings(topic);
-        for (index, replicas) in (topic.partitions.len()..).map(PartitionIndex::at).zip(assignments) {
+        for (index, replicas) in (topic.partitions.len()..)
+            .map(PartitionIndex::at)
+            .zip(assignments)
+        {
             // A new partition has no records, so even a replica that is down lacks nothing. Every replica therefore
             // starts in the ISR, and reconciling moves those that are down out of it.
             let isr = replicas.iter().map(|replica| replica.node).collect();
-            let mut partition = Partition { leader: NodeId::NONE, replicas, isr, ..Partition::default() };
+            let mut partition = Partition {
+                leader: NodeId::NONE,
+                replicas,
+                isr,
+                ..Partition::default()
+            };
             settings.reconcile(&mut partition, &self.draft);
-            self.add(PartitionChange { topic_id: topic.id, index, partition });
+            self.add(PartitionChange {
+                topic_id: topic.id,
+                index,
+                partition,
+            });
         }
     }
 }

@@ -22,7 +22,9 @@ impl Operation for ReserveProducerIds {
 
     fn decide(self, proposal: &mut Proposal<'_>) -> ProducerId {
         let first = proposal.draft.next_producer_id;
-        proposal.add(ProducerIdReservation { next: ProducerId(first.0 + Self::BLOCK) });
+        proposal.add(ProducerIdReservation {
+            next: ProducerId(first.0 + Self::BLOCK),
+        });
         first
     }
 }

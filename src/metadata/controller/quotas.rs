@@ -16,7 +16,11 @@ impl Operation for AlterClientQuotasRequest {
     type Reply = AlterClientQuotasResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> AlterClientQuotasResponse {
-        let entities: Vec<_> = self.entries.iter().map(|entry| Entity::from_wire(&entry.entity)).collect();
+        let entities: Vec<_> = self
+            .entries
+            .iter()
+            .map(|entry| Entity::from_wire(&entry.entity))
+            .collect();
         let duplicates = repeated(entities.iter().flatten());
         let entries = self.entries.into_iter().zip(&entities).map(|(entry, entity)| {
             let error = match entity {
@@ -27,13 +31,20 @@ impl Operation for AlterClientQuotasRequest {
                 Ok(entity) => alter(entity, &entry.ops, proposal).err(),
             };
             let (error_code, error_message) = ApiError::parts(error);
-            AlteredQuotas { error_code, error_message, entity: entry.entity }
+            AlteredQuotas {
+                error_code,
+                error_message,
+                entity: entry.entity,
+            }
         });
         let entries = entries.collect();
         if self.validate_only {
             proposal.records.clear();
         }
-        AlterClientQuotasResponse { throttle_time_ms: 0, entries }
+        AlterClientQuotasResponse {
+            throttle_time_ms: 0,
+            entries,
+        }
     }
 }
 
@@ -47,7 +58,9 @@ fn alter(entity: &Entity, changes: &[QuotaOperation], proposal: &mut Proposal<'_
         Name::Absent | Name::Default => false,
     };
     if has_invalid_length(&entity.user) || has_invalid_length(&entity.client_id) {
-        return Err(refuse(format!("a name in a quota must have from 1 to {MAX_ENTITY_NAME_BYTES} bytes")));
+        return Err(refuse(format!(
+            "a name in a quota must have from 1 to {MAX_ENTITY_NAME_BYTES} bytes"
+        )));
     }
     if let Some(key) = repeated(changes.iter().map(|change| &change.key)).first() {
         return Err(refuse(format!("the request names {key} more than once")));
@@ -56,7 +69,14 @@ fn alter(entity: &Entity, changes: &[QuotaOperation], proposal: &mut Proposal<'_
     let mut rates = old;
     for QuotaOperation { key, value, remove } in changes {
         match QuotaKind::from_key(key) {
-            Some(kind) => rates.set(kind, if *remove { None } else { Some(parse_rate(key, *value)?) }),
+            Some(kind) => rates.set(
+                kind,
+                if *remove {
+                    None
+                } else {
+                    Some(parse_rate(key, *value)?)
+                },
+            ),
             None if *remove && UNSUPPORTED_QUOTAS.contains(&key.as_str()) => {}
             None => {
                 let [produce, fetch] = QuotaKind::ALL.map(QuotaKind::key);
@@ -71,7 +91,10 @@ fn alter(entity: &Entity, changes: &[QuotaOperation], proposal: &mut Proposal<'_
             let reason = format!("a cluster holds quotas for at most {MAX_QUOTA_ENTITIES} entities");
             return Err(ErrorCode::POLICY_VIOLATION.because(reason));
         }
-        proposal.add(QuotaChange { entity: entity.clone(), rates });
+        proposal.add(QuotaChange {
+            entity: entity.clone(),
+            rates,
+        });
     }
     Ok(())
 }

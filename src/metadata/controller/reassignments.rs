@@ -22,9 +22,16 @@ impl Operation for AlterPartitionReassignmentsRequest {
                     |state, image| alter(partition, allow_replication_factor_change, state, image),
                 );
                 let (error_code, error_message) = ApiError::parts(altered.err());
-                ReassignedPartition { partition_index: partition.partition_index, error_code, error_message }
+                ReassignedPartition {
+                    partition_index: partition.partition_index,
+                    error_code,
+                    error_message,
+                }
             });
-            ReassignedTopic { partitions: partitions.collect(), name: requested.name }
+            ReassignedTopic {
+                partitions: partitions.collect(),
+                name: requested.name,
+            }
         });
         AlterPartitionReassignmentsResponse {
             allow_replication_factor_change,
@@ -41,11 +48,16 @@ fn alter(
     partition: &mut Partition,
     image: &Image,
 ) -> Result<(), ApiError> {
-    let Some(brokers) = &requested.replicas else { return partition.cancel_reassignment(image) };
+    let Some(brokers) = &requested.replicas else {
+        return partition.cancel_reassignment(image);
+    };
     let target = placement::check_assignment(image, brokers)?;
     let factor = partition.target_replicas().count();
     if !may_change_factor && target.len() != factor {
-        let reason = format!("the replication factor would change from {factor} to {}", target.len());
+        let reason = format!(
+            "the replication factor would change from {factor} to {}",
+            target.len()
+        );
         return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(reason));
     }
     partition.reassign(target);
@@ -56,10 +68,14 @@ impl Partition {
     /// Starts a reassignment to `target`, in place of any that is in progress. The replicas to remove stay at the end
     /// of the list until the reassignment finishes.
     pub(super) fn reassign(&mut self, target: Vec<Replica>) {
-        let new_nodes: Vec<_> =
-            target.iter().map(|replica| replica.node).filter(|&node| !self.has_replica_on(node)).collect();
+        let new_nodes: Vec<_> = target
+            .iter()
+            .map(|replica| replica.node)
+            .filter(|&node| !self.has_replica_on(node))
+            .collect();
         self.adding_replicas.extend(new_nodes);
-        self.replicas.retain(|replica| target.iter().all(|kept| kept.node != replica.node));
+        self.replicas
+            .retain(|replica| target.iter().all(|kept| kept.node != replica.node));
         self.removing_replicas = self.replicas.iter().map(|replica| replica.node).collect();
         self.replicas.splice(..0, target);
         self.successors.clear();
@@ -85,7 +101,11 @@ impl Partition {
         }
         let added = self.adding_replicas.clone();
         let electable = [&self.isr[..], &self.elr].concat();
-        let most_complete = if electable.is_empty() { &self.last_known_elr } else { &electable };
+        let most_complete = if electable.is_empty() {
+            &self.last_known_elr
+        } else {
+            &electable
+        };
         if !most_complete.is_empty() && most_complete.iter().all(|node| added.contains(node)) {
             let reason = "only the new replicas have all the records, so they cannot be dropped";
             return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(reason));
@@ -94,7 +114,11 @@ impl Partition {
             // The leader is one of the new replicas, and dropping it at once could lose `acks=1` records. So the
             // partition is reassigned back to the old replicas, which finishes only after the leader has handed over.
             self.reassign(
-                self.replicas.iter().copied().filter(|replica| !added.contains(&replica.node)).collect(),
+                self.replicas
+                    .iter()
+                    .copied()
+                    .filter(|replica| !added.contains(&replica.node))
+                    .collect(),
             );
         } else {
             self.end_reassignment(&added);

@@ -43,7 +43,12 @@ impl Operation for ReportReplicas {
     type Reply = ();
 
     fn decide(self, proposal: &mut Proposal<'_>) {
-        if proposal.draft.nodes.get(&self.sender.id).is_none_or(|node| node.epoch != self.sender.epoch) {
+        if proposal
+            .draft
+            .nodes
+            .get(&self.sender.id)
+            .is_none_or(|node| node.epoch != self.sender.epoch)
+        {
             return;
         }
         for topic_reports in self.reports.chunk_by(|a, b| a.topic_id == b.topic_id) {
@@ -51,7 +56,10 @@ impl Operation for ReportReplicas {
                 continue;
             };
             let settings = proposal.replication_settings(&topic);
-            for report in topic_reports.iter().filter(|report| topic.partition(report.index).is_some()) {
+            for report in topic_reports
+                .iter()
+                .filter(|report| topic.partition(report.index).is_some())
+            {
                 proposal.change_partition(topic.id, report.index, settings, |partition, image| {
                     report.apply(self.sender.id, partition, image)
                 });
@@ -128,5 +136,10 @@ fn accepted_isr(proposed: &[NodeInEpoch], partition: &Partition, image: &Image) 
         *node == partition.leader
             || follower.is_some_and(|follower| partition.isr.contains(node) || follower.is_live(image))
     };
-    partition.replicas.iter().map(|replica| replica.node).filter(is_accepted).collect()
+    partition
+        .replicas
+        .iter()
+        .map(|replica| replica.node)
+        .filter(is_accepted)
+        .collect()
 }

@@ -7,8 +7,12 @@ const MAX_LEN: usize = 249;
 
 /// The names of Kafka's internal topics. Their records have a fixed format, so a client must never create a topic with
 /// one of these names.
-const RESERVED: [&str; 4] =
-    ["__cluster_metadata", "__consumer_offsets", "__share_group_state", "__transaction_state"];
+const RESERVED: [&str; 4] = [
+    "__cluster_metadata",
+    "__consumer_offsets",
+    "__share_group_state",
+    "__transaction_state",
+];
 
 pub fn check_topic_name(name: &str) -> Result<(), ApiError> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);

@@ -27,18 +27,31 @@ impl Operation for AlterUserScramCredentialsRequest {
     fn decide(self, proposal: &mut Proposal<'_>) -> AlterUserScramCredentialsResponse {
         let mut by_user = BTreeMap::<&str, Vec<Change<'_>>>::new();
         for deletion in &self.deletions {
-            let change = Change { mechanism_code: deletion.mechanism, upsertion: None };
+            let change = Change {
+                mechanism_code: deletion.mechanism,
+                upsertion: None,
+            };
             by_user.entry(&deletion.name).or_default().push(change);
         }
         for upsertion in &self.upsertions {
-            let change = Change { mechanism_code: upsertion.mechanism, upsertion: Some(upsertion) };
+            let change = Change {
+                mechanism_code: upsertion.mechanism,
+                upsertion: Some(upsertion),
+            };
             by_user.entry(&upsertion.name).or_default().push(change);
         }
         let results = by_user.into_iter().map(|(user, changes)| {
             let (error_code, error_message) = ApiError::parts(alter(user, &changes, proposal).err());
-            AlteredUser { user: user.to_owned(), error_code, error_message }
+            AlteredUser {
+                user: user.to_owned(),
+                error_code,
+                error_message,
+            }
         });
-        AlterUserScramCredentialsResponse { throttle_time_ms: 0, results: results.collect() }
+        AlterUserScramCredentialsResponse {
+            throttle_time_ms: 0,
+            results: results.collect(),
+        }
     }
 }
 
@@ -47,7 +60,9 @@ impl Proposal<'_> {
     /// first protocol version cannot read its record, so the key is added to the first proposal after the upgrade.
     pub(super) fn add_decoy_key_if_missing(&mut self) {
         if self.draft.protocol_version > ProtocolVersion::FIRST && self.draft.users.decoy_key.is_none() {
-            let key = std::iter::repeat_with(&mut self.random).flat_map(u64::to_be_bytes).take(KEY_BYTES);
+            let key = std::iter::repeat_with(&mut self.random)
+                .flat_map(u64::to_be_bytes)
+                .take(KEY_BYTES);
             let key = Secret(key.collect());
             self.add(DecoyKey { key });
         }
@@ -70,7 +85,11 @@ fn alter(user: &str, changes: &[Change<'_>], proposal: &mut Proposal<'_>) -> Res
     }
     let users = &proposal.draft.users;
     let mut records = Vec::new();
-    for &Change { mechanism_code: code, upsertion } in changes {
+    for &Change {
+        mechanism_code: code,
+        upsertion,
+    } in changes
+    {
         let mechanism = Mechanism::from_code(code).ok_or_else(|| {
             ErrorCode::UNSUPPORTED_SASL_MECHANISM
                 .because(format!("{code} is not the code of a SCRAM mechanism"))
@@ -86,9 +105,15 @@ fn alter(user: &str, changes: &[Change<'_>], proposal: &mut Proposal<'_>) -> Res
                 ErrorCode::POLICY_VIOLATION.because(format!("a cluster holds at most {MAX_USERS} users"))
             );
         }
-        let credential = upsertion.map(|upsertion| credential(mechanism, upsertion)).transpose()?;
+        let credential = upsertion
+            .map(|upsertion| credential(mechanism, upsertion))
+            .transpose()?;
         if credential.as_ref() != old {
-            records.push(CredentialChange { user: user.to_owned(), mechanism, credential });
+            records.push(CredentialChange {
+                user: user.to_owned(),
+                mechanism,
+                credential,
+            });
         }
     }
     records.into_iter().for_each(|record| proposal.add(record));
@@ -99,13 +124,19 @@ fn alter(user: &str, changes: &[Change<'_>], proposal: &mut Proposal<'_>) -> Res
 fn credential(mechanism: Mechanism, upsertion: &CredentialUpsertion) -> Result<Credential, ApiError> {
     let salt = &upsertion.salt;
     let salted_password = &upsertion.salted_password.0;
-    let iterations = u32::try_from(upsertion.iterations).ok().filter(|count| ITERATIONS.contains(count));
+    let iterations = u32::try_from(upsertion.iterations)
+        .ok()
+        .filter(|count| ITERATIONS.contains(count));
     let Some(iterations) = iterations else {
         let (fewest, most) = ITERATIONS.into_inner();
-        return Err(unacceptable(format!("the iterations must be from {fewest} to {most}")));
+        return Err(unacceptable(format!(
+            "the iterations must be from {fewest} to {most}"
+        )));
     };
     if !(1..=MAX_SALT_BYTES).contains(&salt.len()) {
-        return Err(unacceptable(format!("a salt must have from 1 to {MAX_SALT_BYTES} bytes")));
+        return Err(unacceptable(format!(
+            "a salt must have from 1 to {MAX_SALT_BYTES} bytes"
+        )));
     }
     if salted_password.len() != mechanism.hash_bytes() {
         return Err(unacceptable(format!(
@@ -113,5 +144,10 @@ fn credential(mechanism: Mechanism, upsertion: &CredentialUpsertion) -> Result<C
             mechanism.hash_bytes()
         )));
     }
-    Ok(Credential::from_salted(mechanism, salted_password, salt, iterations))
+    Ok(Credential::from_salted(
+        mechanism,
+        salted_password,
+        salt,
+        iterations,
+    ))
 }

@@ -29,5 +29,8 @@ impl From<DataDirError> for QuorumError {
 }
 
 pub(super) fn damaged(path: &Path, reason: impl ToString) -> QuorumError {
-    QuorumError::Damaged { path: path.to_owned(), reason: reason.to_string() }
+    QuorumError::Damaged {
+        path: path.to_owned(),
+        reason: reason.to_string(),
+    }
 }

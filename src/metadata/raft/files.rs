@@ -19,7 +19,9 @@ pub const MAX_FILE_BYTES: usize = 1 << 30;
 
 /// Reads a whole file. A missing file counts as damage.
 pub async fn read_required<D: Disk>(path: &Path) -> Result<Vec<u8>, QuorumError> {
-    read_file::<D>(path, MAX_FILE_BYTES).await?.ok_or_else(|| damaged(path, "it is missing"))
+    read_file::<D>(path, MAX_FILE_BYTES)
+        .await?
+        .ok_or_else(|| damaged(path, "it is missing"))
 }
 
 /// Reads the `meta.properties` of a data directory that must have one.
@@ -27,7 +29,9 @@ pub async fn read_meta_properties<D: Disk>(
     data_dir: &Path,
     node: NodeId,
 ) -> Result<MetaProperties, QuorumError> {
-    MetaProperties::load::<D>(data_dir, node).await?.ok_or_else(|| damaged(data_dir, "it has no identity"))
+    MetaProperties::load::<D>(data_dir, node)
+        .await?
+        .ok_or_else(|| damaged(data_dir, "it has no identity"))
 }
 
 /// Returns the snapshot in `dir`, and the size of its file.
@@ -73,8 +77,11 @@ pub fn find_damaged_files(
         };
         Some((path, reason))
     };
-    [find_damage(SNAPSHOT_FILE, &check_snapshot), find_damage(wal::FILE, &check_log)]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        find_damage(SNAPSHOT_FILE, &check_snapshot),
+        find_damage(wal::FILE, &check_log),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }

@@ -53,7 +53,10 @@ impl RaftPosition {
     pub fn furthest(self, other: Self) -> Self {
         let is_other_ahead = (other.last_term, other.last_index) > (self.last_term, self.last_index);
         let furthest_log = if is_other_ahead { other } else { self };
-        Self { term: self.term.max(other.term), ..furthest_log }
+        Self {
+            term: self.term.max(other.term),
+            ..furthest_log
+        }
     }
 }
 
@@ -82,7 +85,17 @@ impl RaftMessage {
 
     /// Converts a message of the crate. Returns `None` for a type that is never sent to another node.
     pub(super) fn of(message: &Message) -> Option<Self> {
-        let &Message { to, term, log_term, index, commit, commit_term, reject, reject_hint, .. } = message;
+        let &Message {
+            to,
+            term,
+            log_term,
+            index,
+            commit,
+            commit_term,
+            reject,
+            reject_hint,
+            ..
+        } = message;
         let kind = KINDS.iter().position(|kind| *kind == message.msg_type)? as u8;
         let context = message.context.clone();
         let snapshot = message.get_snapshot().data.clone();
@@ -105,7 +118,14 @@ impl RaftMessage {
 
     /// Returns whether a correct node could send this message to a node whose log ends at `last_index`.
     fn is_valid(&self, msg_type: MessageType, last_index: u64) -> bool {
-        let numbers = [self.term, self.log_term, self.index, self.commit, self.commit_term, self.reject_hint];
+        let numbers = [
+            self.term,
+            self.log_term,
+            self.index,
+            self.commit,
+            self.commit_term,
+            self.reject_hint,
+        ];
         if numbers.iter().any(|number| *number >= MAX_TERM_OR_INDEX) {
             return false;
         }
@@ -123,15 +143,28 @@ impl RaftMessage {
 
     /// Returns whether the entries follow `index` without a gap, have plausible terms, and are safe to decode.
     fn has_valid_entries(&self) -> bool {
-        self.entries.iter().zip(self.index + 1..).all(|(entry, expected_index)| {
-            entry.index == expected_index && (1..=self.term).contains(&entry.term) && is_bounded(entry)
-        })
+        self.entries
+            .iter()
+            .zip(self.index + 1..)
+            .all(|(entry, expected_index)| {
+                entry.index == expected_index && (1..=self.term).contains(&entry.term) && is_bounded(entry)
+            })
     }
 
     /// Converts a received message for the crate. Returns `None` if no correct node would send it to a node whose log
     /// ends at `last_index`.
     pub(super) fn checked(self, from: RaftId, last_index: u64) -> Option<Message> {
-        let Self { to, term, log_term, index, commit, commit_term, reject, reject_hint, .. } = self;
+        let Self {
+            to,
+            term,
+            log_term,
+            index,
+            commit,
+            commit_term,
+            reject,
+            reject_hint,
+            ..
+        } = self;
         let msg_type = *KINDS.get(usize::from(self.kind))?;
         if from.0 == raft::INVALID_ID || !self.is_valid(msg_type, last_index) {
             return None;
@@ -170,7 +203,10 @@ impl RaftMessage {
 /// through on purpose. The entry may hold a record of a later release, and the node must then stop with that reason.
 fn is_bounded(entry: &StoredEntry) -> bool {
     entry.is_membership
-        || !matches!(stored::decode_received::<Vec<Record>>(&entry.data), Err(DecodeError::TooManyElements))
+        || !matches!(
+            stored::decode_received::<Vec<Record>>(&entry.data),
+            Err(DecodeError::TooManyElements)
+        )
 }
 
 #[cfg(test)]
@@ -185,13 +221,32 @@ mod tests {
             let mut data = Vec::new();
             let mut snapshot = Vec::new();
             stored::encode(&records, &mut data);
-            let whole =
-                StoredSnapshot { index: 1, term: 1, voters: vec![RaftId(1)], records, learners: vec![] };
+            let whole = StoredSnapshot {
+                index: 1,
+                term: 1,
+                voters: vec![RaftId(1)],
+                records,
+                learners: vec![],
+            };
             stored::encode(&whole, &mut snapshot);
-            let entries = vec![StoredEntry { index: 1, term: 1, data: data.into(), is_membership: false }];
-            let append = RaftMessage { kind: 0, term: 1, entries, ..RaftMessage::default() };
-            let install =
-                RaftMessage { kind: 6, term: 1, snapshot: snapshot.into(), ..RaftMessage::default() };
+            let entries = vec![StoredEntry {
+                index: 1,
+                term: 1,
+                data: data.into(),
+                is_membership: false,
+            }];
+            let append = RaftMessage {
+                kind: 0,
+                term: 1,
+                entries,
+                ..RaftMessage::default()
+            };
+            let install = RaftMessage {
+                kind: 6,
+                term: 1,
+                snapshot: snapshot.into(),
+                ..RaftMessage::default()
+            };
             assert_eq!(
                 [append, install].map(|message| message.checked(RaftId(1), 0).is_some()),
                 [is_accepted; 2]

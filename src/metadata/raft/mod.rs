@@ -57,7 +57,10 @@ fn check_protocol_version(image: &Image, dir: &Path) -> Result<(), QuorumError> 
 /// Replays the records of one entry onto `image`. `log_path` names the file that is damaged if that fails.
 fn replay_entry(image: &mut Image, data: &[u8], log_path: &Path) -> Result<(), QuorumError> {
     let records: Vec<Record> = stored::decode(data).map_err(|error| damaged(log_path, error))?;
-    records.iter().try_for_each(|record| image.replay(record)).map_err(|error| damaged(log_path, error))
+    records
+        .iter()
+        .try_for_each(|record| image.replay(record))
+        .map_err(|error| damaged(log_path, error))
 }
 
 structs! {
@@ -74,7 +77,11 @@ impl From<Membership> for ConfChange {
             Membership { is_member: true, .. } => ConfChangeType::AddLearnerNode,
             Membership { .. } => ConfChangeType::RemoveNode,
         };
-        Self { change_type, node_id: change.raft_id.0, ..Self::default() }
+        Self {
+            change_type,
+            node_id: change.raft_id.0,
+            ..Self::default()
+        }
     }
 }
 
@@ -126,7 +133,9 @@ impl<D: Disk> Quorum<D> {
 
     /// Returns the Raft id of the leader, if this node knows of one.
     pub fn leader(&self) -> Option<RaftId> {
-        Some(self.raft.raft.leader_id).filter(|&id| id != raft::INVALID_ID).map(RaftId)
+        Some(self.raft.raft.leader_id)
+            .filter(|&id| id != raft::INVALID_ID)
+            .map(RaftId)
     }
 
     pub fn voters(&self) -> &[RaftId] {
@@ -140,19 +149,30 @@ impl<D: Disk> Quorum<D> {
 
     pub fn position(&self) -> RaftPosition {
         let log = &self.raft.raft.raft_log;
-        RaftPosition { term: self.term(), last_term: log.last_term(), last_index: log.last_index() }
+        RaftPosition {
+            term: self.term(),
+            last_term: log.last_term(),
+            last_index: log.last_index(),
+        }
     }
 
     /// Returns whether a leader's message shows that this node once acknowledged entries that it no longer has. That
     /// happens when the data directory is replaced by an older copy.
     pub fn has_forgotten_entries(&self, message: &RaftMessage) -> bool {
         let is_current = message.to == self.id() && message.term >= self.term();
-        is_current && message.acknowledged_index().is_some_and(|index| index > self.position().last_index)
+        is_current
+            && message
+                .acknowledged_index()
+                .is_some_and(|index| index > self.position().last_index)
     }
 
     /// Returns the index of the last entry that `member` is known to have. Only the leader knows this.
     pub fn matched_index(&self, member: RaftId) -> u64 {
-        self.raft.raft.prs().get(member.0).map_or(0, |progress| progress.matched)
+        self.raft
+            .raft
+            .prs()
+            .get(member.0)
+            .map_or(0, |progress| progress.matched)
     }
 
     /// Returns whether this node is the leader, is not transferring the leadership, and has applied every entry of its
@@ -183,7 +203,8 @@ impl<D: Disk> Quorum<D> {
     /// `is_leadership_confirmed`.
     pub fn check_leadership(&mut self) -> u64 {
         self.leadership_checks += 1;
-        self.raft.read_index(self.leadership_checks.to_be_bytes().to_vec());
+        self.raft
+            .read_index(self.leadership_checks.to_be_bytes().to_vec());
         self.leadership_checks
     }
 
@@ -199,7 +220,9 @@ impl<D: Disk> Quorum<D> {
 
     /// Passes a message from the node with the Raft id `from` to Raft. An invalid message is dropped.
     pub fn step(&mut self, from: RaftId, message: RaftMessage) {
-        let Some(message) = message.checked(from, self.raft.raft.raft_log.last_index()) else { return };
+        let Some(message) = message.checked(from, self.raft.raft.raft_log.last_index()) else {
+            return;
+        };
         // A message for another Raft id was meant for a data directory that this node had before it was wiped.
         if RaftId(message.to) == self.id() {
             // Raft returns an error only for a message from a node that is not a member, and such a message is ignored.
@@ -227,7 +250,9 @@ impl<D: Disk> Quorum<D> {
         self.check_protocol_version()?;
         let mut snapshot_recipients = Vec::new();
         let mut send_all = |messages: Vec<Message>| {
-            let snapshots = messages.iter().filter(|message| message.msg_type == MessageType::MsgSnapshot);
+            let snapshots = messages
+                .iter()
+                .filter(|message| message.msg_type == MessageType::MsgSnapshot);
             snapshot_recipients.extend(snapshots.map(|message| message.to));
             messages.iter().filter_map(RaftMessage::of).for_each(&mut send);
         };
@@ -256,7 +281,11 @@ impl<D: Disk> Quorum<D> {
 
     /// Records which calls to [`Self::check_leadership`] a majority of the voters has now answered.
     fn record_confirmed_checks(&mut self, ready: &Ready) {
-        for check in ready.read_states().iter().filter_map(|state| state.request_ctx.first_chunk()) {
+        for check in ready
+            .read_states()
+            .iter()
+            .filter_map(|state| state.request_ctx.first_chunk())
+        {
             self.confirmed_check = self.confirmed_check.max(u64::from_be_bytes(*check));
         }
     }
@@ -331,7 +360,10 @@ impl<D: Disk> Quorum<D> {
         self.write_snapshot(&snapshot).await?;
         self.wal = Wal::create(&self.dir, Some(&store.whole_frame())).await?;
         *self.raft.mut_store() = store;
-        tracing::info!(index = snapshot.index, "took the metadata from the controller's snapshot");
+        tracing::info!(
+            index = snapshot.index,
+            "took the metadata from the controller's snapshot"
+        );
         self.check_protocol_version()
     }
 

@@ -50,7 +50,13 @@ impl<D: Disk> Quorum<D> {
     ) -> Result<(), QuorumError> {
         let dir = data_dir.join(METADATA_DIR);
         let properties = MetaProperties::generate::<D>(node, cluster);
-        records.insert(0, Founding { cluster_id: properties.cluster_id }.into());
+        records.insert(
+            0,
+            Founding {
+                cluster_id: properties.cluster_id,
+            }
+            .into(),
+        );
         let snapshot = match cluster {
             None => StoredSnapshot {
                 index: 1,
@@ -59,7 +65,10 @@ impl<D: Disk> Quorum<D> {
                 records,
                 learners: vec![],
             },
-            Some(_) => StoredSnapshot { records, ..StoredSnapshot::default() },
+            Some(_) => StoredSnapshot {
+                records,
+                ..StoredSnapshot::default()
+            },
         };
         D::create_dir(&dir).await.at("create", &dir)?;
         reset_to_snapshot::<D>(&dir, &snapshot).await?;
@@ -71,8 +80,16 @@ impl<D: Disk> Quorum<D> {
     pub async fn rejoin(data_dir: &Path, node: NodeId) -> Result<(), QuorumError> {
         let mut properties = read_meta_properties::<D>(data_dir, node).await?;
         properties.directory_id = Uuid::generate(D::random);
-        let records = vec![Founding { cluster_id: properties.cluster_id }.into()];
-        let snapshot = StoredSnapshot { records, ..StoredSnapshot::default() };
+        let records = vec![
+            Founding {
+                cluster_id: properties.cluster_id,
+            }
+            .into(),
+        ];
+        let snapshot = StoredSnapshot {
+            records,
+            ..StoredSnapshot::default()
+        };
         reset_to_snapshot::<D>(&data_dir.join(METADATA_DIR), &snapshot).await?;
         Ok(properties.rewrite::<D>(data_dir).await?)
     }
@@ -111,7 +128,9 @@ impl<D: Disk> Quorum<D> {
             return Err(damaged(&snapshot_path, "it belongs to another data directory"));
         }
         let (mut wal, frames) = Wal::open(&dir).await?;
-        let has_obsolete_entries = store.restore(frames).map_err(|error| damaged(wal.path(), error))?;
+        let has_obsolete_entries = store
+            .restore(frames)
+            .map_err(|error| damaged(wal.path(), error))?;
         if has_obsolete_entries {
             wal = Wal::create(&dir, Some(&store.whole_frame())).await?;
         }

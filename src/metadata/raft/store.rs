@@ -41,18 +41,43 @@ structs! {
 impl From<&Entry> for StoredEntry {
     fn from(entry: &Entry) -> Self {
         let is_membership = entry.entry_type != EntryType::EntryNormal;
-        let data = if is_membership { &entry.context } else { &entry.data };
-        Self { index: entry.index, term: entry.term, data: data.clone(), is_membership }
+        let data = if is_membership {
+            &entry.context
+        } else {
+            &entry.data
+        };
+        Self {
+            index: entry.index,
+            term: entry.term,
+            data: data.clone(),
+            is_membership,
+        }
     }
 }
 
 impl From<StoredEntry> for Entry {
-    fn from(StoredEntry { index, term, data, is_membership }: StoredEntry) -> Self {
+    fn from(
+        StoredEntry {
+            index,
+            term,
+            data,
+            is_membership,
+        }: StoredEntry,
+    ) -> Self {
         match is_membership {
-            true => {
-                Self { index, term, entry_type: EntryType::EntryConfChange, context: data, ..Self::default() }
-            }
-            false => Self { index, term, data, ..Self::default() },
+            true => Self {
+                index,
+                term,
+                entry_type: EntryType::EntryConfChange,
+                context: data,
+                ..Self::default()
+            },
+            false => Self {
+                index,
+                term,
+                data,
+                ..Self::default()
+            },
         }
     }
 }
@@ -120,7 +145,11 @@ impl Store {
             snapshot_index: snapshot.index,
             snapshot_term: snapshot.term,
             entries: Vec::new(),
-            hard_state: HardState { term: snapshot.term, commit: snapshot.index, ..HardState::default() },
+            hard_state: HardState {
+                term: snapshot.term,
+                commit: snapshot.index,
+                ..HardState::default()
+            },
             applied: snapshot.index,
             voters: snapshot.voters.clone(),
             learners: snapshot.learners.clone(),
@@ -133,10 +162,19 @@ impl Store {
     pub fn restore(&mut self, frames: Vec<Frame>) -> Result<bool, StoreError> {
         let mut has_obsolete_entries = false;
         let mut conflicts_with_snapshot = false;
-        for Frame { term, vote, commit, entries } in frames {
+        for Frame {
+            term,
+            vote,
+            commit,
+            entries,
+        } in frames
+        {
             for entry in entries {
                 if entry.index > self.last() + 1 {
-                    return Err(StoreError::Gap { index: entry.index, last_index: self.last() });
+                    return Err(StoreError::Gap {
+                        index: entry.index,
+                        last_index: self.last(),
+                    });
                 } else if entry.index > self.snapshot_index {
                     self.append(&[entry.into()]);
                 } else {
@@ -150,11 +188,19 @@ impl Store {
                 }
             }
             if commit > self.last() {
-                return Err(StoreError::CommittedEntryMissing { commit, last_index: self.last() });
+                return Err(StoreError::CommittedEntryMissing {
+                    commit,
+                    last_index: self.last(),
+                });
             }
             if term >= self.snapshot_term {
                 let commit = commit.max(self.snapshot_index);
-                self.hard_state = HardState { term, vote, commit, ..HardState::default() };
+                self.hard_state = HardState {
+                    term,
+                    vote,
+                    commit,
+                    ..HardState::default()
+                };
             }
         }
         if conflicts_with_snapshot {
@@ -171,15 +217,23 @@ impl Store {
     /// Appends `entries`, after dropping any stored entries from the index of the first one on.
     pub fn append(&mut self, entries: &[Entry]) {
         if let Some(first) = entries.first() {
-            self.entries.truncate((first.index - self.snapshot_index - 1) as usize);
+            self.entries
+                .truncate((first.index - self.snapshot_index - 1) as usize);
             self.entries.extend_from_slice(entries);
         }
     }
 
     /// Returns a frame for the log file with the current hard state and `entries`.
     pub fn frame(&self, entries: &[Entry]) -> Frame {
-        let HardState { term, vote, commit, .. } = self.hard_state;
-        Frame { term, vote, commit, entries: entries.iter().map(Into::into).collect() }
+        let HardState {
+            term, vote, commit, ..
+        } = self.hard_state;
+        Frame {
+            term,
+            vote,
+            commit,
+            entries: entries.iter().map(Into::into).collect(),
+        }
     }
 
     /// Returns a frame with everything that the snapshot does not cover, as the first frame of a new log file.
@@ -202,7 +256,8 @@ impl Store {
 
     /// Drops the entries that `snapshot` covers.
     pub fn compact(&mut self, snapshot: &StoredSnapshot) {
-        self.entries.drain(..(snapshot.index - self.snapshot_index) as usize);
+        self.entries
+            .drain(..(snapshot.index - self.snapshot_index) as usize);
         self.snapshot_index = snapshot.index;
         self.snapshot_term = snapshot.term;
     }
@@ -210,7 +265,10 @@ impl Store {
 
 impl raft::Storage for Store {
     fn initial_state(&self) -> raft::Result<RaftState> {
-        Ok(RaftState::new(self.hard_state.clone(), conf_state(&self.voters, &self.learners)))
+        Ok(RaftState::new(
+            self.hard_state.clone(),
+            conf_state(&self.voters, &self.learners),
+        ))
     }
 
     fn entries(
@@ -220,17 +278,29 @@ impl raft::Storage for Store {
         max_bytes: impl Into<Option<u64>>,
         _: GetEntriesContext,
     ) -> raft::Result<Vec<Entry>> {
-        let from = low.checked_sub(self.snapshot_index + 1).ok_or(StorageError::Compacted)? as usize;
-        let mut entries =
-            self.entries.get(from..from + (high - low) as usize).ok_or(StorageError::Unavailable)?.to_vec();
+        let from = low
+            .checked_sub(self.snapshot_index + 1)
+            .ok_or(StorageError::Compacted)? as usize;
+        let mut entries = self
+            .entries
+            .get(from..from + (high - low) as usize)
+            .ok_or(StorageError::Unavailable)?
+            .to_vec();
         raft::util::limit_size(&mut entries, max_bytes.into());
         Ok(entries)
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
-        match index.checked_sub(self.snapshot_index).ok_or(StorageError::Compacted)? {
+        match index
+            .checked_sub(self.snapshot_index)
+            .ok_or(StorageError::Compacted)?
+        {
             0 => Ok(self.snapshot_term),
-            distance => Ok(self.entries.get(distance as usize - 1).ok_or(StorageError::Unavailable)?.term),
+            distance => Ok(self
+                .entries
+                .get(distance as usize - 1)
+                .ok_or(StorageError::Unavailable)?
+                .term),
         }
     }
 

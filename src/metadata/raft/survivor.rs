@@ -46,12 +46,18 @@ impl<D: Disk> Survivor<D> {
             return Err(damaged(&path, "it belongs to another data directory"));
         }
         let (wal, frames) = Wal::<D>::open(&dir).await?;
-        store.restore(frames).map_err(|error| damaged(wal.path(), error))?;
+        store
+            .restore(frames)
+            .map_err(|error| damaged(wal.path(), error))?;
         let mut image = Image::clone(&store.image);
         let mut index = snapshot.index;
         check_protocol_version(&image, &dir)?;
         let entries = store.whole_frame().entries;
-        let is_alone = snapshot.voters.iter().chain(&snapshot.learners).eq([&properties.raft_id()])
+        let is_alone = snapshot
+            .voters
+            .iter()
+            .chain(&snapshot.learners)
+            .eq([&properties.raft_id()])
             && !entries.iter().any(|entry| entry.is_membership);
         for entry in entries {
             if !entry.is_membership && !entry.data.is_empty() {
@@ -60,7 +66,10 @@ impl<D: Disk> Survivor<D> {
             }
             index = entry.index;
         }
-        if image.nodes.get(&node).is_none_or(|registered| registered.directory_id != properties.directory_id)
+        if image
+            .nodes
+            .get(&node)
+            .is_none_or(|registered| registered.directory_id != properties.directory_id)
         {
             return Err(QuorumError::Refused(format!(
                 "{} is not that of a registered node, so it holds no replicas; recover another node",
@@ -69,12 +78,22 @@ impl<D: Disk> Survivor<D> {
         }
         let term = store.hard_state.term;
         let data_dir = data_dir.to_owned();
-        Ok(Self { image, index, is_alone, term, data_dir, properties, disk: PhantomData })
+        Ok(Self {
+            image,
+            index,
+            is_alone,
+            term,
+            data_dir,
+            properties,
+            disk: PhantomData,
+        })
     }
 
     /// Returns the id of the cluster that `data_dir` belonged to before a recovery, if there has been one.
     pub async fn former_cluster(data_dir: &Path, node: NodeId) -> Result<Option<Uuid>, QuorumError> {
-        Ok(MetaProperties::load::<D>(data_dir, node).await?.and_then(|properties| properties.recovered_from))
+        Ok(MetaProperties::load::<D>(data_dir, node)
+            .await?
+            .and_then(|properties| properties.recovered_from))
     }
 
     /// Writes a new cluster id to `meta.properties`, so that no node of the old cluster can join with its data. Returns

@@ -23,7 +23,10 @@ async fn open() -> Result<Quorum<Sim>, QuorumError> {
 /// outgrow its snapshot every few commits.
 async fn increment(quorum: &mut Quorum<Sim>, padding_bytes: usize) -> Result<i64, QuorumError> {
     let next = ProducerId(quorum.image().next_producer_id.0 + 1);
-    let padding = Node { shards: vec![Default::default(); padding_bytes / 4], ..Node::default() };
+    let padding = Node {
+        shards: vec![Default::default(); padding_bytes / 4],
+        ..Node::default()
+    };
     quorum.propose(&vec![ProducerIdReservation { next }.into(), padding.into()])?;
     quorum.advance(drop).await?;
     Ok(next.0)
@@ -38,10 +41,19 @@ fn a_commit_survives_crashes_at_any_step_including_founding_and_snapshots() {
         let mut cluster_id = None;
         for _ in 0..12 {
             let lifetime = Duration::from_micros(world(|world| world.random.u64(..40_000)));
-            world(|world| world.faults = Faults { failed_writes: 10, failed_syncs: 10, ..Faults::default() });
+            world(|world| {
+                world.faults = Faults {
+                    failed_writes: 10,
+                    failed_syncs: 10,
+                    ..Faults::default()
+                }
+            });
             let run_until_crash = async {
                 let mut quorum = open().await?;
-                assert_eq!(*cluster_id.get_or_insert(quorum.image().cluster_id), quorum.image().cluster_id);
+                assert_eq!(
+                    *cluster_id.get_or_insert(quorum.image().cluster_id),
+                    quorum.image().cluster_id
+                );
                 let found = quorum.image().next_producer_id.0;
                 assert!(
                     (committed..=committed + 1).contains(&found),
@@ -53,8 +65,16 @@ fn a_commit_survives_crashes_at_any_step_including_founding_and_snapshots() {
                 }
             };
             let outcome: Option<Result<(), _>> = sim::run(race(run_until_crash, Sim::sleep(lifetime)));
-            assert!(matches!(outcome, None | Some(Err(QuorumError::Disk(_)))), "seed {seed}: {outcome:?}");
-            world(|world| world.random.bool().then(|| world.files.cut_power(&mut world.random)));
+            assert!(
+                matches!(outcome, None | Some(Err(QuorumError::Disk(_)))),
+                "seed {seed}: {outcome:?}"
+            );
+            world(|world| {
+                world
+                    .random
+                    .bool()
+                    .then(|| world.files.cut_power(&mut world.random))
+            });
         }
         snapshots += usize::from(world(|world| world.files.file("/metadata/snapshot").cached.len()) > 40_000);
     }
@@ -67,7 +87,10 @@ fn an_unknown_protocol_version_in_the_log_or_the_snapshot_stops_the_node() {
     let upgrade = vec![Record::from(ProtocolUpgrade { version })];
     let assert_refused = |error: Option<QuorumError>| {
         let refusal = error.expect("a refusal").to_string();
-        assert!(refusal.contains(&format!("uses protocol version {version}, and this release")), "{refusal}");
+        assert!(
+            refusal.contains(&format!("uses protocol version {version}, and this release")),
+            "{refusal}"
+        );
     };
 
     sim::reset(1);
@@ -95,7 +118,9 @@ fn damage_to_any_committed_entry_stops_the_start() {
     world(|world| world.files.file("/metadata/log").cached[before_bytes + 20] ^= 1);
     let refusal = sim::run(open()).err().unwrap().to_string();
     assert!(
-        refusal.starts_with(&format!("/metadata/log is damaged: the frame at byte {before_bytes} is bad")),
+        refusal.starts_with(&format!(
+            "/metadata/log is damaged: the frame at byte {before_bytes} is bad"
+        )),
         "{refusal}"
     );
 }
@@ -111,7 +136,10 @@ fn a_log_that_has_lost_its_synced_end_stops_the_start() {
     });
     world(|world| world.files.file("/metadata/log").cached.truncate(before_bytes));
     let refusal = sim::run(open()).err().unwrap().to_string();
-    assert!(refusal.contains(&format!("were synced, but only {before_bytes} can be read")), "{refusal}");
+    assert!(
+        refusal.contains(&format!("were synced, but only {before_bytes} can be read")),
+        "{refusal}"
+    );
 }
 
 #[test]
@@ -129,7 +157,13 @@ fn a_directory_that_is_not_this_nodes_is_refused() {
     assert!(refusal(|text| text.replace("raudal.format=2", "raudal.format=3")).contains("has data format 3"));
     assert!(refusal(|text| text.replace("raudal.format", "version")).contains("Apache Kafka"));
     sim::run(Sim::remove_file(Path::new("/meta.properties"))).unwrap();
-    assert!(sim::run(open()).err().unwrap().to_string().contains("holds data but no meta.properties"));
+    assert!(
+        sim::run(open())
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("holds data but no meta.properties")
+    );
 }
 
 #[test]
@@ -138,5 +172,8 @@ fn invalid_bytes_in_meta_properties_stop_the_start() {
     sim::run(open()).unwrap();
     world(|world| world.files.file("/meta.properties").cached.extend(b"# \xff\n"));
     let refusal = sim::run(open()).err().unwrap().to_string();
-    assert!(refusal.starts_with("/meta.properties is damaged: it is not valid UTF-8"), "{refusal}");
+    assert!(
+        refusal.starts_with("/meta.properties is damaged: it is not valid UTF-8"),
+        "{refusal}"
+    );
 }

@@ -83,12 +83,15 @@ pub fn parse<'a>(bytes: &'a [u8], mark: &[u8]) -> Result<(Vec<Frame>, &'a [u8]),
     let valid_bytes = (bytes.len() - rest.len()) as u64;
     let has_later_frame = (1..rest.len()).any(|skipped| decode(&rest[skipped..]).is_some());
     if has_later_frame {
-        return Err(WalDamage::BadFrame { position: valid_bytes });
+        return Err(WalDamage::BadFrame {
+            position: valid_bytes,
+        });
     }
     match stored::decode_checksummed(MARK_MAGIC, mark) {
-        Ok(Mark { synced_bytes }) if synced_bytes > valid_bytes => {
-            Err(WalDamage::Truncated { synced_bytes, valid_bytes })
-        }
+        Ok(Mark { synced_bytes }) if synced_bytes > valid_bytes => Err(WalDamage::Truncated {
+            synced_bytes,
+            valid_bytes,
+        }),
         _ => Ok((frames, rest)),
     }
 }
@@ -132,26 +135,43 @@ impl<D: Disk> Wal<D> {
 
     /// Returns whether `dir` has a log with anything after its header.
     pub async fn has_frames(dir: &Path) -> Result<bool, DiskError> {
-        Ok(read_file::<D>(&dir.join(FILE), MAX_FILE_BYTES).await?.is_some_and(|bytes| bytes != header()))
+        Ok(read_file::<D>(&dir.join(FILE), MAX_FILE_BYTES)
+            .await?
+            .is_some_and(|bytes| bytes != header()))
     }
 
     /// Opens the log in `dir`, cuts off a torn last write, and returns the frames.
     pub async fn open(dir: &Path) -> Result<(Self, Vec<Frame>), QuorumError> {
         let path = dir.join(FILE);
         let bytes = read_required::<D>(&path).await?;
-        let mark = read_file::<D>(&dir.join(MARK_FILE), MAX_FILE_BYTES).await?.unwrap_or_default();
+        let mark = read_file::<D>(&dir.join(MARK_FILE), MAX_FILE_BYTES)
+            .await?
+            .unwrap_or_default();
         let (frames, rest) = parse(&bytes, &mark).map_err(|reason| damaged(&path, reason))?;
         let size_bytes = (bytes.len() - rest.len()) as u64;
         let file = D::open(&path, Open::Existing).await.at("open", &path)?;
         if !rest.is_empty() {
-            tracing::warn!("cutting a torn write of {} bytes from {}", rest.len(), path.display());
+            tracing::warn!(
+                "cutting a torn write of {} bytes from {}",
+                rest.len(),
+                path.display()
+            );
             file.truncate(size_bytes).await.at("truncate", &path)?;
         }
         // After `kill -9`, the last frame or the file's rename may be only in the page cache. Both must be durable
         // before Raft relies on them.
         file.sync().await.at("sync", &path)?;
         sync_dir::<D>(dir).await?;
-        Ok((Self { path, file, mark: open_mark::<D>(dir).await?, size_bytes, reserved_bytes: 0 }, frames))
+        Ok((
+            Self {
+                path,
+                file,
+                mark: open_mark::<D>(dir).await?,
+                size_bytes,
+                reserved_bytes: 0,
+            },
+            frames,
+        ))
     }
 
     pub fn path(&self) -> &Path {
@@ -168,16 +188,34 @@ impl<D: Disk> Wal<D> {
         let bytes = encode(frame);
         self.size_bytes += bytes.len() as u64;
         let is_reserve_low = self.size_bytes > self.reserved_bytes.saturating_sub(RESERVE_BYTES / 2);
-        if is_reserve_low && self.file.preallocate(self.size_bytes + RESERVE_BYTES).await.is_ok() {
+        if is_reserve_low
+            && self
+                .file
+                .preallocate(self.size_bytes + RESERVE_BYTES)
+                .await
+                .is_ok()
+        {
             self.reserved_bytes = self.size_bytes + RESERVE_BYTES;
         }
-        self.file.write(position, bytes.into()).await.at("write", &self.path)?;
+        self.file
+            .write(position, bytes.into())
+            .await
+            .at("write", &self.path)?;
         self.file.sync().await.at("sync", &self.path)?;
         // The mark is not synced. It is written only after the frame is on disk, so it can lag behind the log but never
         // be ahead.
         let Some(mark) = &self.mark else { return Ok(()) };
-        let checksummed = stored::encode_checksummed(MARK_MAGIC, &Mark { synced_bytes: self.size_bytes });
-        match mark.write(0, checksummed.into()).await.at("write", &self.path.with_file_name(MARK_FILE)) {
+        let checksummed = stored::encode_checksummed(
+            MARK_MAGIC,
+            &Mark {
+                synced_bytes: self.size_bytes,
+            },
+        );
+        match mark
+            .write(0, checksummed.into())
+            .await
+            .at("write", &self.path.with_file_name(MARK_FILE))
+        {
             Err(error) if error.is_full() => Ok(()),
             other => other,
         }

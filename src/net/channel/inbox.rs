@@ -60,15 +60,24 @@ impl<'a> Inbox<'a> {
     }
 
     fn declared_size(&self) -> Option<i32> {
-        self.bytes[self.start..].first_chunk().map(|size| i32::from_be_bytes(*size))
+        self.bytes[self.start..]
+            .first_chunk()
+            .map(|size| i32::from_be_bytes(*size))
     }
 
     /// Returns the next frame without its size prefix, or `None` if some of it has yet to arrive.
     #[inline]
     pub fn frame(&self) -> Result<Option<&[u8]>, FrameSizeError> {
-        let Some(size) = self.declared_size() else { return Ok(None) };
-        let len = usize::try_from(size).ok().filter(|&len| len <= self.max_frame_bytes);
-        let len = len.ok_or(FrameSizeError { declared_bytes: size, max_bytes: self.max_frame_bytes })?;
+        let Some(size) = self.declared_size() else {
+            return Ok(None);
+        };
+        let len = usize::try_from(size)
+            .ok()
+            .filter(|&len| len <= self.max_frame_bytes);
+        let len = len.ok_or(FrameSizeError {
+            declared_bytes: size,
+            max_bytes: self.max_frame_bytes,
+        })?;
         Ok(self.bytes[self.start + SIZE_BYTES..].get(..len))
     }
 
@@ -84,7 +93,10 @@ impl<'a> Inbox<'a> {
     #[inline]
     pub fn frame_bytes_to_reserve(&self) -> Option<usize> {
         let is_large = !self.has_reserved_memory && self.bytes.len() - self.start >= SMALL_FRAME_BYTES;
-        is_large.then(|| self.declared_size()).flatten().map(|size| size as usize)
+        is_large
+            .then(|| self.declared_size())
+            .flatten()
+            .map(|size| size as usize)
     }
 
     /// Reads once, and returns the number of bytes, which is 0 when the peer has finished sending.
@@ -99,12 +111,14 @@ impl<'a> Inbox<'a> {
     ) -> Poll<io::Result<usize>> {
         ready!(stream.poll_readable(cx));
         let held = self.bytes.len() - self.start;
-        let missing =
-            self.declared_size().map_or(0, |size| (SIZE_BYTES + size as usize).saturating_sub(held));
+        let missing = self
+            .declared_size()
+            .map_or(0, |size| (SIZE_BYTES + size as usize).saturating_sub(held));
         // Read little beyond the end of a large frame, because the excess must be copied when the buffer is replaced.
         let wanted = (missing + SIZE_BYTES).clamp(READ_BYTES, MAX_READ_BYTES);
-        let trusted =
-            (MAX_CAPACITY_RATIO / 2 * held).max(self.last_frame_bytes.min(MAX_READ_BYTES)).max(READ_BYTES);
+        let trusted = (MAX_CAPACITY_RATIO / 2 * held)
+            .max(self.last_frame_bytes.min(MAX_READ_BYTES))
+            .max(READ_BYTES);
         let len = match (is_memory_short, self.has_reserved_memory) {
             (false, _) => wanted.min(trusted),
             (true, true) => missing.min(MAX_READ_BYTES),
@@ -119,7 +133,8 @@ impl<'a> Inbox<'a> {
             } else {
                 missing.min(held)
             };
-            self.buffers.reallocate(&mut self.bytes, self.start, held + len.max(ahead));
+            self.buffers
+                .reallocate(&mut self.bytes, self.start, held + len.max(ahead));
             self.start = 0;
         }
         stream.poll_recv(cx, len, &mut self.bytes)

@@ -54,7 +54,10 @@ pub struct Detached<E: Env> {
 
 impl<E: Env> Channel<E> {
     pub fn plain(stream: E::Stream) -> Self {
-        Self { stream, session: None }
+        Self {
+            stream,
+            session: None,
+        }
     }
 
     /// Runs the TLS handshake, with no timeout.
@@ -75,7 +78,11 @@ impl<E: Env> Channel<E> {
         let mut session = TlsSession::new(side);
         session.incoming = read_ahead;
         loop {
-            let permit = if session.incoming.is_empty() { None } else { Some(handshakes.take(1).await) };
+            let permit = if session.incoming.is_empty() {
+                None
+            } else {
+                Some(handshakes.take(1).await)
+            };
             let advanced = session.advance(None, None);
             if permit.is_some() {
                 E::yield_now().await;
@@ -88,7 +95,10 @@ impl<E: Env> Channel<E> {
             }
             advanced.and(sent)?;
             if !session.is_handshaking() {
-                return Ok(Self { stream, session: Some(Box::new(session.into())) });
+                return Ok(Self {
+                    stream,
+                    session: Some(Box::new(session.into())),
+                });
             }
             if session.has_ended
                 || poll_fn(|cx| stream.poll_recv(cx, READ_BYTES, &mut session.incoming)).await? == 0
@@ -114,11 +124,17 @@ impl<E: Env> Channel<E> {
     }
 
     pub fn detach(self) -> io::Result<Detached<E>> {
-        Ok(Detached { stream: E::detach(self.stream)?, session: self.session })
+        Ok(Detached {
+            stream: E::detach(self.stream)?,
+            session: self.session,
+        })
     }
 
     pub fn attach(Detached { stream, session }: Detached<E>) -> io::Result<Self> {
-        Ok(Self { stream: E::attach(stream)?, session })
+        Ok(Self {
+            stream: E::attach(stream)?,
+            session,
+        })
     }
 
     /// Reads until at least one TLS record is complete, and appends its plaintext to `out`.
@@ -132,7 +148,9 @@ impl<E: Env> Channel<E> {
         let before = out.len();
         out.extend(std::mem::take(&mut session.unread_plaintext));
         while out.len() == before && !session.has_ended {
-            let wanted = len.saturating_sub(session.incoming.len()).clamp(READ_BYTES, MAX_READ_BYTES);
+            let wanted = len
+                .saturating_sub(session.incoming.len())
+                .clamp(READ_BYTES, MAX_READ_BYTES);
             let received = self.stream.poll_recv(cx, wanted, &mut session.incoming);
             if received.is_pending() {
                 session.incoming.shrink_to_fit();
@@ -167,7 +185,9 @@ impl<E: Env> Stream for Channel<E> {
 
     #[inline]
     fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(session) = &self.session else { return self.stream.poll_readable(cx) };
+        let Some(session) = &self.session else {
+            return self.stream.poll_readable(cx);
+        };
         let mut session = session.borrow_mut();
         if session.is_readable() || self.stream.poll_readable(cx).is_ready() {
             return Poll::Ready(());

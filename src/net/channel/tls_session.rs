@@ -137,12 +137,18 @@ impl TlsSession {
         let unused = &mut self.incoming[used_bytes..];
         let plain = plain.unwrap_or(&mut self.unread_plaintext);
         match &mut self.side {
-            Side::Client(connection) => {
-                handle_state(connection.process_tls_records(unused), plain, output, &mut self.outgoing)
-            }
-            Side::Server(connection) => {
-                handle_state(connection.process_tls_records(unused), plain, output, &mut self.outgoing)
-            }
+            Side::Client(connection) => handle_state(
+                connection.process_tls_records(unused),
+                plain,
+                output,
+                &mut self.outgoing,
+            ),
+            Side::Server(connection) => handle_state(
+                connection.process_tls_records(unused),
+                plain,
+                output,
+                &mut self.outgoing,
+            ),
         }
     }
 
@@ -167,40 +173,46 @@ fn handle_state<Data>(
     output: Output<'_>,
     outgoing: &mut Vec<u8>,
 ) -> (usize, io::Result<Step>) {
-    let step = state.map_err(to_io_error).and_then(|state| match (state, output) {
-        (ConnectionState::ReadTraffic(mut traffic), _) => {
-            while let Some(record) = traffic.next_record().transpose().map_err(to_io_error)? {
-                plain.extend_from_slice(record.payload);
-                discard += record.discard;
+    let step = state
+        .map_err(to_io_error)
+        .and_then(|state| match (state, output) {
+            (ConnectionState::ReadTraffic(mut traffic), _) => {
+                while let Some(record) = traffic.next_record().transpose().map_err(to_io_error)? {
+                    plain.extend_from_slice(record.payload);
+                    discard += record.discard;
+                }
+                Ok(Step::Again)
             }
-            Ok(Step::Again)
-        }
-        (ConnectionState::EncodeTlsData(mut data), _) => {
-            let encode = |space: &mut [u8]| {
-                data.encode(space).map_err(|error| match error {
-                    EncodeError::InsufficientSize(short) => Some(short.required_size),
-                    EncodeError::AlreadyEncoded => None,
+            (ConnectionState::EncodeTlsData(mut data), _) => {
+                let encode = |space: &mut [u8]| {
+                    data.encode(space).map_err(|error| match error {
+                        EncodeError::InsufficientSize(short) => Some(short.required_size),
+                        EncodeError::AlreadyEncoded => None,
+                    })
+                };
+                append(outgoing, 0, encode).map(|()| Step::Again)
+            }
+            (ConnectionState::TransmitTlsData(data), _) => {
+                data.done();
+                Ok(Step::Again)
+            }
+            (ConnectionState::PeerClosed, _) => Ok(Step::PeerEnded),
+            (ConnectionState::WriteTraffic(mut traffic), Output::Bytes(bytes)) => {
+                let likely_bytes = bytes.len() + bytes.len() / 512 + 64;
+                append(outgoing, likely_bytes, |space| {
+                    traffic.encrypt(bytes, space).map_err(required_size)
                 })
-            };
-            append(outgoing, 0, encode).map(|()| Step::Again)
-        }
-        (ConnectionState::TransmitTlsData(data), _) => {
-            data.done();
-            Ok(Step::Again)
-        }
-        (ConnectionState::PeerClosed, _) => Ok(Step::PeerEnded),
-        (ConnectionState::WriteTraffic(mut traffic), Output::Bytes(bytes)) => {
-            let likely_bytes = bytes.len() + bytes.len() / 512 + 64;
-            append(outgoing, likely_bytes, |space| traffic.encrypt(bytes, space).map_err(required_size))
                 .map(|()| Step::Done)
-        }
-        (ConnectionState::WriteTraffic(mut traffic), Output::CloseNotify) => {
-            append(outgoing, 64, |space| traffic.queue_close_notify(space).map_err(required_size))
+            }
+            (ConnectionState::WriteTraffic(mut traffic), Output::CloseNotify) => {
+                append(outgoing, 64, |space| {
+                    traffic.queue_close_notify(space).map_err(required_size)
+                })
                 .map(|()| Step::Done)
-        }
-        (_, Output::Bytes(_)) => Err(ErrorKind::BrokenPipe.into()),
-        _ => Ok(Step::Done),
-    });
+            }
+            (_, Output::Bytes(_)) => Err(ErrorKind::BrokenPipe.into()),
+            _ => Ok(Step::Done),
+        });
     (discard, step)
 }
 

@@ -46,7 +46,12 @@ pub(super) async fn offer_proof<E: Env>(
     };
     let name = ServerName::try_from(host.to_owned()).map_err(|error| PeerError::Other(error.to_string()))?;
     let side = UnbufferedClientConnection::new(config, name).map_err(PeerError::Tls)?;
-    Ok(Box::pin(Channel::secure(stream, Side::Client(side.into()), &Budget::new(1))).await?)
+    Ok(Box::pin(Channel::secure(
+        stream,
+        Side::Client(side.into()),
+        &Budget::new(1),
+    ))
+    .await?)
 }
 
 /// An accepted connection whose peer has given a proof that this node accepts.
@@ -66,7 +71,10 @@ pub(super) async fn check_proof<E: Env>(
     let nodes = &policy.nodes;
     let mut read_ahead = Vec::new();
     poll_fn(|cx| stream.poll_recv(cx, 1, &mut read_ahead)).await?;
-    let proof = match *read_ahead.first().ok_or(io::Error::from(ErrorKind::UnexpectedEof))? {
+    let proof = match *read_ahead
+        .first()
+        .ok_or(io::Error::from(ErrorKind::UnexpectedEof))?
+    {
         TLS_HANDSHAKE => Proof::Certificate,
         SECRET_FOLLOWS => Proof::Secret,
         _ => Proof::Nothing,
@@ -74,20 +82,35 @@ pub(super) async fn check_proof<E: Env>(
     if !nodes.accepts(proof) {
         poll_fn(|cx| stream.poll_send(cx, &INSUFFICIENT_SECURITY_ALERT)).await?;
         linger::<E>(&stream).await;
-        return Err(PeerError::OtherProof { theirs: proof, ours: nodes.own_proof() });
+        return Err(PeerError::OtherProof {
+            theirs: proof,
+            ours: nodes.own_proof(),
+        });
     }
     let config = match proof {
-        Proof::Nothing => return Ok(Authenticated { stream: Channel::plain(stream), proof, read_ahead }),
+        Proof::Nothing => {
+            return Ok(Authenticated {
+                stream: Channel::plain(stream),
+                proof,
+                read_ahead,
+            });
+        }
         Proof::Secret => {
             read_ahead.clear();
             nodes.secret.as_ref().map(|secret| secret.server.clone())
         }
-        Proof::Certificate => {
-            nodes.certificate.as_ref().and_then(|it| it.tls.server_config(ClientAuth::Required))
-        }
+        Proof::Certificate => nodes
+            .certificate
+            .as_ref()
+            .and_then(|it| it.tls.server_config(ClientAuth::Required)),
     };
     let config = config.ok_or(rustls::Error::NoCertificatesPresented);
-    let side = Side::Server(config.and_then(UnbufferedServerConnection::new).map_err(PeerError::Tls)?.into());
+    let side = Side::Server(
+        config
+            .and_then(UnbufferedServerConnection::new)
+            .map_err(PeerError::Tls)?
+            .into(),
+    );
     let handshake = Box::pin(Channel::secure_after(read_ahead, stream, side, handshakes)).await;
     let stream = handshake.map_err(|error| explain_tls_error(error.into(), proof))?;
     if let Some(cluster) = nodes.certificate.as_ref().filter(|_| proof == Proof::Certificate) {
@@ -95,7 +118,11 @@ pub(super) async fn check_proof<E: Env>(
             .check_node_certificate(cluster, &stream.peer_certificate().unwrap_or_default())
             .map_err(PeerError::Principal)?;
     }
-    Ok(Authenticated { stream, proof, read_ahead: Vec::new() })
+    Ok(Authenticated {
+        stream,
+        proof,
+        read_ahead: Vec::new(),
+    })
 }
 
 /// Replaces a TLS error with one that names the flag which the operator must check, where there is one.

@@ -80,19 +80,30 @@ pub async fn dial_with<E: Env>(
 ) -> Result<Channel<E>, PeerError> {
     let plaintext_with = (proof == Proof::Secret && nodes.allows_plaintext).then_some(node);
     let dialled = async {
-        let stream = E::connect(&address.host, address.port).await.map_err(PeerError::Unreachable)?;
+        let stream = E::connect(&address.host, address.port)
+            .await
+            .map_err(PeerError::Unreachable)?;
         let stream = authentication::offer_proof::<E>(stream, proof, &address.host, nodes).await?;
         let mut link = Link::<E>::new(&stream, buffers, MAX_GREETING_BYTES);
-        link.queue(&Hello { plaintext_with, ..hello.clone() });
+        link.queue(&Hello {
+            plaintext_with,
+            ..hello.clone()
+        });
         let welcome: Welcome = link.receive().await?;
         hello.versions.check_overlap(welcome.versions)?;
         match welcome {
             Welcome { node: other, .. } if other != node => Err(PeerError::OtherNode(other)),
-            Welcome { cluster_id: Uuid::NONE, .. } => Err(PeerError::NotJoined),
+            Welcome {
+                cluster_id: Uuid::NONE,
+                ..
+            } => Err(PeerError::NotJoined),
             Welcome { cluster_id, .. } if cluster_id != hello.cluster_id => {
                 Err(PeerError::OtherCluster(cluster_id))
             }
-            Welcome { turns_to_plaintext: true, .. } if plaintext_with.is_some() => Ok(stream.without_tls()),
+            Welcome {
+                turns_to_plaintext: true,
+                ..
+            } if plaintext_with.is_some() => Ok(stream.without_tls()),
             _ => Ok(stream),
         }
     };
@@ -121,8 +132,11 @@ pub async fn accept_greeting<E: Env>(
     buffers: &BufferPool,
 ) -> Result<GreetedPeer<E>, PeerError> {
     let greeted = async {
-        let Authenticated { stream, proof, read_ahead } =
-            authentication::check_proof::<E>(stream, policy, handshakes).await?;
+        let Authenticated {
+            stream,
+            proof,
+            read_ahead,
+        } = authentication::check_proof::<E>(stream, policy, handshakes).await?;
         let mut link = Link::<E>::new(&stream, buffers, MAX_GREETING_BYTES);
         link.start_with(read_ahead);
         let hello: Hello = link.receive().await?;
@@ -140,9 +154,15 @@ pub async fn accept_greeting<E: Env>(
         match hello.cluster_id {
             theirs if [theirs, welcome.cluster_id].contains(&Uuid::NONE) => Err(PeerError::NotJoined),
             theirs if theirs != welcome.cluster_id => Err(PeerError::OtherCluster(theirs)),
-            _ if welcome.turns_to_plaintext => Ok(GreetedPeer { stream: stream.without_tls(), hello, proof }),
+            _ if welcome.turns_to_plaintext => Ok(GreetedPeer {
+                stream: stream.without_tls(),
+                hello,
+                proof,
+            }),
             _ => Ok(GreetedPeer { stream, hello, proof }),
         }
     };
-    race(greeted, E::sleep(GREETING_TIMEOUT)).await.unwrap_or_else(|| Err(PeerError::timed_out()))
+    race(greeted, E::sleep(GREETING_TIMEOUT))
+        .await
+        .unwrap_or_else(|| Err(PeerError::timed_out()))
 }

@@ -64,7 +64,9 @@ impl<'a, E: Env> Link<'a, E> {
             self.inbox.shrink();
         }
         filled.map(|received_bytes| {
-            (received_bytes > 0).then_some(()).ok_or_else(|| io::Error::from(ErrorKind::UnexpectedEof).into())
+            (received_bytes > 0)
+                .then_some(())
+                .ok_or_else(|| io::Error::from(ErrorKind::UnexpectedEof).into())
         })
     }
 
@@ -89,7 +91,9 @@ impl<'a, E: Env> Link<'a, E> {
     /// Returns the next complete message, together with its frame, in which any record batches lie.
     pub fn next_message<T: Wire>(&mut self) -> Result<Option<(T, &[u8])>, PeerError> {
         self.consume_returned_frame();
-        let Some(frame) = self.inbox.frame()? else { return Ok(None) };
+        let Some(frame) = self.inbox.frame()? else {
+            return Ok(None);
+        };
         self.returned_frame_bytes = Some(frame.len());
         Ok(Some((Reader::new(frame, 0, true).value()?, frame)))
     }

@@ -16,18 +16,27 @@ pub enum VersionMismatch {
     #[error(
         "it speaks protocol {theirs}, but this node and its cluster need {ours}; upgrade Raudal on that node"
     )]
-    PeerIsTooOld { ours: VersionRange, theirs: VersionRange },
+    PeerIsTooOld {
+        ours: VersionRange,
+        theirs: VersionRange,
+    },
     #[error(
         "it and its cluster need protocol {theirs}, but this node speaks {ours}; upgrade Raudal on this node"
     )]
-    PeerIsTooNew { ours: VersionRange, theirs: VersionRange },
+    PeerIsTooNew {
+        ours: VersionRange,
+        theirs: VersionRange,
+    },
 }
 
 impl VersionRange {
     /// Returns the versions to offer. None is below the cluster's current version, which keeps out the nodes that are
     /// too old for the cluster.
     pub fn offered_with(image: &Image) -> Self {
-        Self { lowest: image.protocol_version, highest: ProtocolVersion::NEWEST }
+        Self {
+            lowest: image.protocol_version,
+            highest: ProtocolVersion::NEWEST,
+        }
     }
 
     /// Fails unless the two ranges have a version in common.
@@ -58,7 +67,10 @@ mod tests {
     use super::*;
 
     fn range(lowest: u16, highest: u16) -> VersionRange {
-        VersionRange { lowest: ProtocolVersion(lowest), highest: ProtocolVersion(highest) }
+        VersionRange {
+            lowest: ProtocolVersion(lowest),
+            highest: ProtocolVersion(highest),
+        }
     }
 
     #[test]
@@ -72,7 +84,10 @@ mod tests {
     #[test]
     fn a_mismatch_names_both_ranges_and_the_node_to_upgrade() {
         assert_eq!(
-            range(2, 3).check_overlap(VersionRange::default()).unwrap_err().to_string(),
+            range(2, 3)
+                .check_overlap(VersionRange::default())
+                .unwrap_err()
+                .to_string(),
             "it speaks protocol version 1, but this node and its cluster need versions 2 to 3; upgrade Raudal on that node"
         );
         assert_eq!(

@@ -26,7 +26,12 @@ impl<S: Service, C: Connector> RpcClient<S, C> {
         local: Vec<LocalClient<S::Request, ResponseOf<S>>>,
         connector: Rc<C>,
     ) -> Self {
-        Self { own_id, own_service, local, remote: RemoteClient::new(connector) }
+        Self {
+            own_id,
+            own_service,
+            local,
+            remote: RemoteClient::new(connector),
+        }
     }
 
     /// Sends a request to `broker` and returns its reply. After `None`, the request may or may not have taken effect.

@@ -53,7 +53,10 @@ impl<Q: 'static, R: 'static> LocalClient<Q, R> {
     pub async fn call<E: Runtime>(self, request: Q) -> Option<R> {
         let (reply_to, reply) = reply_channel();
         E::await_other_thread(async {
-            self.0.into_send_async(LocalCall { request, reply_to }).await.ok()?;
+            self.0
+                .into_send_async(LocalCall { request, reply_to })
+                .await
+                .ok()?;
             reply.await
         })
         .await

@@ -99,21 +99,38 @@ pub(super) struct RemoteClient<Q: Request, C> {
 
 impl<Q: Request, C: Connector> RemoteClient<Q, C> {
     pub fn new(connector: Rc<C>) -> Self {
-        Self { connector, connections: Rc::default() }
+        Self {
+            connector,
+            connections: Rc::default(),
+        }
     }
 
     /// Sends a request, connecting first if necessary. Returns `None` after a timeout or a failure of the connection.
     pub async fn send(&self, broker: BrokerId, request: Q) -> Option<Q::Response> {
-        let route = Route { broker, is_bulk: request.is_bulk() };
-        let connection =
-            self.connections.borrow_mut().entry(route).or_insert_with(|| self.open(route)).clone();
+        let route = Route {
+            broker,
+            is_bulk: request.is_bulk(),
+        };
+        let connection = self
+            .connections
+            .borrow_mut()
+            .entry(route)
+            .or_insert_with(|| self.open(route))
+            .clone();
         connection.last_id.update(|id| id + 1);
         let id = connection.last_id.get();
         let call = Rc::<PendingCall<Q::Response>>::default();
         connection.pending.borrow_mut().insert(id, call.clone());
-        encode_message(&RpcFrame { id, body: request }, &mut connection.unsent.borrow_mut(), &mut Vec::new());
+        encode_message(
+            &RpcFrame { id, body: request },
+            &mut connection.unsent.borrow_mut(),
+            &mut Vec::new(),
+        );
         connection.changed.notify();
-        if race(call.done.until(|| call.is_done.get()), C::Env::sleep(TIMEOUT)).await.is_none() {
+        if race(call.done.until(|| call.is_done.get()), C::Env::sleep(TIMEOUT))
+            .await
+            .is_none()
+        {
             // The peer may have vanished without closing the connection, so let the next request open a new one.
             connection.should_close.set(true);
             connection.changed.notify();
@@ -128,11 +145,17 @@ impl<Q: Request, C: Connector> RemoteClient<Q, C> {
         let connector = self.connector.clone();
         let connections = self.connections.clone();
         C::Env::spawn(async move {
-            let closing =
-                race(connection.changed.until(|| connection.should_close.get()), connector.stopping());
+            let closing = race(
+                connection.changed.until(|| connection.should_close.get()),
+                connector.stopping(),
+            );
             race(connection.run(&*connector, route.broker), closing).await;
             connections.borrow_mut().remove(&route);
-            connection.pending.take().into_values().for_each(|call| call.finish(None));
+            connection
+                .pending
+                .take()
+                .into_values()
+                .for_each(|call| call.finish(None));
         });
         handle
     }
@@ -173,7 +196,12 @@ pub async fn serve_connection<E: Env, S: Service>(
         while running.len() < MAX_CONCURRENT_REQUESTS
             && let Some((RpcFrame { id, body }, _)) = link.next_message::<RpcFrame<S::Request>>()?
         {
-            running.push(async move { RpcFrame { id, body: service.handle(body).await } });
+            running.push(async move {
+                RpcFrame {
+                    id,
+                    body: service.handle(body).await,
+                }
+            });
         }
         let progress = poll_fn(|cx| {
             let was_full = running.len() >= MAX_CONCURRENT_REQUESTS;
@@ -188,7 +216,9 @@ pub async fn serve_connection<E: Env, S: Service>(
                 Poll::Ready(()) => link.poll_input(cx),
             }
         });
-        race(progress, E::sleep(2 * IDLE_TIMEOUT)).await.ok_or_else(PeerError::timed_out)??;
+        race(progress, E::sleep(2 * IDLE_TIMEOUT))
+            .await
+            .ok_or_else(PeerError::timed_out)??;
         E::yield_if_needed().await;
     }
 }

@@ -27,7 +27,11 @@ impl ProducerSequence {
     const NONE: Self = Self::new(ProducerId::NONE, -1, -1);
 
     pub const fn new(producer_id: ProducerId, producer_epoch: i16, base_sequence: i32) -> Self {
-        Self { producer_id, producer_epoch, base_sequence }
+        Self {
+            producer_id,
+            producer_epoch,
+            base_sequence,
+        }
     }
 }
 
@@ -90,8 +94,11 @@ impl BatchBuilder {
         let start = out.len();
         out.extend_from_slice(&[0; Header::LEN]);
         compression.compress(&self.records, out)?;
-        let ProducerSequence { producer_id, producer_epoch, base_sequence } =
-            producer.unwrap_or(ProducerSequence::NONE);
+        let ProducerSequence {
+            producer_id,
+            producer_epoch,
+            base_sequence,
+        } = producer.unwrap_or(ProducerSequence::NONE);
         let mut header = Header {
             base_offset: Offset(0),
             size_bytes: out.len() - start,

@@ -82,13 +82,19 @@ pub struct Decompressor {
 
 impl Decompressor {
     pub fn new(max_bytes: usize) -> Self {
-        Self { max_bytes, buffer: Vec::new(), zstd: None }
+        Self {
+            max_bytes,
+            buffer: Vec::new(),
+            zstd: None,
+        }
     }
 
     /// Returns the uncompressed records of `batch`, which is the bytes that `header` was parsed from. An uncompressed
     /// batch is not copied.
     pub fn records<'a>(&'a mut self, header: &Header, batch: &'a [u8]) -> Result<&'a [u8], BatchError> {
-        let body = batch.get(Header::LEN..header.size_bytes).ok_or(BatchError::NotOneBatch)?;
+        let body = batch
+            .get(Header::LEN..header.size_bytes)
+            .ok_or(BatchError::NotOneBatch)?;
         let codec = header.compression()?;
         self.buffer.clear();
         let fits = match codec {
@@ -152,7 +158,11 @@ impl Decompressor {
     fn zstd(&mut self, body: &[u8]) -> io::Result<bool> {
         const TOO_SMALL: usize = (ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall as usize).wrapping_neg();
         self.buffer.reserve_exact(self.max_bytes);
-        match self.zstd.get_or_insert_with(DCtx::create).decompress(&mut self.buffer, body) {
+        match self
+            .zstd
+            .get_or_insert_with(DCtx::create)
+            .decompress(&mut self.buffer, body)
+        {
             Ok(len) => Ok(len <= self.max_bytes),
             Err(TOO_SMALL) => Ok(false),
             Err(code) => Err(io::Error::other(zstd_safe::get_error_name(code))),

@@ -52,9 +52,15 @@ fn skip(rest: &mut &[u8], len: usize) -> Checked {
 }
 
 fn check_snappy(body: &[u8]) -> Checked {
-    let Some(mut rest) = body.strip_prefix(XERIAL_MAGIC) else { return Ok(()) };
+    let Some(mut rest) = body.strip_prefix(XERIAL_MAGIC) else {
+        return Ok(());
+    };
     let version = i32::from_be_bytes(take(&mut rest)?);
-    if version < 1 { Err("its framing has a version below 1") } else { Ok(()) }
+    if version < 1 {
+        Err("its framing has a version below 1")
+    } else {
+        Ok(())
+    }
 }
 
 fn check_lz4(mut rest: &[u8]) -> Checked {
@@ -80,12 +86,19 @@ fn check_lz4(mut rest: &[u8]) -> Checked {
             1 => return Err("one of its compressed blocks is empty"),
             size => {
                 follows_empty_block = size == LZ4_UNCOMPRESSED;
-                skip(&mut rest, (size & !LZ4_UNCOMPRESSED) as usize + len_if(LZ4_BLOCK_CHECKSUMS, 4))?;
+                skip(
+                    &mut rest,
+                    (size & !LZ4_UNCOMPRESSED) as usize + len_if(LZ4_BLOCK_CHECKSUMS, 4),
+                )?;
             }
         }
     }
     skip(&mut rest, len_if(LZ4_CONTENT_CHECKSUM, 4))?;
-    if rest.is_empty() { Ok(()) } else { Err("more bytes follow the end of its frame") }
+    if rest.is_empty() {
+        Ok(())
+    } else {
+        Err("more bytes follow the end of its frame")
+    }
 }
 
 fn check_zstd(mut rest: &[u8]) -> Checked {
@@ -110,7 +123,10 @@ fn zstd_window_bytes(frame: &[u8]) -> Checked<u64> {
     }
     let [flags, window] = take(&mut rest)?;
     if flags & ZSTD_SINGLE_SEGMENT != 0 {
-        return zstd_safe::get_frame_content_size(frame).ok().flatten().ok_or("its frame names no size");
+        return zstd_safe::get_frame_content_size(frame)
+            .ok()
+            .flatten()
+            .ok_or("its frame names no size");
     }
     let base_bytes = 1024 << (window >> 3);
     let eighths = u64::from(window & 7);
@@ -130,7 +146,9 @@ mod tests {
     /// Returns bytes that fill several blocks, some of which do not compress.
     fn content() -> Vec<u8> {
         let mut random = fastrand::Rng::with_seed(1);
-        (0..200_000).map(|at| if at < 100_000 { 7 } else { random.u8(..) }).collect()
+        (0..200_000)
+            .map(|at| if at < 100_000 { 7 } else { random.u8(..) })
+            .collect()
     }
 
     fn lz4(info: FrameInfo) -> Vec<u8> {
@@ -149,13 +167,24 @@ mod tests {
 
     fn xerial(version: i32) -> Vec<u8> {
         let block = snap::raw::Encoder::new().compress_vec(&content()).unwrap();
-        [XERIAL_MAGIC, &version.to_be_bytes(), &[0, 0, 0, 1], &(block.len() as u32).to_be_bytes(), &block]
-            .concat()
+        [
+            XERIAL_MAGIC,
+            &version.to_be_bytes(),
+            &[0, 0, 0, 1],
+            &(block.len() as u32).to_be_bytes(),
+            &block,
+        ]
+        .concat()
     }
 
     fn read_stored(codec: Compression, body: &[u8]) -> Vec<u8> {
-        let header = filler(Offset(0), Offset(0), LeaderEpoch(0)).with_compression(codec).checksummed(body);
-        Decompressor::new(1 << 20).records(&header, &[&header.encode()[..], body].concat()).unwrap().to_vec()
+        let header = filler(Offset(0), Offset(0), LeaderEpoch(0))
+            .with_compression(codec)
+            .checksummed(body);
+        Decompressor::new(1 << 20)
+            .records(&header, &[&header.encode()[..], body].concat())
+            .unwrap()
+            .to_vec()
     }
 
     #[test]
@@ -164,15 +193,25 @@ mod tests {
         let skippable = [0x50, 0x2a, 0x4d, 0x18, 1, 0, 0, 0, 9];
         let (blocks, end_mark) = plain.split_at(plain.len() - 4);
         let mut bodies = vec![
-            (Compression::Lz4, [blocks, &LZ4_UNCOMPRESSED.to_le_bytes(), end_mark].concat()),
+            (
+                Compression::Lz4,
+                [blocks, &LZ4_UNCOMPRESSED.to_le_bytes(), end_mark].concat(),
+            ),
             (Compression::Zstd, zstd_with_window(17 << 3)),
-            (Compression::Zstd, [&skippable[..], &zstd_with_window(11 << 3)].concat()),
+            (
+                Compression::Zstd,
+                [&skippable[..], &zstd_with_window(11 << 3)].concat(),
+            ),
             (Compression::Snappy, xerial(1)),
             (Compression::Snappy, xerial(1_i32.swap_bytes())),
         ];
         for choice in 0..16 {
             let info = FrameInfo::new()
-                .block_size(if choice & 1 == 0 { BlockSize::Max64KB } else { BlockSize::Max4MB })
+                .block_size(if choice & 1 == 0 {
+                    BlockSize::Max64KB
+                } else {
+                    BlockSize::Max4MB
+                })
                 .block_checksums(choice & 2 != 0)
                 .content_checksum(choice & 4 != 0)
                 .content_size((choice & 8 != 0).then_some(content().len() as u64));
@@ -194,20 +233,40 @@ mod tests {
         let plain = lz4(FrameInfo::new());
         let block = lz4_flex::block::compress(&content());
         let (blocks, end_mark) = plain.split_at(plain.len() - 4);
-        let legacy =
-            [&0x184c_2102_u32.to_le_bytes()[..], &(block.len() as u32).to_le_bytes(), &block].concat();
+        let legacy = [
+            &0x184c_2102_u32.to_le_bytes()[..],
+            &(block.len() as u32).to_le_bytes(),
+            &block,
+        ]
+        .concat();
         let empty = LZ4_UNCOMPRESSED.to_le_bytes();
         let one_byte = [1, 0, 0, 0x80, 9];
         let nothing = zstd::bulk::compress(&[], 1).unwrap();
         for (codec, body, words) in [
-            (Compression::Lz4, lz4(FrameInfo::new().block_mode(BlockMode::Linked)), "linked"),
+            (
+                Compression::Lz4,
+                lz4(FrameInfo::new().block_mode(BlockMode::Linked)),
+                "linked",
+            ),
             (Compression::Lz4, legacy, "magic number"),
             (Compression::Lz4, blocks.to_vec(), "no end mark"),
             (Compression::Lz4, plain.repeat(2), "more bytes follow"),
-            (Compression::Lz4, [blocks, &empty, &one_byte, end_mark].concat(), "after an empty block"),
-            (Compression::Lz4, [blocks, &[1, 0, 0, 0, 0], end_mark].concat(), "is empty"),
+            (
+                Compression::Lz4,
+                [blocks, &empty, &one_byte, end_mark].concat(),
+                "after an empty block",
+            ),
+            (
+                Compression::Lz4,
+                [blocks, &[1, 0, 0, 0, 0], end_mark].concat(),
+                "is empty",
+            ),
             (Compression::Zstd, zstd_with_window(17 << 3 | 1), "128 MiB"),
-            (Compression::Zstd, [nothing, zstd_with_window(20 << 3)].concat(), "128 MiB"),
+            (
+                Compression::Zstd,
+                [nothing, zstd_with_window(20 << 3)].concat(),
+                "128 MiB",
+            ),
             (Compression::Snappy, xerial(0), "version"),
         ] {
             let refusal = check_framing(codec, &body).expect_err(words).to_string();
@@ -221,7 +280,10 @@ mod tests {
         for codec in [Compression::Lz4, Compression::Zstd] {
             let mut body = Vec::new();
             codec.compress(b"some records", &mut body).unwrap();
-            assert!((1..body.len()).all(|len| check_framing(codec, &body[..len]).is_err()), "{codec}");
+            assert!(
+                (1..body.len()).all(|len| check_framing(codec, &body[..len]).is_err()),
+                "{codec}"
+            );
         }
     }
 }

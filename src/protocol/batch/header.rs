@@ -48,7 +48,9 @@ impl Header {
     /// Parses the header at the start of `bytes`. Returns `None` if `bytes` ends before the header does.
     #[inline]
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, BatchError> {
-        let Some(&magic) = bytes.get(MAGIC_AT) else { return Ok(None) };
+        let Some(&magic) = bytes.get(MAGIC_AT) else {
+            return Ok(None);
+        };
         if magic as i8 != MAGIC {
             return Err(BatchError::Magic(magic as i8));
         }
@@ -108,7 +110,9 @@ impl Header {
 
     /// Returns whether the content of `batch`, which this header was parsed from, matches the header's checksum.
     pub fn checksum_matches(&self, batch: &[u8]) -> bool {
-        batch.get(CHECKSUMMED_FROM..self.size_bytes).is_some_and(|bytes| crc32c::crc32c(bytes) == self.crc)
+        batch
+            .get(CHECKSUMMED_FROM..self.size_bytes)
+            .is_some_and(|bytes| crc32c::crc32c(bytes) == self.crc)
     }
 
     pub fn last_offset(&self) -> Offset {
@@ -122,7 +126,10 @@ impl Header {
 
     pub fn compression(&self) -> Result<Compression, BatchError> {
         let codec = self.attributes & CODEC_MASK;
-        Compression::ALL.get(codec as usize).copied().ok_or(BatchError::UnknownCodec(codec))
+        Compression::ALL
+            .get(codec as usize)
+            .copied()
+            .ok_or(BatchError::UnknownCodec(codec))
     }
 
     /// Returns whether the batch has a producer id, as those of idempotent and transactional producers do.
@@ -141,31 +148,51 @@ impl Header {
 
     /// Returns the header with the timestamp type `CreateTime`, under which each record keeps its own timestamp.
     pub fn with_create_time(self) -> Self {
-        Self { attributes: self.attributes & !LOG_APPEND_TIME, ..self }
+        Self {
+            attributes: self.attributes & !LOG_APPEND_TIME,
+            ..self
+        }
     }
 
     /// Returns the header with the timestamp type `LogAppendTime`, under which every record has the timestamp `now_ms`.
     pub fn with_append_time(self, now_ms: i64) -> Self {
-        Self { attributes: self.attributes | LOG_APPEND_TIME, max_timestamp_ms: now_ms, ..self }
+        Self {
+            attributes: self.attributes | LOG_APPEND_TIME,
+            max_timestamp_ms: now_ms,
+            ..self
+        }
     }
 
     pub fn with_compression(self, codec: Compression) -> Self {
-        Self { attributes: self.attributes & !CODEC_MASK | codec as i16, ..self }
+        Self {
+            attributes: self.attributes & !CODEC_MASK | codec as i16,
+            ..self
+        }
     }
 
     /// Returns the header with the transactional flag set.
     pub fn with_transactional(self) -> Self {
-        Self { attributes: self.attributes | TRANSACTIONAL, ..self }
+        Self {
+            attributes: self.attributes | TRANSACTIONAL,
+            ..self
+        }
     }
 
     pub(super) fn with_control(self) -> Self {
-        Self { attributes: self.attributes | CONTROL, ..self }
+        Self {
+            attributes: self.attributes | CONTROL,
+            ..self
+        }
     }
 
     /// Returns the header with its size and checksum computed for `body`. Call this last, since the checksum covers the
     /// attributes that the other `with_` methods change.
     pub fn checksummed(self, body: &[u8]) -> Self {
-        Self { size_bytes: Self::LEN + body.len(), crc: self.checksum(body), ..self }
+        Self {
+            size_bytes: Self::LEN + body.len(),
+            crc: self.checksum(body),
+            ..self
+        }
     }
 
     pub fn is_transactional(&self) -> bool {

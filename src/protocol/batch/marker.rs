@@ -31,13 +31,19 @@ impl Marker {
             return None;
         }
         let coordinator_epoch = i32::from_be_bytes(*record.value?.get(2..)?.first_chunk()?);
-        Some(Self { commits: kind == COMMIT, coordinator_epoch })
+        Some(Self {
+            commits: kind == COMMIT,
+            coordinator_epoch,
+        })
     }
 
     /// Builds the marker's batch for a producer, and returns its header and its body.
     pub fn batch(
         self,
-        ProducerIdAndEpoch { id: producer_id, epoch }: ProducerIdAndEpoch,
+        ProducerIdAndEpoch {
+            id: producer_id,
+            epoch,
+        }: ProducerIdAndEpoch,
         now_ms: i64,
     ) -> (Header, Vec<u8>) {
         let mut builder = BatchBuilder::default();
@@ -47,9 +53,16 @@ impl Marker {
         let value = [&version[..], &self.coordinator_epoch.to_be_bytes()].concat();
         builder.push(now_ms, Some(&key), Some(&value), &[]);
         let header = builder
-            .finish(Compression::None, Some(ProducerSequence::new(producer_id, epoch, -1)), &mut bytes)
+            .finish(
+                Compression::None,
+                Some(ProducerSequence::new(producer_id, epoch, -1)),
+                &mut bytes,
+            )
             .expect("copying cannot fail");
         let body = bytes.split_off(Header::LEN);
-        (header.with_transactional().with_control().checksummed(&body), body)
+        (
+            header.with_transactional().with_control().checksummed(&body),
+            body,
+        )
     }
 }

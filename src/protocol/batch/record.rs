@@ -34,7 +34,12 @@ impl<'a> RecordIter<'a> {
     /// Returns an iterator over `records`, which is what [`super::Decompressor::records`] returns for the batch.
     pub fn new(header: &Header, records: &'a [u8]) -> Self {
         let log_append_time_ms = header.has_log_append_time().then_some(header.max_timestamp_ms);
-        Self { rest: records, index: 0, base_timestamp_ms: header.base_timestamp_ms, log_append_time_ms }
+        Self {
+            rest: records,
+            index: 0,
+            base_timestamp_ms: header.base_timestamp_ms,
+            log_append_time_ms,
+        }
     }
 
     pub fn remaining_bytes(&self) -> usize {
@@ -56,7 +61,13 @@ impl<'a> RecordIter<'a> {
             record_header(&mut body)?;
         }
         let timestamp_ms = self.log_append_time_ms.unwrap_or(timestamp_ms);
-        body.is_empty().then_some(Record { offset_delta, timestamp_ms, key, value, header_bytes })
+        body.is_empty().then_some(Record {
+            offset_delta,
+            timestamp_ms,
+            key,
+            value,
+            header_bytes,
+        })
     }
 }
 

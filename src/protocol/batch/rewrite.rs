@@ -13,8 +13,13 @@ pub struct RewrittenBatch {
 /// Returns a batch that holds the uncompressed `records` compressed with `codec`. Its other fields come from `header`.
 pub fn recompress(header: Header, records: &[u8], codec: Compression) -> Result<RewrittenBatch, BatchError> {
     let mut body = Vec::new();
-    codec.compress(records, &mut body).map_err(|error| BatchError::Undecodable(codec, error.to_string()))?;
-    Ok(RewrittenBatch { header: header.with_compression(codec).checksummed(&body), body })
+    codec
+        .compress(records, &mut body)
+        .map_err(|error| BatchError::Undecodable(codec, error.to_string()))?;
+    Ok(RewrittenBatch {
+        header: header.with_compression(codec).checksummed(&body),
+        body,
+    })
 }
 
 /// Returns the batch with only the records that `keep` accepts, or `None` if it accepts all of them. The batch's range
@@ -24,7 +29,11 @@ pub fn retain(
     records: &[u8],
     mut keep: impl FnMut(&Record<'_>) -> bool,
 ) -> Result<Option<RewrittenBatch>, BatchError> {
-    let mut rewritten = Header { record_count: 0, max_timestamp_ms: -1, ..header };
+    let mut rewritten = Header {
+        record_count: 0,
+        max_timestamp_ms: -1,
+        ..header
+    };
     let mut iter = RecordIter::new(&header, records);
     let mut kept = Vec::new();
     let mut start = 0;
@@ -41,7 +50,10 @@ pub fn retain(
         return Ok(None);
     }
     if rewritten.record_count == 0 {
-        let empty = Header { base_timestamp_ms: -1, ..rewritten.with_create_time() };
+        let empty = Header {
+            base_timestamp_ms: -1,
+            ..rewritten.with_create_time()
+        };
         return recompress(empty, &[], Compression::None).map(Some);
     }
     recompress(rewritten, &kept, header.compression()?).map(Some)

@@ -7,7 +7,12 @@ const MAX_BYTES: usize = 1 << 20;
 
 fn sample(codec: Compression) -> Vec<u8> {
     let mut builder = BatchBuilder::default();
-    builder.push(1000, Some(b"k"), Some(b"first"), &[("h", Some(b"v")), ("null", None)]);
+    builder.push(
+        1000,
+        Some(b"k"),
+        Some(b"first"),
+        &[("h", Some(b"v")), ("null", None)],
+    );
     builder.push(3000, None, Some(&[7; 300]), &[]);
     builder.push(2000, Some(b""), None, &[]);
     let mut batch = Vec::new();
@@ -44,10 +49,25 @@ fn every_codec_gives_back_the_records() {
         let mut decompressor = Decompressor::new(MAX_BYTES);
         let bytes = decompressor.records(&header, &batch).unwrap();
         let records: Vec<_> = RecordIter::new(&header, bytes).map(Result::unwrap).collect();
-        assert_eq!(records.iter().map(|record| record.timestamp_ms).collect::<Vec<_>>(), [1000, 3000, 2000]);
-        assert_eq!(records[0].headers().collect::<Vec<_>>(), [(&b"h"[..], Some(&b"v"[..])), (b"null", None)]);
-        assert_eq!((records[1].key, records[2].key, records[2].value), (None, Some(&b""[..]), None));
-        assert_eq!(first_record_from(&header, bytes, Offset(0), 1001), Ok(Some((Offset(1), 3000))));
+        assert_eq!(
+            records
+                .iter()
+                .map(|record| record.timestamp_ms)
+                .collect::<Vec<_>>(),
+            [1000, 3000, 2000]
+        );
+        assert_eq!(
+            records[0].headers().collect::<Vec<_>>(),
+            [(&b"h"[..], Some(&b"v"[..])), (b"null", None)]
+        );
+        assert_eq!(
+            (records[1].key, records[2].key, records[2].value),
+            (None, Some(&b""[..]), None)
+        );
+        assert_eq!(
+            first_record_from(&header, bytes, Offset(0), 1001),
+            Ok(Some((Offset(1), 3000)))
+        );
         assert_eq!(first_record_from(&header, bytes, Offset(0), 3001), Ok(None));
     }
 }
@@ -75,7 +95,11 @@ fn decompression_stops_exactly_at_the_limit() {
         let len = builder.size_bytes() - Header::LEN;
         let mut batch = Vec::new();
         let header = builder.finish(*codec, None, &mut batch).unwrap();
-        assert_eq!(Decompressor::new(len).records(&header, &batch).map(<[u8]>::len), Ok(len), "{codec}");
+        assert_eq!(
+            Decompressor::new(len).records(&header, &batch).map(<[u8]>::len),
+            Ok(len),
+            "{codec}"
+        );
         assert_eq!(
             Decompressor::new(len - 1).records(&header, &batch),
             Err(BatchError::DecompressedTooLarge(len - 1))
@@ -90,15 +114,26 @@ fn each_fault_is_named() {
     assert_eq!(validate(&[]), Err(BatchError::NotOneBatch));
     assert_eq!(validate(&good[..good.len() - 1]), Err(BatchError::NotOneBatch));
     assert_eq!(validate(&good.repeat(2)), Err(BatchError::NotOneBatch));
-    assert_eq!(fault(|header, _| header.attributes = 5), BatchError::UnknownCodec(5));
+    assert_eq!(
+        fault(|header, _| header.attributes = 5),
+        BatchError::UnknownCodec(5)
+    );
     assert_eq!(fault(|_, body| body[3] = 2), BatchError::OffsetDelta(0, 1));
     assert_eq!(fault(|_, body| body.push(9)), BatchError::Record(3));
     assert!(matches!(
         fault(|header, _| header.attributes = 1),
         BatchError::Undecodable(Compression::Gzip, _)
     ));
-    assert!(fault(|header, _| header.attributes = 0x20).to_string().contains("control"));
-    assert!(fault(|header, _| header.last_offset_delta = 7).to_string().contains("last offset delta"));
+    assert!(
+        fault(|header, _| header.attributes = 0x20)
+            .to_string()
+            .contains("control")
+    );
+    assert!(
+        fault(|header, _| header.last_offset_delta = 7)
+            .to_string()
+            .contains("last offset delta")
+    );
     let miscounted = fault(|header, _| (header.record_count, header.last_offset_delta) = (2, 1));
     assert!(miscounted.to_string().contains("does not match its records"));
 }
@@ -118,7 +153,10 @@ fn any_flipped_bit_under_the_checksum_is_caught() {
     for at in 16..good.len() {
         let mut batch = good.clone();
         batch[at] ^= 1 << (at % 8);
-        assert!(matches!(validate(&batch), Err(BatchError::Checksum | BatchError::Magic(_))), "byte {at}");
+        assert!(
+            matches!(validate(&batch), Err(BatchError::Checksum | BatchError::Magic(_))),
+            "byte {at}"
+        );
     }
 }
 

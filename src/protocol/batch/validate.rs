@@ -20,7 +20,12 @@ pub struct RecordRules {
 
 impl Default for RecordRules {
     fn default() -> Self {
-        Self { needs_keys: false, earliest_ms: i64::MIN, latest_ms: i64::MAX, append_time_ms: None }
+        Self {
+            needs_keys: false,
+            earliest_ms: i64::MIN,
+            latest_ms: i64::MAX,
+            append_time_ms: None,
+        }
     }
 }
 
@@ -73,7 +78,9 @@ pub fn check_records(
         count += 1;
     }
     if count != header.record_count {
-        return Err(BatchError::Invalid("the batch's record count does not match its records"));
+        return Err(BatchError::Invalid(
+            "the batch's record count does not match its records",
+        ));
     }
     header.max_timestamp_ms = max_timestamp_ms;
     if let Some(now_ms) = rules.append_time_ms {

@@ -126,7 +126,10 @@ impl ErrorCode {
 
     /// Returns an error with this code, and with `reason` as the message for the client.
     pub fn because(self, reason: impl Into<String>) -> ApiError {
-        ApiError { code: self, reason: reason.into() }
+        ApiError {
+            code: self,
+            reason: reason.into(),
+        }
     }
 }
 

@@ -31,7 +31,11 @@ impl RequestHeader {
     #[inline]
     pub fn decode(frame: &[u8]) -> Result<Self, DecodeError> {
         let mut from = Reader::new(frame, 0, false);
-        Ok(Self { api_key: from.value()?, version: from.value()?, correlation_id: from.value()? })
+        Ok(Self {
+            api_key: from.value()?,
+            version: from.value()?,
+            correlation_id: from.value()?,
+        })
     }
 
     /// Returns the request's client id, which is empty if it is null. As in Kafka, a client id that is not UTF-8 does

@@ -17,7 +17,10 @@ macro_rules! for_each_api {
         $check!(FindCoordinatorRequest, FindCoordinatorResponse);
         $check!(DescribeConfigsRequest, DescribeConfigsResponse);
         $check!(AlterConfigsRequest, AlterConfigsResponse);
-        $check!(IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse);
+        $check!(
+            IncrementalAlterConfigsRequest,
+            IncrementalAlterConfigsResponse
+        );
         $check!(DeleteRecordsRequest, DeleteRecordsResponse);
         $check!(DescribeLogDirsRequest, DescribeLogDirsResponse);
         $check!(FetchRequest, FetchResponse);
@@ -32,7 +35,10 @@ macro_rules! for_each_api {
         $check!(SyncGroupRequest, SyncGroupResponse);
         $check!(HeartbeatRequest, HeartbeatResponse);
         $check!(LeaveGroupRequest, LeaveGroupResponse);
-        $check!(ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse);
+        $check!(
+            ConsumerGroupHeartbeatRequest,
+            ConsumerGroupHeartbeatResponse
+        );
         $check!(ListGroupsRequest, ListGroupsResponse);
         $check!(DescribeGroupsRequest, DescribeGroupsResponse);
         $check!(ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse);
@@ -40,8 +46,14 @@ macro_rules! for_each_api {
         $check!(DescribeQuorumRequest, DescribeQuorumResponse);
         $check!(ElectLeadersRequest, ElectLeadersResponse);
         $check!(UnregisterBrokerRequest, UnregisterBrokerResponse);
-        $check!(AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse);
-        $check!(ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse);
+        $check!(
+            AlterPartitionReassignmentsRequest,
+            AlterPartitionReassignmentsResponse
+        );
+        $check!(
+            ListPartitionReassignmentsRequest,
+            ListPartitionReassignmentsResponse
+        );
         $check!(AddPartitionsToTxnRequest, AddPartitionsToTxnResponse);
         $check!(AddOffsetsToTxnRequest, AddOffsetsToTxnResponse);
         $check!(EndTxnRequest, EndTxnResponse);
@@ -52,7 +64,10 @@ macro_rules! for_each_api {
         $check!(CreateTopicsRequest, CreateTopicsResponse);
         $check!(DeleteTopicsRequest, DeleteTopicsResponse);
         $check!(CreatePartitionsRequest, CreatePartitionsResponse);
-        $check!(DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse);
+        $check!(
+            DescribeTopicPartitionsRequest,
+            DescribeTopicPartitionsResponse
+        );
         $check!(SaslHandshakeRequest, SaslHandshakeResponse);
         $check!(SaslAuthenticateRequest, SaslAuthenticateResponse);
         $check!(DescribeAclsRequest, DescribeAclsResponse);
@@ -60,8 +75,14 @@ macro_rules! for_each_api {
         $check!(DeleteAclsRequest, DeleteAclsResponse);
         $check!(DescribeClientQuotasRequest, DescribeClientQuotasResponse);
         $check!(AlterClientQuotasRequest, AlterClientQuotasResponse);
-        $check!(DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse);
-        $check!(AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse);
+        $check!(
+            DescribeUserScramCredentialsRequest,
+            DescribeUserScramCredentialsResponse
+        );
+        $check!(
+            AlterUserScramCredentialsRequest,
+            AlterUserScramCredentialsResponse
+        );
     };
 }
 pub(crate) use for_each_api;
@@ -78,7 +99,12 @@ pub struct Source {
 
 impl Source {
     pub fn new(seed: u64, version: i16) -> Self {
-        Self { random: fastrand::Rng::with_seed(seed), version, records: Vec::new(), record_sets: Vec::new() }
+        Self {
+            random: fastrand::Rng::with_seed(seed),
+            version,
+            records: Vec::new(),
+            record_sets: Vec::new(),
+        }
     }
 
     pub fn draw<T: Sample>(&mut self) -> T {
@@ -95,13 +121,21 @@ impl Source {
             frame.splice(mark..mark, records.in_frame(&self.records).iter().copied());
         }
         let size: Vec<u8> = frame.drain(..4).collect();
-        assert_eq!(size, (frame.len() as u32).to_be_bytes(), "the size prefix counts the holes");
+        assert_eq!(
+            size,
+            (frame.len() as u32).to_be_bytes(),
+            "the size prefix counts the holes"
+        );
         (message, frame)
     }
 
     /// Returns a random length. Most are short, and some are long enough to need a second varint byte.
     fn length(&mut self) -> usize {
-        if self.random.u8(..16) == 0 { self.random.usize(120..140) } else { self.random.usize(..8) }
+        if self.random.u8(..16) == 0 {
+            self.random.usize(120..140)
+        } else {
+            self.random.usize(..8)
+        }
     }
 }
 
@@ -182,7 +216,13 @@ impl Sample for String {
     fn sample(source: &mut Source) -> Self {
         let length = source.length();
         (0..length)
-            .map(|_| if source.random.u8(..8) == 0 { 'ñ' } else { source.random.alphanumeric() })
+            .map(|_| {
+                if source.random.u8(..8) == 0 {
+                    'ñ'
+                } else {
+                    source.random.alphanumeric()
+                }
+            })
             .collect()
     }
 
@@ -193,7 +233,9 @@ impl Sample for String {
 
 impl Sample for Bytes {
     fn sample(source: &mut Source) -> Self {
-        (0..source.length()).map(|_| source.random.alphanumeric() as u8).collect()
+        (0..source.length())
+            .map(|_| source.random.alphanumeric() as u8)
+            .collect()
     }
 
     fn fields(&self, _: &[u8]) -> Value {
@@ -223,8 +265,13 @@ impl Sample for f64 {
 
 impl Sample for Records {
     fn sample(source: &mut Source) -> Self {
-        let records = Self { start: source.records.len(), len: source.length() };
-        source.records.extend((0..records.len).map(|_| source.random.alphanumeric() as u8));
+        let records = Self {
+            start: source.records.len(),
+            len: source.length(),
+        };
+        source
+            .records
+            .extend((0..records.len).map(|_| source.random.alphanumeric() as u8));
         source.record_sets.push(records);
         records
     }

@@ -32,7 +32,12 @@ pub struct Share<'a> {
 
 impl Budget {
     pub fn new(capacity: usize) -> Self {
-        Self { capacity, used: Cell::new(0), waiters: RefCell::default(), arrivals: Cell::new(0) }
+        Self {
+            capacity,
+            used: Cell::new(0),
+            waiters: RefCell::default(),
+            arrivals: Cell::new(0),
+        }
     }
 
     pub fn used(&self) -> usize {
@@ -45,7 +50,11 @@ impl Budget {
 
     /// Takes `amount` without waiting. Returns `None` if it does not fit, or if a waiter is ahead of it.
     pub fn try_take(&self, amount: usize) -> Option<Share<'_>> {
-        let is_next = self.waiters.borrow().first_key_value().is_none_or(|(first, _)| amount < first.amount);
+        let is_next = self
+            .waiters
+            .borrow()
+            .first_key_value()
+            .is_none_or(|(first, _)| amount < first.amount);
         (self.fits(amount) && is_next).then(|| self.grant(amount))
     }
 
@@ -77,12 +86,21 @@ impl Budget {
             return share;
         }
         let arrival = self.arrivals.replace(self.arrivals.get() + 1);
-        let waiting = Waiting { budget: self, position: QueuePosition { amount, arrival } };
+        let waiting = Waiting {
+            budget: self,
+            position: QueuePosition { amount, arrival },
+        };
         poll_fn(|cx| {
             let mut waiters = self.waiters.borrow_mut();
             waiters.insert(waiting.position, cx.waker().clone());
-            let is_next = waiters.first_key_value().is_some_and(|(first, _)| *first == waiting.position);
-            if is_next && self.fits(amount) { Poll::Ready(self.grant(amount)) } else { Poll::Pending }
+            let is_next = waiters
+                .first_key_value()
+                .is_some_and(|(first, _)| *first == waiting.position);
+            if is_next && self.fits(amount) {
+                Poll::Ready(self.grant(amount))
+            } else {
+                Poll::Pending
+            }
         })
         .await
     }

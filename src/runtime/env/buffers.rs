@@ -37,7 +37,9 @@ impl BufferPool {
         let capacity = len.max(SMALLEST_BYTES).next_power_of_two();
         let class = class_of(capacity);
         let mut spare = self.spare.borrow_mut();
-        let Some(buffer) = spare[class].pop() else { return Vec::with_capacity(capacity) };
+        let Some(buffer) = spare[class].pop() else {
+            return Vec::with_capacity(capacity);
+        };
         self.spare_bytes.update(|bytes| bytes - buffer.capacity());
         self.unused[class].update(|unused| unused.min(spare[class].len()));
         buffer

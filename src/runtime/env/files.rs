@@ -20,7 +20,10 @@ impl DiskError {
     /// sync never counts, since the kernel may have dropped the data, and a second sync would falsely succeed.
     pub fn is_full(&self) -> bool {
         self.action != "sync"
-            && matches!(self.source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+            && matches!(
+                self.source.kind(),
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+            )
     }
 
     /// Returns whether stored data is lost: a file that should exist is missing or too short, or the disk cannot read
@@ -30,7 +33,10 @@ impl DiskError {
             ("open", io::ErrorKind::NotFound) | ("read", io::ErrorKind::UnexpectedEof) => true,
             // A file system that keeps checksums reports a corrupt block as `EBADMSG` or `EUCLEAN`.
             ("read", _) => {
-                matches!(self.source.raw_os_error(), Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN))
+                matches!(
+                    self.source.raw_os_error(),
+                    Some(libc::EIO | libc::EBADMSG | libc::EUCLEAN)
+                )
             }
             _ => false,
         }
@@ -51,7 +57,11 @@ pub trait At<T> {
 impl<T> At<T> for io::Result<T> {
     #[inline]
     fn at(self, action: &'static str, path: &Path) -> Result<T, DiskError> {
-        self.map_err(|source| DiskError { action, path: path.to_owned(), source })
+        self.map_err(|source| DiskError {
+            action,
+            path: path.to_owned(),
+            source,
+        })
     }
 }
 
@@ -65,7 +75,10 @@ pub async fn read_file<D: Disk>(path: &Path, max_bytes: usize) -> Result<Option<
     loop {
         // The reads grow with the file, so a small file needs little memory and a large one few reads.
         let chunk_len = bytes.len().clamp(4096, 1 << 20);
-        let read_len = file.read(bytes.len() as u64, chunk_len, &mut bytes).await.at("read", path)?;
+        let read_len = file
+            .read(bytes.len() as u64, chunk_len, &mut bytes)
+            .await
+            .at("read", path)?;
         if read_len == 0 {
             return Ok(Some(bytes));
         }
@@ -90,7 +103,11 @@ pub fn temporary_path_of(path: &Path) -> PathBuf {
 /// Replaces a file durably. A crash leaves either the old content or the new.
 pub async fn replace_file<D: Disk>(path: &Path, bytes: Vec<u8>) -> Result<(), DiskError> {
     let temporary = temporary_path_of(path);
-    write_file::<D>(&temporary, bytes).await?.sync().await.at("sync", &temporary)?;
+    write_file::<D>(&temporary, bytes)
+        .await?
+        .sync()
+        .await
+        .at("sync", &temporary)?;
     D::rename(&temporary, path).await.at("rename", &temporary)?;
     sync_dir::<D>(path.parent().unwrap_or(path)).await
 }

@@ -29,7 +29,10 @@ impl Signal {
 
     /// Has every [`Signal::notify`] wake `waker`, until the subscription is dropped.
     pub fn subscribe(&self, waker: &Waker) -> Subscription {
-        Subscription { key: self.0.borrow_mut().insert(waker.clone()), wakers: self.0.clone() }
+        Subscription {
+            key: self.0.borrow_mut().insert(waker.clone()),
+            wakers: self.0.clone(),
+        }
     }
 
     /// Waits until `condition` holds. The condition is checked only when the task is polled, so any code that may have
@@ -82,7 +85,10 @@ impl Lock {
 
         impl Drop for Ticket<'_> {
             fn drop(&mut self) {
-                self.lock.queue.borrow_mut().retain(|&number| number != self.number);
+                self.lock
+                    .queue
+                    .borrow_mut()
+                    .retain(|&number| number != self.number);
                 self.lock.released.notify();
             }
         }
@@ -90,7 +96,9 @@ impl Lock {
         let number = self.queue.borrow().back().map_or(0, |last| last + 1);
         let ticket = Ticket { lock: self, number };
         self.queue.borrow_mut().push_back(ticket.number);
-        self.released.until(|| self.queue.borrow().front() == Some(&ticket.number)).await;
+        self.released
+            .until(|| self.queue.borrow().front() == Some(&ticket.number))
+            .await;
         ticket
     }
 }

@@ -20,10 +20,13 @@ use crate::runtime::env::{DirEntry, Disk, File, Open, Runtime, Space};
 /// Awaits an operation on glommio's ring. An error is stripped of glommio's wording, since our callers add the file's
 /// name themselves.
 async fn on_ring<T>(operation: impl Future<Output = Result<T, GlommioError<()>>>) -> io::Result<T> {
-    Reactor::get().on_ring(operation).await.map_err(|error| match error {
-        GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
-        other => other.into(),
-    })
+    Reactor::get()
+        .on_ring(operation)
+        .await
+        .map_err(|error| match error {
+            GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
+            other => other.into(),
+        })
 }
 
 /// Runs a blocking operation on `path` on a helper thread.
@@ -79,7 +82,10 @@ impl Disk for Uring {
                     other => other?,
                 };
                 let name = entry.file_name().to_string_lossy().into_owned();
-                entries.push(DirEntry { name, size_bytes: (!metadata.is_dir()).then_some(metadata.len()) });
+                entries.push(DirEntry {
+                    name,
+                    size_bytes: (!metadata.is_dir()).then_some(metadata.len()),
+                });
             }
             Ok(entries)
         })
@@ -101,7 +107,10 @@ impl Disk for Uring {
         let metadata = offload_with_path(path, |path| std::fs::metadata(path)).await?;
         // The inode number alone is not enough, since a new file often gets that of one that was just removed. So mix
         // in the creation time, where the file system records one.
-        let created = metadata.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        let created = metadata
+            .created()
+            .ok()
+            .and_then(|at| at.duration_since(UNIX_EPOCH).ok());
         Ok(metadata.ino().rotate_left(32) ^ created.unwrap_or_default().as_nanos() as u64)
     }
 
@@ -128,7 +137,11 @@ pub struct RingFile(BufferedFile);
 impl RingFile {
     async fn open(path: &Path, how: Open, flags: i32) -> io::Result<Self> {
         let mut options = OpenOptions::new();
-        options.read(true).write(true).create(how != Open::Existing).truncate(how == Open::Replace);
+        options
+            .read(true)
+            .write(true)
+            .create(how != Open::Existing)
+            .truncate(how == Open::Replace);
         // Without `O_NOATIME`, every read of a file that is being appended to would update its access time. Only the
         // file's owner may use the flag, so on `EPERM` open the file without it.
         let file = match on_ring(options.custom_flags(flags | libc::O_NOATIME).buffered_open(path)).await {
@@ -171,13 +184,15 @@ impl File for RingFile {
     }
 
     fn read_cached(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
-        let read = fill_spare(out, len, |spare| match page_cache::read_nowait(self.fd(), position, spare) {
-            // Some file systems, such as tmpfs, do not support `RWF_NOWAIT`.
-            Err(Errno::OPNOTSUPP) if self.is_cached(position, len) => {
-                rustix::io::pread(self.fd(), spare, position).map(|(filled, _)| filled)
+        let read = fill_spare(out, len, |spare| {
+            match page_cache::read_nowait(self.fd(), position, spare) {
+                // Some file systems, such as tmpfs, do not support `RWF_NOWAIT`.
+                Err(Errno::OPNOTSUPP) if self.is_cached(position, len) => {
+                    rustix::io::pread(self.fd(), spare, position).map(|(filled, _)| filled)
+                }
+                // SAFETY: the kernel has written this many bytes.
+                other => other.map(|filled| unsafe { spare[..filled].assume_init_mut() }),
             }
-            // SAFETY: the kernel has written this many bytes.
-            other => other.map(|filled| unsafe { spare[..filled].assume_init_mut() }),
         });
         // An error counts as nothing read. The caller reads the rest through the ring, which reports a real error.
         read.unwrap_or(0)
@@ -188,11 +203,17 @@ impl File for RingFile {
     }
 
     async fn write(&self, position: u64, bytes: Bytes) -> io::Result<()> {
-        Reactor::get().write_ring.write(self.fd(), position, bytes, 0).await
+        Reactor::get()
+            .write_ring
+            .write(self.fd(), position, bytes, 0)
+            .await
     }
 
     async fn write_synced(&self, position: u64, bytes: Bytes) -> io::Result<()> {
-        Reactor::get().write_ring.write(self.fd(), position, bytes, libc::RWF_DSYNC).await
+        Reactor::get()
+            .write_ring
+            .write(self.fd(), position, bytes, libc::RWF_DSYNC)
+            .await
     }
 
     fn write_inline(&self, mut position: u64, head: &[u8], body: &[u8]) -> io::Result<()> {

@@ -30,7 +30,9 @@ impl Meter {
     /// Adds the current iteration to the totals. It does nothing if the shard is already counted as asleep.
     #[inline]
     pub fn end_iteration(&self, now: Instant) {
-        let Some(took) = self.awake_since.take().map(|since| now - since) else { return };
+        let Some(took) = self.awake_since.take().map(|since| now - since) else {
+            return;
+        };
         self.busy.update(|busy| busy + took);
         if took >= STALL_THRESHOLD {
             self.stalls.update(|stalls| stalls + 1);
@@ -44,7 +46,13 @@ impl Meter {
         let busy = self.busy.get();
         let stalls = self.stalls.get();
         let stalled = self.stalled.get();
-        Load { cpu: cpu.try_into().unwrap_or_default(), busy, stalls, stalled, ring_operations }
+        Load {
+            cpu: cpu.try_into().unwrap_or_default(),
+            busy,
+            stalls,
+            stalled,
+            ring_operations,
+        }
     }
 }
 

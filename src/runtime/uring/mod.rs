@@ -109,13 +109,17 @@ impl Runtime for Uring {
     }
 
     async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-        Reactor::get().on_ring(glommio::executor().spawn_blocking(work)).await
+        Reactor::get()
+            .on_ring(glommio::executor().spawn_blocking(work))
+            .await
     }
 
     async fn offload_low_priority<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
         let (result_sender, result) = flume::bounded(1);
         let job = Box::new(move || drop(result_sender.send(work())));
-        Self::await_other_thread(side_thread::jobs().send_async(job)).await.ok()?;
+        Self::await_other_thread(side_thread::jobs().send_async(job))
+            .await
+            .ok()?;
         Self::await_other_thread(result.recv_async()).await.ok()
     }
 

@@ -31,7 +31,11 @@ struct Socket {
 impl Socket {
     fn new(fd: OwnedFd) -> io::Result<Self> {
         let reactor = Reactor::get();
-        Ok(Self { key: reactor.watch(fd.as_fd())?, fd, reactor })
+        Ok(Self {
+            key: reactor.watch(fd.as_fd())?,
+            fd,
+            reactor,
+        })
     }
 
     fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
@@ -41,12 +45,14 @@ impl Socket {
     /// Records that the socket has nothing more to read for now. After a hangup the socket stays readable, because no
     /// further event will come, and the reader must still see the end of the stream.
     fn set_drained(&self) {
-        self.reactor.update_socket(self.key, |socket| socket.readable = socket.hangup);
+        self.reactor
+            .update_socket(self.key, |socket| socket.readable = socket.hangup);
     }
 
     /// Records that the socket's send buffer is full.
     fn set_full(&self) {
-        self.reactor.update_socket(self.key, |socket| socket.writable = false);
+        self.reactor
+            .update_socket(self.key, |socket| socket.writable = false);
     }
 }
 
@@ -137,12 +143,18 @@ impl TcpStream {
                 None => {}
             }
         }
-        let highest = failures.into_iter().max_by_key(|(address, error)| FailureRank::of(*address, error));
+        let highest = failures
+            .into_iter()
+            .max_by_key(|(address, error)| FailureRank::of(*address, error));
         Err(highest.map_or(io::ErrorKind::NotFound.into(), |(_, error)| error))
     }
 
     async fn connect(address: SocketAddr) -> io::Result<Self> {
-        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let family = if address.is_ipv4() {
+            AddressFamily::INET
+        } else {
+            AddressFamily::INET6
+        };
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         let fd = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
         rustix::net::sockopt::set_tcp_nodelay(&fd, true)?;
@@ -192,9 +204,10 @@ impl Stream for TcpStream {
                     }
                     return Poll::Ready(Ok(received));
                 }
-                Err(Errno::AGAIN) => {
-                    self.0.reactor.update_socket(self.0.key, |socket| socket.readable = false)
-                }
+                Err(Errno::AGAIN) => self
+                    .0
+                    .reactor
+                    .update_socket(self.0.key, |socket| socket.readable = false),
                 Err(Errno::INTR) => {}
                 Err(error) => return Poll::Ready(Err(error.into())),
             }
@@ -203,7 +216,9 @@ impl Stream for TcpStream {
 
     #[inline]
     fn poll_writable(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.0.reactor.poll_socket(self.0.key, cx, |socket| socket.writable)
+        self.0
+            .reactor
+            .poll_socket(self.0.key, cx, |socket| socket.writable)
     }
 
     fn cork(&self, on: bool) -> io::Result<()> {

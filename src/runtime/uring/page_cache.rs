@@ -14,7 +14,10 @@ pub fn read_nowait(
     position: u64,
     out: &mut [MaybeUninit<u8>],
 ) -> rustix::io::Result<usize> {
-    let slice = libc::iovec { iov_base: out.as_mut_ptr().cast(), iov_len: out.len() };
+    let slice = libc::iovec {
+        iov_base: out.as_mut_ptr().cast(),
+        iov_len: out.len(),
+    };
     // SAFETY: the one slice is valid for writes of its length.
     let read = unsafe { libc::preadv2(fd.as_raw_fd(), &slice, 1, position as i64, libc::RWF_NOWAIT) };
     usize::try_from(read).map_err(|_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
@@ -46,8 +49,15 @@ fn cached_pages(fd: BorrowedFd<'_>, start: u64, len: u64) -> Option<u64> {
     let range = [start, len];
     let mut counts = [0u64; 5];
     // SAFETY: the arrays have the layout of `cachestat_range` and `cachestat`.
-    let status =
-        unsafe { libc::syscall(SYS_CACHESTAT, fd.as_raw_fd(), range.as_ptr(), counts.as_mut_ptr(), 0) };
+    let status = unsafe {
+        libc::syscall(
+            SYS_CACHESTAT,
+            fd.as_raw_fd(),
+            range.as_ptr(),
+            counts.as_mut_ptr(),
+            0,
+        )
+    };
     (status == 0).then_some(counts[0])
 }
 
@@ -68,9 +78,18 @@ fn all_resident(fd: BorrowedFd<'_>, start: u64, len: usize) -> bool {
 pub fn start_writeback(fd: &OwnedFd, position: u64, len: u64) -> io::Result<()> {
     // SAFETY: the call takes no pointers.
     let status = unsafe {
-        libc::sync_file_range(fd.as_raw_fd(), position as i64, len as i64, libc::SYNC_FILE_RANGE_WRITE)
+        libc::sync_file_range(
+            fd.as_raw_fd(),
+            position as i64,
+            len as i64,
+            libc::SYNC_FILE_RANGE_WRITE,
+        )
     };
-    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 #[cfg(test)]

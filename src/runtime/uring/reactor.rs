@@ -97,8 +97,18 @@ impl Reactor {
         let timers = Timers::new()?;
         let wakeup_fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         // Each timer expiry and each eventfd write is an edge of its own, so neither descriptor ever needs to be read.
-        epoll::add(&epoll, &timers.timer, EventData::new_u64(TIMER_TOKEN), EventFlags::IN | EventFlags::ET)?;
-        epoll::add(&epoll, &wakeup_fd, EventData::new_u64(WAKEUP_TOKEN), EventFlags::IN | EventFlags::ET)?;
+        epoll::add(
+            &epoll,
+            &timers.timer,
+            EventData::new_u64(TIMER_TOKEN),
+            EventFlags::IN | EventFlags::ET,
+        )?;
+        epoll::add(
+            &epoll,
+            &wakeup_fd,
+            EventData::new_u64(WAKEUP_TOKEN),
+            EventFlags::IN | EventFlags::ET,
+        )?;
         let write_ring = WriteRing::new()?;
         epoll::add(
             &epoll,
@@ -157,7 +167,11 @@ impl Reactor {
             }
             // Sleep in `epoll_wait` only if no task is runnable and glommio's ring is empty.
             let timeout = (is_busy || needs_ring).then_some(Timespec::default());
-            match epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut events), timeout.as_ref()) {
+            match epoll::wait(
+                &self.epoll,
+                rustix::buffer::spare_capacity(&mut events),
+                timeout.as_ref(),
+            ) {
                 Ok(_) | Err(rustix::io::Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -197,7 +211,8 @@ impl Reactor {
     }
 
     pub fn load(&self) -> Load {
-        self.meter.load(self.ring_operations.get() + self.write_ring.operations_in_flight())
+        self.meter
+            .load(self.ring_operations.get() + self.write_ring.operations_in_flight())
     }
 
     /// Lets the other tasks run until none is runnable. Returns `false` if some were still running after
@@ -316,7 +331,12 @@ impl Reactor {
     pub fn watch(&self, socket: BorrowedFd<'_>) -> io::Result<usize> {
         let mut sockets = self.sockets.borrow_mut();
         let flags = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
-        epoll::add(&self.epoll, socket, EventData::new_u64(sockets.vacant_key() as u64), flags)?;
+        epoll::add(
+            &self.epoll,
+            socket,
+            EventData::new_u64(sockets.vacant_key() as u64),
+            flags,
+        )?;
         Ok(sockets.insert(Readiness::default()))
     }
 
@@ -347,7 +367,11 @@ impl Reactor {
         if ready(socket) {
             return Poll::Ready(());
         }
-        if !socket.waker.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
+        if !socket
+            .waker
+            .as_ref()
+            .is_some_and(|waker| waker.will_wake(cx.waker()))
+        {
             socket.waker = Some(cx.waker().clone());
         }
         Poll::Pending

@@ -37,7 +37,11 @@ pub fn look_up(host: &str) -> io::Result<Vec<SocketAddr>> {
     let mut addresses: Vec<_> = (host, 0).to_socket_addrs()?.collect();
     addresses.sort_by_key(SocketAddr::is_ipv6);
     addresses.truncate(MAX_ADDRESSES);
-    if addresses.is_empty() { Err(io::Error::other("the name has no address")) } else { Ok(addresses) }
+    if addresses.is_empty() {
+        Err(io::Error::other("the name has no address"))
+    } else {
+        Ok(addresses)
+    }
 }
 
 /// Returns the addresses of `host`, with port 0, without blocking the shard. An IP address needs no lookup.
@@ -53,7 +57,10 @@ pub async fn addresses_of(host: &str) -> io::Result<Vec<SocketAddr>> {
         }
         Uring::sleep(Duration::from_millis(2)).await;
     }
-    Err(io::Error::other(format!("no name server has answered for {} yet", printable(host))))
+    Err(io::Error::other(format!(
+        "no name server has answered for {} yet",
+        printable(host)
+    )))
 }
 
 /// The function that resolves a name. Tests replace it.
@@ -81,7 +88,10 @@ struct CachedName {
 
 impl Resolver {
     fn new(look_up: impl Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { look_up: Box::new(look_up), names: Mutex::default() })
+        Arc::new(Self {
+            look_up: Box::new(look_up),
+            names: Mutex::default(),
+        })
     }
 
     fn names(&self) -> MutexGuard<'_, HashMap<String, CachedName>> {
@@ -123,7 +133,10 @@ impl Resolver {
                 name.finish_lookup(&host, outcome);
             }
         };
-        std::thread::Builder::new().name("resolver".to_owned()).spawn(work).map(drop)
+        std::thread::Builder::new()
+            .name("resolver".to_owned())
+            .spawn(work)
+            .map(drop)
     }
 }
 
@@ -156,7 +169,9 @@ impl CachedName {
     }
 
     fn warn_if_slow(&mut self, host: &str, since: Instant, now: Instant) {
-        let is_due = self.warned_of_slowness_at.is_none_or(|at| now >= at + SLOW_WARNING_PAUSE);
+        let is_due = self
+            .warned_of_slowness_at
+            .is_none_or(|at| now >= at + SLOW_WARNING_PAUSE);
         if is_due && now >= since + SLOW_LOOKUP {
             self.warned_of_slowness_at = Some(now);
             let host = printable(host);
@@ -177,7 +192,12 @@ mod tests {
     fn scripted() -> (Arc<Resolver>, flume::Sender<Option<[u8; 4]>>) {
         let (outcomes, awaited) = flume::unbounded::<Option<[u8; 4]>>();
         let look_up = move |_: &str| {
-            awaited.recv().ok().flatten().map(|ip| vec![(ip, 0).into()]).ok_or(io::Error::other("no reply"))
+            awaited
+                .recv()
+                .ok()
+                .flatten()
+                .map(|ip| vec![(ip, 0).into()])
+                .ok_or(io::Error::other("no reply"))
         };
         (Resolver::new(look_up), outcomes)
     }
@@ -216,12 +236,19 @@ mod tests {
     fn a_name_has_one_lookup_at_a_time_and_lookups_and_names_are_bounded() {
         let (resolver, _outcomes) = scripted();
         for _ in 0..10 {
-            assert!(resolver.last_answer("a", Instant::now() + REFRESH_INTERVAL).is_none());
+            assert!(
+                resolver
+                    .last_answer("a", Instant::now() + REFRESH_INTERVAL)
+                    .is_none()
+            );
         }
         assert_eq!(lookups(&resolver), 1);
         for number in 0..MAX_NAMES + 10 {
             resolver.last_answer(&number.to_string(), Instant::now());
         }
-        assert_eq!((lookups(&resolver), resolver.names().len()), (MAX_LOOKUPS, MAX_NAMES));
+        assert_eq!(
+            (lookups(&resolver), resolver.names().len()),
+            (MAX_LOOKUPS, MAX_NAMES)
+        );
     }
 }

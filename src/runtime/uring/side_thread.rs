@@ -28,7 +28,10 @@ pub fn jobs() -> &'static flume::Sender<Job> {
             let _ = nice(NICENESS);
             queue.into_iter().for_each(|job| job());
         };
-        if let Err(error) = std::thread::Builder::new().name("passwords".to_owned()).spawn(work) {
+        if let Err(error) = std::thread::Builder::new()
+            .name("passwords".to_owned())
+            .spawn(work)
+        {
             tracing::error!("cannot start the thread that checks passwords: {error}");
         }
         jobs

@@ -61,7 +61,10 @@ impl Timers {
             }
             sleeper.get_or_insert_with(|| {
                 self.sleeper_count.update(|count| count + 1);
-                let key = SleepKey { deadline, sequence: self.sleeper_count.get() };
+                let key = SleepKey {
+                    deadline,
+                    sequence: self.sleeper_count.get(),
+                };
                 self.sleepers.borrow_mut().insert(key, cx.waker().clone());
                 self.set_timer(deadline);
                 Sleeper { timers: self, key }
@@ -73,14 +76,26 @@ impl Timers {
     /// Sets the timerfd to `deadline`, unless it will expire by then anyway. Most sleeps are cancelled early, such as
     /// the timeout of a fetch that gets its records, and this way they cost no system call.
     fn set_timer(&self, deadline: Instant) {
-        if self.timer_set_for.get().is_some_and(|set_for| set_for <= deadline) {
+        if self
+            .timer_set_for
+            .get()
+            .is_some_and(|set_for| set_for <= deadline)
+        {
             return;
         }
         self.timer_set_for.set(Some(deadline));
         // A delay of zero would switch the timer off.
-        let delay = deadline.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
-        let it_value = Timespec { tv_sec: delay.as_secs() as _, tv_nsec: delay.subsec_nanos().into() };
-        let once = Itimerspec { it_interval: Timespec::default(), it_value };
+        let delay = deadline
+            .saturating_duration_since(Instant::now())
+            .max(Duration::from_nanos(1));
+        let it_value = Timespec {
+            tv_sec: delay.as_secs() as _,
+            tv_nsec: delay.subsec_nanos().into(),
+        };
+        let once = Itimerspec {
+            it_interval: Timespec::default(),
+            it_value,
+        };
         rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)
             .expect("the timer is valid");
     }

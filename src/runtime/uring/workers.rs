@@ -23,7 +23,12 @@ fn exchange_limit(ring: &OwnedFd, limit: u32) -> io::Result<u32> {
     let mut limits = [limit, 0];
     // SAFETY: the call reads and writes two counts: of workers for files, and for sockets.
     unsafe {
-        io_uring_register(ring, IoringRegisterOp::RegisterIowqMaxWorkers, limits.as_mut_ptr().cast(), 2)
+        io_uring_register(
+            ring,
+            IoringRegisterOp::RegisterIowqMaxWorkers,
+            limits.as_mut_ptr().cast(),
+            2,
+        )
     }?;
     Ok(limits[0])
 }

@@ -61,8 +61,13 @@ impl Drop for Submitted<'_> {
 
 impl WriteRing {
     pub fn new() -> io::Result<Self> {
-        let ring = IoUring::builder().setup_cqsize(COMPLETION_ENTRIES).build(SUBMISSION_ENTRIES)?;
-        Ok(Self { ring: ring.into(), operations: RefCell::default() })
+        let ring = IoUring::builder()
+            .setup_cqsize(COMPLETION_ENTRIES)
+            .build(SUBMISSION_ENTRIES)?;
+        Ok(Self {
+            ring: ring.into(),
+            operations: RefCell::default(),
+        })
     }
 
     /// Returns the ring's descriptor, which is readable while there are completions to collect.
@@ -89,7 +94,9 @@ impl WriteRing {
                 bytes.as_ptr(),
                 bytes.len().min(MAX_WRITE_BYTES) as u32,
             );
-            let written = self.run(write.offset(position).rw_flags(flags).build(), bytes.clone()).await?;
+            let written = self
+                .run(write.offset(position).rw_flags(flags).build(), bytes.clone())
+                .await?;
             if written == 0 {
                 return Err(io::ErrorKind::WriteZero.into());
             }
@@ -107,13 +114,18 @@ impl WriteRing {
 
     /// Submits `entry` and waits for its result. `entry` must not point to any memory other than `buffer`.
     async fn run(&self, entry: squeue::Entry, buffer: Bytes) -> io::Result<usize> {
-        let key = self
-            .operations
-            .borrow_mut()
-            .insert(Operation { progress: Progress::Running(None), _buffer: buffer });
+        let key = self.operations.borrow_mut().insert(Operation {
+            progress: Progress::Running(None),
+            _buffer: buffer,
+        });
         let _submitted = Submitted { ring: self, key };
         // SAFETY: the operation keeps the buffer until its completion has been collected.
-        let pushed = unsafe { self.ring.borrow_mut().submission().push(&entry.user_data(key as u64)) };
+        let pushed = unsafe {
+            self.ring
+                .borrow_mut()
+                .submission()
+                .push(&entry.user_data(key as u64))
+        };
         pushed.expect("every earlier entry was submitted");
         self.submit();
         let result = poll_fn(|cx| match &mut self.operations.borrow_mut()[key].progress {
@@ -156,7 +168,10 @@ impl WriteRing {
         let mut operations = self.operations.borrow_mut();
         for completion in self.ring.borrow_mut().completion() {
             let key = completion.user_data() as usize;
-            match std::mem::replace(&mut operations[key].progress, Progress::Completed(completion.result())) {
+            match std::mem::replace(
+                &mut operations[key].progress,
+                Progress::Completed(completion.result()),
+            ) {
                 Progress::Running(waker) => waker.into_iter().for_each(Waker::wake),
                 Progress::Completed(_) | Progress::Abandoned => drop(operations.remove(key)),
             }

@@ -23,7 +23,11 @@ impl Acl {
     pub fn from_wire(acl: NewAcl) -> Result<Self, ApiError> {
         Ok(Self {
             resource_type: parse_code(acl.resource_type, ResourceType::from_code, "a resource type")?,
-            pattern_type: parse_code(acl.resource_pattern_type, PatternType::from_code, "a pattern type")?,
+            pattern_type: parse_code(
+                acl.resource_pattern_type,
+                PatternType::from_code,
+                "a pattern type",
+            )?,
             name: acl.resource_name,
             principal: acl.principal,
             host: acl.host,
@@ -52,15 +56,26 @@ impl Acl {
             ("host", &self.host, MAX_ACL_HOST_BYTES),
         ] {
             if !(1..=max_bytes).contains(&text.len()) {
-                return Err(refuse(format!("the {what} of an ACL must have from 1 to {max_bytes} bytes")));
+                return Err(refuse(format!(
+                    "the {what} of an ACL must have from 1 to {max_bytes} bytes"
+                )));
             }
         }
         if self.resource_type == ResourceType::Cluster && self.name != CLUSTER_NAME {
-            Err(refuse(format!("the cluster's resource name is {CLUSTER_NAME}, not '{}'", self.name)))
+            Err(refuse(format!(
+                "the cluster's resource name is {CLUSTER_NAME}, not '{}'",
+                self.name
+            )))
         } else if !self.principal.contains(':') {
-            Err(refuse(format!("the principal '{0}' lacks its type, as in 'User:{0}'", self.principal)))
+            Err(refuse(format!(
+                "the principal '{0}' lacks its type, as in 'User:{0}'",
+                self.principal
+            )))
         } else if self.host.contains('/') && Hosts::parse(&self.host).is_none() {
-            Err(refuse(format!("the host '{}' is not a CIDR range such as 10.0.0.0/8", self.host)))
+            Err(refuse(format!(
+                "the host '{}' is not a CIDR range such as 10.0.0.0/8",
+                self.host
+            )))
         } else {
             Ok(())
         }
@@ -77,11 +92,23 @@ impl<'a> Filter<'a> {
             from_code: fn(i8) -> Option<T>,
             what: &str,
         ) -> Result<(), ApiError> {
-            if code == ANY { Ok(()) } else { parse_code(code, from_code, what).map(drop) }
+            if code == ANY {
+                Ok(())
+            } else {
+                parse_code(code, from_code, what).map(drop)
+            }
         }
-        check_code_or_any(filter.resource_type_filter, ResourceType::from_code, "a resource type")?;
+        check_code_or_any(
+            filter.resource_type_filter,
+            ResourceType::from_code,
+            "a resource type",
+        )?;
         if filter.pattern_type_filter != MATCH {
-            check_code_or_any(filter.pattern_type_filter, PatternType::from_code, "a pattern type")?;
+            check_code_or_any(
+                filter.pattern_type_filter,
+                PatternType::from_code,
+                "a pattern type",
+            )?;
         }
         check_code_or_any(filter.operation, Operation::from_code, "an operation")?;
         check_code_or_any(filter.permission_type, Permission::from_code, "a permission")?;
@@ -91,8 +118,11 @@ impl<'a> Filter<'a> {
     /// Returns the ACLs whose resource pattern matches the filter, in sorted order. The caller must test each one with
     /// `matches`.
     pub fn candidates<'b>(&self, acls: &'b Acls) -> impl Iterator<Item = &'b Acl> + use<'b> {
-        let AclFilter { resource_type_filter: resource_types, pattern_type_filter: pattern_types, .. } =
-            *self.0;
+        let AclFilter {
+            resource_type_filter: resource_types,
+            pattern_type_filter: pattern_types,
+            ..
+        } = *self.0;
         let mut found: Vec<&Rules> = Vec::new();
         for (&(resource_type, pattern_type), by_name) in &acls.patterns {
             if ![ANY, resource_type.code()].contains(&resource_types)
@@ -100,14 +130,20 @@ impl<'a> Filter<'a> {
             {
                 continue;
             }
-            match (self.0.resource_name_filter.as_deref(), pattern_types, pattern_type) {
+            match (
+                self.0.resource_name_filter.as_deref(),
+                pattern_types,
+                pattern_type,
+            ) {
                 (None, ..) => found.extend(by_name.values().map(|rules| &**rules)),
                 (Some(name), MATCH, PatternType::Prefixed) => {
                     found.extend(acls.prefixes(resource_type, name))
                 }
                 (Some(name), MATCH, PatternType::Literal) if name != WILDCARD => {
                     found.extend(
-                        [WILDCARD, name].into_iter().filter_map(|name| acls.literal(resource_type, name)),
+                        [WILDCARD, name]
+                            .into_iter()
+                            .filter_map(|name| acls.literal(resource_type, name)),
                     );
                 }
                 (Some(name), ..) => found.extend(by_name.get(name).map(|rules| &**rules)),
@@ -120,8 +156,14 @@ impl<'a> Filter<'a> {
     /// are compared as text, so a wildcard in the filter matches only an ACL with that same wildcard.
     pub fn matches(&self, candidate: &Acl) -> bool {
         let filter = self.0;
-        filter.principal_filter.as_ref().is_none_or(|principal| *principal == candidate.principal)
-            && filter.host_filter.as_ref().is_none_or(|host| *host == candidate.host)
+        filter
+            .principal_filter
+            .as_ref()
+            .is_none_or(|principal| *principal == candidate.principal)
+            && filter
+                .host_filter
+                .as_ref()
+                .is_none_or(|host| *host == candidate.host)
             && [ANY, candidate.operation.code()].contains(&filter.operation)
             && [ANY, candidate.permission.code()].contains(&filter.permission_type)
     }

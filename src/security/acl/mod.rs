@@ -130,16 +130,24 @@ impl Rules {
 
     /// Returns the ACLs whose principal and host match the client.
     fn matching(&self, requester: Requester<'_>) -> impl Iterator<Item = &Rule> {
-        let of_principal = [requester.principal, EVERY_PRINCIPAL].into_iter().flat_map(move |principal| {
-            let first = self.0.partition_point(|rule| rule.acl.principal.as_str() < principal);
-            self.0[first..].iter().map(|rule| &**rule).take_while(move |rule| rule.acl.principal == principal)
-        });
+        let of_principal = [requester.principal, EVERY_PRINCIPAL]
+            .into_iter()
+            .flat_map(move |principal| {
+                let first = self
+                    .0
+                    .partition_point(|rule| rule.acl.principal.as_str() < principal);
+                self.0[first..]
+                    .iter()
+                    .map(|rule| &**rule)
+                    .take_while(move |rule| rule.acl.principal == principal)
+            });
         of_principal.filter(move |rule| rule.hosts.is_some_and(|hosts| hosts.contains(requester.address)))
     }
 
     /// Returns whether an ACL with `permission` matches both the client and `operation`.
     fn has(&self, requester: Requester<'_>, operation: Operation, permission: Permission) -> bool {
-        self.matching(requester).any(|rule| rule.acl.permission == permission && rule.is_for(operation))
+        self.matching(requester)
+            .any(|rule| rule.acl.permission == permission && rule.is_for(operation))
     }
 }
 
@@ -216,20 +224,32 @@ impl Acls {
     }
 
     pub fn contains(&self, acl: &Acl) -> bool {
-        let rules = self.by_name(acl.resource_type, acl.pattern_type).get(acl.name.as_str());
+        let rules = self
+            .by_name(acl.resource_type, acl.pattern_type)
+            .get(acl.name.as_str());
         rules.is_some_and(|rules| rules.position(acl).is_ok())
     }
 
     /// Returns all ACLs in sorted order, so that the ACLs of one pattern are adjacent.
     pub fn iter(&self) -> impl Iterator<Item = &Acl> {
-        self.patterns.values().flat_map(ByName::values).flat_map(|rules| &rules.0).map(|rule| &rule.acl)
+        self.patterns
+            .values()
+            .flat_map(ByName::values)
+            .flat_map(|rules| &rules.0)
+            .map(|rule| &rule.acl)
     }
 
     pub fn insert(&mut self, acl: &Acl) {
-        let by_name = self.patterns.entry((acl.resource_type, acl.pattern_type)).or_default();
+        let by_name = self
+            .patterns
+            .entry((acl.resource_type, acl.pattern_type))
+            .or_default();
         let rules = by_name.entry(acl.name.as_str().into()).or_default();
         if let Err(at) = rules.position(acl) {
-            let rule = Rule { acl: acl.clone(), hosts: Hosts::parse(&acl.host) };
+            let rule = Rule {
+                acl: acl.clone(),
+                hosts: Hosts::parse(&acl.host),
+            };
             Arc::make_mut(rules).0.insert(at, Arc::new(rule));
             self.len += 1;
         }
@@ -237,8 +257,12 @@ impl Acls {
 
     pub fn remove(&mut self, acl: &Acl) {
         let key = (acl.resource_type, acl.pattern_type);
-        let Some(by_name) = self.patterns.get_mut(&key) else { return };
-        let Some(rules) = by_name.get_mut(acl.name.as_str()) else { return };
+        let Some(by_name) = self.patterns.get_mut(&key) else {
+            return;
+        };
+        let Some(rules) = by_name.get_mut(acl.name.as_str()) else {
+            return;
+        };
         let Ok(at) = rules.position(acl) else { return };
         Arc::make_mut(rules).0.remove(at);
         self.len -= 1;
@@ -256,13 +280,21 @@ impl Acls {
     }
 
     fn literal(&self, resource_type: ResourceType, name: &str) -> Option<&Rules> {
-        self.by_name(resource_type, PatternType::Literal).get(name).map(|rules| &**rules)
+        self.by_name(resource_type, PatternType::Literal)
+            .get(name)
+            .map(|rules| &**rules)
     }
 
     /// Returns the ACLs of every pattern that covers `name`: the literal name, the wildcard and the prefixes.
     fn covering(&self, resource_type: ResourceType, name: &str) -> impl Iterator<Item = &Rules> {
-        let literals = [self.literal(resource_type, name), self.literal(resource_type, WILDCARD)];
-        literals.into_iter().flatten().chain(self.prefixes(resource_type, name))
+        let literals = [
+            self.literal(resource_type, name),
+            self.literal(resource_type, WILDCARD),
+        ];
+        literals
+            .into_iter()
+            .flatten()
+            .chain(self.prefixes(resource_type, name))
     }
 
     /// Returns the ACLs of the prefixed patterns that cover `name`, the longest prefix first.
@@ -276,7 +308,11 @@ impl Acls {
         std::iter::from_fn(move || {
             loop {
                 let (prefix, rules) = by_name.range::<str, _>((Bound::Unbounded, end)).next_back()?;
-                let shared = prefix.bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count();
+                let shared = prefix
+                    .bytes()
+                    .zip(name.bytes())
+                    .take_while(|(a, b)| a == b)
+                    .count();
                 if shared == prefix.len() {
                     end = Bound::Excluded(&name[..shared]);
                     return Some(&**rules);

@@ -10,7 +10,15 @@ fn acl(permission: Permission, operation: Operation, pattern_type: PatternType, 
     let name = name.into();
     let principal = "User:alice".into();
     let host = WILDCARD.into();
-    Acl { resource_type: Topic, pattern_type, name, principal, host, operation, permission }
+    Acl {
+        resource_type: Topic,
+        pattern_type,
+        name,
+        principal,
+        host,
+        operation,
+        permission,
+    }
 }
 
 fn acls(list: &[Acl]) -> Acls {
@@ -20,21 +28,47 @@ fn acls(list: &[Acl]) -> Acls {
 }
 
 fn alice() -> Requester<'static> {
-    Requester { principal: "User:alice", address: [10, 1, 2, 3].into() }
+    Requester {
+        principal: "User:alice",
+        address: [10, 1, 2, 3].into(),
+    }
 }
 
 #[test]
 fn a_denial_wins_and_a_resource_with_acls_is_closed_to_everyone_else() {
-    let acls = acls(&[acl(Allow, All, Prefixed, "pay"), acl(Deny, Write, Literal, "payroll")]);
-    assert_eq!(acls.decide(alice(), Write, Topic, "payments"), AclDecision::Allowed);
-    assert_eq!(acls.decide(alice(), Write, Topic, "payroll"), AclDecision::Denied);
-    assert_eq!(acls.decide(alice(), Describe, Topic, "payroll"), AclDecision::Allowed);
+    let acls = acls(&[
+        acl(Allow, All, Prefixed, "pay"),
+        acl(Deny, Write, Literal, "payroll"),
+    ]);
     assert_eq!(
-        acls.decide(Requester { principal: "User:bob", ..alice() }, Read, Topic, "pay"),
+        acls.decide(alice(), Write, Topic, "payments"),
+        AclDecision::Allowed
+    );
+    assert_eq!(acls.decide(alice(), Write, Topic, "payroll"), AclDecision::Denied);
+    assert_eq!(
+        acls.decide(alice(), Describe, Topic, "payroll"),
+        AclDecision::Allowed
+    );
+    assert_eq!(
+        acls.decide(
+            Requester {
+                principal: "User:bob",
+                ..alice()
+            },
+            Read,
+            Topic,
+            "pay"
+        ),
         AclDecision::Denied
     );
-    assert_eq!(acls.decide(alice(), Write, Topic, "pa"), AclDecision::NoAclForResource);
-    assert_eq!(acls.decide(alice(), Read, Group, "payments"), AclDecision::NoAclForResource);
+    assert_eq!(
+        acls.decide(alice(), Write, Topic, "pa"),
+        AclDecision::NoAclForResource
+    );
+    assert_eq!(
+        acls.decide(alice(), Read, Group, "payments"),
+        AclDecision::NoAclForResource
+    );
 }
 
 #[test]
@@ -74,8 +108,14 @@ fn a_host_is_an_address_in_any_spelling_or_a_range() {
         ("10.1.2.3/33", "10.1.2.3", false),
         ("localhost", "127.0.0.1", false),
     ] {
-        let acls = acls(&[Acl { host: host.into(), ..acl(Allow, Read, Literal, "t") }]);
-        let requester = Requester { address: address.parse().unwrap(), ..alice() };
+        let acls = acls(&[Acl {
+            host: host.into(),
+            ..acl(Allow, Read, Literal, "t")
+        }]);
+        let requester = Requester {
+            address: address.parse().unwrap(),
+            ..alice()
+        };
         assert_eq!(
             acls.decide(requester, Read, Topic, "t") == AclDecision::Allowed,
             applies,
@@ -96,8 +136,15 @@ fn some_resource_is_allowed_unless_a_denial_hides_the_whole_grant() {
         ((Prefixed, "ab"), (Literal, "*"), false),
         ((Literal, "*"), (Prefixed, "*"), true),
     ] {
-        let acls = acls(&[acl(Allow, Write, allowed.0, allowed.1), acl(Deny, All, denied.0, denied.1)]);
-        assert_eq!(acls.allows_some(alice(), Write, Topic), expected, "{allowed:?} {denied:?}");
+        let acls = acls(&[
+            acl(Allow, Write, allowed.0, allowed.1),
+            acl(Deny, All, denied.0, denied.1),
+        ]);
+        assert_eq!(
+            acls.allows_some(alice(), Write, Topic),
+            expected,
+            "{allowed:?} {denied:?}"
+        );
         assert!(!acls.allows_some(alice(), Read, Topic));
     }
 }
@@ -105,7 +152,9 @@ fn some_resource_is_allowed_unless_a_denial_hides_the_whole_grant() {
 #[test]
 fn the_index_decides_as_a_scan_of_every_acl_does() {
     fn name(random: &mut fastrand::Rng) -> String {
-        (0..random.usize(1..5)).map(|_| random.choice(['a', 'b', 'ñ', 'ò', '*']).unwrap()).collect()
+        (0..random.usize(1..5))
+            .map(|_| random.choice(['a', 'b', 'ñ', 'ò', '*']).unwrap())
+            .collect()
     }
     for seed in 0..100 {
         let random = &mut fastrand::Rng::with_seed(seed);
@@ -114,7 +163,10 @@ fn the_index_decides_as_a_scan_of_every_acl_does() {
                 resource_type: random.choice([Topic, Group]).unwrap(),
                 pattern_type: random.choice([Literal, Prefixed]).unwrap(),
                 name: name(random),
-                principal: random.choice(["User:al", "User:alice", "User:bob", "User:*"]).unwrap().into(),
+                principal: random
+                    .choice(["User:al", "User:alice", "User:bob", "User:*"])
+                    .unwrap()
+                    .into(),
                 host: random.choice(["*", "10.1.2.3", "10.1.2.4"]).unwrap().into(),
                 operation: random.choice([All, Read, Write]).unwrap(),
                 permission: random.choice([Allow, Allow, Deny]).unwrap(),
@@ -128,11 +180,13 @@ fn the_index_decides_as_a_scan_of_every_acl_does() {
         assert_eq!(index, acls(&list), "seed {seed}");
         for _ in 0..100 {
             let name = name(random);
-            let covering = list.iter().filter(|acl| match (acl.resource_type, acl.pattern_type) {
-                (Topic, Literal) => acl.name == name || acl.name == "*",
-                (Topic, Prefixed) => name.starts_with(&acl.name),
-                _ => false,
-            });
+            let covering = list
+                .iter()
+                .filter(|acl| match (acl.resource_type, acl.pattern_type) {
+                    (Topic, Literal) => acl.name == name || acl.name == "*",
+                    (Topic, Prefixed) => name.starts_with(&acl.name),
+                    _ => false,
+                });
             let applying = covering.clone().filter(|acl| {
                 ["User:alice", "User:*"].contains(&&*acl.principal)
                     && acl.host != "10.1.2.4"
@@ -143,7 +197,11 @@ fn the_index_decides_as_a_scan_of_every_acl_does() {
                 (_, Some(Allow)) => AclDecision::Allowed,
                 _ => AclDecision::Denied,
             };
-            assert_eq!(index.decide(alice(), Read, Topic, &name), expected, "seed {seed}, {name}");
+            assert_eq!(
+                index.decide(alice(), Read, Topic, &name),
+                expected,
+                "seed {seed}, {name}"
+            );
         }
     }
 }

@@ -12,7 +12,11 @@ impl Entity {
     pub fn from_wire(parts: &[EntityPart]) -> Result<Self, ApiError> {
         let refuse = |reason: String| Err(ErrorCode::INVALID_REQUEST.because(reason));
         let mut entity = Self::default();
-        for EntityPart { entity_type, entity_name } in parts {
+        for EntityPart {
+            entity_type,
+            entity_name,
+        } in parts
+        {
             let name = match entity_type.as_str() {
                 USER => &mut entity.user,
                 CLIENT_ID => &mut entity.client_id,
@@ -40,8 +44,14 @@ impl Entity {
                 Name::Default => None,
                 Name::Exactly(name) => Some(name.clone()),
             };
-            Some(EntityPart { entity_type: entity_type.to_owned(), entity_name })
+            Some(EntityPart {
+                entity_type: entity_type.to_owned(),
+                entity_name,
+            })
         };
-        [(USER, &self.user), (CLIENT_ID, &self.client_id)].into_iter().filter_map(part).collect()
+        [(USER, &self.user), (CLIENT_ID, &self.client_id)]
+            .into_iter()
+            .filter_map(part)
+            .collect()
     }
 }

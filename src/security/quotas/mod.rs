@@ -120,12 +120,18 @@ impl<T: Default + PartialEq> ByName<T> {
     /// separately, and not shared with other names.
     fn matching(&self, name: &str) -> impl Iterator<Item = (&T, bool)> {
         let own = self.exact.get(name).map(|value| (value, true));
-        own.into_iter().chain([(&self.default, true), (&self.absent, false)])
+        own.into_iter()
+            .chain([(&self.default, true), (&self.absent, false)])
     }
 
     fn iter(&self) -> impl Iterator<Item = (Name, &T)> {
-        let exact = self.exact.iter().map(|(name, value)| (Name::Exactly(name.to_string()), value));
-        [(Name::Absent, &self.absent), (Name::Default, &self.default)].into_iter().chain(exact)
+        let exact = self
+            .exact
+            .iter()
+            .map(|(name, value)| (Name::Exactly(name.to_string()), value));
+        [(Name::Absent, &self.absent), (Name::Default, &self.default)]
+            .into_iter()
+            .chain(exact)
     }
 }
 
@@ -152,29 +158,47 @@ impl Quotas {
     /// same order.
     pub fn resolve(&self, kind: QuotaKind, user: &str, client_id: &str) -> Option<Limit> {
         self.rates.matching(user).find_map(|(by_client_id, per_user)| {
-            by_client_id.matching(client_id).find_map(|(rates, per_client_id)| {
-                Some(Limit { bytes_per_second: rates.get(kind)? as f64, per_user, per_client_id })
-            })
+            by_client_id
+                .matching(client_id)
+                .find_map(|(rates, per_client_id)| {
+                    Some(Limit {
+                        bytes_per_second: rates.get(kind)? as f64,
+                        per_user,
+                        per_client_id,
+                    })
+                })
         })
     }
 
     /// Returns the quotas that are set for exactly this entity, without falling back to defaults.
     pub fn get(&self, entity: &Entity) -> Rates {
-        let rates = self.rates.get(&entity.user).and_then(|by_client_id| by_client_id.get(&entity.client_id));
+        let rates = self
+            .rates
+            .get(&entity.user)
+            .and_then(|by_client_id| by_client_id.get(&entity.client_id));
         rates.copied().unwrap_or_default()
     }
 
     /// Replaces all the quotas of an entity.
     pub fn set(&mut self, entity: &Entity, rates: Rates) {
         self.len = self.len + usize::from(!rates.is_empty()) - usize::from(!self.get(entity).is_empty());
-        self.rates
-            .change(&entity.user, |by_client_id| by_client_id.change(&entity.client_id, |old| *old = rates));
+        self.rates.change(&entity.user, |by_client_id| {
+            by_client_id.change(&entity.client_id, |old| *old = rates)
+        });
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Entity, Rates)> {
         self.rates.iter().flat_map(|(user, by_client_id)| {
             let set = by_client_id.iter().filter(|(_, rates)| !rates.is_empty());
-            set.map(move |(client_id, rates)| (Entity { user: user.clone(), client_id }, *rates))
+            set.map(move |(client_id, rates)| {
+                (
+                    Entity {
+                        user: user.clone(),
+                        client_id,
+                    },
+                    *rates,
+                )
+            })
         })
     }
 }
@@ -225,16 +249,30 @@ mod tests {
         });
         let mut quotas = Quotas::default();
         for (rate, (entity, ..)) in (1..).zip(&levels) {
-            quotas.set(entity, Rates { produce: Some(rate), fetch: (rate == 7).then_some(70) });
+            quotas.set(
+                entity,
+                Rates {
+                    produce: Some(rate),
+                    fetch: (rate == 7).then_some(70),
+                },
+            );
         }
         assert_eq!((quotas.len(), quotas.iter().count()), (8, 8));
         let rate = |kind, user, id| quotas.resolve(kind, user, id).map(|limit| limit.bytes_per_second);
         assert_eq!(rate(QuotaKind::Produce, "bob", "other"), Some(5.0));
-        assert_eq!(rate(QuotaKind::Fetch, "alice", "app"), Some(70.0), "each kind is looked up by itself");
+        assert_eq!(
+            rate(QuotaKind::Fetch, "alice", "app"),
+            Some(70.0),
+            "each kind is looked up by itself"
+        );
         assert_eq!(rate(QuotaKind::Fetch, "alice", "other"), None);
 
         for (rate, (entity, per_user, per_client_id)) in (1..).zip(levels) {
-            let expected = Limit { bytes_per_second: f64::from(rate), per_user, per_client_id };
+            let expected = Limit {
+                bytes_per_second: f64::from(rate),
+                per_user,
+                per_client_id,
+            };
             assert_eq!(quotas.resolve(QuotaKind::Produce, "alice", "app"), Some(expected));
             quotas.set(&entity, Rates::default());
         }

@@ -28,7 +28,10 @@ pub struct PlainLogin {
 
 impl PlainLogin {
     pub fn new(user: &str, password: &str) -> Self {
-        Self { user: user.to_owned(), password: password.to_owned() }
+        Self {
+            user: user.to_owned(),
+            password: password.to_owned(),
+        }
     }
 
     /// Parses a message, which is an authorization id, a user name and a password, separated by NUL bytes. As in Kafka, a
@@ -37,7 +40,9 @@ impl PlainLogin {
         let text = str::from_utf8(message).map_err(|_| PlainError::Malformed)?;
         // A fourth part is enough to show that there are too many.
         let parts: Vec<_> = text.splitn(4, '\0').collect();
-        let [authorization_id, user, password] = parts[..] else { return Err(PlainError::Malformed) };
+        let [authorization_id, user, password] = parts[..] else {
+            return Err(PlainError::Malformed);
+        };
         if !authorization_id.is_empty() && authorization_id != user {
             return Err(PlainError::AuthorizationIdMismatch);
         }
@@ -57,14 +62,20 @@ impl PlainLogin {
     /// Checks the password against the user's SCRAM credentials. This takes milliseconds, so it must not run on a shard.
     pub fn verify(&self, policy: &Policy, users: &Users) -> Result<(), PlainError> {
         let is_correct = policy.check_password(users, &self.user, self.password.as_bytes());
-        if is_correct { Ok(()) } else { Err(PlainError::WrongPassword) }
+        if is_correct {
+            Ok(())
+        } else {
+            Err(PlainError::WrongPassword)
+        }
     }
 }
 
 /// The password is left out, so that it cannot end up in a log.
 impl fmt::Debug for PlainLogin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PlainLogin").field("user", &self.user).finish_non_exhaustive()
+        f.debug_struct("PlainLogin")
+            .field("user", &self.user)
+            .finish_non_exhaustive()
     }
 }
 
@@ -78,7 +89,10 @@ mod tests {
         let parse = |message: &[u8]| PlainLogin::parse(message).map(|login| login.encode());
         assert_eq!(parse(b"\0bo\0pencil"), Ok(b"\0bo\0pencil".to_vec()));
         assert_eq!(parse(b"bo\0bo\0pencil"), Ok(b"\0bo\0pencil".to_vec()));
-        assert_eq!(parse(b"admin\0bo\0pencil"), Err(PlainError::AuthorizationIdMismatch));
+        assert_eq!(
+            parse(b"admin\0bo\0pencil"),
+            Err(PlainError::AuthorizationIdMismatch)
+        );
         for malformed in [&b""[..], b"bo\0pencil", b"\0bo\0pencil\0", b"\0bo\0\xff"] {
             assert_eq!(parse(malformed), Err(PlainError::Malformed), "{malformed:?}");
         }
@@ -90,7 +104,12 @@ mod tests {
         users.set(
             "bo",
             Mechanism::Sha256,
-            Some(Credential::from_password(Mechanism::Sha256, b"pencil", b"salt", 4096)),
+            Some(Credential::from_password(
+                Mechanism::Sha256,
+                b"pencil",
+                b"salt",
+                4096,
+            )),
         );
         let verify = |user, password| PlainLogin::new(user, password).verify(&Policy::default(), &users);
         assert_eq!(verify("bo", "pencil"), Ok(()));

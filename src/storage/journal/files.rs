@@ -92,8 +92,10 @@ impl<D: Disk> JournalFiles<D> {
 
     /// Returns how many bytes a replay would read.
     pub fn used_bytes(&self) -> u64 {
-        let unwritten =
-            self.current.as_ref().map_or(0, |current| current.open.listed.size_bytes - current.next_byte);
+        let unwritten = self
+            .current
+            .as_ref()
+            .map_or(0, |current| current.open.listed.size_bytes - current.next_byte);
         self.used.iter().map(|file| file.listed.size_bytes).sum::<u64>() - unwritten
     }
 
@@ -105,7 +107,10 @@ impl<D: Disk> JournalFiles<D> {
 
     /// Returns the files that the manifest must list, in order.
     pub fn listed(&self) -> impl Iterator<Item = ListedFile> {
-        self.used.iter().map(|file| file.listed).chain(self.ready.as_ref().map(|ready| ready.listed))
+        self.used
+            .iter()
+            .map(|file| file.listed)
+            .chain(self.ready.as_ref().map(|ready| ready.listed))
     }
 
     /// Returns whether there is a current or a ready file for the next group.
@@ -134,7 +139,12 @@ impl<D: Disk> JournalFiles<D> {
                 entry_ends: Vec::new(),
                 last_sequence: 0,
             });
-            self.current = Some(CurrentFile { open, next_byte: 0, groups: 0, begun_at: now() });
+            self.current = Some(CurrentFile {
+                open,
+                next_byte: 0,
+                groups: 0,
+                begun_at: now(),
+            });
         }
         self.current.is_some()
     }
@@ -147,26 +157,44 @@ impl<D: Disk> JournalFiles<D> {
         padded_bytes: usize,
         entry_ends: &[LogEntryEnd<D>],
     ) -> (OpenFile<D>, u64) {
-        let (current, used) = self.current.as_mut().zip(self.used.back_mut()).expect("space was ensured");
+        let (current, used) = self
+            .current
+            .as_mut()
+            .zip(self.used.back_mut())
+            .expect("space was ensured");
         used.last_sequence = sequence;
         for LogEntryEnd { log, end } in entry_ends {
-            let index = *used.entry_end_indexes.entry(log.as_ptr().addr()).or_insert_with(|| {
-                used.entry_ends.push(LogEntryEnd { log: log.clone(), end: *end });
-                used.entry_ends.len() - 1
-            });
+            let index = *used
+                .entry_end_indexes
+                .entry(log.as_ptr().addr())
+                .or_insert_with(|| {
+                    used.entry_ends.push(LogEntryEnd {
+                        log: log.clone(),
+                        end: *end,
+                    });
+                    used.entry_ends.len() - 1
+                });
             used.entry_ends[index].end = *end;
         }
         let byte = current.next_byte;
         current.next_byte += padded_bytes as u64;
         current.groups += 1;
-        (OpenFile { listed: current.open.listed, file: current.open.file.clone() }, byte)
+        (
+            OpenFile {
+                listed: current.open.listed,
+                file: current.open.file.clone(),
+            },
+            byte,
+        )
     }
 
     /// Returns the oldest used file if all of its groups are written and it will get no more. Every group with a
     /// sequence number below `finished_below` is written.
     pub fn oldest_finished(&self, finished_below: u64) -> Option<&UsedFile<D>> {
         let is_current = self.used.len() == 1 && self.current.is_some();
-        self.used.front().filter(|oldest| !is_current && oldest.last_sequence < finished_below)
+        self.used
+            .front()
+            .filter(|oldest| !is_current && oldest.last_sequence < finished_below)
     }
 
     /// Makes the oldest used file spare.
@@ -192,7 +220,9 @@ impl<D: Disk> JournalFiles<D> {
 
     /// Returns the mean size of the groups in the current file.
     pub fn mean_group_bytes(&self) -> u64 {
-        self.current.as_ref().map_or(0, |current| current.next_byte / current.groups.max(1))
+        self.current
+            .as_ref()
+            .map_or(0, |current| current.next_byte / current.groups.max(1))
     }
 
     pub fn has_spare_file(&self) -> bool {
@@ -207,11 +237,20 @@ impl<D: Disk> JournalFiles<D> {
         let disk_bytes = self.disk_bytes();
         // On a disk that is nearly full, the records need the space more than the journal does.
         let may_grow = disk_bytes + wanted_bytes <= self.limit_bytes.min(free_bytes / 4);
-        if may_grow && self.spare.last().is_none_or(|largest| largest.size_bytes < wanted_bytes) {
+        if may_grow
+            && self
+                .spare
+                .last()
+                .is_none_or(|largest| largest.size_bytes < wanted_bytes)
+        {
             self.unwanted.append(&mut self.spare);
             self.next_number += 1;
             return Some((
-                ListedFile { number: self.next_number, size_bytes: wanted_bytes, generation: 0 },
+                ListedFile {
+                    number: self.next_number,
+                    size_bytes: wanted_bytes,
+                    generation: 0,
+                },
                 true,
             ));
         }

@@ -13,7 +13,11 @@ const CHECKSUM_BYTES: usize = 4;
 /// Returns the alignment of groups in a file. A synced group has whole disk sectors to itself, so that a later write
 /// that is torn cannot harm it.
 pub fn block_bytes(is_synced: bool) -> usize {
-    if is_synced { crate::runtime::env::DIRECT_IO_BYTES } else { 64 }
+    if is_synced {
+        crate::runtime::env::DIRECT_IO_BYTES
+    } else {
+        64
+    }
 }
 
 /// Identifies the log that an entry's batches belong to.
@@ -29,12 +33,19 @@ pub struct LogId {
 impl LogId {
     /// Returns the topic id and the partition index, which all incarnations share.
     pub fn key(self) -> TopicIdPartition {
-        TopicIdPartition { topic_id: self.topic_id, index: self.partition }
+        TopicIdPartition {
+            topic_id: self.topic_id,
+            index: self.partition,
+        }
     }
 
     /// Returns the id of a partition that no shard has opened since the node started.
     pub fn first(topic_id: Uuid, partition: PartitionIndex) -> Self {
-        Self { topic_id, partition, incarnation: 0 }
+        Self {
+            topic_id,
+            partition,
+            incarnation: 0,
+        }
     }
 }
 
@@ -84,13 +95,21 @@ impl<'a> Entry<'a> {
     fn parse(rest: &mut &'a [u8]) -> Option<Self> {
         let mut head = rest.split_off(..ENTRY_HEADER_BYTES)?;
         let topic_id = Uuid(head.get_u128().to_be_bytes());
-        let log = LogId { topic_id, partition: PartitionIndex(head.get_i32()), incarnation: head.get_u64() };
+        let log = LogId {
+            topic_id,
+            partition: PartitionIndex(head.get_i32()),
+            incarnation: head.get_u64(),
+        };
         let end = Position {
             offset: Offset(head.get_i64()),
             segment: Offset(head.get_i64()),
             byte: head.get_u64(),
         };
-        let header = EntryHeader { log, end, follows_durable: head.get_u8() != 0 };
+        let header = EntryHeader {
+            log,
+            end,
+            follows_durable: head.get_u8() != 0,
+        };
         let batches = rest.split_off(..head.get_u32() as usize)?;
         let fits_a_segment =
             end.segment >= Offset(0) && (batches.len() as u64..=u32::MAX.into()).contains(&end.byte);
@@ -142,7 +161,11 @@ impl<'a> Group<'a> {
         if head.get_u64() != generation {
             return None;
         }
-        let header = GroupHeader { generation, sequence: head.get_u64(), durable_below: head.get_u64() };
+        let header = GroupHeader {
+            generation,
+            sequence: head.get_u64(),
+            durable_below: head.get_u64(),
+        };
         let mut rest = bytes.get(GROUP_HEADER_BYTES..size_bytes)?;
         if crc32fast::hash(&bytes[CHECKSUM_BYTES..size_bytes]) != checksum {
             return None;
@@ -151,6 +174,10 @@ impl<'a> Group<'a> {
         while !rest.is_empty() {
             entries.push(Entry::parse(&mut rest)?);
         }
-        Some(Self { header, size_bytes, entries })
+        Some(Self {
+            header,
+            size_bytes,
+            entries,
+        })
     }
 }

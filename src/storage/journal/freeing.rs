@@ -45,12 +45,20 @@ impl FreeingState {
     /// thousands of partitions a round takes seconds. A quarter of the free space may be used at once, and the rest in
     /// step with the round, so that producers slow down evenly and do not stop.
     pub fn is_outpaced(&self, used_bytes: u64, capacity_bytes: u64) -> bool {
-        self.round.get().is_some_and(|FlushRound { logs, finished_logs, used_bytes_at_start }| {
-            let free_bytes = capacity_bytes.saturating_sub(used_bytes_at_start);
-            let given_at_once = free_bytes / 4;
-            used_bytes
-                > used_bytes_at_start + given_at_once + (free_bytes - given_at_once) / logs * finished_logs
-        })
+        self.round.get().is_some_and(
+            |FlushRound {
+                 logs,
+                 finished_logs,
+                 used_bytes_at_start,
+             }| {
+                let free_bytes = capacity_bytes.saturating_sub(used_bytes_at_start);
+                let given_at_once = free_bytes / 4;
+                used_bytes
+                    > used_bytes_at_start
+                        + given_at_once
+                        + (free_bytes - given_at_once) / logs * finished_logs
+            },
+        )
     }
 }
 
@@ -58,7 +66,10 @@ impl<D: Disk> UsedFile<D> {
     /// Returns the logs whose segments do not yet safely hold all of the file's entries.
     fn dependent_logs(&self) -> impl Iterator<Item = Rc<Log<D>>> {
         self.entry_ends.iter().filter_map(|entry| {
-            entry.log.upgrade().filter(|log| log.is_online() && log.safe_in_segments() < entry.end)
+            entry
+                .log
+                .upgrade()
+                .filter(|log| log.is_online() && log.safe_in_segments() < entry.end)
         })
     }
 }
@@ -67,8 +78,14 @@ impl<D: Disk> Journal<D> {
     /// Returns whether the logs of the oldest file should be flushed now, and not left to their own checkpoints.
     pub(super) fn should_free_oldest_file(&self) -> bool {
         let files = self.files.borrow();
-        let Some(oldest) = files.oldest_finished(self.progress.finished_below()) else { return false };
-        let worth_bytes = if self.is_synced { BYTES_WORTH_A_SYNC } else { BYTES_WORTH_A_WRITE };
+        let Some(oldest) = files.oldest_finished(self.progress.finished_below()) else {
+            return false;
+        };
+        let worth_bytes = if self.is_synced {
+            BYTES_WORTH_A_SYNC
+        } else {
+            BYTES_WORTH_A_WRITE
+        };
         self.state.get() == State::Failed
             || self.preparing.is_at_limit()
             || files.used_bytes()
@@ -100,13 +117,20 @@ impl<D: Disk> Journal<D> {
         let round = &self.freeing.round;
         let log_count = logs.len().max(1) as u64;
         let at_once = (BYTES_SYNCED_AT_ONCE * log_count / used_bytes.max(1)).clamp(2, MAX_SYNCS_AT_ONCE);
-        round.set(Some(FlushRound { logs: log_count, finished_logs: 0, used_bytes_at_start: used_bytes }));
+        round.set(Some(FlushRound {
+            logs: log_count,
+            finished_logs: 0,
+            used_bytes_at_start: used_bytes,
+        }));
         let syncing = stream::iter(logs).for_each_concurrent(at_once as usize, async |log| {
             if !self.is_closed() {
                 log.flush_to_segments().await;
             }
             round.update(|round| {
-                round.map(|round| FlushRound { finished_logs: round.finished_logs + 1, ..round })
+                round.map(|round| FlushRound {
+                    finished_logs: round.finished_logs + 1,
+                    ..round
+                })
             });
             self.writable.notify();
         });
@@ -145,7 +169,11 @@ mod tests {
         let freeing = FreeingState::default();
         assert!(!freeing.is_outpaced(1000, 1000));
         for (finished_logs, allowed_bytes) in [(0, 700), (5, 850), (10, 1000)] {
-            freeing.round.set(Some(FlushRound { logs: 10, finished_logs, used_bytes_at_start: 600 }));
+            freeing.round.set(Some(FlushRound {
+                logs: 10,
+                finished_logs,
+                used_bytes_at_start: 600,
+            }));
             assert!(
                 !freeing.is_outpaced(allowed_bytes, 1000) && freeing.is_outpaced(allowed_bytes + 1, 1000)
             );

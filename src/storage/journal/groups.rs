@@ -42,13 +42,17 @@ impl<D: Disk> PendingGroup<D> {
     /// Tells the logs that the journal will not write their entries, so that they store the batches through their
     /// segments.
     pub fn bypass(&self) {
-        self.entry_ends.iter().filter_map(|entry| entry.log.upgrade()).for_each(|log| log.bypass_journal());
+        self.entry_ends
+            .iter()
+            .filter_map(|entry| entry.log.upgrade())
+            .for_each(|log| log.bypass_journal());
     }
 
     /// Adds the header and the padding, and returns the bytes to write. The buffer can be reused once they are dropped.
     pub fn finish(&mut self, header: GroupHeader, block_bytes: usize) -> Bytes {
         header.write_into(&mut self.bytes);
-        self.bytes.resize(self.bytes.len().next_multiple_of(block_bytes), 0);
+        self.bytes
+            .resize(self.bytes.len().next_multiple_of(block_bytes), 0);
         self.bytes.split().freeze()
     }
 }
@@ -65,7 +69,12 @@ pub(super) struct GroupQueue<D: Disk> {
 
 impl<D: Disk> GroupQueue<D> {
     pub fn new(max_group_bytes: usize) -> Self {
-        Self { max_group_bytes, waiting: VecDeque::new(), waiting_bytes: 0, spare: Vec::new() }
+        Self {
+            max_group_bytes,
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            spare: Vec::new(),
+        }
     }
 
     pub fn waiting_bytes(&self) -> usize {
@@ -81,23 +90,32 @@ impl<D: Disk> GroupQueue<D> {
     #[inline]
     pub fn push(&mut self, log: &Rc<Log<D>>, header: &EntryHeader, head: &[u8], body: &[u8]) {
         let entry_bytes = ENTRY_HEADER_BYTES + head.len() + body.len();
-        if self.waiting.back().is_none_or(|last| last.bytes.len() + entry_bytes > self.max_group_bytes) {
+        if self
+            .waiting
+            .back()
+            .is_none_or(|last| last.bytes.len() + entry_bytes > self.max_group_bytes)
+        {
             self.start_group();
         }
         let group = self.waiting.back_mut().expect("a group was just started");
-        group.bytes.extend_from_slice(&header.encode(head.len() + body.len()));
+        group
+            .bytes
+            .extend_from_slice(&header.encode(head.len() + body.len()));
         group.bytes.extend_from_slice(head);
         group.bytes.extend_from_slice(body);
-        group.entry_ends.push(LogEntryEnd { log: Rc::downgrade(log), end: header.end });
+        group.entry_ends.push(LogEntryEnd {
+            log: Rc::downgrade(log),
+            end: header.end,
+        });
         self.waiting_bytes += entry_bytes;
     }
 
     /// Adds a group with no entries to the end of the queue.
     pub fn start_group(&mut self) {
-        let mut group = self
-            .spare
-            .pop()
-            .unwrap_or_else(|| PendingGroup { bytes: BytesMut::new(), entry_ends: Vec::new() });
+        let mut group = self.spare.pop().unwrap_or_else(|| PendingGroup {
+            bytes: BytesMut::new(),
+            entry_ends: Vec::new(),
+        });
         align_for_direct_io(&mut group.bytes, self.max_group_bytes);
         group.bytes.resize(GROUP_HEADER_BYTES, 0);
         self.waiting.push_back(group);
@@ -105,7 +123,9 @@ impl<D: Disk> GroupQueue<D> {
     }
 
     pub fn pop(&mut self) -> Option<PendingGroup<D>> {
-        self.waiting.pop_front().inspect(|group| self.waiting_bytes -= group.bytes.len())
+        self.waiting
+            .pop_front()
+            .inspect(|group| self.waiting_bytes -= group.bytes.len())
     }
 
     /// Keeps a finished group's buffers for reuse.

@@ -57,7 +57,10 @@ impl JournalDir {
     /// Returns the path of the file that holds a partition's latest incarnation. The file exists only if that is not
     /// zero.
     pub fn incarnation(&self, log: LogId) -> PathBuf {
-        self.0.join(format!("partition-{}-{}.incarnation", log.topic_id, log.partition))
+        self.0.join(format!(
+            "partition-{}-{}.incarnation",
+            log.topic_id, log.partition
+        ))
     }
 
     /// Returns the path of the file that an operator creates to start a node whose journal is damaged or missing.
@@ -75,8 +78,17 @@ impl JournalDir {
     /// Returns the shards that have a manifest. A replay needs this if the file with the number of manifests is lost.
     pub(super) async fn shards_with_manifests<D: Disk>(&self) -> Result<Vec<ShardId>, DiskError> {
         let entries = D::list_dir(&self.0).await.at("list", &self.0)?;
-        let number = |name: &str| name.strip_prefix("shard-")?.strip_suffix(".manifest")?.parse().ok();
-        Ok(entries.iter().filter_map(|entry| number(&entry.name)).map(ShardId).collect())
+        let number = |name: &str| {
+            name.strip_prefix("shard-")?
+                .strip_suffix(".manifest")?
+                .parse()
+                .ok()
+        };
+        Ok(entries
+            .iter()
+            .filter_map(|entry| number(&entry.name))
+            .map(ShardId)
+            .collect())
     }
 
     pub(super) async fn store_manifest<D: Disk>(
@@ -84,6 +96,10 @@ impl JournalDir {
         shard: ShardId,
         manifest: &Manifest,
     ) -> Result<(), DiskError> {
-        replace_file::<D>(&self.manifest(shard), encode_checksummed(MANIFEST_MAGIC, manifest)).await
+        replace_file::<D>(
+            &self.manifest(shard),
+            encode_checksummed(MANIFEST_MAGIC, manifest),
+        )
+        .await
     }
 }

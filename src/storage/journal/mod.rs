@@ -100,13 +100,21 @@ impl<D: Disk> Journal<D> {
         let max_group_bytes = files.smallest_file_bytes() as usize;
         let max_batch_bytes = (config.settings.journal_max_batch_bytes)
             .min(max_group_bytes - GROUP_HEADER_BYTES - ENTRY_HEADER_BYTES)
-            .min(if is_synced { usize::MAX } else { MAX_UNSYNCED_BATCH_BYTES });
+            .min(if is_synced {
+                usize::MAX
+            } else {
+                MAX_UNSYNCED_BATCH_BYTES
+            });
         Self {
             dir: JournalDir::of(&config.data_dir),
             shard: shard.unwrap_or_default(),
             is_synced,
             max_batch_bytes,
-            state: Cell::new(if shard.is_some() { State::Unused } else { State::Closed }),
+            state: Cell::new(if shard.is_some() {
+                State::Unused
+            } else {
+                State::Closed
+            }),
             queue: GroupQueue::new(max_group_bytes).into(),
             files: files.into(),
             progress: writer::Progress::new(D::now()),
@@ -164,7 +172,9 @@ impl<D: Disk> Journal<D> {
         for _ in 0..storage.settings.journal_writes_in_flight {
             Self::spawn(storage, async |storage| storage.journal.run_writer(storage).await);
         }
-        Self::spawn(storage, async |storage| storage.journal.run_file_preparer(storage).await);
+        Self::spawn(storage, async |storage| {
+            storage.journal.run_file_preparer(storage).await
+        });
         Self::spawn(storage, async |storage| storage.journal.run_file_freer().await);
     }
 
@@ -216,7 +226,9 @@ impl<D: Disk> Journal<D> {
 
     /// Undoes [`Self::keep_entries_of`] for a partition whose records are no longer wanted.
     pub(super) fn release_entries_of(&self, log: LogId) {
-        self.failed_logs.borrow_mut().retain(|failed| failed.key() != log.key());
+        self.failed_logs
+            .borrow_mut()
+            .retain(|failed| failed.key() != log.key());
     }
 
     /// Makes sure that no entry which any shard has written for the partition so far is ever replayed. Returns the id
@@ -238,7 +250,11 @@ impl<D: Disk> Journal<D> {
 
     /// Removes the incarnation file of a deleted topic's partition. A replay skips that topic's entries anyway.
     pub async fn forget_deleted(&self, log: LogId) -> Result<(), DiskError> {
-        if log.incarnation == 0 { Ok(()) } else { remove_if_present::<D>(&self.dir.incarnation(log)).await }
+        if log.incarnation == 0 {
+            Ok(())
+        } else {
+            remove_if_present::<D>(&self.dir.incarnation(log)).await
+        }
     }
 
     /// Does the journal's periodic work. The shard calls it once in each flush interval.

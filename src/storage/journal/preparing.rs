@@ -63,14 +63,18 @@ impl<D: Disk> Journal<D> {
     /// Runs the task that prepares and removes files, until the journal closes.
     pub(super) async fn run_file_preparer(&self, storage: &Storage<D>) {
         loop {
-            self.changed.until(|| self.is_closed() || self.has_files_to_prepare()).await;
+            self.changed
+                .until(|| self.is_closed() || self.has_files_to_prepare())
+                .await;
             let outcome = match self.state.get() {
                 State::Closed => return,
                 State::Failed => self.start_over().await,
                 _ if self.files.borrow().needs_ready_file() => self.prepare_next_file(storage).await,
                 _ => self.store_manifest(None).await,
             };
-            let has_failed = outcome.inspect_err(|error| self.report_failure(storage, error)).is_err();
+            let has_failed = outcome
+                .inspect_err(|error| self.report_failure(storage, error))
+                .is_err();
             let has_no_file =
                 self.preparing.is_at_limit.get() && self.files.borrow().listed().next().is_none();
             self.preparing.has_failed.set(has_failed || has_no_file);
@@ -107,13 +111,23 @@ impl<D: Disk> Journal<D> {
 
     /// Creates or reuses a file, lists it in the manifest with a new generation, and makes it the ready file.
     async fn prepare_next_file(&self, storage: &Storage<D>) -> Result<(), DiskError> {
-        let chosen = self.files.borrow_mut().choose_next(storage.disk_budget.left_bytes());
+        let chosen = self
+            .files
+            .borrow_mut()
+            .choose_next(storage.disk_budget.left_bytes());
         self.preparing.is_at_limit.set(chosen.is_none());
         let Some((chosen, is_new)) = chosen else {
             let has_unwanted_files = !self.files.borrow().unwanted().is_empty();
-            return if has_unwanted_files { self.store_manifest(None).await } else { Ok(()) };
+            return if has_unwanted_files {
+                self.store_manifest(None).await
+            } else {
+                Ok(())
+            };
         };
-        let listed = ListedFile { generation: D::random().max(1), ..chosen };
+        let listed = ListedFile {
+            generation: D::random().max(1),
+            ..chosen
+        };
         if is_new {
             storage.disk_budget.take(listed.size_bytes);
         }
@@ -123,7 +137,10 @@ impl<D: Disk> Journal<D> {
         };
         match prepared.await {
             Ok(file) if self.state.get() == State::Running => {
-                self.files.borrow_mut().set_ready(OpenFile { listed, file: Rc::new(file) });
+                self.files.borrow_mut().set_ready(OpenFile {
+                    listed,
+                    file: Rc::new(file),
+                });
                 Ok(())
             }
             other => {
@@ -137,8 +154,11 @@ impl<D: Disk> Journal<D> {
     async fn open_file(&self, listed: &ListedFile, is_new: bool) -> Result<D::File, DiskError> {
         let path = self.dir.file(self.shard, listed);
         let how = if is_new { Open::Replace } else { Open::Existing };
-        let opened =
-            if self.is_synced { D::open_direct(&path, how).await } else { D::open(&path, how).await };
+        let opened = if self.is_synced {
+            D::open_direct(&path, how).await
+        } else {
+            D::open(&path, how).await
+        };
         let file = opened.at("open", &path)?;
         if is_new && self.is_synced {
             if let Err(error) = self.allocate(&file, listed.size_bytes).await {
@@ -172,7 +192,8 @@ impl<D: Disk> Journal<D> {
                 break;
             }
             let began = D::now();
-            file.write_synced(byte, zeros.slice(..step_bytes.min((size_bytes - byte) as usize))).await?;
+            file.write_synced(byte, zeros.slice(..step_bytes.min((size_bytes - byte) as usize)))
+                .await?;
             // Pause for as long as the write took. The groups share the disk with these writes, and must not queue
             // behind a series of them.
             D::sleep(D::now() - began).await;
@@ -189,7 +210,10 @@ impl<D: Disk> Journal<D> {
     pub(super) async fn store_manifest(&self, next: Option<ListedFile>) -> Result<(), DiskError> {
         let files: Vec<_> = self.files.borrow().listed().chain(next).collect();
         let unwanted = self.files.borrow().unwanted().to_vec();
-        let manifest = Manifest { is_synced: self.is_synced && !files.is_empty(), files };
+        let manifest = Manifest {
+            is_synced: self.is_synced && !files.is_empty(),
+            files,
+        };
         self.dir.store_manifest::<D>(self.shard, &manifest).await?;
         for file in &unwanted {
             remove_if_present::<D>(&self.dir.file(self.shard, file)).await?;

@@ -20,11 +20,19 @@ pub struct JournalDamage {
 
 impl JournalDamage {
     pub fn missing(path: &Path) -> Self {
-        Self { path: path.to_owned(), byte: 0, reason: "the file is missing".to_owned() }
+        Self {
+            path: path.to_owned(),
+            byte: 0,
+            reason: "the file is missing".to_owned(),
+        }
     }
 
     pub fn unreadable(path: &Path, error: &io::Error) -> Self {
-        Self { path: path.to_owned(), byte: 0, reason: format!("it cannot be read: {error}") }
+        Self {
+            path: path.to_owned(),
+            byte: 0,
+            reason: format!("it cannot be read: {error}"),
+        }
     }
 }
 
@@ -34,7 +42,11 @@ pub fn parse_small_file<T: Wire>(
     magic: Magic,
     bytes: Option<Vec<u8>>,
 ) -> Result<T, JournalDamage> {
-    let damage = |error| JournalDamage { path: path.to_owned(), byte: 0, reason: format!("{error}") };
+    let damage = |error| JournalDamage {
+        path: path.to_owned(),
+        byte: 0,
+        reason: format!("{error}"),
+    };
     decode_checksummed(magic, &bytes.ok_or_else(|| JournalDamage::missing(path))?).map_err(damage)
 }
 
@@ -107,7 +119,10 @@ impl JournalReader {
             }
             byte += group.size_bytes.next_multiple_of(block_bytes);
             self.next_sequence = Some(group.header.sequence.wrapping_add(1));
-            self.last_end = FilePosition { path: path.to_owned(), byte: byte as u64 };
+            self.last_end = FilePosition {
+                path: path.to_owned(),
+                byte: byte as u64,
+            };
         }
         self.files_read += 1;
         entries
@@ -120,7 +135,11 @@ impl JournalReader {
             None => JournalDamage::missing(path),
             Some(byte) if self.is_synced && byte < listed.size_bytes => {
                 let reason = format!("the file should have {} bytes", listed.size_bytes);
-                JournalDamage { path: path.to_owned(), byte, reason }
+                JournalDamage {
+                    path: path.to_owned(),
+                    byte,
+                    reason,
+                }
             }
             Some(_) => return,
         };
@@ -136,14 +155,21 @@ impl JournalReader {
             let is_start_of_file_lost =
                 (byte > 0 && self.last_end.path != path) || self.next_sequence.is_none();
             let position = match is_start_of_file_lost {
-                true => FilePosition { path: path.to_owned(), byte: 0 },
+                true => FilePosition {
+                    path: path.to_owned(),
+                    byte: 0,
+                },
                 false => self.last_end.clone(),
             };
-            self.gap =
-                Some(Gap { sequence: self.next_sequence.unwrap_or(sequence.saturating_sub(1)), position });
+            self.gap = Some(Gap {
+                sequence: self.next_sequence.unwrap_or(sequence.saturating_sub(1)),
+                position,
+            });
         }
-        if let Some(Gap { position, .. }) =
-            self.gap.as_ref().filter(|gap| group.header.durable_below > gap.sequence)
+        if let Some(Gap { position, .. }) = self
+            .gap
+            .as_ref()
+            .filter(|gap| group.header.durable_below > gap.sequence)
         {
             self.damage.get_or_insert_with(|| JournalDamage {
                 path: position.path.clone(),
@@ -160,6 +186,9 @@ impl JournalReader {
 
     /// Returns where a crash has torn a write that was never synced, if later writes survived that crash.
     pub fn torn_at(&self) -> Option<&FilePosition> {
-        self.gap.as_ref().map(|gap| &gap.position).filter(|_| self.damage.is_none())
+        self.gap
+            .as_ref()
+            .map(|gap| &gap.position)
+            .filter(|_| self.damage.is_none())
     }
 }

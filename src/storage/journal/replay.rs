@@ -32,12 +32,18 @@ pub enum ReplayError {
         "{damage}; the journal may hold the only copy of acknowledged records. Restore the file, or create {} to start without what cannot be read",
         loss_accepted.display()
     )]
-    Damaged { damage: JournalDamage, loss_accepted: PathBuf },
+    Damaged {
+        damage: JournalDamage,
+        loss_accepted: PathBuf,
+    },
     #[error(
         "cannot replay the journal: {error}; it may hold the only copy of acknowledged records. Fix the fault, or create {} to start without this partition's last records",
         loss_accepted.display()
     )]
-    Partition { error: DiskError, loss_accepted: PathBuf },
+    Partition {
+        error: DiskError,
+        loss_accepted: PathBuf,
+    },
 }
 
 struct Replay<'a, D: Disk> {
@@ -62,25 +68,47 @@ pub async fn replay<D: Disk>(
     partition_dir: &dyn Fn(TopicIdPartition) -> Option<PathBuf>,
 ) -> Result<Vec<(LogId, Offset)>, ReplayError> {
     let dir = JournalDir::of(data_dir);
-    let is_loss_accepted = read_file::<D>(&dir.loss_accepted(), MAX_SMALL_FILE_BYTES).await?.is_some();
+    let is_loss_accepted = read_file::<D>(&dir.loss_accepted(), MAX_SMALL_FILE_BYTES)
+        .await?
+        .is_some();
     let spare_files = max_open_files.saturating_sub(LOGS_AT_ONCE);
-    let mut replay = Replay::<D> { dir, partition_dir, is_loss_accepted, spare_files, logs: BTreeMap::new() };
+    let mut replay = Replay::<D> {
+        dir,
+        partition_dir,
+        is_loss_accepted,
+        spare_files,
+        logs: BTreeMap::new(),
+    };
     if is_loss_accepted {
-        D::create_dir(replay.dir.path()).await.at("create", replay.dir.path())?;
+        D::create_dir(replay.dir.path())
+            .await
+            .at("create", replay.dir.path())?;
         sync_dir::<D>(data_dir).await?;
     }
     let old_count: Option<u16> = replay.load(&replay.dir.shard_count(), SHARD_COUNT_MAGIC).await?;
     let empty_shards = replay.replay_shards(old_count).await?;
-    let missing = replay.logs.iter().filter_map(|(&id, log)| Some((id, log.as_ref()?.end_of_missing_log()?)));
+    let missing = replay
+        .logs
+        .iter()
+        .filter_map(|(&id, log)| Some((id, log.as_ref()?.end_of_missing_log()?)));
     let missing = missing.collect();
     replay.finish_logs().await?;
 
-    for shard in (0..shard_count).map(ShardId).filter(|shard| !empty_shards.contains(shard)) {
-        replay.dir.store_manifest::<D>(shard, &Manifest::default()).await?;
+    for shard in (0..shard_count)
+        .map(ShardId)
+        .filter(|shard| !empty_shards.contains(shard))
+    {
+        replay
+            .dir
+            .store_manifest::<D>(shard, &Manifest::default())
+            .await?;
     }
     if old_count != Some(shard_count) {
-        replace_file::<D>(&replay.dir.shard_count(), encode_checksummed(SHARD_COUNT_MAGIC, &shard_count))
-            .await?;
+        replace_file::<D>(
+            &replay.dir.shard_count(),
+            encode_checksummed(SHARD_COUNT_MAGIC, &shard_count),
+        )
+        .await?;
     }
     replay.remove_leftovers(shard_count).await?;
     if is_loss_accepted {
@@ -100,7 +128,10 @@ impl<D: Disk> Replay<'_, D> {
         };
         let mut empty_shards = Vec::new();
         for shard in old_shards {
-            match self.load::<Manifest>(&self.dir.manifest(shard), MANIFEST_MAGIC).await? {
+            match self
+                .load::<Manifest>(&self.dir.manifest(shard), MANIFEST_MAGIC)
+                .await?
+            {
                 Some(manifest) if manifest.files.is_empty() => empty_shards.push(shard),
                 Some(manifest) => self.replay_shard(shard, &manifest).await?,
                 None => {}
@@ -112,7 +143,10 @@ impl<D: Disk> Replay<'_, D> {
     /// Logs damage to the journal if the loss has been accepted, and fails otherwise.
     fn tolerate(&self, damage: JournalDamage) -> Result<(), ReplayError> {
         if !self.is_loss_accepted {
-            return Err(ReplayError::Damaged { damage, loss_accepted: self.dir.loss_accepted() });
+            return Err(ReplayError::Damaged {
+                damage,
+                loss_accepted: self.dir.loss_accepted(),
+            });
         }
         tracing::error!("{damage}; the loss was accepted, so acknowledged records may be missing");
         Ok(())
@@ -121,7 +155,10 @@ impl<D: Disk> Replay<'_, D> {
     /// Logs that a partition's files cannot be written if the loss has been accepted, and fails otherwise.
     fn tolerate_in_partition(&self, error: DiskError) -> Result<(), ReplayError> {
         if !self.is_loss_accepted {
-            return Err(ReplayError::Partition { error, loss_accepted: self.dir.loss_accepted() });
+            return Err(ReplayError::Partition {
+                error,
+                loss_accepted: self.dir.loss_accepted(),
+            });
         }
         tracing::error!("{error}; the loss was accepted, so acknowledged records may be missing");
         Ok(())
@@ -131,7 +168,8 @@ impl<D: Disk> Replay<'_, D> {
     /// loss has been accepted.
     async fn read(&self, path: &Path, max_bytes: usize) -> Result<Option<Vec<u8>>, ReplayError> {
         read_file::<D>(path, max_bytes).await.or_else(|error| {
-            self.tolerate(JournalDamage::unreadable(path, &error.source)).map(|()| Some(Vec::new()))
+            self.tolerate(JournalDamage::unreadable(path, &error.source))
+                .map(|()| Some(Vec::new()))
         })
     }
 
@@ -159,13 +197,18 @@ impl<D: Disk> Replay<'_, D> {
             let byte = position.byte;
             tracing::warn!("ignoring the end of a journal that was never synced, from byte {byte} of {path}");
         }
-        reader.damage().cloned().map_or(Ok(()), |damage| self.tolerate(damage))
+        reader
+            .damage()
+            .cloned()
+            .map_or(Ok(()), |damage| self.tolerate(damage))
     }
 
     /// Writes the entries of one journal file into their logs' segments.
     async fn write_entries(&mut self, entries: Vec<Entry<'_>>, is_synced: bool) -> Result<(), ReplayError> {
         let mut by_log = BTreeMap::<_, Vec<_>>::new();
-        entries.into_iter().for_each(|entry| by_log.entry(entry.header.log).or_default().push(entry));
+        entries
+            .into_iter()
+            .for_each(|entry| by_log.entry(entry.header.log).or_default().push(entry));
         for (log, entries) in by_log {
             if !self.logs.contains_key(&log) {
                 let restorer = self.begin_log(log, is_synced).await?;
@@ -182,7 +225,9 @@ impl<D: Disk> Replay<'_, D> {
 
     /// Writes one log's entries. Its segment stays open for later entries if the limit on open files allows that.
     async fn write_to_log(&mut self, log: LogId, entries: &[Entry<'_>]) -> Result<(), DiskError> {
-        let Some(Some(restorer)) = self.logs.get_mut(&log) else { return Ok(()) };
+        let Some(Some(restorer)) = self.logs.get_mut(&log) else {
+            return Ok(());
+        };
         let had_open_file = restorer.has_open_file();
         restorer.write(entries).await?;
         if restorer.has_open_file() && !had_open_file {
@@ -196,14 +241,22 @@ impl<D: Disk> Replay<'_, D> {
 
     /// Returns a restorer for `log`, or `None` if its entries are void or the node no longer has the partition.
     async fn begin_log(&self, log: LogId, is_synced: bool) -> Result<Option<LogRestorer<D>>, ReplayError> {
-        let Some(partition_dir) = (self.partition_dir)(log.key()) else { return Ok(None) };
+        let Some(partition_dir) = (self.partition_dir)(log.key()) else {
+            return Ok(None);
+        };
         let path = self.dir.incarnation(log);
         let latest = parse_incarnation(&path, self.read(&path, MAX_SMALL_FILE_BYTES).await?, log);
-        let latest = if fault_point!(ReplaysTruncatedData) { Ok(log.incarnation) } else { latest };
+        let latest = if fault_point!(ReplaysTruncatedData) {
+            Ok(log.incarnation)
+        } else {
+            latest
+        };
         match latest {
             Ok(latest) if latest == log.incarnation => {
                 let begun = LogRestorer::begin(partition_dir, log.topic_id, is_synced).await;
-                begun.map(Some).or_else(|error| self.tolerate_in_partition(error).map(|()| None))
+                begun
+                    .map(Some)
+                    .or_else(|error| self.tolerate_in_partition(error).map(|()| None))
             }
             Ok(_) => Ok(None),
             Err(damage) => self.tolerate(damage).map(|()| None),
@@ -212,8 +265,11 @@ impl<D: Disk> Replay<'_, D> {
 
     /// Syncs the restored logs and moves their sync marks.
     async fn finish_logs(&mut self) -> Result<(), ReplayError> {
-        let restored: Vec<_> =
-            std::mem::take(&mut self.logs).into_values().flatten().filter(LogRestorer::has_written).collect();
+        let restored: Vec<_> = std::mem::take(&mut self.logs)
+            .into_values()
+            .flatten()
+            .filter(LogRestorer::has_written)
+            .collect();
         let partitions = restored.len();
         let bytes = restored.iter().map(LogRestorer::written_bytes).sum::<u64>();
         // After an accepted loss a log may have a gap. Its sync mark must then stay behind, so that recovery truncates

@@ -17,8 +17,14 @@ const MANIFEST: &str = "/journal/shard-0.manifest";
 
 async fn open(storage: &Rc<Storage<Sim>>, partition: i32) -> Rc<Log<Sim>> {
     let dir = format!("/topic-{partition}").into();
-    let log =
-        Log::open(storage, dir, LogId::first(TOPIC_ID, PartitionIndex(partition)), settings()).await.unwrap();
+    let log = Log::open(
+        storage,
+        dir,
+        LogId::first(TOPIC_ID, PartitionIndex(partition)),
+        settings(),
+    )
+    .await
+    .unwrap();
     SoleReplica::lead(&log, LeaderEpoch(0));
     log
 }
@@ -37,7 +43,9 @@ async fn append(logs: &[Rc<Log<Sim>>], value: &[u8]) {
     let (header, body) = batch(&[0], value, Compression::None, None);
     logs.iter().for_each(|log| _ = log.append(header, &body).unwrap());
     for log in logs {
-        log.progress().until(|| log.high_watermark() == log.end_offset() || !log.is_online()).await;
+        log.progress()
+            .until(|| log.high_watermark() == log.end_offset() || !log.is_online())
+            .await;
         assert!(log.is_online());
     }
 }
@@ -48,7 +56,11 @@ async fn last_bytes(log: &Rc<Log<Sim>>) -> Vec<u8> {
     let mut found = Vec::new();
     while (found.len() as i64) < log.end_offset().0 {
         let bytes = read(log, Offset(found.len() as i64), 1 << 20).await.unwrap();
-        found.extend(batches(&bytes).map(Result::unwrap).map(|(_, batch)| batch[batch.len() - 2]));
+        found.extend(
+            batches(&bytes)
+                .map(Result::unwrap)
+                .map(|(_, batch)| batch[batch.len() - 2]),
+        );
     }
     found
 }
@@ -167,7 +179,13 @@ fn accept_loss() {
 fn a_file_that_cannot_be_read_is_named_and_its_loss_can_be_accepted() {
     crash_after_three_groups(false);
     let path = first_file();
-    world(|world| world.files.file(&path).cached.resize(MAX_FILE_BYTES as usize + 1, 0));
+    world(|world| {
+        world
+            .files
+            .file(&path)
+            .cached
+            .resize(MAX_FILE_BYTES as usize + 1, 0)
+    });
     assert_eq!(replay_damage().path, path);
     accept_loss();
     assert!(sim::run(start_shard(&config())).is_ok());
@@ -177,9 +195,17 @@ fn a_file_that_cannot_be_read_is_named_and_its_loss_can_be_accepted() {
 fn a_partition_that_cannot_be_written_is_named_and_its_loss_can_be_accepted() {
     crash_after_three_groups(false);
     let segment = Path::new("/topic-0/00000000000000000000.log");
-    sim::run(async { Sim::remove_file(segment).await.and(Sim::create_dir(segment).await) }).unwrap();
+    sim::run(async {
+        Sim::remove_file(segment)
+            .await
+            .and(Sim::create_dir(segment).await)
+    })
+    .unwrap();
     let error = sim::run(start_shard(&config())).err().unwrap().to_string();
-    assert!(error.contains(segment.to_str().unwrap()) && error.contains("accept-journal-loss"), "{error}");
+    assert!(
+        error.contains(segment.to_str().unwrap()) && error.contains("accept-journal-loss"),
+        "{error}"
+    );
     accept_loss();
     assert!(sim::run(start_shard(&config())).is_ok());
 }
@@ -191,13 +217,20 @@ fn without_the_number_of_shards_every_manifest_is_replayed() {
     let listed = manifest().files;
     sim::run(async {
         for file in &listed {
-            Sim::rename(&dir.file(ShardId(0), file), &dir.file(ShardId(3), file)).await.unwrap();
+            Sim::rename(&dir.file(ShardId(0), file), &dir.file(ShardId(3), file))
+                .await
+                .unwrap();
         }
-        Sim::rename(Path::new(MANIFEST), &dir.manifest(ShardId(3))).await.unwrap();
+        Sim::rename(Path::new(MANIFEST), &dir.manifest(ShardId(3)))
+            .await
+            .unwrap();
         Sim::remove_file(&dir.shard_count()).await.unwrap();
     });
     accept_loss();
-    assert_eq!(sim::run(async { last_bytes(&start(&config(), 1).await[0]).await }), [1, 2, 3]);
+    assert_eq!(
+        sim::run(async { last_bytes(&start(&config(), 1).await[0]).await }),
+        [1, 2, 3]
+    );
 }
 
 #[test]
@@ -218,12 +251,20 @@ fn a_clean_stop_leaves_nothing_to_replay() {
         append(&logs, b"one").await;
         logs[0].close().await.unwrap();
         logs[0].storage.journal.close().await.unwrap();
-        let names: Vec<_> =
-            Sim::list_dir(Path::new("/journal")).await.unwrap().into_iter().map(|entry| entry.name).collect();
+        let names: Vec<_> = Sim::list_dir(Path::new("/journal"))
+            .await
+            .unwrap()
+            .into_iter()
+            .map(|entry| entry.name)
+            .collect();
         assert_eq!(names, ["shard-0.manifest", "shards"]);
     });
     assert_eq!(manifest().files, []);
-    assert!(Header::parse(&content("/topic-0/00000000000000000000.log")).unwrap().is_some());
+    assert!(
+        Header::parse(&content("/topic-0/00000000000000000000.log"))
+            .unwrap()
+            .is_some()
+    );
 }
 
 #[test]
@@ -242,7 +283,10 @@ fn a_torn_last_group_is_no_damage() {
     crash_after_three_groups(false);
     let path = first_file();
     world(|world| world.files.file(&path).cached[8192 + 100] ^= 1);
-    assert_eq!(sim::run(async { last_bytes(&start(&config(), 1).await[0]).await }), [1, 2]);
+    assert_eq!(
+        sim::run(async { last_bytes(&start(&config(), 1).await[0]).await }),
+        [1, 2]
+    );
 }
 
 #[test]
@@ -265,7 +309,10 @@ fn an_accepted_loss_keeps_the_records_before_the_damage_and_counts_once() {
     let accepted = Path::new("/accept-journal-loss");
     world(|world| world.files.file(&path).cached[4096 + 100] ^= 1);
     world(|world| world.files.put(accepted, Vec::new()));
-    assert_eq!(sim::run(async { last_bytes(&start(&config(), 1).await[0]).await }), [1]);
+    assert_eq!(
+        sim::run(async { last_bytes(&start(&config(), 1).await[0]).await }),
+        [1]
+    );
     assert!(world(|world| world.files.find(accepted)).is_err());
 }
 
@@ -287,14 +334,23 @@ fn after_a_failed_write_the_segments_store_the_appends_until_the_journal_works_a
         append(&logs, &[1]).await;
         world(|world| world.faults.failed_synced_writes = 1000);
         append(&logs, &[2]).await;
-        assert_eq!((journal.metrics().failures.get(), logs[0].durability.synced().offset), (1, Offset(2)));
+        assert_eq!(
+            (
+                journal.metrics().failures.get(),
+                logs[0].durability.synced().offset
+            ),
+            (1, Offset(2))
+        );
         world(|world| world.faults.failed_synced_writes = 0);
         Sim::sleep(Duration::from_secs(5)).await;
         append(&logs, &[3]).await;
         assert_eq!(logs[0].durability.synced().offset, Offset(2));
     });
     cut_power();
-    assert_eq!(sim::run(async { last_bytes(&start(&config(), 1).await[0]).await }), [1, 2, 3]);
+    assert_eq!(
+        sim::run(async { last_bytes(&start(&config(), 1).await[0]).await }),
+        [1, 2, 3]
+    );
 }
 
 #[test]
@@ -318,7 +374,10 @@ fn a_failed_log_keeps_its_entries_for_the_next_start_and_the_others_go_on() {
     cut_power();
     sim::run(async {
         let logs = start(&config(), 2).await;
-        assert_eq!((last_bytes(&logs[0]).await, logs[1].end_offset()), (vec![1], Offset(201)));
+        assert_eq!(
+            (last_bytes(&logs[0]).await, logs[1].end_offset()),
+            (vec![1], Offset(201))
+        );
     });
 }
 
@@ -334,7 +393,10 @@ fn tails_stay_within_their_memory_and_reach_the_segments_within_two_seconds() {
         }
         Sim::sleep(Duration::from_secs(2)).await;
         assert!(logs.iter().all(|log| log.writes.written().offset == Offset(200)));
-        assert_eq!((logs[0].storage.tail_bytes(), logs[0].storage.queued_bytes()), (0, 0));
+        assert_eq!(
+            (logs[0].storage.tail_bytes(), logs[0].storage.queued_bytes()),
+            (0, 0)
+        );
     });
 }
 
@@ -347,18 +409,30 @@ fn a_group_with_a_right_checksum_and_any_content_is_replayed_or_refused() {
         let mut random = fastrand::Rng::with_seed(seed);
         world(|world| {
             let bytes = &mut world.files.file(&path).cached;
-            let Group { header, size_bytes, .. } = Group::parse(bytes, generation).unwrap();
+            let Group {
+                header, size_bytes, ..
+            } = Group::parse(bytes, generation).unwrap();
             let byte = random.usize(GROUP_HEADER_BYTES..size_bytes);
             // The simulated disk has no holes, so a position of gigabytes would take that much memory.
             let is_high_byte_of_position = (44..=45 + 4).contains(&(byte - GROUP_HEADER_BYTES));
-            bytes[byte] = if is_high_byte_of_position { 0 } else { random.u8(..) };
+            bytes[byte] = if is_high_byte_of_position {
+                0
+            } else {
+                random.u8(..)
+            };
             header.write_into(&mut bytes[..size_bytes]);
         });
         sim::run(async {
-            let Ok(storage) = start_shard(&config()).await else { return };
-            if let Ok(log) =
-                Log::open(&storage, "/topic-0".into(), LogId::first(TOPIC_ID, PartitionIndex(0)), settings())
-                    .await
+            let Ok(storage) = start_shard(&config()).await else {
+                return;
+            };
+            if let Ok(log) = Log::open(
+                &storage,
+                "/topic-0".into(),
+                LogId::first(TOPIC_ID, PartitionIndex(0)),
+                settings(),
+            )
+            .await
             {
                 SoleReplica::lead(&log, LeaderEpoch(1000));
                 // An entry that was changed to name another log leaves a gap, and this log ends at that gap.

@@ -51,15 +51,24 @@ impl<D: Disk> Journal<D> {
     /// Runs one writer task until the journal closes. There is one such task for each write that may be in flight.
     pub(super) async fn run_writer(&self, storage: &Storage<D>) {
         loop {
-            self.writable.until(|| self.is_closed() || self.can_write_next(storage)).await;
-            let Some(mut group) = self.queue.borrow_mut().pop().filter(|_| !self.is_closed()) else { return };
-            let sequence = self.progress.next_sequence.replace(self.progress.next_sequence.get() + 1);
+            self.writable
+                .until(|| self.is_closed() || self.can_write_next(storage))
+                .await;
+            let Some(mut group) = self.queue.borrow_mut().pop().filter(|_| !self.is_closed()) else {
+                return;
+            };
+            let sequence = self
+                .progress
+                .next_sequence
+                .replace(self.progress.next_sequence.get() + 1);
             if self.queue.borrow().first_bytes().is_some() {
                 self.writable.notify();
             }
             let written = self.write(storage, sequence, &mut group).await;
             // A replay stops at the first missing group, so a group may be acknowledged only after all those before it.
-            self.writable.until(|| self.progress.finished_below() == sequence).await;
+            self.writable
+                .until(|| self.progress.finished_below() == sequence)
+                .await;
             self.finish(storage, group, written);
             if self.queue.borrow().first_bytes().is_some() {
                 D::yield_if_needed().await;
@@ -70,7 +79,9 @@ impl<D: Disk> Journal<D> {
     /// Returns whether a group is waiting and may be written now. If no file will become ready for the waiting groups,
     /// it hands their batches to the segments.
     fn can_write_next(&self, storage: &Storage<D>) -> bool {
-        let Some(group_bytes) = self.queue.borrow().first_bytes() else { return false };
+        let Some(group_bytes) = self.queue.borrow().first_bytes() else {
+            return false;
+        };
         let has_place = self.files.borrow_mut().ensure_space(group_bytes, D::now);
         if self.files.borrow().needs_ready_file() {
             self.changed.notify();
@@ -79,13 +90,17 @@ impl<D: Disk> Journal<D> {
         // be written, so waiting would not help, and appends are refused instead.
         let has_memory = !storage.tails.is_over_budget() || storage.disk_budget.is_used_up();
         let files = self.files.borrow();
-        let is_too_fast =
-            self.is_synced && self.freeing.is_outpaced(files.used_bytes(), files.capacity_bytes());
+        let is_too_fast = self.is_synced
+            && self
+                .freeing
+                .is_outpaced(files.used_bytes(), files.capacity_bytes());
         drop(files);
         if !has_place && !self.waits_for_files() {
             self.bypass_waiting_groups();
         } else if !has_place || !has_memory || is_too_fast {
-            self.progress.held_since.update(|since| since.or_else(|| Some(D::now())));
+            self.progress
+                .held_since
+                .update(|since| since.or_else(|| Some(D::now())));
             return false;
         }
         if let Some(since) = self.progress.held_since.take() {
@@ -103,10 +118,23 @@ impl<D: Disk> Journal<D> {
     ) -> Result<(), DiskError> {
         let block_bytes = block_bytes(self.is_synced);
         let padded_bytes = group.size_bytes().next_multiple_of(block_bytes);
-        let (open, byte) = self.files.borrow_mut().place(sequence, padded_bytes, &group.entry_ends);
-        let durable_below = if self.is_synced { self.progress.finished_below() } else { 0 };
-        let bytes = group
-            .finish(GroupHeader { generation: open.listed.generation, sequence, durable_below }, block_bytes);
+        let (open, byte) = self
+            .files
+            .borrow_mut()
+            .place(sequence, padded_bytes, &group.entry_ends);
+        let durable_below = if self.is_synced {
+            self.progress.finished_below()
+        } else {
+            0
+        };
+        let bytes = group.finish(
+            GroupHeader {
+                generation: open.listed.generation,
+                sequence,
+                durable_below,
+            },
+            block_bytes,
+        );
         if !group.entry_ends.is_empty() {
             self.progress.entries_below.set(sequence + 1);
             self.progress.last_write_at.set(D::iteration_start());
@@ -127,8 +155,12 @@ impl<D: Disk> Journal<D> {
             }
         };
         self.metrics.groups.update(|count| count + 1);
-        self.metrics.entries.update(|count| count + group.entry_ends.len() as u64);
-        self.metrics.written_bytes.update(|bytes| bytes + padded_bytes as u64);
+        self.metrics
+            .entries
+            .update(|count| count + group.entry_ends.len() as u64);
+        self.metrics
+            .written_bytes
+            .update(|bytes| bytes + padded_bytes as u64);
         written.or_else(|error| Err(error).at("write", &self.dir.file(self.shard, &open.listed)))
     }
 

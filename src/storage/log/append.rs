@@ -17,7 +17,10 @@ impl<D: Disk> Log<D> {
     /// Prefetches into the CPU's cache the memory that appending a small batch from this producer will touch.
     #[inline]
     pub fn prefetch_for_append(&self, producer_id: ProducerId, batch_bytes: usize) {
-        self.producers.borrow().state_of(producer_id).inspect(|state| prefetch(*state));
+        self.producers
+            .borrow()
+            .state_of(producer_id)
+            .inspect(|state| prefetch(*state));
         if let Some(active) = self.segments.all().last() {
             prefetch(&**active);
             active.tail.prefetch_end(batch_bytes.min(PREFETCHED_BATCH_BYTES));
@@ -34,7 +37,10 @@ impl<D: Disk> Log<D> {
         }
         let settings = self.settings();
         if header.size_bytes as u64 > settings.segment_bytes {
-            let reason = format!("the batch is larger than the segment.bytes of {}", settings.segment_bytes);
+            let reason = format!(
+                "the batch is larger than the segment.bytes of {}",
+                settings.segment_bytes
+            );
             return Err(ErrorCode::RECORD_LIST_TOO_LARGE.because(reason));
         }
         if let Some(first_attempt) = self.producers.borrow().check(&header)? {
@@ -58,8 +64,11 @@ impl<D: Disk> Log<D> {
 
     /// Stamps the batch with the log end offset and the current leader epoch, accepts it, and returns its base offset.
     fn assign_offsets_and_accept(self: &Rc<Self>, header: Header, body: &[u8]) -> Offset {
-        let header =
-            Header { base_offset: self.end_offset(), leader_epoch: self.epochs().latest(), ..header };
+        let header = Header {
+            base_offset: self.end_offset(),
+            leader_epoch: self.epochs().latest(),
+            ..header
+        };
         self.accept(&header, body);
         header.base_offset
     }
@@ -73,7 +82,13 @@ impl<D: Disk> Log<D> {
             segment = self.roll();
         }
         self.register_batch(&segment, header, body, now_ms);
-        self.submit(&segment, start, &header.encode(), body, body.len() >= UNCOPIED_BYTES);
+        self.submit(
+            &segment,
+            start,
+            &header.encode(),
+            body,
+            body.len() >= UNCOPIED_BYTES,
+        );
     }
 
     /// Updates the indexes, the producer state and the log end for a batch. The caller must pass the batch's bytes to
@@ -88,8 +103,11 @@ impl<D: Disk> Log<D> {
             segment.index_abort(aborted);
         }
         producers.transactions.forget_committed(self.high_watermark());
-        let end =
-            Position { offset: header.next_offset(), segment: segment.base, byte: segment.size_bytes() };
+        let end = Position {
+            offset: header.next_offset(),
+            segment: segment.base,
+            byte: segment.size_bytes(),
+        };
         self.writes.set_accepted(end);
         self.durability.note_accepted(end.offset, settings.flush_records);
         #[cfg(test)]
@@ -99,14 +117,22 @@ impl<D: Disk> Log<D> {
     /// Returns the log append time of the batch that was just appended. For a retry, this is the time of its first
     /// attempt.
     pub fn append_time_ms(&self, header: &Header) -> i64 {
-        self.producers.borrow().max_timestamp_of(header).unwrap_or(header.max_timestamp_ms)
+        self.producers
+            .borrow()
+            .max_timestamp_of(header)
+            .unwrap_or(header.max_timestamp_ms)
     }
 
     /// Ends the active segment and returns a new, empty one. The writer task creates the new file.
     fn roll(&self) -> Rc<Segment<D>> {
         self.segments.at(self.end_offset()).on_become_inactive();
         self.checkpoints.at_roll.replace(Some(self.capture_checkpoint()));
-        let next = Rc::new(Segment::new(&self.storage, &self.dir, self.end_offset(), Open::Create));
+        let next = Rc::new(Segment::new(
+            &self.storage,
+            &self.dir,
+            self.end_offset(),
+            Open::Create,
+        ));
         self.segments.push(next.clone());
         next
     }
@@ -115,7 +141,11 @@ impl<D: Disk> Log<D> {
     pub(super) fn roll_now(self: &Rc<Self>) {
         let start = self.writes.accepted();
         let segment = self.roll();
-        let end = Position { offset: segment.base, segment: segment.base, byte: 0 };
+        let end = Position {
+            offset: segment.base,
+            segment: segment.base,
+            byte: 0,
+        };
         self.writes.set_accepted(end);
         self.submit(&segment, start, &[], &[], false);
     }

@@ -80,8 +80,14 @@ impl<D: Disk> Log<D> {
 
     /// Starts the jobs that the write from `before` to `after` has made due.
     pub(super) fn start_tasks_after_write(self: &Rc<Self>, before: Position, after: Position) {
-        let start_byte = if before.segment == after.segment { before.byte } else { 0 };
-        self.tasks.recent_bytes.update(|bytes| bytes + (after.byte - start_byte));
+        let start_byte = if before.segment == after.segment {
+            before.byte
+        } else {
+            0
+        };
+        self.tasks
+            .recent_bytes
+            .update(|bytes| bytes + (after.byte - start_byte));
         self.start_if_due(Job::Sync);
         // The other jobs work in large steps, so they are checked only when a write starts a segment or crosses a 16
         // KiB boundary.
@@ -180,13 +186,22 @@ impl<D: Disk> Log<D> {
                 segment.write_indexes(&self.storage).await?;
             }
             Job::Reserve => {
-                if self.tasks.reserved.borrow().as_ref().is_some_and(|old| old.segment.base != segment.base) {
+                if self
+                    .tasks
+                    .reserved
+                    .borrow()
+                    .as_ref()
+                    .is_some_and(|old| old.segment.base != segment.base)
+                {
                     return self.release_reservation().await;
                 }
-                let Some(until) = self.wanted_reservation_end() else { return Ok(()) };
-                self.tasks
-                    .reserved
-                    .replace(Some(Reservation { segment: segment.clone(), until_byte: until }));
+                let Some(until) = self.wanted_reservation_end() else {
+                    return Ok(());
+                };
+                self.tasks.reserved.replace(Some(Reservation {
+                    segment: segment.clone(),
+                    until_byte: until,
+                }));
                 let file = self.storage.files.get(&segment.file).await?;
                 self.storage.disk_budget.take(until.saturating_sub(written.byte));
                 self.writes.set_paused(true);
@@ -225,27 +240,38 @@ impl<D: Disk> Log<D> {
     pub(super) async fn release_reservation(&self) -> Result<(), LogError> {
         if let Some(Reservation { segment, .. }) = self.tasks.reserved.take() {
             let file = self.storage.files.get(&segment.file).await?;
-            file.truncate(segment.size_bytes()).await.at("truncate", segment.file.path())?;
+            file.truncate(segment.size_bytes())
+                .await
+                .at("truncate", segment.file.path())?;
         }
         Ok(())
     }
 
     /// Drops the record of the space preallocated for `segment`, whose file is being deleted.
     pub(super) fn forget_reservation(&self, segment: &Rc<Segment<D>>) {
-        self.tasks.reserved.borrow_mut().take_if(|reserved| Rc::ptr_eq(&reserved.segment, segment));
+        self.tasks
+            .reserved
+            .borrow_mut()
+            .take_if(|reserved| Rc::ptr_eq(&reserved.segment, segment));
     }
 
     /// Returns the byte up to which write-back may be started. Write-back locks pages, so it stops short of the page
     /// that the next append may need.
     fn writeback_end(&self) -> u64 {
-        let step = LARGEST_FOLIO_BYTES.min(self.storage.settings.writeback_bytes).max(1);
+        let step = LARGEST_FOLIO_BYTES
+            .min(self.storage.settings.writeback_bytes)
+            .max(1);
         self.writes.written().byte / step * step
     }
 
     /// Returns the byte of the active segment up to which write-back has been started.
     fn written_back_byte(&self) -> u64 {
         let back = self.tasks.written_back.get();
-        if back.segment == self.writes.written().segment { back.byte } else { 0 }
+        if back.segment == self.writes.written().segment {
+            back.byte
+        } else {
+            0
+        }
     }
 
     /// Returns whether the shard's periodic flush should sync this log.
@@ -264,8 +290,11 @@ impl<D: Disk> Log<D> {
         let to = self.writes.accepted();
         let went_quiet = self.tasks.end_at_tick.replace(to.offset) == to.offset;
         self.tasks.recent_bytes.set(0);
-        let behind_bytes =
-            if from.segment == to.segment { to.byte.saturating_sub(from.byte) } else { to.byte };
+        let behind_bytes = if from.segment == to.segment {
+            to.byte.saturating_sub(from.byte)
+        } else {
+            to.byte
+        };
         let is_old = || D::now() - self.checkpoints.taken_at.get() >= CHECKPOINT_AGE;
         let is_due = from.offset < to.offset && (went_quiet || behind_bytes >= CHECKPOINT_BYTES || is_old());
         ((is_due || self.checkpoints.stale.get()) && self.is_online()).then_some(behind_bytes)
@@ -281,17 +310,23 @@ impl<D: Disk> Log<D> {
             self.write_accepted().await?;
             self.sync().await
         };
-        flushed.await.unwrap_or_else(|error| self.fail_unless_full(&error));
+        flushed
+            .await
+            .unwrap_or_else(|error| self.fail_unless_full(&error));
     }
 
     /// Forgets the producers that have appended nothing for longer than the producer expiration.
     pub fn expire_producers(&self) {
         let expiration_ms = self.storage.settings.producer_expiration_ms;
-        self.producers.borrow_mut().expire(D::wall_ms(), expiration_ms, self.end_offset());
+        self.producers
+            .borrow_mut()
+            .expire(D::wall_ms(), expiration_ms, self.end_offset());
     }
 
     /// On a follower, forgets the producers that have expired at the leader, whose batches all lie below `offset`.
     pub fn forget_producers_below(&self, offset: Offset) {
-        self.producers.borrow_mut().apply_leader_expiry(offset, self.end_offset());
+        self.producers
+            .borrow_mut()
+            .apply_leader_expiry(offset, self.end_offset());
     }
 }

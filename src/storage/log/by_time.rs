@@ -20,8 +20,10 @@ impl<D: Disk> Log<D> {
             }
             let (segment, end) = self.segments.within(offset, self.durability.local_ack_position());
             let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
-            let (_, header) =
-                scan.locate(offset).await.map_err(|error| self.read_failure(&segment, error))?;
+            let (_, header) = scan
+                .locate(offset)
+                .await
+                .map_err(|error| self.read_failure(&segment, error))?;
             if header.record_count > 0 && !header.is_control() {
                 return Ok(Some(header.max_timestamp_ms));
             }
@@ -33,13 +35,19 @@ impl<D: Disk> Log<D> {
     /// Returns the offset and the timestamp of the first record whose timestamp is `timestamp_ms` or later, if that
     /// record is below the high watermark.
     pub async fn offset_for_timestamp(&self, timestamp_ms: i64) -> Result<Option<(Offset, i64)>, LogError> {
-        self.offset_for_timestamp_from(self.start_offset(), timestamp_ms).await
+        self.offset_for_timestamp_from(self.start_offset(), timestamp_ms)
+            .await
     }
 
     /// Returns the offset and the timestamp of the first record that has the log's largest timestamp. As in Kafka, that
     /// record may lie below the log start offset.
     pub async fn first_with_max_timestamp(&self) -> Result<Option<(Offset, i64)>, LogError> {
-        let largest = self.segments.all().iter().map(|segment| segment.summary.get().max_timestamp_ms).max();
+        let largest = self
+            .segments
+            .all()
+            .iter()
+            .map(|segment| segment.summary.get().max_timestamp_ms)
+            .max();
         match largest {
             Some(timestamp_ms @ 0..) => self.offset_for_timestamp_from(Offset(0), timestamp_ms).await,
             _ => Ok(None),
@@ -56,7 +64,8 @@ impl<D: Disk> Log<D> {
         // The indexes also describe batches that are not stored yet. After this wait, every batch that they described
         // is readable.
         let known = self.writes.accepted();
-        self.wait_until_reached(|| self.durability.local_ack_position(), known).await?;
+        self.wait_until_reached(|| self.durability.local_ack_position(), known)
+            .await?;
         while min_offset < known.offset {
             let reaches = |summary: &SegmentSummary| {
                 summary.max_timestamp_ms >= timestamp_ms && summary.base < known.offset
@@ -65,7 +74,9 @@ impl<D: Disk> Log<D> {
                 .iter()
                 .map(|segment| segment.summary.get())
                 .find(reaches);
-            let Some(SegmentSummary { base, .. }) = found else { break };
+            let Some(SegmentSummary { base, .. }) = found else {
+                break;
+            };
             let (segment, end) = self.segments.within(base, self.durability.local_ack_position());
             let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
             let found = search_segment(&mut scan, min_offset..end.offset, timestamp_ms).await;
@@ -92,8 +103,9 @@ async fn search_segment<D: Disk>(
     if min_offset > scan.segment.base {
         start = start.max(scan.locate(min_offset).await?.0);
     }
-    while let Some((position, _)) =
-        scan.find_checked(start, |header| header.max_timestamp_ms >= timestamp_ms).await?
+    while let Some((position, _)) = scan
+        .find_checked(start, |header| header.max_timestamp_ms >= timestamp_ms)
+        .await?
     {
         let header = scan.batch(position, &mut batch).await?;
         let first = move |header, _: &[u8], records: &[u8]| {
@@ -126,11 +138,17 @@ async fn search_start_byte<D: Disk>(
     let indexed_ms = segment.summary.get().indexed_timestamp_ms;
     let around = segment
         .times
-        .search(scan.storage(), |entry| segment.time_entry(entry).timestamp_ms < timestamp_ms)
+        .search(scan.storage(), |entry| {
+            segment.time_entry(entry).timestamp_ms < timestamp_ms
+        })
         .await?;
     let [before, after] = around.map(|entry| entry.map(|entry| segment.time_entry(entry)));
     let mut index_agrees = after.is_some() || indexed_ms < timestamp_ms;
-    for TimeEntry { timestamp_ms: entry_ms, offset } in before.into_iter().chain(after) {
+    for TimeEntry {
+        timestamp_ms: entry_ms,
+        offset,
+    } in before.into_iter().chain(after)
+    {
         if offset < end {
             let (_, header) = scan.locate(offset).await?;
             index_agrees &= (header.max_timestamp_ms, header.last_offset()) == (entry_ms, offset);

@@ -54,7 +54,11 @@ pub(super) enum CheckOutcome {
 impl Position {
     /// Returns the position after the batch with this header, which starts at `self`.
     pub(super) fn after(self, header: &Header) -> Self {
-        Self { offset: header.next_offset(), byte: self.byte + header.size_bytes as u64, ..self }
+        Self {
+            offset: header.next_offset(),
+            byte: self.byte + header.size_bytes as u64,
+            ..self
+        }
     }
 }
 
@@ -82,7 +86,11 @@ impl<D: Disk> Scan<'_, D> {
             Err(LogError::Disk(error)) if error.has_lost_bytes() => error.source.to_string(),
             Err(error) => return Err(error),
         };
-        Ok(CheckOutcome::Damage(DamagedRange { from: at, to: self.next_intact(at, end).await?, reason }))
+        Ok(CheckOutcome::Damage(DamagedRange {
+            from: at,
+            to: self.next_intact(at, end).await?,
+            reason,
+        }))
     }
 
     /// Returns where intact batches resume after the damaged one at `bad`, or `end` if that cannot be told. Only the
@@ -90,9 +98,15 @@ impl<D: Disk> Scan<'_, D> {
     /// mistake a record's value for a batch.
     async fn next_intact(&mut self, bad: Position, end: Position) -> Result<Position, LogError> {
         if let Some(header) = none_if_damaged(self.header(bad.byte).await)? {
-            let next = bad.after(&Header { base_offset: bad.offset, ..header });
+            let next = bad.after(&Header {
+                base_offset: bad.offset,
+                ..header
+            });
             if next.offset > bad.offset
-                && self.intact_header(next.byte).await?.is_some_and(|found| found.base_offset == next.offset)
+                && self
+                    .intact_header(next.byte)
+                    .await?
+                    .is_some_and(|found| found.base_offset == next.offset)
             {
                 return Ok(next);
             }
@@ -100,16 +114,24 @@ impl<D: Disk> Scan<'_, D> {
         let segment = self.segment;
         let storage = self.storage();
         let index = &segment.offsets;
-        let before = index.bisect(storage, |entry| segment.offset_entry(entry).byte <= bad.byte).await;
+        let before = index
+            .bisect(storage, |entry| segment.offset_entry(entry).byte <= bad.byte)
+            .await;
         for entry_number in before.map_or(index.len(), |found| found.count_before)..index.len() {
-            let Ok(entry) = index.entry(storage, entry_number).await else { break };
+            let Ok(entry) = index.entry(storage, entry_number).await else {
+                break;
+            };
             let OffsetEntry { last_offset, byte } = segment.offset_entry(entry);
             if byte > bad.byte
                 && let Some(header) = self.intact_header(byte).await?
                 && header.last_offset() == last_offset
                 && header.base_offset > bad.offset
             {
-                return Ok(Position { offset: header.base_offset, byte, ..bad });
+                return Ok(Position {
+                    offset: header.base_offset,
+                    byte,
+                    ..bad
+                });
             }
             D::yield_if_needed().await;
         }
@@ -152,7 +174,9 @@ impl<D: Disk> Log<D> {
         if let Some(known) = segment.integrity.damage_at(at.byte) {
             return Ok(CheckOutcome::Damage(known));
         }
-        let outcome = scan.check_batch(at, end, |header| self.has_expected_epoch(header)).await?;
+        let outcome = scan
+            .check_batch(at, end, |header| self.has_expected_epoch(header))
+            .await?;
         // If the log was truncated or deleted meanwhile, its bytes are gone on purpose and must not count as damage.
         self.check_online()?;
         segment.check_not_truncated()?;
@@ -184,9 +208,13 @@ impl<D: Disk> Log<D> {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<(u64, Position), LogError> {
-        let window_bytes = max_bytes.saturating_add(LOOKUP_WINDOW_BYTES).min(CHECK_WINDOW_BYTES);
+        let window_bytes = max_bytes
+            .saturating_add(LOOKUP_WINDOW_BYTES)
+            .min(CHECK_WINDOW_BYTES);
         let mut scan = Scan::new(&self.storage, segment, end.byte, window_bytes);
-        let mut at = scan.indexed_position(|last_offset, _| last_offset <= offset).await?;
+        let mut at = scan
+            .indexed_position(|last_offset, _| last_offset <= offset)
+            .await?;
         let mut start = at.byte;
         let mut intact_from = at.byte;
         while at.byte < end.byte {
@@ -235,6 +263,10 @@ impl<D: Disk> Log<D> {
             segment.report(&error);
             self.request_scrub();
         }
-        if self.has_other_replicas() { LogError::AwaitsRepair(Box::new(error)) } else { error }
+        if self.has_other_replicas() {
+            LogError::AwaitsRepair(Box::new(error))
+        } else {
+            error
+        }
     }
 }

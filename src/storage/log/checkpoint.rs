@@ -64,7 +64,9 @@ impl Checkpoint {
     pub fn is_consistent(&self) -> bool {
         let Self { end, segments, .. } = self;
         segments.is_sorted_by(|one, next| one.base < next.base)
-            && segments.last().is_some_and(|last| (last.base, last.size_bytes) == (end.segment, end.byte))
+            && segments
+                .last()
+                .is_some_and(|last| (last.base, last.size_bytes) == (end.segment, end.byte))
             && end.offset.cmp(&end.segment) == end.byte.cmp(&0)
     }
 }
@@ -117,7 +119,11 @@ impl<D: Disk> Log<D> {
             self.cleanup.borrow_mut().high_watermark = self.high_watermark();
             self.checkpoints.stale.set(true);
         }
-        let index_damaged = self.segments.all().iter().any(|segment| !segment.index_is_trusted());
+        let index_damaged = self
+            .segments
+            .all()
+            .iter()
+            .any(|segment| !segment.index_is_trusted());
         if self.checkpoints.stale.take()
             || index_damaged
             || self.checkpoints.end.get() < self.writes.accepted()
@@ -150,29 +156,51 @@ impl<D: Disk> Log<D> {
         pending: PendingCheckpoint,
         edit: impl FnOnce(&mut Vec<SegmentSummary>),
     ) -> Result<(), LogError> {
-        let PendingCheckpoint { end, last, producers, transactions, cleanup, epochs } = pending;
+        let PendingCheckpoint {
+            end,
+            last,
+            producers,
+            transactions,
+            cleanup,
+            epochs,
+        } = pending;
         self.request_write(self.writes.accepted());
         self.wait_until_reached(|| self.writes.written(), end).await?;
         self.sync_up_to(end).await?;
         let mut segments = Vec::new();
         for index in 0..=self.segments.index_of(end.segment) {
             let segment = self.segments.all()[index].clone();
-            segments.push(if segment.base == last.base { last } else { segment.summary.get() });
+            segments.push(if segment.base == last.base {
+                last
+            } else {
+                segment.summary.get()
+            });
             segment.sync_indexes(&self.storage).await?;
         }
         edit(&mut segments);
-        let checkpoint =
-            Checkpoint { end, segments, producers, cleanup, transactions, epochs: epochs.to_string() };
+        let checkpoint = Checkpoint {
+            end,
+            segments,
+            producers,
+            cleanup,
+            transactions,
+            epochs: epochs.to_string(),
+        };
         debug_assert!(checkpoint.is_consistent());
         let files = &self.storage.files;
         if epochs != *self.checkpoints.epochs.borrow() {
             files
-                .with_descriptor(replace_file::<D>(&self.dir.join(EPOCHS_FILE), epochs.to_string().into()))
+                .with_descriptor(replace_file::<D>(
+                    &self.dir.join(EPOCHS_FILE),
+                    epochs.to_string().into(),
+                ))
                 .await?;
             self.checkpoints.epochs.replace(epochs);
         }
         let bytes = encode_checksummed(CHECKPOINT_MAGIC, &checkpoint);
-        files.with_descriptor(replace_file::<D>(&self.dir.join(CHECKPOINT_FILE), bytes)).await?;
+        files
+            .with_descriptor(replace_file::<D>(&self.dir.join(CHECKPOINT_FILE), bytes))
+            .await?;
         self.storage.inventory.update(self.id.key(), |entry| {
             entry.first_segment = checkpoint.segments[0].base;
             entry.start = checkpoint.cleanup.start;

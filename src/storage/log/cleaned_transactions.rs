@@ -40,11 +40,17 @@ impl CleanedTransactions {
             self.aborted.clear();
             let segments = log.segments_with_aborts(offset);
             for txn in log.aborted_in(&segments, offset..self.known_below).await? {
-                let range = AbortedRange { first: txn.first_offset, marker: txn.marker_offset };
+                let range = AbortedRange {
+                    first: txn.first_offset,
+                    marker: txn.marker_offset,
+                };
                 self.aborted.entry(txn.producer_id).or_default().push(range);
             }
         }
-        let of_producer = self.aborted.get(&header.producer_id).map_or(&[][..], Vec::as_slice);
+        let of_producer = self
+            .aborted
+            .get(&header.producer_id)
+            .map_or(&[][..], Vec::as_slice);
         let next = of_producer.get(of_producer.partition_point(|range| range.marker < offset));
         Ok(next.is_some_and(|range| range.first <= offset))
     }

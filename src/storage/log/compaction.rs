@@ -47,8 +47,9 @@ impl CompactionPass {
             return true;
         }
         // A record without a key dates from before the topic was compacted. It is dropped, as in Kafka.
-        let is_latest =
-            record.key.is_some_and(|key| self.keys.latest(key).is_none_or(|latest| latest <= offset));
+        let is_latest = record
+            .key
+            .is_some_and(|key| self.keys.latest(key).is_none_or(|latest| latest <= offset));
         let is_tombstone = record.value.is_none();
         self.kept_new_tombstone |= is_latest && is_tombstone && offset >= self.mapped.start;
         is_latest && !(is_tombstone && offset < self.tombstones_expire_below)
@@ -142,13 +143,19 @@ impl<D: Disk> Log<D> {
         let dirty_range = self.dirty_range();
         let segments = self.segments.all();
         let cleanable = segments[..self.segments.index_of(dirty_range.end)].iter();
-        cleanable.skip(self.segments.index_of(dirty_range.start)).map(|segment| segment.size_bytes()).sum()
+        cleanable
+            .skip(self.segments.index_of(dirty_range.start))
+            .map(|segment| segment.size_bytes())
+            .sum()
     }
 
     /// Returns the base offset of the first segment that must not be compacted, because its records may still be
     /// truncated or aborted.
     fn last_committed_segment(&self) -> Offset {
-        self.segments.at(self.last_stable_offset()).base.min(self.durability.local_ack_position().segment)
+        self.segments
+            .at(self.last_stable_offset())
+            .base
+            .min(self.durability.local_ack_position().segment)
     }
 
     /// Returns the first offset that no compaction pass has covered.
@@ -192,7 +199,12 @@ impl<D: Disk> Log<D> {
     /// replaced.
     pub async fn compact(&self, is_stopping: &dyn Fn() -> bool) -> Result<(), LogError> {
         let _rewriting = self.rewriting.acquire().await;
-        let mut throttler = Throttler { log: self, is_stopping, paid_until: D::now(), unpaid_bytes: 0 };
+        let mut throttler = Throttler {
+            log: self,
+            is_stopping,
+            paid_until: D::now(),
+            unpaid_bytes: 0,
+        };
         throttler.throttle(0).await?;
         let dirty_range = self.dirty_range();
         let tombstones_expire_below = self.tombstones_expire_below();
@@ -212,7 +224,8 @@ impl<D: Disk> Log<D> {
             let end = lock(&pass).mapped.end;
             let mut transactions = CleanedTransactions::default();
             while let Some((group, after)) = self.group_from(next, end) {
-                self.rewrite(group, &pass, &mut transactions, &mut throttler).await?;
+                self.rewrite(group, &pass, &mut transactions, &mut throttler)
+                    .await?;
                 next = after;
             }
             Ok::<_, LogError>(())
@@ -228,7 +241,9 @@ impl<D: Disk> Log<D> {
         self.cleanup.borrow_mut().is_unfinished = end < dirty_range.end;
         self.update_cleanings(tombstones_expire_below, kept_new_tombstone.then_some(end));
         self.checkpoints.stale.set(true);
-        self.checkpoint().await.inspect_err(|error| self.fail_unless_full(error))
+        self.checkpoint()
+            .await
+            .inspect_err(|error| self.fail_unless_full(error))
     }
 
     /// Forgets the passes whose tombstones, those below `expired_below`, have just been removed. If this pass has kept
@@ -238,7 +253,10 @@ impl<D: Disk> Log<D> {
         cleanings.retain(|cleaning| cleaning.below > expired_below);
         if let Some(below) = kept_below {
             cleanings.truncate(MAX_CLEANINGS - 1);
-            cleanings.push(Cleaning { below, at_ms: D::wall_ms() });
+            cleanings.push(Cleaning {
+                below,
+                at_ms: D::wall_ms(),
+            });
         }
     }
 
@@ -265,7 +283,9 @@ impl<D: Disk> Log<D> {
                 let map_keys = move |header: Header, _: &[u8], records: &[u8]| {
                     let CompactionPass { keys, mapped, .. } = &mut *lock(&pass);
                     for record in RecordIter::new(&header, records) {
-                        let Record { key, offset_delta, .. } = record?;
+                        let Record {
+                            key, offset_delta, ..
+                        } = record?;
                         let offset = header.base_offset + i64::from(offset_delta);
                         if mapped.contains(&offset) && key.is_some_and(|key| !keys.insert(key, offset)) {
                             mapped.end = offset;
@@ -274,7 +294,11 @@ impl<D: Disk> Log<D> {
                     Ok(())
                 };
                 if !header.is_control() && !transactions.is_aborted(self, &header).await? {
-                    let noted = self.storage.buffers.with_records_heavy(header, &batch, map_keys).await;
+                    let noted = self
+                        .storage
+                        .buffers
+                        .with_records_heavy(header, &batch, map_keys)
+                        .await;
                     noted.map_err(|error| scan.damage(position, error))?;
                 }
                 position += header.size_bytes as u64;

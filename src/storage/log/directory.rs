@@ -40,7 +40,11 @@ pub(super) async fn create_or_claim<D: Disk>(
         other => other.at("list", dir)?,
     };
     let identity = dir.join(IDENTITY_FILE);
-    let found_topic_id = if entries.is_empty() { None } else { read_topic_id::<D>(dir).await? };
+    let found_topic_id = if entries.is_empty() {
+        None
+    } else {
+        read_topic_id::<D>(dir).await?
+    };
     match found_topic_id {
         Some(found) if found == topic_id => return Ok(entries),
         Some(_) => {
@@ -166,7 +170,10 @@ pub struct ReplacedDir(PathBuf);
 impl ReplacedDir {
     /// Renames `dir` out of the way. Returns `None` if it is missing.
     pub async fn take<D: Disk>(dir: &Path) -> Result<Option<Self>, DiskError> {
-        if D::list_dir(dir).await.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        if D::list_dir(dir)
+            .await
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        {
             return Ok(None);
         }
         let away = rename_away::<D>(dir, DELETED_SUFFIX).await?;
@@ -230,13 +237,17 @@ pub enum Assignment {
 async fn has_unidentified_segments<D: Disk>(dir: &Path) -> Result<bool, DiskError> {
     let is_filled_segment =
         |entry: &DirEntry| parse_segment_name(&entry.name).is_some() && entry.size_bytes > Some(0);
-    let has_segments = D::list_dir(dir).await.is_ok_and(|entries| entries.iter().any(is_filled_segment));
+    let has_segments = D::list_dir(dir)
+        .await
+        .is_ok_and(|entries| entries.iter().any(is_filled_segment));
     Ok(has_segments && read_topic_id::<D>(dir).await?.is_none())
 }
 
 /// Returns whether `name` is one that [`rename_away`] gave to a directory that was to be removed.
 fn is_deleted_dir_name(name: &str) -> bool {
-    let tagged = name.strip_suffix(DELETED_SUFFIX).and_then(|name| name.rsplit_once('.'));
+    let tagged = name
+        .strip_suffix(DELETED_SUFFIX)
+        .and_then(|name| name.rsplit_once('.'));
     tagged.is_some_and(|(_, tag)| tag.len() == 16 && u64::from_str_radix(tag, 16).is_ok())
 }
 

@@ -40,7 +40,8 @@ impl DiskBudget {
         let reserved_bytes = self.reserved_bytes.min(space.total_bytes / RESERVE_DIVISOR);
         let share_bytes = space.free_bytes.saturating_sub(reserved_bytes) / shards as u64;
         let granted_bytes = share_bytes.saturating_sub(unwritten_bytes as u64);
-        self.granted_bytes.set(granted_bytes.try_into().unwrap_or(i64::MAX));
+        self.granted_bytes
+            .set(granted_bytes.try_into().unwrap_or(i64::MAX));
         self.left_bytes.set(self.granted_bytes.get());
     }
 

@@ -108,7 +108,9 @@ impl<D: Disk> Durability<D> {
     /// Durably moves the sync mark back to `cut` before a truncation. Otherwise recovery would take the removed batches
     /// for lost.
     pub async fn move_mark_back(&self, storage: &Storage<D>, cut: Position) -> Result<(), DiskError> {
-        storage.write(&self.mark, 0, &encode_checksummed(SYNC_MARK_MAGIC, &cut)).await?;
+        storage
+            .write(&self.mark, 0, &encode_checksummed(SYNC_MARK_MAGIC, &cut))
+            .await?;
         storage.files.sync(&self.mark).await
     }
 }
@@ -117,7 +119,11 @@ impl<D: Disk> Log<D> {
     /// Returns how far the segments alone, without the journal, are as durable as `--fsync` demands.
     #[inline]
     pub(in crate::storage) fn safe_in_segments(&self) -> Position {
-        if self.storage.fsync == Fsync::Always { self.durability.synced() } else { self.writes.written() }
+        if self.storage.fsync == Fsync::Always {
+            self.durability.synced()
+        } else {
+            self.writes.written()
+        }
     }
 
     /// Brings [`Self::safe_in_segments`] up to the batches accepted so far. Any failure other than a full disk takes
@@ -125,7 +131,10 @@ impl<D: Disk> Log<D> {
     pub(in crate::storage) async fn flush_to_segments(&self) {
         match self.storage.fsync {
             Fsync::Always => self.flush(false).await,
-            _ => self.write_accepted().await.unwrap_or_else(|error| self.fail_unless_full(&error)),
+            _ => self
+                .write_accepted()
+                .await
+                .unwrap_or_else(|error| self.fail_unless_full(&error)),
         }
     }
 
@@ -145,8 +154,11 @@ impl<D: Disk> Log<D> {
     pub(super) fn try_journal(self: &Rc<Self>, head: &[u8], body: &[u8]) -> bool {
         let durability = &self.durability;
         let end = self.writes.accepted();
-        let header =
-            EntryHeader { log: self.id, end, follows_durable: durability.synced() >= durability.bypassed() };
+        let header = EntryHeader {
+            log: self.id,
+            end,
+            follows_durable: durability.synced() >= durability.bypassed(),
+        };
         // If `flush.messages` demands a sync, the journal is enough only under `--fsync always`, since it does not sync
         // otherwise.
         let is_safe_there = self.storage.fsync == Fsync::Always || !durability.is_flush_due();
@@ -188,12 +200,18 @@ impl<D: Disk> Log<D> {
     #[inline]
     pub(super) fn advance_local_ack_position(&self) {
         let durability = &self.durability;
-        let mut safe = if self.awaits_sync() { durability.synced() } else { self.safe_in_segments() };
+        let mut safe = if self.awaits_sync() {
+            durability.synced()
+        } else {
+            self.safe_in_segments()
+        };
         // The journal's entries count only once the segments have every batch that bypassed the journal.
         if safe >= durability.bypassed() {
             safe = safe.max(durability.journaled.get());
         }
-        durability.local_ack_position.update(|position| position.max(safe));
+        durability
+            .local_ack_position
+            .update(|position| position.max(safe));
         self.notify_owner();
         self.progress.notify();
     }
@@ -202,7 +220,10 @@ impl<D: Disk> Log<D> {
     pub(super) fn check_acknowledged_are_synced(&self) -> Result<(), LogError> {
         let synced = self.durability.synced().offset;
         if self.storage.fsync != Fsync::Always && synced < self.local_ack_offset() {
-            return Err(LogError::Unsynced { dir: self.dir.clone(), from: synced });
+            return Err(LogError::Unsynced {
+                dir: self.dir.clone(),
+                from: synced,
+            });
         }
         Ok(())
     }
@@ -221,7 +242,11 @@ impl<D: Disk> Log<D> {
         if from >= wanted {
             return Ok(());
         }
-        let to = if written.segment == wanted.segment { written } else { wanted };
+        let to = if written.segment == wanted.segment {
+            written
+        } else {
+            wanted
+        };
         self.storage.syncs.update(|syncs| syncs + 1);
         let synced = self.sync_between(from, to).await;
         self.storage.syncs.update(|syncs| syncs - 1);
@@ -234,7 +259,9 @@ impl<D: Disk> Log<D> {
     pub(super) async fn sync_segment(&self, segment: &Segment<D>) -> Result<(), LogError> {
         let _syncing = self.durability.syncing.acquire().await;
         let synced = self.storage.files.sync(&segment.file).await;
-        synced.map_err(LogError::from).inspect_err(|error| self.fail(error))
+        synced
+            .map_err(LogError::from)
+            .inspect_err(|error| self.fail(error))
     }
 
     /// Records in the inventory that the log is on the disk up to `end`.
@@ -251,23 +278,38 @@ impl<D: Disk> Log<D> {
     async fn sync_between(&self, from: Position, to: Position) -> Result<(), LogError> {
         let files = &self.storage.files;
         let began = D::now();
-        for segment in
-            self.segments.from(from.segment).iter().take_while(|segment| segment.base <= to.segment)
+        for segment in self
+            .segments
+            .from(from.segment)
+            .iter()
+            .take_while(|segment| segment.base <= to.segment)
         {
             files.sync(&segment.file).await?;
         }
         if from.byte == 0 {
             // A partition is created without any sync, so that creating thousands is quick. Its first sync makes up for
             // that.
-            files.with_descriptor(sync_file::<D>(&self.dir.join(IDENTITY_FILE))).await?;
-            self.storage.sync_directory_entry(self.durability.log_number, &self.dir).await?;
+            files
+                .with_descriptor(sync_file::<D>(&self.dir.join(IDENTITY_FILE)))
+                .await?;
+            self.storage
+                .sync_directory_entry(self.durability.log_number, &self.dir)
+                .await?;
         }
         if from.byte == 0 || from.segment != to.segment {
             files.with_descriptor(sync_dir::<D>(&self.dir)).await?;
         }
         // The sync mark itself needs no sync. It is written after the data is on the disk, so it can be behind but
         // never ahead.
-        match self.storage.write(&self.durability.mark, 0, &encode_checksummed(SYNC_MARK_MAGIC, &to)).await {
+        match self
+            .storage
+            .write(
+                &self.durability.mark,
+                0,
+                &encode_checksummed(SYNC_MARK_MAGIC, &to),
+            )
+            .await
+        {
             Err(error) if error.is_full() => {}
             other => other?,
         }
@@ -284,7 +326,9 @@ impl<D: Disk> Log<D> {
         }
         self.durability.synced.set(to);
         self.durability.synced_at.set(D::now());
-        self.storage.sync_times.record(self.durability.synced_at() - began);
+        self.storage
+            .sync_times
+            .record(self.durability.synced_at() - began);
         self.advance_local_ack_position();
         Ok(())
     }

@@ -19,7 +19,10 @@ struct LogKey {
 
 impl LogKey {
     fn of<D: Disk>(log: &Log<D>) -> Self {
-        Self { dir: log.dir().to_owned(), topic_id: log.id().topic_id }
+        Self {
+            dir: log.dir().to_owned(),
+            topic_id: log.id().topic_id,
+        }
     }
 }
 
@@ -55,8 +58,9 @@ impl LogEnds {
             // A follower that skips to its leader's start offset also has a later end, but it has no records.
             Some(before) if before < end && log.start_offset() < end => {
                 let dir = log.dir().display();
-                all.complaint =
-                    Some(format!("removed records are back: {dir} ended at {before}, and now at {end}"));
+                all.complaint = Some(format!(
+                    "removed records are back: {dir} ended at {before}, and now at {end}"
+                ));
             }
             Some(before) if before > end => all.last_shortened = Some(log.dir().to_owned()),
             _ => {}

@@ -33,26 +33,30 @@ impl<D: Disk> Log<D> {
                 self.submit(&self.segments.at(start.segment), start, &[], run, true);
             }
         };
-        let copied = batches(bytes).take_while(|_| self.state.get() == State::Open).try_for_each(|batch| {
-            let (header, batch) = batch?;
-            let checked = self.check_leader_batch(header, batch, epoch)?;
-            if checked.leader_epoch != self.epochs().latest() {
-                self.epochs.borrow_mut().begin(checked.leader_epoch, checked.base_offset);
-            }
-            let segment = self.segments.at(self.end_offset());
-            let now_ms = D::wall_ms();
-            let next = run.end + batch.len();
-            if checked == header && !segment.must_roll_for(&header, &self.settings(), now_ms) {
-                self.register_batch(&segment, &header, &batch[Header::LEN..], now_ms);
-                run.end = next;
-            } else {
-                submit(start, &bytes[run.clone()]);
-                self.accept(&checked, &batch[Header::LEN..]);
-                start = self.writes.accepted();
-                run = next..next;
-            }
-            Ok(())
-        });
+        let copied = batches(bytes)
+            .take_while(|_| self.state.get() == State::Open)
+            .try_for_each(|batch| {
+                let (header, batch) = batch?;
+                let checked = self.check_leader_batch(header, batch, epoch)?;
+                if checked.leader_epoch != self.epochs().latest() {
+                    self.epochs
+                        .borrow_mut()
+                        .begin(checked.leader_epoch, checked.base_offset);
+                }
+                let segment = self.segments.at(self.end_offset());
+                let now_ms = D::wall_ms();
+                let next = run.end + batch.len();
+                if checked == header && !segment.must_roll_for(&header, &self.settings(), now_ms) {
+                    self.register_batch(&segment, &header, &batch[Header::LEN..], now_ms);
+                    run.end = next;
+                } else {
+                    submit(start, &bytes[run.clone()]);
+                    self.accept(&checked, &batch[Header::LEN..]);
+                    start = self.writes.accepted();
+                    run = next..next;
+                }
+                Ok(())
+            });
         submit(start, &bytes[run]);
         copied
     }

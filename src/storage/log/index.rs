@@ -48,7 +48,10 @@ pub struct PageCache {
 
 impl Default for PageCache {
     fn default() -> Self {
-        Self { slots: vec![Default::default(); CACHED_PAGES].into(), next_id: Cell::new(0) }
+        Self {
+            slots: vec![Default::default(); CACHED_PAGES].into(),
+            next_id: Cell::new(0),
+        }
     }
 }
 
@@ -62,7 +65,13 @@ impl PageCache {
     /// entry.
     fn entry<const N: usize>(&self, key: PageKey, number: usize) -> Option<[u8; N]> {
         let cached = &self.slots.borrow()[Self::slot(key)];
-        cached.bytes.as_chunks().0.get(number).copied().filter(|_| cached.key == key)
+        cached
+            .bytes
+            .as_chunks()
+            .0
+            .get(number)
+            .copied()
+            .filter(|_| cached.key == key)
     }
 }
 
@@ -91,7 +100,14 @@ impl<D: Disk, const N: usize> Index<D, N> {
         storage.index_pages.next_id.update(|id| id + 1);
         Self {
             id: storage.index_pages.next_id.get(),
-            file: LazyFile::new(path, if stored.is_some() { Open::Existing } else { Open::Create }),
+            file: LazyFile::new(
+                path,
+                if stored.is_some() {
+                    Open::Existing
+                } else {
+                    Open::Create
+                },
+            ),
             stored: Cell::new(stored.unwrap_or(0)),
             unwritten: RefCell::default(),
             unsynced: Cell::new(stored.is_none()),
@@ -160,7 +176,11 @@ impl<D: Disk, const N: usize> Index<D, N> {
             }
             probe = low.midpoint(high);
         }
-        Ok(Bisection { count_before: low, last_before, first_after })
+        Ok(Bisection {
+            count_before: low,
+            last_before,
+            first_after,
+        })
     }
 
     /// Returns the entry with this number, and reads its page from the file if necessary.
@@ -175,12 +195,17 @@ impl<D: Disk, const N: usize> Index<D, N> {
     fn entry_in_memory(&self, storage: &Storage<D>, number: u32) -> Option<[u8; N]> {
         match number.checked_sub(self.stored.get()) {
             Some(unwritten_number) => Some(self.unwritten.borrow()[unwritten_number as usize]),
-            None => storage.index_pages.entry(self.page_key(number), (number % PAGE_ENTRIES) as usize),
+            None => storage
+                .index_pages
+                .entry(self.page_key(number), (number % PAGE_ENTRIES) as usize),
         }
     }
 
     fn page_key(&self, number: u32) -> PageKey {
-        PageKey { index_id: self.id, page: number / PAGE_ENTRIES }
+        PageKey {
+            index_id: self.id,
+            page: number / PAGE_ENTRIES,
+        }
     }
 
     /// Reads and caches the page of an entry that is in the file, and returns that entry.
@@ -190,7 +215,9 @@ impl<D: Disk, const N: usize> Index<D, N> {
         let len = (self.stored.get() - first).min(PAGE_ENTRIES) as usize * N;
         let mut page = Vec::new();
         let file = storage.files.get(&self.file).await?;
-        let cold_bytes = storage.read(&self.file, &file, u64::from(first) * N as u64, len, &mut page).await?;
+        let cold_bytes = storage
+            .read(&self.file, &file, u64::from(first) * N as u64, len, &mut page)
+            .await?;
         storage.count_cold_read(cold_bytes);
         if cold_bytes > 0 {
             self.request_check();
@@ -234,10 +261,13 @@ impl<D: Disk, const N: usize> Index<D, N> {
         let bytes = self.unwritten.borrow().as_flattened().to_vec();
         let count = bytes.len() / N;
         if count > 0 {
-            storage.write(&self.file, u64::from(self.stored.get()) * N as u64, &bytes).await?;
+            storage
+                .write(&self.file, u64::from(self.stored.get()) * N as u64, &bytes)
+                .await?;
             self.unsynced.set(true);
             self.stored.update(|stored| stored + count as u32);
-            self.unwritten.replace_with(|unwritten| unwritten.split_off(count));
+            self.unwritten
+                .replace_with(|unwritten| unwritten.split_off(count));
         }
         Ok(())
     }

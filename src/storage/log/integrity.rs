@@ -47,7 +47,11 @@ impl Integrity {
     pub fn is_checked(&self, bytes: Range<u64>) -> bool {
         let older_end = bytes.end.min(self.appended_from.get());
         bytes.start >= older_end
-            || self.checked.borrow().iter().any(|known| known.start <= bytes.start && older_end <= known.end)
+            || self
+                .checked
+                .borrow()
+                .iter()
+                .any(|known| known.start <= bytes.start && older_end <= known.end)
     }
 
     /// Records that these bytes have been verified, and merges them with the ranges that they touch.
@@ -84,25 +88,37 @@ impl Integrity {
 
     /// Returns the damaged range that contains `byte`.
     pub fn damage_at(&self, byte: u64) -> Option<DamagedRange> {
-        self.damaged.borrow().iter().find(|range| (range.from.byte..range.to.byte).contains(&byte)).cloned()
+        self.damaged
+            .borrow()
+            .iter()
+            .find(|range| (range.from.byte..range.to.byte).contains(&byte))
+            .cloned()
     }
 
     pub fn first_damage(&self, is_wanted: impl Fn(&DamagedRange) -> bool) -> Option<DamagedRange> {
-        self.damaged.borrow().iter().find(|range| is_wanted(range)).cloned()
+        self.damaged
+            .borrow()
+            .iter()
+            .find(|range| is_wanted(range))
+            .cloned()
     }
 
     /// Returns whether any of these bytes is known to be damaged.
     #[inline]
     pub fn has_damage_in(&self, bytes: Range<u64>) -> bool {
-        self.damaged.borrow().iter().any(|range| range.from.byte < bytes.end && bytes.start < range.to.byte)
+        self.damaged
+            .borrow()
+            .iter()
+            .any(|range| range.from.byte < bytes.end && bytes.start < range.to.byte)
     }
 
     /// Records a damaged range, and merges it with those that it overlaps.
     pub fn note_damage(&self, mut new: DamagedRange) {
         let mut damaged = self.damaged.borrow_mut();
         if damaged.len() >= MAX_DAMAGED_RANGES {
-            let neighbour =
-                &damaged[damaged.partition_point(|known| known.from < new.from).saturating_sub(1)];
+            let neighbour = &damaged[damaged
+                .partition_point(|known| known.from < new.from)
+                .saturating_sub(1)];
             new.from = new.from.min(neighbour.from);
             new.to = new.to.max(neighbour.to);
         }

@@ -43,7 +43,10 @@ structs! {
 
 impl InventoryEntry {
     pub fn key(&self) -> TopicIdPartition {
-        TopicIdPartition { topic_id: self.topic_id, index: self.partition }
+        TopicIdPartition {
+            topic_id: self.topic_id,
+            index: self.partition,
+        }
     }
 
     /// Records that the log had reached `end`, as the journal, the sync mark or the controller has shown.
@@ -56,8 +59,18 @@ impl InventoryEntry {
 
     /// Resets the entry to that of an empty log.
     pub fn clear(&mut self) {
-        let Self { topic_id, partition, opened_in, .. } = *self;
-        *self = Self { topic_id, partition, opened_in, ..Self::default() };
+        let Self {
+            topic_id,
+            partition,
+            opened_in,
+            ..
+        } = *self;
+        *self = Self {
+            topic_id,
+            partition,
+            opened_in,
+            ..Self::default()
+        };
     }
 }
 
@@ -71,7 +84,9 @@ pub fn latest_inventory_entries(
 }
 
 fn path_of(data_dir: &Path, shard: ShardId) -> PathBuf {
-    data_dir.join(INVENTORY_DIR).join(format!("{INVENTORY_PREFIX}{}", shard.0))
+    data_dir
+        .join(INVENTORY_DIR)
+        .join(format!("{INVENTORY_PREFIX}{}", shard.0))
 }
 
 /// Reads the inventories of all shards of the last run, and returns each partition's latest entry. If this run has
@@ -114,8 +129,11 @@ pub fn add_journal_ends(
     ends: impl IntoIterator<Item = (LogId, Offset)>,
 ) {
     for (log, end) in ends {
-        let unlisted =
-            InventoryEntry { topic_id: log.topic_id, partition: log.partition, ..InventoryEntry::default() };
+        let unlisted = InventoryEntry {
+            topic_id: log.topic_id,
+            partition: log.partition,
+            ..InventoryEntry::default()
+        };
         entries.entry(log.key()).or_insert(unlisted).raise_end(end);
     }
 }
@@ -127,15 +145,31 @@ pub async fn list_missing_logs<D: Disk>(
     logs: Vec<(TopicIdPartition, PathBuf)>,
 ) -> Result<(), DiskError> {
     let mut missing = Vec::new();
-    for (TopicIdPartition { topic_id, index: partition }, dir) in logs {
+    for (
+        TopicIdPartition {
+            topic_id,
+            index: partition,
+        },
+        dir,
+    ) in logs
+    {
         if find_mismatch::<D>(&dir, topic_id).await?.is_some() {
-            missing.push(InventoryEntry { topic_id, partition, end: Offset(1), ..InventoryEntry::default() });
+            missing.push(InventoryEntry {
+                topic_id,
+                partition,
+                end: Offset(1),
+                ..InventoryEntry::default()
+            });
         }
     }
     if missing.is_empty() {
         return Ok(());
     }
-    replace_file::<D>(&path_of(data_dir, ShardId(0)), encode_checksummed(INVENTORY_MAGIC, &missing)).await
+    replace_file::<D>(
+        &path_of(data_dir, ShardId(0)),
+        encode_checksummed(INVENTORY_MAGIC, &missing),
+    )
+    .await
 }
 
 /// One shard's inventory. It has at most one entry for each partition that has been on the shard in this run.

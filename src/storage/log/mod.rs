@@ -88,7 +88,11 @@ pub enum LogError {
     Disk(#[from] DiskError),
     /// Stored bytes are invalid.
     #[error("{} is damaged at byte {position}: {reason}", path.display())]
-    Damaged { path: PathBuf, position: u64, reason: String },
+    Damaged {
+        path: PathBuf,
+        position: u64,
+        reason: String,
+    },
     /// The directory lacks records that the inventory says were synced.
     #[error("{} has lost records: {reason}", dir.display())]
     Lost { dir: PathBuf, reason: String },
@@ -303,14 +307,21 @@ impl<D: Disk> Log<D> {
     /// recovery can find it out.
     fn fail(&self, error: &LogError) {
         if self.is_online() {
-            tracing::error!("{error}; the partition in {} is offline until a restart", self.dir.display());
+            tracing::error!(
+                "{error}; the partition in {} is offline until a restart",
+                self.dir.display()
+            );
             self.enter(State::Offline);
         }
     }
 
     /// Like [`Self::fail`], except that a full disk only uses up the disk budget. The operation is retried later.
     fn fail_unless_full(&self, error: &LogError) {
-        if error.is_full() { self.storage.disk_budget.exhaust() } else { self.fail(error) }
+        if error.is_full() {
+            self.storage.disk_budget.exhaust()
+        } else {
+            self.fail(error)
+        }
     }
 
     /// Waits until the position that `point` returns has reached `wanted`. Fails if the log goes offline or the disk is
@@ -326,7 +337,11 @@ impl<D: Disk> Log<D> {
             .until(|| point() >= wanted || !self.is_online() || self.writes.awaits_disk_space())
             .await;
         self.check_online()?;
-        if point() >= wanted { Ok(()) } else { Err(LogError::AwaitsDiskSpace) }
+        if point() >= wanted {
+            Ok(())
+        } else {
+            Err(LogError::AwaitsDiskSpace)
+        }
     }
 }
 

@@ -36,7 +36,11 @@ impl<D: Disk> Log<D> {
             is_new,
             rebuilt_index,
         } = recover(storage, &dir, id, settings).await?;
-        let high_watermark = cleanup.high_watermark.max(cleanup.start).max(segments[0].base).min(end.offset);
+        let high_watermark = cleanup
+            .high_watermark
+            .max(cleanup.start)
+            .max(segments[0].base)
+            .min(end.offset);
         let log = Rc::new(Self {
             storage: storage.clone(),
             id,
@@ -73,7 +77,11 @@ impl<D: Disk> Log<D> {
             entry.first_segment = first_segment;
             entry.start = start;
         });
-        if storage.inventory.get(id.key()).is_some_and(|entry| entry.end <= log.durability.synced().offset) {
+        if storage
+            .inventory
+            .get(id.key())
+            .is_some_and(|entry| entry.end <= log.durability.synced().offset)
+        {
             log.record_synced_in_inventory(log.durability.synced().offset);
         }
         log.start_writer();

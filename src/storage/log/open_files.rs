@@ -29,7 +29,10 @@ struct Slot<D: Disk> {
 
 impl<D: Disk> Slot<D> {
     fn check_no_failed_sync(&self) -> Result<(), DiskError> {
-        self.failed_sync.get().map_or(Ok(()), |kind| Err(kind.into())).at("sync", &self.path)
+        self.failed_sync
+            .get()
+            .map_or(Ok(()), |kind| Err(kind.into()))
+            .at("sync", &self.path)
     }
 }
 
@@ -88,7 +91,12 @@ pub struct OpenFiles<D: Disk> {
 
 impl<D: Disk> OpenFiles<D> {
     pub fn new(limit: usize) -> Self {
-        Self { limit, open: RefCell::default(), reserved: Cell::new(0), closing: Lock::default() }
+        Self {
+            limit,
+            open: RefCell::default(),
+            reserved: Cell::new(0),
+            closing: Lock::default(),
+        }
     }
 
     /// Returns the file's descriptor, and opens the file if necessary.
@@ -113,7 +121,12 @@ impl<D: Disk> OpenFiles<D> {
 
     async fn open(&self, slot: &Rc<Slot<D>>) -> Result<Rc<D::File>, DiskError> {
         slot.check_no_failed_sync()?;
-        let how = || slot.how.get().ok_or(io::ErrorKind::NotFound.into()).at("open", &slot.path);
+        let how = || {
+            slot.how
+                .get()
+                .ok_or(io::ErrorKind::NotFound.into())
+                .at("open", &slot.path)
+        };
         let opened = self.with_descriptor(D::open(&slot.path, how()?)).await;
         // Another task may have opened the file meanwhile, and then removed or replaced its path. Its descriptor is the
         // right one.
@@ -175,7 +188,9 @@ impl<D: Disk> OpenFiles<D> {
 
     /// Syncs a file so that it can be closed. A failure is kept in its slot for the file's next user.
     async fn sync_to_close(&self, slot: &Slot<D>) {
-        let Some(file) = slot.file.borrow().clone() else { return };
+        let Some(file) = slot.file.borrow().clone() else {
+            return;
+        };
         let _closing = self.closing.acquire().await;
         if slot.is_unsynced.take()
             && let Err(error) = file.sync().await

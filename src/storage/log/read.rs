@@ -42,7 +42,11 @@ impl Cursors {
     fn remember(&self, segment_id: u64, Position { offset, byte, .. }: Position) {
         if self.byte_of(segment_id, offset).is_none() {
             let slot = self.next.replace((self.next.get() + 1) % CURSORS);
-            self.positions[slot].set(Cursor { segment_id, offset, byte });
+            self.positions[slot].set(Cursor {
+                segment_id,
+                offset,
+                byte,
+            });
         }
     }
 }
@@ -96,8 +100,15 @@ impl<D: Disk> Log<D> {
         // A batch that bypasses the journal is being written right now. Wait for that, so that it can be sent by
         // `sendfile` and need not be copied.
         let written = self.writes.written();
-        let limit = if written < self.durability.bypassed() { written } else { self.writes.accepted() };
-        Ok(self.read_below(limit, limit.offset, offset, max_bytes, true).await?.slice)
+        let limit = if written < self.durability.bypassed() {
+            written
+        } else {
+            self.writes.accepted()
+        };
+        Ok(self
+            .read_below(limit, limit.offset, offset, max_bytes, true)
+            .await?
+            .slice)
     }
 
     /// Like [`Self::read`], but returns no batch from the offset `below` on. `limit` is how far the log is readable,
@@ -112,7 +123,10 @@ impl<D: Disk> Log<D> {
     ) -> Result<ReadResult<D>, LogError> {
         self.check_online()?;
         if offset >= below {
-            return Ok(ReadResult { slice: None, available_bytes: 0 });
+            return Ok(ReadResult {
+                slice: None,
+                available_bytes: 0,
+            });
         }
         let (segment, readable) = self.segments.within(offset, limit);
         let mut end = readable;
@@ -122,7 +136,8 @@ impl<D: Disk> Log<D> {
             if below < end.offset {
                 end = self.position_of(&mut scan, below).await?;
             }
-            self.find_range(&mut scan, offset, end, max_bytes as u64, at_least_one).await
+            self.find_range(&mut scan, offset, end, max_bytes as u64, at_least_one)
+                .await
         };
         let unchecked = none_if_damaged(lookup.await);
         drop(scan);
@@ -169,7 +184,11 @@ impl<D: Disk> Log<D> {
             None if offset == segment => 0,
             None => scan.locate(offset).await?.0,
         };
-        let position = Position { offset, segment, byte };
+        let position = Position {
+            offset,
+            segment,
+            byte,
+        };
         self.cursors.remember(id, position);
         Ok(position)
     }
@@ -184,13 +203,20 @@ impl<D: Disk> Log<D> {
         max_bytes: u64,
         at_least_one: bool,
     ) -> Result<(u64, Position), LogError> {
-        let at = |offset, byte| Position { offset, segment: end.segment, byte };
+        let at = |offset, byte| Position {
+            offset,
+            segment: end.segment,
+            byte,
+        };
         let start = self.position_of(scan, offset).await?.byte;
         let limit = start + max_bytes;
         let mut stop = end;
         if limit < end.byte {
             // A partial batch would only be sent again with the next fetch, so the range ends between two batches.
-            let from = scan.indexed_start(|_, position| position <= limit).await?.max(start);
+            let from = scan
+                .indexed_start(|_, position| position <= limit)
+                .await?
+                .max(start);
             let crosses = |position, header: &Header| position + header.size_bytes as u64 > limit;
             stop = match scan.find(from, crosses).await? {
                 Some((position, first)) if position == start && at_least_one => {
@@ -237,9 +263,10 @@ impl<D: Disk> Slice<D> {
             {
                 Ok(())
             }
-            _ => {
-                Err(scan.damage(self.start, "the batches from here on have changed since they were checked"))
-            }
+            _ => Err(scan.damage(
+                self.start,
+                "the batches from here on have changed since they were checked",
+            )),
         }
     }
 

@@ -53,17 +53,30 @@ impl FileSizes {
             expected: u64::from(entries) * entry_bytes as u64,
         };
         [
-            index(OFFSET_INDEX, self.offsets, summary.offset_entries, OFFSET_ENTRY_BYTES),
+            index(
+                OFFSET_INDEX,
+                self.offsets,
+                summary.offset_entries,
+                OFFSET_ENTRY_BYTES,
+            ),
             index(TIME_INDEX, self.times, summary.time_entries, TIME_ENTRY_BYTES),
             // A segment without aborted transactions has no such file.
-            index(ABORT_INDEX, self.aborts.or(Some(0)), summary.abort_entries, AbortedTxn::LEN),
+            index(
+                ABORT_INDEX,
+                self.aborts.or(Some(0)),
+                summary.abort_entries,
+                AbortedTxn::LEN,
+            ),
         ]
     }
 
     /// Returns whether the index files have every entry that `summary` counts, and are not known to be damaged.
     fn has_indexes_of(self, summary: &SegmentSummary) -> bool {
         !summary.index_damaged
-            && self.compare_indexes(summary).iter().all(|index| index.actual >= Some(index.expected))
+            && self
+                .compare_indexes(summary)
+                .iter()
+                .all(|index| index.actual >= Some(index.expected))
     }
 }
 
@@ -114,34 +127,52 @@ pub(super) async fn recover<D: Disk>(
     let listed = storage.inventory.get(id.key());
     // The entry's epoch limits the log's only at the first opening. A log that is opened again, as after a truncation,
     // may since have copied batches of later epochs.
-    let current_epoch = listed.filter(|_| id.incarnation == 0).map(|entry| entry.opened_in);
+    let current_epoch = listed
+        .filter(|_| id.incarnation == 0)
+        .map(|entry| entry.opened_in);
     let first_segment = listed.map(|entry| entry.first_segment);
     let listed = listed.unwrap_or_default();
     check_directory_survives(storage, dir, id, listed.end).await?;
-    let entries =
-        storage.files.with_descriptor(directory::create_or_claim::<D>(dir, id.topic_id, Offset(0))).await?;
+    let entries = storage
+        .files
+        .with_descriptor(directory::create_or_claim::<D>(dir, id.topic_id, Offset(0)))
+        .await?;
     let is_new = entries.is_empty();
     let mut recovery = Recovery::new(storage, dir, settings, entries);
     let mark = recovery
-        .load(SYNC_MARK_FILE, |bytes| decode_checksummed::<Position>(SYNC_MARK_MAGIC, bytes).ok())
+        .load(SYNC_MARK_FILE, |bytes| {
+            decode_checksummed::<Position>(SYNC_MARK_MAGIC, bytes).ok()
+        })
         .await?;
-    let stored_epochs =
-        recovery.load(EPOCHS_FILE, |bytes| LeaderEpochs::parse(str::from_utf8(bytes).ok()?)).await?;
+    let stored_epochs = recovery
+        .load(EPOCHS_FILE, |bytes| {
+            LeaderEpochs::parse(str::from_utf8(bytes).ok()?)
+        })
+        .await?;
     let checkpoint = recovery.load(CHECKPOINT_FILE, parse_checkpoint).await?;
     let checkpoint_end = checkpoint.as_ref().map(|checkpoint| checkpoint.end);
     let synced = mark.max(checkpoint_end).unwrap_or_default();
     // A replay has moved the sync mark to the journal's end. Record that first, so that those offsets are not given out
     // again if the log turns out to be damaged.
-    storage.inventory.update(id.key(), |entry| entry.raise_end(synced.offset));
+    storage
+        .inventory
+        .update(id.key(), |entry| entry.raise_end(synced.offset));
     if storage
         .files
-        .with_descriptor(replace::finish_interrupted::<D>(dir, &recovery.entries, checkpoint.as_ref()))
+        .with_descriptor(replace::finish_interrupted::<D>(
+            dir,
+            &recovery.entries,
+            checkpoint.as_ref(),
+        ))
         .await?
     {
         recovery = Recovery::new(storage, dir, settings, D::list_dir(dir).await.at("list", dir)?);
     }
     recovery.check_first_segment(checkpoint.as_ref(), first_segment)?;
-    let mut cleanup = checkpoint.as_ref().map(|checkpoint| checkpoint.cleanup.clone()).unwrap_or_default();
+    let mut cleanup = checkpoint
+        .as_ref()
+        .map(|checkpoint| checkpoint.cleanup.clone())
+        .unwrap_or_default();
     cleanup.start = cleanup.start.max(listed.start);
     // A checkpoint is replaced atomically, so an unreadable one still proves that there was a sync, but not how far it
     // went.
@@ -156,12 +187,22 @@ pub(super) async fn recover<D: Disk>(
         recovery.resume(checkpoint, epochs).await?;
     }
     let checkpointed = recovery.end;
-    let must_reach = Position { offset: synced.offset.max(listed.end), ..synced };
+    let must_reach = Position {
+        offset: synced.offset.max(listed.end),
+        ..synced
+    };
     recovery.check_tail(must_reach, all_may_be_synced).await?;
     recovery.check_last_epoch(&listed, current_epoch)?;
     cleanup.start = cleanup.start.min(recovery.end.offset);
 
-    let Recovery { segments, producers, epochs, end, rebuilt_index, .. } = recovery;
+    let Recovery {
+        segments,
+        producers,
+        epochs,
+        end,
+        rebuilt_index,
+        ..
+    } = recovery;
     Ok(Recovered {
         segments,
         producers,
@@ -185,22 +226,36 @@ async fn check_directory_survives<D: Disk>(
     listed_end: Offset,
 ) -> Result<(), LogError> {
     if listed_end > Offset(0)
-        && let Some(fault) =
-            storage.files.with_descriptor(directory::find_mismatch::<D>(dir, id.topic_id)).await?
+        && let Some(fault) = storage
+            .files
+            .with_descriptor(directory::find_mismatch::<D>(dir, id.topic_id))
+            .await?
     {
-        let mark = read_file::<D>(&dir.join(SYNC_MARK_FILE), MAX_CHECKPOINT_BYTES).await?.unwrap_or_default();
-        storage.inventory.update(id.key(), |entry| entry.raise_end(recorded_sync(&mark).offset));
-        return Err(lost(dir, format!("it held offsets below {listed_end}, but {fault}")));
+        let mark = read_file::<D>(&dir.join(SYNC_MARK_FILE), MAX_CHECKPOINT_BYTES)
+            .await?
+            .unwrap_or_default();
+        storage
+            .inventory
+            .update(id.key(), |entry| entry.raise_end(recorded_sync(&mark).offset));
+        return Err(lost(
+            dir,
+            format!("it held offsets below {listed_end}, but {fault}"),
+        ));
     }
     Ok(())
 }
 
 fn parse_checkpoint(bytes: &[u8]) -> Option<Checkpoint> {
-    decode_checksummed::<Checkpoint>(CHECKPOINT_MAGIC, bytes).ok().filter(Checkpoint::is_consistent)
+    decode_checksummed::<Checkpoint>(CHECKPOINT_MAGIC, bytes)
+        .ok()
+        .filter(Checkpoint::is_consistent)
 }
 
 fn lost(dir: &Path, reason: String) -> LogError {
-    LogError::Lost { dir: dir.to_owned(), reason }
+    LogError::Lost {
+        dir: dir.to_owned(),
+        reason,
+    }
 }
 
 impl<'a, D: Disk> Recovery<'a, D> {
@@ -232,7 +287,9 @@ impl<'a, D: Disk> Recovery<'a, D> {
 
     /// Returns whether the directory has a non-empty file of this name.
     fn has(&self, name: &str) -> bool {
-        self.entries.iter().any(|entry| entry.name == name && entry.size_bytes > Some(0))
+        self.entries
+            .iter()
+            .any(|entry| entry.name == name && entry.size_bytes > Some(0))
     }
 
     /// Reads and parses one of the log's small files. A missing or damaged one yields `None`, because its content can
@@ -242,7 +299,11 @@ impl<'a, D: Disk> Recovery<'a, D> {
         if !self.has(name) {
             return Ok(None);
         }
-        let bytes = self.storage.files.with_descriptor(read_file::<D>(&path, MAX_CHECKPOINT_BYTES)).await?;
+        let bytes = self
+            .storage
+            .files
+            .with_descriptor(read_file::<D>(&path, MAX_CHECKPOINT_BYTES))
+            .await?;
         let parsed = parse(&bytes.unwrap_or_default());
         if parsed.is_none() {
             tracing::warn!("{} is damaged, so it is ignored", path.display());
@@ -251,7 +312,11 @@ impl<'a, D: Disk> Recovery<'a, D> {
     }
 
     fn damage(&self, base: Offset, position: u64, reason: impl ToString) -> LogError {
-        LogError::Damaged { path: segment_path(self.dir, base, LOG), position, reason: reason.to_string() }
+        LogError::Damaged {
+            path: segment_path(self.dir, base, LOG),
+            position,
+            reason: reason.to_string(),
+        }
     }
 
     /// Fails if the first segment that the checkpoint or the inventory (`listed`) names is missing. Without this check,
@@ -265,7 +330,11 @@ impl<'a, D: Disk> Recovery<'a, D> {
         // not list.
         let known = listed.filter(|_| self.unread.values().any(|sizes| sizes.log > Some(0)));
         let expected = checkpoint.map(|checkpoint| checkpoint.segments[0].base).or(known);
-        let found = self.unread.iter().find(|(_, sizes)| sizes.log.is_some()).map(|(&base, _)| base);
+        let found = self
+            .unread
+            .iter()
+            .find(|(_, sizes)| sizes.log.is_some())
+            .map(|(&base, _)| base);
         match expected {
             Some(base) if found.is_none_or(|found| found > base) => {
                 Err(self.damage(base, 0, "the file is missing"))
@@ -297,13 +366,19 @@ impl<'a, D: Disk> Recovery<'a, D> {
         if last < self.segments[0].base || expected == LeaderEpoch::NONE || found == expected {
             return Ok(());
         }
-        Err(lost(self.dir, format!("offset {last} was of leader epoch {expected}, and is now of {found}")))
+        Err(lost(
+            self.dir,
+            format!("offset {last} was of leader epoch {expected}, and is now of {found}"),
+        ))
     }
 
     /// Returns whether recovery can start from the checkpoint. It cannot if a segment with aborted transactions has
     /// lost an index, because only reading the log from its start shows where those transactions began.
     fn can_resume(&mut self, checkpoint: &Checkpoint) -> bool {
-        let mut with_aborts = checkpoint.segments.iter().filter(|summary| summary.abort_entries > 0);
+        let mut with_aborts = checkpoint
+            .segments
+            .iter()
+            .filter(|summary| summary.abort_entries > 0);
         let lost = with_aborts.find(|summary| {
             self.unread
                 .get(&summary.base)
@@ -311,7 +386,10 @@ impl<'a, D: Disk> Recovery<'a, D> {
         });
         if let Some(summary) = lost {
             let path = segment_path(self.dir, summary.base, LOG);
-            tracing::warn!("an index of {} is lost, so the whole partition is read again", path.display());
+            tracing::warn!(
+                "an index of {} is lost, so the whole partition is read again",
+                path.display()
+            );
             self.rebuilt_index = true;
         }
         lost.is_none()
@@ -323,7 +401,9 @@ impl<'a, D: Disk> Recovery<'a, D> {
         for summary in checkpoint.segments {
             let is_last = summary.base == checkpoint.end.segment;
             let sizes = self.unread.remove(&summary.base).unwrap_or_default();
-            let size = sizes.log.ok_or_else(|| self.damage(summary.base, 0, "the file is missing"))?;
+            let size = sizes
+                .log
+                .ok_or_else(|| self.damage(summary.base, 0, "the file is missing"))?;
             if size < summary.size_bytes {
                 return Err(self.damage(
                     summary.base,
@@ -338,11 +418,20 @@ impl<'a, D: Disk> Recovery<'a, D> {
             self.segments.push(Rc::new(segment));
             if is_last {
                 // The last segment may go on beyond the checkpoint, so `check_tail` must see it too.
-                self.unread.insert(summary.base, FileSizes { log: Some(size), ..FileSizes::default() });
+                self.unread.insert(
+                    summary.base,
+                    FileSizes {
+                        log: Some(size),
+                        ..FileSizes::default()
+                    },
+                );
             }
         }
-        self.producers =
-            Producers::new(&self.storage.producer_budget, &checkpoint.producers, &checkpoint.transactions);
+        self.producers = Producers::new(
+            &self.storage.producer_budget,
+            &checkpoint.producers,
+            &checkpoint.transactions,
+        );
         self.epochs = epochs;
         self.end = checkpoint.end;
         // The leader epochs file is replaced before the checkpoint, so it may name later epochs.
@@ -360,12 +449,23 @@ impl<'a, D: Disk> Recovery<'a, D> {
             return Ok(None);
         }
         // Index entries beyond the checkpoint may describe batches that a crash has taken, so they are removed.
-        for index in
-            sizes.compare_indexes(&summary).into_iter().filter(|index| index.actual > Some(index.expected))
+        for index in sizes
+            .compare_indexes(&summary)
+            .into_iter()
+            .filter(|index| index.actual > Some(index.expected))
         {
             let path = segment_path(self.dir, summary.base, index.extension);
-            let truncate = async { D::open(&path, Open::Existing).await?.truncate(index.expected).await };
-            self.storage.files.with_descriptor(truncate).await.at("truncate", &path)?;
+            let truncate = async {
+                D::open(&path, Open::Existing)
+                    .await?
+                    .truncate(index.expected)
+                    .await
+            };
+            self.storage
+                .files
+                .with_descriptor(truncate)
+                .await
+                .at("truncate", &path)?;
         }
         Ok(Some(Segment::stored(self.storage, self.dir, summary)))
     }
@@ -379,7 +479,10 @@ impl<'a, D: Disk> Recovery<'a, D> {
     ) -> Result<Segment<D>, LogError> {
         let segment = self.segment_without_indexes(summary.base, sizes).await?;
         tracing::warn!("rebuilding the indexes of {}", segment.file.path().display());
-        segment.summary.update(|rebuilt| SegmentSummary { generation: summary.generation, ..rebuilt });
+        segment.summary.update(|rebuilt| SegmentSummary {
+            generation: summary.generation,
+            ..rebuilt
+        });
         let mut next = summary.base;
         let size_bytes = summary.size_bytes;
         index_batches(
@@ -433,15 +536,25 @@ impl<'a, D: Disk> Recovery<'a, D> {
         let has_corrupt_epoch =
             matches!(&fault, Some(LogError::Damaged { reason, .. }) if reason.starts_with(FALLING_EPOCH));
         if self.end.offset < synced.offset || is_fault_in_synced_part || has_corrupt_epoch {
-            let short =
-                format!("the log ends at offset {}, but was synced up to {}", self.end.offset, synced.offset);
+            let short = format!(
+                "the log ends at offset {}, but was synced up to {}",
+                self.end.offset, synced.offset
+            );
             return Err(fault.unwrap_or_else(|| self.damage(self.end.segment, self.end.byte, short)));
         }
         if self.segments.is_empty() {
-            self.segments.push(Rc::new(Segment::new(self.storage, self.dir, Offset(0), Open::Create)));
+            self.segments.push(Rc::new(Segment::new(
+                self.storage,
+                self.dir,
+                Offset(0),
+                Open::Create,
+            )));
         }
         if let Some(fault) = &fault {
-            tracing::warn!("cutting a tail that was never synced, at offset {}: {fault}", self.end.offset);
+            tracing::warn!(
+                "cutting a tail that was never synced, at offset {}: {fault}",
+                self.end.offset
+            );
         }
         if fault.is_some() || !self.unread.is_empty() {
             self.truncate_at_end().await?;
@@ -454,8 +567,11 @@ impl<'a, D: Disk> Recovery<'a, D> {
     async fn read_until_fault(&mut self) -> Result<Option<LogError>, LogError> {
         let mut fault = None;
         let has_no_checkpoint = self.segments.is_empty();
-        let files: Vec<_> =
-            self.unread.iter().filter_map(|(&base, sizes)| Some((base, sizes.log?, *sizes))).collect();
+        let files: Vec<_> = self
+            .unread
+            .iter()
+            .filter_map(|(&base, sizes)| Some((base, sizes.log?, *sizes)))
+            .collect();
         for (base, size, sizes) in files {
             if self.segments.last().is_none_or(|last| last.base != base) {
                 if self.segments.is_empty() {
@@ -473,7 +589,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
                     break;
                 }
                 self.segments.last().inspect(|last| last.on_become_inactive());
-                self.segments.push(Rc::new(self.segment_without_indexes(base, sizes).await?));
+                self.segments
+                    .push(Rc::new(self.segment_without_indexes(base, sizes).await?));
             }
             self.unread.remove(&base);
             match self.check_last_segment(size).await {
@@ -494,19 +611,37 @@ impl<'a, D: Disk> Recovery<'a, D> {
     /// Verifies the last segment from the part already known up to its file's `size`, and applies the batches to the
     /// producer state and the leader epochs.
     async fn check_last_segment(&mut self, size: u64) -> Result<(), LogError> {
-        let Self { storage, segments, settings, producers, epochs, end, .. } = self;
+        let Self {
+            storage,
+            segments,
+            settings,
+            producers,
+            epochs,
+            end,
+            ..
+        } = self;
         let segment = &segments[segments.len() - 1];
         let checked_bytes = segment.size_bytes();
         let now_ms = D::wall_ms();
         let last_epoch = epochs.latest();
         let replay = |header: &Header, marker| {
-            producers.remember(header, marker, now_ms).inspect(|aborted| segment.index_abort(*aborted));
+            producers
+                .remember(header, marker, now_ms)
+                .inspect(|aborted| segment.index_abort(*aborted));
             if header.leader_epoch != epochs.latest() {
                 epochs.begin(header.leader_epoch, header.base_offset);
             }
         };
-        let outcome =
-            index_batches(storage, segment, settings, size, &mut end.offset, last_epoch, replay).await;
+        let outcome = index_batches(
+            storage,
+            segment,
+            settings,
+            size,
+            &mut end.offset,
+            last_epoch,
+            replay,
+        )
+        .await;
         end.segment = segment.base;
         end.byte = segment.size_bytes();
         if outcome.is_ok() && size > checked_bytes {
@@ -560,9 +695,14 @@ async fn index_batches<D: Disk>(
         let mut control = (header.is_control() && header.size_bytes <= MAX_MARKER_BYTES).then(Vec::new);
         scan.verify(position, &header, control.as_mut()).await?;
         segment.index_batch(&header, settings, now_ms);
-        on_batch(&header, control.and_then(|batch| Marker::parse(&header, &batch[Header::LEN..])));
+        on_batch(
+            &header,
+            control.and_then(|batch| Marker::parse(&header, &batch[Header::LEN..])),
+        );
         *next = header.next_offset();
-        storage.recovered_bytes.update(|bytes| bytes + header.size_bytes as u64);
+        storage
+            .recovered_bytes
+            .update(|bytes| bytes + header.size_bytes as u64);
         if segment.has_index_page_to_write() {
             segment.write_indexes(storage).await?;
         }

@@ -21,7 +21,10 @@ impl<D: Disk> Log<D> {
     /// caller may then try again.
     pub async fn repair(&self, from: Offset, bytes: &[u8]) -> Result<bool, RepairError> {
         let is_free = !self.rewriting.is_held() && self.state.get() == State::Open;
-        let Some(range) = self.first_damage().filter(|range| is_free && range.from.offset == from) else {
+        let Some(range) = self
+            .first_damage()
+            .filter(|range| is_free && range.from.offset == from)
+        else {
             return Ok(false);
         };
         let _rewriting = self.rewriting.acquire().await;
@@ -51,7 +54,10 @@ impl<D: Disk> Log<D> {
             .map_err(LogError::from)?;
         self.sync_segment(&segment).await?;
         segment.integrity.note_repaired(range.from, end);
-        self.storage.damage_stats.repaired_bytes.update(|bytes| bytes + len);
+        self.storage
+            .damage_stats
+            .repaired_bytes
+            .update(|bytes| bytes + len);
         self.storage.damage_stats.note_change();
         tracing::info!(
             "repaired offsets {from} to {} of {} from the leader",

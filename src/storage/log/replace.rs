@@ -22,7 +22,9 @@ impl<D: Disk> Log<D> {
         old: Vec<Rc<Segment<D>>>,
         new: Option<SegmentSummary>,
     ) -> Result<(), LogError> {
-        let Some(first) = old.first().map(|first| first.base) else { return Ok(()) };
+        let Some(first) = old.first().map(|first| first.base) else {
+            return Ok(());
+        };
         let checkpoint_lock = self.checkpoints.lock.acquire().await;
         let index = self.segments.index_of(first);
         let indexes = index..index + old.len();
@@ -41,7 +43,10 @@ impl<D: Disk> Log<D> {
                         .await
                         .at("rename", &draft)?;
                 }
-                self.storage.files.with_descriptor(sync_dir::<D>(&self.dir)).await?;
+                self.storage
+                    .files
+                    .with_descriptor(sync_dir::<D>(&self.dir))
+                    .await?;
             }
             Ok::<_, LogError>(())
         };
@@ -62,7 +67,10 @@ impl<D: Disk> Log<D> {
         if new.is_some() && old[0].aborts.len() > 0 {
             remove_if_present::<D>(&segment_path(&self.dir, first, ABORT_INDEX)).await?;
         }
-        for segment in old.into_iter().filter(|segment| new.is_none() || segment.base != first) {
+        for segment in old
+            .into_iter()
+            .filter(|segment| new.is_none() || segment.base != first)
+        {
             self.forget_reservation(&segment);
             if Rc::strong_count(&segment) > 1 {
                 // A fetch is still using the segment, so keep its files open.
@@ -74,7 +82,11 @@ impl<D: Disk> Log<D> {
                 remove_if_present::<D>(&path).await?;
             }
         }
-        Ok(self.storage.files.with_descriptor(sync_dir::<D>(&self.dir)).await?)
+        Ok(self
+            .storage
+            .files
+            .with_descriptor(sync_dir::<D>(&self.dir))
+            .await?)
     }
 }
 
@@ -96,16 +108,23 @@ pub(in crate::storage) async fn finish_interrupted<D: Disk>(
 ) -> Result<bool, DiskError> {
     let listed = |base| {
         let segments = &checkpoint?.segments;
-        Some(&segments[segments.binary_search_by_key(&base, |summary| summary.base).ok()?])
+        Some(
+            &segments[segments
+                .binary_search_by_key(&base, |summary| summary.base)
+                .ok()?],
+        )
     };
     let mut steps = Vec::new();
-    for (entry, (base, extension)) in
-        entries.iter().filter_map(|entry| Some((entry, parse_segment_name(&entry.name)?)))
+    for (entry, (base, extension)) in entries
+        .iter()
+        .filter_map(|entry| Some((entry, parse_segment_name(&entry.name)?)))
     {
         let path = dir.join(&entry.name);
         if extension.ends_with(DRAFT) {
             let kind = listed(base).and_then(|summary| {
-                EXTENSIONS.into_iter().find(|kind| draft_path(dir, summary, kind) == path)
+                EXTENSIONS
+                    .into_iter()
+                    .find(|kind| draft_path(dir, summary, kind) == path)
             });
             steps.push((path, kind.map(|kind| segment_path(dir, base, kind))));
         } else if ALL_EXTENSIONS.contains(&extension)

@@ -49,7 +49,11 @@ impl<D: Disk> Log<D> {
     /// Returns whether the partition has other replicas. A log that has no owner yet assumes that it does, which is the
     /// safe answer.
     pub(super) fn has_other_replicas(&self) -> bool {
-        self.replica.owner.borrow().as_ref().is_none_or(|owner| owner.has_other_replicas())
+        self.replica
+            .owner
+            .borrow()
+            .as_ref()
+            .is_none_or(|owner| owner.has_other_replicas())
     }
 
     /// Returns the offset below which every batch is committed and may be read by consumers.

@@ -22,7 +22,9 @@ pub const SYNC_RECORDS: [&str; 2] = [SYNC_MARK_FILE, CHECKPOINT_FILE];
 pub fn recorded_sync(bytes: &[u8]) -> Position {
     let of_checkpoint =
         || decode_checksummed::<Checkpoint>(CHECKPOINT_MAGIC, bytes).map(|checkpoint| checkpoint.end);
-    decode_checksummed(SYNC_MARK_MAGIC, bytes).or_else(|_| of_checkpoint()).unwrap_or_default()
+    decode_checksummed(SYNC_MARK_MAGIC, bytes)
+        .or_else(|_| of_checkpoint())
+        .unwrap_or_default()
 }
 
 /// Restores one partition's segments from journal entries.
@@ -75,7 +77,10 @@ impl<D: Disk> LogRestorer<D> {
     async fn read_dir(&mut self) -> Result<(), DiskError> {
         let entries = directory::create_or_claim::<D>(&self.dir, self.topic_id, Offset(0)).await?;
         let segments = entries.iter().filter_map(|entry| parse_segment_name(&entry.name));
-        self.segments = segments.filter(|(_, extension)| *extension == LOG).map(|(base, _)| base).collect();
+        self.segments = segments
+            .filter(|(_, extension)| *extension == LOG)
+            .map(|(base, _)| base)
+            .collect();
         for name in SYNC_RECORDS {
             let bytes = read_file::<D>(&self.dir.join(name), MAX_CHECKPOINT_BYTES).await?;
             self.already_synced = self.already_synced.max(recorded_sync(&bytes.unwrap_or_default()));
@@ -113,7 +118,10 @@ impl<D: Disk> LogRestorer<D> {
     /// Writes those of `entries` that lie beyond the synced part of the log. The entries must be in log order.
     pub async fn write(&mut self, entries: &[Entry<'_>]) -> Result<(), DiskError> {
         let starts_log = |first: &Entry<'_>| (first.header.end.segment, first.start_byte()) == (Offset(0), 0);
-        if let Some(last) = entries.iter().rfind(|entry| entry.header.follows_durable && self.is_synced) {
+        if let Some(last) = entries
+            .iter()
+            .rfind(|entry| entry.header.follows_durable && self.is_synced)
+        {
             self.complete_to = self.complete_to.max(last.header.end);
         }
         if self.is_dir_missing {
@@ -157,7 +165,9 @@ impl<D: Disk> LogRestorer<D> {
                 D::open(&path, Open::Create).await.at("open", &path)?
             }
         };
-        file.write(run[0].start_byte(), bytes.into()).await.at("write", &path)?;
+        file.write(run[0].start_byte(), bytes.into())
+            .await
+            .at("write", &path)?;
         self.segments.insert(base);
         self.unsynced = self.is_synced.then_some((path, file));
         Ok(())
@@ -186,5 +196,7 @@ impl<D: Disk> LogRestorer<D> {
 
 /// Opens the file at `path` and syncs it.
 pub(in crate::storage) async fn sync_file<D: Disk>(path: &Path) -> Result<(), DiskError> {
-    async { D::open(path, Open::Existing).await?.sync().await }.await.at("sync", path)
+    async { D::open(path, Open::Existing).await?.sync().await }
+        .await
+        .at("sync", path)
 }

@@ -11,7 +11,9 @@ impl<D: Disk> Log<D> {
     /// the high watermark. Retention removes the segments later.
     pub async fn delete_records_before(&self, offset: Offset) -> Result<(), LogError> {
         self.raise_start(offset);
-        self.checkpoint().await.inspect_err(|error| self.fail_unless_full(error))
+        self.checkpoint()
+            .await
+            .inspect_err(|error| self.fail_unless_full(error))
     }
 
     /// Like [`Self::delete_records_before`], but leaves it to the next periodic checkpoint to make the change durable.
@@ -33,7 +35,10 @@ impl<D: Disk> Log<D> {
         let count = self.expired_count();
         // As in Kafka, a compacted log's active segment is rolled only by an append or by `max.compaction.lag.ms`.
         let has_aged = !self.settings().compacts
-            && self.segments.at(self.end_offset()).has_aged(&self.settings(), D::wall_ms());
+            && self
+                .segments
+                .at(self.end_offset())
+                .has_aged(&self.settings(), D::wall_ms());
         if has_aged || count == self.segments.all().len() {
             // Roll first, so that an empty segment remains. Its name carries the log end offset through a restart.
             self.roll_now();
@@ -49,12 +54,19 @@ impl<D: Disk> Log<D> {
         let segments = self.segments.all();
         let now_ms = D::wall_ms();
         let mut remaining_bytes = self.size_bytes();
-        let ends = segments.iter().skip(1).map(|next| next.base).chain([self.end_offset()]);
+        let ends = segments
+            .iter()
+            .skip(1)
+            .map(|next| next.base)
+            .chain([self.end_offset()]);
         let expired = segments.iter().zip(ends).take_while(|&(segment, end)| {
             remaining_bytes -= segment.size_bytes();
-            let is_old =
-                settings.retention_ms.is_some_and(|ms| now_ms.saturating_sub(segment.newest_ms()) > ms);
-            let is_surplus = settings.retention_bytes.is_some_and(|bytes| remaining_bytes >= bytes);
+            let is_old = settings
+                .retention_ms
+                .is_some_and(|ms| now_ms.saturating_sub(segment.newest_ms()) > ms);
+            let is_surplus = settings
+                .retention_bytes
+                .is_some_and(|bytes| remaining_bytes >= bytes);
             let is_due = end <= self.start_offset() || (settings.deletes && (is_old || is_surplus));
             is_due && segment.size_bytes() > 0 && end <= self.high_watermark()
         });

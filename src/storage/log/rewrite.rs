@@ -29,7 +29,8 @@ struct DraftWriter<'a, D: Disk> {
 impl<D: Disk> DraftWriter<'_, D> {
     /// Indexes a batch and queues its bytes.
     fn append(&mut self, header: &Header, body: &[u8]) {
-        self.segment.index_batch(header, &self.log.settings(), D::wall_ms());
+        self.segment
+            .index_batch(header, &self.log.settings(), D::wall_ms());
         self.unwritten.extend(header.encode());
         self.unwritten.extend_from_slice(body);
     }
@@ -50,7 +51,10 @@ impl<D: Disk> DraftWriter<'_, D> {
             return self.append(header, body);
         }
         // A filler never spans two leader epochs, so that the epochs can be recovered from the log too.
-        if self.gap.is_some_and(|gap| gap.leader_epoch != header.leader_epoch) {
+        if self
+            .gap
+            .is_some_and(|gap| gap.leader_epoch != header.leader_epoch)
+        {
             self.close_gap();
         }
         let first = self.gap.unwrap_or(*header).base_offset;
@@ -61,7 +65,9 @@ impl<D: Disk> DraftWriter<'_, D> {
     async fn write(&mut self) -> Result<(), LogError> {
         let storage = &self.log.storage;
         let position = self.segment.size_bytes() - self.unwritten.len() as u64;
-        storage.write(&self.segment.file, position, &self.unwritten).await?;
+        storage
+            .write(&self.segment.file, position, &self.unwritten)
+            .await?;
         self.unwritten.clear();
         if self.segment.has_index_page_to_write() {
             self.segment.write_indexes(storage).await?;
@@ -92,14 +98,19 @@ impl<D: Disk> DraftWriter<'_, D> {
                 let is_kept = lock(pass).keeps_marker(header.base_offset) || is_needed;
                 (!is_kept).then(|| {
                     let header = filler(header.base_offset, header.last_offset(), header.leader_epoch);
-                    RewrittenBatch { header, body: Vec::new() }
+                    RewrittenBatch {
+                        header,
+                        body: Vec::new(),
+                    }
                 })
             } else {
                 let pass = pass.clone();
                 let is_aborted = transactions.is_aborted(self.log, &header).await?;
                 let filter = move |header: Header, _: &[u8], records: &[u8]| {
                     let mut pass = lock(&pass);
-                    retain(header, records, |record| !is_aborted && pass.keeps(header.base_offset, record))
+                    retain(header, records, |record| {
+                        !is_aborted && pass.keeps(header.base_offset, record)
+                    })
                 };
                 let shrunk = storage
                     .buffers
@@ -133,7 +144,10 @@ impl<D: Disk> DraftWriter<'_, D> {
         let storage = &*self.log.storage;
         storage.files.sync(&self.segment.file).await?;
         self.segment.sync_indexes(storage).await?;
-        storage.files.with_descriptor(sync_dir::<D>(&self.log.dir)).await?;
+        storage
+            .files
+            .with_descriptor(sync_dir::<D>(&self.log.dir))
+            .await?;
         Ok(self.segment.summary.get())
     }
 }
@@ -149,23 +163,39 @@ impl<D: Disk> Log<D> {
         throttler: &mut Throttler<'_, D>,
     ) -> Result<(), LogError> {
         let SegmentSummary { base, generation, .. } = group[0].summary.get();
-        let planned =
-            SegmentSummary { base, generation: generation.wrapping_add(1), ..SegmentSummary::default() };
+        let planned = SegmentSummary {
+            base,
+            generation: generation.wrapping_add(1),
+            ..SegmentSummary::default()
+        };
         let segment = Segment::draft(&self.storage, &self.dir, planned);
         let drafted = async {
-            let mut draft = DraftWriter { log: self, segment, unwritten: Vec::new(), gap: None };
+            let mut draft = DraftWriter {
+                log: self,
+                segment,
+                unwritten: Vec::new(),
+                gap: None,
+            };
             let mut is_changed = group.len() > 1;
             for source in &group {
                 is_changed |= draft.copy_segment(source, pass, transactions, throttler).await?;
             }
             // Even if no record is left to date the new segment, it must expire when its sources would have.
-            let newest_ms = group.iter().map(|source| source.newest_ms()).max().unwrap_or_default();
+            let newest_ms = group
+                .iter()
+                .map(|source| source.newest_ms())
+                .max()
+                .unwrap_or_default();
             draft.close_gap();
             draft.segment.summary.update(|summary| SegmentSummary {
                 first_timestamp_ms: summary.first_timestamp_ms.min(newest_ms),
                 ..summary
             });
-            if is_changed { draft.finish().await.map(Some) } else { Ok(None) }
+            if is_changed {
+                draft.finish().await.map(Some)
+            } else {
+                Ok(None)
+            }
         };
         let outcome = match drafted.await {
             Ok(Some(summary)) => match self.replace_segments(group, Some(summary)).await {

@@ -104,11 +104,14 @@ pub async fn salvage<D: Disk>(
     sizes.retain(|_, sizes| sizes.log_bytes > 0);
     let bytes = read_file::<D>(&dir.join(CHECKPOINT_FILE), MAX_CHECKPOINT_BYTES).await?;
     let checkpoint = bytes.and_then(|bytes| decode_checksummed::<Checkpoint>(CHECKPOINT_MAGIC, &bytes).ok());
-    let start =
-        checkpoint.as_ref().map_or(listed.start, |checkpoint| checkpoint.cleanup.start.max(listed.start));
+    let start = checkpoint.as_ref().map_or(listed.start, |checkpoint| {
+        checkpoint.cleanup.start.max(listed.start)
+    });
     let first_left = sizes.keys().next().copied();
     let first = match first_left {
-        Some(first_left) => listed.first_segment.clamp(Offset(0).max(first_left + -MAX_GAP), first_left),
+        Some(first_left) => listed
+            .first_segment
+            .clamp(Offset(0).max(first_left + -MAX_GAP), first_left),
         None => listed.first_segment.max(start).max(resume_at + -MAX_GAP),
     };
     if first_left.is_none() {
@@ -152,11 +155,19 @@ impl<D: Disk> Salvage<'_, D> {
     async fn fill_up_to(&mut self, offset: Offset) -> Result<(), LogError> {
         if offset - self.end > MAX_GAP {
             let reason = format!("the segment before it ends at offset {}", self.end);
-            return Err(LogError::Damaged { path: segment_path(self.dir, offset, LOG), position: 0, reason });
+            return Err(LogError::Damaged {
+                path: segment_path(self.dir, offset, LOG),
+                position: 0,
+                reason,
+            });
         }
         for (base, batch) in self.batches_for_gap(self.end, offset).await? {
             let path = segment_path(self.dir, base, LOG);
-            write_file::<D>(&path, batch).await?.sync().await.at("sync", &path)?;
+            write_file::<D>(&path, batch)
+                .await?
+                .sync()
+                .await
+                .at("sync", &path)?;
         }
         self.end = self.end.max(offset);
         Ok(())
@@ -178,7 +189,12 @@ impl<D: Disk> Salvage<'_, D> {
             to + -1,
             self.dir.display()
         );
-        let first_index = self.abort_indexes.range(..=from).next_back().copied().unwrap_or(from);
+        let first_index = self
+            .abort_indexes
+            .range(..=from)
+            .next_back()
+            .copied()
+            .unwrap_or(from);
         let mut batches = Vec::new();
         let mut next = from;
         let leader_epoch = self.last_epoch;
@@ -188,14 +204,28 @@ impl<D: Disk> Salvage<'_, D> {
         for &base in self.abort_indexes.range(first_index..to) {
             let index =
                 read_file::<D>(&segment_path(self.dir, base, ABORT_INDEX), MAX_CHECKPOINT_BYTES).await?;
-            for aborted in index.unwrap_or_default().as_chunks().0.iter().copied().map(AbortedTxn::decode) {
+            for aborted in index
+                .unwrap_or_default()
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(AbortedTxn::decode)
+            {
                 if (next..to).contains(&aborted.marker_offset)
                     && let Some(epoch) = self.open_transactions.remove(&aborted.producer_id)
                 {
-                    let marker = Marker { commits: false, coordinator_epoch: -1 };
+                    let marker = Marker {
+                        commits: false,
+                        coordinator_epoch: -1,
+                    };
                     let (header, body) =
                         marker.batch(ProducerIdAndEpoch::new(aborted.producer_id, epoch), D::wall_ms());
-                    let header = Header { base_offset: aborted.marker_offset, leader_epoch, ..header };
+                    let header = Header {
+                        base_offset: aborted.marker_offset,
+                        leader_epoch,
+                        ..header
+                    };
                     batches.extend(encoded_fillers(next, aborted.marker_offset));
                     batches.push((aborted.marker_offset, [&header.encode()[..], &body].concat()));
                     next = header.next_offset();
@@ -211,7 +241,10 @@ impl<D: Disk> Salvage<'_, D> {
     async fn salvage_segment(
         &mut self,
         base: Offset,
-        SegmentSizes { log_bytes: size_bytes, index_bytes }: SegmentSizes,
+        SegmentSizes {
+            log_bytes: size_bytes,
+            index_bytes,
+        }: SegmentSizes,
         next_base: Option<Offset>,
     ) -> Result<(), LogError> {
         let path = segment_path(self.dir, base, LOG);
@@ -221,9 +254,18 @@ impl<D: Disk> Salvage<'_, D> {
             return Ok(remove_if_present::<D>(&path).await?);
         }
         let offset_entries = (index_bytes / OFFSET_ENTRY_BYTES as u64) as u32;
-        let summary = SegmentSummary { base, size_bytes, offset_entries, ..SegmentSummary::default() };
+        let summary = SegmentSummary {
+            base,
+            size_bytes,
+            offset_entries,
+            ..SegmentSummary::default()
+        };
         let segment = Segment::stored(self.storage, self.dir, summary);
-        let end = Position { offset: next_base.unwrap_or(base + MAX_SPAN), segment: base, byte: size_bytes };
+        let end = Position {
+            offset: next_base.unwrap_or(base + MAX_SPAN),
+            segment: base,
+            byte: size_bytes,
+        };
         let epoch_before = self.last_epoch;
         let transactions_before = self.open_transactions.clone();
         if self.scan_segment(&segment, end, None).await? {
@@ -233,12 +275,25 @@ impl<D: Disk> Salvage<'_, D> {
         self.open_transactions = transactions_before;
         let draft_path = path.with_extension("salvaged");
         let kept = path.with_extension(format!("{:016x}.damaged", D::random()));
-        let draft = D::open(&draft_path, Open::Replace).await.at("create", &draft_path)?;
-        self.scan_segment(&segment, end, Some(DraftFile { file: &draft, path: &draft_path })).await?;
+        let draft = D::open(&draft_path, Open::Replace)
+            .await
+            .at("create", &draft_path)?;
+        self.scan_segment(
+            &segment,
+            end,
+            Some(DraftFile {
+                file: &draft,
+                path: &draft_path,
+            }),
+        )
+        .await?;
         draft.sync().await.at("sync", &draft_path)?;
         D::rename(&path, &kept).await.at("rename", &path)?;
         D::rename(&draft_path, &path).await.at("rename", &draft_path)?;
-        tracing::warn!("the damaged segment is now {}; remove it if it is not needed", kept.display());
+        tracing::warn!(
+            "the damaged segment is now {}; remove it if it is not needed",
+            kept.display()
+        );
         Ok(())
     }
 
@@ -255,7 +310,11 @@ impl<D: Disk> Salvage<'_, D> {
             .checkpoint
             .as_ref()
             .and_then(|checkpoint| Some((checkpoint.end.offset, checkpoint.leader_epochs()?)));
-        let mut at = Position { offset: segment.base, byte: 0, ..end };
+        let mut at = Position {
+            offset: segment.base,
+            byte: 0,
+            ..end
+        };
         let mut is_intact = true;
         let mut unwritten = Vec::new();
         let mut written_bytes = 0;
@@ -275,7 +334,8 @@ impl<D: Disk> Salvage<'_, D> {
                     if header.is_control() {
                         self.open_transactions.remove(&header.producer_id);
                     } else if header.is_transactional() {
-                        self.open_transactions.insert(header.producer_id, header.producer_epoch);
+                        self.open_transactions
+                            .insert(header.producer_id, header.producer_epoch);
                     }
                     self.last_epoch = header.leader_epoch;
                     at = next;
@@ -284,7 +344,11 @@ impl<D: Disk> Salvage<'_, D> {
                 CheckOutcome::Damage(range) => {
                     // Offsets lost at the segment's end are not filled here, but by `fill_up_to` before whatever
                     // follows.
-                    let to = if range.to == end { Position { byte: end.byte, ..at } } else { range.to };
+                    let to = if range.to == end {
+                        Position { byte: end.byte, ..at }
+                    } else {
+                        range.to
+                    };
                     let batches = self.batches_for_gap(at.offset, to.offset).await?;
                     unwritten.extend(batches.into_iter().flat_map(|(_, batch)| batch));
                     at = to;
@@ -296,7 +360,9 @@ impl<D: Disk> Salvage<'_, D> {
             {
                 let position = written_bytes;
                 written_bytes += unwritten.len() as u64;
-                file.write(position, std::mem::take(&mut unwritten).into()).await.at("write", path)?;
+                file.write(position, std::mem::take(&mut unwritten).into())
+                    .await
+                    .at("write", path)?;
             }
         }
         self.end = at.offset;

@@ -52,7 +52,11 @@ impl<'a, D: Disk> Scan<'a, D> {
 
     /// Returns the error for damage at byte `position` of this segment.
     pub fn damage(&self, position: u64, reason: impl ToString) -> LogError {
-        LogError::Damaged { path: self.segment.file.path().to_owned(), position, reason: reason.to_string() }
+        LogError::Damaged {
+            path: self.segment.file.path().to_owned(),
+            position,
+            reason: reason.to_string(),
+        }
     }
 
     /// Returns at least `len` bytes from `position` on, or fewer if the scan's end comes first.
@@ -70,9 +74,13 @@ impl<'a, D: Disk> Scan<'a, D> {
             self.window.clear();
             self.window_start = position;
             self.storage.buffers.reserve(&mut self.window, len);
-            let read = self.segment.read(self.storage, position, len, &mut self.window).await;
+            let read = self
+                .segment
+                .read(self.storage, position, len, &mut self.window)
+                .await;
             let cold_bytes = read.inspect_err(|_| self.window.clear())?;
-            self.storage.count_cold_read(if self.is_in_background { 0 } else { cold_bytes });
+            self.storage
+                .count_cold_read(if self.is_in_background { 0 } else { cold_bytes });
         }
         Ok(&self.window[(position - self.window_start) as usize..])
     }
@@ -171,8 +179,10 @@ impl<'a, D: Disk> Scan<'a, D> {
         expected: Option<Offset>,
     ) -> Result<(), LogError> {
         match expected {
-            Some(expected) if header.base_offset != expected => Err(self
-                .damage(position, format!("offset {} stands where {expected} should", header.base_offset))),
+            Some(expected) if header.base_offset != expected => Err(self.damage(
+                position,
+                format!("offset {} stands where {expected} should", header.base_offset),
+            )),
             _ if header.next_offset() <= header.base_offset => {
                 Err(self.damage(position, "the batch ends before it begins"))
             }
@@ -188,7 +198,11 @@ impl<'a, D: Disk> Scan<'a, D> {
     ) -> Result<Position, LogError> {
         let segment = self.segment;
         let storage = self.storage;
-        let first = Position { offset: segment.base, segment: segment.base, byte: 0 };
+        let first = Position {
+            offset: segment.base,
+            segment: segment.base,
+            byte: 0,
+        };
         if !segment.index_is_trusted() {
             return Ok(first);
         }
@@ -196,8 +210,16 @@ impl<'a, D: Disk> Scan<'a, D> {
             let entry = segment.offset_entry(entry);
             is_before(entry.last_offset, entry.byte)
         };
-        let bisected = segment.offsets.bisect(storage, probe).await.map_err(LogError::from);
-        let Some(Bisection { count_before: count, last_before: last, .. }) = none_if_damaged(bisected)?
+        let bisected = segment
+            .offsets
+            .bisect(storage, probe)
+            .await
+            .map_err(LogError::from);
+        let Some(Bisection {
+            count_before: count,
+            last_before: last,
+            ..
+        }) = none_if_damaged(bisected)?
         else {
             segment.distrust_index();
             return Ok(first);
@@ -212,7 +234,11 @@ impl<'a, D: Disk> Scan<'a, D> {
             return Ok(first);
         }
         let earlier = segment.offsets.entry(storage, count - 2).await?;
-        let found = if probe(earlier) { self.position_of_entry(earlier).await? } else { None };
+        let found = if probe(earlier) {
+            self.position_of_entry(earlier).await?
+        } else {
+            None
+        };
         if found.is_none() {
             segment.distrust_index();
         }
@@ -231,7 +257,11 @@ impl<'a, D: Disk> Scan<'a, D> {
         }
         let header = none_if_damaged(self.header(byte).await)?;
         let matching = header.filter(|header| byte > 0 && header.last_offset() == last_offset);
-        Ok(matching.map(|header| Position { offset: header.base_offset, segment: self.segment.base, byte }))
+        Ok(matching.map(|header| Position {
+            offset: header.base_offset,
+            segment: self.segment.base,
+            byte,
+        }))
     }
 
     /// Like [`Self::indexed_position`], but returns only the byte.
@@ -243,7 +273,10 @@ impl<'a, D: Disk> Scan<'a, D> {
     /// scan's end.
     pub async fn locate(&mut self, offset: Offset) -> Result<(u64, Header), LogError> {
         let start = self.indexed_start(|last_offset, _| last_offset <= offset).await?;
-        match self.find_checked(start, |header| header.last_offset() >= offset).await? {
+        match self
+            .find_checked(start, |header| header.last_offset() >= offset)
+            .await?
+        {
             Some((position, header)) if header.base_offset <= offset => Ok((position, header)),
             _ => Err(self.damage(start, format!("no batch from here on holds offset {offset}"))),
         }

@@ -67,7 +67,11 @@ impl<D: Disk> Log<D> {
     /// Returns whether a `.txnindex` is damaged. Opening the log again rebuilds it from the segments.
     pub fn has_damaged_abort_index(&self) -> bool {
         self.scrub.has_found_damage.get()
-            && self.segments.all().iter().any(|segment| segment.is_abort_index_damaged.get())
+            && self
+                .segments
+                .all()
+                .iter()
+                .any(|segment| segment.is_abort_index_damaged.get())
     }
 
     /// Records that damage was found. Where there is some there may be more, so the rest of the log is scrubbed next.
@@ -106,11 +110,16 @@ impl<D: Disk> Log<D> {
         let offset = offset.max(self.start_offset());
         let written = self.writes.written();
         if offset >= written.offset {
-            return Ok(ScrubStep { read_bytes: 0, next: None });
+            return Ok(ScrubStep {
+                read_bytes: 0,
+                next: None,
+            });
         }
         let (segment, end) = self.segments.within(offset, written);
         let mut scan = Scan::new(&self.storage, &segment, end.byte, CHECK_WINDOW_BYTES).in_background();
-        let first = scan.indexed_position(|last_offset, _| last_offset <= offset).await?;
+        let first = scan
+            .indexed_position(|last_offset, _| last_offset <= offset)
+            .await?;
         let mut at = first;
         while at.byte < end.byte && (at.offset <= offset || at.byte < first.byte + STEP_BYTES) {
             at = match self.check_batch(&mut scan, at, end).await? {
@@ -124,7 +133,13 @@ impl<D: Disk> Log<D> {
             self.verify_abort_index(&segment).await?;
         }
         let read_bytes = at.byte - first.byte;
-        self.storage.damage_stats.scrubbed_bytes.update(|bytes| bytes + read_bytes);
-        Ok(ScrubStep { read_bytes, next: Some(at.offset).filter(|next| *next < written.offset) })
+        self.storage
+            .damage_stats
+            .scrubbed_bytes
+            .update(|bytes| bytes + read_bytes);
+        Ok(ScrubStep {
+            read_bytes,
+            next: Some(at.offset).filter(|next| *next < written.offset),
+        })
     }
 }

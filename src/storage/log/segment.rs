@@ -39,7 +39,11 @@ pub fn segment_path(dir: &Path, base: Offset, extension: &str) -> PathBuf {
 /// Returns the path of a segment's draft. The name holds the generation, so that recovery can tell a committed draft
 /// from one that a later pass left unfinished.
 pub fn draft_path(dir: &Path, summary: &SegmentSummary, extension: &str) -> PathBuf {
-    segment_path(dir, summary.base, &format!("{extension}.{}{DRAFT}", summary.generation))
+    segment_path(
+        dir,
+        summary.base,
+        &format!("{extension}.{}{DRAFT}", summary.generation),
+    )
 }
 
 /// Returns the base offset and the extension in a segment file's name.
@@ -128,7 +132,16 @@ impl<D: Disk> Segment<D> {
     /// Creates a segment with no batch counted yet, and no index files.
     pub fn new(storage: &Storage<D>, dir: &Path, base: Offset, how: Open) -> Self {
         let path = |extension: &str| segment_path(dir, base, extension);
-        Self::with_paths(storage, &path, SegmentSummary { base, ..SegmentSummary::default() }, how, false)
+        Self::with_paths(
+            storage,
+            &path,
+            SegmentSummary {
+                base,
+                ..SegmentSummary::default()
+            },
+            how,
+            false,
+        )
     }
 
     /// Creates a segment whose files exist and are as `summary` describes them.
@@ -164,7 +177,11 @@ impl<D: Disk> Segment<D> {
             base: summary.base,
             file: LazyFile::new(path(LOG), how),
             tail: Tail::default(),
-            offsets: Index::new(storage, path(OFFSET_INDEX), indexed.then_some(summary.offset_entries)),
+            offsets: Index::new(
+                storage,
+                path(OFFSET_INDEX),
+                indexed.then_some(summary.offset_entries),
+            ),
             times: Index::new(storage, path(TIME_INDEX), indexed.then_some(summary.time_entries)),
             aborts: Index::optional(storage, path(ABORT_INDEX), summary.abort_entries),
             integrity: Integrity::new(summary.size_bytes),
@@ -222,8 +239,14 @@ impl<D: Disk> Segment<D> {
     /// to be read from the disk again.
     #[inline]
     pub(super) fn may_serve_unread(&self, bytes: Range<u64>) -> bool {
-        let len_in_file = self.tail.len_in_file(bytes.start, (bytes.end - bytes.start) as usize);
-        let is_cached = || self.file.if_open().is_some_and(|file| file.is_cached(bytes.start, len_in_file));
+        let len_in_file = self
+            .tail
+            .len_in_file(bytes.start, (bytes.end - bytes.start) as usize);
+        let is_cached = || {
+            self.file
+                .if_open()
+                .is_some_and(|file| file.is_cached(bytes.start, len_in_file))
+        };
         self.is_known_intact(bytes.clone()) && (len_in_file == 0 || is_cached())
     }
 
@@ -231,13 +254,21 @@ impl<D: Disk> Segment<D> {
     pub(super) fn damage(&self, range: &DamagedRange) -> LogError {
         let path = self.file.path().to_owned();
         let position = range.from.byte;
-        LogError::Damaged { path, position, reason: range.reason.clone() }
+        LogError::Damaged {
+            path,
+            position,
+            reason: range.reason.clone(),
+        }
     }
 
     /// Returns the time from which retention and the compaction lag are counted.
     pub fn newest_ms(&self) -> i64 {
         let summary = self.summary.get();
-        if summary.max_timestamp_ms >= 0 { summary.max_timestamp_ms } else { summary.first_timestamp_ms }
+        if summary.max_timestamp_ms >= 0 {
+            summary.max_timestamp_ms
+        } else {
+            summary.first_timestamp_ms
+        }
     }
 
     fn files(&self) -> impl Iterator<Item = &LazyFile<D>> {
@@ -268,7 +299,11 @@ impl<D: Disk> Segment<D> {
 
     /// Fails if the file is being truncated.
     pub fn check_not_truncated(&self) -> Result<(), LogError> {
-        if self.is_truncated.get() { Err(LogError::Offline) } else { Ok(()) }
+        if self.is_truncated.get() {
+            Err(LogError::Offline)
+        } else {
+            Ok(())
+        }
     }
 
     /// Forbids opening the segment's files again, because they are being deleted. A reader that then fails reports no
@@ -281,7 +316,11 @@ impl<D: Disk> Segment<D> {
     /// Returns whether the batch must go into a new segment: because of `segment.bytes` or `segment.ms`, or because its
     /// offset would not fit an index entry.
     pub fn must_roll_for(&self, header: &Header, settings: &TopicSettings, now_ms: i64) -> bool {
-        let SegmentSummary { size_bytes, first_timestamp_ms, .. } = self.summary.get();
+        let SegmentSummary {
+            size_bytes,
+            first_timestamp_ms,
+            ..
+        } = self.summary.get();
         size_bytes > 0
             && (size_bytes + header.size_bytes as u64 > settings.segment_bytes
                 || timestamp_or(header, now_ms).saturating_sub(first_timestamp_ms) > settings.segment_ms
@@ -308,7 +347,8 @@ impl<D: Disk> Segment<D> {
         }
         if summary.size_bytes.saturating_sub(summary.indexed_byte) > settings.index_interval_bytes {
             let relative = (header.last_offset() - self.base) as u64;
-            self.offsets.push((relative << 32 | summary.size_bytes).to_be_bytes());
+            self.offsets
+                .push((relative << 32 | summary.size_bytes).to_be_bytes());
             summary.offset_entries += 1;
             summary.indexed_byte = summary.size_bytes;
             self.index_time(&mut summary);
@@ -322,7 +362,11 @@ impl<D: Disk> Segment<D> {
         let entry = aborted.encode();
         let mut summary = self.summary.get();
         self.aborts.push(entry);
-        let checksum = if summary.abort_entries == 0 { Some(0) } else { summary.abort_checksum };
+        let checksum = if summary.abort_entries == 0 {
+            Some(0)
+        } else {
+            summary.abort_checksum
+        };
         summary.abort_checksum = checksum.map(|checksum| {
             let mut hasher = crc32fast::Hasher::new_with_initial(checksum);
             hasher.update(&entry);
@@ -371,7 +415,10 @@ impl<D: Disk> Segment<D> {
     /// Decodes an entry of this segment's offset index.
     pub fn offset_entry(&self, entry: [u8; OFFSET_ENTRY_BYTES]) -> OffsetEntry {
         let both = u64::from_be_bytes(entry);
-        OffsetEntry { last_offset: self.base + (both >> 32) as i64, byte: both & u64::from(u32::MAX) }
+        OffsetEntry {
+            last_offset: self.base + (both >> 32) as i64,
+            byte: both & u64::from(u32::MAX),
+        }
     }
 
     /// Decodes an entry of this segment's time index.
@@ -395,7 +442,10 @@ impl<D: Disk> Segment<D> {
             tracing::warn!(
                 "the indexes of {path} do not match it; they are bypassed until a restart rebuilds them"
             );
-            self.summary.update(|summary| SegmentSummary { index_damaged: true, ..summary });
+            self.summary.update(|summary| SegmentSummary {
+                index_damaged: true,
+                ..summary
+            });
         }
     }
 
@@ -410,5 +460,9 @@ impl<D: Disk> Segment<D> {
 
 /// Returns the batch's largest timestamp, or `now_ms` if it has none.
 fn timestamp_or(header: &Header, now_ms: i64) -> i64 {
-    if header.max_timestamp_ms >= 0 { header.max_timestamp_ms } else { now_ms }
+    if header.max_timestamp_ms >= 0 {
+        header.max_timestamp_ms
+    } else {
+        now_ms
+    }
 }

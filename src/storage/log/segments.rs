@@ -36,7 +36,9 @@ impl<D: Disk> Segments<D> {
         let segments = self.all();
         match segments.last() {
             Some(active) if active.base <= offset => segments.len() - 1,
-            _ => segments.partition_point(|segment| segment.base <= offset).saturating_sub(1),
+            _ => segments
+                .partition_point(|segment| segment.base <= offset)
+                .saturating_sub(1),
         }
     }
 
@@ -57,9 +59,11 @@ impl<D: Disk> Segments<D> {
         let index = self.index_of(offset);
         let segment = segments[index].clone();
         let end = match segments.get(index + 1) {
-            Some(next) if segment.base != limit.segment => {
-                Position { offset: next.base, segment: segment.base, byte: segment.size_bytes() }
-            }
+            Some(next) if segment.base != limit.segment => Position {
+                offset: next.base,
+                segment: segment.base,
+                byte: segment.size_bytes(),
+            },
             _ => limit,
         };
         (segment, end)

@@ -126,7 +126,9 @@ impl<D: Disk> Storage<D> {
     pub(super) async fn sync_directory_entry(&self, log_number: u64, dir: &Path) -> Result<(), DiskError> {
         if log_number > self.logs_with_synced_entry.get() {
             let opened_logs = self.opened_logs.get();
-            self.files.with_descriptor(sync_dir::<D>(dir.parent().unwrap_or(dir))).await?;
+            self.files
+                .with_descriptor(sync_dir::<D>(dir.parent().unwrap_or(dir)))
+                .await?;
             self.logs_with_synced_entry.update(|count| count.max(opened_logs));
         }
         Ok(())
@@ -154,7 +156,9 @@ impl<D: Disk> Storage<D> {
         let cached_bytes = file.read_cached(position, len, out);
         let mut done = cached_bytes;
         while done < len {
-            let read = file.read(position + done as u64, (len - done).min(RING_READ_BYTES), out).await;
+            let read = file
+                .read(position + done as u64, (len - done).min(RING_READ_BYTES), out)
+                .await;
             match read.at("read", lazy.path())? {
                 0 => return Err(std::io::ErrorKind::UnexpectedEof.into()).at("read", lazy.path()),
                 read => done += read,
@@ -212,7 +216,8 @@ impl<D: Disk> Storage<D> {
                 }
                 let written = file.write_inline(position, head, body);
                 let took = D::now() - start;
-                self.ring_until.set((took >= STALL).then(|| start + took * RING_TIME_PER_STALL));
+                self.ring_until
+                    .set((took >= STALL).then(|| start + took * RING_TIME_PER_STALL));
                 Some(written)
             }
         }

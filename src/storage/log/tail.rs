@@ -53,7 +53,9 @@ impl Tail {
     /// Returns how many of the `len` bytes from `position` on are in the file.
     #[inline]
     pub fn len_in_file(&self, position: u64, len: usize) -> usize {
-        self.file_end.get().map_or(len, |end| end.saturating_sub(position).min(len as u64) as usize)
+        self.file_end
+            .get()
+            .map_or(len, |end| end.saturating_sub(position).min(len as u64) as usize)
     }
 
     /// Returns the size of the last chunk, if more batches may be added to it.
@@ -68,7 +70,11 @@ impl Tail {
     /// Prefetches the memory that the next `len` bytes will be copied to.
     #[inline]
     pub fn prefetch_end(&self, len: usize) {
-        if let Some(Chunk { buffer: Buffer::Growing(bytes), .. }) = self.chunks.borrow_mut().back_mut() {
+        if let Some(Chunk {
+            buffer: Buffer::Growing(bytes),
+            ..
+        }) = self.chunks.borrow_mut().back_mut()
+        {
             let spare = bytes.spare_capacity_mut();
             prefetch(&spare[..len.min(spare.len())]);
         }
@@ -90,8 +96,11 @@ impl Tail {
     #[inline]
     pub fn extend(&self, buffers: &BufferPool, head: &[u8], body: &[u8], end: Position) -> usize {
         let mut chunks = self.chunks.borrow_mut();
-        let Some(Chunk { buffer: Buffer::Growing(bytes), capacity_bytes, end: chunk_end }) =
-            chunks.back_mut()
+        let Some(Chunk {
+            buffer: Buffer::Growing(bytes),
+            capacity_bytes,
+            end: chunk_end,
+        }) = chunks.back_mut()
         else {
             unreachable!("the caller has started a chunk");
         };

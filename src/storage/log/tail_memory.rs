@@ -76,7 +76,10 @@ impl<D: Disk> TailMemory<D> {
 
     /// Arranges for [`Log::end_tail_wait`] to be called when the log's tail has waited long enough.
     pub fn begin_wait(&self, log: &Rc<Log<D>>) {
-        self.waiting.borrow_mut().push_back(WaitingTail { log: Rc::downgrade(log), since: D::now() });
+        self.waiting.borrow_mut().push_back(WaitingTail {
+            log: Rc::downgrade(log),
+            since: D::now(),
+        });
         if !self.has_timer.replace(true) {
             D::spawn(Self::run_timer(log.storage.clone()));
         }
@@ -102,7 +105,13 @@ impl<D: Disk> TailMemory<D> {
     /// The timer task. It has each tail written once its wait is over, and ends when no tail is waiting.
     async fn run_timer(storage: Rc<Storage<D>>) {
         let tails = &storage.tails;
-        let next_due = || tails.waiting.borrow().front().map(|oldest| oldest.since + LONGEST_WAIT);
+        let next_due = || {
+            tails
+                .waiting
+                .borrow()
+                .front()
+                .map(|oldest| oldest.since + LONGEST_WAIT)
+        };
         while let Some(due) = next_due() {
             D::sleep_until(due + TIMER_STEP).await;
             let now = D::now();

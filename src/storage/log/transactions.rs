@@ -33,7 +33,12 @@ impl<D: Disk> Log<D> {
     #[inline]
     pub fn last_stable_offset(&self) -> Offset {
         let high_watermark = self.high_watermark();
-        match self.producers.borrow_mut().transactions.last_stable_offset(high_watermark) {
+        match self
+            .producers
+            .borrow_mut()
+            .transactions
+            .last_stable_offset(high_watermark)
+        {
             stable if stable < high_watermark => stable.max(self.start_offset()),
             stable => stable,
         }
@@ -60,7 +65,8 @@ impl<D: Disk> Log<D> {
             return Ok(false);
         }
         let (header, body) = marker.batch(producer, D::wall_ms());
-        self.append_internal(header, &body).map_err(|error| error.code())?;
+        self.append_internal(header, &body)
+            .map_err(|error| error.code())?;
         self.producers.borrow_mut().note_decision(producer.id, decision);
         Ok(true)
     }
@@ -77,7 +83,13 @@ impl<D: Disk> Log<D> {
         let stable = self.last_stable_offset();
         let indexed = self.segments_with_aborts(offset);
         let found = self
-            .read_below(self.durability.local_ack_position(), stable, offset, max_bytes, at_least_one)
+            .read_below(
+                self.durability.local_ack_position(),
+                stable,
+                offset,
+                max_bytes,
+                at_least_one,
+            )
             .await?;
         let aborted = match found.slice.as_ref().filter(|_| !indexed.is_empty()) {
             Some(slice) => Box::pin(self.aborted_in(&indexed, offset..slice.next_offset)).await?,
@@ -122,10 +134,16 @@ impl<D: Disk> Log<D> {
     /// Returns whether a segment's `.txnindex` is intact. It is compared with its checksum, unless that has been done
     /// since it last came from the disk.
     pub(super) async fn verify_abort_index(&self, segment: &Segment<D>) -> Result<bool, LogError> {
-        if let Some(check_requests) =
-            segment.aborts.begin_check().filter(|_| !segment.is_abort_index_damaged.get())
+        if let Some(check_requests) = segment
+            .aborts
+            .begin_check()
+            .filter(|_| !segment.is_abort_index_damaged.get())
         {
-            let SegmentSummary { abort_entries, abort_checksum: expected, .. } = segment.summary.get();
+            let SegmentSummary {
+                abort_entries,
+                abort_checksum: expected,
+                ..
+            } = segment.summary.get();
             let computed = segment.aborts.checksum(&self.storage, abort_entries).await;
             let computed = none_if_damaged(computed.map_err(LogError::from))?;
             self.check_online()?;
@@ -133,7 +151,10 @@ impl<D: Disk> Log<D> {
             let mut summary = segment.summary.get();
             let differs = abort_entries > 0 && expected.is_some() && expected != computed;
             if computed.is_none() || differs {
-                tracing::error!("{} is damaged, and will be rebuilt", segment.aborts.path().display());
+                tracing::error!(
+                    "{} is damaged, and will be rebuilt",
+                    segment.aborts.path().display()
+                );
                 summary.index_damaged = true;
                 segment.is_abort_index_damaged.set(true);
                 self.note_damage();
@@ -155,8 +176,11 @@ async fn collect_aborted<D: Disk>(
     offsets: &Range<Offset>,
     found: &mut Vec<AbortedTxn>,
 ) -> Result<bool, LogError> {
-    let bisection =
-        aborts.bisect(storage, |entry| AbortedTxn::decode(entry).marker_offset < offsets.start).await?;
+    let bisection = aborts
+        .bisect(storage, |entry| {
+            AbortedTxn::decode(entry).marker_offset < offsets.start
+        })
+        .await?;
     for number in bisection.count_before..aborts.len() {
         let aborted = AbortedTxn::decode(aborts.entry(storage, number).await?);
         if aborted.first_offset < offsets.end {

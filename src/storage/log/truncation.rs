@@ -72,7 +72,11 @@ impl<D: Disk> Log<D> {
     /// would take their removal for a loss.
     async fn lower_inventory_entry(&self, change: impl FnOnce(&mut InventoryEntry)) -> Result<(), LogError> {
         self.storage.inventory.update(self.id.key(), change);
-        Ok(self.storage.files.with_descriptor(self.storage.inventory.store::<D>()).await?)
+        Ok(self
+            .storage
+            .files
+            .with_descriptor(self.storage.inventory.store::<D>())
+            .await?)
     }
 
     /// Removes the batch that holds `offset`, and all later ones, from the files.
@@ -81,13 +85,21 @@ impl<D: Disk> Log<D> {
         let segment = self.segments.at(offset);
         let mut scan = Scan::new(&self.storage, &segment, segment.size_bytes(), LOOKUP_WINDOW_BYTES);
         let (byte, first_removed) = scan.locate(offset).await?;
-        let cut = Position { offset: first_removed.base_offset, segment: segment.base, byte };
+        let cut = Position {
+            offset: first_removed.base_offset,
+            segment: segment.base,
+            byte,
+        };
 
-        self.segments.from(offset).iter().for_each(|segment| segment.mark_truncated());
+        self.segments
+            .from(offset)
+            .iter()
+            .for_each(|segment| segment.mark_truncated());
 
         // First take the batches out of the checkpoint, the sync mark and the inventory. Otherwise recovery after a
         // crash would take their absence for damage.
-        self.store_checkpoint(self.checkpoint_at(&mut scan, cut).await?, |_| {}).await?;
+        self.store_checkpoint(self.checkpoint_at(&mut scan, cut).await?, |_| {})
+            .await?;
         let files = &self.storage.files;
         self.durability.move_mark_back(&self.storage, cut).await?;
         let last_epoch = self.epochs().epoch_at(cut.offset + -1);
@@ -116,15 +128,21 @@ impl<D: Disk> Log<D> {
         end: Position,
     ) -> Result<PendingCheckpoint, LogError> {
         let cut = end.offset;
-        let mut pending =
-            PendingCheckpoint { end, last: self.summary_at(scan, end).await?, ..self.capture_checkpoint() };
+        let mut pending = PendingCheckpoint {
+            end,
+            last: self.summary_at(scan, end).await?,
+            ..self.capture_checkpoint()
+        };
         pending.producers.retain_mut(|producer| producer.rewind(cut));
         pending.transactions.rewind(cut);
         pending.epochs.forget_from(cut);
         let cleanup = &mut pending.cleanup;
         cleanup.high_watermark = cleanup.high_watermark.min(cut);
         cleanup.clean_below = cleanup.clean_below.min(cut);
-        cleanup.cleanings.iter_mut().for_each(|cleaning| cleaning.below = cleaning.below.min(cut));
+        cleanup
+            .cleanings
+            .iter_mut()
+            .for_each(|cleaning| cleaning.below = cleaning.below.min(cut));
         Ok(pending)
     }
 
@@ -133,18 +151,29 @@ impl<D: Disk> Log<D> {
     async fn summary_at(&self, scan: &mut Scan<'_, D>, end: Position) -> Result<SegmentSummary, LogError> {
         let segment: &Segment<D> = scan.segment;
         let storage = &*self.storage;
-        let indexed_byte = scan.indexed_start(|last_offset, _| last_offset < end.offset).await?;
-        let indexed_below =
-            if indexed_byte == 0 { segment.base } else { scan.header(indexed_byte).await?.next_offset() };
+        let indexed_byte = scan
+            .indexed_start(|last_offset, _| last_offset < end.offset)
+            .await?;
+        let indexed_below = if indexed_byte == 0 {
+            segment.base
+        } else {
+            scan.header(indexed_byte).await?.next_offset()
+        };
         let offsets = segment
             .offsets
-            .bisect(storage, |entry| segment.offset_entry(entry).last_offset < indexed_below)
+            .bisect(storage, |entry| {
+                segment.offset_entry(entry).last_offset < indexed_below
+            })
             .await?;
-        let times =
-            segment.times.bisect(storage, |entry| segment.time_entry(entry).offset < indexed_below).await?;
+        let times = segment
+            .times
+            .bisect(storage, |entry| segment.time_entry(entry).offset < indexed_below)
+            .await?;
         let aborts = segment
             .aborts
-            .bisect(storage, |entry| AbortedTxn::decode(entry).marker_offset < end.offset)
+            .bisect(storage, |entry| {
+                AbortedTxn::decode(entry).marker_offset < end.offset
+            })
             .await?;
         let mut abort_entries = aborts.count_before;
         let abort_checksum = Some(segment.aborts.checksum(storage, abort_entries).await?);
@@ -153,14 +182,22 @@ impl<D: Disk> Log<D> {
         if !self.verify_abort_index(segment).await? {
             abort_entries = segment.aborts.len();
         }
-        let no_entry = TimeEntry { timestamp_ms: -1, offset: Offset(0) };
-        let indexed = times.last_before.map_or(no_entry, |entry| segment.time_entry(entry));
+        let no_entry = TimeEntry {
+            timestamp_ms: -1,
+            offset: Offset(0),
+        };
+        let indexed = times
+            .last_before
+            .map_or(no_entry, |entry| segment.time_entry(entry));
         let mut largest = indexed;
         let mut byte = indexed_byte;
         while byte < end.byte {
             let header = scan.header(byte).await?;
             if header.max_timestamp_ms > largest.timestamp_ms {
-                largest = TimeEntry { timestamp_ms: header.max_timestamp_ms, offset: header.last_offset() };
+                largest = TimeEntry {
+                    timestamp_ms: header.max_timestamp_ms,
+                    offset: header.last_offset(),
+                };
             }
             byte += header.size_bytes as u64;
         }

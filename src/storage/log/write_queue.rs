@@ -135,7 +135,11 @@ impl<D: Disk> Log<D> {
         self.durability.note_bypassed(end);
         let is_next =
             self.writes.written() == start && start.segment == end.segment && !self.writes.is_paused.get();
-        let file = if avoids_copy && is_next { segment.file.if_open() } else { None };
+        let file = if avoids_copy && is_next {
+            segment.file.if_open()
+        } else {
+            None
+        };
         match file.and_then(|file| self.storage.try_write_inline(&file, start.byte, head, body)) {
             Some(Ok(())) => {
                 segment.file.note_write();
@@ -175,7 +179,13 @@ impl<D: Disk> Log<D> {
             let is_busy = growing_bytes.is_some() || chunk_bytes == CHUNK_BYTES;
             let expected_bytes = growing_bytes.unwrap_or(writes.last_chunk_bytes.get());
             let buffer = buffers.take(expected_bytes.clamp(len, len * if is_busy { 64 } else { 4 }));
-            taken_bytes += segment.tail.start_chunk(buffer, Position { byte: end.byte - len as u64, ..end });
+            taken_bytes += segment.tail.start_chunk(
+                buffer,
+                Position {
+                    byte: end.byte - len as u64,
+                    ..end
+                },
+            );
         }
         taken_bytes += segment.tail.extend(buffers, head, body, end);
         writes.waiting_bytes.update(|bytes| bytes + taken_bytes);
@@ -210,7 +220,10 @@ impl<D: Disk> Log<D> {
         let writes = &self.writes;
         loop {
             let has_work = || writes.written() < writes.requested.get() && !writes.is_paused.get();
-            writes.changed.until(|| has_work() || self.state.get() != State::Open).await;
+            writes
+                .changed
+                .until(|| has_work() || self.state.get() != State::Open)
+                .await;
             if !self.is_online() || writes.written() == writes.accepted() {
                 break;
             }
@@ -263,7 +276,11 @@ impl<D: Disk> Log<D> {
         let inline = segment.tail.with_first(|byte, bytes| {
             self.writes.last_chunk_bytes.set(bytes.len());
             let prefers_inline = is_awaited || storage.always_writes_inline();
-            if prefers_inline { storage.try_write_inline(&file, byte, &[], bytes) } else { None }
+            if prefers_inline {
+                storage.try_write_inline(&file, byte, &[], bytes)
+            } else {
+                None
+            }
         });
         let outcome = match inline {
             Some(outcome) => outcome,

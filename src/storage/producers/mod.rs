@@ -64,19 +64,29 @@ impl Producer {
     fn next_sequence(&self) -> i32 {
         // Sequence numbers wrap from `i32::MAX` to zero.
         self.batches().first().map_or(0, |latest| {
-            latest.base_sequence.wrapping_add(latest.last_offset_delta).wrapping_add(1) & i32::MAX
+            latest
+                .base_sequence
+                .wrapping_add(latest.last_offset_delta)
+                .wrapping_add(1)
+                & i32::MAX
         })
     }
 
     /// Takes this producer out of the shard's count.
     fn release(&self, budget: &ProducerBudget) {
         budget.count.update(|count| count - 1);
-        budget.in_reserve.update(|count| count - usize::from(self.is_in_reserve));
+        budget
+            .in_reserve
+            .update(|count| count - usize::from(self.is_in_reserve));
     }
 
     /// Adds `batch` as the latest. A new epoch drops the batches of the old one.
     fn remember(&mut self, epoch: i16, batch: Batch, now_ms: i64) {
-        let kept = if epoch == self.epoch { self.batch_count.min(BATCHES_TO_RETAIN as u8 - 1) } else { 0 };
+        let kept = if epoch == self.epoch {
+            self.batch_count.min(BATCHES_TO_RETAIN as u8 - 1)
+        } else {
+            0
+        };
         self.batches.copy_within(..BATCHES_TO_RETAIN - 1, 1);
         self.batches[0] = batch;
         self.epoch = epoch;
@@ -95,13 +105,20 @@ impl Producer {
             // Decision numbers are compared only within one coordinator epoch.
             self.decision = None;
         }
-        self.last_marker = LastMarker { offset, coordinator_epoch };
+        self.last_marker = LastMarker {
+            offset,
+            coordinator_epoch,
+        };
         self.last_append_ms = now_ms;
     }
 
     /// Returns the sequence number of the last record, or -1 if no batch is remembered.
     fn last_sequence(&self) -> i32 {
-        if self.batches().is_empty() { -1 } else { self.next_sequence().wrapping_sub(1) & i32::MAX }
+        if self.batches().is_empty() {
+            -1
+        } else {
+            self.next_sequence().wrapping_sub(1) & i32::MAX
+        }
     }
 
     /// Returns the largest timestamp of the last batch, or the time of the last append if no batch follows the last
@@ -130,12 +147,27 @@ impl Producers {
         stored: &[StoredProducer],
         transactions: &StoredTransactions,
     ) -> Self {
-        let restored =
-            stored.iter().map(|&StoredProducer { id, epoch, last_append_ms, ref batches, last_marker }| {
-                let mut producer = Producer { epoch, last_append_ms, last_marker, ..Producer::default() };
-                batches.iter().rev().for_each(|batch| producer.remember(epoch, *batch, last_append_ms));
+        let restored = stored.iter().map(
+            |&StoredProducer {
+                 id,
+                 epoch,
+                 last_append_ms,
+                 ref batches,
+                 last_marker,
+             }| {
+                let mut producer = Producer {
+                    epoch,
+                    last_append_ms,
+                    last_marker,
+                    ..Producer::default()
+                };
+                batches
+                    .iter()
+                    .rev()
+                    .for_each(|batch| producer.remember(epoch, *batch, last_append_ms));
                 (id, producer)
-            });
+            },
+        );
         let by_id: FxHashMap<_, _> = restored.collect();
         budget.count.update(|count| count + by_id.len());
         Self {
@@ -160,7 +192,9 @@ impl Producers {
 
     /// Returns whether the partition has admitted this producer. A producer in the reserve does not count.
     pub fn knows(&self, id: ProducerId) -> bool {
-        self.by_id.get(&id).is_some_and(|producer| !producer.is_in_reserve)
+        self.by_id
+            .get(&id)
+            .is_some_and(|producer| !producer.is_in_reserve)
     }
 
     pub fn count(&self) -> usize {
@@ -180,7 +214,9 @@ impl Producers {
 
     /// Returns the offset of the producer's last transaction marker, or `NONE`.
     pub fn last_marker(&self, id: ProducerId) -> Offset {
-        self.by_id.get(&id).map_or(Offset::NONE, |producer| producer.last_marker.offset)
+        self.by_id
+            .get(&id)
+            .map_or(Offset::NONE, |producer| producer.last_marker.offset)
     }
 
     /// Returns whether `marker` must be written. It need not be if it repeats a `decision` that was already applied, or
@@ -242,9 +278,18 @@ impl Producers {
         }
         // An unknown producer may be one that has expired here, so any sequence number is accepted.
         let Some(producer) = known else { return Ok(None) };
-        let Header { producer_id: id, producer_epoch: epoch, base_sequence, last_offset_delta, .. } = *header;
+        let Header {
+            producer_id: id,
+            producer_epoch: epoch,
+            base_sequence,
+            last_offset_delta,
+            ..
+        } = *header;
         if epoch < producer.epoch {
-            let reason = format!("producer {id} has epoch {}, which replaced epoch {epoch}", producer.epoch);
+            let reason = format!(
+                "producer {id} has epoch {}, which replaced epoch {epoch}",
+                producer.epoch
+            );
             return Err(ErrorCode::INVALID_PRODUCER_EPOCH.because(reason));
         }
         let mut expected = 0;
@@ -262,8 +307,9 @@ impl Producers {
             return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER.because(reason));
         }
         if !header.is_transactional() && self.transactions.open_of(id).is_some() {
-            return Err(ErrorCode::INVALID_TXN_STATE
-                .because(format!("producer {id} has a transaction open, and the batch is not part of it")));
+            return Err(ErrorCode::INVALID_TXN_STATE.because(format!(
+                "producer {id} has a transaction open, and the batch is not part of it"
+            )));
         }
         Ok(None)
     }
@@ -271,13 +317,21 @@ impl Producers {
     /// Returns the largest timestamp of the producer's remembered batch that has the same base offset as `header`.
     pub fn max_timestamp_of(&self, header: &Header) -> Option<i64> {
         let batches = self.by_id.get(&header.producer_id)?.batches();
-        Some(batches.iter().find(|batch| batch.base_offset == header.base_offset)?.max_timestamp_ms)
+        Some(
+            batches
+                .iter()
+                .find(|batch| batch.base_offset == header.base_offset)?
+                .max_timestamp_ms,
+        )
     }
 
     /// Returns whether this stored batch is the last one of a producer that is still remembered.
     pub fn is_latest(&self, header: &Header) -> bool {
         self.by_id.get(&header.producer_id).is_some_and(|producer| {
-            producer.batches().first().is_some_and(|batch| batch.base_offset == header.base_offset)
+            producer
+                .batches()
+                .first()
+                .is_some_and(|batch| batch.base_offset == header.base_offset)
         })
     }
 
@@ -301,19 +355,32 @@ impl Producers {
         let producer = self.by_id.entry(producer_id).or_insert_with(|| {
             let is_in_reserve = marker.is_some() && budget.limit_reached(known).is_some();
             budget.count.update(|count| count + 1);
-            budget.in_reserve.update(|count| count + usize::from(is_in_reserve));
-            Producer { is_in_reserve, ..Producer::default() }
+            budget
+                .in_reserve
+                .update(|count| count + usize::from(is_in_reserve));
+            Producer {
+                is_in_reserve,
+                ..Producer::default()
+            }
         });
         if let Some(marker) = marker {
             producer.remember_marker(epoch, marker, base_offset, now_ms);
-            return self.transactions.end(producer_id, base_offset).filter(|_| !marker.commits);
+            return self
+                .transactions
+                .end(producer_id, base_offset)
+                .filter(|_| !marker.commits);
         } else if !header.is_control() {
             if std::mem::take(&mut producer.is_in_reserve) {
                 budget.in_reserve.update(|count| count - 1);
             }
             producer.remember(
                 epoch,
-                Batch { base_sequence, last_offset_delta, base_offset, max_timestamp_ms },
+                Batch {
+                    base_sequence,
+                    last_offset_delta,
+                    base_offset,
+                    max_timestamp_ms,
+                },
                 now_ms,
             );
             if header.is_transactional() {
@@ -326,13 +393,23 @@ impl Producers {
     /// Forgets the producers that have appended nothing for `expiration_ms`. `end` is the log end offset.
     pub fn expire(&mut self, now_ms: i64, expiration_ms: i64, end: Offset) {
         let is_idle = |producer: &Producer, millis| now_ms.saturating_sub(producer.last_append_ms) >= millis;
-        let idle = self.by_id.values().filter(|producer| is_idle(producer, expiration_ms));
-        let old_below = idle.map(|producer| producer.latest_offset() + 1).max().unwrap_or_default();
+        let idle = self
+            .by_id
+            .values()
+            .filter(|producer| is_idle(producer, expiration_ms));
+        let old_below = idle
+            .map(|producer| producer.latest_offset() + 1)
+            .max()
+            .unwrap_or_default();
         self.forget(|producer| {
             is_idle(producer, expiration_ms)
                 || (producer.is_in_reserve && is_idle(producer, RESERVE_EXPIRATION_MS))
         });
-        self.expired_below = if self.by_id.is_empty() { end } else { self.expired_below.max(old_below) };
+        self.expired_below = if self.by_id.is_empty() {
+            end
+        } else {
+            self.expired_below.max(old_below)
+        };
     }
 
     /// Returns the offset below which all batches are known to have been appended longer ago than the expiration.
@@ -365,14 +442,18 @@ impl Producers {
         let is_gone = |id: &ProducerId, producer: &mut Producer| {
             has_expired(producer) && self.transactions.open_of(*id).is_none()
         };
-        self.by_id.extract_if(is_gone).for_each(|(_, producer)| producer.release(&self.budget));
+        self.by_id
+            .extract_if(is_gone)
+            .for_each(|(_, producer)| producer.release(&self.budget));
         self.by_id.shrink_to_fit();
     }
 }
 
 impl Drop for Producers {
     fn drop(&mut self) {
-        self.by_id.values().for_each(|producer| producer.release(&self.budget));
+        self.by_id
+            .values()
+            .for_each(|producer| producer.release(&self.budget));
     }
 }
 
@@ -389,7 +470,11 @@ impl StoredProducer {
         } else if let Some(oldest) = oldest.filter(|_| self.batches.is_empty()) {
             // Keep a placeholder of no records that says which sequence number comes next. Without it, the retry of a
             // later batch could be stored ahead of the first one that was removed.
-            self.batches.push(Batch { last_offset_delta: -1, base_offset: offset + -1, ..oldest });
+            self.batches.push(Batch {
+                last_offset_delta: -1,
+                base_offset: offset + -1,
+                ..oldest
+            });
         }
         !self.batches.is_empty() || !loses_marker
     }

@@ -21,7 +21,14 @@ fn budget(producers: usize) -> Rc<ProducerBudget> {
 fn written_by(ids: std::ops::Range<i64>, budget: &Rc<ProducerBudget>) -> Producers {
     let mut producers = Producers::new(budget, &[], &Default::default());
     ids.for_each(|id| {
-        _ = producers.remember(&Header { max_timestamp_ms: id, ..batch(id, 0, 0, id) }, None, id)
+        _ = producers.remember(
+            &Header {
+                max_timestamp_ms: id,
+                ..batch(id, 0, 0, id)
+            },
+            None,
+            id,
+        )
     });
     producers
 }
@@ -39,12 +46,17 @@ fn batch(id: i64, epoch: i16, sequence: i32, offset: i64) -> Header {
         Some(ProducerSequence::new(ProducerId(id), epoch, sequence)),
         &mut Vec::new(),
     );
-    Header { base_offset: Offset(offset), ..header.unwrap() }
+    Header {
+        base_offset: Offset(offset),
+        ..header.unwrap()
+    }
 }
 
 fn check(producers: &Producers, id: i64, epoch: i16, sequence: i32) -> Result<Option<i64>, ErrorCode> {
     let verdict = producers.check(&batch(id, epoch, sequence, 0));
-    verdict.map(|offset| offset.map(|offset| offset.0)).map_err(|error| error.code)
+    verdict
+        .map(|offset| offset.map(|offset| offset.0))
+        .map_err(|error| error.code)
 }
 
 #[test]
@@ -52,13 +64,25 @@ fn the_last_five_batches_are_remembered_through_a_checkpoint() {
     let mut producers = Producers::new(&budget(10), &[], &Default::default());
     (0..6).for_each(|index| _ = producers.remember(&batch(1, 3, 2 * index, 100 + i64::from(index)), None, 0));
     let producers = Producers::new(&budget(10), &producers.stored(), &Default::default());
-    assert_eq!(check(&producers, 1, 3, 0), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+    assert_eq!(
+        check(&producers, 1, 3, 0),
+        Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
+    );
     assert_eq!(check(&producers, 1, 3, 2), Ok(Some(101)));
     assert_eq!(check(&producers, 1, 3, 10), Ok(Some(105)));
     assert_eq!(check(&producers, 1, 3, 12), Ok(None));
-    assert_eq!(check(&producers, 1, 3, 13), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
-    assert_eq!(check(&producers, 1, 2, 12), Err(ErrorCode::INVALID_PRODUCER_EPOCH));
-    assert_eq!(check(&producers, 1, 4, 12), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+    assert_eq!(
+        check(&producers, 1, 3, 13),
+        Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
+    );
+    assert_eq!(
+        check(&producers, 1, 2, 12),
+        Err(ErrorCode::INVALID_PRODUCER_EPOCH)
+    );
+    assert_eq!(
+        check(&producers, 1, 4, 12),
+        Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
+    );
     assert_eq!(check(&producers, 1, 4, 0), Ok(None));
 }
 
@@ -86,7 +110,10 @@ fn a_producer_that_loses_every_remembered_batch_must_go_on_with_the_first_of_the
     assert!(stored[0].rewind(Offset(2)));
     let producers = Producers::new(&budget(10), &stored, &Default::default());
     assert_eq!(check(&producers, 1, 0, 4), Ok(None));
-    assert_eq!(check(&producers, 1, 0, 6), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+    assert_eq!(
+        check(&producers, 1, 0, 6),
+        Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
+    );
 }
 
 #[test]
@@ -100,9 +127,15 @@ fn the_partitions_of_a_shard_share_its_budget_until_producers_expire_or_their_lo
     let budget = budget(10);
     let mut first = written_by(0..6, &budget);
     let second = written_by(6..10, &budget);
-    assert_eq!((check(&first, 50, 0, 0), check(&first, 0, 0, 0)), (Err(OVER_LIMIT), Ok(Some(0))));
+    assert_eq!(
+        (check(&first, 50, 0, 0), check(&first, 0, 0, 0)),
+        (Err(OVER_LIMIT), Ok(Some(0)))
+    );
     first.expire(DAY_MS + 1, DAY_MS, Offset(7));
-    assert_eq!((known(&first), first.expired_below()), (vec![2, 3, 4, 5], Offset(2)));
+    assert_eq!(
+        (known(&first), first.expired_below()),
+        (vec![2, 3, 4, 5], Offset(2))
+    );
     assert_eq!(check(&second, 50, 0, 0), Ok(None));
     drop((first, second));
     assert_eq!(budget.used_bytes(), 0);
@@ -111,14 +144,27 @@ fn the_partitions_of_a_shard_share_its_budget_until_producers_expire_or_their_lo
 #[test]
 fn a_marker_gets_no_producer_past_the_bound_and_the_reserve_for_markers_empties_soon() {
     let mut producers = written_by(0..8, &budget(8));
-    let marker = Marker { commits: false, coordinator_epoch: 0 };
+    let marker = Marker {
+        commits: false,
+        coordinator_epoch: 0,
+    };
     let mark = |producers: &mut Producers, id| {
         producers.needs_marker(ProducerIdAndEpoch::new(ProducerId(id), 0), marker, Offset(id))?;
         let (header, _) = marker.batch(ProducerIdAndEpoch::new(ProducerId(id), 0), 0);
-        producers.remember(&Header { base_offset: Offset(id), ..header }, Some(marker), 0);
+        producers.remember(
+            &Header {
+                base_offset: Offset(id),
+                ..header
+            },
+            Some(marker),
+            0,
+        );
         Ok::<_, ErrorCode>(())
     };
-    assert_eq!([50, 51, 52, 7].map(|id| mark(&mut producers, id)), [Ok(()), Ok(()), Err(OVER_LIMIT), Ok(())]);
+    assert_eq!(
+        [50, 51, 52, 7].map(|id| mark(&mut producers, id)),
+        [Ok(()), Ok(()), Err(OVER_LIMIT), Ok(())]
+    );
     assert_eq!(check(&producers, 50, 0, 0), Err(OVER_LIMIT));
     producers.expire(RESERVE_EXPIRATION_MS, DAY_MS, Offset(53));
     assert_eq!((producers.count(), mark(&mut producers, 52)), (8, Ok(())));

@@ -10,7 +10,9 @@ const MAX_DECOMPRESSED_BYTES: usize = 256 << 10;
 /// Runs one input, which is a byte of flags followed by a batch. If bit 0 is clear, the batch's length and checksum are
 /// corrected first. Bit 1 selects stricter topic rules.
 pub fn run(input: &[u8]) -> bool {
-    let Some((&choice, batch)) = input.split_first() else { return false };
+    let Some((&choice, batch)) = input.split_first() else {
+        return false;
+    };
     let mut batch = batch.to_vec();
     if choice & 1 == 0 && batch.len() >= Header::LEN {
         let length = batch.len() as u32 - 12;
@@ -19,7 +21,12 @@ pub fn run(input: &[u8]) -> bool {
     }
     let rules = match choice & 2 {
         0 => RecordRules::default(),
-        _ => RecordRules { needs_keys: true, earliest_ms: 0, latest_ms: 1 << 40, append_time_ms: Some(7) },
+        _ => RecordRules {
+            needs_keys: true,
+            earliest_ms: 0,
+            latest_ms: 1 << 40,
+            append_time_ms: Some(7),
+        },
     };
     validate(&batch, &rules).is_ok()
 }
@@ -43,7 +50,9 @@ fn validate(batch: &[u8], rules: &RecordRules) -> Result<(), BatchError> {
     {
         let rewritten = [&header.encode()[..], &body].concat();
         let mut inflater = Decompressor::new(MAX_DECOMPRESSED_BYTES);
-        let kept = inflater.records(&header, &rewritten).expect("a rewritten batch decompresses");
+        let kept = inflater
+            .records(&header, &rewritten)
+            .expect("a rewritten batch decompresses");
         let expected = RecordIter::new(&stored, records).filter(|record| record.as_ref().is_ok_and(is_kept));
         assert!(header.checksum_matches(&rewritten) && RecordIter::new(&header, kept).eq(expected));
     }
@@ -72,7 +81,9 @@ pub(super) fn sample(
     builder.push(time_ms, Some(b"a"), Some(b"oneoneoneone"), &[]);
     builder.push(time_ms + 2, Some(b"b"), None, &[("h", Some(b"v")), ("n", None)]);
     builder.push(time_ms + 1, Some(b"a"), Some(b""), &[]);
-    let header = builder.finish(codec, producer, &mut bytes).expect("memory takes any write");
+    let header = builder
+        .finish(codec, producer, &mut bytes)
+        .expect("memory takes any write");
     (header, bytes.split_off(Header::LEN))
 }
 
@@ -81,8 +92,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
         .map(|codec| sample(codec, Some(ProducerSequence::new(ProducerId(1), 0, 0)), 1))
         .to_vec();
     let (header, block) = sample(Compression::Snappy, None, 1);
-    let xerial =
-        [b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01", &(block.len() as u32).to_be_bytes()[..], &block].concat();
+    let xerial = [
+        b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01",
+        &(block.len() as u32).to_be_bytes()[..],
+        &block,
+    ]
+    .concat();
     batches.push((header.checksummed(&xerial), xerial));
     let with_choices = |(header, body): &(Header, Vec<u8>)| {
         [0, 1, 2].map(|choice| [&[choice][..], &header.encode(), body].concat())

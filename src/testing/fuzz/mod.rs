@@ -20,11 +20,31 @@ pub struct Target {
 }
 
 pub const TARGETS: [Target; 5] = [
-    Target { name: "requests", run: requests::run, seeds: requests::seeds },
-    Target { name: "batches", run: batches::run, seeds: batches::seeds },
-    Target { name: "recovery", run: recovery::run, seeds: recovery::seeds },
-    Target { name: "cluster", run: cluster::run, seeds: cluster::seeds },
-    Target { name: "scram", run: scram::run, seeds: scram::seeds },
+    Target {
+        name: "requests",
+        run: requests::run,
+        seeds: requests::seeds,
+    },
+    Target {
+        name: "batches",
+        run: batches::run,
+        seeds: batches::seeds,
+    },
+    Target {
+        name: "recovery",
+        run: recovery::run,
+        seeds: recovery::seeds,
+    },
+    Target {
+        name: "cluster",
+        run: cluster::run,
+        seeds: cluster::seeds,
+    },
+    Target {
+        name: "scram",
+        run: scram::run,
+        seeds: scram::seeds,
+    },
 ];
 
 /// The separator between the files or messages of one input. Unlike a length prefix, it stays valid when the fuzzer
@@ -36,7 +56,9 @@ fn parts(input: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut rest = Some(input);
     std::iter::from_fn(move || {
         let whole = rest?;
-        let end = whole.windows(SEPARATOR.len()).position(|window| window == SEPARATOR);
+        let end = whole
+            .windows(SEPARATOR.len())
+            .position(|window| window == SEPARATOR);
         rest = end.map(|end| &whole[end + SEPARATOR.len()..]);
         Some(&whole[..end.unwrap_or(whole.len())])
     })
@@ -60,19 +82,28 @@ mod tests {
         for Target { name, run, seeds } in TARGETS {
             let seeds = seeds();
             let refused: Vec<_> = (0..seeds.len()).filter(|&index| !run(&seeds[index])).collect();
-            assert!(!seeds.is_empty() && refused.is_empty(), "{name} refuses its seeds {refused:?}");
+            assert!(
+                !seeds.is_empty() && refused.is_empty(),
+                "{name} refuses its seeds {refused:?}"
+            );
         }
     }
 
     #[test]
     fn no_input_that_was_once_a_finding_panics() {
         let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/findings");
-        let mut findings: Vec<_> = dir.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+        let mut findings: Vec<_> = dir
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .collect();
         assert!(!findings.is_empty());
         findings.retain(|path| {
             let name = path.file_name().unwrap().to_string_lossy();
-            let target =
-                TARGETS.iter().find(|target| name.starts_with(target.name)).expect("a target's name");
+            let target = TARGETS
+                .iter()
+                .find(|target| name.starts_with(target.name))
+                .expect("a target's name");
             catch_unwind(|| (target.run)(&std::fs::read(path).unwrap())).is_err()
         });
         assert!(findings.is_empty(), "{findings:#?}");

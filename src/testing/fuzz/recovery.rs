@@ -20,8 +20,11 @@ const TOPIC_ID: Uuid = Uuid([7; 16]);
 
 /// Opens the log, with settings under which a few batches fill a segment and every batch gets an index entry.
 pub(super) async fn open() -> Result<Rc<Log<Sim>>, LogError> {
-    let mut config =
-        NodeConfig { open_files_per_shard: 100, fsync: Fsync::Interval, ..NodeConfig::default() };
+    let mut config = NodeConfig {
+        open_files_per_shard: 100,
+        fsync: Fsync::Interval,
+        ..NodeConfig::default()
+    };
     config.settings.cleaner_buffer_bytes = 4096;
     config.settings.max_decompressed_bytes = 64 << 10;
     let settings = TopicSettings {
@@ -31,15 +34,22 @@ pub(super) async fn open() -> Result<Rc<Log<Sim>>, LogError> {
         retention_bytes: Some(900),
         ..TopicSettings::new(&Default::default(), &Default::default())
     };
-    Log::open(&Storage::new(&config, None), DIR.into(), LogId::first(TOPIC_ID, PartitionIndex(0)), settings)
-        .await
+    Log::open(
+        &Storage::new(&config, None),
+        DIR.into(),
+        LogId::first(TOPIC_ID, PartitionIndex(0)),
+        settings,
+    )
+    .await
 }
 
 /// Runs one input, whose first part is a byte of flags. If bit 0 is clear, the files' checksums are corrected first.
 /// The other bits go to [`use_log`].
 pub fn run(input: &[u8]) -> bool {
     let mut parts = parts(input);
-    let Some(&[choice]) = parts.next() else { return false };
+    let Some(&[choice]) = parts.next() else {
+        return false;
+    };
     simulate(async {
         Sim::create_dir(Path::new(DIR)).await.expect("the disk is sound");
         parts.for_each(|file| store(file, choice & 1 == 0));
@@ -49,8 +59,12 @@ pub fn run(input: &[u8]) -> bool {
 
 /// Writes one part of the input to the partition's directory, unless its file name is invalid.
 fn store(file: &[u8], fixes_checksums: bool) {
-    let Some(end) = file.iter().position(|&byte| byte == b'\n') else { return };
-    let Ok(name) = str::from_utf8(&file[..end]) else { return };
+    let Some(end) = file.iter().position(|&byte| byte == b'\n') else {
+        return;
+    };
+    let Ok(name) = str::from_utf8(&file[..end]) else {
+        return;
+    };
     let mut content = file[end + 1..].to_vec();
     if !name.starts_with(char::is_alphanumeric) || name.contains('/') {
         return;
@@ -73,7 +87,9 @@ async fn use_log(choice: u8) -> Result<(), LogError> {
     read_all(&log).await?;
     if choice & 1 != 0 && log.start_offset() < log.end_offset() {
         let span = log.end_offset() - log.start_offset();
-        log = log.truncate(log.start_offset() + i64::from(choice >> 2) % span).await?;
+        log = log
+            .truncate(log.start_offset() + i64::from(choice >> 2) % span)
+            .await?;
     }
     let epoch = log.epochs().latest().next();
     SoleReplica::lead(&log, epoch);
@@ -85,7 +101,11 @@ async fn use_log(choice: u8) -> Result<(), LogError> {
         log.apply_retention().await?;
     }
     log.close().await?;
-    assert_eq!(open().await?.end_offset(), log.end_offset(), "a closed log opens as it was");
+    assert_eq!(
+        open().await?.end_offset(),
+        log.end_offset(),
+        "a closed log opens as it was"
+    );
     Ok(())
 }
 
@@ -98,7 +118,10 @@ pub(super) async fn read_all(log: &Log<Sim>) -> Result<(), LogError> {
     let span = log.end_offset() - log.start_offset();
     for offset in [0, span / 3, span / 2, span - 1].map(|step| start + step.max(0)) {
         let (committed, _) = log.read_committed(offset, 150, true).await?;
-        for slice in [committed.slice, log.read_for_follower(offset, 1000).await?].into_iter().flatten() {
+        for slice in [committed.slice, log.read_for_follower(offset, 1000).await?]
+            .into_iter()
+            .flatten()
+        {
             slice.copy_to(&mut Vec::new()).await?;
         }
     }
@@ -111,10 +134,16 @@ fn write(log: &Rc<Log<Sim>>, round: i32) {
     let now_ms = Sim::wall_ms() + i64::from(round);
     let (header, body) = sample(Compression::ALL[round as usize * 2 % 5], None, now_ms);
     let _ = log.append(header, &body);
-    let (header, body) =
-        sample(Compression::None, Some(ProducerSequence::new(producer, 0, 3 * round)), now_ms);
+    let (header, body) = sample(
+        Compression::None,
+        Some(ProducerSequence::new(producer, 0, 3 * round)),
+        now_ms,
+    );
     let _ = log.append(header.with_transactional().checksummed(&body), &body);
-    let marker = Marker { commits: round % 2 == 1, coordinator_epoch: 0 };
+    let marker = Marker {
+        commits: round % 2 == 1,
+        coordinator_epoch: 0,
+    };
     let _ = log.append_marker(ProducerIdAndEpoch::new(producer, 0), marker, Offset(round.into()));
 }
 
@@ -148,7 +177,11 @@ fn directory(rounds: i32, shutdown: Shutdown) -> Vec<Vec<u8>> {
         let content = world(|world| world.files.file(Path::new(DIR).join(name)).cached.clone());
         [name.as_bytes(), b"\n", &content].concat()
     };
-    files.expect("the disk is sound").iter().map(|entry| part(&entry.name)).collect()
+    files
+        .expect("the disk is sound")
+        .iter()
+        .map(|entry| part(&entry.name))
+        .collect()
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {

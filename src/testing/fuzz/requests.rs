@@ -9,7 +9,9 @@ use crate::protocol::wire::*;
 const IS_RESPONSE: i32 = -1;
 
 pub fn run(input: &[u8]) -> bool {
-    let (Ok(header), Some(reply)) = (RequestHeader::decode(input), input.get(8..)) else { return false };
+    let (Ok(header), Some(reply)) = (RequestHeader::decode(input), input.get(8..)) else {
+        return false;
+    };
     let is_response = header.correlation_id == IS_RESPONSE;
     decode_nested_data(header, input, reply);
     macro_rules! decode {
@@ -110,7 +112,11 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 /// Returns two inputs for one version of an API: a sample request and a sample response.
 fn samples<R: Request<Response: Sample> + Sample>(version: i16) -> [Vec<u8>; 2] {
-    let header = RequestHeader { api_key: R::KEY, version, correlation_id: IS_RESPONSE };
+    let header = RequestHeader {
+        api_key: R::KEY,
+        version,
+        correlation_id: IS_RESPONSE,
+    };
     let source = || Source::new(version as u64, version);
     let (_, request) =
         source().framed(|message: &R, out, marks| encode_request(message, version, 0, "seed", out, marks));

@@ -31,7 +31,12 @@ static LOGINS: LazyLock<[Login; 2]> = LazyLock::new(|| {
         let (server, server_first) = server(index, &client_first).expect("it is our own");
         let (_, client_final) = client.answer(PASSWORD, &server_first).expect("it is our own");
         let server_final = server.finish(&client_final).expect("the password is right");
-        Login { client_first, server_first, client_final, server_final }
+        Login {
+            client_first,
+            server_first,
+            client_final,
+            server_final,
+        }
     })
 });
 
@@ -41,12 +46,19 @@ fn client(index: usize) -> (ClientExchange, Vec<u8>) {
 
 fn server(index: usize, first: &[u8]) -> Result<(ServerExchange, Vec<u8>), ScramError> {
     let first = ClientFirst::parse(first)?;
-    Ok(ServerExchange::begin(MECHANISMS[index], first, CREDENTIALS[index].clone(), "yours"))
+    Ok(ServerExchange::begin(
+        MECHANISMS[index],
+        first,
+        CREDENTIALS[index].clone(),
+        "yours",
+    ))
 }
 
 /// Runs one input, and checks that only the genuine final message makes the authentication succeed.
 pub fn run(input: &[u8]) -> bool {
-    let Some((&choice, messages)) = input.split_first() else { return false };
+    let Some((&choice, messages)) = input.split_first() else {
+        return false;
+    };
     let index = usize::from(choice & 1);
     let mut messages = parts(messages);
     let first = messages.next().unwrap_or_default();
@@ -54,13 +66,24 @@ pub fn run(input: &[u8]) -> bool {
     let login = &LOGINS[index];
     let is_for_server = choice & TO_CLIENT == 0;
     let outcome = if is_for_server {
-        server(index, first).and_then(|(server, _)| server.finish(last)).map(drop)
+        server(index, first)
+            .and_then(|(server, _)| server.finish(last))
+            .map(drop)
     } else {
         let (client, _) = client(index);
-        client.answer(PASSWORD, first).and_then(|(proof, _)| proof.verify(last))
+        client
+            .answer(PASSWORD, first)
+            .and_then(|(proof, _)| proof.verify(last))
     };
-    let genuine = if is_for_server { &login.client_final } else { &login.server_final };
-    assert!(outcome.is_err() || last.starts_with(genuine), "a proof was forged");
+    let genuine = if is_for_server {
+        &login.client_final
+    } else {
+        &login.server_final
+    };
+    assert!(
+        outcome.is_err() || last.starts_with(genuine),
+        "a proof was forged"
+    );
     outcome.is_ok()
 }
 

@@ -20,7 +20,10 @@ fn fault_occurs(rate: impl FnOnce(Faults) -> u32) -> bool {
         let faults = if world.faulty_host == SimHost::current() {
             world.faults
         } else {
-            Faults { cold_reads: world.faults.cold_reads, ..Faults::default() }
+            Faults {
+                cold_reads: world.faults.cold_reads,
+                ..Faults::default()
+            }
         };
         world.random.u32(..1000) < rate(faults)
     })
@@ -85,7 +88,12 @@ impl Disk for Sim {
         with_latency(|files| {
             let entries = files.directory(path)?.entries.clone().into_iter();
             let mut size = |inode| files.content(inode).map(|content| content.cached.len() as u64);
-            Ok(entries.map(|(name, inode)| DirEntry { name, size_bytes: size(inode) }).collect())
+            Ok(entries
+                .map(|(name, inode)| DirEntry {
+                    name,
+                    size_bytes: size(inode),
+                })
+                .collect())
         })
         .await
     }
@@ -107,7 +115,10 @@ impl Disk for Sim {
 
     async fn space(_path: &Path) -> io::Result<Space> {
         delay().await;
-        Ok(Space { free_bytes: if is_full() { 0 } else { DISK_BYTES }, total_bytes: DISK_BYTES })
+        Ok(Space {
+            free_bytes: if is_full() { 0 } else { DISK_BYTES },
+            total_bytes: DISK_BYTES,
+        })
     }
 
     async fn remove_file(path: &Path) -> io::Result<()> {
@@ -132,7 +143,10 @@ impl SimFile {
     /// Runs `operation` on the file's content, with the simulation's random number generator.
     fn with<T>(&self, operation: impl FnOnce(&mut Content, &mut fastrand::Rng) -> T) -> T {
         world(|world| {
-            operation(world.files.content(self.0).expect("it was opened as a file"), &mut world.random)
+            operation(
+                world.files.content(self.0).expect("it was opened as a file"),
+                &mut world.random,
+            )
         })
     }
 
@@ -155,13 +169,25 @@ impl File for SimFile {
     }
 
     fn read_cached(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
-        let len = self.with(|content, _| content.first_evicted(position, len)).unwrap_or(len);
-        self.copy(position, if self.is_cached(position, len) { len } else { random_up_to(len / 2) }, out)
+        let len = self
+            .with(|content, _| content.first_evicted(position, len))
+            .unwrap_or(len);
+        self.copy(
+            position,
+            if self.is_cached(position, len) {
+                len
+            } else {
+                random_up_to(len / 2)
+            },
+            out,
+        )
     }
 
     fn is_cached(&self, position: u64, len: usize) -> bool {
         !fault_occurs(|faults| faults.cold_reads)
-            && self.with(|content, _| content.first_evicted(position, len)).is_none()
+            && self
+                .with(|content, _| content.first_evicted(position, len))
+                .is_none()
     }
 
     async fn write(&self, position: u64, bytes: Bytes) -> io::Result<()> {
@@ -175,7 +201,11 @@ impl File for SimFile {
 
     async fn write_synced(&self, position: u64, bytes: Bytes) -> io::Result<()> {
         let is_aligned = |number: usize| number.is_multiple_of(DIRECT_IO_BYTES);
-        assert!([position as usize, bytes.len(), bytes.as_ptr().addr()].into_iter().all(is_aligned));
+        assert!(
+            [position as usize, bytes.len(), bytes.as_ptr().addr()]
+                .into_iter()
+                .all(is_aligned)
+        );
         if world(|world| world.are_disks_slow) {
             Sim::sleep(Duration::from_millis(random_up_to(100) as u64)).await;
         }
@@ -195,9 +225,17 @@ impl File for SimFile {
         }
         let bytes = [head, body].concat();
         let fails = fault_occurs(|faults| faults.failed_writes);
-        let len = if fails { random_up_to(bytes.len()) } else { bytes.len() };
+        let len = if fails {
+            random_up_to(bytes.len())
+        } else {
+            bytes.len()
+        };
         self.with(|content, _| content.write(position, &bytes[..len]));
-        if fails { Err([ErrorKind::StorageFull, ErrorKind::Other][random_up_to(1)].into()) } else { Ok(()) }
+        if fails {
+            Err([ErrorKind::StorageFull, ErrorKind::Other][random_up_to(1)].into())
+        } else {
+            Ok(())
+        }
     }
 
     async fn sync(&self) -> io::Result<()> {

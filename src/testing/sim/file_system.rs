@@ -55,7 +55,10 @@ pub struct PendingSync {
 impl Content {
     pub fn begin_sync(&mut self) -> PendingSync {
         self.begun_syncs += 1;
-        PendingSync { sequence_number: self.begun_syncs, bytes: self.cached.clone() }
+        PendingSync {
+            sequence_number: self.begun_syncs,
+            bytes: self.cached.clone(),
+        }
     }
 
     /// Makes the sync's bytes durable. Does nothing if a later sync has already finished, because that would
@@ -97,7 +100,11 @@ impl Content {
         let size = [old, new, random.usize(old.min(new)..=old.max(new))][random.usize(..3)];
         self.durable.resize(size, 0);
         let lost_per_ten = [0, 1, 5, 10][random.usize(..4)];
-        for (durable, cached) in self.durable.chunks_mut(SECTOR_BYTES).zip(self.cached.chunks(SECTOR_BYTES)) {
+        for (durable, cached) in self
+            .durable
+            .chunks_mut(SECTOR_BYTES)
+            .zip(self.cached.chunks(SECTOR_BYTES))
+        {
             if random.u8(..10) >= lost_per_ten {
                 let len = durable.len().min(cached.len());
                 durable[..len].copy_from_slice(&cached[..len]);
@@ -166,18 +173,26 @@ pub struct FileSystem {
 
 impl Default for FileSystem {
     fn default() -> Self {
-        Self { nodes: vec![InodeData::Directory(Directory::default())], open_files: 0, most_open_files: 0 }
+        Self {
+            nodes: vec![InodeData::Directory(Directory::default())],
+            open_files: 0,
+            most_open_files: 0,
+        }
     }
 }
 
 impl FileSystem {
     pub fn find(&self, path: &Path) -> io::Result<Inode> {
-        path.iter().skip(1).try_fold(0, |inode, name| match &self.nodes[inode] {
-            InodeData::Directory(dir) => {
-                dir.entries.get(&*name.to_string_lossy()).copied().ok_or(ErrorKind::NotFound.into())
-            }
-            InodeData::File(_) => Err(ErrorKind::NotADirectory.into()),
-        })
+        path.iter()
+            .skip(1)
+            .try_fold(0, |inode, name| match &self.nodes[inode] {
+                InodeData::Directory(dir) => dir
+                    .entries
+                    .get(&*name.to_string_lossy())
+                    .copied()
+                    .ok_or(ErrorKind::NotFound.into()),
+                InodeData::File(_) => Err(ErrorKind::NotADirectory.into()),
+            })
     }
 
     pub fn directory(&mut self, path: &Path) -> io::Result<&mut Directory> {
@@ -204,13 +219,20 @@ impl FileSystem {
 
     /// Creates a file with this content, without syncing it.
     pub fn put(&mut self, path: &Path, cached: Vec<u8>) {
-        self.create(path, InodeData::File(Content { cached, ..Content::default() }))
-            .expect("the directory exists");
+        self.create(
+            path,
+            InodeData::File(Content {
+                cached,
+                ..Content::default()
+            }),
+        )
+        .expect("the directory exists");
     }
 
     /// Creates an empty directory that survives a power cut. It replaces anything that was at `path`.
     pub fn create_durably(&mut self, path: &Path) {
-        self.create(path, InodeData::Directory(Directory::default())).expect("its parent exists");
+        self.create(path, InodeData::Directory(Directory::default()))
+            .expect("its parent exists");
         self.sync_parent(path);
     }
 
@@ -224,7 +246,11 @@ impl FileSystem {
     /// Returns a copy of every file under `dir`, including writes that are not yet synced.
     pub fn copy_of(&mut self, dir: &Path) -> Backup {
         let mut copy = Backup::new();
-        for (name, inode) in self.directory(dir).map(|dir| dir.entries.clone()).unwrap_or_default() {
+        for (name, inode) in self
+            .directory(dir)
+            .map(|dir| dir.entries.clone())
+            .unwrap_or_default()
+        {
             match self.content(inode) {
                 Some(content) => drop(copy.insert(dir.join(name), content.cached.clone())),
                 None => copy.extend(self.copy_of(&dir.join(name))),
@@ -245,7 +271,9 @@ impl FileSystem {
     }
 
     fn sync_parent(&mut self, path: &Path) {
-        self.directory(path.parent().unwrap_or(path)).expect("it exists").sync();
+        self.directory(path.parent().unwrap_or(path))
+            .expect("it exists")
+            .sync();
     }
 
     /// Creates a file or directory at `path`, without syncing its parent. It replaces anything that was there.
@@ -258,9 +286,15 @@ impl FileSystem {
     /// Links each path to its inode, or removes it if that is `None`, in one atomic change. All the paths must be in
     /// the same directory.
     pub fn link(&mut self, links: &[(&Path, Option<Inode>)]) -> io::Result<()> {
-        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let name = |path: &Path| {
+            path.file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned()
+        };
         let change = links.iter().map(|&(path, inode)| (name(path), inode)).collect();
-        self.directory(links[0].0.parent().ok_or(ErrorKind::InvalidInput)?)?.change(change);
+        self.directory(links[0].0.parent().ok_or(ErrorKind::InvalidInput)?)?
+            .change(change);
         Ok(())
     }
 

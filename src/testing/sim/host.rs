@@ -39,7 +39,12 @@ impl SimHost {
 
     /// Gives the host an empty directory, in place of any that it had.
     pub fn wipe(self) {
-        world(|world| world.files.create(&self.dir(), InodeData::Directory(Directory::default()))).unwrap();
+        world(|world| {
+            world
+                .files
+                .create(&self.dir(), InodeData::Directory(Directory::default()))
+        })
+        .unwrap();
     }
 
     /// Kills the host's process without closing its connections, and discards some of its unsynced writes.

@@ -65,7 +65,10 @@ impl Clock {
     /// Schedules `event` for `after` from now, and returns the key by which it can be cancelled.
     fn schedule(&mut self, after: Duration, event: Event) -> EventKey {
         self.event_count += 1;
-        let key = EventKey { due: self.elapsed + after, sequence_number: self.event_count };
+        let key = EventKey {
+            due: self.elapsed + after,
+            sequence_number: self.event_count,
+        };
         self.events.insert(key, event);
         key
     }
@@ -111,7 +114,11 @@ impl World {
     /// Moves the clock to the next event and runs that event. Panics if there is none, since the tasks are then
     /// deadlocked.
     fn advance(&mut self) {
-        let (key, event) = self.clock.events.pop_first().expect("every task waits for another");
+        let (key, event) = self
+            .clock
+            .events
+            .pop_first()
+            .expect("every task waits for another");
         self.clock.elapsed = key.due;
         self.add_to_trace(key.due.as_micros() as u64 ^ key.sequence_number);
         match event {

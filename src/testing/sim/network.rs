@@ -124,7 +124,11 @@ impl World {
         };
         let id = network.sockets.len();
         let capacity_bytes = [1000, 8000, 64_000, 64_000][self.random.usize(..4)];
-        network.sockets.extend([from, to].map(|host| Socket { host, capacity_bytes, ..Socket::default() }));
+        network.sockets.extend([from, to].map(|host| Socket {
+            host,
+            capacity_bytes,
+            ..Socket::default()
+        }));
         backlog.sockets.push_back(other_end(id));
         backlog.waker.take().into_iter().for_each(Waker::wake);
         Some(Ok(id))
@@ -175,7 +179,11 @@ impl World {
     pub(super) fn close(&mut self, id: SocketId) {
         let socket = &mut self.network.sockets[id];
         if !std::mem::replace(&mut socket.is_closed, true) {
-            if socket.received.is_empty() { self.finish(id) } else { self.abort(id) }
+            if socket.received.is_empty() {
+                self.finish(id)
+            } else {
+                self.abort(id)
+            }
         }
     }
 

@@ -26,7 +26,12 @@ struct TaskWaker {
 impl TaskWaker {
     /// Queues a new task for its first poll.
     fn start(index: Option<usize>, host: SimHost) {
-        Arc::new(Self { index, host, is_queued: false.into() }).wake();
+        Arc::new(Self {
+            index,
+            host,
+            is_queued: false.into(),
+        })
+        .wake();
     }
 }
 
@@ -66,7 +71,10 @@ impl SimHost {
 
     pub fn spawn(self, task: impl Future<Output = ()> + 'static) {
         let index = TASKS.with_borrow_mut(|tasks| {
-            tasks.spawned.push(SpawnedTask { host: self, future: Some(Box::pin(task)) });
+            tasks.spawned.push(SpawnedTask {
+                host: self,
+                future: Some(Box::pin(task)),
+            });
             tasks.spawned.len() - 1
         });
         TaskWaker::start(Some(index), self);
@@ -80,7 +88,9 @@ impl SimHost {
     pub fn resume(self) {
         TASKS.with_borrow_mut(|tasks| {
             tasks.paused_hosts.retain(|&host| host != self);
-            tasks.runnable.extend(tasks.woken_while_paused.extract_if(.., |task| task.host == self));
+            tasks
+                .runnable
+                .extend(tasks.woken_while_paused.extract_if(.., |task| task.host == self));
         });
     }
 

@@ -104,7 +104,9 @@ impl Stream for SimStream {
     type File = SimFile;
 
     fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.poll(cx, |socket, _| !socket.received.is_empty() || socket.received_ending.is_some())
+        self.poll(cx, |socket, _| {
+            !socket.received.is_empty() || socket.received_ending.is_some()
+        })
     }
 
     fn poll_recv(&self, cx: &mut Context<'_>, len: usize, out: &mut Vec<u8>) -> Poll<io::Result<usize>> {

@@ -39,7 +39,10 @@ impl AcknowledgedOffsets {
     /// Adds a connection's next acknowledgement. Fails if its offsets do not come after the previous ones.
     pub fn record(&mut self, partition: i32, base: Offset, records: i32) -> Result<()> {
         if base < self.end {
-            return fail(partition, format!("acknowledged offset {base} after reaching {}", self.end));
+            return fail(
+                partition,
+                format!("acknowledged offset {base} after reaching {}", self.end),
+            );
         }
         self.end = base + records.into();
         self.records += i64::from(records);
@@ -55,7 +58,10 @@ impl AcknowledgedOffsets {
     /// Checks that the acknowledged offsets are consecutive and begin at `start`.
     pub fn check_offsets(&self, partition: i32, start: Offset) -> Result<()> {
         if self.offset_sum != offset_sum(start, self.records) {
-            return fail(partition, "acknowledged offsets with a gap or an overlap".to_owned());
+            return fail(
+                partition,
+                "acknowledged offsets with a gap or an overlap".to_owned(),
+            );
         }
         Ok(())
     }
@@ -64,7 +70,10 @@ impl AcknowledgedOffsets {
 /// Checks that the log grew by exactly the number of records that were sent.
 pub fn check_count(partition: i32, sent_records: i64, start: Offset, end: Offset) -> Result<()> {
     if end - start != sent_records {
-        return fail(partition, format!("grew by {} records, but {sent_records} were sent", end - start));
+        return fail(
+            partition,
+            format!("grew by {} records, but {sent_records} were sent", end - start),
+        );
     }
     Ok(())
 }
@@ -86,14 +95,23 @@ impl Cursor {
         if header.base_offset != self.next && !contains_start {
             return fail(
                 self.partition,
-                format!("returned offset {} where {} was due", header.base_offset, self.next),
+                format!(
+                    "returned offset {} where {} was due",
+                    header.base_offset, self.next
+                ),
             );
         }
         if !header.checksum_matches(batch) {
-            return fail(self.partition, format!("returned a bad checksum at offset {}", self.next));
+            return fail(
+                self.partition,
+                format!("returned a bad checksum at offset {}", self.next),
+            );
         }
         if header.last_offset_delta < 0 || header.record_count < 0 {
-            return fail(self.partition, format!("returned a negative count at offset {}", self.next));
+            return fail(
+                self.partition,
+                format!("returned a negative count at offset {}", self.next),
+            );
         }
         self.next = header.next_offset();
         Ok(())
@@ -115,9 +133,15 @@ struct SentBatch {
 impl UnreceivedBatches {
     pub fn sent(&mut self, partition: i32, sequence: i32, intended_ns: u64) -> Result<()> {
         if self.batches.len() == MAX_UNRECEIVED_BATCHES {
-            return fail(partition, format!("has its consumer {MAX_UNRECEIVED_BATCHES} batches behind"));
+            return fail(
+                partition,
+                format!("has its consumer {MAX_UNRECEIVED_BATCHES} batches behind"),
+            );
         }
-        self.batches.push_back(SentBatch { base_sequence: sequence, intended_ns });
+        self.batches.push_back(SentBatch {
+            base_sequence: sequence,
+            intended_ns,
+        });
         Ok(())
     }
 
@@ -125,18 +149,23 @@ impl UnreceivedBatches {
     /// sent.
     pub fn received(&mut self, partition: i32, header: &Header) -> Result<u64> {
         match self.batches.pop_front() {
-            Some(SentBatch { base_sequence: expected, .. })
-                if header.has_producer() && header.base_sequence != expected =>
-            {
-                fail(
-                    partition,
-                    format!("returned sequence {} where {expected} was due", header.base_sequence),
-                )
-            }
+            Some(SentBatch {
+                base_sequence: expected,
+                ..
+            }) if header.has_producer() && header.base_sequence != expected => fail(
+                partition,
+                format!(
+                    "returned sequence {} where {expected} was due",
+                    header.base_sequence
+                ),
+            ),
             Some(batch) => Ok(batch.intended_ns),
             None => fail(
                 partition,
-                format!("returned a batch at offset {} that was not sent", header.base_offset),
+                format!(
+                    "returned a batch at offset {} that was not sent",
+                    header.base_offset
+                ),
             ),
         }
     }
@@ -154,16 +183,28 @@ mod tests {
         let mut bytes = Vec::new();
         (0..2).for_each(|_| builder.push(0, None, Some(b"value"), &[]));
         let header = builder
-            .finish(Compression::None, Some(ProducerSequence::new(ProducerId(1), 0, offset)), &mut bytes)
+            .finish(
+                Compression::None,
+                Some(ProducerSequence::new(ProducerId(1), 0, offset)),
+                &mut bytes,
+            )
             .unwrap();
-        (Header { base_offset: Offset(offset.into()), ..header }, bytes)
+        (
+            Header {
+                base_offset: Offset(offset.into()),
+                ..header
+            },
+            bytes,
+        )
     }
 
     fn acknowledge(connections: &[&[i64]]) -> Result<()> {
         let mut all = AcknowledgedOffsets::default();
         for offsets in connections {
             let mut one = AcknowledgedOffsets::default();
-            offsets.iter().try_for_each(|&offset| one.record(0, Offset(offset), 2))?;
+            offsets
+                .iter()
+                .try_for_each(|&offset| one.record(0, Offset(offset), 2))?;
             all.merge(one);
         }
         all.check_offsets(0, Offset(10))
@@ -186,7 +227,11 @@ mod tests {
     #[test]
     fn a_consumer_fails_on_a_gap_a_repeat_or_a_reordering() {
         let read = |start, offsets: &[i32]| {
-            let mut cursor = Cursor { partition: 0, start: Offset(start), next: Offset(start) };
+            let mut cursor = Cursor {
+                partition: 0,
+                start: Offset(start),
+                next: Offset(start),
+            };
             offsets
                 .iter()
                 .map(|&offset| batch(offset))
@@ -200,7 +245,12 @@ mod tests {
     fn a_consumer_fails_on_a_changed_byte() {
         let (header, mut bytes) = batch(0);
         bytes[70] ^= 1;
-        let error = Cursor { partition: 0, start: Offset(0), next: Offset(0) }.advance(&header, &bytes);
+        let error = Cursor {
+            partition: 0,
+            start: Offset(0),
+            next: Offset(0),
+        }
+        .advance(&header, &bytes);
         assert!(error.unwrap_err().to_string().contains("checksum"));
     }
 

@@ -36,7 +36,10 @@ impl NonblockingConnection {
         let address = connection.address().to_owned();
         let version = connection.version::<R>()?;
         let stream = connection.into_stream();
-        stream.socket().set_nonblocking(true).map_err(cannot("set a socket up"))?;
+        stream
+            .socket()
+            .set_nonblocking(true)
+            .map_err(cannot("set a socket up"))?;
         Ok(Self {
             stream,
             address,
@@ -52,8 +55,13 @@ impl NonblockingConnection {
     /// Adds the socket to the epoll set, whose events for it will carry `token`.
     pub fn register(&mut self, poller: BorrowedFd<'_>, token: u64) -> Result<()> {
         self.token = token;
-        epoll::add(poller, self.stream.socket(), EventData::new_u64(token), EventFlags::IN)
-            .map_err(cannot("poll a socket"))
+        epoll::add(
+            poller,
+            self.stream.socket(),
+            EventData::new_u64(token),
+            EventFlags::IN,
+        )
+        .map_err(cannot("poll a socket"))
     }
 
     /// Returns whether part of a request is still waiting to be written.
@@ -74,9 +82,18 @@ impl NonblockingConnection {
         let is_complete = is_flushed && to >= frame.len();
         self.written_bytes = if is_complete { None } else { Some(to) };
         if was_blocked != self.is_blocked() {
-            let interest = if was_blocked { EventFlags::IN } else { EventFlags::IN | EventFlags::OUT };
-            epoll::modify(poller, self.stream.socket(), EventData::new_u64(self.token), interest)
-                .map_err(cannot("poll a socket"))?;
+            let interest = if was_blocked {
+                EventFlags::IN
+            } else {
+                EventFlags::IN | EventFlags::OUT
+            };
+            epoll::modify(
+                poller,
+                self.stream.socket(),
+                EventData::new_u64(self.token),
+                interest,
+            )
+            .map_err(cannot("poll a socket"))?;
         }
         Ok(())
     }
@@ -108,13 +125,20 @@ impl NonblockingConnection {
     /// whole response has arrived.
     pub fn response<R: Request>(&mut self, response: &mut R::Response) -> Result<Option<(i32, &[u8])>> {
         let address = || self.address.clone();
-        let frame = self.responses.next_frame().map_err(|size_bytes| ClientError::Protocol {
-            address: address(),
-            problem: format!("announced a response of {size_bytes} bytes"),
-        })?;
+        let frame = self
+            .responses
+            .next_frame()
+            .map_err(|size_bytes| ClientError::Protocol {
+                address: address(),
+                problem: format!("announced a response of {size_bytes} bytes"),
+            })?;
         let Some(frame) = frame else { return Ok(None) };
-        let correlation_id = decode_response::<R>(frame, self.version, response)
-            .map_err(|cause| ClientError::Decode { address: address(), api: R::NAME, cause })?;
+        let correlation_id =
+            decode_response::<R>(frame, self.version, response).map_err(|cause| ClientError::Decode {
+                address: address(),
+                api: R::NAME,
+                cause,
+            })?;
         Ok(Some((correlation_id, frame)))
     }
 
@@ -128,7 +152,12 @@ impl NonblockingConnection {
         match result {
             Ok(bytes) => Ok(bytes),
             Err(cause) if matches!(cause.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(0),
-            Err(cause) => Err(ClientError::Io { address: self.address.clone(), api: self.api, cause }.into()),
+            Err(cause) => Err(ClientError::Io {
+                address: self.address.clone(),
+                api: self.api,
+                cause,
+            }
+            .into()),
         }
     }
 }
@@ -190,7 +219,10 @@ mod tests {
             let mut rest = &stream[..];
             let mut got = Vec::new();
             while !rest.is_empty() {
-                responses.end += (&mut rest).take(read_bytes).read(responses.spare_space()).unwrap();
+                responses.end += (&mut rest)
+                    .take(read_bytes)
+                    .read(responses.spare_space())
+                    .unwrap();
                 while let Some(frame) = responses.next_frame().unwrap() {
                     got.push(frame.to_vec());
                 }
@@ -202,7 +234,12 @@ mod tests {
     #[test]
     fn a_huge_size_prefix_is_an_error() {
         assert_eq!(
-            ResponseBuffer { buffer: vec![0xff; 4], start: 0, end: 4 }.next_frame(),
+            ResponseBuffer {
+                buffer: vec![0xff; 4],
+                start: 0,
+                end: 4
+            }
+            .next_frame(),
             Err(u32::MAX as usize)
         );
     }

@@ -83,7 +83,8 @@ impl Consumer {
     /// Returns the time from which the timeout of the fetch in flight counts: when it was sent, or when a throttle
     /// ended.
     pub fn waiting_since_ns(&self) -> Option<u64> {
-        self.sent_ns.map(|sent_ns| sent_ns.max(self.connection.throttled_until_ns))
+        self.sent_ns
+            .map(|sent_ns| sent_ns.max(self.connection.throttled_until_ns))
     }
 
     /// Sends the next fetch, unless one is in flight or nothing is left to read.
@@ -144,7 +145,10 @@ impl Consumer {
             return Ok(());
         };
         let now_ns = system::now_ns();
-        let Some(sent_ns) = self.sent_ns.take().filter(|_| was_sent && correlation_id == self.correlation_id)
+        let Some(sent_ns) = self
+            .sent_ns
+            .take()
+            .filter(|_| was_sent && correlation_id == self.correlation_id)
         else {
             return Err(self.connection.check_failure("answered out of turn"));
         };
@@ -152,11 +156,16 @@ impl Consumer {
         stats.traffic.consumed.requests += 1;
         for fetched in response.responses.iter().flat_map(|topic| &topic.partitions) {
             let partition = fetched.partition_index;
-            check(fetched.error_code, None, || format!("fetch from partition {partition}"))?;
-            let Ok(index) =
-                self.assigned.binary_search_by_key(&partition, |assigned| assigned.cursor.partition)
+            check(fetched.error_code, None, || {
+                format!("fetch from partition {partition}")
+            })?;
+            let Ok(index) = self
+                .assigned
+                .binary_search_by_key(&partition, |assigned| assigned.cursor.partition)
             else {
-                return Err(self.connection.check_failure("returned a partition that was not asked for"));
+                return Err(self
+                    .connection
+                    .check_failure("returned a partition that was not asked for"));
             };
             for batch in batches(fetched.records.in_frame(frame)) {
                 let (header, bytes) = batch?;
@@ -164,8 +173,9 @@ impl Consumer {
                 stats.traffic.consumed.records += header.record_count as u64;
                 stats.traffic.consumed.bytes += bytes.len() as u64;
                 if let ReadMode::Following(unreceived_by_producer) = &self.read_mode {
-                    let unreceived =
-                        unreceived_by_producer.get(&(partition, header.producer_id)).ok_or_else(|| {
+                    let unreceived = unreceived_by_producer
+                        .get(&(partition, header.producer_id))
+                        .ok_or_else(|| {
                             BenchError::Check(format!(
                                 "partition {partition} has a producer from outside this run"
                             ))

@@ -23,14 +23,23 @@ pub struct Pacer {
 
 impl Pacer {
     pub fn new(window_ns: Range<u64>, schedule: Option<Schedule>, measured_requests: u64) -> Self {
-        Self { window_ns, schedule, sent_requests: 0, measured_requests_left: measured_requests }
+        Self {
+            window_ns,
+            schedule,
+            sent_requests: 0,
+            measured_requests_left: measured_requests,
+        }
     }
 
     /// Returns the intended time of the next request, which may be in the past. Returns `None` after the last request.
     pub fn next_ns(&self, now_ns: u64) -> Option<u64> {
-        let next_ns = self.schedule.map_or(now_ns, |Schedule { first_ns, interval_ns }| {
-            first_ns.saturating_add((self.sent_requests as f64 * interval_ns) as u64)
-        });
+        let next_ns = self.schedule.map_or(
+            now_ns,
+            |Schedule {
+                 first_ns,
+                 interval_ns,
+             }| { first_ns.saturating_add((self.sent_requests as f64 * interval_ns) as u64) },
+        );
         (next_ns < self.window_ns.end && self.measured_requests_left > 0).then_some(next_ns)
     }
 
@@ -52,7 +61,17 @@ mod tests {
     #[test]
     fn a_stall_neither_moves_nor_drops_scheduled_requests() {
         assert_eq!(
-            drain(Pacer::new(0..11, Some(Schedule { first_ns: 0, interval_ns: 2.5 }), u64::MAX), 1000),
+            drain(
+                Pacer::new(
+                    0..11,
+                    Some(Schedule {
+                        first_ns: 0,
+                        interval_ns: 2.5
+                    }),
+                    u64::MAX
+                ),
+                1000
+            ),
             [0, 2, 5, 7, 10]
         );
     }
@@ -60,7 +79,17 @@ mod tests {
     #[test]
     fn the_warm_up_does_not_count_against_the_limit() {
         assert_eq!(
-            drain(Pacer::new(20..100, Some(Schedule { first_ns: 0, interval_ns: 10.0 }), 2), 0),
+            drain(
+                Pacer::new(
+                    20..100,
+                    Some(Schedule {
+                        first_ns: 0,
+                        interval_ns: 10.0
+                    }),
+                    2
+                ),
+                0
+            ),
             [0, 10, 20, 30]
         );
     }

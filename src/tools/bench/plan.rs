@@ -61,7 +61,11 @@ mod tests {
     ) -> Result<Vec<Vec<i32>>> {
         let leaders = leaders.iter().copied().map(BrokerId).collect();
         let plan = assign(
-            &Topic { name: String::new(), id: Uuid::NONE, leaders },
+            &Topic {
+                name: String::new(),
+                id: Uuid::NONE,
+                leaders,
+            },
             connections,
             partitions_per_request,
             may_share,
@@ -71,7 +75,10 @@ mod tests {
 
     #[test]
     fn every_leader_and_partition_gets_a_connection() {
-        assert_eq!(plan(&[1, 2, 1, 2, 1], 1, 1, true).unwrap(), [vec![0, 2, 4], vec![1, 3]]);
+        assert_eq!(
+            plan(&[1, 2, 1, 2, 1], 1, 1, true).unwrap(),
+            [vec![0, 2, 4], vec![1, 3]]
+        );
         assert_eq!(plan(&[1; 5], 2, 1, true).unwrap(), [vec![0, 1], vec![2, 3, 4]]);
     }
 

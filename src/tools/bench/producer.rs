@@ -61,10 +61,17 @@ impl Producer {
             connection,
             partitions: partitions
                 .into_iter()
-                .map(|partition| PartitionProgress { partition, ..PartitionProgress::default() })
+                .map(|partition| PartitionProgress {
+                    partition,
+                    ..PartitionProgress::default()
+                })
                 .collect(),
             next_partition: 0,
-            fields: RequestFields { producer: id, batches, ..RequestFields::default() },
+            fields: RequestFields {
+                producer: id,
+                batches,
+                ..RequestFields::default()
+            },
             in_flight: VecDeque::with_capacity(settings.in_flight as usize),
             max_in_flight: settings.in_flight as usize,
             expects_responses: settings.acks != 0,
@@ -73,7 +80,9 @@ impl Producer {
     }
 
     pub fn id(&self) -> ProducerId {
-        self.fields.producer.map_or(ProducerId::NONE, |producer| producer.id)
+        self.fields
+            .producer
+            .map_or(ProducerId::NONE, |producer| producer.id)
     }
 
     /// Returns whether the producer may send another request now.
@@ -89,7 +98,9 @@ impl Producer {
     /// Returns the time from which the timeout of the oldest request in flight counts: when it was meant to be sent, or
     /// when a throttle ended.
     pub fn waiting_since_ns(&self) -> Option<u64> {
-        self.in_flight.front().map(|request| request.intended_ns.max(self.connection.throttled_until_ns))
+        self.in_flight
+            .front()
+            .map(|request| request.intended_ns.max(self.connection.throttled_until_ns))
     }
 
     /// Sends a request with one batch for each of the next partitions. Its latency counts from `intended_ns`.
@@ -107,20 +118,24 @@ impl Producer {
         for batch in &mut self.fields.batches {
             let progress = &mut self.partitions[self.next_partition];
             self.next_partition = (self.next_partition + 1) % partition_count;
-            *batch = BatchFields { partition: progress.partition, base_sequence: progress.sequence };
+            *batch = BatchFields {
+                partition: progress.partition,
+                base_sequence: progress.sequence,
+            };
             if let Some(unreceived) = &progress.unreceived {
-                unreceived.lock().expect("no thread panics while it holds the lock").sent(
-                    progress.partition,
-                    progress.sequence,
-                    intended_ns,
-                )?;
+                unreceived
+                    .lock()
+                    .expect("no thread panics while it holds the lock")
+                    .sent(progress.partition, progress.sequence, intended_ns)?;
             }
             progress.sequence = sequence_after(progress.sequence, records);
             progress.sent_records += i64::from(records);
         }
         if self.expects_responses {
-            self.in_flight
-                .push_back(InFlightRequest { correlation_id: self.fields.correlation_id, intended_ns });
+            self.in_flight.push_back(InFlightRequest {
+                correlation_id: self.fields.correlation_id,
+                intended_ns,
+            });
         } else {
             self.count_request(stats);
         }
@@ -139,19 +154,28 @@ impl Producer {
         self.connection.read()?;
         let now_ns = system::now_ns();
         while let Some((correlation_id, _)) = self.connection.response::<ProduceRequest>(response)? {
-            let request =
-                self.in_flight.pop_front().filter(|request| request.correlation_id == correlation_id);
+            let request = self
+                .in_flight
+                .pop_front()
+                .filter(|request| request.correlation_id == correlation_id);
             let request = request.ok_or_else(|| self.connection.check_failure("answered out of turn"))?;
             let mut batches = 0;
-            for result in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
+            for result in response
+                .responses
+                .iter()
+                .flat_map(|topic| &topic.partition_responses)
+            {
                 let partition = result.index;
                 check(result.error_code.0, result.error_message.as_deref(), || {
                     format!("produce to partition {partition}")
                 })?;
-                let index =
-                    self.partitions.binary_search_by_key(&partition, |progress| progress.partition).map_err(
-                        |_| self.connection.check_failure("acknowledged a partition that it was not sent"),
-                    )?;
+                let index = self
+                    .partitions
+                    .binary_search_by_key(&partition, |progress| progress.partition)
+                    .map_err(|_| {
+                        self.connection
+                            .check_failure("acknowledged a partition that it was not sent")
+                    })?;
                 self.partitions[index].acknowledged.record(
                     partition,
                     result.base_offset,
@@ -160,7 +184,9 @@ impl Producer {
                 batches += 1;
             }
             if batches != self.fields.batches.len() {
-                return Err(self.connection.check_failure("did not answer for every batch of a request"));
+                return Err(self
+                    .connection
+                    .check_failure("did not answer for every batch of a request"));
             }
             self.connection.throttle(response.throttle_time_ms, now_ns, stats);
             stats.record_latency(Latency::Ack, request.intended_ns, now_ns);
@@ -173,6 +199,10 @@ impl Producer {
         let batches = self.fields.batches.len() as u64;
         let records = batches * self.batch.record_count as u64;
         let bytes = batches * self.batch.size_bytes as u64;
-        stats.traffic.produced = stats.traffic.produced.plus(Counts { requests: 1, records, bytes });
+        stats.traffic.produced = stats.traffic.produced.plus(Counts {
+            requests: 1,
+            records,
+            bytes,
+        });
     }
 }

@@ -120,15 +120,22 @@ impl Report {
         let consumed = last.traffic.consumed.since(first.traffic.consumed);
         let measured = if window.produces { produced } else { consumed };
         let mut stats = ThreadStats::new();
-        workers.iter().for_each(|worker| stats.add_latencies(&worker.stats));
+        workers
+            .iter()
+            .for_each(|worker| stats.add_latencies(&worker.stats));
         let cpu_s = last.generator_cpu_s - first.generator_cpu_s;
         let utilization = cpu_s / duration_s / workers.len() as f64;
-        let broker_cpu_s =
-            last.broker_cpu_s.zip(first.broker_cpu_s).map(|(last_s, first_s)| last_s - first_s);
+        let broker_cpu_s = last
+            .broker_cpu_s
+            .zip(first.broker_cpu_s)
+            .map(|(last_s, first_s)| last_s - first_s);
         Self {
             topic: topic.name.clone(),
             partitions: topic.leaders.len(),
-            connections: workers.iter().map(|worker| worker.producers().len() + worker.consumers.len()).sum(),
+            connections: workers
+                .iter()
+                .map(|worker| worker.producers().len() + worker.consumers.len())
+                .sum(),
             duration_s,
             produced: window.produces.then(|| throughput(produced)),
             consumed: window.consumes.then(|| throughput(consumed)),
@@ -177,13 +184,25 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { duration_s, partitions, connections, generator, .. } = self;
+        let Self {
+            duration_s,
+            partitions,
+            connections,
+            generator,
+            ..
+        } = self;
         writeln!(
             f,
             "measured   {duration_s:.1} s; partitions: {partitions}; connections: {connections}; checks passed"
         )?;
         for (name, throughput) in [("produced", &self.produced), ("consumed", &self.consumed)] {
-            if let Some(Throughput { requests_per_s, records_per_s, mb_per_s, .. }) = throughput {
+            if let Some(Throughput {
+                requests_per_s,
+                records_per_s,
+                mb_per_s,
+                ..
+            }) = throughput
+            {
                 writeln!(
                     f,
                     "{name}   {records_per_s:.0} records/s, {mb_per_s:.1} MB/s, {requests_per_s:.0} requests/s"
@@ -191,16 +210,34 @@ impl fmt::Display for Report {
             }
         }
         if self.throttled_replies > 0 {
-            writeln!(f, "throttled  {} replies: a quota limits this run", self.throttled_replies)?;
+            writeln!(
+                f,
+                "throttled  {} replies: a quota limits this run",
+                self.throttled_replies
+            )?;
         }
-        if let Some(BrokerCpu { cores, cpu_us_per_request, cpu_s_per_gib, .. }) = self.broker {
+        if let Some(BrokerCpu {
+            cores,
+            cpu_us_per_request,
+            cpu_s_per_gib,
+            ..
+        }) = self.broker
+        {
             writeln!(
                 f,
                 "broker     {cores:.2} cores, {cpu_us_per_request:.1} µs per request, {cpu_s_per_gib:.2} s per GiB"
             )?;
         }
-        let warning = if generator.saturated { ": it may be the limit, so give it more --cpus" } else { "" };
-        writeln!(f, "generator  {:.0}% busy{warning}", generator.utilization * 100.0)?;
+        let warning = if generator.saturated {
+            ": it may be the limit, so give it more --cpus"
+        } else {
+            ""
+        };
+        writeln!(
+            f,
+            "generator  {:.0}% busy{warning}",
+            generator.utilization * 100.0
+        )?;
         if !self.latency_us.is_empty() {
             let headings =
                 ["p50", "p90", "p99", "p99.9", "p99.99", "max"].map(|heading| format!("{heading:>10}"));

@@ -38,18 +38,32 @@ pub fn run(
 ) -> Result<Report> {
     let settings = workload.common();
     validate(workload)?;
-    let options = Options { request_timeout: settings.timeout, retry_timeout: settings.timeout, ..options };
+    let options = Options {
+        request_timeout: settings.timeout,
+        retry_timeout: settings.timeout,
+        ..options
+    };
     let mut cluster = Cluster::connect(bootstrap, options)?;
-    let name = settings.topic.clone().unwrap_or_else(|| format!("raudal-bench-{:016x}", fastrand::u64(..)));
+    let name = settings
+        .topic
+        .clone()
+        .unwrap_or_else(|| format!("raudal-bench-{:016x}", fastrand::u64(..)));
     let created = create_topic_if_missing(&mut cluster, &name, settings)?;
-    let result = cluster.wait_for_leaders(&name).map_err(BenchError::from).and_then(|topic| {
-        let mut run = Run { cluster: &mut cluster, topic, interrupted };
-        match workload {
-            Workload::Produce(produce) => run.produce(produce, None),
-            Workload::E2e(end_to_end) => run.produce(&end_to_end.produce, Some(end_to_end)),
-            Workload::Consume(consume) => run.consume(consume, created),
-        }
-    });
+    let result = cluster
+        .wait_for_leaders(&name)
+        .map_err(BenchError::from)
+        .and_then(|topic| {
+            let mut run = Run {
+                cluster: &mut cluster,
+                topic,
+                interrupted,
+            };
+            match workload {
+                Workload::Produce(produce) => run.produce(produce, None),
+                Workload::E2e(end_to_end) => run.produce(&end_to_end.produce, Some(end_to_end)),
+                Workload::Consume(consume) => run.consume(consume, created),
+            }
+        });
     if created && !settings.keep_topic {
         match (cluster.delete_topic(&name), &result) {
             (Err(error), Ok(_)) => return Err(error.into()),
@@ -127,8 +141,12 @@ impl Run<'_> {
         let window = self.window(common, start_ns, true, end_to_end.is_some());
 
         let request_records = u64::from(settings.partitions_per_request) * batch.header.record_count as u64;
-        let requests = settings.records.map_or(u64::MAX, |records| records.div_ceil(request_records));
-        let interval_ns = settings.rate.map(|rate| request_records as f64 * 1e9 / rate as f64);
+        let requests = settings
+            .records
+            .map_or(u64::MAX, |records| records.div_ceil(request_records));
+        let interval_ns = settings
+            .rate
+            .map(|rate| request_records as f64 * 1e9 / rate as f64);
         let producers_by_thread = distribute(producers, sender_threads);
         for (index, (template, producers)) in templates.into_iter().zip(producers_by_thread).enumerate() {
             // The threads' schedules are staggered, so that their requests together are evenly spaced.
@@ -136,10 +154,18 @@ impl Run<'_> {
                 first_ns: start_ns + (interval_ns * index as f64) as u64,
                 interval_ns: interval_ns * sender_threads as f64,
             });
-            let pacer =
-                Pacer::new(window.span_ns.clone(), schedule, plan::share(requests, index, sender_threads));
+            let pacer = Pacer::new(
+                window.span_ns.clone(),
+                schedule,
+                plan::share(requests, index, sender_threads),
+            );
             let spin_ns = settings.rate.map(|_| settings.spin.as_nanos() as u64);
-            workers[index].producer_set = Some(ProducerSet { producers, template, pacer, spin_ns });
+            workers[index].producer_set = Some(ProducerSet {
+                producers,
+                template,
+                pacer,
+                spin_ns,
+            });
         }
         let report = measure(&window, &self.topic, &mut workers)?;
         self.check_log(&workers, &starts, settings.acks)?;
@@ -155,7 +181,11 @@ impl Run<'_> {
         producers: &mut [Producer],
         threads: usize,
     ) -> Result<Vec<RequestTemplate<'b>>> {
-        let version = producers.iter().map(|producer| producer.connection.version).min().unwrap_or_default();
+        let version = producers
+            .iter()
+            .map(|producer| producer.connection.version)
+            .min()
+            .unwrap_or_default();
         for producer in producers {
             producer.connection.version = version;
         }
@@ -184,16 +214,38 @@ impl Run<'_> {
         }
         let starts = self.cluster.list_offsets(&self.topic, EARLIEST)?;
         let ends = self.cluster.list_offsets(&self.topic, LATEST)?;
-        let ranges: Vec<_> = starts.into_iter().zip(ends).map(|(start, end)| start..end).collect();
+        let ranges: Vec<_> = starts
+            .into_iter()
+            .zip(ends)
+            .map(|(start, end)| start..end)
+            .collect();
         if ranges.iter().all(Range::is_empty) {
-            return Err(BenchError::Settings(format!("topic {} holds no records to read", self.topic.name)));
+            return Err(BenchError::Settings(format!(
+                "topic {} holds no records to read",
+                self.topic.name
+            )));
         }
-        let read_mode = if settings.once { ReadMode::Once } else { ReadMode::Repeatedly };
-        let warmup = if settings.once { Duration::ZERO } else { settings.common.warmup };
-        let common = CommonSettings { warmup, ..settings.common.clone() };
+        let read_mode = if settings.once {
+            ReadMode::Once
+        } else {
+            ReadMode::Repeatedly
+        };
+        let warmup = if settings.once {
+            Duration::ZERO
+        } else {
+            settings.common.warmup
+        };
+        let common = CommonSettings {
+            warmup,
+            ..settings.common.clone()
+        };
         let consumers = self.consumers(common.connections, &ranges, read_mode, &settings.fetching)?;
         let mut workers = workers(&common, 0, consumers);
-        measure(&self.window(&common, system::now_ns(), false, true), &self.topic, &mut workers)
+        measure(
+            &self.window(&common, system::now_ns(), false, true),
+            &self.topic,
+            &mut workers,
+        )
     }
 
     /// Opens the producers' connections. Each idempotent producer gets a producer id of its own.
@@ -201,11 +253,17 @@ impl Run<'_> {
         let connections = settings.common.connections;
         let partitions_per_request = settings.partitions_per_request;
         let mut producers = Vec::new();
-        for ConnectionPlan { leader, partitions } in
-            plan::assign(&self.topic, connections as usize, partitions_per_request as usize, true)?
-        {
+        for ConnectionPlan { leader, partitions } in plan::assign(
+            &self.topic,
+            connections as usize,
+            partitions_per_request as usize,
+            true,
+        )? {
             self.check_interrupt()?;
-            let id = settings.is_idempotent().then(|| self.cluster.init_producer_id()).transpose()?;
+            let id = settings
+                .is_idempotent()
+                .then(|| self.cluster.init_producer_id())
+                .transpose()?;
             let connection = NonblockingConnection::new::<ProduceRequest>(self.cluster.open(leader)?)?;
             producers.push(Producer::new(connection, partitions, id, batch.header, settings));
         }
@@ -223,7 +281,14 @@ impl Run<'_> {
         let may_share = matches!(read_mode, ReadMode::Repeatedly);
         let assign = |partition: i32| {
             let Range { start, end } = ranges[partition as usize];
-            AssignedPartition { cursor: Cursor { partition, start, next: start }, end }
+            AssignedPartition {
+                cursor: Cursor {
+                    partition,
+                    start,
+                    next: start,
+                },
+                end,
+            }
         };
         let mut consumers = Vec::new();
         for ConnectionPlan { leader, partitions } in
@@ -255,13 +320,23 @@ impl Run<'_> {
     ) -> MeasurementWindow<'a> {
         let from_ns = start_ns + settings.warmup.as_nanos() as u64;
         let span_ns = from_ns..from_ns + settings.duration.as_nanos() as u64;
-        MeasurementWindow { settings, span_ns, interrupted: self.interrupted, produces, consumes }
+        MeasurementWindow {
+            settings,
+            span_ns,
+            interrupted: self.interrupted,
+            produces,
+            consumes,
+        }
     }
 
     /// Checks that each partition grew by exactly what was sent, at the offsets that were acknowledged.
     fn check_log(&mut self, workers: &[Worker], starts: &[Offset], acks: i16) -> Result<()> {
         let mut totals = vec![PartitionTotals::default(); starts.len()];
-        for progress in workers.iter().flat_map(Worker::producers).flat_map(|producer| &producer.partitions) {
+        for progress in workers
+            .iter()
+            .flat_map(Worker::producers)
+            .flat_map(|producer| &producer.partitions)
+        {
             let total = &mut totals[progress.partition as usize];
             total.sent_records += progress.sent_records;
             total.acknowledged.merge(progress.acknowledged);
@@ -272,8 +347,14 @@ impl Run<'_> {
         let listed = self.cluster.retry(|cluster| {
             ends = cluster.list_offsets(&self.topic, LATEST)?;
             let grown_by = ends.iter().zip(starts).map(|(&end, &start)| end - start);
-            let is_short = grown_by.zip(&totals).any(|(records, total)| records < total.sent_records);
-            let code = if is_short && acks != -1 { ErrorCode::OFFSET_NOT_AVAILABLE } else { ErrorCode::NONE };
+            let is_short = grown_by
+                .zip(&totals)
+                .any(|(records, total)| records < total.sent_records);
+            let code = if is_short && acks != -1 {
+                ErrorCode::OFFSET_NOT_AVAILABLE
+            } else {
+                ErrorCode::NONE
+            };
             client::check(code, None, || "find every record that was sent".to_owned())
         });
         for (index, (&end, &start)) in ends.iter().zip(starts).enumerate() {
@@ -285,7 +366,11 @@ impl Run<'_> {
     }
 
     fn check_interrupt(&self) -> Result<()> {
-        if self.interrupted.load(Ordering::Relaxed) { Err(BenchError::Interrupted) } else { Ok(()) }
+        if self.interrupted.load(Ordering::Relaxed) {
+            Err(BenchError::Interrupted)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -298,7 +383,9 @@ struct PartitionTotals {
 
 /// Runs the workers to the end of the window, and returns the report.
 fn measure(window: &MeasurementWindow, topic: &Topic, workers: &mut [Worker]) -> Result<Report> {
-    workers.iter_mut().for_each(|worker| worker.stats.set_window(window.span_ns.clone()));
+    workers
+        .iter_mut()
+        .for_each(|worker| worker.stats.set_window(window.span_ns.clone()));
     let WindowSamples { first, last } = window.measure(workers)?;
     Ok(Report::new(window, topic, workers, &first, &last))
 }
@@ -332,8 +419,11 @@ fn track_unreceived_batches(producers: &mut [Producer]) -> UnreceivedByProducer 
     for producer in producers {
         let id = producer.id();
         for progress in &mut producer.partitions {
-            progress.unreceived =
-                Some(Arc::clone(unreceived_by_producer.entry((progress.partition, id)).or_default()));
+            progress.unreceived = Some(Arc::clone(
+                unreceived_by_producer
+                    .entry((progress.partition, id))
+                    .or_default(),
+            ));
         }
     }
     unreceived_by_producer
@@ -348,13 +438,25 @@ fn thread_count(settings: &CommonSettings) -> usize {
 fn workers<'a>(settings: &CommonSettings, senders: usize, consumers: Vec<Consumer>) -> Vec<Worker<'a>> {
     let threads = thread_count(settings).min(senders + consumers.len());
     let timeout_ns = settings.timeout.as_nanos() as u64;
-    let worker = |consumers| Worker { producer_set: None, consumers, stats: ThreadStats::new(), timeout_ns };
-    distribute(consumers, threads).into_iter().rev().map(worker).collect()
+    let worker = |consumers| Worker {
+        producer_set: None,
+        consumers,
+        stats: ThreadStats::new(),
+        timeout_ns,
+    };
+    distribute(consumers, threads)
+        .into_iter()
+        .rev()
+        .map(worker)
+        .collect()
 }
 
 /// Distributes the items round-robin into `group_count` groups.
 fn distribute<T>(items: Vec<T>, group_count: usize) -> Vec<Vec<T>> {
     let mut groups: Vec<_> = (0..group_count).map(|_| Vec::new()).collect();
-    items.into_iter().enumerate().for_each(|(index, item)| groups[index % group_count].push(item));
+    items
+        .into_iter()
+        .enumerate()
+        .for_each(|(index, item)| groups[index % group_count].push(item));
     groups
 }

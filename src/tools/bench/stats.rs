@@ -74,7 +74,11 @@ pub struct ThreadStats {
 impl ThreadStats {
     pub fn new() -> Self {
         let histogram = |_| Histogram::new_with_max(3600 * NS_PER_S, 3).expect("the bounds are valid");
-        Self { traffic: Traffic::default(), window_ns: 0..0, histograms_ns: Latency::ALL.map(histogram) }
+        Self {
+            traffic: Traffic::default(),
+            window_ns: 0..0,
+            histograms_ns: Latency::ALL.map(histogram),
+        }
     }
 
     pub fn set_window(&mut self, window_ns: Range<u64>) {

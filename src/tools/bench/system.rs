@@ -21,14 +21,20 @@ pub fn wall_clock_ms() -> i64 {
 }
 
 pub fn timespec(ns: u64) -> Timespec {
-    Timespec { tv_sec: (ns / NS_PER_S) as i64, tv_nsec: (ns % NS_PER_S) as i64 }
+    Timespec {
+        tv_sec: (ns / NS_PER_S) as i64,
+        tv_nsec: (ns % NS_PER_S) as i64,
+    }
 }
 
 /// Returns the user and system CPU time of a process, or of this process if `pid` is 0. The time covers every thread,
 /// including those that have ended and io_uring's kernel workers.
 pub fn process_cpu_s(pid: i32) -> Result<f64> {
     let mut clock = 0;
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: both calls only write through a pointer to a live local of the type that they expect.
     let failure = unsafe {
         match libc::clock_getcpuclockid(pid, &mut clock) {

@@ -28,7 +28,11 @@ pub struct Batch {
 impl Batch {
     /// Builds a batch with as many records as fit in `--batch-size`, and at least one.
     pub fn new(settings: &CommonSettings) -> Result<Self> {
-        check_request_size(settings.batch_size.max(settings.record_size + settings.key_size.unwrap_or(0)))?;
+        check_request_size(
+            settings
+                .batch_size
+                .max(settings.record_size + settings.key_size.unwrap_or(0)),
+        )?;
         let mut text = TextGenerator::new();
         let mut build = |limit: i32| {
             let mut builder = BatchBuilder::default();
@@ -47,11 +51,18 @@ impl Batch {
         // A builder cannot remove a record, so a first pass finds out how many fit.
         let (_, fitting_records) = build(i32::MAX);
         let mut bytes = Vec::new();
-        let header = build(fitting_records).0.finish(settings.compression, None, &mut bytes);
+        let header = build(fitting_records)
+            .0
+            .finish(settings.compression, None, &mut bytes);
         let header = header.map_err(cannot("compress the batch"))?;
         let body = bytes.split_off(Header::LEN);
         let crc_columns = std::array::from_fn(|bit| crc32c::crc32c_combine(1 << bit, 0, body.len()));
-        Ok(Self { header, body_crc: crc32c::crc32c(&body), body, crc_columns })
+        Ok(Self {
+            header,
+            body_crc: crc32c::crc32c(&body),
+            body,
+            crc_columns,
+        })
     }
 
     /// Returns the checksum of this batch's body under `header`.
@@ -68,7 +79,9 @@ impl Batch {
 
 fn check_request_size(request_bytes: usize) -> Result<()> {
     if request_bytes > MAX_REQUEST_BYTES {
-        return Err(BenchError::Settings(format!("a request may hold at most {MAX_REQUEST_BYTES} bytes")));
+        return Err(BenchError::Settings(format!(
+            "a request may hold at most {MAX_REQUEST_BYTES} bytes"
+        )));
     }
     Ok(())
 }
@@ -115,9 +128,24 @@ impl<'a> RequestTemplate<'a> {
     ) -> Result<Self> {
         let size_bytes = batch.header.size_bytes;
         check_request_size(size_bytes * batches)?;
-        let partition_data = vec![ProducePartition { index: 0, records: Records::hole(size_bytes) }; batches];
-        let topic_data = vec![ProduceTopic { name: topic.name.clone(), topic_id: topic.id, partition_data }];
-        let request = ProduceRequest { transactional_id: None, acks, timeout_ms, topic_data };
+        let partition_data = vec![
+            ProducePartition {
+                index: 0,
+                records: Records::hole(size_bytes)
+            };
+            batches
+        ];
+        let topic_data = vec![ProduceTopic {
+            name: topic.name.clone(),
+            topic_id: topic.id,
+            partition_data,
+        }];
+        let request = ProduceRequest {
+            transactional_id: None,
+            acks,
+            timeout_ms,
+            topic_data,
+        };
         let mut encoded = Vec::new();
         let mut holes = Vec::new();
         encode_request(&request, version, 0, client_id, &mut encoded, &mut holes);
@@ -125,13 +153,20 @@ impl<'a> RequestTemplate<'a> {
         // The encoder leaves a hole for each batch. Before the hole come the partition's index, in 4 bytes, and the
         // batch's length, which is a varint in flexible versions.
         let flexible = version >= ProduceRequest::FIRST_FLEXIBLE;
-        let length_bytes = if flexible { (size_bytes + 1).ilog2() as usize / 7 + 1 } else { 4 };
+        let length_bytes = if flexible {
+            (size_bytes + 1).ilog2() as usize / 7 + 1
+        } else {
+            4
+        };
         let mut frame = Vec::new();
         let mut slots = Vec::new();
         let mut from = 0;
         for hole in holes {
             frame.extend(&encoded[from..hole]);
-            slots.push(BatchSlot { index_at: frame.len() - length_bytes - 4, batch_at: frame.len() });
+            slots.push(BatchSlot {
+                index_at: frame.len() - length_bytes - 4,
+                batch_at: frame.len(),
+            });
             frame.extend([0; Header::LEN]);
             frame.extend(&batch.body);
             from = hole;
@@ -147,8 +182,13 @@ impl<'a> RequestTemplate<'a> {
         let mut header = self.batch.header;
         header.base_timestamp_ms = fields.timestamp_ms;
         header.max_timestamp_ms = fields.timestamp_ms;
-        for (&BatchSlot { index_at, batch_at }, &BatchFields { partition, base_sequence }) in
-            self.slots.iter().zip(&fields.batches)
+        for (
+            &BatchSlot { index_at, batch_at },
+            &BatchFields {
+                partition,
+                base_sequence,
+            },
+        ) in self.slots.iter().zip(&fields.batches)
         {
             if let Some(ProducerIdAndEpoch { id, epoch }) = fields.producer {
                 header.producer_id = id;
@@ -190,16 +230,29 @@ mod tests {
     fn values_compress_but_not_absurdly() {
         for codec in ["lz4", "zstd"] {
             let size_bytes = batch(&format!("--compression {codec}")).header.size_bytes;
-            assert!((16205 / 6..16205 / 2).contains(&size_bytes), "{codec}: {size_bytes}");
+            assert!(
+                (16205 / 6..16205 / 2).contains(&size_bytes),
+                "{codec}: {size_bytes}"
+            );
         }
     }
 
     #[test]
     fn a_rendered_request_passes_the_brokers_validation() {
-        let topic = Topic { name: "t".to_owned(), id: Uuid([7; 16]), leaders: Vec::new() };
+        let topic = Topic {
+            name: "t".to_owned(),
+            id: Uuid([7; 16]),
+            leaders: Vec::new(),
+        };
         let batches = vec![
-            BatchFields { partition: 3, base_sequence: 0 },
-            BatchFields { partition: 70_000, base_sequence: i32::MAX },
+            BatchFields {
+                partition: 3,
+                base_sequence: 0,
+            },
+            BatchFields {
+                partition: 70_000,
+                base_sequence: i32::MAX,
+            },
         ];
         let fields = RequestFields {
             correlation_id: 9,
@@ -207,9 +260,11 @@ mod tests {
             producer: Some(ProducerIdAndEpoch::new(ProducerId(5), 1)),
             batches,
         };
-        for flags in
-            ["--batch-size 0 --record-size 0", "--key-size 8 --batch-size 20KB", "--compression zstd"]
-        {
+        for flags in [
+            "--batch-size 0 --record-size 0",
+            "--key-size 8 --batch-size 20KB",
+            "--compression zstd",
+        ] {
             for version in [3, 9, 13] {
                 let batch = batch(flags);
                 let mut template = RequestTemplate::new(&batch, &topic, "bench", version, -1, 1, 2).unwrap();
@@ -231,7 +286,10 @@ mod tests {
                         ),
                         Ok(header)
                     );
-                    BatchFields { partition: partition.index, base_sequence: header.base_sequence }
+                    BatchFields {
+                        partition: partition.index,
+                        base_sequence: header.base_sequence,
+                    }
                 });
                 assert_eq!(sent.collect::<Vec<_>>(), fields.batches);
             }

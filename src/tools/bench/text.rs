@@ -9,14 +9,19 @@ pub struct TextGenerator {
 
 impl TextGenerator {
     pub fn new() -> Self {
-        let mut text = Self { random: fastrand::Rng::with_seed(1), vocabulary: Vec::new() };
+        let mut text = Self {
+            random: fastrand::Rng::with_seed(1),
+            vocabulary: Vec::new(),
+        };
         text.vocabulary = (0..200).map(|word| text.letters(4 + word % 12)).collect();
         text
     }
 
     /// Returns random letters and digits.
     pub fn letters(&mut self, size_bytes: usize) -> Vec<u8> {
-        (0..size_bytes).map(|_| self.random.alphanumeric() as u8).collect()
+        (0..size_bytes)
+            .map(|_| self.random.alphanumeric() as u8)
+            .collect()
     }
 
     /// Returns random words of the vocabulary, separated by spaces and cut off at `size_bytes`.

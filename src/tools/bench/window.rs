@@ -57,8 +57,9 @@ impl MeasurementWindow<'_> {
                 let watcher = &watcher;
                 let failed = &failed;
                 threads.push(scope.spawn(move || {
-                    let result =
-                        cpu.map_or(Ok(()), system::pin_this_thread).and_then(|()| worker.run(status));
+                    let result = cpu
+                        .map_or(Ok(()), system::pin_this_thread)
+                        .and_then(|()| worker.run(status));
                     failed.fetch_or(result.is_err(), Ordering::Relaxed);
                     status.ended.store(true, Ordering::Release);
                     watcher.unpark();
@@ -68,8 +69,12 @@ impl MeasurementWindow<'_> {
             let progress = progress_line();
             let samples = self.watch(at_start, &statuses, &failed, &progress);
             progress.finish_and_clear();
-            statuses.iter().for_each(|status| status.stop.store(true, Ordering::Relaxed));
-            threads.into_iter().try_for_each(|thread| thread.join().expect("a generator thread panicked"))?;
+            statuses
+                .iter()
+                .for_each(|status| status.stop.store(true, Ordering::Relaxed));
+            threads
+                .into_iter()
+                .try_for_each(|thread| thread.join().expect("a generator thread panicked"))?;
             samples
         })
     }
@@ -83,7 +88,10 @@ impl MeasurementWindow<'_> {
         failed: &AtomicBool,
         progress: &ProgressBar,
     ) -> Result<WindowSamples> {
-        let Range { start: start_ns, end: end_ns } = self.span_ns;
+        let Range {
+            start: start_ns,
+            end: end_ns,
+        } = self.span_ns;
         let mut first = (at_start.time_ns >= start_ns).then_some(at_start);
         let mut last = None;
         let mut shown = at_start;
@@ -91,24 +99,34 @@ impl MeasurementWindow<'_> {
             // The flags are read before the counters. Otherwise a worker could finish in between, and the sample would
             // lack its last records although the flags say that it is done.
             let ended = statuses.iter().all(|status| status.ended.load(Ordering::Acquire));
-            let produced_all = statuses.iter().all(|status| status.produced_all.load(Ordering::Acquire));
+            let produced_all = statuses
+                .iter()
+                .all(|status| status.produced_all.load(Ordering::Acquire));
             let now = self.sample(statuses)?;
             first = first.or((now.time_ns >= start_ns).then_some(now));
             last = last.or((now.time_ns >= end_ns).then_some(now));
-            let Traffic { produced, consumed, .. } = now.traffic;
+            let Traffic {
+                produced, consumed, ..
+            } = now.traffic;
             let is_awaiting_consumers = self.produces && self.consumes && produced_all;
             let caught_up = is_awaiting_consumers && consumed.records == produced.records;
             // A run that only consumes may loop over its topic for ever, so it ends with the window.
             let is_consume_over = !self.produces && last.is_some();
             if ended || caught_up || is_consume_over || failed.load(Ordering::Relaxed) {
-                return Ok(WindowSamples { first: first.unwrap_or(now), last: last.unwrap_or(now) });
+                return Ok(WindowSamples {
+                    first: first.unwrap_or(now),
+                    last: last.unwrap_or(now),
+                });
             }
             if self.interrupted.load(Ordering::Relaxed) {
                 return Err(BenchError::Interrupted);
             }
             if now.time_ns > end_ns + self.settings.timeout.as_nanos() as u64 {
                 return Err(BenchError::Stalled(if is_awaiting_consumers {
-                    format!("{} records were sent, but {} came back", produced.records, consumed.records)
+                    format!(
+                        "{} records were sent, but {} came back",
+                        produced.records, consumed.records
+                    )
                 } else {
                     "requests were still open --timeout after the end".to_owned()
                 }));
@@ -118,16 +136,27 @@ impl MeasurementWindow<'_> {
                 shown = now;
             }
             // Wake up at the next edge of the window, so that its sample is taken on time.
-            let edge_ns = [start_ns, end_ns].into_iter().find_map(|edge_ns| edge_ns.checked_sub(now.time_ns));
-            let pause_ns = if is_awaiting_consumers { CATCH_UP_NS } else { PROGRESS_NS };
-            thread::park_timeout(Duration::from_nanos(edge_ns.map_or(pause_ns, |ns| ns.min(pause_ns))));
+            let edge_ns = [start_ns, end_ns]
+                .into_iter()
+                .find_map(|edge_ns| edge_ns.checked_sub(now.time_ns));
+            let pause_ns = if is_awaiting_consumers {
+                CATCH_UP_NS
+            } else {
+                PROGRESS_NS
+            };
+            thread::park_timeout(Duration::from_nanos(
+                edge_ns.map_or(pause_ns, |ns| ns.min(pause_ns)),
+            ));
         }
     }
 
     fn sample(&self, statuses: &[WorkerStatus]) -> Result<Sample> {
         let mut traffic = Traffic::default();
         for status in statuses {
-            let worker_traffic = *status.traffic.lock().expect("no thread panics while it holds the lock");
+            let worker_traffic = *status
+                .traffic
+                .lock()
+                .expect("no thread panics while it holds the lock");
             traffic.produced = traffic.produced.plus(worker_traffic.produced);
             traffic.consumed = traffic.consumed.plus(worker_traffic.consumed);
             traffic.throttled += worker_traffic.throttled;
@@ -142,8 +171,13 @@ impl MeasurementWindow<'_> {
 
     /// Returns the text of the progress line, with the rates between the two samples.
     fn progress(&self, earlier: &Sample, now: &Sample) -> String {
-        let measured_counts =
-            |sample: &Sample| if self.produces { sample.traffic.produced } else { sample.traffic.consumed };
+        let measured_counts = |sample: &Sample| {
+            if self.produces {
+                sample.traffic.produced
+            } else {
+                sample.traffic.consumed
+            }
+        };
         let moved = measured_counts(now).since(measured_counts(earlier));
         let elapsed_s = (now.time_ns - earlier.time_ns) as f64 / 1e9;
         let phase = match now.time_ns.checked_sub(self.span_ns.start) {

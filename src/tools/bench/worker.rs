@@ -72,7 +72,9 @@ impl Worker<'_> {
         let poller = poller.as_fd();
         let mut timer = Timer::new(poller)?;
         self.register_connections(poller)?;
-        self.consumers.iter_mut().try_for_each(|consumer| consumer.fetch(poller))?;
+        self.consumers
+            .iter_mut()
+            .try_for_each(|consumer| consumer.fetch(poller))?;
 
         // This queue holds the index of each producer that can send a request, exactly once.
         let mut ready: VecDeque<usize> = (0..self.producers().len()).collect();
@@ -81,10 +83,17 @@ impl Worker<'_> {
         let mut next_check_ns = now_ns() + CHECK_INTERVAL_NS;
         while !status.stop.load(Ordering::Relaxed) {
             let next_ns = self.send_due(poller, &mut ready)?;
-            *status.traffic.lock().expect("no thread panics while it holds the lock") = self.stats.traffic;
+            *status
+                .traffic
+                .lock()
+                .expect("no thread panics while it holds the lock") = self.stats.traffic;
             if next_ns.is_none() && self.producers().iter().all(Producer::is_idle) {
                 status.produced_all.store(true, Ordering::Release);
-                if self.consumers.iter().all(|consumer| consumer.waiting_since_ns().is_none()) {
+                if self
+                    .consumers
+                    .iter()
+                    .all(|consumer| consumer.waiting_since_ns().is_none())
+                {
                     break;
                 }
             }
@@ -93,8 +102,11 @@ impl Worker<'_> {
                 next_check_ns = now_ns + CHECK_INTERVAL_NS;
                 self.check_timeout(now_ns)?;
             }
-            let spin_ns =
-                self.producer_set.as_ref().and_then(|producer_set| producer_set.spin_ns).unwrap_or(0);
+            let spin_ns = self
+                .producer_set
+                .as_ref()
+                .and_then(|producer_set| producer_set.spin_ns)
+                .unwrap_or(0);
             // If no producer can send, only a socket event can change that, so no timer is needed.
             let next_send_ns = next_ns.filter(|_| !ready.is_empty());
             let wait_ns = match next_send_ns.map(|send_ns| send_ns.saturating_sub(spin_ns)) {
@@ -121,7 +133,10 @@ impl Worker<'_> {
 
     /// Adds every connection to the epoll set. The tokens count up from 0 through the producers and then the consumers.
     fn register_connections(&mut self, poller: BorrowedFd<'_>) -> Result<()> {
-        let producers = self.producer_set.iter_mut().flat_map(|producer_set| &mut producer_set.producers);
+        let producers = self
+            .producer_set
+            .iter_mut()
+            .flat_map(|producer_set| &mut producer_set.producers);
         let of_producers = producers.map(|producer| &mut producer.connection);
         let of_consumers = self.consumers.iter_mut().map(|consumer| &mut consumer.connection);
         of_producers
@@ -171,13 +186,17 @@ impl Worker<'_> {
     }
 
     pub fn producers(&self) -> &[Producer] {
-        self.producer_set.as_ref().map_or(&[], |producer_set| &producer_set.producers)
+        self.producer_set
+            .as_ref()
+            .map_or(&[], |producer_set| &producer_set.producers)
     }
 
     /// Sends the requests that are due, taking the ready producers in rotation. Returns when the next request is due,
     /// or `None` if there are no more.
     fn send_due(&mut self, poller: BorrowedFd<'_>, ready: &mut VecDeque<usize>) -> Result<Option<u64>> {
-        let Some(producer_set) = &mut self.producer_set else { return Ok(None) };
+        let Some(producer_set) = &mut self.producer_set else {
+            return Ok(None);
+        };
         for _ in 0..SENDS_PER_ITERATION {
             let now_ns = now_ns();
             let Some(intended_ns) = producer_set.pacer.next_ns(now_ns).filter(|&ns| ns <= now_ns) else {
@@ -200,7 +219,9 @@ impl Worker<'_> {
     /// Fails if any request has waited longer than `--timeout`.
     fn check_timeout(&self, now_ns: u64) -> Result<()> {
         let producers = self.producers().iter().filter_map(Producer::waiting_since_ns);
-        let oldest_ns = producers.chain(self.consumers.iter().filter_map(Consumer::waiting_since_ns)).min();
+        let oldest_ns = producers
+            .chain(self.consumers.iter().filter_map(Consumer::waiting_since_ns))
+            .min();
         if oldest_ns.is_some_and(|since_ns| now_ns.saturating_sub(since_ns) > self.timeout_ns) {
             return Err(BenchError::Stalled(
                 "a request got no answer within --timeout of being due".to_owned(),
@@ -221,15 +242,23 @@ impl Timer {
         let fd = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)
             .map_err(cannot("create a timer"))?;
         // The timer is edge-triggered, so that an expiry does not have to be read to clear it.
-        epoll::add(poller, &fd, EventData::new_u64(TIMER_TOKEN), EventFlags::IN | EventFlags::ET)
-            .map_err(cannot("poll a timer"))?;
+        epoll::add(
+            poller,
+            &fd,
+            EventData::new_u64(TIMER_TOKEN),
+            EventFlags::IN | EventFlags::ET,
+        )
+        .map_err(cannot("poll a timer"))?;
         Ok(Self { fd, armed_ns: 0 })
     }
 
     /// Arms the timer for `time_ns` on the monotonic clock, unless it is armed for that time already.
     fn wake_at(&mut self, time_ns: u64) -> Result<()> {
         if std::mem::replace(&mut self.armed_ns, time_ns) != time_ns {
-            let once = Itimerspec { it_interval: timespec(0), it_value: timespec(time_ns) };
+            let once = Itimerspec {
+                it_interval: timespec(0),
+                it_value: timespec(time_ns),
+            };
             timerfd_settime(&self.fd, TimerfdTimerFlags::ABSTIME, &once).map_err(cannot("set a timer"))?;
         }
         Ok(())

@@ -23,12 +23,18 @@ struct Flaw {
     description: &'static str,
 }
 
-const IN_MEMORY: Flaw =
-    Flaw { severity: Severity::Critical, description: "which is in memory, so a reboot loses every record" };
-const REMOTE: Flaw =
-    Flaw { severity: Severity::Warning, description: "whose locks and syncs are slow, and may not hold" };
-const LAYERED: Flaw =
-    Flaw { severity: Severity::Warning, description: "which is usually removed with its container" };
+const IN_MEMORY: Flaw = Flaw {
+    severity: Severity::Critical,
+    description: "which is in memory, so a reboot loses every record",
+};
+const REMOTE: Flaw = Flaw {
+    severity: Severity::Warning,
+    description: "whose locks and syncs are slow, and may not hold",
+};
+const LAYERED: Flaw = Flaw {
+    severity: Severity::Warning,
+    description: "which is usually removed with its container",
+};
 
 /// Returns the name and the flaw of the file system for which `statfs` reports `magic`, if it is unfit.
 fn unfit_file_system(magic: u32) -> Option<(&'static str, Flaw)> {
@@ -57,9 +63,16 @@ pub fn examine(data_dir: &Path, shards: Option<u16>) -> Result<Report, HostError
         file_system(data_dir, &mut unchecked),
         governor(&cores, &mut unchecked),
     ];
-    let examined =
-        format!("this host, for {} and data in {}", count(cores.len(), "shard"), data_dir.display());
-    Ok(Report::new(examined, findings.into_iter().flatten().collect(), unchecked))
+    let examined = format!(
+        "this host, for {} and data in {}",
+        count(cores.len(), "shard"),
+        data_dir.display()
+    );
+    Ok(Report::new(
+        examined,
+        findings.into_iter().flatten().collect(),
+        unchecked,
+    ))
 }
 
 /// Capitalizes a remedy and ends it with a full stop.
@@ -74,8 +87,16 @@ fn io_uring() -> Option<Finding> {
         severity: Severity::Critical,
         subject: "io_uring".to_owned(),
         evidence: format!("a node cannot start, since setting up a ring fails: {error}"),
-        figures: error.raw_os_error().map(|errno| ("errno", errno.into())).into_iter().collect(),
-        remedy: as_sentence(if limits::is_io_uring_blocked(&error) { ALLOW_IO_URING } else { RAISE_MEMLOCK }),
+        figures: error
+            .raw_os_error()
+            .map(|errno| ("errno", errno.into()))
+            .into_iter()
+            .collect(),
+        remedy: as_sentence(if limits::is_io_uring_blocked(&error) {
+            ALLOW_IO_URING
+        } else {
+            RAISE_MEMLOCK
+        }),
     })
 }
 
@@ -116,8 +137,10 @@ fn open_files(shards: usize) -> Option<Finding> {
 
 fn file_system(data_dir: &Path, unchecked: &mut UncheckedList) -> Option<Finding> {
     // A directory that the node has yet to create will be on the file system of its nearest parent.
-    let nearest =
-        data_dir.ancestors().find(|dir| !matches!(dir.try_exists(), Ok(false))).unwrap_or(Path::new("."));
+    let nearest = data_dir
+        .ancestors()
+        .find(|dir| !matches!(dir.try_exists(), Ok(false)))
+        .unwrap_or(Path::new("."));
     let found = rustix::fs::statfs(nearest).inspect_err(|error| {
         unchecked.add(
             "file systems",
@@ -127,7 +150,13 @@ fn file_system(data_dir: &Path, unchecked: &mut UncheckedList) -> Option<Finding
         )
     });
     let magic = found.ok()?.f_type as u32;
-    let (name, Flaw { severity, description: flaw }) = unfit_file_system(magic)?;
+    let (
+        name,
+        Flaw {
+            severity,
+            description: flaw,
+        },
+    ) = unfit_file_system(magic)?;
     Some(Finding {
         id: "file-system-unfit",
         severity,
@@ -146,13 +175,19 @@ fn governor(cores: &[usize], unchecked: &mut UncheckedList) -> Option<Finding> {
         let path = format!("/sys/devices/system/cpu/cpu{core}/cpufreq/scaling_governor");
         match std::fs::read_to_string(&path) {
             Ok(name) => slow.extend(
-                SLOW_GOVERNORS.into_iter().find(|slow| *slow == name.trim()).map(|slow| (core, slow)),
+                SLOW_GOVERNORS
+                    .into_iter()
+                    .find(|slow| *slow == name.trim())
+                    .map(|slow| (core, slow)),
             ),
             // Most virtual machines cannot control their CPU frequency, and so have no governor.
             Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) => {
-                unchecked.add("CPU governors", Cause::Failed, 1, format!("cannot read {path}: {error}"))
-            }
+            Err(error) => unchecked.add(
+                "CPU governors",
+                Cause::Failed,
+                1,
+                format!("cannot read {path}: {error}"),
+            ),
         }
     }
     let name = slow.values().next()?;

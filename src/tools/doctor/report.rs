@@ -65,7 +65,11 @@ pub enum Cause {
 
 impl Severity {
     pub(crate) fn critical_if(is_critical: bool) -> Self {
-        if is_critical { Self::Critical } else { Self::Warning }
+        if is_critical {
+            Self::Critical
+        } else {
+            Self::Warning
+        }
     }
 }
 
@@ -89,7 +93,11 @@ impl Report {
                 reason,
             );
         }
-        Self { examined, findings, unchecked: unchecked.0.into_values().collect() }
+        Self {
+            examined,
+            findings,
+            unchecked: unchecked.0.into_values().collect(),
+        }
     }
 
     /// Returns whether everything that the examination set out to read could be read.
@@ -106,7 +114,12 @@ impl UncheckedList {
     /// Records that `count` things of the kind `what` went unchecked. Does nothing if `count` is 0.
     pub fn add(&mut self, what: &'static str, cause: Cause, count: usize, reason: impl Display) {
         if count > 0 {
-            let first = || Unchecked { what, cause, count: 0, reason: reason.to_string() };
+            let first = || Unchecked {
+                what,
+                cause,
+                count: 0,
+                reason: reason.to_string(),
+            };
             self.0.entry((what, cause)).or_insert_with(first).count += count;
         }
     }
@@ -134,7 +147,10 @@ impl UncheckedList {
 
     /// Adds the entries of `other`, summing the counts.
     pub fn merge(&mut self, other: Self) {
-        other.0.into_values().for_each(|entry| self.add(entry.what, entry.cause, entry.count, entry.reason));
+        other
+            .0
+            .into_values()
+            .for_each(|entry| self.add(entry.what, entry.cause, entry.count, entry.reason));
     }
 
     /// Adds the entries of a second attempt at the same things. Keeps the larger count, so that a thing that failed

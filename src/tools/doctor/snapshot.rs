@@ -155,11 +155,19 @@ pub enum Unread {
 impl Settings {
     /// Returns a numeric setting, or `None` if it is unknown or negative, which means unlimited.
     pub fn limit(&self, name: &str) -> Option<f64> {
-        self.0.get(name)?.trim().parse::<i64>().ok().filter(|&value| value >= 0).map(|value| value as f64)
+        self.0
+            .get(name)?
+            .trim()
+            .parse::<i64>()
+            .ok()
+            .filter(|&value| value >= 0)
+            .map(|value| value as f64)
     }
 
     pub fn has_policy(&self, policy: &str) -> bool {
-        self.0.get("cleanup.policy").is_some_and(|list| list.split(',').any(|word| word.trim() == policy))
+        self.0
+            .get("cleanup.policy")
+            .is_some_and(|list| list.split(',').any(|word| word.trim() == policy))
     }
 
     /// Returns `retention.ms` or `retention.bytes`, or `None` if it is unlimited or the cleanup policy does not delete.
@@ -197,10 +205,12 @@ impl Partition {
     /// size.
     pub fn record_bytes(&self) -> Option<f64> {
         let sampled = self.tail.as_ref().filter(|tail| tail.records > 0);
-        sampled.map(|tail| tail.bytes as f64 / tail.records as f64).or_else(|| {
-            let log = self.log.filter(|log| log.records() > 0)?;
-            Some(log.size_bytes? / log.records() as f64)
-        })
+        sampled
+            .map(|tail| tail.bytes as f64 / tail.records as f64)
+            .or_else(|| {
+                let log = self.log.filter(|log| log.records() > 0)?;
+                Some(log.size_bytes? / log.records() as f64)
+            })
     }
 
     /// Returns an estimate of the bytes written in the last [`RECENT_S`] seconds.
@@ -228,7 +238,10 @@ impl ClusterSnapshot {
     }
 
     pub fn partition_mut(&mut self, name: &PartitionName) -> Option<&mut Partition> {
-        self.topics.get_mut(&name.topic)?.partitions.get_mut(&name.partition)
+        self.topics
+            .get_mut(&name.topic)?
+            .partitions
+            .get_mut(&name.partition)
     }
 
     /// Returns the topics that are not internal.
@@ -238,14 +251,20 @@ impl ClusterSnapshot {
 
     /// Returns whether the cluster runs Apache Kafka and not Raudal, in which case the remedies name Kafka's commands.
     pub fn is_kafka(&self) -> bool {
-        let settings =
-            self.brokers.values().map(|broker| &broker.settings.0).find(|settings| !settings.is_empty());
+        let settings = self
+            .brokers
+            .values()
+            .map(|broker| &broker.settings.0)
+            .find(|settings| !settings.is_empty());
         settings.is_some_and(|settings| !settings.keys().any(|name| name.starts_with("raudal.")))
     }
 
     /// Returns the id of the node that a broker belongs to. A Raudal broker is one shard of a node, and a Kafka broker
     /// is a node by itself.
     pub fn node_of(&self, broker: BrokerId) -> i32 {
-        broker.split().filter(|_| !self.is_kafka()).map_or(broker.0, |(node, _)| node.0.into())
+        broker
+            .split()
+            .filter(|_| !self.is_kafka())
+            .map_or(broker.0, |(node, _)| node.0.into())
     }
 }

@@ -67,8 +67,16 @@ impl Access {
     }
 
     pub fn change_quota(&mut self, reader: &mut Reader<'_>) -> DecodeResult {
-        let KafkaQuota { entity, key, value, is_removed } = reader.value()?;
-        let entity = entity.into_iter().map(|part| (part.entity_type, part.entity_name)).collect();
+        let KafkaQuota {
+            entity,
+            key,
+            value,
+            is_removed,
+        } = reader.value()?;
+        let entity = entity
+            .into_iter()
+            .map(|part| (part.entity_type, part.entity_name))
+            .collect();
         match is_removed {
             true => self.quotas.remove(&(entity, key)),
             false => self.quotas.insert((entity, key), value),
@@ -91,9 +99,20 @@ impl Access {
     /// would allow more than Kafka did.
     fn add_acls(&self, proposal: &mut Proposal<'_>, report: &mut Report) -> Result<(), ImportError> {
         for acl in self.acls.values() {
-            let created = CreateAclsRequest { creations: vec![acl.clone()] }.decide(proposal);
-            if let Some(reason) = created.results.into_iter().find_map(|result| result.error_message) {
-                let NewAcl { principal, resource_name, .. } = acl;
+            let created = CreateAclsRequest {
+                creations: vec![acl.clone()],
+            }
+            .decide(proposal);
+            if let Some(reason) = created
+                .results
+                .into_iter()
+                .find_map(|result| result.error_message)
+            {
+                let NewAcl {
+                    principal,
+                    resource_name,
+                    ..
+                } = acl;
                 return Err(ImportError::Refused(format!(
                     "the ACL of {principal} on {resource_name} cannot be imported, since {reason}; remove or replace it in Kafka"
                 )));
@@ -115,9 +134,23 @@ impl Access {
                 );
                 continue;
             };
-            let KafkaCredential { salt, stored_key, server_key, iterations } = stored.clone();
-            let credential = Some(Credential { salt, iterations, stored_key, server_key });
-            proposal.add(CredentialChange { user: user.clone(), mechanism, credential });
+            let KafkaCredential {
+                salt,
+                stored_key,
+                server_key,
+                iterations,
+            } = stored.clone();
+            let credential = Some(Credential {
+                salt,
+                iterations,
+                stored_key,
+                server_key,
+            });
+            proposal.add(CredentialChange {
+                user: user.clone(),
+                mechanism,
+                credential,
+            });
             users.insert(user);
             if users.len() > MAX_USERS {
                 return Err(ImportError::Refused(format!(
@@ -134,10 +167,24 @@ impl Access {
             let entity = parts
                 .clone()
                 .into_iter()
-                .map(|(entity_type, entity_name)| EntityPart { entity_type, entity_name });
-            let ops = vec![QuotaOperation { key: key.clone(), value, remove: false }];
-            let entries = vec![QuotasToAlter { entity: entity.collect(), ops }];
-            let altered = AlterClientQuotasRequest { entries, validate_only: false }.decide(proposal);
+                .map(|(entity_type, entity_name)| EntityPart {
+                    entity_type,
+                    entity_name,
+                });
+            let ops = vec![QuotaOperation {
+                key: key.clone(),
+                value,
+                remove: false,
+            }];
+            let entries = vec![QuotasToAlter {
+                entity: entity.collect(),
+                ops,
+            }];
+            let altered = AlterClientQuotasRequest {
+                entries,
+                validate_only: false,
+            }
+            .decide(proposal);
             match altered.entries.into_iter().find_map(|entry| entry.error_message) {
                 Some(reason) => report.warn(format!("left out a quota, since {reason}"), describe(parts)),
                 None => report.totals.quotas += 1,
@@ -151,12 +198,15 @@ impl KafkaCredential {
     fn is_usable(&self, mechanism: Mechanism) -> bool {
         ITERATIONS.contains(&self.iterations)
             && (1..=MAX_SALT_BYTES).contains(&self.salt.0.len())
-            && [&self.stored_key, &self.server_key].iter().all(|key| key.0.len() == mechanism.hash_bytes())
+            && [&self.stored_key, &self.server_key]
+                .iter()
+                .all(|key| key.0.len() == mechanism.hash_bytes())
     }
 }
 
 fn describe(entity: &QuotaEntity) -> String {
-    let parts =
-        entity.iter().map(|(kind, name)| format!("{kind} {}", name.as_deref().unwrap_or("<default>")));
+    let parts = entity
+        .iter()
+        .map(|(kind, name)| format!("{kind} {}", name.as_deref().unwrap_or("<default>")));
     Vec::from_iter(parts).join(" and ")
 }

@@ -42,7 +42,10 @@ pub enum LogItem<'a> {
 
 /// Returns whether the segment is the output of a compaction that Kafka had not yet put in place.
 fn is_swap(segment: &SegmentFile) -> bool {
-    segment.path.extension().is_some_and(|extension| extension == "swap")
+    segment
+        .path
+        .extension()
+        .is_some_and(|extension| extension == "swap")
 }
 
 impl KafkaLog {
@@ -52,7 +55,11 @@ impl KafkaLog {
     /// a `.swap` file replaces the old segments only if no `.cleaned` file at or before its offset is left.
     pub fn open(dir: PathBuf, start: Offset, synced_below: Option<Offset>, is_clean: bool) -> Result<Self> {
         let entries = list(&dir)?;
-        let files = || entries.iter().filter_map(|(name, path)| Some((parse_segment_name(name)?, path)));
+        let files = || {
+            entries
+                .iter()
+                .filter_map(|(name, path)| Some((parse_segment_name(name)?, path)))
+        };
         let unfinished = files().find(|((_, extension), _)| extension.ends_with(".cleaned"));
         let is_finished = |base| unfinished.is_none_or(|((first, _), _)| base < first);
         let mut segments = BTreeMap::new();
@@ -63,7 +70,13 @@ impl KafkaLog {
             }
         }
         let start = start.max(segments.keys().next().copied().unwrap_or_default());
-        Ok(Self { dir, start, synced_below, is_clean, segments: segments.into_values().collect() })
+        Ok(Self {
+            dir,
+            start,
+            synced_below,
+            is_clean,
+            segments: segments.into_values().collect(),
+        })
     }
 
     pub fn size_bytes(&self) -> u64 {
@@ -80,7 +93,10 @@ impl KafkaLog {
             .iter()
             .rposition(|segment| segment.size_bytes > 0 && is_synced(segment))
             .unwrap_or(0);
-        let tail = Self { segments: self.segments[first..].to_vec(), ..self.clone() };
+        let tail = Self {
+            segments: self.segments[first..].to_vec(),
+            ..self.clone()
+        };
         let mut last = None;
         let read = tail.read(&mut Report::default(), |item| {
             if let LogItem::Batch(header, _) = item {
@@ -118,10 +134,15 @@ impl KafkaLog {
             let Some((byte, error)) = self.read_segment(segment, &mut next, report, &mut visit)? else {
                 continue;
             };
-            let is_torn =
-                !self.is_clean && self.synced_below.map_or(later.is_empty(), |synced| next >= synced);
+            let is_torn = !self.is_clean
+                && self
+                    .synced_below
+                    .map_or(later.is_empty(), |synced| next >= synced);
             if !is_torn {
-                return Err(damaged(&segment.path, format!("at byte {byte}, offset {next}, {error}")));
+                return Err(damaged(
+                    &segment.path,
+                    format!("at byte {byte}, offset {next}, {error}"),
+                ));
             }
             let lost_bytes =
                 segment.size_bytes - byte + later.iter().map(|segment| segment.size_bytes).sum::<u64>();
@@ -133,10 +154,14 @@ impl KafkaLog {
             report.warn(problem, subject);
             return Ok(());
         }
-        match self.synced_below.filter(|synced| self.is_clean && next.max(self.start) < *synced) {
-            Some(synced) => {
-                Err(damaged(&self.dir, format!("it ends at offset {next}, but Kafka wrote up to {synced}")))
-            }
+        match self
+            .synced_below
+            .filter(|synced| self.is_clean && next.max(self.start) < *synced)
+        {
+            Some(synced) => Err(damaged(
+                &self.dir,
+                format!("it ends at offset {next}, but Kafka wrote up to {synced}"),
+            )),
             None => Ok(()),
         }
     }
@@ -179,7 +204,11 @@ impl KafkaLog {
                         let is_blank = head == [0; OLD_HEADER_BYTES];
                         return Ok(Some((
                             byte,
-                            if is_blank { ZEROED_TAIL } else { BatchError::Invalid("no batch starts here") },
+                            if is_blank {
+                                ZEROED_TAIL
+                            } else {
+                                BatchError::Invalid("no batch starts here")
+                            },
                         )));
                     }
                 },
@@ -197,7 +226,9 @@ fn check_header(header: &Header, segment: &SegmentFile, next: Offset) -> std::re
     if header.base_offset < next || !fits {
         Err(BatchError::Invalid("the batch's offsets are out of place"))
     } else if header.leader_epoch.0 > MAX_LEADER_EPOCH {
-        Err(BatchError::Invalid("the batch's leader epoch is too high to be true"))
+        Err(BatchError::Invalid(
+            "the batch's leader epoch is too high to be true",
+        ))
     } else {
         Ok(())
     }

@@ -30,28 +30,45 @@ pub fn copy(
     decisions: &CommitDecisions,
     report: &mut Report,
 ) -> Result<()> {
-    let Some(PlannedTopic { partitions, .. }) = &mut plan.offsets else { return Ok(()) };
+    let Some(PlannedTopic { partitions, .. }) = &mut plan.offsets else {
+        return Ok(());
+    };
     let now_ms = Uring::wall_ms();
     let partition_count = partitions.len();
     for (index, partition) in PartitionIndex::enumerate(partitions) {
-        let mut offset_import =
-            partition.log.as_ref().map(|log| replay(log, report)).transpose()?.unwrap_or_default();
+        let mut offset_import = partition
+            .log
+            .as_ref()
+            .map(|log| replay(log, report))
+            .transpose()?
+            .unwrap_or_default();
         for producer_id in offset_import.open_transactions() {
-            offset_import
-                .end_transaction(producer_id, decisions.commits(producer_id, OFFSETS_TOPIC, index, report));
+            offset_import.end_transaction(
+                producer_id,
+                decisions.commits(producer_id, OFFSETS_TOPIC, index, report),
+            );
         }
         for kind in &offset_import.unknown_kinds {
             let problem = "left out the state of share groups, streams groups or others that Raudal lacks";
-            report.warn(problem, format_args!("records of type {kind} in {OFFSETS_TOPIC}-{index}"));
+            report.warn(
+                problem,
+                format_args!("records of type {kind} in {OFFSETS_TOPIC}-{index}"),
+            );
         }
         let dir = data_dir.map(|dir| partition_dir(dir, OFFSETS_TOPIC, index));
         let mut segments = SegmentWriter::create(dir, Offset(0))?;
-        for ImportedGroup { id: group, records, was_ahead } in
-            offset_import.into_records(now_ms, |topic, index| imported_end(&plan.topics, topic, index))
+        for ImportedGroup {
+            id: group,
+            records,
+            was_ahead,
+        } in offset_import.into_records(now_ms, |topic, index| imported_end(&plan.topics, topic, index))
         {
             if partition_for(&group, partition_count) == index {
                 if was_ahead {
-                    report.warn("moved offsets back to the end of their partitions, for the groups", &group);
+                    report.warn(
+                        "moved offsets back to the end of their partitions, for the groups",
+                        &group,
+                    );
                 }
                 report.totals.groups += 1;
                 // A group's last record describes the group itself, and is not an offset.
@@ -78,7 +95,10 @@ fn imported_end(
 ) -> Option<ImportedPartition> {
     let topic = topics.get(name)?;
     let partition = topic.partitions.get(index.position())?;
-    partition.log.as_ref().map(|_| ImportedPartition { topic_id: topic.id, end: partition.offsets.end })
+    partition.log.as_ref().map(|_| ImportedPartition {
+        topic_id: topic.id,
+        end: partition.offsets.end,
+    })
 }
 
 /// Reads one partition of Kafka's `__consumer_offsets` into memory.
@@ -116,7 +136,9 @@ fn write_records(records: &[Record], now_ms: i64, segments: &mut SegmentWriter) 
         builder.push(now_ms, Some(&key), Some(&value), &[]);
         if position + 1 == records.len() || builder.size_bytes() >= BATCH_BYTES {
             let mut batch = Vec::new();
-            let header = builder.finish(Compression::None, None, &mut batch).expect("copying cannot fail");
+            let header = builder
+                .finish(Compression::None, None, &mut batch)
+                .expect("copying cannot fail");
             segments.append_new(header, &batch[Header::LEN..])?;
         }
     }

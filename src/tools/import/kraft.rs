@@ -107,7 +107,16 @@ impl KafkaPartition {
     }
 
     /// Applies a partition change, but remembers the last leader if the change leaves the partition without one.
-    fn change(&mut self, KafkaPartitionChange { isr, leader, replicas, elr, .. }: KafkaPartitionChange) {
+    fn change(
+        &mut self,
+        KafkaPartitionChange {
+            isr,
+            leader,
+            replicas,
+            elr,
+            ..
+        }: KafkaPartitionChange,
+    ) {
         if leader != SAME_LEADER {
             self.leader_epoch = self.leader_epoch.next();
         }
@@ -174,10 +183,13 @@ fn load_snapshot(path: &Path, metadata: &mut Metadata) -> Result<(), ImportError
     let mut has_footer = false;
     while segment_reader.byte < size_bytes {
         let is_first = segment_reader.byte == 0;
-        let (header, batch) =
-            segment_reader.read_valid_batch().at("read", path)?.map_err(|error| damaged(path, error))?;
-        record_reader
-            .for_each_record(&header, batch, |_, record| metadata.apply(record.value.unwrap_or_default()))?;
+        let (header, batch) = segment_reader
+            .read_valid_batch()
+            .at("read", path)?
+            .map_err(|error| damaged(path, error))?;
+        record_reader.for_each_record(&header, batch, |_, record| {
+            metadata.apply(record.value.unwrap_or_default())
+        })?;
         // A complete snapshot starts with one control batch and ends with another.
         has_footer = header.is_control() && !is_first;
     }
@@ -193,7 +205,9 @@ fn replay(log: &KafkaLog, report: &mut Report) -> Result<Metadata, ImportError> 
     let mut metadata = Metadata::default();
     let mut log = log.clone();
     let files = list(&log.dir)?;
-    let snapshots = files.iter().filter_map(|(name, path)| Some((parse_snapshot_name(name)?, path)));
+    let snapshots = files
+        .iter()
+        .filter_map(|(name, path)| Some((parse_snapshot_name(name)?, path)));
     if let Some((end, path)) = snapshots.max() {
         load_snapshot(path, &mut metadata)?;
         metadata.end = end;
@@ -203,18 +217,26 @@ fn replay(log: &KafkaLog, report: &mut Report) -> Result<Metadata, ImportError> 
     log.read(report, |item| {
         let next = metadata.end.offset;
         match item {
-            LogItem::Segment(first) | LogItem::Batch(Header { base_offset: first, .. }, _)
-                if first > next =>
-            {
-                Err(damaged(&log.dir, format!("neither a snapshot nor a segment holds offset {next}")))
-            }
+            LogItem::Segment(first)
+            | LogItem::Batch(
+                Header {
+                    base_offset: first, ..
+                },
+                _,
+            ) if first > next => Err(damaged(
+                &log.dir,
+                format!("neither a snapshot nor a segment holds offset {next}"),
+            )),
             LogItem::Segment(_) => Ok(()),
             LogItem::Batch(header, batch) => {
                 record_reader.for_each_record(&header, batch, |offset, record| match offset < next {
                     true => Ok(()),
                     false => metadata.apply(record.value.unwrap_or_default()),
                 })?;
-                metadata.end = LogEnd { epoch: header.leader_epoch, offset: header.next_offset() };
+                metadata.end = LogEnd {
+                    epoch: header.leader_epoch,
+                    offset: header.next_offset(),
+                };
                 Ok(())
             }
         }
@@ -226,14 +248,20 @@ fn replay(log: &KafkaLog, report: &mut Report) -> Result<Metadata, ImportError> 
 /// Returns the position that a snapshot reaches, if `name` is a snapshot's. The name has the end offset and the epoch.
 fn parse_snapshot_name(name: &str) -> Option<LogEnd> {
     let (offset, epoch) = name.strip_suffix(".checkpoint")?.split_once('-')?;
-    Some(LogEnd { epoch: LeaderEpoch(epoch.parse().ok()?), offset: Offset(offset.parse().ok()?) })
+    Some(LogEnd {
+        epoch: LeaderEpoch(epoch.parse().ok()?),
+        offset: Offset(offset.parse().ok()?),
+    })
 }
 
 impl Metadata {
     /// Undoes the open metadata transaction, if there is one.
     fn roll_back(&mut self) {
         if let Some(before_transaction) = self.before_transaction.take() {
-            *self = Self { end: self.end, ..*before_transaction };
+            *self = Self {
+                end: self.end,
+                ..*before_transaction
+            };
         }
     }
 
@@ -244,7 +272,10 @@ impl Metadata {
     /// Empties the ELR of a topic's partitions, or of every topic's if `name` is empty. Kafka does this when
     /// `min.insync.replicas` changes, because records can then be committed without the replicas in the ELR.
     fn clear_elr(&mut self, name: &str) {
-        let named = self.topics.values_mut().filter(|topic| name.is_empty() || topic.name == name);
+        let named = self
+            .topics
+            .values_mut()
+            .filter(|topic| name.is_empty() || topic.name == name);
         for partition in named.flat_map(|topic| topic.partitions.values_mut()) {
             partition.elr = None;
         }
@@ -268,15 +299,25 @@ impl Metadata {
         let reader = &mut Reader::new(rest, version.into(), true).trusted();
         match (kind, version) {
             (TOPIC, 0) => {
-                let topic = KafkaTopic { name: reader.value()?, ..KafkaTopic::default() };
+                let topic = KafkaTopic {
+                    name: reader.value()?,
+                    ..KafkaTopic::default()
+                };
                 self.topics.insert(reader.value()?, topic);
             }
             (PARTITION, ..=NEWEST_PARTITION_VERSION) => {
                 let partition = reader.value::<KafkaPartition>()?.with_last_leader();
-                self.topic(partition.topic_id)?.partitions.insert(partition.index, partition);
+                self.topic(partition.topic_id)?
+                    .partitions
+                    .insert(partition.index, partition);
             }
             (CONFIG, 0) => {
-                let KafkaConfig { resource_type, resource, name, value } = reader.value()?;
+                let KafkaConfig {
+                    resource_type,
+                    resource,
+                    name,
+                    value,
+                } = reader.value()?;
                 let settings = self.settings.entry((resource_type, resource)).or_default();
                 match value {
                     Some(value) => settings.insert(name, value),
@@ -289,7 +330,10 @@ impl Metadata {
                 partition.ok_or(DecodeError::Unknown("partition"))?.change(change);
             }
             (REMOVE_TOPIC, 0) => {
-                let topic = self.topics.remove(&reader.value()?).ok_or(DecodeError::Unknown("topic"))?;
+                let topic = self
+                    .topics
+                    .remove(&reader.value()?)
+                    .ok_or(DecodeError::Unknown("topic"))?;
                 self.settings.remove(&(TOPIC_RESOURCE, topic.name));
             }
             (PRODUCER_IDS, 0) => {
@@ -318,10 +362,15 @@ impl Metadata {
                 | CLEAR_ELR,
                 _,
             ) => {
-                return Err(DecodeError::Unknown("version of a record; a Kafka later than 4.4 wrote it"));
+                return Err(DecodeError::Unknown(
+                    "version of a record; a Kafka later than 4.4 wrote it",
+                ));
             }
             (BEGIN_TRANSACTION, _) => {
-                self.before_transaction = Some(Box::new(Self { before_transaction: None, ..self.clone() }))
+                self.before_transaction = Some(Box::new(Self {
+                    before_transaction: None,
+                    ..self.clone()
+                }))
             }
             (END_TRANSACTION, _) => self.before_transaction = None,
             (ABORT_TRANSACTION, _) => self.roll_back(),

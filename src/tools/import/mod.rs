@@ -55,7 +55,10 @@ pub enum ImportError {
 type Result<T> = std::result::Result<T, ImportError>;
 
 fn damaged(path: &Path, reason: impl Display) -> ImportError {
-    ImportError::Damaged { path: path.to_owned(), reason: reason.to_string() }
+    ImportError::Damaged {
+        path: path.to_owned(),
+        reason: reason.to_string(),
+    }
 }
 
 pub struct Options {
@@ -90,7 +93,12 @@ impl Import {
         Target::check(&options.data_dir, &source)?;
         let metadata = kraft::newest(&source, &mut report)?;
         let plan = Plan::new(&metadata, &source, &options, &mut report)?;
-        Ok(Self { options, source, plan, report })
+        Ok(Self {
+            options,
+            source,
+            plan,
+            report,
+        })
     }
 
     /// Returns the total to which [`Self::run`] advances its progress bar. Unless this is a dry run, each byte counts

@@ -58,10 +58,19 @@ struct IncompleteData {
 
 impl Plan {
     pub fn new(metadata: &Metadata, source: &Source, options: &Options, report: &mut Report) -> Result<Self> {
-        let by_name: BTreeMap<_, _> =
-            metadata.topics.iter().map(|(id, topic)| (topic.name.as_str(), (*id, topic))).collect();
-        if let Some(name) = options.excluded.iter().find(|name| !by_name.contains_key(name.as_str())) {
-            return Err(ImportError::Refused(format!("--exclude names {name}, and Kafka has no such topic")));
+        let by_name: BTreeMap<_, _> = metadata
+            .topics
+            .iter()
+            .map(|(id, topic)| (topic.name.as_str(), (*id, topic)))
+            .collect();
+        if let Some(name) = options
+            .excluded
+            .iter()
+            .find(|name| !by_name.contains_key(name.as_str()))
+        {
+            return Err(ImportError::Refused(format!(
+                "--exclude names {name}, and Kafka has no such topic"
+            )));
         }
         warn_of_strays(&by_name, source, report);
         let access = metadata.access.records(report)?;
@@ -73,10 +82,18 @@ impl Plan {
             node: &Overrides::new(),
         }
         .settings();
-        let retention =
-            DefaultRetention::new(options.config.as_deref(), &broker_overrides, metadata, &source.brokers)?;
-        let mut plan =
-            Self { broker_overrides, access, next_producer_id: metadata.next_producer_id, ..Self::default() };
+        let retention = DefaultRetention::new(
+            options.config.as_deref(),
+            &broker_overrides,
+            metadata,
+            &source.brokers,
+        )?;
+        let mut plan = Self {
+            broker_overrides,
+            access,
+            next_producer_id: metadata.next_producer_id,
+            ..Self::default()
+        };
         let mut incomplete = IncompleteData::new();
         for (name, (id, topic)) in by_name {
             if options.excluded.iter().any(|excluded| excluded == name) {
@@ -88,8 +105,10 @@ impl Plan {
             }
             let partitions = choose_replicas(id, topic, source, &mut incomplete)?;
             if name == TRANSACTIONS_TOPIC {
-                plan.transaction_logs =
-                    partitions.into_iter().filter_map(|partition| partition.log).collect();
+                plan.transaction_logs = partitions
+                    .into_iter()
+                    .filter_map(|partition| partition.log)
+                    .collect();
                 continue;
             }
             if has_remote_storage(metadata, name) {
@@ -124,7 +143,10 @@ impl Plan {
 
     /// Returns the size of all the logs that the import reads.
     pub fn size_bytes(&self) -> u64 {
-        let logs = self.all_topics().flat_map(|topic| &topic.partitions).flat_map(|partition| &partition.log);
+        let logs = self
+            .all_topics()
+            .flat_map(|topic| &topic.partitions)
+            .flat_map(|partition| &partition.log);
         logs.chain(&self.transaction_logs).map(KafkaLog::size_bytes).sum()
     }
 
@@ -132,22 +154,39 @@ impl Plan {
     /// `node`. The controller spreads the partitions over the node's shards when it registers.
     pub fn records(&self, node: NodeId) -> Vec<Record> {
         let mut records: Vec<Record> = vec![
-            ProducerIdReservation { next: self.next_producer_id }.into(),
-            BrokerOverrides { node: None, settings: Override::list(&self.broker_overrides) }.into(),
+            ProducerIdReservation {
+                next: self.next_producer_id,
+            }
+            .into(),
+            BrokerOverrides {
+                node: None,
+                settings: Override::list(&self.broker_overrides),
+            }
+            .into(),
         ];
         records.extend_from_slice(&self.access);
         for topic in self.all_topics() {
             records.push(TopicCreation::new(topic.id, &topic.name, &topic.overrides).into());
-            records.extend(PartitionIndex::enumerate(&topic.partitions).map(|(index, planned)| {
-                let partition = Partition {
-                    leader: node,
-                    leader_epoch: planned.leader_epoch.next(),
-                    replicas: vec![Replica { node, shard: ShardId(0) }],
-                    isr: vec![node],
-                    ..Partition::default()
-                };
-                PartitionChange { topic_id: topic.id, index, partition }.into()
-            }));
+            records.extend(
+                PartitionIndex::enumerate(&topic.partitions).map(|(index, planned)| {
+                    let partition = Partition {
+                        leader: node,
+                        leader_epoch: planned.leader_epoch.next(),
+                        replicas: vec![Replica {
+                            node,
+                            shard: ShardId(0),
+                        }],
+                        isr: vec![node],
+                        ..Partition::default()
+                    };
+                    PartitionChange {
+                        topic_id: topic.id,
+                        index,
+                        partition,
+                    }
+                    .into()
+                }),
+            );
         }
         records
     }
@@ -162,11 +201,15 @@ fn has_remote_storage(metadata: &Metadata, topic: &str) -> bool {
 /// Warns of partition directories that the metadata does not know, or that belong to an earlier topic of the same name.
 fn warn_of_strays(topics: &BTreeMap<&str, (Uuid, &KafkaTopic)>, source: &Source, report: &mut Report) {
     for ((name, index), replicas) in &source.replicas {
-        let owner = topics.get(name.as_str()).filter(|(_, topic)| *index < topic.partitions.len());
+        let owner = topics
+            .get(name.as_str())
+            .filter(|(_, topic)| *index < topic.partitions.len());
         for replica in replicas {
             if owner.is_none_or(|(id, _)| replica.topic_id.is_some_and(|found| found != *id)) {
-                report
-                    .warn("left out directories that belong to no current topic", replica.log.dir.display());
+                report.warn(
+                    "left out directories that belong to no current topic",
+                    replica.log.dir.display(),
+                );
             }
         }
     }
@@ -189,12 +232,17 @@ fn choose_replicas(
     }
     let choose = |(index, partition): (usize, &KafkaPartition)| {
         let found = source.replicas.get(&(name.clone(), index)).into_iter().flatten();
-        let copies: Vec<_> = found.filter(|copy| copy.topic_id.is_none_or(|found| found == id)).collect();
+        let copies: Vec<_> = found
+            .filter(|copy| copy.topic_id.is_none_or(|found| found == id))
+            .collect();
         let complete = best_complete_replica(partition, &copies);
         let chosen = complete.or_else(|| copies.iter().copied().max_by_key(|copy| copy.log.size_bytes()));
         if complete.is_none() {
-            let warning =
-                if chosen.is_some() { &mut incomplete.out_of_sync } else { &mut incomplete.missing };
+            let warning = if chosen.is_some() {
+                &mut incomplete.out_of_sync
+            } else {
+                &mut incomplete.missing
+            };
             let holder = partition.complete_replicas().next().unwrap_or(partition.leader);
             warning.add(format_args!("{name}-{index} (see broker {holder})"));
         }
@@ -214,14 +262,17 @@ fn best_complete_replica<'a>(
     copies: &[&'a KafkaReplica],
 ) -> Option<&'a KafkaReplica> {
     let mut brokers = BTreeSet::new();
-    let distinct = partition.complete_replicas().filter(|broker| brokers.insert(*broker));
-    let complete: Vec<_> =
-        distinct.filter_map(|broker| copies.iter().copied().find(|copy| copy.broker == broker)).collect();
+    let distinct = partition
+        .complete_replicas()
+        .filter(|broker| brokers.insert(*broker));
+    let complete: Vec<_> = distinct
+        .filter_map(|broker| copies.iter().copied().find(|copy| copy.broker == broker))
+        .collect();
     match complete[..] {
         // After an unclean shutdown, the leader may have lost records that a follower still has.
-        [first, _, ..] if !first.log.is_clean => {
-            complete.into_iter().min_by_key(|copy| Reverse(copy.log.last_epoch_and_end()))
-        }
+        [first, _, ..] if !first.log.is_clean => complete
+            .into_iter()
+            .min_by_key(|copy| Reverse(copy.log.last_epoch_and_end())),
         _ => complete.first().copied(),
     }
 }
@@ -237,8 +288,9 @@ impl IncompleteData {
 
     /// Adds the problems to the report as warnings if `is_partial` is set, and otherwise fails if there are any.
     fn warn_or_refuse(self, is_partial: bool, report: &mut Report) -> Result<()> {
-        let found =
-            [self.missing, self.out_of_sync, self.tiered].into_iter().filter(|warning| warning.count > 0);
+        let found = [self.missing, self.out_of_sync, self.tiered]
+            .into_iter()
+            .filter(|warning| warning.count > 0);
         if is_partial {
             found.for_each(|warning| report.add_warning(warning));
             return Ok(());

@@ -16,7 +16,10 @@ pub struct RecordReader<'a> {
 
 impl<'a> RecordReader<'a> {
     pub fn new(path: &'a Path) -> Self {
-        Self { path, inflater: Decompressor::new(MAX_DECOMPRESSED_BYTES) }
+        Self {
+            path,
+            inflater: Decompressor::new(MAX_DECOMPRESSED_BYTES),
+        }
     }
 
     /// Calls `visit` with each record and its offset. The records of a control batch are skipped.
@@ -33,8 +36,10 @@ impl<'a> RecordReader<'a> {
                 path.display()
             ))
         };
-        let records =
-            self.inflater.records(header, batch).map_err(|error| unreadable(header.base_offset, &error))?;
+        let records = self
+            .inflater
+            .records(header, batch)
+            .map_err(|error| unreadable(header.base_offset, &error))?;
         for record in RecordIter::new(header, records).take_while(|_| !header.is_control()) {
             let record = record.map_err(|error| unreadable(header.base_offset, &error))?;
             let offset = header.base_offset + record.offset_delta.into();

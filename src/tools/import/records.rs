@@ -50,7 +50,13 @@ pub fn copy(
     decisions: &CommitDecisions,
     report: &mut Report,
 ) -> Result<ProducerId> {
-    let PlannedTopic { name, id, overrides, settings, partitions } = topic;
+    let PlannedTopic {
+        name,
+        id,
+        overrides,
+        settings,
+        partitions,
+    } = topic;
     let now_ms = Uring::wall_ms();
     let mut highest_id = ProducerId::NONE;
     let mut counts = TopicReport {
@@ -71,9 +77,14 @@ pub fn copy(
                 let commits = decisions.commits(producer_id, name, index, report);
                 // The marker has a higher epoch, which fences the producer so that it cannot add to the transaction
                 // that has ended.
-                let marker = Marker { commits, coordinator_epoch: -1 };
-                let (header, body) =
-                    marker.batch(ProducerIdAndEpoch::new(producer_id, epoch.saturating_add(1)), now_ms);
+                let marker = Marker {
+                    commits,
+                    coordinator_epoch: -1,
+                };
+                let (header, body) = marker.batch(
+                    ProducerIdAndEpoch::new(producer_id, epoch.saturating_add(1)),
+                    now_ms,
+                );
                 segments.append_new(header, &body)?;
             }
         }
@@ -113,7 +124,10 @@ fn copy_batches(
         };
         transactions.update(&header, body);
         if transactions.epochs.len() > MAX_OPEN_TRANSACTIONS {
-            return Err(damaged(&log.dir, format!("over {MAX_OPEN_TRANSACTIONS} transactions are open")));
+            return Err(damaged(
+                &log.dir,
+                format!("over {MAX_OPEN_TRANSACTIONS} transactions are open"),
+            ));
         }
         if header.producer_id <= MAX_PRODUCER_ID {
             highest_producer_id = highest_producer_id.max(header.producer_id);
@@ -124,15 +138,18 @@ fn copy_batches(
         counts.bytes += header.size_bytes as u64;
         segments.append(header, body)
     })?;
-    Ok(CopiedLog { highest_producer_id, transactions })
+    Ok(CopiedLog {
+        highest_producer_id,
+        transactions,
+    })
 }
 
 /// Extends an error about a damaged log with what the operator can do.
 fn with_remedy(error: ImportError, topic: &str) -> ImportError {
     match error {
-        ImportError::Damaged { .. } => {
-            ImportError::Refused(format!("{error}; import another broker's copy, or pass --exclude {topic}"))
-        }
+        ImportError::Damaged { .. } => ImportError::Refused(format!(
+            "{error}; import another broker's copy, or pass --exclude {topic}"
+        )),
         other => other,
     }
 }

@@ -54,7 +54,10 @@ pub struct Warning {
 
 impl Warning {
     pub(super) fn about(problem: impl Display) -> Self {
-        Self { problem: problem.to_string(), ..Self::default() }
+        Self {
+            problem: problem.to_string(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn add(&mut self, subject: impl Display) {
@@ -82,7 +85,10 @@ impl Report {
 
     /// Records that `subject` has `problem`. Subjects with the same problem share one warning.
     pub(super) fn warn(&mut self, problem: impl Display, subject: impl Display) {
-        self.warnings.entry(problem.to_string()).or_insert_with(|| Warning::about(problem)).add(subject);
+        self.warnings
+            .entry(problem.to_string())
+            .or_insert_with(|| Warning::about(problem))
+            .add(subject);
     }
 
     pub(super) fn add_warning(&mut self, warning: Warning) {

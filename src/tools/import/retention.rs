@@ -14,13 +14,20 @@ use crate::config::{
 use crate::protocol::ids::BrokerId;
 
 /// The topic settings that decide when a record is deleted.
-const RETENTION_SETTINGS: [&str; 5] =
-    ["cleanup.policy", "delete.retention.ms", "min.compaction.lag.ms", "retention.bytes", "retention.ms"];
+const RETENTION_SETTINGS: [&str; 5] = [
+    "cleanup.policy",
+    "delete.retention.ms",
+    "min.compaction.lag.ms",
+    "retention.bytes",
+    "retention.ms",
+];
 /// Broker settings that give `log.retention.ms` in other units.
 const OTHER_SPELLINGS: [&str; 2] = ["log.retention.hours", "log.retention.minutes"];
 
 fn retention_settings() -> impl Iterator<Item = &'static TopicSetting> {
-    TOPIC_SETTINGS.iter().filter(|setting| RETENTION_SETTINGS.contains(&setting.name))
+    TOPIC_SETTINGS
+        .iter()
+        .filter(|setting| RETENTION_SETTINGS.contains(&setting.name))
 }
 
 fn is_about_retention(broker_name: &str) -> bool {
@@ -66,21 +73,35 @@ impl DefaultRetention {
             unknown = vec!["retention.ms"];
             why_unknown = "no --config names the server.properties with Kafka's retention";
         }
-        Ok(Self { from_file: from_file.collect(), unknown, why_unknown })
+        Ok(Self {
+            from_file: from_file.collect(),
+            unknown,
+            why_unknown,
+        })
     }
 
     /// Adds the default retention to a topic's `overrides`, where the topic has no value of its own. A limit that is
     /// unknown is set to -1, which means unlimited. `defaults` are the settings of a node that is started with none.
     pub fn apply(&self, topic: &str, overrides: &mut Overrides, defaults: &Settings, report: &mut Report) {
-        let unknown: Vec<_> = self.unknown.iter().filter(|name| !overrides.contains_key(**name)).collect();
+        let unknown: Vec<_> = self
+            .unknown
+            .iter()
+            .filter(|name| !overrides.contains_key(**name))
+            .collect();
         for (name, value) in &self.from_file {
             overrides.entry(name.clone()).or_insert_with(|| value.clone());
         }
         if !unknown.is_empty() && TopicSettings::new(defaults, overrides).deletes {
-            overrides.extend(unknown.into_iter().map(|name| (name.to_string(), "-1".to_owned())));
+            overrides.extend(
+                unknown
+                    .into_iter()
+                    .map(|name| (name.to_string(), "-1".to_owned())),
+            );
             let why = self.why_unknown;
-            report
-                .warn(format!("{why}, so topics keep their records until you set their retention.ms"), topic);
+            report.warn(
+                format!("{why}, so topics keep their records until you set their retention.ms"),
+                topic,
+            );
         }
     }
 }
@@ -102,7 +123,10 @@ fn read_retention_settings(path: &Path) -> Result<Settings> {
         )));
     }
     properties.sort_by_key(|property| spelling::precedence(&property.name));
-    for property in properties.iter().filter(|property| is_about_retention(&property.name)) {
+    for property in properties
+        .iter()
+        .filter(|property| is_about_retention(&property.name))
+    {
         spelling::assign(&mut settings, &property.name, &property.value)
             .map_err(|error| ImportError::Refused(property.error(error).to_string()))?;
     }

@@ -43,7 +43,8 @@ pub struct SegmentWriter {
 
 impl SegmentWriter {
     pub fn create(dir: Option<PathBuf>, start: Offset) -> Result<Self> {
-        dir.iter().try_for_each(|dir| fs::create_dir(dir).at("create", dir))?;
+        dir.iter()
+            .try_for_each(|dir| fs::create_dir(dir).at("create", dir))?;
         Ok(Self {
             dir,
             file: None,
@@ -74,7 +75,13 @@ impl SegmentWriter {
         // Batches that Kafka converted from an older format have no leader epoch. They get the previous batch's,
         // because the epochs in a log must never decrease.
         self.epoch = self.epoch.max(header.leader_epoch);
-        self.write_batch(Header { leader_epoch: self.epoch, ..header }, body)?;
+        self.write_batch(
+            Header {
+                leader_epoch: self.epoch,
+                ..header
+            },
+            body,
+        )?;
         self.has_records = true;
         Ok(())
     }
@@ -82,7 +89,13 @@ impl SegmentWriter {
     /// Appends a batch that the import itself has made, at the next offsets.
     pub fn append_new(&mut self, header: Header, body: &[u8]) -> Result<()> {
         self.roll_at_boundary()?;
-        self.append(Header { base_offset: self.next, ..header }, body)
+        self.append(
+            Header {
+                base_offset: self.next,
+                ..header
+            },
+            body,
+        )
     }
 
     /// Flushes the last segment without syncing it, and returns the log's end offset.
@@ -100,7 +113,11 @@ impl SegmentWriter {
         self.fill_gap_to(boundary)?;
         // A segment that holds only gaps is not rolled, because it would have no timestamp by which retention could
         // expire it.
-        if boundary == self.next && self.has_records { self.roll() } else { Ok(()) }
+        if boundary == self.next && self.has_records {
+            self.roll()
+        } else {
+            Ok(())
+        }
     }
 
     /// Writes empty batches up to `end`. They get the leader epoch of the batch before the gap. A consumer whose
@@ -108,13 +125,18 @@ impl SegmentWriter {
     /// conclude that the log was truncated.
     fn fill_gap_to(&mut self, end: Offset) -> Result<()> {
         if end - self.next > MAX_GAP {
-            let reason =
-                format!("a segment is named for offset {end}, but the one before it ends at {}", self.next);
+            let reason = format!(
+                "a segment is named for offset {end}, but the one before it ends at {}",
+                self.next
+            );
             return Err(ImportError::Refused(reason));
         }
         while self.next < end {
             self.has_gaps = true;
-            self.write_batch(filler(self.next, end.min(self.next + SEGMENT_LIMIT) + -1, self.epoch), &[])?;
+            self.write_batch(
+                filler(self.next, end.min(self.next + SEGMENT_LIMIT) + -1, self.epoch),
+                &[],
+            )?;
         }
         Ok(())
     }
@@ -129,7 +151,10 @@ impl SegmentWriter {
             self.roll()?;
         }
         if let Some(OpenFile { path, writer }) = &mut self.file {
-            writer.write_all(&header.encode()).and_then(|()| writer.write_all(body)).at("write", path)?;
+            writer
+                .write_all(&header.encode())
+                .and_then(|()| writer.write_all(body))
+                .at("write", path)?;
         }
         self.size_bytes += header.size_bytes as i64;
         self.next = header.next_offset();
@@ -143,7 +168,10 @@ impl SegmentWriter {
         self.has_records = false;
         if let Some(path) = self.dir.as_ref().map(|dir| segment_path(dir, self.next, LOG)) {
             let file = File::create_new(&path).at("create", &path)?;
-            self.file = Some(OpenFile { path, writer: BufWriter::with_capacity(BUFFER_BYTES, file) });
+            self.file = Some(OpenFile {
+                path,
+                writer: BufWriter::with_capacity(BUFFER_BYTES, file),
+            });
         }
         Ok(())
     }

@@ -26,7 +26,9 @@ fn supported(given: &Overrides, check: CheckOverride, owner: &str, report: &mut 
 /// Returns the settings of one topic that are imported.
 pub fn topic_overrides(metadata: &Metadata, name: &str, report: &mut Report) -> Overrides {
     let given = metadata.settings.get(&(TOPIC_RESOURCE, name.to_owned()));
-    given.map(|given| supported(given, check_topic_override, name, report)).unwrap_or_default()
+    given
+        .map(|given| supported(given, check_topic_override, name, report))
+        .unwrap_or_default()
 }
 
 /// Returns the broker settings that are imported: the cluster-wide ones, and the broker's own if only one broker is
@@ -44,11 +46,19 @@ pub fn broker_overrides(metadata: &Metadata, brokers: &[BrokerId], report: &mut 
                 kept.retain(|name, value| (name.as_str(), value.as_str()) != ("min.insync.replicas", "1"));
             }
             (BROKER_RESOURCE, [only]) if *name == only.to_string() => {
-                kept.extend(supported(given, check_broker_override, &format!("broker {name}"), report));
+                kept.extend(supported(
+                    given,
+                    check_broker_override,
+                    &format!("broker {name}"),
+                    report,
+                ));
             }
             (BROKER_RESOURCE, _) => report.warn("left out the settings of single brokers", name),
             (GROUP_RESOURCE, _) => report.warn("left out the settings of groups, which Raudal lacks", name),
-            _ => report.warn("left out the settings of what is neither a topic nor a broker", name),
+            _ => report.warn(
+                "left out the settings of what is neither a topic nor a broker",
+                name,
+            ),
         }
     }
     kept
@@ -56,8 +66,11 @@ pub fn broker_overrides(metadata: &Metadata, brokers: &[BrokerId], report: &mut 
 
 /// Warns of the delegation tokens and the unknown records in Kafka's metadata.
 pub fn warn_of_unsupported(metadata: &Metadata, report: &mut Report) {
-    let distinct: BTreeSet<_> =
-        metadata.unsupported.iter().map(|((kind, _), description)| (kind, description)).collect();
+    let distinct: BTreeSet<_> = metadata
+        .unsupported
+        .iter()
+        .map(|((kind, _), description)| (kind, description))
+        .collect();
     for (kind, description) in distinct {
         let problem = match kind {
             Unsupported::DelegationToken => "left out delegation tokens, which Raudal lacks",

@@ -54,7 +54,10 @@ impl Source {
             true => dir.join(".."),
             false => dir.to_owned(),
         });
-        let all = log_dirs.iter().map(|dir| (dir, true)).chain(metadata_dir.iter().map(|dir| (dir, false)));
+        let all = log_dirs
+            .iter()
+            .map(|dir| (dir, true))
+            .chain(metadata_dir.iter().map(|dir| (dir, false)));
         for (given, has_partitions) in all {
             let dir = given.canonicalize().at("read", given)?;
             let Identity { cluster, broker } = read_identity(&dir)?;
@@ -74,9 +77,15 @@ impl Source {
                 source.add_replicas(&dir, broker, is_clean, report)?;
             }
             // If a metadata directory was named, only its copy of the metadata is used.
-            let provides_metadata = if metadata_dir.is_some() { !has_partitions } else { has_partitions };
+            let provides_metadata = if metadata_dir.is_some() {
+                !has_partitions
+            } else {
+                has_partitions
+            };
             if provides_metadata && metadata.is_dir() {
-                source.metadata_logs.push(KafkaLog::open(metadata, Offset(0), None, is_clean)?);
+                source
+                    .metadata_logs
+                    .push(KafkaLog::open(metadata, Offset(0), None, is_clean)?);
             }
         }
         if source.metadata_logs.is_empty() {
@@ -100,12 +109,16 @@ impl Source {
         }
         let starts = read_offset_checkpoint(&dir.join("log-start-offset-checkpoint"))?;
         let synced = read_offset_checkpoint(&dir.join("recovery-point-offset-checkpoint"))?;
-        for (name, path) in
-            list(dir)?.into_iter().filter(|(name, path)| name != METADATA_DIR && path.is_dir())
+        for (name, path) in list(dir)?
+            .into_iter()
+            .filter(|(name, path)| name != METADATA_DIR && path.is_dir())
         {
             let Some((topic, index)) = parse_dir_name(&name) else {
                 if LEFTOVER_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)) {
-                    report.warn("left out what Kafka had deleted, set aside or not finished moving", &name);
+                    report.warn(
+                        "left out what Kafka had deleted, set aside or not finished moving",
+                        &name,
+                    );
                 }
                 continue;
             };
@@ -115,8 +128,9 @@ impl Source {
             let start = starts.get(&key).copied().unwrap_or_default();
             let log = KafkaLog::open(path, start, synced.get(&key).copied(), is_clean)?;
             let replicas = self.replicas.entry(key).or_default();
-            if let Some(duplicate) =
-                replicas.iter().find(|replica| (replica.broker, replica.topic_id) == (broker, topic_id))
+            if let Some(duplicate) = replicas
+                .iter()
+                .find(|replica| (replica.broker, replica.topic_id) == (broker, topic_id))
             {
                 let one = duplicate.log.dir.display();
                 let other = log.dir.display();
@@ -124,7 +138,11 @@ impl Source {
                     "{one} and {other} are both broker {broker}'s copy of one partition, and nothing says which is current"
                 )));
             }
-            replicas.push(Replica { broker, topic_id, log });
+            replicas.push(Replica {
+                broker,
+                topic_id,
+                log,
+            });
         }
         Ok(())
     }
@@ -151,7 +169,9 @@ impl Source {
 }
 
 fn modified_at(dir: &Path) -> Result<SystemTime> {
-    Ok(fs::metadata(dir).and_then(|found| found.modified()).at("read", dir)?)
+    Ok(fs::metadata(dir)
+        .and_then(|found| found.modified())
+        .at("read", dir)?)
 }
 
 /// The cluster and the broker that a log directory belongs to.
@@ -168,16 +188,25 @@ fn read_identity(dir: &Path) -> Result<Identity> {
         return refuse("has no meta.properties, so it is not one of Kafka's log.dirs");
     };
     let properties = parse_properties(&path, &text).map_err(|error| damaged(&path, error))?;
-    let value =
-        |name: &str| properties.iter().find(|entry| entry.name == name).map(|entry| entry.value.as_str());
-    match (value("version"), value("cluster.id"), value("node.id").and_then(|id| id.parse().ok())) {
+    let value = |name: &str| {
+        properties
+            .iter()
+            .find(|entry| entry.name == name)
+            .map(|entry| entry.value.as_str())
+    };
+    match (
+        value("version"),
+        value("cluster.id"),
+        value("node.id").and_then(|id| id.parse().ok()),
+    ) {
         _ if value("raudal.format").is_some() => refuse("is Raudal's already; serve it as it is"),
         (Some("0"), ..) => refuse(
             "is from a Kafka that keeps its topics and settings in ZooKeeper; move that cluster to KRaft first, or copy it with MirrorMaker 2",
         ),
-        (Some("1"), Some(cluster), Some(node)) => {
-            Ok(Identity { cluster: cluster.to_owned(), broker: BrokerId(node) })
-        }
+        (Some("1"), Some(cluster), Some(node)) => Ok(Identity {
+            cluster: cluster.to_owned(),
+            broker: BrokerId(node),
+        }),
         _ => Err(damaged(&path, "expected version=1, a cluster.id and a node.id")),
     }
 }
@@ -192,7 +221,10 @@ fn check_stopped(dir: &Path) -> Result<()> {
     let holder = fcntl_getlk(&file, &Flock::from(FlockType::WriteLock));
     match holder.map_err(Into::into).at("check the lock on", &path)? {
         None => Ok(()),
-        Some(_) => Err(ImportError::Refused(format!("Kafka is running in {}; stop it first", dir.display()))),
+        Some(_) => Err(ImportError::Refused(format!(
+            "Kafka is running in {}; stop it first",
+            dir.display()
+        ))),
     }
 }
 
@@ -202,7 +234,10 @@ pub fn list(dir: &Path) -> Result<BTreeMap<String, PathBuf>> {
     let mut paths = BTreeMap::new();
     for entry in fs::read_dir(dir).at("list", dir)? {
         let entry = entry.at("list", dir)?;
-        let name = entry.file_name().into_string().unwrap_or_else(|name| format!("{name:?}"));
+        let name = entry
+            .file_name()
+            .into_string()
+            .unwrap_or_else(|name| format!("{name:?}"));
         paths.insert(name, entry.path());
     }
     Ok(paths)
@@ -215,7 +250,9 @@ fn read_text(path: &Path) -> Result<Option<String>> {
         Ok(found) if found.len() > MAX_TEXT_BYTES => Err(damaged(path, "it is far too long")),
         _ => {
             let bytes = fs::read(path).at("read", path)?;
-            String::from_utf8(bytes).map(Some).map_err(|error| damaged(path, error))
+            String::from_utf8(bytes)
+                .map(Some)
+                .map_err(|error| damaged(path, error))
         }
     }
 }
@@ -223,15 +260,21 @@ fn read_text(path: &Path) -> Result<Option<String>> {
 /// Reads one of Kafka's offset checkpoint files. It has a version, a count, and then that many lines with a topic, a
 /// partition and an offset. A missing or empty file has no entries.
 fn read_offset_checkpoint(path: &Path) -> Result<BTreeMap<PartitionName, Offset>> {
-    let Some(text) = read_text(path)?.filter(|text| !text.is_empty()) else { return Ok(BTreeMap::new()) };
+    let Some(text) = read_text(path)?.filter(|text| !text.is_empty()) else {
+        return Ok(BTreeMap::new());
+    };
     let entry = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [topic, index, offset] => {
-            Some(((topic.to_owned(), index.parse().ok()?), Offset(offset.parse().ok()?)))
-        }
+        [topic, index, offset] => Some((
+            (topic.to_owned(), index.parse().ok()?),
+            Offset(offset.parse().ok()?),
+        )),
         _ => None,
     };
     let mut lines = text.lines();
-    let count = lines.next().filter(|version| *version == "0").and_then(|_| lines.next()?.parse().ok());
+    let count = lines
+        .next()
+        .filter(|version| *version == "0")
+        .and_then(|_| lines.next()?.parse().ok());
     let entries: Option<BTreeMap<_, _>> = lines.map(entry).collect();
     entries
         .filter(|entries| Some(entries.len()) == count)

@@ -44,7 +44,10 @@ impl Target {
     /// interrupted import left.
     pub fn check(dir: &Path, source: &Source) -> Result<()> {
         let absolute = std::path::absolute(dir).at("find", dir)?;
-        let existing = absolute.ancestors().find_map(|dir| dir.canonicalize().ok()).unwrap_or_default();
+        let existing = absolute
+            .ancestors()
+            .find_map(|dir| dir.canonicalize().ok())
+            .unwrap_or_default();
         let refuse = |reason| Err(ImportError::Refused(format!("{} {reason}", dir.display())));
         if let Some(kafka_dir) = source.enclosing_dir(&existing) {
             return refuse(format!(
@@ -57,8 +60,13 @@ impl Target {
             entries.contains_key(UNFINISHED_IMPORT)
                 && (is_written_by_import(name) || name == UNFINISHED_IMPORT)
         };
-        match entries.keys().find(|name| !IGNORED_NAMES.contains(&name.as_str()) && !is_left_over(name)) {
-            Some(name) => refuse(format!("is not empty, since it holds {name}; choose a new --data-dir")),
+        match entries
+            .keys()
+            .find(|name| !IGNORED_NAMES.contains(&name.as_str()) && !is_left_over(name))
+        {
+            Some(name) => refuse(format!(
+                "is not empty, since it holds {name}; choose a new --data-dir"
+            )),
             None => Ok(()),
         }
     }
@@ -119,11 +127,16 @@ impl Target {
                 progress.iter().for_each(|bar| bar.inc(log.size_bytes()));
                 Ok(log.close().await?)
             });
-            indexing.buffer_unordered(LOGS_AT_ONCE).try_collect::<()>().await?;
+            indexing
+                .buffer_unordered(LOGS_AT_ONCE)
+                .try_collect::<()>()
+                .await?;
             Ok::<_, ImportError>(Quorum::<Uring>::found(&dir, node, plan.records(node)).await?)
         })??;
         // Closing an empty log syncs nothing, so the whole file system is synced before the marker is removed.
-        rustix::fs::syncfs(&self.lock).map_err(io::Error::from).at("sync", &self.dir)?;
+        rustix::fs::syncfs(&self.lock)
+            .map_err(io::Error::from)
+            .at("sync", &self.dir)?;
         self.remove_marker()
     }
 
@@ -134,8 +147,15 @@ impl Target {
     }
 
     fn clear(&self) -> Result<()> {
-        for (_, path) in list(&self.dir)?.iter().filter(|(name, _)| is_written_by_import(name)) {
-            let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+        for (_, path) in list(&self.dir)?
+            .iter()
+            .filter(|(name, _)| is_written_by_import(name))
+        {
+            let removed = if path.is_dir() {
+                fs::remove_dir_all(path)
+            } else {
+                fs::remove_file(path)
+            };
             removed.at("remove", path)?;
         }
         self.sync_dir()
@@ -148,6 +168,8 @@ impl Target {
     }
 
     fn sync_dir(&self) -> Result<()> {
-        Ok(File::open(&self.dir).and_then(|dir| dir.sync_all()).at("sync", &self.dir)?)
+        Ok(File::open(&self.dir)
+            .and_then(|dir| dir.sync_all())
+            .at("sync", &self.dir)?)
     }
 }

@@ -20,7 +20,9 @@ impl CommitDecisions {
         for log in logs {
             let mut record_reader = RecordReader::new(&log.dir);
             log.read(report, |item| {
-                let LogItem::Batch(header, batch) = item else { return Ok(()) };
+                let LogItem::Batch(header, batch) = item else {
+                    return Ok(());
+                };
                 record_reader.for_each_record(&header, batch, |_, record| {
                     match Record::decode(record.key.unwrap_or_default(), record.value)?
                         .map(Record::into_decision)
@@ -33,7 +35,12 @@ impl CommitDecisions {
                 })
             })?;
         }
-        Ok(Self(by_id.into_values().map(|decision| (decision.producer.id, decision)).collect()))
+        Ok(Self(
+            by_id
+                .into_values()
+                .map(|decision| (decision.producer.id, decision))
+                .collect(),
+        ))
     }
 
     /// Returns whether a transaction that is open in a partition must be committed, and adds a warning either way. It
@@ -46,7 +53,11 @@ impl CommitDecisions {
         index: PartitionIndex,
         report: &mut Report,
     ) -> bool {
-        let mut topics = self.0.get(&producer_id).into_iter().flat_map(|decision| &decision.topics);
+        let mut topics = self
+            .0
+            .get(&producer_id)
+            .into_iter()
+            .flat_map(|decision| &decision.topics);
         let commits = topics.any(|listed| listed.topic == topic && listed.partitions.contains(&index.0));
         let problem = match commits {
             true => "completed transactions that Kafka had decided to commit",

@@ -45,7 +45,14 @@ pub struct SegmentFile {
 
 impl SegmentFile {
     pub fn new(path: PathBuf, base: Offset, size_bytes: u64) -> Self {
-        Self { path, base, file_bytes: size_bytes, size_bytes, journaled: Vec::new(), known_epochs: None }
+        Self {
+            path,
+            base,
+            file_bytes: size_bytes,
+            size_bytes,
+            journaled: Vec::new(),
+            known_epochs: None,
+        }
     }
 
     /// Returns how many of the segment's bytes are read from the journal.
@@ -69,7 +76,9 @@ pub fn find_partitions(path: &Path) -> Result<FoundPartitions, FindError> {
     let is_dir = metadata(path)?.is_dir();
     let mut journals = Journals::of_enclosing_data_dir(path);
     let mut add_journaled = |dir: &Path, mut segments| {
-        journals.iter_mut().for_each(|journals| journals.add_to(dir, &mut segments));
+        journals
+            .iter_mut()
+            .for_each(|journals| journals.add_to(dir, &mut segments));
         segments
     };
     let mut partitions = Vec::new();
@@ -93,14 +102,22 @@ pub fn find_partitions(path: &Path) -> Result<FoundPartitions, FindError> {
             partitions.push(segments);
         }
         if path.join(INVENTORY_DIR).exists() {
-            check.data_dir(path, &Vec::from_iter(dirs.into_iter().zip(partitions.iter().map(Vec::as_slice))));
+            check.data_dir(
+                path,
+                &Vec::from_iter(dirs.into_iter().zip(partitions.iter().map(Vec::as_slice))),
+            );
         }
         partitions.extend(journals.iter_mut().flat_map(Journals::partitions_without_dirs));
     } else {
         return Err(not_a_log());
     }
-    check.damage.extend(journals.into_iter().flat_map(|journals| journals.damage));
-    Ok(FoundPartitions { partitions, other_damage: check.damage })
+    check
+        .damage
+        .extend(journals.into_iter().flat_map(|journals| journals.damage));
+    Ok(FoundPartitions {
+        partitions,
+        other_damage: check.damage,
+    })
 }
 
 /// Returns the partition directories in a data directory, sorted by topic and partition.
@@ -123,20 +140,32 @@ pub fn locked_data_dir(path: &Path) -> Option<PathBuf> {
             .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     };
     // The data directory is the path itself, the parent of a partition's directory, or the grandparent of a segment.
-    path.canonicalize().ok()?.ancestors().take(3).find(is_locked).map(Path::to_owned)
+    path.canonicalize()
+        .ok()?
+        .ancestors()
+        .take(3)
+        .find(is_locked)
+        .map(Path::to_owned)
 }
 
 fn segments_in(dir: &Path) -> Result<Vec<SegmentFile>, FindError> {
     let mut paths = list(dir)?;
     paths.sort();
-    paths.iter().filter_map(|path| segment_at(path).transpose()).collect()
+    paths
+        .iter()
+        .filter_map(|path| segment_at(path).transpose())
+        .collect()
 }
 
 /// Returns the segment at `path`, or `None` if that is not a file with a segment's name.
 fn segment_at(path: &Path) -> Result<Option<SegmentFile>, FindError> {
-    let Some(base) = base_offset(path) else { return Ok(None) };
+    let Some(base) = base_offset(path) else {
+        return Ok(None);
+    };
     let found = metadata(path)?;
-    Ok(found.is_file().then(|| SegmentFile::new(path.to_owned(), base, found.len())))
+    Ok(found
+        .is_file()
+        .then(|| SegmentFile::new(path.to_owned(), base, found.len())))
 }
 
 fn base_offset(path: &Path) -> Option<Offset> {
@@ -146,10 +175,16 @@ fn base_offset(path: &Path) -> Option<Offset> {
 }
 
 fn metadata(path: &Path) -> Result<fs::Metadata, FindError> {
-    fs::metadata(path).map_err(|cause| FindError::Io { path: path.to_owned(), cause })
+    fs::metadata(path).map_err(|cause| FindError::Io {
+        path: path.to_owned(),
+        cause,
+    })
 }
 
 fn list(dir: &Path) -> Result<Vec<PathBuf>, FindError> {
     let paths = fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    paths.map_err(|cause| FindError::Io { path: dir.to_owned(), cause })
+    paths.map_err(|cause| FindError::Io {
+        path: dir.to_owned(),
+        cause,
+    })
 }

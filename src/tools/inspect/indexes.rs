@@ -65,19 +65,31 @@ impl IndexCheck {
     /// Checks the pending entry against the valid batch at `byte`. If the batch follows damage in the segment, the
     /// entries for the damaged range are skipped.
     pub fn check_batch(&mut self, byte: u64, header: &Header, after_damage: bool) {
-        while after_damage && self.pending.is_some_and(|entry| entry.offset < header.base_offset) {
+        while after_damage
+            && self
+                .pending
+                .is_some_and(|entry| entry.offset < header.base_offset)
+        {
             self.advance();
         }
         self.max_timestamp_ms = self.max_timestamp_ms.max(header.max_timestamp_ms);
-        let Some(entry) = self.pending.filter(|entry| entry.offset <= header.last_offset()) else { return };
+        let Some(entry) = self.pending.filter(|entry| entry.offset <= header.last_offset()) else {
+            return;
+        };
         let (value, noun) = match self.kind {
             Kind::Offsets => (byte as i64, "byte"),
             Kind::Times => (self.max_timestamp_ms, "timestamp"),
         };
         if entry.offset != header.last_offset() {
-            self.fail(entry.offset, "the entry is out of order, or no batch ends at its offset".to_owned());
+            self.fail(
+                entry.offset,
+                "the entry is out of order, or no batch ends at its offset".to_owned(),
+            );
         } else if entry.value != value {
-            self.fail(entry.offset, format!("the entry has the {noun} {}, and not {value}", entry.value));
+            self.fail(
+                entry.offset,
+                format!("the entry has the {noun} {}, and not {value}", entry.value),
+            );
         } else {
             self.advance();
         }
@@ -87,7 +99,10 @@ impl IndexCheck {
     /// segment ended in damage that may hide its batch.
     pub fn finish(mut self, after_damage: bool) -> Option<Damage> {
         if let Some(entry) = self.pending.filter(|_| !after_damage) {
-            self.fail(entry.offset, "the entry is for a batch that the segment does not hold".to_owned());
+            self.fail(
+                entry.offset,
+                "the entry is for a batch that the segment does not hold".to_owned(),
+            );
         }
         self.damage
     }
@@ -104,7 +119,9 @@ impl IndexCheck {
     }
 
     fn read_entry(&mut self) -> io::Result<Option<Entry>> {
-        let Some(file) = &mut self.file else { return Ok(None) };
+        let Some(file) = &mut self.file else {
+            return Ok(None);
+        };
         let mut relative = [0; 4];
         let mut value = [0; 8];
         let fields: [&mut [u8]; 2] = match self.kind {
@@ -116,12 +133,20 @@ impl IndexCheck {
             self.read_bytes += field.len() as u64;
         }
         let offset = self.base + u32::from_be_bytes(relative).into();
-        Ok(Some(Entry { offset, value: i64::from_be_bytes(value) }))
+        Ok(Some(Entry {
+            offset,
+            value: i64::from_be_bytes(value),
+        }))
     }
 
     /// Records damage at the pending entry, which ends the check.
     fn fail(&mut self, offset: Offset, problem: String) {
         self.pending = None;
-        self.damage = Some(Damage { path: self.path.clone(), byte: self.pending_byte, offset, problem });
+        self.damage = Some(Damage {
+            path: self.path.clone(),
+            byte: self.pending_byte,
+            offset,
+            problem,
+        });
     }
 }

@@ -52,16 +52,22 @@ impl Journals {
         let path = path.canonicalize().ok()?;
         let read_identity = |dir| Some((dir, fs::read_to_string(Path::join(dir, "meta.properties")).ok()?));
         let (data_dir, identity) = path.ancestors().take(3).find_map(read_identity)?;
-        let format = identity.lines().find_map(|line| line.strip_prefix("raudal.format="))?;
+        let format = identity
+            .lines()
+            .find_map(|line| line.strip_prefix("raudal.format="))?;
         (format.trim() != "1").then(|| Self::read(data_dir))
     }
 
     fn read(data_dir: &Path) -> Self {
-        let identified = fs::read_dir(data_dir).into_iter().flatten().flatten().filter_map(|entry| {
-            let index = PartitionIndex::at(parse_dir_name(entry.file_name().to_str()?)?.1);
-            let topic_id = parse_identity(&fs::read(entry.path().join(IDENTITY_FILE)).ok()?)?;
-            Some((TopicIdPartition { topic_id, index }, entry.path()))
-        });
+        let identified = fs::read_dir(data_dir)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| {
+                let index = PartitionIndex::at(parse_dir_name(entry.file_name().to_str()?)?.1);
+                let topic_id = parse_identity(&fs::read(entry.path().join(IDENTITY_FILE)).ok()?)?;
+                Some((TopicIdPartition { topic_id, index }, entry.path()))
+            });
         let dir = JournalDir::of(data_dir);
         let mut journals = Self {
             dir,
@@ -99,7 +105,12 @@ impl Journals {
     /// Records damage, at most once for each file.
     fn report(&mut self, JournalDamage { path, byte, reason }: JournalDamage) {
         if self.damage.iter().all(|known| known.path != path) {
-            self.damage.push(Damage { path, byte, offset: Offset::NONE, problem: reason });
+            self.damage.push(Damage {
+                path,
+                byte,
+                offset: Offset::NONE,
+                problem: reason,
+            });
         }
     }
 
@@ -120,12 +131,21 @@ impl Journals {
                 let len = entry.batches.len();
                 let end = entry.header.end;
                 if let Some(log) = self.log(entry.header.log).filter(|log| end > log.already_synced) {
-                    let range = JournalRange { segment_byte, len, journal: path.clone(), journal_byte };
+                    let range = JournalRange {
+                        segment_byte,
+                        len,
+                        journal: path.clone(),
+                        journal_byte,
+                    };
                     log.ranges.entry(end.segment).or_default().push(range);
                 }
             }
         }
-        reader.damage().cloned().into_iter().for_each(|damage| self.report(damage));
+        reader
+            .damage()
+            .cloned()
+            .into_iter()
+            .for_each(|damage| self.report(damage));
     }
 
     /// Returns the log with this id, or `None` if its entries no longer apply. Reads its files on the first call.
@@ -150,12 +170,22 @@ impl Journals {
         if latest_incarnation != id.incarnation {
             return None;
         }
-        let records = dir.iter().flat_map(|dir| SYNC_RECORDS.map(|name| fs::read(dir.join(name)))).flatten();
-        let already_synced = records.map(|bytes| recorded_sync(&bytes)).max().unwrap_or_default();
+        let records = dir
+            .iter()
+            .flat_map(|dir| SYNC_RECORDS.map(|name| fs::read(dir.join(name))))
+            .flatten();
+        let already_synced = records
+            .map(|bytes| recorded_sync(&bytes))
+            .max()
+            .unwrap_or_default();
         if let Some(dir) = &dir {
             self.by_dir.insert(dir.clone(), id);
         }
-        Some(JournaledLog { dir, already_synced, ranges: BTreeMap::new() })
+        Some(JournaledLog {
+            dir,
+            already_synced,
+            ranges: BTreeMap::new(),
+        })
     }
 
     /// Adds the journaled ranges to `segments`, which are those of the partition in `dir`, as a replay would.
@@ -172,8 +202,15 @@ impl Journals {
     /// directory, named after the topic's id.
     pub fn partitions_without_dirs(&mut self) -> Vec<Vec<SegmentFile>> {
         let mut partitions = Vec::new();
-        for (id, log) in self.logs.iter_mut().filter_map(|(id, log)| Some((id, log.as_mut()?))) {
-            let starts_log = log.ranges.get(&Offset(0)).is_some_and(|ranges| ranges[0].segment_byte == 0);
+        for (id, log) in self
+            .logs
+            .iter_mut()
+            .filter_map(|(id, log)| Some((id, log.as_mut()?)))
+        {
+            let starts_log = log
+                .ranges
+                .get(&Offset(0))
+                .is_some_and(|ranges| ranges[0].segment_byte == 0);
             if log.dir.is_none() && starts_log {
                 let dir = self.dir.path().join(format!("{}-{}", id.topic_id, id.partition));
                 let mut segments = Vec::new();
@@ -188,11 +225,15 @@ impl Journals {
 /// Attaches the ranges to their segments, and adds any segment that exists only in the journal.
 fn add_ranges(dir: &Path, ranges: BTreeMap<Offset, Vec<JournalRange>>, segments: &mut Vec<SegmentFile>) {
     for (base, journaled) in ranges {
-        let index = segments.binary_search_by_key(&base, |segment| segment.base).unwrap_or_else(|index| {
-            segments.insert(index, SegmentFile::new(segment_path(dir, base, LOG), base, 0));
-            index
-        });
-        let ends = journaled.iter().map(|range| range.segment_byte + range.len as u64);
+        let index = segments
+            .binary_search_by_key(&base, |segment| segment.base)
+            .unwrap_or_else(|index| {
+                segments.insert(index, SegmentFile::new(segment_path(dir, base, LOG), base, 0));
+                index
+            });
+        let ends = journaled
+            .iter()
+            .map(|range| range.segment_byte + range.len as u64);
         segments[index].size_bytes = ends.fold(segments[index].size_bytes, u64::max);
         segments[index].journaled = journaled;
     }

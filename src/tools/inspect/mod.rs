@@ -44,8 +44,21 @@ pub struct Damage {
 
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { path, byte, offset, problem } = self;
-        let offset = if *offset == Offset::NONE { String::new() } else { format!(", offset {offset}") };
-        write!(f, "{} is damaged at byte {byte}{offset}: {problem}", path.display())
+        let Self {
+            path,
+            byte,
+            offset,
+            problem,
+        } = self;
+        let offset = if *offset == Offset::NONE {
+            String::new()
+        } else {
+            format!(", offset {offset}")
+        };
+        write!(
+            f,
+            "{} is damaged at byte {byte}{offset}: {problem}",
+            path.display()
+        )
     }
 }

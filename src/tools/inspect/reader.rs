@@ -36,8 +36,16 @@ pub struct SegmentReader<'a> {
 
 impl<'a> SegmentReader<'a> {
     pub fn open(segment: &'a SegmentFile) -> io::Result<Self> {
-        let file = (segment.file_bytes > 0).then(|| File::open(&segment.path)).transpose()?;
-        Ok(Self { segment, file, window: Vec::new(), window_byte: 0, byte: 0 })
+        let file = (segment.file_bytes > 0)
+            .then(|| File::open(&segment.path))
+            .transpose()?;
+        Ok(Self {
+            segment,
+            file,
+            window: Vec::new(),
+            window_byte: 0,
+            byte: 0,
+        })
     }
 
     /// Reads the next batch, or skips the next damaged range. `expected` is the offset at which the part should start.
@@ -135,9 +143,12 @@ impl<'a> SegmentReader<'a> {
     fn fill_window(&mut self) -> io::Result<()> {
         let start = self.window_byte;
         let end = self.window_byte + self.window.len() as u64;
-        let (in_file, beyond) =
-            self.window.split_at_mut((self.segment.file_bytes.clamp(start, end) - start) as usize);
-        self.file.as_ref().map_or(Ok(()), |file| file.read_exact_at(in_file, start))?;
+        let (in_file, beyond) = self
+            .window
+            .split_at_mut((self.segment.file_bytes.clamp(start, end) - start) as usize);
+        self.file
+            .as_ref()
+            .map_or(Ok(()), |file| file.read_exact_at(in_file, start))?;
         beyond.fill(0);
         let ranges = &self.segment.journaled;
         let ranges =
@@ -148,7 +159,9 @@ impl<'a> SegmentReader<'a> {
             for range in in_one_journal {
                 let from = range.segment_byte.max(start);
                 let to = end.min(range.segment_byte + range.len as u64);
-                let part = self.window.get_mut((from - start) as usize..to.saturating_sub(start) as usize);
+                let part = self
+                    .window
+                    .get_mut((from - start) as usize..to.saturating_sub(start) as usize);
                 journal.read_exact_at(
                     part.unwrap_or_default(),
                     range.journal_byte + (from - range.segment_byte),

@@ -22,7 +22,12 @@ pub struct FileCheck {
 
 impl FileCheck {
     fn report(&mut self, path: PathBuf, problem: impl ToString) {
-        self.damage.push(Damage { path, byte: 0, offset: Offset::NONE, problem: problem.to_string() });
+        self.damage.push(Damage {
+            path,
+            byte: 0,
+            offset: Offset::NONE,
+            problem: problem.to_string(),
+        });
     }
 
     /// Returns a file's bytes, or `None` if it is missing, empty or unreadable. Only an unreadable file is damage,
@@ -39,7 +44,9 @@ impl FileCheck {
 
     /// Reads and decodes a checksummed file, and reports it if it is damaged.
     fn read_checksummed<T: Wire>(&mut self, path: PathBuf, magic: Magic) -> Option<T> {
-        decode_checksummed(magic, &self.read(&path)?).map_err(|error| self.report(path, error)).ok()
+        decode_checksummed(magic, &self.read(&path)?)
+            .map_err(|error| self.report(path, error))
+            .ok()
     }
 
     /// Checks a partition's directory, and records in `segments` which leader epochs their batches must have.
@@ -55,8 +62,9 @@ impl FileCheck {
         }
         let path = dir.join(EPOCHS_FILE);
         let epochs_file = self.read(&path);
-        let in_file =
-            epochs_file.as_deref().and_then(|bytes| LeaderEpochs::parse(str::from_utf8(bytes).ok()?));
+        let in_file = epochs_file
+            .as_deref()
+            .and_then(|bytes| LeaderEpochs::parse(str::from_utf8(bytes).ok()?));
         let Some(checkpoint) =
             self.read_checksummed::<Checkpoint>(dir.join(CHECKPOINT_FILE), CHECKPOINT_MAGIC)
         else {
@@ -71,11 +79,18 @@ impl FileCheck {
         let is_unparsable = epochs_file.is_some() && in_file.is_none();
         let differs = in_file.is_some() && in_checkpoint.is_some() && in_file != in_checkpoint;
         if is_unparsable || differs {
-            self.report(path, "it does not hold the leader epochs that the checkpoint does");
+            self.report(
+                path,
+                "it does not hold the leader epochs that the checkpoint does",
+            );
         }
-        let known =
-            in_checkpoint.or(in_file).map(|epochs| KnownEpochs { end: checkpoint.end.offset, epochs });
-        segments.iter_mut().for_each(|segment| segment.known_epochs.clone_from(&known));
+        let known = in_checkpoint.or(in_file).map(|epochs| KnownEpochs {
+            end: checkpoint.end.offset,
+            epochs,
+        });
+        segments
+            .iter_mut()
+            .for_each(|segment| segment.known_epochs.clone_from(&known));
         self.check_listed_segments(dir, &checkpoint, segments, sync_mark);
     }
 
@@ -97,7 +112,10 @@ impl FileCheck {
             // The segment that the sync mark names has been checked already.
             let is_reported = sync_mark.is_some_and(|sync_mark| sync_mark.segment == listed.base);
             if size_bytes < listed.size_bytes && !has_draft && !is_reported {
-                let problem = format!("it is missing or short, but {} bytes were synced", listed.size_bytes);
+                let problem = format!(
+                    "it is missing or short, but {} bytes were synced",
+                    listed.size_bytes
+                );
                 self.report(segment_path(dir, listed.base, LOG), problem);
             }
             if let Some(expected) = listed.abort_checksum.filter(|_| listed.abort_entries > 0) {
@@ -117,16 +135,24 @@ impl FileCheck {
             self.report(path, problem);
         }
         let dir = data_dir.join(INVENTORY_DIR);
-        let names = fs::read_dir(&dir).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let names = fs::read_dir(&dir)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name());
         let is_inventory = |name: &str| {
-            name.strip_prefix(INVENTORY_PREFIX).is_some_and(|shard| shard.parse::<u16>().is_ok())
+            name.strip_prefix(INVENTORY_PREFIX)
+                .is_some_and(|shard| shard.parse::<u16>().is_ok())
         };
         let files = names.filter(|name| name.to_str().is_some_and(is_inventory));
-        let entries: Vec<Vec<InventoryEntry>> =
-            files.filter_map(|name| self.read_checksummed(dir.join(name), INVENTORY_MAGIC)).collect();
+        let entries: Vec<Vec<InventoryEntry>> = files
+            .filter_map(|name| self.read_checksummed(dir.join(name), INVENTORY_MAGIC))
+            .collect();
         let mut missing = latest_inventory_entries(entries.concat());
         for (dir, segments) in logs {
-            let topic_id = fs::read(dir.join(IDENTITY_FILE)).ok().and_then(|text| parse_identity(&text));
+            let topic_id = fs::read(dir.join(IDENTITY_FILE))
+                .ok()
+                .and_then(|text| parse_identity(&text));
             let index = dir
                 .file_name()
                 .and_then(|name| parse_dir_name(name.to_str()?))
@@ -135,8 +161,12 @@ impl FileCheck {
                 missing.remove(&TopicIdPartition { topic_id, index });
             }
         }
-        for InventoryEntry { topic_id, partition, end, .. } in
-            missing.into_values().filter(|held| held.end > Offset(0))
+        for InventoryEntry {
+            topic_id,
+            partition,
+            end,
+            ..
+        } in missing.into_values().filter(|held| held.end > Offset(0))
         {
             let problem = format!(
                 "no directory holds partition {partition} of the topic with the id {topic_id}, which had offsets below {end}"

@@ -36,8 +36,10 @@ impl<V: FnMut(Event<'_>) -> io::Result<()>> Walk<V> {
     fn segment(&mut self, segment: &SegmentFile) -> io::Result<()> {
         (self.visit)(Event::Segment(segment))?;
         if let Some(expected) = self.expected_instead_of(segment.base) {
-            let problem =
-                format!("the segment is named for offset {}, so the log is not continuous", segment.base);
+            let problem = format!(
+                "the segment is named for offset {}, so the log is not continuous",
+                segment.base
+            );
             self.report(segment, 0, expected, problem)?;
         }
         self.next = Some(segment.base);
@@ -55,12 +57,18 @@ impl<V: FnMut(Event<'_>) -> io::Result<()>> Walk<V> {
                 Ok(SegmentPart::Batch(header, batch)) => {
                     let is_continuous = self.check_continuity(segment, byte, &header)?;
                     if is_continuous {
-                        indexes.iter_mut().for_each(|index| index.check_batch(byte, &header, after_damage));
+                        indexes
+                            .iter_mut()
+                            .for_each(|index| index.check_batch(byte, &header, after_damage));
                         self.check_leader_epoch(segment, byte, &header)?;
                     }
                     after_damage = !is_continuous;
                     match checked_records(&mut self.inflater, &header, batch) {
-                        Ok(records) => (self.visit)(Event::Batch { byte, header: &header, records })?,
+                        Ok(records) => (self.visit)(Event::Batch {
+                            byte,
+                            header: &header,
+                            records,
+                        })?,
                         Err(error) => self.report(segment, byte, header.base_offset, error.to_string())?,
                     }
                 }
@@ -79,14 +87,21 @@ impl<V: FnMut(Event<'_>) -> io::Result<()>> Walk<V> {
 
     /// Reports a batch whose leader epoch differs from the checkpoint's. No checksum covers a batch's leader epoch.
     fn check_leader_epoch(&mut self, segment: &SegmentFile, byte: u64, header: &Header) -> io::Result<()> {
-        let Some(known) = segment.known_epochs.as_ref().filter(|known| header.base_offset < known.end) else {
+        let Some(known) = segment
+            .known_epochs
+            .as_ref()
+            .filter(|known| header.base_offset < known.end)
+        else {
             return Ok(());
         };
         let epoch = known.epochs.epoch_at(header.base_offset);
         if epoch == header.leader_epoch {
             return Ok(());
         }
-        let problem = format!("the batch has leader epoch {}, and not {epoch}", header.leader_epoch);
+        let problem = format!(
+            "the batch has leader epoch {}, and not {epoch}",
+            header.leader_epoch
+        );
         self.report(segment, byte, header.base_offset, problem)
     }
 
@@ -101,14 +116,17 @@ impl<V: FnMut(Event<'_>) -> io::Result<()>> Walk<V> {
         };
         self.next = Some(expected + header.last_offset_delta.into() + 1);
         self.alternative_next = Some(header.next_offset());
-        let problem =
-            format!("the batch starts at offset {}, so the log is not continuous", header.base_offset);
+        let problem = format!(
+            "the batch starts at offset {}, so the log is not continuous",
+            header.base_offset
+        );
         self.report(segment, byte, expected, problem).map(|()| false)
     }
 
     /// Returns the offset that was expected, or `None` if `found` is acceptable.
     fn expected_instead_of(&self, found: Offset) -> Option<Offset> {
-        self.next.filter(|&next| next != found && self.alternative_next != Some(found))
+        self.next
+            .filter(|&next| next != found && self.alternative_next != Some(found))
     }
 
     fn report_unreadable(&mut self, segment: &SegmentFile, byte: u64, error: &io::Error) -> io::Result<()> {
@@ -123,7 +141,12 @@ impl<V: FnMut(Event<'_>) -> io::Result<()>> Walk<V> {
         offset: Offset,
         problem: String,
     ) -> io::Result<()> {
-        (self.visit)(Event::Damage(Damage { path: segment.path.clone(), byte, offset, problem }))
+        (self.visit)(Event::Damage(Damage {
+            path: segment.path.clone(),
+            byte,
+            offset,
+            problem,
+        }))
     }
 }
 
@@ -146,13 +169,17 @@ fn checked_records<'a>(
             return Err(BatchError::OffsetDelta(count, record.offset_delta));
         }
         if record.timestamp_ms > header.max_timestamp_ms {
-            return Err(BatchError::Invalid("a record is newer than the batch's largest timestamp"));
+            return Err(BatchError::Invalid(
+                "a record is newer than the batch's largest timestamp",
+            ));
         }
         count += 1;
         last_delta = record.offset_delta;
     }
     if count != header.record_count {
-        return Err(BatchError::Invalid("the batch's record count does not match its records"));
+        return Err(BatchError::Invalid(
+            "the batch's record count does not match its records",
+        ));
     }
     Ok(records)
 }

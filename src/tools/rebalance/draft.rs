@@ -50,15 +50,24 @@ impl<'a> DraftPlan<'a> {
     pub fn new(layout: &'a Layout) -> Self {
         let mut load = Load::new(layout.nodes.iter().map(|node| node.shards));
         let mut partitions = Vec::new();
-        for (topic, of_topic) in layout.partitions.chunk_by(|a, b| a.name.topic == b.name.topic).enumerate() {
+        for (topic, of_topic) in layout
+            .partitions
+            .chunk_by(|a, b| a.name.topic == b.name.topic)
+            .enumerate()
+        {
             for partition in of_topic {
                 let replica = |&broker: &BrokerId| {
                     let node = index_of(layout, node_of(broker));
                     let shard = broker.split().map(|(_, shard)| usize::from(shard.0));
-                    Replica { node, shard: shard.filter(|&shard| shard < layout.nodes[node].shards) }
+                    Replica {
+                        node,
+                        shard: shard.filter(|&shard| shard < layout.nodes[node].shards),
+                    }
                 };
                 let replicas: Vec<_> = partition.replicas.iter().map(replica).collect();
-                replicas.iter().for_each(|replica| load.add(replica.node, topic, 1));
+                replicas
+                    .iter()
+                    .for_each(|replica| load.add(replica.node, topic, 1));
                 partitions.push(Assignment { topic, replicas });
             }
         }
@@ -86,7 +95,10 @@ impl<'a> DraftPlan<'a> {
     /// replica on a node that is down or excluded, is not put at further risk.
     pub fn is_movable(&self, index: usize) -> bool {
         self.layout.partitions[index].leader.is_some()
-            && self.partitions[index].replicas.iter().all(|replica| self.accepts_replicas[replica.node])
+            && self.partitions[index]
+                .replicas
+                .iter()
+                .all(|replica| self.accepts_replicas[replica.node])
     }
 
     /// Adds or drops replicas until the partition has `factor` of them. Returns false if there are too few nodes.
@@ -97,16 +109,22 @@ impl<'a> DraftPlan<'a> {
             self.load.add(replicas.remove(position).node, *topic, -1);
         }
         while self.partitions[index].replicas.len() < factor {
-            let Some(node) = self.best_node(index, None) else { return false };
+            let Some(node) = self.best_node(index, None) else {
+                return false;
+            };
             self.load.add(node, self.partitions[index].topic, 1);
-            self.partitions[index].replicas.push(Replica { node, shard: None });
+            self.partitions[index]
+                .replicas
+                .push(Replica { node, shard: None });
         }
         true
     }
 
     /// Moves the partition's replica off the node `from`. Returns false if no other node can take it.
     pub fn replace(&mut self, index: usize, from: usize) -> bool {
-        self.best_node(index, Some(from)).map(|to| self.move_replica(index, from, to)).is_some()
+        self.best_node(index, Some(from))
+            .map(|to| self.move_replica(index, from, to))
+            .is_some()
     }
 
     /// Moves replicas until each partition spans as many racks as it can.
@@ -134,7 +152,9 @@ impl<'a> DraftPlan<'a> {
             let mut pairs = self.load.uneven_pairs(&eligible).into_iter();
             let next_move =
                 pairs.find_map(|(from, to)| Some((self.best_partition_to_move(from, to)?, from, to)));
-            let Some((index, from, to)) = next_move else { return };
+            let Some((index, from, to)) = next_move else {
+                return;
+            };
             self.move_replica(index, from, to);
         }
     }
@@ -142,7 +162,10 @@ impl<'a> DraftPlan<'a> {
     /// Returns a change for each partition whose planned replicas differ from its current ones.
     pub fn changes(&self) -> Vec<Change> {
         let broker = |replica: &Replica| {
-            BrokerId::of(self.layout.nodes[replica.node].id, ShardId(replica.shard.unwrap_or(0) as u16))
+            BrokerId::of(
+                self.layout.nodes[replica.node].id,
+                ShardId(replica.shard.unwrap_or(0) as u16),
+            )
         };
         let old_and_new = self.layout.partitions.iter().zip(&self.partitions);
         old_and_new
@@ -154,33 +177,44 @@ impl<'a> DraftPlan<'a> {
         let Assignment { topic, replicas } = &mut self.partitions[index];
         self.load.transfer(from, to, *topic);
         for replica in replicas.iter_mut().filter(|replica| replica.node == from) {
-            *replica = Replica { node: to, shard: None };
+            *replica = Replica {
+                node: to,
+                shard: None,
+            };
         }
     }
 
     /// Returns how many of the partition's replicas are in the rack of `node`, not counting the one on `except`.
     fn replicas_in_rack(&self, index: usize, node: usize, except: Option<usize>) -> usize {
         let rack = |node: usize| &self.layout.nodes[node].rack;
-        let others = self.partitions[index].replicas.iter().filter(|replica| Some(replica.node) != except);
+        let others = self.partitions[index]
+            .replicas
+            .iter()
+            .filter(|replica| Some(replica.node) != except);
         others.filter(|replica| rack(replica.node) == rack(node)).count()
     }
 
     /// Returns whether the node held a replica of the partition before the plan.
     fn had_replica(&self, index: usize, node: usize) -> bool {
-        has_node(&self.layout.partitions[index].replicas, self.layout.nodes[node].id)
+        has_node(
+            &self.layout.partitions[index].replicas,
+            self.layout.nodes[node].id,
+        )
     }
 
     /// Returns the best node for a new replica of the partition, which may replace the one on `leaving`. A rack with
     /// few of the partition's replicas matters most, then the node's total load, and then its share of the topic.
     fn best_node(&self, index: usize, leaving: Option<usize>) -> Option<usize> {
         let assignment = &self.partitions[index];
-        self.eligible_nodes().filter(|&node| assignment.position_of(node).is_none()).min_by_key(|&node| {
-            (
-                self.replicas_in_rack(index, node, leaving),
-                self.load.addition_cost(node),
-                self.load.of_topic(node, assignment.topic),
-            )
-        })
+        self.eligible_nodes()
+            .filter(|&node| assignment.position_of(node).is_none())
+            .min_by_key(|&node| {
+                (
+                    self.replicas_in_rack(index, node, leaving),
+                    self.load.addition_cost(node),
+                    self.load.of_topic(node, assignment.topic),
+                )
+            })
     }
 
     /// Returns the position of the replica that is best dropped: first one on a node that is down, then one outside the
@@ -198,7 +232,9 @@ impl<'a> DraftPlan<'a> {
                 self.load.removal_gain(node),
             )
         };
-        (0..assignment.replicas.len()).max_by_key(drop_priority).unwrap_or(0)
+        (0..assignment.replicas.len())
+            .max_by_key(drop_priority)
+            .unwrap_or(0)
     }
 
     /// Returns the partition whose replica is best moved between two nodes, among those that would span no fewer racks.
@@ -214,7 +250,10 @@ impl<'a> DraftPlan<'a> {
         };
         (0..self.partitions.len()).filter(can_move).min_by_key(|&index| {
             let copies = i8::from(self.had_replica(index, from)) - i8::from(self.had_replica(index, to));
-            (copies, Reverse(self.load.excess(from, to, self.partitions[index].topic)))
+            (
+                copies,
+                Reverse(self.load.excess(from, to, self.partitions[index].topic)),
+            )
         })
     }
 }

@@ -62,7 +62,13 @@ pub fn broker_numbers(brokers: &[BrokerId]) -> Vec<i32> {
 impl Node {
     /// Returns a placeholder for a node that has replicas but is not registered.
     fn absent(id: NodeId) -> Self {
-        Self { id, address: String::new(), rack: String::new(), shards: 1, is_live: false }
+        Self {
+            id,
+            address: String::new(),
+            rack: String::new(),
+            shards: 1,
+            is_live: false,
+        }
     }
 }
 
@@ -102,9 +108,15 @@ impl Layout {
                     PartitionName::new(topic.name.as_deref().unwrap_or_default(), found.partition_index);
                 // A reassignment may have ended since it was listed. Its own list of replicas is used, because only
                 // that list is sure to agree with what it adds and removes.
-                let not_moving = MovingPartition { replicas: found.replica_nodes, ..Default::default() };
+                let not_moving = MovingPartition {
+                    replicas: found.replica_nodes,
+                    ..Default::default()
+                };
                 let MovingPartition {
-                    replicas, adding_replicas: adding, removing_replicas: removing, ..
+                    replicas,
+                    adding_replicas: adding,
+                    removing_replicas: removing,
+                    ..
                 } = moving.remove(&name).unwrap_or(not_moving);
                 partitions.push(Partition {
                     name,
@@ -131,22 +143,40 @@ impl Layout {
         })?;
         // Replicas may be assigned to a peer that has not started yet, or to a node that has been unregistered.
         for partition in &partitions {
-            for id in partition.replicas.iter().chain(&partition.removing).copied().map(node_of) {
+            for id in partition
+                .replicas
+                .iter()
+                .chain(&partition.removing)
+                .copied()
+                .map(node_of)
+            {
                 nodes.entry(id).or_insert_with(|| Node::absent(id));
             }
         }
-        Ok(Self { cluster_id: described.cluster_id, nodes: nodes.into_values().collect(), partitions })
+        Ok(Self {
+            cluster_id: described.cluster_id,
+            nodes: nodes.into_values().collect(),
+            partitions,
+        })
     }
 
     pub fn node(&self, id: NodeId) -> Result<&Node, PlanError> {
-        self.nodes.iter().find(|node| node.id == id).ok_or(PlanError::UnknownNode(id))
+        self.nodes
+            .iter()
+            .find(|node| node.id == id)
+            .ok_or(PlanError::UnknownNode(id))
     }
 
     /// Drops the partitions of all topics but `topics`. An empty list keeps every topic.
     pub fn keep_topics(&mut self, topics: &[String]) -> Result<(), PlanError> {
-        self.partitions.retain(|partition| topics.is_empty() || topics.contains(&partition.name.topic));
+        self.partitions
+            .retain(|partition| topics.is_empty() || topics.contains(&partition.name.topic));
         for topic in topics {
-            if !self.partitions.iter().any(|partition| partition.name.topic == *topic) {
+            if !self
+                .partitions
+                .iter()
+                .any(|partition| partition.name.topic == *topic)
+            {
                 return Err(PlanError::UnknownTopic(topic.clone()));
             }
         }

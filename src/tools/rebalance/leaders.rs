@@ -17,7 +17,9 @@ impl DraftPlan<'_> {
             .iter()
             .for_each(|assignment| load.add(assignment.replicas[0].node, assignment.topic, 1));
         let eligible: Vec<_> = self.eligible_nodes().collect();
-        let movable: Vec<_> = (0..self.partitions.len()).filter(|&index| self.is_movable(index)).collect();
+        let movable: Vec<_> = (0..self.partitions.len())
+            .filter(|&index| self.is_movable(index))
+            .collect();
         loop {
             let mut followers = vec![BTreeSet::new(); self.layout.nodes.len()];
             for replicas in movable.iter().map(|&index| &self.partitions[index].replicas) {
@@ -30,8 +32,9 @@ impl DraftPlan<'_> {
             for (from, to) in steps {
                 let choices = movable.iter().filter_map(|&index| {
                     let assignment = &self.partitions[index];
-                    let position =
-                        assignment.position_of(to).filter(|_| assignment.replicas[0].node == from)?;
+                    let position = assignment
+                        .position_of(to)
+                        .filter(|_| assignment.replicas[0].node == from)?;
                     Some((load.excess(from, to, assignment.topic), index, position))
                 });
                 let (_, index, position) = choices.max().expect("a partition links each step of a chain");

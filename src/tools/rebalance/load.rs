@@ -43,7 +43,11 @@ impl Eq for Share {}
 impl Load {
     pub fn new(weights: impl Iterator<Item = usize>) -> Self {
         let weights: Vec<_> = weights.map(|weight| weight as i64).collect();
-        Self { totals: vec![0; weights.len()], weights, by_topic: FxHashMap::default() }
+        Self {
+            totals: vec![0; weights.len()],
+            weights,
+            by_topic: FxHashMap::default(),
+        }
     }
 
     pub fn add(&mut self, location: usize, topic: usize, count: i64) {
@@ -60,13 +64,19 @@ impl Load {
     /// Returns how much one more replica here would add to the imbalance. The imbalance is the sum of count² / weight
     /// over all locations, which is smallest when the shares are fair.
     pub fn addition_cost(&self, location: usize) -> Share {
-        Share { count: 2 * self.totals[location] + 1, weight: self.weights[location] }
+        Share {
+            count: 2 * self.totals[location] + 1,
+            weight: self.weights[location],
+        }
     }
 
     /// Returns how much one replica fewer here would take off the imbalance. A move whose gain exceeds its cost always
     /// lowers the imbalance, so a loop of such moves ends.
     pub fn removal_gain(&self, location: usize) -> Share {
-        Share { count: 2 * self.totals[location] - 1, weight: self.weights[location] }
+        Share {
+            count: 2 * self.totals[location] - 1,
+            weight: self.weights[location],
+        }
     }
 
     /// Returns the location's count for one topic, relative to its weight.
@@ -81,15 +91,21 @@ impl Load {
     pub fn excess(&self, from: usize, to: usize, topic: usize) -> Share {
         let from = self.of_topic(from, topic);
         let to = self.of_topic(to, topic);
-        Share { count: from.count * to.weight - to.count * from.weight, weight: from.weight * to.weight }
+        Share {
+            count: from.count * to.weight - to.count * from.weight,
+            weight: from.weight * to.weight,
+        }
     }
 
     /// Returns each source and destination among `locations` for which a move would lower the imbalance. The fullest
     /// source comes first, and for each source the emptiest destination.
     pub fn uneven_pairs(&self, locations: &[usize]) -> Vec<(usize, usize)> {
-        let all = locations.iter().flat_map(|&from| locations.iter().map(move |&to| (from, to)));
-        let mut pairs: Vec<_> =
-            all.filter(|&(from, to)| self.removal_gain(from) > self.addition_cost(to)).collect();
+        let all = locations
+            .iter()
+            .flat_map(|&from| locations.iter().map(move |&to| (from, to)));
+        let mut pairs: Vec<_> = all
+            .filter(|&(from, to)| self.removal_gain(from) > self.addition_cost(to))
+            .collect();
         pairs.sort_by_key(|&(from, to)| (std::cmp::Reverse(self.removal_gain(from)), self.addition_cost(to)));
         pairs
     }

@@ -42,7 +42,11 @@ pub enum PlanError {
         count_with_plural(*.replicas as u64, "replica", "replicas"),
         count_with_plural(*.nodes_left as u64, "live node", "live nodes")
     )]
-    TooFewNodesAfterDrain { topic: String, replicas: usize, nodes_left: usize },
+    TooFewNodesAfterDrain {
+        topic: String,
+        replicas: usize,
+        nodes_left: usize,
+    },
 }
 
 /// A reassignment of one partition, with its replicas before and after.
@@ -57,12 +61,19 @@ impl Change {
     /// Returns the change that gives the partition the replicas `to`, or `None` if it has them already.
     fn of(partition: &Partition, to: Vec<BrokerId>) -> Option<Self> {
         let Partition { name, replicas, .. } = partition;
-        (to != *replicas).then(|| Self { name: name.clone(), from: replicas.clone(), to })
+        (to != *replicas).then(|| Self {
+            name: name.clone(),
+            from: replicas.clone(),
+            to,
+        })
     }
 
     /// Returns how many nodes must copy the partition. A change of shard or of the replicas' order needs no copy.
     pub fn copies(&self) -> usize {
-        self.to.iter().filter(|&&broker| !has_node(&self.from, node_of(broker))).count()
+        self.to
+            .iter()
+            .filter(|&&broker| !has_node(&self.from, node_of(broker)))
+            .count()
     }
 }
 
@@ -79,7 +90,10 @@ pub fn rebalance(
         };
         check_online(partition)?;
         if !draft.resize(index, factor) {
-            return Err(PlanError::TooFewNodes { factor, live_nodes: draft.eligible_nodes().count() });
+            return Err(PlanError::TooFewNodes {
+                factor,
+                live_nodes: draft.eligible_nodes().count(),
+            });
         }
     }
     draft.spread_over_racks();
@@ -122,19 +136,32 @@ pub fn move_one(
     let name = &partition.name;
     let unknown = || PlanError::UnknownBroker(to);
     let (id, shard) = to.split().ok_or_else(unknown)?;
-    let node = layout.node(id).ok().filter(|node| usize::from(shard.0) < node.shards).ok_or_else(unknown)?;
+    let node = layout
+        .node(id)
+        .ok()
+        .filter(|node| usize::from(shard.0) < node.shards)
+        .ok_or_else(unknown)?;
     if !node.is_live {
         return Err(PlanError::NodeDown(id));
     }
     check_online(partition)?;
-    let position_of = |node| partition.replicas.iter().position(|&broker| node_of(broker) == node);
+    let position_of = |node| {
+        partition
+            .replicas
+            .iter()
+            .position(|&broker| node_of(broker) == node)
+    };
     let position = match (from, position_of(id)) {
         (Some(from), Some(_)) if from != id => {
-            return Err(PlanError::AlreadyReplica { node: id, partition: name.clone() });
+            return Err(PlanError::AlreadyReplica {
+                node: id,
+                partition: name.clone(),
+            });
         }
-        (Some(from), _) => {
-            position_of(from).ok_or_else(|| PlanError::NotReplica { node: from, partition: name.clone() })?
-        }
+        (Some(from), _) => position_of(from).ok_or_else(|| PlanError::NotReplica {
+            node: from,
+            partition: name.clone(),
+        })?,
         (None, position) => position.unwrap_or(0),
     };
     let mut replicas = partition.replicas.clone();

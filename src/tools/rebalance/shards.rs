@@ -20,7 +20,10 @@ impl DraftPlan<'_> {
             let mut load = Load::new(std::iter::repeat_n(1, self.layout.nodes[node].shards));
             let on_node = self.partitions.iter().enumerate();
             let on_node = on_node.filter_map(|(index, assignment)| {
-                Some(ReplicaRef { index, position: assignment.position_of(node)? })
+                Some(ReplicaRef {
+                    index,
+                    position: assignment.position_of(node)?,
+                })
             });
             // Leaders do the most work, so they are spread first and the followers fill the gaps.
             let (leaders, followers): (Vec<_>, Vec<_>) = on_node.partition(|replica| replica.position == 0);
@@ -52,10 +55,13 @@ impl DraftPlan<'_> {
 
     /// Moves one of `replicas` to the node's least loaded shard. Returns false if no move would improve the balance.
     fn move_one_replica(&mut self, node: usize, replicas: &[ReplicaRef], load: &mut Load) -> bool {
-        let to =
-            (0..self.layout.nodes[node].shards).min_by_key(|&shard| load.addition_cost(shard)).unwrap_or(0);
-        let choices = replicas.iter().filter(|&&ReplicaRef { index, .. }| self.is_movable(index)).filter_map(
-            |&ReplicaRef { index, position }| {
+        let to = (0..self.layout.nodes[node].shards)
+            .min_by_key(|&shard| load.addition_cost(shard))
+            .unwrap_or(0);
+        let choices = replicas
+            .iter()
+            .filter(|&&ReplicaRef { index, .. }| self.is_movable(index))
+            .filter_map(|&ReplicaRef { index, position }| {
                 let assignment = &self.partitions[index];
                 let from = assignment.replicas[position]
                     .shard
@@ -67,9 +73,10 @@ impl DraftPlan<'_> {
                     index,
                     position,
                 ))
-            },
-        );
-        let Some((.., from, index, position)) = choices.max() else { return false };
+            });
+        let Some((.., from, index, position)) = choices.max() else {
+            return false;
+        };
         self.partitions[index].replicas[position].shard = Some(to);
         load.transfer(from, to, self.partitions[index].topic);
         true

@@ -14,7 +14,11 @@ fn layout(nodes: &[(&str, usize)]) -> Layout {
         shards,
         is_live: true,
     };
-    Layout { cluster_id: String::new(), nodes: (1..).zip(nodes).map(node).collect(), partitions: Vec::new() }
+    Layout {
+        cluster_id: String::new(),
+        nodes: (1..).zip(nodes).map(node).collect(),
+        partitions: Vec::new(),
+    }
 }
 
 fn single_shard_nodes(nodes: usize) -> Layout {
@@ -57,7 +61,11 @@ impl Layout {
 
     /// Returns how many replicas each broker has, counting only the first `depth` replicas of each partition.
     fn counts<const N: usize>(&self, depth: usize, brokers: [i32; N]) -> [usize; N] {
-        let all = || self.partitions.iter().flat_map(|partition| partition.replicas.iter().take(depth));
+        let all = || {
+            self.partitions
+                .iter()
+                .flat_map(|partition| partition.replicas.iter().take(depth))
+        };
         brokers.map(|id| all().filter(|broker| broker.0 == id).count())
     }
 }
@@ -67,9 +75,17 @@ const ALL: usize = usize::MAX;
 
 #[test]
 fn a_new_node_gets_its_share_of_each_topic_and_nothing_else_is_copied() {
-    let mut layout = single_shard_nodes(4).with("large", 24, &[1, 2, 3]).with("small", 8, &[2, 3, 1]);
+    let mut layout = single_shard_nodes(4)
+        .with("large", 24, &[1, 2, 3])
+        .with("small", 8, &[2, 3, 1]);
     assert_eq!(layout.rebalance(None), 24);
-    assert_eq!((layout.counts(ALL, [1, 2, 3, 4]), layout.counts(LEADERS, [1, 2, 3, 4])), ([24; 4], [8; 4]));
+    assert_eq!(
+        (
+            layout.counts(ALL, [1, 2, 3, 4]),
+            layout.counts(LEADERS, [1, 2, 3, 4])
+        ),
+        ([24; 4], [8; 4])
+    );
     layout.keep_topics(&["small".to_owned()]).unwrap();
     assert_eq!(layout.counts(ALL, [1, 2, 3, 4]), [6; 4]);
 }
@@ -79,35 +95,59 @@ fn leaders_and_shards_are_evened_out_without_a_copy() {
     let mut layout = layout(&[("a", 2), ("b", 2), ("c", 2)]).with("t", 12, &[1, 2, 3]);
     let brokers = [1, 2, 3, 1001, 1002, 1003];
     assert_eq!(layout.rebalance(None), 0);
-    assert_eq!((layout.counts(ALL, brokers), layout.counts(LEADERS, brokers)), ([6; 6], [2; 6]));
+    assert_eq!(
+        (layout.counts(ALL, brokers), layout.counts(LEADERS, brokers)),
+        ([6; 6], [2; 6])
+    );
 }
 
 #[test]
 fn leadership_passes_along_a_chain_of_nodes() {
     let ring = [[1, 2], [1, 4], [2, 3], [4, 3]];
-    let mut layout =
-        ring.iter().fold(single_shard_nodes(4), |layout, replicas| layout.with("t", 1, replicas));
-    assert_eq!((layout.rebalance(None), layout.counts(LEADERS, [1, 2, 3, 4])), (0, [1; 4]));
+    let mut layout = ring.iter().fold(single_shard_nodes(4), |layout, replicas| {
+        layout.with("t", 1, replicas)
+    });
+    assert_eq!(
+        (layout.rebalance(None), layout.counts(LEADERS, [1, 2, 3, 4])),
+        (0, [1; 4])
+    );
 }
 
 #[test]
 fn a_node_with_more_shards_takes_more() {
     let mut layout = layout(&[("a", 1), ("b", 3)]).with("t", 8, &[1]);
-    assert_eq!((layout.rebalance(None), layout.counts(ALL, [1, 2, 1002, 2002])), (6, [2; 4]));
+    assert_eq!(
+        (layout.rebalance(None), layout.counts(ALL, [1, 2, 1002, 2002])),
+        (6, [2; 4])
+    );
 }
 
 #[test]
 fn spanning_racks_comes_before_even_nodes() {
     let mut layout = layout(&[("a", 1), ("a", 1), ("b", 1)]).with("t", 6, &[1, 2]);
-    assert_eq!((layout.rebalance(None), layout.counts(ALL, [1, 2, 3])), (6, [3, 3, 6]));
+    assert_eq!(
+        (layout.rebalance(None), layout.counts(ALL, [1, 2, 3])),
+        (6, [3, 3, 6])
+    );
 }
 
 #[test]
 fn raising_the_factor_copies_only_the_new_replicas_and_lowering_it_none() {
     let mut layout = single_shard_nodes(3).with("t", 6, &[1]);
-    assert_eq!((layout.rebalance(Some(3)), layout.counts(LEADERS, [1, 2, 3])), (12, [2; 3]));
-    assert_eq!((layout.rebalance(Some(2)), layout.counts(ALL, [1, 2, 3])), (0, [4; 3]));
-    assert!(rebalance(&layout, |_| Some(4)).unwrap_err().to_string().contains("only 3 nodes are live"));
+    assert_eq!(
+        (layout.rebalance(Some(3)), layout.counts(LEADERS, [1, 2, 3])),
+        (12, [2; 3])
+    );
+    assert_eq!(
+        (layout.rebalance(Some(2)), layout.counts(ALL, [1, 2, 3])),
+        (0, [4; 3])
+    );
+    assert!(
+        rebalance(&layout, |_| Some(4))
+            .unwrap_err()
+            .to_string()
+            .contains("only 3 nodes are live")
+    );
 }
 
 #[test]
@@ -152,7 +192,10 @@ fn a_move_replaces_the_replica_on_the_same_node_or_else_the_preferred_leader() {
     assert_eq!(moved(Some(2), 3), Ok(Some((vec![1, 3], 1))));
     assert_eq!(moved(None, 2), Ok(None));
     assert_eq!(moved(None, 2001), Err("there is no broker 2001".to_owned()));
-    assert_eq!(moved(Some(1), 1002), Err("node 2 has a replica of t-0 already".to_owned()));
+    assert_eq!(
+        moved(Some(1), 1002),
+        Err("node 2 has a replica of t-0 already".to_owned())
+    );
     assert_eq!(moved(Some(3), 3), Err("node 3 has no replica of t-0".to_owned()));
 }
 
@@ -174,9 +217,17 @@ fn any_plan_spans_the_racks_keeps_the_factor_and_leaves_nothing_for_a_second_one
         layout.rebalance(factor);
         let racks = BTreeSet::from_iter(nodes.iter().map(|node| node.0)).len();
         for (old, new) in before.partitions.iter().zip(&layout.partitions) {
-            let used: Vec<_> = new.replicas.iter().map(|&id| layout.node(node_of(id)).unwrap()).collect();
+            let used: Vec<_> = new
+                .replicas
+                .iter()
+                .map(|&id| layout.node(node_of(id)).unwrap())
+                .collect();
             let factor = factor.unwrap_or(old.replicas.len());
-            assert_eq!(BTreeSet::from_iter(used.iter().map(|node| node.id)).len(), factor, "seed {seed}");
+            assert_eq!(
+                BTreeSet::from_iter(used.iter().map(|node| node.id)).len(),
+                factor,
+                "seed {seed}"
+            );
             let spanned = BTreeSet::from_iter(used.iter().map(|node| &node.rack)).len();
             assert_eq!(spanned, factor.min(racks), "seed {seed}");
         }

@@ -13,7 +13,12 @@ use crate::security::acl::Operation;
 use crate::security::acl::Operation::*;
 use crate::security::acl::ResourceType::Topic;
 
-pass_unfiltered!(ApiVersionsRequest, SaslHandshakeRequest, SaslAuthenticateRequest, DescribeClusterRequest);
+pass_unfiltered!(
+    ApiVersionsRequest,
+    SaslHandshakeRequest,
+    SaslAuthenticateRequest,
+    DescribeClusterRequest
+);
 
 authorize_whole_request!(
     DescribeLogDirsRequest, DescribeQuorumRequest, ListPartitionReassignmentsRequest, DescribeAclsRequest:
@@ -45,7 +50,12 @@ fn authorize_on_settings(
 
 /// Returns the response entry for a resource whose settings the client may not alter.
 fn denied_resource(resource_type: i8, resource_name: String, error_code: ErrorCode) -> AlteredResource {
-    AlteredResource { error_code, error_message: Some(DENIED.to_owned()), resource_type, resource_name }
+    AlteredResource {
+        error_code,
+        error_message: Some(DENIED.to_owned()),
+        resource_type,
+        resource_name,
+    }
 }
 
 authorize_each_item!(
@@ -86,18 +96,34 @@ impl Authorize for ElectLeadersRequest {
 
 impl Authorize for CreateAclsRequest {
     fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
-        all_or_nothing(authorizer.authorize_on_cluster(Alter), |error_code| CreateAclsResponse {
-            throttle_time_ms: 0,
-            results: vec![CreatedAcl { error_code, error_message: None }; self.creations.len()],
+        all_or_nothing(authorizer.authorize_on_cluster(Alter), |error_code| {
+            CreateAclsResponse {
+                throttle_time_ms: 0,
+                results: vec![
+                    CreatedAcl {
+                        error_code,
+                        error_message: None
+                    };
+                    self.creations.len()
+                ],
+            }
         })
     }
 }
 
 impl Authorize for DeleteAclsRequest {
     fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
-        all_or_nothing(authorizer.authorize_on_cluster(Alter), |error_code| DeleteAclsResponse {
-            throttle_time_ms: 0,
-            filter_results: vec![DeletedAcls { error_code, ..Default::default() }; self.filters.len()],
+        all_or_nothing(authorizer.authorize_on_cluster(Alter), |error_code| {
+            DeleteAclsResponse {
+                throttle_time_ms: 0,
+                filter_results: vec![
+                    DeletedAcls {
+                        error_code,
+                        ..Default::default()
+                    };
+                    self.filters.len()
+                ],
+            }
         })
     }
 }
@@ -110,7 +136,10 @@ impl Authorize for AlterClientQuotasRequest {
                 error_message: None,
                 entity: entry.entity,
             });
-            AlterClientQuotasResponse { throttle_time_ms: 0, entries: entries.collect() }
+            AlterClientQuotasResponse {
+                throttle_time_ms: 0,
+                entries: entries.collect(),
+            }
         })
     }
 }
@@ -120,9 +149,17 @@ impl Authorize for DescribeUserScramCredentialsRequest {
         all_or_nothing(authorizer.authorize_on_cluster(Describe), |error_code| {
             let users = self.users.take().into_iter().flatten();
             let results = users
-                .map(|user| DescribedUser { user: user.name, error_code, ..Default::default() })
+                .map(|user| DescribedUser {
+                    user: user.name,
+                    error_code,
+                    ..Default::default()
+                })
                 .collect();
-            DescribeUserScramCredentialsResponse { error_code, results, ..Default::default() }
+            DescribeUserScramCredentialsResponse {
+                error_code,
+                results,
+                ..Default::default()
+            }
         })
     }
 }
@@ -133,8 +170,15 @@ impl Authorize for AlterUserScramCredentialsRequest {
             let deleted = self.deletions.drain(..).map(|deletion| deletion.name);
             let upserted = self.upsertions.drain(..).map(|upsertion| upsertion.name);
             let users: BTreeSet<_> = deleted.chain(upserted).collect();
-            let results = users.into_iter().map(|user| AlteredUser { user, error_code, error_message: None });
-            AlterUserScramCredentialsResponse { throttle_time_ms: 0, results: results.collect() }
+            let results = users.into_iter().map(|user| AlteredUser {
+                user,
+                error_code,
+                error_message: None,
+            });
+            AlterUserScramCredentialsResponse {
+                throttle_time_ms: 0,
+                results: results.collect(),
+            }
         })
     }
 }

@@ -37,22 +37,40 @@ authorize_each_item!(
 
 impl Authorize for FindCoordinatorRequest {
     fn filter_request(&mut self, authorizer: &Authorizer<'_>, version: i16) -> Filtered<Self> {
-        let kind = if self.key_type == find_coordinator::TRANSACTION { TransactionalId } else { Group };
+        let kind = if self.key_type == find_coordinator::TRANSACTION {
+            TransactionalId
+        } else {
+            Group
+        };
         let check = |key: &String| authorizer.authorize(Describe, kind, key);
         let node_id = BrokerId::NONE;
         let port = -1;
         if version < find_coordinator::FIRST_WITH_MANY_KEYS {
-            let deny =
-                |error_code| FindCoordinatorResponse { error_code, node_id, port, ..Default::default() };
+            let deny = |error_code| FindCoordinatorResponse {
+                error_code,
+                node_id,
+                port,
+                ..Default::default()
+            };
             return all_or_nothing(check(&self.key), deny);
         }
-        let deny = |key, error_code| Coordinator { key, error_code, node_id, port, ..Default::default() };
+        let deny = |key, error_code| Coordinator {
+            key,
+            error_code,
+            node_id,
+            port,
+            ..Default::default()
+        };
         let denied = FindCoordinatorResponse {
             coordinators: remove_denied(&mut self.coordinator_keys, check, deny),
             ..Default::default()
         };
         // The handler may create an internal topic, so it must not run for a client whose keys were all denied.
-        if self.coordinator_keys.is_empty() { Err(denied) } else { Ok(denied) }
+        if self.coordinator_keys.is_empty() {
+            Err(denied)
+        } else {
+            Ok(denied)
+        }
     }
 
     fn filter_response(
@@ -66,10 +84,12 @@ impl Authorize for FindCoordinatorRequest {
 
 impl Authorize for JoinGroupRequest {
     fn filter_request(&mut self, authorizer: &Authorizer<'_>, version: i16) -> Filtered<Self> {
-        all_or_nothing(authorizer.authorize(Read, Group, &self.group_id), |error_code| JoinGroupResponse {
-            error_code,
-            protocol_name: (version < join_group::FIRST_WITH_NULL_PROTOCOL).then(String::new),
-            ..Default::default()
+        all_or_nothing(authorizer.authorize(Read, Group, &self.group_id), |error_code| {
+            JoinGroupResponse {
+                error_code,
+                protocol_name: (version < join_group::FIRST_WITH_NULL_PROTOCOL).then(String::new),
+                ..Default::default()
+            }
         })
     }
 }
@@ -86,17 +106,29 @@ impl Authorize for ListGroupsRequest {
         authorizer: &Authorizer<'_>,
     ) {
         if !authorizer.is_allowed_on_cluster(Describe) {
-            response.groups.retain(|group| authorizer.is_allowed(Describe, Group, &group.group_id));
+            response
+                .groups
+                .retain(|group| authorizer.is_allowed(Describe, Group, &group.group_id));
         }
     }
 }
 
 impl Authorize for ConsumerGroupDescribeRequest {
     fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
-        let deny =
-            |group_id, error_code| DescribedConsumerGroup { error_code, group_id, ..Default::default() };
-        let groups = remove_denied(&mut self.group_ids, |id| authorizer.authorize(Describe, Group, id), deny);
-        Ok(ConsumerGroupDescribeResponse { throttle_time_ms: 0, groups })
+        let deny = |group_id, error_code| DescribedConsumerGroup {
+            error_code,
+            group_id,
+            ..Default::default()
+        };
+        let groups = remove_denied(
+            &mut self.group_ids,
+            |id| authorizer.authorize(Describe, Group, id),
+            deny,
+        );
+        Ok(ConsumerGroupDescribeResponse {
+            throttle_time_ms: 0,
+            groups,
+        })
     }
 
     /// Replaces a group with an error if its members' assignments or subscriptions name a topic that the client may not
@@ -109,15 +141,21 @@ impl Authorize for ConsumerGroupDescribeRequest {
                     .topic_partitions
                     .iter()
                     .chain(&member.target_assignment.topic_partitions);
-                let mut topics =
-                    assigned.map(|topic| &topic.topic_name).chain(&member.subscribed_topic_names);
+                let mut topics = assigned
+                    .map(|topic| &topic.topic_name)
+                    .chain(&member.subscribed_topic_names);
                 topics.try_for_each(|name| authorizer.authorize(Describe, Topic, name))
             };
             if let Err(error_code) = group.members.iter().try_for_each(check) {
                 let error_message =
                     Some("the group reads topics that this client may not describe".to_owned());
                 let group_id = std::mem::take(&mut group.group_id);
-                *group = DescribedConsumerGroup { error_code, error_message, group_id, ..Default::default() };
+                *group = DescribedConsumerGroup {
+                    error_code,
+                    error_message,
+                    group_id,
+                    ..Default::default()
+                };
             }
         }
         response.groups.extend(denied.groups);
@@ -126,7 +164,10 @@ impl Authorize for ConsumerGroupDescribeRequest {
 
 impl Authorize for OffsetCommitRequest {
     fn filter_request(&mut self, authorizer: &Authorizer<'_>, version: i16) -> Filtered<Self> {
-        let response_with = |topics| OffsetCommitResponse { throttle_time_ms: 0, topics };
+        let response_with = |topics| OffsetCommitResponse {
+            throttle_time_ms: 0,
+            topics,
+        };
         authorizer
             .authorize(Read, Group, &self.group_id)
             .map_err(|code| response_with(refuse_all(std::mem::take(&mut self.topics), code)))?;
@@ -138,9 +179,16 @@ impl Authorize for OffsetCommitRequest {
             )
         };
         let denied = response_with(
-            remove_denied(&mut self.topics, check, |topic, code| refuse_all(vec![topic], code)).concat(),
+            remove_denied(&mut self.topics, check, |topic, code| {
+                refuse_all(vec![topic], code)
+            })
+            .concat(),
         );
-        if self.topics.is_empty() { Err(denied) } else { Ok(denied) }
+        if self.topics.is_empty() {
+            Err(denied)
+        } else {
+            Ok(denied)
+        }
     }
 
     fn filter_response(
@@ -156,17 +204,30 @@ impl Authorize for OffsetDeleteRequest {
     fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         authorizer
             .authorize(Delete, Group, &self.group_id)
-            .map_err(|error_code| OffsetDeleteResponse { error_code, ..Default::default() })?;
+            .map_err(|error_code| OffsetDeleteResponse {
+                error_code,
+                ..Default::default()
+            })?;
         let deny = |topic: OffsetDeleteTopic, error_code| {
-            let partitions = topic
-                .partitions
-                .iter()
-                .map(|partition| PartitionOutcome { partition_index: partition.partition_index, error_code });
-            TopicOutcome { partitions: partitions.collect(), name: topic.name, topic_id: Uuid::NONE }
+            let partitions = topic.partitions.iter().map(|partition| PartitionOutcome {
+                partition_index: partition.partition_index,
+                error_code,
+            });
+            TopicOutcome {
+                partitions: partitions.collect(),
+                name: topic.name,
+                topic_id: Uuid::NONE,
+            }
         };
-        let topics =
-            remove_denied(&mut self.topics, |topic| authorizer.authorize(Read, Topic, &topic.name), deny);
-        Ok(OffsetDeleteResponse { topics, ..Default::default() })
+        let topics = remove_denied(
+            &mut self.topics,
+            |topic| authorizer.authorize(Read, Topic, &topic.name),
+            deny,
+        );
+        Ok(OffsetDeleteResponse {
+            topics,
+            ..Default::default()
+        })
     }
 
     fn filter_response(
@@ -218,7 +279,10 @@ impl Authorize for OffsetFetchRequest {
             topics: remove_denied_topics(&mut group.topics),
             error_code: ErrorCode::NONE,
         }));
-        Ok(OffsetFetchResponse { groups, ..Default::default() })
+        Ok(OffsetFetchResponse {
+            groups,
+            ..Default::default()
+        })
     }
 
     /// Adds the errors for denied groups and topics. It also hides topics that the client may not describe, which the
@@ -229,24 +293,35 @@ impl Authorize for OffsetFetchRequest {
         authorizer: &Authorizer<'_>,
     ) {
         let is_visible = |topic: &CommittedTopic| match topic.name.as_str() {
-            "" => {
-                authorizer.topic_name(topic.topic_id).is_some_and(|name| authorizer.may_describe_topic(&name))
-            }
+            "" => authorizer
+                .topic_name(topic.topic_id)
+                .is_some_and(|name| authorizer.may_describe_topic(&name)),
             name => authorizer.may_describe_topic(name),
         };
         response.topics.retain(is_visible);
         if !response.error_code.is_error() {
             response.topics.extend(denied.topics);
         }
-        let (denied_groups, allowed_groups): (Vec<_>, Vec<_>) =
-            denied.groups.into_iter().partition(|group| group.error_code.is_error());
+        let (denied_groups, allowed_groups): (Vec<_>, Vec<_>) = denied
+            .groups
+            .into_iter()
+            .partition(|group| group.error_code.is_error());
         // If a group is named twice, the handler answers only its first entry. Reversing lets that entry win in the map
         // too.
-        let mut denied_topics: BTreeMap<_, _> =
-            allowed_groups.into_iter().rev().map(|group| (group.group_id, group.topics)).collect();
-        for group in response.groups.iter_mut().filter(|group| !group.error_code.is_error()) {
+        let mut denied_topics: BTreeMap<_, _> = allowed_groups
+            .into_iter()
+            .rev()
+            .map(|group| (group.group_id, group.topics))
+            .collect();
+        for group in response
+            .groups
+            .iter_mut()
+            .filter(|group| !group.error_code.is_error())
+        {
             group.topics.retain(is_visible);
-            group.topics.extend(denied_topics.remove(&group.group_id).unwrap_or_default());
+            group
+                .topics
+                .extend(denied_topics.remove(&group.group_id).unwrap_or_default());
         }
         response.groups.extend(denied_groups);
     }

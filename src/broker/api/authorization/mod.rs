@@ -61,8 +61,9 @@ pub(super) async fn handle_authorized<E: Env, R: Authorize>(
         listener,
         authorizer,
     };
-    let filtered =
-        authorizer.is_subject_to_acls().then(|| request.filter_request(&authorizer, header.version));
+    let filtered = authorizer
+        .is_subject_to_acls()
+        .then(|| request.filter_request(&authorizer, header.version));
     let response = match filtered.transpose() {
         Ok(denied) => {
             let mut response = handler(shard, request, &context).await?;

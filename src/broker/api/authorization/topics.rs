@@ -67,9 +67,15 @@ impl Authorize for CreateTopicsRequest {
             error_message: Some(DENIED.to_owned()),
             ..Default::default()
         };
-        let topics =
-            remove_denied(&mut self.topics, |topic| authorizer.authorize_topic_creation(&topic.name), deny);
-        Ok(CreateTopicsResponse { throttle_time_ms: 0, topics })
+        let topics = remove_denied(
+            &mut self.topics,
+            |topic| authorizer.authorize_topic_creation(&topic.name),
+            deny,
+        );
+        Ok(CreateTopicsResponse {
+            throttle_time_ms: 0,
+            topics,
+        })
     }
 
     /// Hides the settings of created topics from a client that may not describe them, and adds the denied topics.
@@ -78,7 +84,10 @@ impl Authorize for CreateTopicsRequest {
         denied: CreateTopicsResponse,
         authorizer: &Authorizer<'_>,
     ) {
-        let created = response.topics.iter_mut().filter(|topic| !topic.error_code.is_error());
+        let created = response
+            .topics
+            .iter_mut()
+            .filter(|topic| !topic.error_code.is_error());
         for topic in created.filter(|topic| !authorizer.is_allowed(DescribeConfigs, Topic, &topic.name)) {
             *topic = CreatedTopic {
                 name: std::mem::take(&mut topic.name),
@@ -111,10 +120,18 @@ impl Authorize for DeleteTopicsRequest {
         };
         let deny = |TopicToDelete { name, topic_id }, error_code| {
             // The response names a topic that was given by id only if the client may describe it.
-            let visible =
-                || authorizer.topic_name(topic_id).filter(|name| authorizer.may_describe_topic(name));
+            let visible = || {
+                authorizer
+                    .topic_name(topic_id)
+                    .filter(|name| authorizer.may_describe_topic(name))
+            };
             let name = name.or_else(|| Some(visible()?.to_string()));
-            DeletedTopic { name, topic_id, error_code, error_message: None }
+            DeletedTopic {
+                name,
+                topic_id,
+                error_code,
+                error_message: None,
+            }
         };
         Ok(DeleteTopicsResponse {
             throttle_time_ms: 0,

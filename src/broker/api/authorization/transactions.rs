@@ -38,14 +38,21 @@ impl Authorize for AddPartitionsToTxnRequest {
         if request_verdict.is_ok() && verdicts.iter().all(Result::is_ok) {
             return Ok(AddPartitionsToTxnResponse::default());
         }
-        let results = self.v3_and_below_topics.drain(..).zip(verdicts).map(|(topic, verdict)| {
-            let partition_error_code = verdict.err().unwrap_or(ErrorCode::OPERATION_NOT_ATTEMPTED);
-            let deny = |partition_index| AddedPartition { partition_index, partition_error_code };
-            AddedTopic {
-                name: topic.name,
-                results_by_partition: topic.partitions.into_iter().map(deny).collect(),
-            }
-        });
+        let results = self
+            .v3_and_below_topics
+            .drain(..)
+            .zip(verdicts)
+            .map(|(topic, verdict)| {
+                let partition_error_code = verdict.err().unwrap_or(ErrorCode::OPERATION_NOT_ATTEMPTED);
+                let deny = |partition_index| AddedPartition {
+                    partition_index,
+                    partition_error_code,
+                };
+                AddedTopic {
+                    name: topic.name,
+                    results_by_partition: topic.partitions.into_iter().map(deny).collect(),
+                }
+            });
         Err(AddPartitionsToTxnResponse {
             throttle_time_ms: 0,
             results_by_topic_v3_and_below: results.collect(),
@@ -65,17 +72,25 @@ impl Authorize for TxnOffsetCommitRequest {
             })
         };
         let deny = |topic: TxnCommitTopic, error_code| {
-            let partitions = topic
-                .partitions
-                .iter()
-                .map(|partition| PartitionOutcome { partition_index: partition.partition_index, error_code });
-            TxnCommittedTopic { partitions: partitions.collect(), name: topic.name, topic_id: topic.topic_id }
+            let partitions = topic.partitions.iter().map(|partition| PartitionOutcome {
+                partition_index: partition.partition_index,
+                error_code,
+            });
+            TxnCommittedTopic {
+                partitions: partitions.collect(),
+                name: topic.name,
+                topic_id: topic.topic_id,
+            }
         };
         let denied = TxnOffsetCommitResponse {
             throttle_time_ms: 0,
             topics: remove_denied(&mut self.topics, check, deny),
         };
-        if self.topics.is_empty() { Err(denied) } else { Ok(denied) }
+        if self.topics.is_empty() {
+            Err(denied)
+        } else {
+            Ok(denied)
+        }
     }
 
     fn filter_response(
@@ -99,13 +114,18 @@ impl Authorize for DescribeTransactionsRequest {
             |id| authorizer.authorize(Describe, TransactionalId, id),
             deny,
         );
-        Ok(DescribeTransactionsResponse { throttle_time_ms: 0, transaction_states })
+        Ok(DescribeTransactionsResponse {
+            throttle_time_ms: 0,
+            transaction_states,
+        })
     }
 
     /// Hides each transaction's topics that the client may not describe, and adds the denied transactional ids.
     fn filter_response(response: &mut Self::Response, denied: Self::Response, authorizer: &Authorizer<'_>) {
         for transaction in &mut response.transaction_states {
-            transaction.topics.retain(|topic| authorizer.may_describe_topic(&topic.topic));
+            transaction
+                .topics
+                .retain(|topic| authorizer.may_describe_topic(&topic.topic));
         }
         response.transaction_states.extend(denied.transaction_states);
     }

@@ -70,8 +70,13 @@ pub async fn fetch<E: Env>(
     decode_request(shard, client, header, &frame.bytes, &mut state.request).await?;
     let quota = Quota::find(shard, client, QuotaKind::Fetch, &frame.bytes)?;
     drop(frame);
-    let session_partitions = shard.fetch_sessions.borrow().partition_count(state.request.session_id);
-    client.add_charge(shard, session_partitions * SESSION_PARTITION_BYTES).await?;
+    let session_partitions = shard
+        .fetch_sessions
+        .borrow()
+        .partition_count(state.request.session_id);
+    client
+        .add_charge(shard, session_partitions * SESSION_PARTITION_BYTES)
+        .await?;
     if let Some(quota) = &quota {
         state.wait_for_quota(shard, quota, response_queue).await?;
     }
@@ -80,7 +85,13 @@ pub async fn fetch<E: Env>(
     let session_id = match update_plan(shard, &state.request, header.version, &mut state.plan, start) {
         Ok(session_id) => session_id,
         Err(error_code) => {
-            response_queue.push::<FetchRequest>(&FetchResponse { error_code, ..Default::default() }, header);
+            response_queue.push::<FetchRequest>(
+                &FetchResponse {
+                    error_code,
+                    ..Default::default()
+                },
+                header,
+            );
             return Ok(());
         }
     };
@@ -88,9 +99,16 @@ pub async fn fetch<E: Env>(
     let deadline = start + Duration::from_millis(state.request.max_wait_ms.max(0) as u64);
     let mut may_wait = deadline > start;
     loop {
-        let FetchState { request, plan, results, watched_logs, .. } = &mut *state;
-        let is_ready =
-            Reader::new(shard, client, request, header.version, results, watched_logs).read_plan(plan).await;
+        let FetchState {
+            request,
+            plan,
+            results,
+            watched_logs,
+            ..
+        } = &mut *state;
+        let is_ready = Reader::new(shard, client, request, header.version, results, watched_logs)
+            .read_plan(plan)
+            .await;
         if is_ready || !may_wait {
             break;
         }
@@ -101,9 +119,12 @@ pub async fn fetch<E: Env>(
     }
     state.watched_logs.clear();
 
-    let response = state.builder.build(shard, client, &state.results, &mut state.plan);
-    response.throttle_time_ms =
-        quota.map_or(0, |quota| quota.charge(shard, client, state.results.record_bytes()));
+    let response = state
+        .builder
+        .build(shard, client, &state.results, &mut state.plan);
+    response.throttle_time_ms = quota.map_or(0, |quota| {
+        quota.charge(shard, client, state.results.record_bytes())
+    });
     response.session_id = session_id.map_or(0, |id| plan::return_to_session(shard, id, &mut state.plan));
     state.send_response(header, response_queue).await
 }
@@ -163,11 +184,19 @@ impl<E: Env> FetchState<E> {
 
 /// Returns the memory that a decoded request's lists of topics and partitions have allocated.
 fn request_capacity_bytes(request: &FetchRequest) -> usize {
-    let FetchRequest { topics, forgotten_topics_data: forgotten, .. } = request;
-    let in_topics: usize =
-        topics.iter().map(|topic| topic.topic.capacity() + capacity_bytes(&topic.partitions)).sum();
-    let in_forgotten: usize =
-        forgotten.iter().map(|topic| topic.topic.capacity() + capacity_bytes(&topic.partitions)).sum();
+    let FetchRequest {
+        topics,
+        forgotten_topics_data: forgotten,
+        ..
+    } = request;
+    let in_topics: usize = topics
+        .iter()
+        .map(|topic| topic.topic.capacity() + capacity_bytes(&topic.partitions))
+        .sum();
+    let in_forgotten: usize = forgotten
+        .iter()
+        .map(|topic| topic.topic.capacity() + capacity_bytes(&topic.partitions))
+        .sum();
     capacity_bytes(topics) + in_topics + capacity_bytes(forgotten) + in_forgotten
 }
 

@@ -38,13 +38,20 @@ pub(super) fn update_plan<E: Env>(
     plan.first_index = 0;
     add_requested_partitions(shard, request, by_id, plan);
     let wants_session = request.session_epoch == INITIAL_EPOCH;
-    Ok(if wants_session { sessions.open(plan.partitions.len(), by_id, now, E::random) } else { None })
+    Ok(if wants_session {
+        sessions.open(plan.partitions.len(), by_id, now, E::random)
+    } else {
+        None
+    })
 }
 
 /// Moves the plan into its session for the next fetch. Returns the response's session id, which is 0 if the session has
 /// been closed.
 pub(super) fn return_to_session<E: Env>(shard: &Shard<E>, session_id: i32, plan: &mut FetchPlan) -> i32 {
-    let stays_open = shard.fetch_sessions.borrow_mut().put_back(session_id, std::mem::take(plan));
+    let stays_open = shard
+        .fetch_sessions
+        .borrow_mut()
+        .put_back(session_id, std::mem::take(plan));
     if stays_open { session_id } else { 0 }
 }
 
@@ -61,7 +68,10 @@ fn add_requested_partitions<E: Env>(
             let cached = plan
                 .partitions
                 .entry((key.clone(), PartitionIndex(partition.partition)))
-                .or_insert(CachedPartition { request: FetchPartition::default(), last_sent_offsets: None });
+                .or_insert(CachedPartition {
+                    request: FetchPartition::default(),
+                    last_sent_offsets: None,
+                });
             cached.request = partition.clone();
         }
     }

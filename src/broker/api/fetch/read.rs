@@ -40,13 +40,19 @@ pub(super) struct ReadResults<E: Env> {
 
 impl<E: Env> Default for ReadResults<E> {
     fn default() -> Self {
-        Self { partitions: Vec::new(), first_starved_index: None }
+        Self {
+            partitions: Vec::new(),
+            first_starved_index: None,
+        }
     }
 }
 
 impl<E: Env> ReadResults<E> {
     pub fn record_bytes(&self) -> usize {
-        self.partitions.iter().map(|result| result.response.records.len).sum()
+        self.partitions
+            .iter()
+            .map(|result| result.response.records.len)
+            .sum()
     }
 }
 
@@ -115,7 +121,9 @@ impl<'a, E: Env> Reader<'a, E> {
                 aborted_transactions: self.is_read_committed().then(Vec::new),
                 ..Default::default()
             };
-            let read = self.read_partition(local_topic, index_in_plan, &cached.request, &mut response).await;
+            let read = self
+                .read_partition(local_topic, index_in_plan, &cached.request, &mut response)
+                .await;
             let slice = read.unwrap_or_else(|refusal| {
                 self.report_error(refusal, &mut response);
                 None
@@ -123,8 +131,16 @@ impl<'a, E: Env> Reader<'a, E> {
             response.records = Records::hole(slice.as_ref().map_or(0, |slice| slice.len));
             self.read_bytes += response.records.len;
             if slice.is_some() || has_changed(cached, &response) {
-                let traffic = local_topic.ok().filter(|_| slice.is_some()).map(|topic| topic.traffic.clone());
-                self.results.partitions.push(PartitionResult { index_in_plan, response, slice, traffic });
+                let traffic = local_topic
+                    .ok()
+                    .filter(|_| slice.is_some())
+                    .map(|topic| topic.traffic.clone());
+                self.results.partitions.push(PartitionResult {
+                    index_in_plan,
+                    response,
+                    slice,
+                    traffic,
+                });
             }
             if (step + 1) % PARTITIONS_PER_YIELD == 0 {
                 E::yield_if_needed().await;
@@ -169,9 +185,13 @@ impl<'a, E: Env> Reader<'a, E> {
             response.aborted_transactions = None;
             self.must_respond_now = true;
             None
-        } else if let Some(replica) =
-            preferred_read_replica(self.shard, self.client, local_topic, partition, &self.request.rack_id)
-        {
+        } else if let Some(replica) = preferred_read_replica(
+            self.shard,
+            self.client,
+            local_topic,
+            partition,
+            &self.request.rack_id,
+        ) {
             response.preferred_read_replica = replica;
             self.must_respond_now = true;
             None
@@ -194,14 +214,18 @@ impl<'a, E: Env> Reader<'a, E> {
         partition: &FetchPartition,
         response: &mut FetchedPartition,
     ) -> Result<Option<Slice<E>>, ErrorCode> {
-        let remaining_bytes = self.clamp_size(self.request.max_bytes).saturating_sub(self.read_bytes);
+        let remaining_bytes = self
+            .clamp_size(self.request.max_bytes)
+            .saturating_sub(self.read_bytes);
         let max_bytes = remaining_bytes.min(partition.partition_max_bytes.max(0) as usize);
         let offset = partition.fetch_offset;
         // The response's first batch is sent even if it is over the limits, or the consumer could never get past it.
         let at_least_one = self.read_bytes == 0;
         let found = if self.is_read_committed() {
-            let (found, aborted) =
-                log.read_committed(offset, max_bytes, at_least_one).await.map_err(|error| error.code())?;
+            let (found, aborted) = log
+                .read_committed(offset, max_bytes, at_least_one)
+                .await
+                .map_err(|error| error.code())?;
             let aborted = aborted.iter().map(|transaction| AbortedTransaction {
                 producer_id: transaction.producer_id,
                 first_offset: transaction.first_offset,
@@ -209,11 +233,16 @@ impl<'a, E: Env> Reader<'a, E> {
             response.aborted_transactions = Some(aborted.collect());
             found
         } else {
-            log.read(offset, max_bytes, at_least_one).await.map_err(|error| error.code())?
+            log.read(offset, max_bytes, at_least_one)
+                .await
+                .map_err(|error| error.code())?
         };
         self.available_bytes = self.available_bytes.saturating_add(found.available_bytes);
-        let readable_end =
-            if self.is_read_committed() { log.last_stable_offset() } else { log.high_watermark() };
+        let readable_end = if self.is_read_committed() {
+            log.last_stable_offset()
+        } else {
+            log.high_watermark()
+        };
         if found.slice.is_none() && offset < readable_end {
             self.results.first_starved_index.get_or_insert(index_in_plan);
         }
@@ -224,7 +253,11 @@ impl<'a, E: Env> Reader<'a, E> {
     fn report_error(&mut self, refusal: PartitionLookupError, response: &mut FetchedPartition) {
         let is_too_new =
             refusal.code == ErrorCode::KAFKA_STORAGE_ERROR && self.version < FIRST_WITH_STORAGE_ERROR;
-        response.error_code = if is_too_new { ErrorCode::NOT_LEADER_OR_FOLLOWER } else { refusal.code };
+        response.error_code = if is_too_new {
+            ErrorCode::NOT_LEADER_OR_FOLLOWER
+        } else {
+            refusal.code
+        };
         response.current_leader = refusal.leader;
         self.must_respond_now = true;
     }
@@ -245,8 +278,10 @@ impl<'a, E: Env> Reader<'a, E> {
 /// offsets differ from those last sent. That always holds in a full fetch, and for an error, whose offsets are unset.
 #[inline]
 fn has_changed(cached: &CachedPartition, response: &FetchedPartition) -> bool {
-    let offsets =
-        SentOffsets { high_watermark: response.high_watermark, log_start_offset: response.log_start_offset };
+    let offsets = SentOffsets {
+        high_watermark: response.high_watermark,
+        log_start_offset: response.log_start_offset,
+    };
     cached.last_sent_offsets != Some(offsets)
         || response.diverging_epoch != DivergingEpoch::default()
         || response.preferred_read_replica != BrokerId::NONE

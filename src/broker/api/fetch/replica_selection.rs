@@ -24,13 +24,16 @@ pub(super) fn log_to_read<E: Env>(
 ) -> Result<Rc<Log<E>>, PartitionLookupError> {
     // In a Fetch request, any negative leader epoch means that the consumer has none.
     let epoch = request.current_leader_epoch.max(LeaderEpoch::NONE);
-    local_topic.log(PartitionIndex(request.partition), epoch).or_else(|refusal| {
-        let replica = local_topic.replica(PartitionIndex(request.partition), epoch)?;
-        let may_serve_as_follower =
-            version >= FIRST_WITH_FOLLOWER_FETCHING && replica.state().isr.contains(&shard.config.node_id);
-        let log = replica.log().filter(|_| replica.has_lease());
-        log.filter(|log| may_serve_as_follower && check_fetch_offset(log, request) == Ok(None)).ok_or(refusal)
-    })
+    local_topic
+        .log(PartitionIndex(request.partition), epoch)
+        .or_else(|refusal| {
+            let replica = local_topic.replica(PartitionIndex(request.partition), epoch)?;
+            let may_serve_as_follower = version >= FIRST_WITH_FOLLOWER_FETCHING
+                && replica.state().isr.contains(&shard.config.node_id);
+            let log = replica.log().filter(|_| replica.has_lease());
+            log.filter(|log| may_serve_as_follower && check_fetch_offset(log, request) == Ok(None))
+                .ok_or(refusal)
+        })
 }
 
 /// Returns an ISR member in the consumer's rack, if this shard is the leader and is in another rack. The follower must
@@ -46,7 +49,9 @@ pub(super) fn preferred_read_replica<E: Env>(
     if rack.is_empty() {
         return None;
     }
-    let leader = local_topic.leader(PartitionIndex(request.partition), LeaderEpoch::NONE).ok()?;
+    let leader = local_topic
+        .leader(PartitionIndex(request.partition), LeaderEpoch::NONE)
+        .ok()?;
     let image = shard.metadata.borrow_published_image();
     let listener = client.listener(shard);
     let node_in_rack = |node_id| image.nodes.get(&node_id).filter(|node| node.rack == rack);
@@ -67,7 +72,11 @@ pub(super) fn check_fetch_offset<E: Env>(
     log: &Log<E>,
     request: &FetchPartition,
 ) -> Result<Option<DivergingEpoch>, ErrorCode> {
-    let FetchPartition { fetch_offset, last_fetched_epoch, .. } = *request;
+    let FetchPartition {
+        fetch_offset,
+        last_fetched_epoch,
+        ..
+    } = *request;
     if fetch_offset < log.start_offset() {
         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
     }
@@ -78,5 +87,9 @@ pub(super) fn check_fetch_offset<E: Env>(
             return Ok(Some(DivergingEpoch { epoch, end_offset }));
         }
     }
-    if fetch_offset > log.end_offset() { Err(ErrorCode::OFFSET_OUT_OF_RANGE) } else { Ok(None) }
+    if fetch_offset > log.end_offset() {
+        Err(ErrorCode::OFFSET_OUT_OF_RANGE)
+    } else {
+        Ok(None)
+    }
 }

@@ -28,8 +28,16 @@ impl ResponseBuilder {
         self.spare_topics.append(&mut self.response.responses);
         self.response.node_endpoints.clear();
         let mut current_key = None;
-        for PartitionResult { index_in_plan, response: partition, slice, traffic } in &results.partitions {
-            let Some(((key, _), cached)) = plan.partitions.get_index_mut(*index_in_plan) else { continue };
+        for PartitionResult {
+            index_in_plan,
+            response: partition,
+            slice,
+            traffic,
+        } in &results.partitions
+        {
+            let Some(((key, _), cached)) = plan.partitions.get_index_mut(*index_in_plan) else {
+                continue;
+            };
             cached.last_sent_offsets = (!partition.error_code.is_error()).then_some(SentOffsets {
                 high_watermark: partition.high_watermark,
                 log_start_offset: partition.log_start_offset,
@@ -40,7 +48,12 @@ impl ResponseBuilder {
                 traffic.fetched.add(record_count, slice.len);
                 shard.meters.traffic.fetched.add(record_count, slice.len);
             }
-            add_leader_endpoint(shard, client, &partition.current_leader, &mut self.response.node_endpoints);
+            add_leader_endpoint(
+                shard,
+                client,
+                &partition.current_leader,
+                &mut self.response.node_endpoints,
+            );
             if current_key.as_ref() != Some(key) {
                 current_key = Some(key.clone());
                 self.begin_topic(key);
@@ -68,8 +81,9 @@ impl ResponseBuilder {
     /// Returns the memory that the lists of topics and partitions have allocated.
     pub fn capacity_bytes(&self) -> usize {
         let topics = self.response.responses.iter().chain(&self.spare_topics);
-        let in_topics: usize =
-            topics.map(|topic| topic.topic.capacity() + capacity_bytes(&topic.partitions)).sum();
+        let in_topics: usize = topics
+            .map(|topic| topic.topic.capacity() + capacity_bytes(&topic.partitions))
+            .sum();
         capacity_bytes(&self.response.responses) + capacity_bytes(&self.spare_topics) + in_topics
     }
 }

@@ -37,7 +37,10 @@ pub(super) struct WatchedLogs<E: Env> {
 
 impl<E: Env> Default for WatchedLogs<E> {
     fn default() -> Self {
-        Self { logs: Vec::new(), subscriptions: Vec::new() }
+        Self {
+            logs: Vec::new(),
+            subscriptions: Vec::new(),
+        }
     }
 }
 
@@ -45,7 +48,10 @@ impl<E: Env> WatchedLogs<E> {
     /// Adds a log that is about to be read. Any later change of its high watermark ends the next wait.
     #[inline]
     pub fn watch(&mut self, log: &Rc<Log<E>>) {
-        self.logs.push(WatchedLog { log: log.clone(), seen_high_watermark: log.high_watermark() });
+        self.logs.push(WatchedLog {
+            log: log.clone(),
+            seen_high_watermark: log.high_watermark(),
+        });
     }
 
     #[inline]
@@ -80,8 +86,11 @@ impl<E: Env> WatchedLogs<E> {
                 return Poll::Ready(true);
             }
             if self.subscriptions.is_empty() {
-                self.subscriptions
-                    .extend(self.logs.iter().map(|watched| watched.log.progress().subscribe(cx.waker())));
+                self.subscriptions.extend(
+                    self.logs
+                        .iter()
+                        .map(|watched| watched.log.progress().subscribe(cx.waker())),
+                );
             }
             Poll::Pending
         });
@@ -89,7 +98,11 @@ impl<E: Env> WatchedLogs<E> {
             if client.charge.bytes() == 0 {
                 pending::<()>().await;
             }
-            shard.clients.shortage.until(|| shard.clients.are_answers_waiting()).await;
+            shard
+                .clients
+                .shortage
+                .until(|| shard.clients.are_answers_waiting())
+                .await;
             E::sleep_until(fetch_start + MAX_WAIT_IN_SHORTAGE).await;
         };
         let has_changed = race(changed, race(E::sleep_until(deadline), memory_needed)).await == Some(true);

@@ -131,7 +131,8 @@ impl<'a, E: Env> Appender<'a, E> {
                 let code = match self.find_leader(local_topic, topic, partition) {
                     Ok(leader) => {
                         let traffic = local_topic.ok().map(|local_topic| &*local_topic.traffic);
-                        self.append_to_partition(leader, traffic, partition, &mut result).await?
+                        self.append_to_partition(leader, traffic, partition, &mut result)
+                            .await?
                     }
                     Err(PartitionLookupError { code, leader }) => {
                         add_leader_endpoint(self.shard, self.client, &leader, &mut response.node_endpoints);
@@ -199,18 +200,28 @@ impl<'a, E: Env> Appender<'a, E> {
         topic: &ProduceTopic,
         partition: &ProducePartition,
     ) -> bool {
-        let Some(header) = self.idempotent_header(partition) else { return false };
+        let Some(header) = self.idempotent_header(partition) else {
+            return false;
+        };
         if log.producers().knows(header.producer_id) {
             return false;
         }
-        let key =
-            ProducerPartition::new(&topic.name, topic.topic_id, PartitionIndex(partition.index), &header);
-        self.rejected_sequences.has_rejected_earlier(&key, header.base_sequence, E::iteration_start())
+        let key = ProducerPartition::new(
+            &topic.name,
+            topic.topic_id,
+            PartitionIndex(partition.index),
+            &header,
+        );
+        self.rejected_sequences
+            .has_rejected_earlier(&key, header.base_sequence, E::iteration_start())
     }
 
     /// Returns the header of the partition's batch, if it can be parsed and has a producer id.
     fn idempotent_header(&self, partition: &ProducePartition) -> Option<Header> {
-        Header::parse(partition.records.in_frame(self.frame)).ok().flatten().filter(Header::has_producer)
+        Header::parse(partition.records.in_frame(self.frame))
+            .ok()
+            .flatten()
+            .filter(Header::has_producer)
     }
 
     /// Appends the partition's batch, and writes its offsets or the details of its error to `result`. Returns the
@@ -228,8 +239,11 @@ impl<'a, E: Env> Appender<'a, E> {
         match self.validate_and_append(&leader, topic_traffic, batch).await {
             Ok(stored) => {
                 result.base_offset = stored.base_offset;
-                result.log_append_time_ms =
-                    if stored.has_log_append_time() { leader.log.append_time_ms(&stored) } else { -1 };
+                result.log_append_time_ms = if stored.has_log_append_time() {
+                    leader.log.append_time_ms(&stored)
+                } else {
+                    -1
+                };
                 let required_offset =
                     leader.required_offset(stored.next_offset(), self.request.acks == ACKS_ALL);
                 self.pending_appends.push(PendingAppend {
@@ -268,9 +282,16 @@ impl<'a, E: Env> Appender<'a, E> {
             None
         };
         let decompression = &mut self.summary.decompression;
-        let validated =
-            validate_records(self.shard, self.client, self.version, decompression, &settings, header, batch)
-                .await?;
+        let validated = validate_records(
+            self.shard,
+            self.client,
+            self.version,
+            decompression,
+            &settings,
+            header,
+            batch,
+        )
+        .await?;
         let header = validated.header;
         let body = &batch[Header::LEN..];
         if log.would_copy(body.len()) {
@@ -279,7 +300,9 @@ impl<'a, E: Env> Appender<'a, E> {
 
         // Nothing may be awaited between this check and the append, because the transaction could end meanwhile.
         if let Some(guard) = guard {
-            guard.check(log, header.producer()).map_err(explain_verification_error)?;
+            guard
+                .check(log, header.producer())
+                .map_err(explain_verification_error)?;
             check_first_sequence(log, &header, self.version)?;
         }
         let end_offset = log.end_offset();
@@ -290,7 +313,10 @@ impl<'a, E: Env> Appender<'a, E> {
                 traffic.produced.add(header.record_count as usize, batch.len());
             }
         }
-        Ok(Header { base_offset, ..header })
+        Ok(Header {
+            base_offset,
+            ..header
+        })
     }
 
     /// Lists the invalid records of a rejected batch, as far as the response's limit allows, and charges for the list.
@@ -302,7 +328,9 @@ impl<'a, E: Env> Appender<'a, E> {
         let limit = MAX_RECORD_ERRORS - self.summary.record_error_count;
         let errors = record_errors(self.shard, log, batch, limit).await;
         self.summary.record_error_count += errors.len();
-        self.client.add_charge(self.shard, errors.len() * RECORD_ERROR_BYTES).await?;
+        self.client
+            .add_charge(self.shard, errors.len() * RECORD_ERROR_BYTES)
+            .await?;
         Ok(errors)
     }
 
@@ -318,9 +346,14 @@ impl<'a, E: Env> Appender<'a, E> {
         if RETRIABLE_ERRORS.contains(&code)
             && let Some(header) = self.idempotent_header(partition)
         {
-            let key =
-                ProducerPartition::new(&topic.name, topic.topic_id, PartitionIndex(partition.index), &header);
-            self.rejected_sequences.remember(key, header.base_sequence, E::iteration_start());
+            let key = ProducerPartition::new(
+                &topic.name,
+                topic.topic_id,
+                PartitionIndex(partition.index),
+                &header,
+            );
+            self.rejected_sequences
+                .remember(key, header.base_sequence, E::iteration_start());
         }
         if code.is_error() {
             self.summary.first_error.get_or_insert(code);
@@ -338,10 +371,16 @@ impl<'a, E: Env> Appender<'a, E> {
 /// time goes to cache misses on its log, and prefetching several logs together lets those misses overlap.
 fn prefetch_logs<E: Env>(local_topic: &LocalTopic<E>, partitions: &[ProducePartition], frame: &[u8]) {
     let partitions_with_logs = || {
-        partitions.iter().take(PREFETCHED_PARTITIONS).filter_map(|partition| {
-            let replica = local_topic.replicas().get(PartitionIndex(partition.index).position())?.as_ref()?;
-            Some((partition, replica.log_even_if_offline()?))
-        })
+        partitions
+            .iter()
+            .take(PREFETCHED_PARTITIONS)
+            .filter_map(|partition| {
+                let replica = local_topic
+                    .replicas()
+                    .get(PartitionIndex(partition.index).position())?
+                    .as_ref()?;
+                Some((partition, replica.log_even_if_offline()?))
+            })
     };
     // The logs themselves come first, because the second pass reads them to find the rest of an append's memory.
     partitions_with_logs().for_each(|(_, log)| prefetch(&**log));

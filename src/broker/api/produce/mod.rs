@@ -38,7 +38,11 @@ pub struct ProduceState<E: Env> {
 
 impl<E: Env> Default for ProduceState<E> {
     fn default() -> Self {
-        Self { request: Default::default(), response: Default::default(), pending_appends: Vec::new() }
+        Self {
+            request: Default::default(),
+            response: Default::default(),
+            pending_appends: Vec::new(),
+        }
     }
 }
 
@@ -111,7 +115,11 @@ fn queue_response<E: Env>(
     header: RequestHeader,
     response_queue: &mut ResponseQueue<'_, E>,
 ) {
-    let ProduceState { request, response, pending_appends } = state;
+    let ProduceState {
+        request,
+        response,
+        pending_appends,
+    } = state;
     let response = (request.acks != ACKS_NONE).then_some(&*response);
     // The request's timeout limits only the wait for followers. With `acks=1` the leader's own write is always awaited.
     let deadline = (request.acks == ACKS_ALL)

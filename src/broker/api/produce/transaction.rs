@@ -25,8 +25,13 @@ pub(super) async fn verify_transaction<E: Env>(
     frame: &[u8],
     version: i16,
 ) -> TransactionCheck {
-    let mut check = TransactionCheck { authorization: Ok(()), verdicts: Vec::new() };
-    let Some(id) = request.transactional_id.as_deref().filter(|id| !id.is_empty()) else { return check };
+    let mut check = TransactionCheck {
+        authorization: Ok(()),
+        verdicts: Vec::new(),
+    };
+    let Some(id) = request.transactional_id.as_deref().filter(|id| !id.is_empty()) else {
+        return check;
+    };
     let authorizer = Authorizer::new(shard, client);
     check.authorization = authorizer.authorize(Operation::Write, ResourceType::TransactionalId, id);
     if check.authorization.is_ok() {

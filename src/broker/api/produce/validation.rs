@@ -46,13 +46,19 @@ pub(super) async fn validate_records<E: Env>(
     let new_codec = settings.compression.filter(|&topic_codec| topic_codec != codec);
     if codec == Compression::None && new_codec.is_none() {
         let header = check_records(header, batch, &batch[Header::LEN..], &rules)?;
-        return Ok(ValidatedBatch { header, recompressed_body: None });
+        return Ok(ValidatedBatch {
+            header,
+            recompressed_body: None,
+        });
     }
 
     decompression.check(client).await?;
     let inspect = move |header, batch: &[u8], records: &[u8]| {
         let result = check_and_recompress(header, batch, records, &rules, new_codec);
-        Ok(Inspection { decompressed_bytes: records.len(), result })
+        Ok(Inspection {
+            decompressed_bytes: records.len(),
+            result,
+        })
     };
     let inspection = match new_codec {
         Some(_) => Box::pin(shard.storage.buffers.with_records_heavy(header, batch, inspect)).await,
@@ -78,9 +84,17 @@ fn check_and_recompress(
     new_codec: Option<Compression>,
 ) -> Result<ValidatedBatch, BatchError> {
     let header = check_records(header, batch, records, rules)?;
-    let Some(codec) = new_codec else { return Ok(ValidatedBatch { header, recompressed_body: None }) };
+    let Some(codec) = new_codec else {
+        return Ok(ValidatedBatch {
+            header,
+            recompressed_body: None,
+        });
+    };
     let RewrittenBatch { header, body } = recompress(header, records, codec)?;
-    Ok(ValidatedBatch { header, recompressed_body: Some(body) })
+    Ok(ValidatedBatch {
+        header,
+        recompressed_body: Some(body),
+    })
 }
 
 /// Returns up to `limit` invalid records of a rejected batch, each with its reason (KIP-467). The producer uses the
@@ -92,10 +106,17 @@ pub(super) async fn record_errors<E: Env>(
     limit: usize,
 ) -> Vec<RecordError> {
     let rules = record_rules(&log.settings(), E::wall_ms());
-    let Ok(header) = check_envelope(batch) else { return Vec::new() };
+    let Ok(header) = check_envelope(batch) else {
+        return Vec::new();
+    };
     let find_faults =
         move |header, _: &[u8], records: &[u8]| Ok(faulty_records(&header, records, &rules, limit));
-    let faults = shard.storage.buffers.with_records(header, batch, find_faults).await.unwrap_or_default();
+    let faults = shard
+        .storage
+        .buffers
+        .with_records(header, batch, find_faults)
+        .await
+        .unwrap_or_default();
     let to_record_error = |(batch_index, fault): (i32, BatchError)| RecordError {
         batch_index,
         batch_index_error_message: Some(fault.to_string()),

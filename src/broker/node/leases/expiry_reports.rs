@@ -17,7 +17,8 @@ pub struct ExpiryReports {
 impl ExpiryReports {
     /// Records a report if `from` is a voter, and forgets the reports on leases that are no longer revoked.
     pub fn record(&mut self, from: RaftId, expiry: LeaseExpiry, image: &Image, voters: &[RaftId]) {
-        self.by_holder.retain(|id, _| image.nodes.get(id).is_some_and(|node| node.is_lease_revoked));
+        self.by_holder
+            .retain(|id, _| image.nodes.get(id).is_some_and(|node| node.is_lease_revoked));
         let reports = self.by_holder.entry(expiry.node).or_default();
         reports.insert(from, expiry.revoked_at_index);
         reports.retain(|voter, _| voters.contains(voter));
@@ -28,8 +29,10 @@ impl ExpiryReports {
         let Some(reports) = self.by_holder.get(&node.id).filter(|_| node.is_lease_revoked) else {
             return false;
         };
-        let reported =
-            voters.iter().filter(|voter| reports.get(voter) == Some(&node.lease_from_index)).count();
+        let reported = voters
+            .iter()
+            .filter(|voter| reports.get(voter) == Some(&node.lease_from_index))
+            .count();
         2 * reported > voters.len()
     }
 }

@@ -69,7 +69,10 @@ impl IssuedGrants {
 /// agrees.
 fn allows_lease(image: &Image, image_index: u64, holder: NodeId, holder_index: u64) -> bool {
     holder_index > image_index
-        || image.nodes.get(&holder).is_some_and(|node| node.may_have_lease(holder_index))
+        || image
+            .nodes
+            .get(&holder)
+            .is_some_and(|node| node.may_have_lease(holder_index))
 }
 
 pub struct LeaseGrantor<E: Env> {
@@ -92,7 +95,13 @@ impl<E: Env> LeaseGrantor<E> {
             started_at: E::now(),
             by_holder: BTreeMap::new(),
         };
-        Self { node, view, liveness, connections, grants: RefCell::new(grants) }
+        Self {
+            node,
+            view,
+            liveness,
+            connections,
+            grants: RefCell::new(grants),
+        }
     }
 
     /// Grants a lease if the metadata allows it. A request that is refused gets no answer.
@@ -106,14 +115,27 @@ impl<E: Env> LeaseGrantor<E> {
             // A node that is stopping gives no more replica grants, because it must wait for those to expire.
             request.asks_as_replica &= !self.node.is_leaving.get();
             let duration = self.grants.borrow_mut().issue(holder, &request, E::now());
-            self.connections.send(from, LeaseGrant { request, duration_ms: duration.as_millis() as u32 });
+            self.connections.send(
+                from,
+                LeaseGrant {
+                    request,
+                    duration_ms: duration.as_millis() as u32,
+                },
+            );
         }
     }
 
     /// Tells the controller whenever this node's grants to a holder with a revoked lease have expired. The report is
     /// repeated for as long as the lease stays revoked, since it may be lost or the controller may change.
     pub async fn run_expiry_reports(&self) {
-        let is_any_revoked = || self.view.snapshot().image.nodes.values().any(|node| node.is_lease_revoked);
+        let is_any_revoked = || {
+            self.view
+                .snapshot()
+                .image
+                .nodes
+                .values()
+                .any(|node| node.is_lease_revoked)
+        };
         loop {
             self.node.changed.until(is_any_revoked).await;
             let image = self.view.image();
@@ -122,7 +144,10 @@ impl<E: Env> LeaseGrantor<E> {
                 self.shorten_grants_if_exited(holder);
                 let has_expired = self.grants.borrow_mut().entry(holder.id).as_voter_until <= E::now();
                 if has_expired && let Some(controller) = controller {
-                    let report = LeaseExpiry { node: holder.id, revoked_at_index: holder.lease_from_index };
+                    let report = LeaseExpiry {
+                        node: holder.id,
+                        revoked_at_index: holder.lease_from_index,
+                    };
                     self.connections.send(controller, report);
                 }
             }
@@ -133,7 +158,9 @@ impl<E: Env> LeaseGrantor<E> {
     /// Ends the grants early to a holder whose process has exited, so that its partitions fail over at once.
     fn shorten_grants_if_exited(&self, holder: &Node) {
         if self.liveness.borrow().has_exited(holder.raft_id()) {
-            self.grants.borrow_mut().shorten(holder.id, E::now() + GRANT_AFTER_DISCONNECTION);
+            self.grants
+                .borrow_mut()
+                .shorten(holder.id, E::now() + GRANT_AFTER_DISCONNECTION);
         } else if !self.connections.is_connected_to(holder.raft_id()) {
             // Sending a message causes an attempt to connect, and only that shows whether the holder's port is closed.
             self.connections.send(holder.raft_id(), self.view.heartbeat());
@@ -159,8 +186,10 @@ impl<E: Env> LeaseGrantor<E> {
     async fn wait_for_replica_grants(&self, must_wait_for: impl Fn(NodeId, u64) -> bool) {
         let next_holder = || {
             let grants = self.grants.borrow();
-            let mut unexpired =
-                grants.by_holder.iter().filter(|(_, grant)| grant.as_replica_until > E::now());
+            let mut unexpired = grants
+                .by_holder
+                .iter()
+                .filter(|(_, grant)| grant.as_replica_until > E::now());
             unexpired
                 .find(|(holder, grant)| must_wait_for(**holder, grant.holder_index))
                 .map(|(holder, _)| *holder)

@@ -53,7 +53,13 @@ impl<E: Env> LeaseHolder<E> {
         connections: Rc<QuorumConnections<E>>,
         lease: Arc<Lease>,
     ) -> Self {
-        Self { node, view, connections, lease, state: RefCell::default() }
+        Self {
+            node,
+            view,
+            connections,
+            lease,
+            state: RefCell::default(),
+        }
     }
 
     /// Records that the replicas have taken their roles from `image`, which ends at the entry `index`. If the node has
@@ -73,7 +79,10 @@ impl<E: Env> LeaseHolder<E> {
             self.lease.set_end_micros(self.lease.micros_at(E::now()) + usable);
         }
         let allows_lease = |image: &Image| {
-            image.nodes.get(&self.node.id()).is_some_and(|node| !node.is_fenced && node.may_have_lease(index))
+            image
+                .nodes
+                .get(&self.node.id())
+                .is_some_and(|node| !node.is_fenced && node.may_have_lease(index))
         };
         self.state.borrow_mut().applied_index = allows_lease(image).then_some(index);
         let expects_grants = || {
@@ -84,13 +93,19 @@ impl<E: Env> LeaseHolder<E> {
         let deadline = E::now() + FIRST_GRANT_TIMEOUT;
         while expects_grants() && E::now() < deadline {
             self.request_grants();
-            race(self.node.changed.until(|| !expects_grants()), E::sleep(FIRST_GRANT_RETRY_INTERVAL)).await;
+            race(
+                self.node.changed.until(|| !expects_grants()),
+                E::sleep(FIRST_GRANT_RETRY_INTERVAL),
+            )
+            .await;
         }
     }
 
     /// Asks every voter for a grant. If less than half of the lease is left, it also asks for replica grants.
     pub fn request_grants(&self) {
-        let Some(index) = self.state.borrow().applied_index else { return };
+        let Some(index) = self.state.borrow().applied_index else {
+            return;
+        };
         let now = E::now();
         let request = LeaseRequest {
             node_epoch: self.node.epoch(),
@@ -114,9 +129,20 @@ impl<E: Env> LeaseHolder<E> {
         let makes_majority = |other: &RaftId| {
             quorum.voters.len() <= 3 && quorum.voters.contains(&own_id) && quorum.voters.contains(other)
         };
-        let unfenced = quorum.image.nodes.values().filter(|node| !node.is_fenced).map(Node::raft_id);
+        let unfenced = quorum
+            .image
+            .nodes
+            .values()
+            .filter(|node| !node.is_fenced)
+            .map(Node::raft_id);
         for other in unfenced.filter(|other| *other != own_id && !makes_majority(other)) {
-            self.connections.send(other, LeaseRequest { asks_as_replica: true, ..request });
+            self.connections.send(
+                other,
+                LeaseRequest {
+                    asks_as_replica: true,
+                    ..request
+                },
+            );
         }
     }
 
@@ -137,9 +163,14 @@ impl<E: Env> LeaseHolder<E> {
             let end = request.requested_at_micros + usable_micros(duration.min(MAX_REPLICA_GRANT));
             self.lease.set_replica_end_micros(grantor, end);
         }
-        state.voter_grant_ends.insert(from, request.requested_at_micros + usable_micros(duration));
-        state.voter_grant_ends.retain(|voter, _| self.view.snapshot().voters.contains(voter));
-        self.lease.set_end_micros(self.granted_until(&state).max(self.lease.end_micros()));
+        state
+            .voter_grant_ends
+            .insert(from, request.requested_at_micros + usable_micros(duration));
+        state
+            .voter_grant_ends
+            .retain(|voter, _| self.view.snapshot().voters.contains(voter));
+        self.lease
+            .set_end_micros(self.granted_until(&state).max(self.lease.end_micros()));
         if !was_held {
             self.node.changed.notify();
         }
@@ -176,8 +207,13 @@ impl<E: Env> LeaseHolder<E> {
             }
         }
         if is_any_shortened {
-            self.lease.set_replica_end_micros(grantor, replica_grant_end.min(deadline));
-            self.lease.set_end_micros(self.granted_until(&state).max(deadline).min(self.lease.end_micros()));
+            self.lease
+                .set_replica_end_micros(grantor, replica_grant_end.min(deadline));
+            self.lease.set_end_micros(
+                self.granted_until(&state)
+                    .max(deadline)
+                    .min(self.lease.end_micros()),
+            );
             // This node's grant to itself arrives within the next call, and needs to borrow the state.
             drop(state);
             self.request_grants();
@@ -186,7 +222,10 @@ impl<E: Env> LeaseHolder<E> {
 
     /// Ends the lease for the rest of this run, so that the controller need not wait for it to expire.
     pub fn give_up(&self) {
-        self.state.replace(HolderState { has_given_up: true, ..HolderState::default() });
+        self.state.replace(HolderState {
+            has_given_up: true,
+            ..HolderState::default()
+        });
         self.lease.give_up();
     }
 

@@ -71,7 +71,8 @@ pub async fn prepare(
         highest_commits: highest_commits(data_dir, after)?,
         unused_ids_end: after.next_producer_id.into(),
     };
-    held.into_iter().for_each(|held| logs.storage.inventory.insert(held));
+    held.into_iter()
+        .for_each(|held| logs.storage.inventory.insert(held));
     // Replaying the journals emptied them. Store the inventory now, because it is the only remaining record
     // of how far the journals said that each log reached.
     logs.storage.inventory.store::<Uring>().await?;
@@ -124,7 +125,12 @@ fn for_each_record(dir: &Path, mut visit: impl FnMut(&[u8], Option<&[u8]>)) -> R
 /// counts too, because it shows that the offsets below it were read.
 fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<TopicIdPartition, Offset>> {
     let mut highest = BTreeMap::new();
-    for index in image.topics.get(OFFSETS_TOPIC).into_iter().flat_map(|topic| topic.indexes()) {
+    for index in image
+        .topics
+        .get(OFFSETS_TOPIC)
+        .into_iter()
+        .flat_map(|topic| topic.indexes())
+    {
         for_each_record(&partition_dir(data_dir, OFFSETS_TOPIC, index), |key, value| {
             if let Ok(Some(record)) = group::Record::decode(key, value)
                 && let Some(commit) = record.committed_offset_in(image)
@@ -177,16 +183,20 @@ impl LogPreparer<'_> {
     /// It holds one record for each id in memory, which is no more than the partition's coordinator did.
     fn fence_producers(&self, log: &Rc<Log<Uring>>) -> Result<()> {
         let mut latest = BTreeMap::new();
-        for_each_record(log.dir(), |key, value| match transaction::Record::decode(key, value) {
-            Ok(Some(record)) if record.is_tombstone() => drop(latest.remove(record.id())),
-            Ok(Some(record)) => drop(latest.insert(record.id().clone(), record)),
-            Ok(None) | Err(_) => {}
+        for_each_record(log.dir(), |key, value| {
+            match transaction::Record::decode(key, value) {
+                Ok(Some(record)) if record.is_tombstone() => drop(latest.remove(record.id())),
+                Ok(Some(record)) => drop(latest.insert(record.id().clone(), record)),
+                Ok(None) | Err(_) => {}
+            }
         })?;
         let mut builder = BatchBuilder::default();
         while let Some((_, record)) = latest.pop_first() {
             let mut key = Vec::new();
             let mut value = Vec::new();
-            record.fenced(|| self.take_unused_id()).encode(&mut key, &mut value);
+            record
+                .fenced(|| self.take_unused_id())
+                .encode(&mut key, &mut value);
             builder.push(Uring::wall_ms(), Some(&key), Some(&value), &[]);
             if latest.is_empty() || builder.size_bytes() >= BATCH_BYTES {
                 let mut batch = Vec::new();

@@ -34,7 +34,12 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Args)]
 pub struct RecoverArgs {
     /// The data directory of the stopped node
-    #[arg(long, value_name = "DIR", env = "RAUDAL_DATA_DIR", default_value = "./raudal-data")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "RAUDAL_DATA_DIR",
+        default_value = "./raudal-data"
+    )]
     data_dir: PathBuf,
     /// That node's id
     #[arg(long, value_name = "N", env = "RAUDAL_NODE_ID", default_value = "1", value_parser = parse_node)]
@@ -56,12 +61,25 @@ struct Report {
     partitions: Vec<Finding>,
 }
 
-pub fn run(RecoverArgs { data_dir, node_id, dry_run }: RecoverArgs, json: bool) -> CommandResult {
+pub fn run(
+    RecoverArgs {
+        data_dir,
+        node_id,
+        dry_run,
+    }: RecoverArgs,
+    json: bool,
+) -> CommandResult {
     check_owner(&data_dir)?;
     limits::check_io_uring(1)?;
     let (data_dir, lock) = storage::lock::lock(&data_dir)?;
     let report = limits::run_with_ring(async move || recover(&data_dir, &lock, node_id, dry_run).await)??;
-    print(|out| Ok(if json { write_json(&report, out) } else { write_text(&report, out) }?))
+    print(|out| {
+        Ok(if json {
+            write_json(&report, out)
+        } else {
+            write_text(&report, out)
+        }?)
+    })
 }
 
 /// Turns the node in `data_dir` into a cluster of its own, or in a dry run only reports what would be missing.
@@ -75,12 +93,16 @@ async fn recover(
     let mut survivor = Survivor::<Uring>::read(data_dir, node_id).await?;
     if survivor.is_alone {
         return Err(
-            format!("node {node_id} is a cluster of its own already; start it without --peers").into()
+            format!("node {node_id} is a cluster of its own already; start it without --peers").into(),
         );
     }
     let before = survivor.image.clone();
-    let mut report =
-        Report { node: node_id.0, metadata_entry: survivor.index, cluster_id: None, partitions: Vec::new() };
+    let mut report = Report {
+        node: node_id.0,
+        metadata_entry: survivor.index,
+        cluster_id: None,
+        partitions: Vec::new(),
+    };
     if dry_run {
         report.partitions = plan::findings(&before, node_id, data_dir);
         return Ok(report);
@@ -108,7 +130,9 @@ fn check_owner(data_dir: &Path) -> Result<(), String> {
     })?;
     match identity.uid() {
         owner if owner == rustix::process::geteuid().as_raw() => Ok(()),
-        owner => Err(format!("the files in {dir} belong to the user with id {owner}; run this as that user")),
+        owner => Err(format!(
+            "the files in {dir} belong to the user with id {owner}; run this as that user"
+        )),
     }
 }
 
@@ -116,7 +140,11 @@ fn check_owner(data_dir: &Path) -> Result<(), String> {
 /// clusters would then take writes for the same topics.
 fn check_others_stopped(image: &Image, survivor: NodeId) -> Result<(), String> {
     for node in image.nodes.values().filter(|node| node.id != survivor) {
-        if let Some(address) = node.cluster_address.as_ref().filter(|address| accepts_connections(address)) {
+        if let Some(address) = node
+            .cluster_address
+            .as_ref()
+            .filter(|address| accepts_connections(address))
+        {
             return Err(format!(
                 "node {} still answers at {address}; if most voters have their data, start them and the cluster heals by itself, and otherwise stop every node first",
                 node.id
@@ -132,13 +160,23 @@ fn accepts_connections(Address { host, port }: &Address) -> bool {
 }
 
 fn write_text(report: &Report, out: &mut Stdout) -> io::Result<()> {
-    let Report { node, metadata_entry, cluster_id, partitions } = report;
-    let incomplete: Vec<_> =
-        partitions.iter().filter(|finding| finding.copy != ReplicaState::InSync).collect();
+    let Report {
+        node,
+        metadata_entry,
+        cluster_id,
+        partitions,
+    } = report;
+    let incomplete: Vec<_> = partitions
+        .iter()
+        .filter(|finding| finding.copy != ReplicaState::InSync)
+        .collect();
     if !incomplete.is_empty() {
-        let rows = incomplete
-            .iter()
-            .map(|finding| [format!("{}-{}", finding.topic, finding.partition), describe_loss(finding)]);
+        let rows = incomplete.iter().map(|finding| {
+            [
+                format!("{}-{}", finding.topic, finding.partition),
+                describe_loss(finding),
+            ]
+        });
         write_table(["PARTITION", "MISSING"], rows, out)?;
         write_line("", out)?;
     }

@@ -77,7 +77,10 @@ pub fn standalone_image(before: &Image, node: NodeId) -> Result<Image, ReplayErr
         for (index, old) in topic.indexed_partitions() {
             let own = old.replicas.iter().find(|replica| replica.node == node).copied();
             // A partition that had no replica on this node is assigned to its shards round-robin.
-            let round_robin = Replica { node, shard: ShardId((records.len() % shards) as u16) };
+            let round_robin = Replica {
+                node,
+                shard: ShardId((records.len() % shards) as u16),
+            };
             let partition = Partition {
                 leader: node,
                 leader_epoch: LeaderEpoch(old.leader_epoch.0.saturating_add(SKIPPED_EPOCHS)),
@@ -87,7 +90,14 @@ pub fn standalone_image(before: &Image, node: NodeId) -> Result<Image, ReplayErr
                 deleted_below: old.deleted_below,
                 ..Partition::default()
             };
-            records.push(PartitionChange { topic_id: topic.id, index, partition }.into());
+            records.push(
+                PartitionChange {
+                    topic_id: topic.id,
+                    index,
+                    partition,
+                }
+                .into(),
+            );
         }
     }
     let mut image = before.clone();

@@ -23,7 +23,11 @@ pub fn protocols_bytes(protocols: &[GroupProtocol]) -> usize {
 
 /// Returns a member's rebalance timeout. JoinGroup version 0 has none, so its session timeout serves as both.
 pub fn rebalance_timeout_ms(given_ms: i32, session_timeout_ms: i32) -> i32 {
-    if given_ms < 0 { session_timeout_ms } else { given_ms }
+    if given_ms < 0 {
+        session_timeout_ms
+    } else {
+        given_ms
+    }
 }
 
 impl Member {
@@ -58,7 +62,9 @@ impl ClassicGroup {
             return Err(ErrorCode::UNKNOWN_MEMBER_ID);
         }
         let member = Member::from_request(request, caller);
-        let predecessor = instance_id.and_then(|instance| self.static_members.get(instance)).cloned();
+        let predecessor = instance_id
+            .and_then(|instance| self.static_members.get(instance))
+            .cloned();
         self.check_protocols(request)?;
         self.check_size_limits(id, predecessor.as_deref(), &member, context)?;
         if id.is_empty() {
@@ -69,8 +75,12 @@ impl ClassicGroup {
             if let Some(old_id) = predecessor {
                 self.replace_static_member(&old_id, new_id, member, caller.version, waiter, context);
             } else if instance_id.is_none() && caller.version >= FIRST_WITH_MEMBER_ID_REQUIRED {
-                context.respond(waiter, DelayedResponse::join_error(ErrorCode::MEMBER_ID_REQUIRED, &new_id));
-                self.pending_members.insert(new_id, context.deadline_in(request.session_timeout_ms));
+                context.respond(
+                    waiter,
+                    DelayedResponse::join_error(ErrorCode::MEMBER_ID_REQUIRED, &new_id),
+                );
+                self.pending_members
+                    .insert(new_id, context.deadline_in(request.session_timeout_ms));
             } else {
                 self.add_member(new_id, member, &request.protocol_type, waiter, context);
             }
@@ -91,8 +101,15 @@ impl ClassicGroup {
         };
         let is_compatible = has_valid_type
             && request.protocols.len() <= MAX_PROTOCOLS
-            && request.protocols.iter().any(|protocol| self.all_support(&protocol.name));
-        if is_compatible { Ok(()) } else { Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL) }
+            && request
+                .protocols
+                .iter()
+                .any(|protocol| self.all_support(&protocol.name));
+        if is_compatible {
+            Ok(())
+        } else {
+            Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL)
+        }
     }
 
     /// Checks the limits on the number of members and on their memory. `predecessor` is the current member with the
@@ -110,7 +127,11 @@ impl ClassicGroup {
         let count_fits = existing.is_some() || (self.members.len() < limit && may_be_pending);
         let replaced_bytes = existing.map_or(0, |existing| existing.bytes() - existing.assignment.len());
         let memory_fits = context.members_may_grow(replaced_bytes, member.bytes());
-        if count_fits && memory_fits { Ok(()) } else { Err(ErrorCode::GROUP_MAX_SIZE_REACHED) }
+        if count_fits && memory_fits {
+            Ok(())
+        } else {
+            Err(ErrorCode::GROUP_MAX_SIZE_REACHED)
+        }
     }
 
     /// Adds a new member and starts a rebalance. In a group that was empty, each new member restarts the initial
@@ -125,7 +146,13 @@ impl ClassicGroup {
     ) {
         protocol_type.clone_into(&mut self.protocol_type);
         self.leader.get_or_insert_with(|| id.clone());
-        self.insert(id, Member { join_waiter: Some(waiter), ..member });
+        self.insert(
+            id,
+            Member {
+                join_waiter: Some(waiter),
+                ..member
+            },
+        );
         if self.state == State::Empty || self.initial_delay_deadline.is_some() {
             let delay_ms = context.settings.initial_rebalance_delay_ms;
             self.initial_delay_deadline = (delay_ms > 0).then(|| context.deadline_in(delay_ms));
@@ -158,7 +185,10 @@ impl ClassicGroup {
         member.rebalance_timeout_ms = update.rebalance_timeout_ms;
         member.session_timeout_ms = update.session_timeout_ms;
         if let Some(earlier) = member.join_waiter.replace(waiter) {
-            context.respond(earlier, DelayedResponse::join_error(ErrorCode::REBALANCE_IN_PROGRESS, id));
+            context.respond(
+                earlier,
+                DelayedResponse::join_error(ErrorCode::REBALANCE_IN_PROGRESS, id),
+            );
         }
         self.rebalance(context);
         Ok(())
@@ -177,7 +207,9 @@ impl ClassicGroup {
     ) {
         let old_leader = self.leader.clone().unwrap_or_default();
         let needs_follow_up_rebalance = self.needs_follow_up_rebalance(old_id);
-        let Some(old) = self.remove_member(old_id, ErrorCode::FENCED_INSTANCE_ID, context) else { return };
+        let Some(old) = self.remove_member(old_id, ErrorCode::FENCED_INSTANCE_ID, context) else {
+            return;
+        };
         let has_same_topics = self.topics_of(&old) == self.topics_of(&member);
         member.assignment = old.assignment;
         member.must_sync = old.must_sync;
@@ -193,7 +225,9 @@ impl ClassicGroup {
             && !needs_follow_up_rebalance
             && self.choose_protocol() == self.protocol;
         if !keeps_assignment {
-            self.members.entry(id).and_modify(|member| member.join_waiter = Some(waiter));
+            self.members
+                .entry(id)
+                .and_modify(|member| member.join_waiter = Some(waiter));
             self.rebalance(context);
             return;
         }
@@ -211,7 +245,8 @@ impl ClassicGroup {
 
     /// Returns the topics that a member subscribes to, or `None` if it is not a consumer with a valid subscription.
     fn topics_of(&self, member: &Member) -> Option<BTreeSet<String>> {
-        self.consumer_subscription(member).map(|subscription| BTreeSet::from_iter(subscription.topics))
+        self.consumer_subscription(member)
+            .map(|subscription| BTreeSet::from_iter(subscription.topics))
     }
 
     /// Builds the JoinGroup response for a member of the current generation. Only the leader gets the list of members.
@@ -219,7 +254,10 @@ impl ClassicGroup {
         let members = self.members.iter().map(|(id, member)| JoinedMember {
             member_id: id.clone(),
             group_instance_id: member.instance_id.clone(),
-            metadata: member.metadata(self.protocol.as_deref()).cloned().unwrap_or_default(),
+            metadata: member
+                .metadata(self.protocol.as_deref())
+                .cloned()
+                .unwrap_or_default(),
         });
         JoinGroupResponse {
             generation_id: self.generation,
@@ -227,7 +265,11 @@ impl ClassicGroup {
             protocol_name: self.protocol.clone(),
             leader: self.leader.clone().unwrap_or_default(),
             member_id: id.to_owned(),
-            members: if self.leader.as_deref() == Some(id) { members.collect() } else { Vec::new() },
+            members: if self.leader.as_deref() == Some(id) {
+                members.collect()
+            } else {
+                Vec::new()
+            },
             ..Default::default()
         }
     }

@@ -110,8 +110,12 @@ impl Member {
 
     /// Decodes a consumer's subscription from its metadata for `protocol`, or else for its first protocol.
     pub fn subscription(&self, protocol: Option<&str>) -> Option<Subscription> {
-        let metadata = self.metadata(protocol).or(self.protocols.first().map(|offered| &offered.metadata))?;
-        consumer_protocol::decode(metadata).ok().map(|(subscription, _)| subscription)
+        let metadata = self
+            .metadata(protocol)
+            .or(self.protocols.first().map(|offered| &offered.metadata))?;
+        consumer_protocol::decode(metadata)
+            .ok()
+            .map(|(subscription, _)| subscription)
     }
 
     fn renew_session(&mut self, context: &mut OperationContext<'_>) {
@@ -133,16 +137,25 @@ impl ClassicGroup {
 
     /// Returns the size of a member's largest response: its assignment, or `all_bytes` if it is the leader.
     pub fn reply_bytes(&self, id: &str, instance_id: Option<&str>, all_bytes: usize) -> usize {
-        let id =
-            instance_id.and_then(|instance| self.static_members.get(instance)).map_or(id, String::as_str);
+        let id = instance_id
+            .and_then(|instance| self.static_members.get(instance))
+            .map_or(id, String::as_str);
         let own_bytes = self.members.get(id).map_or(0, |member| member.assignment.len());
-        if self.leader.as_deref() == Some(id) { all_bytes } else { own_bytes }
+        if self.leader.as_deref() == Some(id) {
+            all_bytes
+        } else {
+            own_bytes
+        }
     }
 
     /// Rebuilds a group from its record, which was written at `timestamp_ms`.
     pub fn restore(stored: &StoredClassicGroup, timestamp_ms: i64) -> Self {
         let mut group = Self {
-            state: if stored.members.is_empty() { State::Empty } else { State::Stable },
+            state: if stored.members.is_empty() {
+                State::Empty
+            } else {
+                State::Stable
+            },
             state_changed_ms: if stored.state_changed_ms == -1 {
                 timestamp_ms
             } else {
@@ -166,7 +179,10 @@ impl ClassicGroup {
                     stored.session_timeout_ms,
                 ),
                 session_timeout_ms: stored.session_timeout_ms,
-                protocols: vec![GroupProtocol { name, metadata: stored.subscription }],
+                protocols: vec![GroupProtocol {
+                    name,
+                    metadata: stored.subscription,
+                }],
                 assignment: stored.assignment,
                 ..Member::default()
             };
@@ -184,7 +200,10 @@ impl ClassicGroup {
             client_host: member.client_host.clone(),
             rebalance_timeout_ms: member.rebalance_timeout_ms,
             session_timeout_ms: member.session_timeout_ms,
-            subscription: member.metadata(self.protocol.as_deref()).cloned().unwrap_or_default(),
+            subscription: member
+                .metadata(self.protocol.as_deref())
+                .cloned()
+                .unwrap_or_default(),
             assignment: member.assignment.clone(),
         });
         context.add_record(Change::Classic(Some(StoredClassicGroup {
@@ -203,7 +222,8 @@ impl ClassicGroup {
 
     /// Adds a member, and indexes its instance id if it is static.
     fn insert(&mut self, id: String, member: Member) {
-        self.static_members.extend(member.instance_id.clone().map(|instance| (instance, id.clone())));
+        self.static_members
+            .extend(member.instance_id.clone().map(|instance| (instance, id.clone())));
         self.members.insert(id, member);
     }
 
@@ -240,7 +260,11 @@ impl ClassicGroup {
 
     /// Returns `REBALANCE_IN_PROGRESS` if the group is in `state`.
     fn fail_if_in_state(&self, state: State) -> Result<(), ErrorCode> {
-        if self.state == state { Err(ErrorCode::REBALANCE_IN_PROGRESS) } else { Ok(()) }
+        if self.state == state {
+            Err(ErrorCode::REBALANCE_IN_PROGRESS)
+        } else {
+            Ok(())
+        }
     }
 
     /// Renews a member's session. During the join phase, the error tells the member to join again.
@@ -311,13 +335,19 @@ impl ClassicGroup {
     /// assignor does that to move partitions, and relies on the member to start another rebalance once it has revoked
     /// them.
     fn needs_follow_up_rebalance(&self, id: &str) -> bool {
-        let Some(subscription) = self.members.get(id).and_then(|member| self.consumer_subscription(member))
+        let Some(subscription) = self
+            .members
+            .get(id)
+            .and_then(|member| self.consumer_subscription(member))
         else {
             return false;
         };
         let assigned = std::cell::LazyCell::new(|| self.assigned_partitions());
         subscription.owned_partitions.iter().any(|owned| {
-            owned.partitions.iter().any(|&index| !assigned.contains(&(owned.topic.clone(), index)))
+            owned
+                .partitions
+                .iter()
+                .any(|&index| !assigned.contains(&(owned.topic.clone(), index)))
         })
     }
 

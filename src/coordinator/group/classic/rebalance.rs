@@ -15,7 +15,10 @@ impl ClassicGroup {
             for member in self.members.values_mut() {
                 member.must_sync = false;
                 if let Some(waiter) = member.sync_waiter.take() {
-                    context.respond(waiter, DelayedResponse::sync_error(ErrorCode::REBALANCE_IN_PROGRESS));
+                    context.respond(
+                        waiter,
+                        DelayedResponse::sync_error(ErrorCode::REBALANCE_IN_PROGRESS),
+                    );
                     member.renew_session(context);
                 }
             }
@@ -27,7 +30,11 @@ impl ClassicGroup {
 
     /// Starts the timeout of the join or sync phase, which is the longest rebalance timeout of any member.
     fn start_rebalance_timeout(&mut self, context: &mut OperationContext<'_>) {
-        let longest_ms = self.members.values().map(|member| member.rebalance_timeout_ms).max();
+        let longest_ms = self
+            .members
+            .values()
+            .map(|member| member.rebalance_timeout_ms)
+            .max();
         let timeout_ms = longest_ms.unwrap_or(0).max(MIN_REBALANCE_TIMEOUT_MS);
         self.rebalance_deadline = Some(context.deadline_in(timeout_ms));
     }
@@ -52,9 +59,17 @@ impl ClassicGroup {
             member.join_waiter.is_none() && member.instance_id.is_none()
         });
         // The leader stays the same if it has joined. Otherwise the first member that has joined takes over.
-        let has_joined =
-            |id: &&String| self.members.get(*id).is_some_and(|member| member.join_waiter.is_some());
-        let leader = self.leader.iter().chain(self.members.keys()).find(has_joined).cloned();
+        let has_joined = |id: &&String| {
+            self.members
+                .get(*id)
+                .is_some_and(|member| member.join_waiter.is_some())
+        };
+        let leader = self
+            .leader
+            .iter()
+            .chain(self.members.keys())
+            .find(has_joined)
+            .cloned();
         // Only absent static members are left, so nobody can compute an assignment. Wait for one of them.
         if leader.is_none() && !self.members.is_empty() {
             return self.start_rebalance_timeout(context);
@@ -92,7 +107,9 @@ impl ClassicGroup {
 
     /// Returns whether every member supports `protocol`.
     pub(super) fn all_support(&self, protocol: &str) -> bool {
-        self.members.values().all(|member| member.metadata(Some(protocol)).is_some())
+        self.members
+            .values()
+            .all(|member| member.metadata(Some(protocol)).is_some())
     }
 
     /// Chooses among the protocols that all members support. Each member votes for the one that it prefers, and a tie
@@ -105,12 +122,18 @@ impl ClassicGroup {
         let mut votes = vec![0; candidates.len()];
         for member in self.members.values() {
             let position_of = |name: &String| candidates.iter().position(|candidate| *candidate == name);
-            if let Some(choice) = member.protocols.iter().find_map(|protocol| position_of(&protocol.name)) {
+            if let Some(choice) = member
+                .protocols
+                .iter()
+                .find_map(|protocol| position_of(&protocol.name))
+            {
                 votes[choice] += 1;
             }
         }
         // `max_by_key` returns the last of equal elements, so search backwards to favour the first.
-        let winner = (0..candidates.len()).rev().max_by_key(|&position| votes[position])?;
+        let winner = (0..candidates.len())
+            .rev()
+            .max_by_key(|&position| votes[position])?;
         Some(candidates[winner].clone())
     }
 
@@ -154,14 +177,20 @@ impl ClassicGroup {
         leaving: &LeavingMember,
         context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
-        let LeavingMember { member_id, group_instance_id, .. } = leaving;
+        let LeavingMember {
+            member_id,
+            group_instance_id,
+            ..
+        } = leaving;
         if self.pending_members.remove(member_id).is_some() {
             return Ok(());
         }
         // An admin client may name a static member by its instance id alone.
         let by_instance = group_instance_id.as_ref().filter(|_| member_id.is_empty());
-        let id =
-            by_instance.and_then(|instance| self.static_members.get(instance)).unwrap_or(member_id).clone();
+        let id = by_instance
+            .and_then(|instance| self.static_members.get(instance))
+            .unwrap_or(member_id)
+            .clone();
         self.member(&id, group_instance_id.as_deref())?;
         self.remove_member(&id, ErrorCode::UNKNOWN_MEMBER_ID, context);
         Ok(())
@@ -174,7 +203,10 @@ impl ClassicGroup {
         context: &mut OperationContext<'_>,
     ) -> Vec<Result<(), ErrorCode>> {
         let members_before = self.members.len();
-        let outcomes = leaving.iter().map(|member| self.leave_one(member, context)).collect();
+        let outcomes = leaving
+            .iter()
+            .map(|member| self.leave_one(member, context))
+            .collect();
         if self.members.len() < members_before {
             self.rebalance(context)
         } else {
@@ -185,9 +217,14 @@ impl ClassicGroup {
 
     /// Acts on the deadlines that have passed, and schedules a tick for the next one.
     pub fn tick(&mut self, context: &mut OperationContext<'_>) {
-        self.pending_members.retain(|_, expiry| !context.has_passed(*expiry));
-        self.initial_delay_deadline.take_if(|end| context.has_passed(*end));
-        let is_phase_over = self.rebalance_deadline.take_if(|end| context.has_passed(*end)).is_some();
+        self.pending_members
+            .retain(|_, expiry| !context.has_passed(*expiry));
+        self.initial_delay_deadline
+            .take_if(|end| context.has_passed(*end));
+        let is_phase_over = self
+            .rebalance_deadline
+            .take_if(|end| context.has_passed(*end))
+            .is_some();
         let was_preparing = self.state == State::PreparingRebalance;
         let lost_members = self.remove_members_if(context, |member, context| {
             let session_deadline = *member

@@ -18,7 +18,10 @@ impl ClassicGroup {
         let id = request.member_id.as_str();
         let instance_id = request.group_instance_id.as_deref();
         self.validate_and_renew(id, instance_id, request.generation_id, context)?;
-        let has_other_type = request.protocol_type.as_ref().is_some_and(|given| *given != self.protocol_type);
+        let has_other_type = request
+            .protocol_type
+            .as_ref()
+            .is_some_and(|given| *given != self.protocol_type);
         let has_other_protocol = request.protocol_name.is_some() && request.protocol_name != self.protocol;
         if has_other_type || has_other_protocol {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
@@ -30,7 +33,10 @@ impl ClassicGroup {
         let member = self.member(id, instance_id)?;
         member.must_sync = false;
         if let Some(earlier) = member.sync_waiter.replace(waiter) {
-            context.respond(earlier, DelayedResponse::sync_error(ErrorCode::REBALANCE_IN_PROGRESS));
+            context.respond(
+                earlier,
+                DelayedResponse::sync_error(ErrorCode::REBALANCE_IN_PROGRESS),
+            );
         }
         if self.state == State::Stable {
             self.send_assignments(context);
@@ -46,12 +52,18 @@ impl ClassicGroup {
         context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
         let before_bytes = self.members.values().map(|member| member.assignment.len()).sum();
-        let after_bytes = request.assignments.iter().map(|given| given.assignment.len()).sum();
+        let after_bytes = request
+            .assignments
+            .iter()
+            .map(|given| given.assignment.len())
+            .sum();
         if !context.members_may_grow(before_bytes, after_bytes) {
             self.rebalance(context);
             return Err(ErrorCode::GROUP_MAX_SIZE_REACHED);
         }
-        self.members.values_mut().for_each(|member| member.assignment = Bytes::default());
+        self.members
+            .values_mut()
+            .for_each(|member| member.assignment = Bytes::default());
         for given in &request.assignments {
             if let Some(member) = self.members.get_mut(&given.member_id) {
                 member.assignment = given.assignment.clone();
@@ -65,7 +77,9 @@ impl ClassicGroup {
     /// Responds to every waiting SyncGroup with that member's assignment.
     fn send_assignments(&mut self, context: &mut OperationContext<'_>) {
         for member in self.members.values_mut() {
-            let Some(waiter) = member.sync_waiter.take() else { continue };
+            let Some(waiter) = member.sync_waiter.take() else {
+                continue;
+            };
             member.renew_session(context);
             let response = SyncGroupResponse {
                 protocol_type: Some(self.protocol_type.clone()),

@@ -36,7 +36,9 @@ fn partitions(topic: &Topic) -> impl Iterator<Item = TopicIdPartition> {
 
 impl Assignor {
     pub fn named(name: &str) -> Option<Self> {
-        [Self::Uniform, Self::Range].into_iter().find(|assignor| assignor.name() == name)
+        [Self::Uniform, Self::Range]
+            .into_iter()
+            .find(|assignor| assignor.name() == name)
     }
 
     pub fn name(self) -> &'static str {
@@ -92,13 +94,17 @@ fn uniform<'a>(
     let mut loads = vec![0; before.len()];
     for (topic, subscribers) in topics {
         // The key sorts pools by their number of subscribers, so that those with the fewest choices are balanced first.
-        let pool =
-            pools.entry((subscribers.len(), subscribers)).or_insert_with_key(|(_, subscribers)| Pool {
+        let pool = pools
+            .entry((subscribers.len(), subscribers))
+            .or_insert_with_key(|(_, subscribers)| Pool {
                 shares: subscribers.iter().map(|&member| (member, Vec::new())).collect(),
                 unowned: Vec::new(),
             });
         for partition in partitions(topic) {
-            match owners.get(&partition).and_then(|owner| Some((*owner, pool.shares.get_mut(owner)?))) {
+            match owners
+                .get(&partition)
+                .and_then(|owner| Some((*owner, pool.shares.get_mut(owner)?)))
+            {
                 Some((owner, share)) => {
                     share.push(partition);
                     loads[owner] += 1;
@@ -123,16 +129,25 @@ impl Pool {
     /// than the receiver.
     fn balance(&mut self, loads: &mut [usize]) -> usize {
         // Both sets are ordered by load. All subscribers can take a partition, but only owners can give one.
-        let mut takers: BTreeSet<_> = self.shares.keys().map(|&member| (loads[member], member)).collect();
-        let mut givers: BTreeSet<_> =
-            takers.iter().copied().filter(|(_, member)| !self.shares[member].is_empty()).collect();
+        let mut takers: BTreeSet<_> = self
+            .shares
+            .keys()
+            .map(|&member| (loads[member], member))
+            .collect();
+        let mut givers: BTreeSet<_> = takers
+            .iter()
+            .copied()
+            .filter(|(_, member)| !self.shares[member].is_empty())
+            .collect();
         let mut unowned = std::mem::take(&mut self.unowned).into_iter();
         let mut moved = 0;
         while let Some(&(lowest_load, taker)) = takers.first() {
             let (partition, giver) = match (unowned.next(), givers.last()) {
                 (Some(partition), _) => (partition, None),
                 (None, Some(&(highest_load, giver))) if highest_load > lowest_load + 1 => {
-                    let Some(partition) = self.shares.get_mut(&giver).and_then(Vec::pop) else { break };
+                    let Some(partition) = self.shares.get_mut(&giver).and_then(Vec::pop) else {
+                        break;
+                    };
                     (partition, Some(giver))
                 }
                 (None, _) => break,
@@ -212,15 +227,23 @@ mod tests {
                     .iter()
                     .map(|_| (0..6).filter(|&member| member == sure || random.bool()).collect())
                     .collect();
-                let after = Assignor::Uniform
-                    .assign(topics.iter().zip(subscribers.clone()), &before.iter().collect::<Vec<_>>());
+                let after = Assignor::Uniform.assign(
+                    topics.iter().zip(subscribers.clone()),
+                    &before.iter().collect::<Vec<_>>(),
+                );
                 for (topic, subscribers) in topics.iter().zip(&subscribers) {
                     for partition in partitions(topic) {
-                        let owners: Vec<_> =
-                            (0..6).filter(|&member| after[member].contains(&partition)).collect();
-                        assert!(owners.len() == 1 && subscribers.contains(&owners[0]), "seed {seed}");
+                        let owners: Vec<_> = (0..6)
+                            .filter(|&member| after[member].contains(&partition))
+                            .collect();
                         assert!(
-                            subscribers.iter().all(|&other| after[other].len() + 1 >= after[owners[0]].len()),
+                            owners.len() == 1 && subscribers.contains(&owners[0]),
+                            "seed {seed}"
+                        );
+                        assert!(
+                            subscribers
+                                .iter()
+                                .all(|&other| after[other].len() + 1 >= after[owners[0]].len()),
                             "seed {seed}"
                         );
                     }
@@ -235,8 +258,15 @@ mod tests {
         let topics = topics([5, 5].into_iter());
         let none = BTreeSet::new();
         let after = Assignor::Range.assign(topics.iter().map(|topic| (topic, vec![0, 1])), &[&none, &none]);
-        let indexes =
-            |member: usize| after[member].iter().map(|partition| partition.index.0).collect::<Vec<_>>();
-        assert_eq!((indexes(0), indexes(1)), (vec![0, 1, 2, 0, 1, 2], vec![3, 4, 3, 4]));
+        let indexes = |member: usize| {
+            after[member]
+                .iter()
+                .map(|partition| partition.index.0)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(
+            (indexes(0), indexes(1)),
+            (vec![0, 1, 2, 0, 1, 2], vec![3, 4, 3, 4])
+        );
     }
 }

@@ -71,7 +71,10 @@ impl ConsumerGroup {
     ) -> Result<DelayedResponse, ErrorCode> {
         let is_compatible = request.protocol_type == PROTOCOL_TYPE
             && request.protocols.len() <= MAX_PROTOCOLS
-            && request.protocols.iter().any(|protocol| self.all_classic_members_support(&protocol.name));
+            && request
+                .protocols
+                .iter()
+                .any(|protocol| self.all_classic_members_support(&protocol.name));
         if !is_compatible {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
         }
@@ -134,7 +137,9 @@ impl ConsumerGroup {
         generation: i32,
         context: &mut OperationContext<'_>,
     ) -> Result<&mut Member, ErrorCode> {
-        self.member(id, instance_id)?.classic().ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
+        self.member(id, instance_id)?
+            .classic()
+            .ok_or(ErrorCode::UNKNOWN_MEMBER_ID)?;
         let member = self
             .members
             .get_mut(id)
@@ -159,7 +164,10 @@ impl ConsumerGroup {
         )?;
         let protocol = member.classic().and_then(|classic| classic.protocols.first());
         let protocol_name = protocol.map(|protocol| protocol.name.clone());
-        let has_other_type = request.protocol_type.as_ref().is_some_and(|given| given != PROTOCOL_TYPE);
+        let has_other_type = request
+            .protocol_type
+            .as_ref()
+            .is_some_and(|given| given != PROTOCOL_TYPE);
         let has_other_protocol = request.protocol_name.is_some() && request.protocol_name != protocol_name;
         if has_other_type || has_other_protocol {
             return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL);
@@ -172,7 +180,12 @@ impl ConsumerGroup {
         member.rebalance_deadline = None;
         let protocol_type = Some(PROTOCOL_TYPE.to_owned());
         let assignment = member.classic_assignment(context.image);
-        Ok(SyncGroupResponse { protocol_type, protocol_name, assignment, ..Default::default() })
+        Ok(SyncGroupResponse {
+            protocol_type,
+            protocol_name,
+            assignment,
+            ..Default::default()
+        })
     }
 
     /// Handles a classic member's Heartbeat. Returns `REBALANCE_IN_PROGRESS` whenever joining again would bring the
@@ -186,7 +199,10 @@ impl ConsumerGroup {
         let instance_id = request.group_instance_id.as_deref();
         self.validate_and_renew(id, instance_id, request.generation_id, context)?;
         let member = self.member(id, instance_id)?;
-        let mut missing = member.target.iter().filter(|partition| !member.assigned.contains_key(partition));
+        let mut missing = member
+            .target
+            .iter()
+            .filter(|partition| !member.assigned.contains_key(partition));
         let can_move = match member.state {
             _ if member.epoch < self.epoch => true,
             MemberState::Stable => false,
@@ -198,7 +214,9 @@ impl ConsumerGroup {
         if !can_move {
             return Ok(());
         }
-        self.members.entry(id.to_owned()).and_modify(|member| member.start_rebalance_timeout(context));
+        self.members
+            .entry(id.to_owned())
+            .and_modify(|member| member.start_rebalance_timeout(context));
         Err(ErrorCode::REBALANCE_IN_PROGRESS)
     }
 
@@ -210,13 +228,21 @@ impl ConsumerGroup {
         context: &mut OperationContext<'_>,
     ) -> Vec<Result<(), ErrorCode>> {
         let mut ids = BTreeSet::new();
-        let outcomes = leaving.iter().map(|LeavingMember { member_id, group_instance_id, .. }| {
-            let by_instance = group_instance_id.as_ref().filter(|_| member_id.is_empty());
-            let id = by_instance.and_then(|instance| self.static_members.get(instance)).unwrap_or(member_id);
-            self.member(id, group_instance_id.as_deref())?;
-            ids.insert(id.clone());
-            Ok(())
-        });
+        let outcomes = leaving.iter().map(
+            |LeavingMember {
+                 member_id,
+                 group_instance_id,
+                 ..
+             }| {
+                let by_instance = group_instance_id.as_ref().filter(|_| member_id.is_empty());
+                let id = by_instance
+                    .and_then(|instance| self.static_members.get(instance))
+                    .unwrap_or(member_id);
+                self.member(id, group_instance_id.as_deref())?;
+                ids.insert(id.clone());
+                Ok(())
+            },
+        );
         let outcomes = outcomes.collect();
         self.fence(&Vec::from_iter(ids), context);
         outcomes

@@ -36,7 +36,10 @@ pub fn check_heartbeat(request: &Request, version: i16) -> Result<(), ApiError> 
     let needs_member_id = version >= FIRST_WITH_OWN_MEMBER_ID || epoch > 0 || epoch == LEAVE;
     let needs_all_fields = is_joining && !is_bare_join(request);
     let faults = [
-        (needs_member_id && request.member_id.trim().is_empty(), "the member id is empty"),
+        (
+            needs_member_id && request.member_id.trim().is_empty(),
+            "the member id is empty",
+        ),
         (request.group_id.trim().is_empty(), "the group id is empty"),
         (is_blank(&request.instance_id), "the instance id is empty"),
         (is_blank(&request.rack_id), "the rack id is empty"),
@@ -45,7 +48,11 @@ pub fn check_heartbeat(request: &Request, version: i16) -> Result<(), ApiError> 
             "a member must join with a rebalance timeout",
         ),
         (
-            needs_all_fields && request.topic_partitions.as_ref().is_none_or(|owned| !owned.is_empty()),
+            needs_all_fields
+                && request
+                    .topic_partitions
+                    .as_ref()
+                    .is_none_or(|owned| !owned.is_empty()),
             "a member must join with an empty list of partitions",
         ),
         (
@@ -63,7 +70,11 @@ pub fn check_heartbeat(request: &Request, version: i16) -> Result<(), ApiError> 
     if let Some((_, reason)) = faults.into_iter().find(|(applies, _)| *applies) {
         return Err(ErrorCode::INVALID_REQUEST.because(reason));
     }
-    if request.server_assignor.as_deref().is_some_and(|name| Assignor::named(name).is_none()) {
+    if request
+        .server_assignor
+        .as_deref()
+        .is_some_and(|name| Assignor::named(name).is_none())
+    {
         return Err(ErrorCode::UNSUPPORTED_ASSIGNOR.because("the broker's assignors are uniform and range"));
     }
     Ok(())
@@ -100,14 +111,19 @@ impl ConsumerGroup {
         let predecessor = if epoch == JOIN {
             self.check_join(&id, request)?
         } else {
-            let member = self.member(&id, request.instance_id.as_deref()).map_err(with_message)?;
+            let member = self
+                .member(&id, request.instance_id.as_deref())
+                .map_err(with_message)?;
             member.check_epoch(epoch, owned.as_ref())?;
             None
         };
         self.apply_heartbeat(&id, predecessor, request, caller, context)?;
         let has_changed = self.reconcile(&id, owned.as_ref(), context);
 
-        let member = self.members.get_mut(&id).ok_or_else(|| with_message(ErrorCode::UNKNOWN_MEMBER_ID))?;
+        let member = self
+            .members
+            .get_mut(&id)
+            .ok_or_else(|| with_message(ErrorCode::UNKNOWN_MEMBER_ID))?;
         member.renew_session(context);
         if member.state == MemberState::UnrevokedPartitions {
             member.start_rebalance_timeout(context);
@@ -122,8 +138,9 @@ impl ConsumerGroup {
                 MemberState::UnreleasedPartitions => interval_ms.min(WAITING_INTERVAL_MS),
                 _ => interval_ms,
             },
-            assignment: sends_assignment
-                .then(|| Assignment { topic_partitions: by_topic(member.assigned.keys()) }),
+            assignment: sends_assignment.then(|| Assignment {
+                topic_partitions: by_topic(member.assigned.keys()),
+            }),
             member_id: Some(id),
             ..Default::default()
         })
@@ -159,8 +176,10 @@ impl ConsumerGroup {
         if is_bare_join(request) && self.members.contains_key(id) {
             return Err(ErrorCode::INVALID_REQUEST.because("a member must join with a rebalance timeout"));
         }
-        let Some(holder) =
-            request.instance_id.as_ref().and_then(|instance| self.static_members.get(instance))
+        let Some(holder) = request
+            .instance_id
+            .as_ref()
+            .and_then(|instance| self.static_members.get(instance))
         else {
             return Ok(None);
         };
@@ -187,11 +206,17 @@ impl ConsumerGroup {
                 Change::CurrentAssignment(id.clone(), Some(member.assignment_across_restart(LEAVE_STATIC))),
                 context,
             );
-            self.members.entry(id.clone()).and_modify(|member| member.rebalance_deadline = None);
+            self.members
+                .entry(id.clone())
+                .and_modify(|member| member.rebalance_deadline = None);
         } else {
             self.fence(std::slice::from_ref(&id), context);
         }
-        Ok(Response { member_id: Some(id), member_epoch: epoch, ..Default::default() })
+        Ok(Response {
+            member_id: Some(id),
+            member_epoch: epoch,
+            ..Default::default()
+        })
     }
 
     /// Adds a member or updates its metadata, and then brings the group epoch and the target assignment up to date. If
@@ -212,17 +237,29 @@ impl ConsumerGroup {
         let mut needs_new_epoch =
             existing.is_none_or(|member| !member.metadata.has_same_subscription(&metadata));
         // A static member has restarted if it has a new member id, or if it comes back after leaving with epoch -2.
-        let has_restarted =
-            |old: &&Member| predecessor.as_deref().is_some_and(|old_id| old_id != id || old.epoch < 0);
+        let has_restarted = |old: &&Member| {
+            predecessor
+                .as_deref()
+                .is_some_and(|old_id| old_id != id || old.epoch < 0)
+        };
         let inherited = existing.filter(has_restarted).map(|old| {
-            (TargetAssignment { topics: by_topic(&old.target) }, old.assignment_across_restart(JOIN))
+            (
+                TargetAssignment {
+                    topics: by_topic(&old.target),
+                },
+                old.assignment_across_restart(JOIN),
+            )
         });
         if let Some(old_id) = predecessor.filter(|old_id| old_id != id) {
             self.remove(&old_id, context);
             // If the new id was in use with another instance id, the partitions that it had there need a new owner.
             needs_new_epoch |= self.members.contains_key(id);
         }
-        if self.members.get(id).is_none_or(|member| member.metadata != metadata) {
+        if self
+            .members
+            .get(id)
+            .is_none_or(|member| member.metadata != metadata)
+        {
             self.emit(Change::MemberMetadata(id.to_owned(), Some(metadata)), context);
         }
         if let Some((target, current)) = inherited {
@@ -251,7 +288,9 @@ impl ConsumerGroup {
             return false;
         };
         self.emit(Change::CurrentAssignment(id.to_owned(), Some(next)), context);
-        self.members.entry(id.to_owned()).and_modify(|member| member.rebalance_deadline = None);
+        self.members
+            .entry(id.to_owned())
+            .and_modify(|member| member.rebalance_deadline = None);
         true
     }
 }
@@ -274,8 +313,11 @@ impl Member {
     fn check_epoch(&self, epoch: i32, owned: Option<&BTreeSet<TopicIdPartition>>) -> Result<(), ApiError> {
         let only_missed_reply = || {
             epoch == self.previous_epoch
-                && owned
-                    .is_some_and(|owned| owned.iter().all(|partition| self.assigned.contains_key(partition)))
+                && owned.is_some_and(|owned| {
+                    owned
+                        .iter()
+                        .all(|partition| self.assigned.contains_key(partition))
+                })
         };
         if epoch == self.epoch || only_missed_reply() {
             return Ok(());
@@ -291,14 +333,25 @@ impl Member {
 /// Returns a member's metadata after a heartbeat. A field that the request omits keeps its value.
 fn merge_metadata(metadata: MemberMetadata, request: &Request, caller: Caller<'_>) -> MemberMetadata {
     // A join sends all fields, so nothing is kept from an earlier membership.
-    let metadata = if request.member_epoch == JOIN { MemberMetadata::default() } else { metadata };
+    let metadata = if request.member_epoch == JOIN {
+        MemberMetadata::default()
+    } else {
+        metadata
+    };
     MemberMetadata {
         instance_id: request.instance_id.clone().or(metadata.instance_id),
         rack_id: request.rack_id.clone().or(metadata.rack_id),
         client_id: caller.client_id.to_owned(),
         client_host: caller.host(),
-        topics: request.subscribed_topic_names.clone().map_or(metadata.topics, subscriptions::sorted),
-        regex: request.subscribed_topic_regex.clone().or(metadata.regex).filter(|regex| !regex.is_empty()),
+        topics: request
+            .subscribed_topic_names
+            .clone()
+            .map_or(metadata.topics, subscriptions::sorted),
+        regex: request
+            .subscribed_topic_regex
+            .clone()
+            .or(metadata.regex)
+            .filter(|regex| !regex.is_empty()),
         rebalance_timeout_ms: match request.rebalance_timeout_ms {
             -1 if request.member_epoch == JOIN => DEFAULT_REBALANCE_TIMEOUT_MS,
             -1 => metadata.rebalance_timeout_ms,

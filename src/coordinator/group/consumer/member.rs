@@ -57,13 +57,13 @@ pub fn names_bytes(names: &[String]) -> usize {
 /// Converts partitions and their epochs to the form that a record stores.
 fn to_stored(partitions: &PartitionEpochs) -> Vec<OwnedPartitions> {
     let mut epochs = partitions.values().copied();
-    let topics = by_topic(partitions.keys()).into_iter().map(|TopicPartitions { topic_id, partitions }| {
-        OwnedPartitions {
+    let topics = by_topic(partitions.keys())
+        .into_iter()
+        .map(|TopicPartitions { topic_id, partitions }| OwnedPartitions {
             topic_id,
             assignment_epochs: Some(epochs.by_ref().take(partitions.len()).collect()),
             partitions,
-        }
-    });
+        });
     topics.collect()
 }
 
@@ -73,7 +73,10 @@ fn from_stored(topics: &[OwnedPartitions], default_epoch: i32) -> PartitionEpoch
     for topic in topics {
         let mut epochs = topic.assignment_epochs.iter().flatten().copied();
         for &index in &topic.partitions {
-            let partition = TopicIdPartition { topic_id: topic.topic_id, index: PartitionIndex(index) };
+            let partition = TopicIdPartition {
+                topic_id: topic.topic_id,
+                index: PartitionIndex(index),
+            };
             partitions.insert(partition, epochs.next().unwrap_or(default_epoch));
         }
     }
@@ -88,8 +91,15 @@ impl MemberMetadata {
 
     /// Returns an estimate of the memory that the metadata takes.
     pub fn bytes(&self) -> usize {
-        let texts = [&self.instance_id, &self.rack_id, &self.regex].into_iter().flatten().map(String::len);
-        let protocols = self.classic.0.as_ref().map_or(0, |classic| protocols_bytes(&classic.protocols));
+        let texts = [&self.instance_id, &self.rack_id, &self.regex]
+            .into_iter()
+            .flatten()
+            .map(String::len);
+        let protocols = self
+            .classic
+            .0
+            .as_ref()
+            .map_or(0, |classic| protocols_bytes(&classic.protocols));
         OVERHEAD_BYTES + self.client_id.len() + texts.sum::<usize>() + names_bytes(&self.topics) + protocols
     }
 }
@@ -101,8 +111,11 @@ impl CurrentAssignment {
         assigned: &BTreeSet<TopicIdPartition>,
         revoking: &BTreeSet<TopicIdPartition>,
     ) -> Self {
-        let state =
-            if revoking.is_empty() { MemberState::Stable } else { MemberState::UnrevokedPartitions } as i8;
+        let state = if revoking.is_empty() {
+            MemberState::Stable
+        } else {
+            MemberState::UnrevokedPartitions
+        } as i8;
         let in_epoch = |set: &BTreeSet<TopicIdPartition>| {
             to_stored(&set.iter().map(|&partition| (partition, epoch)).collect())
         };
@@ -130,7 +143,11 @@ impl Member {
 
     /// Returns the error that the member's protocol uses for a request with the wrong epoch.
     pub fn stale_epoch_error(&self) -> ErrorCode {
-        if self.classic().is_some() { ErrorCode::ILLEGAL_GENERATION } else { ErrorCode::STALE_MEMBER_EPOCH }
+        if self.classic().is_some() {
+            ErrorCode::ILLEGAL_GENERATION
+        } else {
+            ErrorCode::STALE_MEMBER_EPOCH
+        }
     }
 
     /// Returns the partitions that no other member may get: those that are assigned, and those not yet revoked.
@@ -140,7 +157,10 @@ impl Member {
 
     /// Returns whether the member has owned `partition` without interruption since `epoch` or earlier.
     pub fn has_owned_since(&self, partition: TopicIdPartition, epoch: i32) -> bool {
-        self.assigned.get(&partition).or(self.revoking.get(&partition)).is_some_and(|since| *since <= epoch)
+        self.assigned
+            .get(&partition)
+            .or(self.revoking.get(&partition))
+            .is_some_and(|since| *since <= epoch)
     }
 
     /// Sets the member's epochs, state and partitions from a record.
@@ -186,15 +206,21 @@ impl Member {
         if is_reconciled || still_owns(&self.revoking) {
             return None;
         }
-        let (mut assigned, mut revoking): (PartitionEpochs, PartitionEpochs) =
-            self.assigned.iter().partition(|(partition, _)| self.target.contains(partition));
+        let (mut assigned, mut revoking): (PartitionEpochs, PartitionEpochs) = self
+            .assigned
+            .iter()
+            .partition(|(partition, _)| self.target.contains(partition));
         let mut epoch = self.epoch;
         let mut state = MemberState::UnrevokedPartitions;
         if !still_owns(&revoking) {
             epoch = target_epoch;
             state = MemberState::Stable;
             revoking = PartitionEpochs::new();
-            for partition in self.target.iter().filter(|partition| !self.assigned.contains_key(partition)) {
+            for partition in self
+                .target
+                .iter()
+                .filter(|partition| !self.assigned.contains_key(partition))
+            {
                 if has_owner(partition) && !self.revoking.contains_key(partition) {
                     state = MemberState::UnreleasedPartitions;
                 } else {
@@ -206,7 +232,11 @@ impl Member {
             && state == self.state
             && assigned == self.assigned
             && revoking == self.revoking;
-        let previous_epoch = if epoch == self.epoch { self.previous_epoch } else { self.epoch };
+        let previous_epoch = if epoch == self.epoch {
+            self.previous_epoch
+        } else {
+            self.epoch
+        };
         (!is_same).then(|| CurrentAssignment {
             epoch,
             previous_epoch,
@@ -220,7 +250,9 @@ impl Member {
     pub fn renew_session(&mut self, context: &mut OperationContext<'_>) {
         let timeout_ms = self
             .classic()
-            .map_or(context.settings.consumer_session_timeout_ms, |classic| classic.session_timeout_ms);
+            .map_or(context.settings.consumer_session_timeout_ms, |classic| {
+                classic.session_timeout_ms
+            });
         self.session_deadline = Some(context.deadline_in(timeout_ms));
     }
 

@@ -80,8 +80,15 @@ impl Default for ConsumerGroup {
 impl ConsumerGroup {
     /// Returns an estimate of the memory that the members and their regular expressions take.
     pub fn bytes(&self) -> usize {
-        let regexes = self.regexes.iter().map(|(regex, topics)| regex.len() + member::names_bytes(topics));
-        self.members.iter().map(|(id, member)| id.len() + member.bytes()).chain(regexes).sum()
+        let regexes = self
+            .regexes
+            .iter()
+            .map(|(regex, topics)| regex.len() + member::names_bytes(topics));
+        self.members
+            .iter()
+            .map(|(id, member)| id.len() + member.bytes())
+            .chain(regexes)
+            .sum()
     }
 
     /// Applies a change in memory, and queues its record.
@@ -138,9 +145,15 @@ impl ConsumerGroup {
 
     /// Sets a member's metadata, or removes the member for a tombstone, and updates the index of instance ids.
     fn replay_member_metadata(&mut self, id: &str, metadata: Option<&MemberMetadata>) {
-        let old_instance = self.members.get(id).and_then(|member| member.metadata.instance_id.as_ref());
+        let old_instance = self
+            .members
+            .get(id)
+            .and_then(|member| member.metadata.instance_id.as_ref());
         if let Some(instance) = old_instance
-            && self.static_members.get(instance).is_some_and(|holder| holder == id)
+            && self
+                .static_members
+                .get(instance)
+                .is_some_and(|holder| holder == id)
         {
             self.static_members.remove(instance);
         }
@@ -157,7 +170,12 @@ impl ConsumerGroup {
 
     /// Stops counting a member as an owner of its partitions.
     fn release_partitions(&mut self, id: &str) {
-        for partition in self.members.get(id).into_iter().flat_map(Member::owned_partitions) {
+        for partition in self
+            .members
+            .get(id)
+            .into_iter()
+            .flat_map(Member::owned_partitions)
+        {
             match self.owner_counts.get_mut(&partition) {
                 Some(count @ 2..) => *count -= 1,
                 _ => {
@@ -178,8 +196,14 @@ impl ConsumerGroup {
     /// Returns the tombstones that remove the whole group, apart from its offsets.
     pub fn tombstones(&self) -> Vec<Change> {
         let members = self.members.keys().flat_map(|id| Self::member_tombstones(id));
-        let regexes = self.regexes.keys().map(|regex| Change::Regex(regex.clone(), None));
-        members.chain(regexes).chain([Change::TargetEpoch(None), Change::Epoch(None)]).collect()
+        let regexes = self
+            .regexes
+            .keys()
+            .map(|regex| Change::Regex(regex.clone(), None));
+        members
+            .chain(regexes)
+            .chain([Change::TargetEpoch(None), Change::Epoch(None)])
+            .collect()
     }
 
     /// Removes a member without raising the group epoch.
@@ -225,7 +249,11 @@ impl ConsumerGroup {
             return Ok(());
         }
         let member = self.member(member_id.unwrap_or_default(), None)?;
-        if epoch == member.epoch { Ok(()) } else { Err(member.stale_epoch_error()) }
+        if epoch == member.epoch {
+            Ok(())
+        } else {
+            Err(member.stale_epoch_error())
+        }
     }
 
     /// Checks that a member may commit offsets. The member's epoch may rise while its commit is on the way, so an older
@@ -246,11 +274,17 @@ impl ConsumerGroup {
         }
         let has_owned_all = || {
             request.topics.iter().all(|topic| {
-                let id =
-                    context.image.topics.get(topic.name.as_str()).map_or(topic.topic_id, |found| found.id);
+                let id = context
+                    .image
+                    .topics
+                    .get(topic.name.as_str())
+                    .map_or(topic.topic_id, |found| found.id);
                 topic.partitions.iter().all(|commit| {
                     member.has_owned_since(
-                        TopicIdPartition { topic_id: id, index: PartitionIndex(commit.partition_index) },
+                        TopicIdPartition {
+                            topic_id: id,
+                            index: PartitionIndex(commit.partition_index),
+                        },
                         epoch,
                     )
                 })
@@ -281,14 +315,18 @@ impl ConsumerGroup {
     /// Describes the group for ConsumerGroupDescribe. Partitions of deleted topics are left out.
     pub fn describe(&self, image: &Image) -> DescribedConsumerGroup {
         let described = |topics: Vec<TopicPartitions>| {
-            let named = topics.into_iter().filter_map(|TopicPartitions { topic_id, partitions }| {
-                Some(AssignedTopic {
-                    topic_id,
-                    topic_name: image.topic_by_id(topic_id)?.name.to_string(),
-                    partitions,
-                })
-            });
-            DescribedAssignment { topic_partitions: named.collect() }
+            let named = topics
+                .into_iter()
+                .filter_map(|TopicPartitions { topic_id, partitions }| {
+                    Some(AssignedTopic {
+                        topic_id,
+                        topic_name: image.topic_by_id(topic_id)?.name.to_string(),
+                        partitions,
+                    })
+                });
+            DescribedAssignment {
+                topic_partitions: named.collect(),
+            }
         };
         let members = self.members.iter().map(|(id, member)| {
             let metadata = member.metadata.clone();

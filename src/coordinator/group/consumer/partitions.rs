@@ -12,10 +12,10 @@ pub fn flatten(topics: &[TopicPartitions]) -> BTreeSet<TopicIdPartition> {
     topics
         .iter()
         .flat_map(|topic| {
-            topic
-                .partitions
-                .iter()
-                .map(|&index| TopicIdPartition { topic_id: topic.topic_id, index: PartitionIndex(index) })
+            topic.partitions.iter().map(|&index| TopicIdPartition {
+                topic_id: topic.topic_id,
+                index: PartitionIndex(index),
+            })
         })
         .collect()
 }
@@ -26,7 +26,10 @@ pub fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a TopicIdPartition>) 
     for &TopicIdPartition { topic_id, index } in partitions {
         match topics.last_mut().filter(|last| last.topic_id == topic_id) {
             Some(last) => last.partitions.push(index.0),
-            None => topics.push(TopicPartitions { topic_id, partitions: vec![index.0] }),
+            None => topics.push(TopicPartitions {
+                topic_id,
+                partitions: vec![index.0],
+            }),
         }
     }
     topics
@@ -37,9 +40,14 @@ pub fn with_topic_names<'a>(
     partitions: impl IntoIterator<Item = &'a TopicIdPartition>,
     image: &Image,
 ) -> Vec<NamedPartitions> {
-    let topics = by_topic(partitions).into_iter().filter_map(|TopicPartitions { topic_id, partitions }| {
-        Some(NamedPartitions { topic: image.topic_by_id(topic_id)?.name.to_string(), partitions })
-    });
+    let topics = by_topic(partitions)
+        .into_iter()
+        .filter_map(|TopicPartitions { topic_id, partitions }| {
+            Some(NamedPartitions {
+                topic: image.topic_by_id(topic_id)?.name.to_string(),
+                partitions,
+            })
+        });
     topics.collect()
 }
 
@@ -48,7 +56,12 @@ pub fn with_topic_ids(topics: &[NamedPartitions], image: &Image) -> BTreeSet<Top
     let mut partitions = BTreeSet::new();
     for listed in topics {
         if let Some(topic) = image.topics.get(listed.topic.as_str()) {
-            partitions.extend(listed.partitions.iter().map(|&index| topic.key(PartitionIndex(index))));
+            partitions.extend(
+                listed
+                    .partitions
+                    .iter()
+                    .map(|&index| topic.key(PartitionIndex(index))),
+            );
         }
     }
     partitions

@@ -29,37 +29,60 @@ pub fn sorted(mut topics: Vec<String>) -> Vec<String> {
 impl ConsumerGroup {
     /// Checks that a regular expression is valid and within the group's limit, unless the group has it already.
     pub fn check_regex(&self, regex: Option<&str>) -> Result<(), ApiError> {
-        let Some(regex) = regex.filter(|regex| !self.regexes.contains_key(*regex)) else { return Ok(()) };
+        let Some(regex) = regex.filter(|regex| !self.regexes.contains_key(*regex)) else {
+            return Ok(());
+        };
         let refuse = |reason: String| ErrorCode::INVALID_REGULAR_EXPRESSION.because(reason);
         if self.regexes.len() >= MAX_REGEXES {
             return Err(refuse(format!(
                 "a group may subscribe with at most {MAX_REGEXES} regular expressions"
             )));
         }
-        compile(regex)
-            .map(drop)
-            .map_err(|error| refuse(format!("the subscription is not a valid regular expression: {error}")))
+        compile(regex).map(drop).map_err(|error| {
+            refuse(format!(
+                "the subscription is not a valid regular expression: {error}"
+            ))
+        })
     }
 
     /// Remembers the identity of a member that subscribes with a regular expression. If the identity is new, the
     /// expressions are matched again, because the member's ACLs may allow other topics.
     pub(super) fn track_regex_subscriber(&mut self, id: &str, caller: Caller<'_>) {
-        if self.regex_subscribers.get(id).is_none_or(|known| known.as_ref() != caller.acl_identity) {
-            self.regex_subscribers.insert(id.to_owned(), caller.acl_identity.cloned());
+        if self
+            .regex_subscribers
+            .get(id)
+            .is_none_or(|known| known.as_ref() != caller.acl_identity)
+        {
+            self.regex_subscribers
+                .insert(id.to_owned(), caller.acl_identity.cloned());
             self.checked_image = Weak::new();
         }
     }
 
     /// Returns the topics that a member subscribes to, by name or by regular expression. A topic may appear twice.
     fn topics_of<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = &'a str> {
-        let matched = member.metadata.regex.as_ref().and_then(|regex| self.regexes.get(regex));
-        member.metadata.topics.iter().chain(matched.into_iter().flatten()).map(String::as_str)
+        let matched = member
+            .metadata
+            .regex
+            .as_ref()
+            .and_then(|regex| self.regexes.get(regex));
+        member
+            .metadata
+            .topics
+            .iter()
+            .chain(matched.into_iter().flatten())
+            .map(String::as_str)
     }
 
     /// Returns the topics that any member subscribes to, by name or by regular expression.
     pub fn subscribed_topics(&self) -> BTreeSet<&str> {
         let mut topics = BTreeSet::new();
-        topics.extend(self.members.values().flat_map(|member| &member.metadata.topics).map(String::as_str));
+        topics.extend(
+            self.members
+                .values()
+                .flat_map(|member| &member.metadata.topics)
+                .map(String::as_str),
+        );
         topics.extend(self.regexes.values().flatten().map(String::as_str));
         topics
     }
@@ -77,7 +100,10 @@ impl ConsumerGroup {
         }
         self.checked_image = Arc::downgrade(context.image);
         let have_matches_changed = self.resolve_regexes(is_new_image, context);
-        let topics = self.subscribed_topics().into_iter().filter_map(|name| context.image.topics.get(name));
+        let topics = self
+            .subscribed_topics()
+            .into_iter()
+            .filter_map(|name| context.image.topics.get(name));
         let sizes: Vec<_> = topics.map(|topic| (topic.id, topic.partitions.len())).collect();
         let metadata_hash = FxBuildHasher.hash_one(sizes) as i64;
         if have_members_changed || have_matches_changed || metadata_hash != self.metadata_hash {
@@ -89,16 +115,31 @@ impl ConsumerGroup {
     /// Drops the regular expressions that no member uses, and matches the new ones against the topics. With
     /// `is_new_image`, all expressions are matched again. Returns whether anything changed.
     fn resolve_regexes(&mut self, is_new_image: bool, context: &mut OperationContext<'_>) -> bool {
-        self.regex_subscribers
-            .retain(|id, _| self.members.get(id).is_some_and(|member| member.metadata.regex.is_some()));
-        let wanted: BTreeSet<_> =
-            self.members.values().filter_map(|member| member.metadata.regex.as_ref()).collect();
+        self.regex_subscribers.retain(|id, _| {
+            self.members
+                .get(id)
+                .is_some_and(|member| member.metadata.regex.is_some())
+        });
+        let wanted: BTreeSet<_> = self
+            .members
+            .values()
+            .filter_map(|member| member.metadata.regex.as_ref())
+            .collect();
         let unused = self.regexes.keys().filter(|regex| !wanted.contains(regex));
         let mut changes: Vec<_> = unused.map(|regex| Change::Regex(regex.clone(), None)).collect();
-        for regex in wanted.into_iter().filter(|regex| is_new_image || !self.regexes.contains_key(*regex)) {
-            let Some(topics) = self.matching_topics(regex, context) else { continue };
+        for regex in wanted
+            .into_iter()
+            .filter(|regex| is_new_image || !self.regexes.contains_key(*regex))
+        {
+            let Some(topics) = self.matching_topics(regex, context) else {
+                continue;
+            };
             if self.regexes.get(regex) != Some(&topics) {
-                let resolved = ResolvedRegex { topics, version: 0, timestamp_ms: context.wall_ms };
+                let resolved = ResolvedRegex {
+                    topics,
+                    version: 0,
+                    timestamp_ms: context.wall_ms,
+                };
                 changes.push(Change::Regex(regex.clone(), Some(resolved)));
             }
         }
@@ -123,7 +164,9 @@ impl ConsumerGroup {
             return None;
         }
         identities.dedup();
-        let Ok(compiled) = compile(regex) else { return Some(Vec::new()) };
+        let Ok(compiled) = compile(regex) else {
+            return Some(Vec::new());
+        };
         let acls = &context.image.acls;
         let all_may_describe = |name: &str| {
             let mut restricted = identities.iter().copied().flatten();
@@ -141,12 +184,17 @@ impl ConsumerGroup {
     /// Returns the assignor that most members ask for. `uniform` wins a tie, and is used if no member names one.
     pub(super) fn assignor(&self) -> Assignor {
         let mut votes = BTreeMap::<_, usize>::new();
-        for assignor in
-            self.members.values().filter_map(|member| Assignor::named(member.metadata.assignor.as_ref()?))
+        for assignor in self
+            .members
+            .values()
+            .filter_map(|member| Assignor::named(member.metadata.assignor.as_ref()?))
         {
             *votes.entry(assignor).or_default() += 1;
         }
-        votes.into_iter().max_by_key(|(_, count)| *count).map_or(Assignor::Uniform, |(assignor, _)| assignor)
+        votes
+            .into_iter()
+            .max_by_key(|(_, count)| *count)
+            .map_or(Assignor::Uniform, |(assignor, _)| assignor)
     }
 
     /// Computes a new target assignment if the group epoch has risen since the last one.
@@ -156,8 +204,12 @@ impl ConsumerGroup {
         }
         // Sort static members by instance id, so that a restart with a new member id does not change their ranges.
         let mut members: Vec<_> = self.members.iter().collect();
-        members
-            .sort_by_key(|(_, member)| (member.metadata.instance_id.is_none(), &member.metadata.instance_id));
+        members.sort_by_key(|(_, member)| {
+            (
+                member.metadata.instance_id.is_none(),
+                &member.metadata.instance_id,
+            )
+        });
         let mut topics = BTreeMap::<&str, Vec<Subscriber>>::new();
         for (position, (_, member)) in members.iter().enumerate() {
             for name in self.topics_of(member) {
@@ -177,7 +229,9 @@ impl ConsumerGroup {
             if member.target != target {
                 changes.push(Change::TargetAssignment(
                     id.clone(),
-                    Some(TargetAssignment { topics: by_topic(&target) }),
+                    Some(TargetAssignment {
+                        topics: by_topic(&target),
+                    }),
                 ));
             }
         }

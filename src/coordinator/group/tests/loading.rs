@@ -12,7 +12,12 @@ fn a_member_that_came_back_does_not_regain_its_old_target_when_the_cleaner_overt
     again.id.clone_from(&first.id);
     first.leave(&mut broker);
     again.send(&mut broker);
-    let described = |broker: &Broker| broker.coordinator.describe_consumer(GROUP, &broker.image).unwrap();
+    let described = |broker: &Broker| {
+        broker
+            .coordinator
+            .describe_consumer(GROUP, &broker.image)
+            .unwrap()
+    };
     let live = described(&broker);
     broker.compact(1..broker.log.len(), false);
     broker.restart();

@@ -71,28 +71,44 @@ pub struct Member {
 fn with_topic_names(partitions: &BTreeSet<Partition>) -> Vec<NamedPartitions> {
     partitions
         .iter()
-        .map(|&(topic, index)| NamedPartitions { topic: TOPICS[topic].to_owned(), partitions: vec![index] })
+        .map(|&(topic, index)| NamedPartitions {
+            topic: TOPICS[topic].to_owned(),
+            partitions: vec![index],
+        })
         .collect()
 }
 
 fn with_topic_ids(topics: &[NamedPartitions]) -> BTreeSet<Partition> {
     topics
         .iter()
-        .flat_map(|listed| listed.partitions.iter().map(|&index| (topic_named(&listed.topic), index)))
+        .flat_map(|listed| {
+            listed
+                .partitions
+                .iter()
+                .map(|&index| (topic_named(&listed.topic), index))
+        })
         .collect()
 }
 
 /// Assigns each topic's partitions round-robin. A partition that must change owners goes to nobody until its owner has
 /// revoked it.
 fn assign(members: &[JoinedMember], broker: &Broker) -> Vec<MemberAssignment> {
-    let subscriptions: Vec<Subscription> =
-        members.iter().map(|member| consumer_protocol::decode(&member.metadata).unwrap().0).collect();
-    let claims: Vec<_> =
-        subscriptions.iter().map(|subscription| with_topic_ids(&subscription.owned_partitions)).collect();
+    let subscriptions: Vec<Subscription> = members
+        .iter()
+        .map(|member| consumer_protocol::decode(&member.metadata).unwrap().0)
+        .collect();
+    let claims: Vec<_> = subscriptions
+        .iter()
+        .map(|subscription| with_topic_ids(&subscription.owned_partitions))
+        .collect();
     let mut shares = BTreeMap::<usize, BTreeSet<_>>::new();
     for (topic, name) in TOPICS.iter().enumerate() {
-        let readers = (0..members.len())
-            .filter(|&position| subscriptions[position].topics.iter().any(|subscribed| subscribed == name));
+        let readers = (0..members.len()).filter(|&position| {
+            subscriptions[position]
+                .topics
+                .iter()
+                .any(|subscribed| subscribed == name)
+        });
         for (partition, reader) in broker.partitions(topic).zip(readers.cycle()) {
             if claims
                 .iter()
@@ -105,15 +121,29 @@ fn assign(members: &[JoinedMember], broker: &Broker) -> Vec<MemberAssignment> {
     }
     let assignments = members.iter().enumerate().map(|(position, member)| {
         let assigned_partitions = with_topic_names(shares.entry(position).or_default());
-        let assignment = consumer_protocol::encode(&Assignment { assigned_partitions, user_data: None }, 3);
-        MemberAssignment { member_id: member.member_id.clone(), assignment }
+        let assignment = consumer_protocol::encode(
+            &Assignment {
+                assigned_partitions,
+                user_data: None,
+            },
+            3,
+        );
+        MemberAssignment {
+            member_id: member.member_id.clone(),
+            assignment,
+        }
     });
     assignments.collect()
 }
 
 impl Member {
     pub fn new(kind: Kind, instance_id: Option<String>, topics: BTreeSet<usize>) -> Self {
-        Self { kind, instance_id, topics, ..Self::default() }
+        Self {
+            kind,
+            instance_id,
+            topics,
+            ..Self::default()
+        }
     }
 
     pub fn subscribe(&mut self, topics: BTreeSet<usize>) {
@@ -134,7 +164,10 @@ impl Member {
     }
 
     fn topic_names(&self) -> Vec<String> {
-        self.topics.iter().map(|&topic| TOPICS[topic].to_owned()).collect()
+        self.topics
+            .iter()
+            .map(|&topic| TOPICS[topic].to_owned())
+            .collect()
     }
 
     /// Sends the member's next request.
@@ -149,7 +182,12 @@ impl Member {
         let has_grown = self.is_leader && self.partitions_seen != broker.image.partition_count;
         match &self.phase {
             Phase::Heartbeat if !has_grown => {
-                let request = HeartbeatRequest { group_id, generation_id, member_id, group_instance_id };
+                let request = HeartbeatRequest {
+                    group_id,
+                    generation_id,
+                    member_id,
+                    group_instance_id,
+                };
                 Reply::Code(
                     broker
                         .run(|groups, context| groups.heartbeat(&request, context))
@@ -191,7 +229,10 @@ impl Member {
             member_id: self.id.clone(),
             group_instance_id: self.instance_id.clone(),
             protocol_type: PROTOCOL_TYPE.to_owned(),
-            protocols: vec![GroupProtocol { name: ASSIGNOR.to_owned(), metadata }],
+            protocols: vec![GroupProtocol {
+                name: ASSIGNOR.to_owned(),
+                metadata,
+            }],
             reason: None,
         };
         let waiter = broker.new_waiter();
@@ -205,10 +246,10 @@ impl Member {
         }
         let sends_all_fields = !std::mem::replace(&mut self.has_sent_all_fields, true);
         let has_owned_changed = self.reported.replace(self.owned.clone()).as_ref() != Some(&self.owned);
-        let owned = self
-            .owned
-            .iter()
-            .map(|&(topic, index)| TopicPartitions { topic_id: topic_id(topic), partitions: vec![index] });
+        let owned = self.owned.iter().map(|&(topic, index)| TopicPartitions {
+            topic_id: topic_id(topic),
+            partitions: vec![index],
+        });
         // A member with two topics subscribes by regular expression, so that the tests cover both kinds of
         // subscription.
         let (names, regex) = match self.topics.len() {
@@ -240,7 +281,10 @@ impl Member {
                 drop(self.consumer_heartbeat(if is_static { LEAVE_STATIC } else { LEAVE }, broker))
             }
             (_, false) => {
-                let leaving = vec![LeavingMember { member_id: self.id, ..Default::default() }];
+                let leaving = vec![LeavingMember {
+                    member_id: self.id,
+                    ..Default::default()
+                }];
                 broker.run(|groups, context| groups.leave_group(GROUP, leaving, context));
             }
             (_, true) => {}
@@ -265,14 +309,23 @@ impl Member {
                 if let Phase::Sync(_, Some(seen)) = self.phase {
                     self.partitions_seen = seen;
                 }
-                self.phase = if before.is_subset(&self.owned) { Phase::Heartbeat } else { Phase::Join };
+                self.phase = if before.is_subset(&self.owned) {
+                    Phase::Heartbeat
+                } else {
+                    Phase::Join
+                };
                 return true;
             }
             Reply::Heartbeat(response) => {
                 self.epoch = response.member_epoch;
-                let Some(assignment) = response.assignment else { return false };
+                let Some(assignment) = response.assignment else {
+                    return false;
+                };
                 let given = assignment.topic_partitions.iter().flat_map(|topic| {
-                    topic.partitions.iter().map(|&index| (usize::from(topic.topic_id.0[0]) - 1, index))
+                    topic
+                        .partitions
+                        .iter()
+                        .map(|&index| (usize::from(topic.topic_id.0[0]) - 1, index))
                 });
                 self.given = given.collect();
                 self.owned.extend(&self.given);
@@ -290,7 +343,10 @@ impl Member {
                 self.id = joined.member_id;
                 self.epoch = joined.generation_id;
                 self.phase = match self.is_leader && !joined.skip_assignment {
-                    true => Phase::Sync(assign(&joined.members, broker), Some(broker.image.partition_count)),
+                    true => Phase::Sync(
+                        assign(&joined.members, broker),
+                        Some(broker.image.partition_count),
+                    ),
                     false => Phase::Sync(Vec::new(), None),
                 };
             }

@@ -35,7 +35,12 @@ fn topic_named(name: &str) -> usize {
 }
 
 fn caller(version: i16) -> Caller<'static> {
-    Caller { version, client_id: "test", address: Ipv4Addr::LOCALHOST.into(), acl_identity: None }
+    Caller {
+        version,
+        client_id: "test",
+        address: Ipv4Addr::LOCALHOST.into(),
+        acl_identity: None,
+    }
 }
 
 fn commit_request(
@@ -44,13 +49,20 @@ fn commit_request(
     (topic, partition_index): Partition,
     offset: i64,
 ) -> OffsetCommitRequest {
-    let partitions =
-        vec![CommitPartition { partition_index, committed_offset: Offset(offset), ..Default::default() }];
+    let partitions = vec![CommitPartition {
+        partition_index,
+        committed_offset: Offset(offset),
+        ..Default::default()
+    }];
     OffsetCommitRequest {
         group_id: GROUP.to_owned(),
         generation_id_or_member_epoch: epoch,
         member_id: member_id.to_owned(),
-        topics: vec![CommitTopic { name: TOPICS[topic].to_owned(), partitions, ..Default::default() }],
+        topics: vec![CommitTopic {
+            name: TOPICS[topic].to_owned(),
+            partitions,
+            ..Default::default()
+        }],
         ..Default::default()
     }
 }
@@ -115,9 +127,15 @@ impl Broker {
     /// Adds a partition to a topic.
     fn add_partition(&mut self, topic: usize) {
         let index = PartitionIndex::at(self.partitions(topic).count());
-        let partition =
-            crate::metadata::Partition { replicas: vec![Default::default()], ..Default::default() };
-        self.change_metadata(PartitionChange { topic_id: topic_id(topic), index, partition });
+        let partition = crate::metadata::Partition {
+            replicas: vec![Default::default()],
+            ..Default::default()
+        };
+        self.change_metadata(PartitionChange {
+            topic_id: topic_id(topic),
+            index,
+            partition,
+        });
     }
 
     /// Runs one operation, appends its records to the log, and collects its responses.
@@ -137,9 +155,14 @@ impl Broker {
             let mut key = Vec::new();
             let mut value = Vec::new();
             let has_value = record.encode(&mut key, &mut value);
-            Stored { key, value: has_value.then_some(value), timestamp_ms: self.now_ms }
+            Stored {
+                key,
+                value: has_value.then_some(value),
+                timestamp_ms: self.now_ms,
+            }
         });
-        self.log.extend(Some(batch.collect::<Vec<_>>()).filter(|batch| !batch.is_empty()));
+        self.log
+            .extend(Some(batch.collect::<Vec<_>>()).filter(|batch| !batch.is_empty()));
         for (waiter, response) in context.responses {
             assert!(self.unanswered.remove(&waiter), "{waiter:?} is answered twice");
             self.responses.push((waiter, response));
@@ -156,7 +179,10 @@ impl Broker {
     /// Advances the clock, and runs the ticks that are due.
     fn advance_clock(&mut self, millis: i64) {
         self.now_ms += millis;
-        assert!((0..5).any(|_| !self.run(Coordinator::tick)), "a deadline is due again at once");
+        assert!(
+            (0..5).any(|_| !self.run(Coordinator::tick)),
+            "a deadline is due again at once"
+        );
     }
 
     fn sweep(&mut self, sweep: Sweep) {
@@ -167,7 +193,12 @@ impl Broker {
     fn restart(&mut self) {
         self.coordinator = Coordinator::default();
         self.unanswered.clear();
-        for Stored { key, value, timestamp_ms } in self.log.concat() {
+        for Stored {
+            key,
+            value,
+            timestamp_ms,
+        } in self.log.concat()
+        {
             let record = Record::decode(&key, value.as_deref()).unwrap().unwrap();
             self.run(|coordinator, context| coordinator.replay(&record, timestamp_ms, context));
         }
@@ -192,13 +223,19 @@ impl Broker {
     }
 
     fn offsets(&self) -> Vec<(Partition, i64)> {
-        let request = OffsetFetchGroup { group_id: GROUP.to_owned(), topics: None, ..Default::default() };
+        let request = OffsetFetchGroup {
+            group_id: GROUP.to_owned(),
+            topics: None,
+            ..Default::default()
+        };
         let topics = self.coordinator.fetch_offsets(&request, 9, &self.image).unwrap();
         let offsets = topics.iter().flat_map(|topic| {
-            topic
-                .partitions
-                .iter()
-                .map(|found| ((topic_named(&topic.name), found.partition_index), found.committed_offset.0))
+            topic.partitions.iter().map(|found| {
+                (
+                    (topic_named(&topic.name), found.partition_index),
+                    found.committed_offset.0,
+                )
+            })
         });
         offsets.collect()
     }

@@ -42,7 +42,10 @@ impl Slot {
     /// reading until it finds out, and the coordinator can only refuse its commits.
     fn is_valid_owner(&self, partition: &Partition) -> bool {
         self.granted_at > self.dropped_at
-            && self.member.as_ref().is_some_and(|member| member.owned.contains(partition))
+            && self
+                .member
+                .as_ref()
+                .is_some_and(|member| member.owned.contains(partition))
     }
 }
 
@@ -75,7 +78,10 @@ impl World {
         let mut broker = Broker::new(!seed);
         let mut random = fastrand::Rng::with_seed(seed);
         broker.settings.initial_rebalance_delay_ms = random.i32(0..2) * 500;
-        let slots = std::array::from_fn(|_| Slot { is_static: random.u8(..3) == 0, ..Slot::default() });
+        let slots = std::array::from_fn(|_| Slot {
+            is_static: random.u8(..3) == 0,
+            ..Slot::default()
+        });
         Self {
             broker,
             random,
@@ -91,7 +97,11 @@ impl World {
     }
 
     fn membership(&self) -> Option<&Membership> {
-        self.broker.coordinator.groups.get(GROUP).map(|group| &group.membership)
+        self.broker
+            .coordinator
+            .groups
+            .get(GROUP)
+            .map(|group| &group.membership)
     }
 
     /// Returns the generation or epoch that the coordinator has for a member.
@@ -103,15 +113,21 @@ impl World {
     }
 
     fn partitions(&self) -> Vec<Partition> {
-        (0..TOPICS.len()).flat_map(|topic| self.broker.partitions(topic)).collect()
+        (0..TOPICS.len())
+            .flat_map(|topic| self.broker.partitions(topic))
+            .collect()
     }
 
     fn readers(&self, partition: Partition) -> Vec<usize> {
-        (0..SLOTS).filter(|&position| self.slots[position].is_valid_owner(&partition)).collect()
+        (0..SLOTS)
+            .filter(|&position| self.slots[position].is_valid_owner(&partition))
+            .collect()
     }
 
     fn some_topics(&mut self) -> BTreeSet<usize> {
-        [0].into_iter().chain((1..TOPICS.len()).filter(|_| self.random.u8(..4) > 0)).collect()
+        [0].into_iter()
+            .chain((1..TOPICS.len()).filter(|_| self.random.u8(..4) > 0))
+            .collect()
     }
 
     fn start(&mut self, position: usize) {
@@ -155,7 +171,9 @@ impl World {
 
     fn commit_own(&mut self, position: usize, partition: Partition) -> bool {
         let reads = |member: &&Member| member.may_commit() && member.owned.contains(&partition);
-        let Some(member) = self.slots[position].member.as_ref().filter(reads) else { return false };
+        let Some(member) = self.slots[position].member.as_ref().filter(reads) else {
+            return false;
+        };
         let request = commit_request(&member.id, member.epoch, partition, self.step as i64);
         let is_accepted = self.commit(position, partition, &request, false);
         self.delayed_commits.push((position, partition, request));
@@ -178,7 +196,11 @@ impl World {
         let is_undetectable =
             is_delayed && self.epoch_of(&request.member_id) == Some(request.generation_id_or_member_epoch);
         let is_alone = self.readers(partition).iter().all(|&reader| reader == position);
-        assert!(is_alone || is_undetectable, "a stale commit is accepted: {request:?} in {:?}", self.slots);
+        assert!(
+            is_alone || is_undetectable,
+            "a stale commit is accepted: {request:?} in {:?}",
+            self.slots
+        );
         self.accepted.push((
             self.broker.log.len(),
             partition,
@@ -191,8 +213,13 @@ impl World {
     /// Describes the stored state of the members. A classic group is left out unless it is stable, because a rebalance
     /// is not stored.
     fn described(&self) -> (Option<DescribedConsumerGroup>, Option<DescribedGroup>) {
-        let Broker { coordinator, image, .. } = &self.broker;
-        let classic = coordinator.describe_classic(GROUP).ok().filter(|group| group.group_state == "Stable");
+        let Broker {
+            coordinator, image, ..
+        } = &self.broker;
+        let classic = coordinator
+            .describe_classic(GROUP)
+            .ok()
+            .filter(|group| group.group_state == "Stable");
         (coordinator.describe_consumer(GROUP, image).ok(), classic)
     }
 
@@ -226,9 +253,16 @@ impl World {
                 *end = 0;
             }
         }
-        let expected: BTreeMap<_, _> =
-            self.accepted.iter().map(|&(_, partition, offset)| (partition, offset)).collect();
-        assert_eq!(self.broker.offsets(), Vec::from_iter(expected), "a commit is lost");
+        let expected: BTreeMap<_, _> = self
+            .accepted
+            .iter()
+            .map(|&(_, partition, offset)| (partition, offset))
+            .collect();
+        assert_eq!(
+            self.broker.offsets(),
+            Vec::from_iter(expected),
+            "a commit is lost"
+        );
     }
 
     /// Delivers the delayed responses to their members, and checks that no partition has two owners.
@@ -258,7 +292,11 @@ impl World {
             }
         }
         for partition in self.partitions() {
-            assert!(self.readers(partition).len() < 2, "{partition:?} has two owners: {:?}", self.slots);
+            assert!(
+                self.readers(partition).len() < 2,
+                "{partition:?} has two owners: {:?}",
+                self.slots
+            );
         }
         let is_consumer_group = matches!(self.membership(), Some(Membership::Consumer(_)));
         self.tally.migrations += usize::from(
@@ -273,7 +311,10 @@ impl World {
         match self.random.u32(..200) {
             0..10 if self.slots[position].member.is_none() => self.start(position),
             0 => drop(self.stop(position)),
-            1 | 2 => self.stop(position).into_iter().for_each(|member| member.leave(&mut self.broker)),
+            1 | 2 => self
+                .stop(position)
+                .into_iter()
+                .for_each(|member| member.leave(&mut self.broker)),
             10 => {
                 let topics = self.some_topics();
                 let Slot { member, reply, .. } = &mut self.slots[position];
@@ -289,12 +330,16 @@ impl World {
             14 => self.broker.advance_clock(self.random.i64(0..2500)),
             15..20 => self.act(position, true),
             20..23 if !self.delayed_commits.is_empty() => {
-                let (position, partition, request) =
-                    self.delayed_commits.swap_remove(self.random.usize(..self.delayed_commits.len()));
+                let (position, partition, request) = self
+                    .delayed_commits
+                    .swap_remove(self.random.usize(..self.delayed_commits.len()));
                 self.commit(position, partition, &request, true);
             }
             23..40 => {
-                let owned = self.slots[position].member.iter().flat_map(|member| member.owned.clone());
+                let owned = self.slots[position]
+                    .member
+                    .iter()
+                    .flat_map(|member| member.owned.clone());
                 let chosen = self.random.choice(owned.collect::<Vec<_>>());
                 chosen.map(|partition| self.commit_own(position, partition));
             }
@@ -324,8 +369,16 @@ impl World {
                     .is_some_and(|member| member.topics.contains(&partition.0))
             });
             let wanting: Vec<_> = wanting.collect();
-            let readers = wanting.iter().filter(|&&position| self.commit_own(position, partition)).count();
-            assert_eq!(readers, wanting.len().min(1), "readers of {partition:?} in {:?}", self.slots);
+            let readers = wanting
+                .iter()
+                .filter(|&&position| self.commit_own(position, partition))
+                .count();
+            assert_eq!(
+                readers,
+                wanting.len().min(1),
+                "readers of {partition:?} in {:?}",
+                self.slots
+            );
         }
         assert!(self.broker.unanswered.is_empty(), "a waiter is never answered");
     }
@@ -336,7 +389,13 @@ impl World {
         assert!(self.broker.unanswered.is_empty(), "a waiter is never answered");
         self.broker.advance_clock(RETENTION_MS);
         self.broker.sweep(Sweep::Expired);
-        assert_eq!((self.broker.coordinator.bytes(), self.broker.coordinator.next_deadline()), (0, None));
+        assert_eq!(
+            (
+                self.broker.coordinator.bytes(),
+                self.broker.coordinator.next_deadline()
+            ),
+            (0, None)
+        );
         self.broker.compact(0..self.broker.log.len(), true);
         assert_eq!(self.broker.log.concat().len(), 0, "records outlive their group");
     }
@@ -366,7 +425,10 @@ fn a_group_has_one_owner_for_each_partition_keeps_its_commits_and_settles() {
         |tally: &Tally| tally.migrations,
     ];
     let totals = counts.map(|count| tallies.iter().map(count).sum::<usize>());
-    assert!(totals.iter().all(|total| *total > tallies.len()), "too tame: {totals:?}");
+    assert!(
+        totals.iter().all(|total| *total > tallies.len()),
+        "too tame: {totals:?}"
+    );
 }
 
 #[test]

@@ -12,7 +12,10 @@ impl Broker {
     fn with_offsets() -> Self {
         let mut broker = Self::new(0);
         (0..2).for_each(|topic| {
-            assert_eq!(broker.commit(&commit_request("", -1, (topic, 0), 7)), ErrorCode::NONE)
+            assert_eq!(
+                broker.commit(&commit_request("", -1, (topic, 0), 7)),
+                ErrorCode::NONE
+            )
         });
         broker
     }
@@ -100,5 +103,8 @@ fn a_small_commit_cannot_make_gigabytes_of_records() {
     let mut request = commit_request("", -1, (0, 0), 7);
     request.group_id = "g".repeat(32_000);
     request.topics[0].partitions = vec![request.topics[0].partitions[0].clone(); 4000];
-    assert_eq!((broker.commit(&request), broker.log.len()), (ErrorCode::INVALID_COMMIT_OFFSET_SIZE, 0));
+    assert_eq!(
+        (broker.commit(&request), broker.log.len()),
+        (ErrorCode::INVALID_COMMIT_OFFSET_SIZE, 0)
+    );
 }

@@ -12,7 +12,10 @@ struct Reader {
 
 impl Reader {
     fn new(kind: Kind, instance_id: &str) -> Self {
-        Self { member: Member::new(kind, Some(instance_id.to_owned()), [0].into()), reply: None }
+        Self {
+            member: Member::new(kind, Some(instance_id.to_owned()), [0].into()),
+            reply: None,
+        }
     }
 
     /// Sends a request unless one is waiting, and handles its reply if that has arrived.
@@ -56,7 +59,13 @@ fn a_migration_gives_the_partition_to_nobody_until_it_is_revoked() {
     call_in_rotation(&mut [&mut third, &mut second], &mut broker);
     assert_eq!(second.member.owned.len() + third.member.owned.len(), 0);
     call_in_rotation(&mut [&mut first, &mut second, &mut third], &mut broker);
-    assert_eq!((first.member.owned.len(), second.member.owned.len() + third.member.owned.len()), (1, 1));
+    assert_eq!(
+        (
+            first.member.owned.len(),
+            second.member.owned.len() + third.member.owned.len()
+        ),
+        (1, 1)
+    );
 }
 
 #[test]

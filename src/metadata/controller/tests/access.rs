@@ -20,7 +20,11 @@ fn create_acls(image: &mut Image, numbers: impl Iterator<Item = usize>) -> Vec<E
         ..Acl::default()
     };
     let creations = numbers.map(|number| acl(number).to_wire()).collect();
-    run(image, CreateAclsRequest { creations }).results.iter().map(|result| result.error_code).collect()
+    run(image, CreateAclsRequest { creations })
+        .results
+        .iter()
+        .map(|result| result.error_code)
+        .collect()
 }
 
 fn filter(name: Option<&str>, principal: &str) -> AclFilter {
@@ -43,17 +47,39 @@ fn set_users(image: &mut Image, numbers: impl Iterator<Item = usize>) -> Vec<Err
         salt: Bytes::from(vec![1]),
         salted_password: Secret(vec![2; 32]),
     });
-    let request = AlterUserScramCredentialsRequest { deletions: vec![], upsertions: upsertions.collect() };
-    run(image, request).results.iter().map(|result| result.error_code).collect()
+    let request = AlterUserScramCredentialsRequest {
+        deletions: vec![],
+        upsertions: upsertions.collect(),
+    };
+    run(image, request)
+        .results
+        .iter()
+        .map(|result| result.error_code)
+        .collect()
 }
 
 fn set_quotas(image: &mut Image, numbers: impl Iterator<Item = usize>, value: f64) -> Vec<ErrorCode> {
     let entries = numbers.map(|number| QuotasToAlter {
-        entity: Entity { user: Name::Exactly(format!("u{number}")), client_id: Name::Absent }.to_wire(),
-        ops: vec![QuotaOperation { key: "producer_byte_rate".into(), value, remove: false }],
+        entity: Entity {
+            user: Name::Exactly(format!("u{number}")),
+            client_id: Name::Absent,
+        }
+        .to_wire(),
+        ops: vec![QuotaOperation {
+            key: "producer_byte_rate".into(),
+            value,
+            remove: false,
+        }],
     });
-    let request = AlterClientQuotasRequest { entries: entries.collect(), validate_only: false };
-    run(image, request).entries.iter().map(|entry| entry.error_code).collect()
+    let request = AlterClientQuotasRequest {
+        entries: entries.collect(),
+        validate_only: false,
+    };
+    run(image, request)
+        .entries
+        .iter()
+        .map(|entry| entry.error_code)
+        .collect()
 }
 
 #[test]
@@ -63,14 +89,23 @@ fn acls_are_bounded_in_all_and_in_each_request() {
     for first in (0..MAX_ACLS).step_by(10_000) {
         create_acls(&mut image, first..first + 10_000);
     }
-    assert_eq!(create_acls(&mut image, MAX_ACLS - 1..MAX_ACLS + 1), [ErrorCode::NONE, OVER_LIMIT]);
+    assert_eq!(
+        create_acls(&mut image, MAX_ACLS - 1..MAX_ACLS + 1),
+        [ErrorCode::NONE, OVER_LIMIT]
+    );
 
     let mut filters = vec![filter(None, "User:a"), filter(Some("t7"), "User:a")];
     filters.extend(vec![filter(None, "User:b"); 20]);
     let results = run(&mut image, DeleteAclsRequest { filters }).filter_results;
     let reason = |index: usize| results[index].error_message.as_deref().unwrap_or_default();
-    assert!(reason(0).contains("at most 10000 ACLs") && reason(21).contains("send fewer"), "{results:?}");
-    assert_eq!((results[1].matching_acls.len(), reason(20), image.acls.len()), (1, "", MAX_ACLS - 1));
+    assert!(
+        reason(0).contains("at most 10000 ACLs") && reason(21).contains("send fewer"),
+        "{results:?}"
+    );
+    assert_eq!(
+        (results[1].matching_acls.len(), reason(20), image.acls.len()),
+        (1, "", MAX_ACLS - 1)
+    );
 }
 
 #[test]
@@ -91,8 +126,13 @@ fn users_and_quotas_are_bounded_but_those_that_exist_can_still_change() {
 #[test]
 fn repeating_a_change_does_not_copy_the_acls_users_or_quotas() {
     let mut image = Image::default();
-    let change =
-        |image: &mut Image| [create_acls(image, 0..1), set_users(image, 0..1), set_quotas(image, 0..1, 5.0)];
+    let change = |image: &mut Image| {
+        [
+            create_acls(image, 0..1),
+            set_users(image, 0..1),
+            set_quotas(image, 0..1, 5.0),
+        ]
+    };
     start(&mut image, 1);
     change(&mut image);
     let before = image.clone();

@@ -26,7 +26,15 @@ impl Cluster {
         cluster.config.apply_cluster_defaults();
         for (id, rack) in (1..).map(NodeId).zip(racks.chars()) {
             let shards = vec![Address::default(); shards];
-            cluster.register(Node { id, rack: rack.into(), shards, ..Node::default() }, NodeEpoch::NONE);
+            cluster.register(
+                Node {
+                    id,
+                    rack: rack.into(),
+                    shards,
+                    ..Node::default()
+                },
+                NodeEpoch::NONE,
+            );
         }
         cluster
     }
@@ -34,13 +42,20 @@ impl Cluster {
     /// Returns a cluster of three nodes with one partition, whose replicas are on `brokers`.
     pub fn with_partition(brokers: &[i32]) -> Self {
         let mut cluster = Self::new("abc", 2);
-        let assignments = vec![ReplicaAssignment { partition_index: 0, broker_ids: broker_ids(brokers) }];
+        let assignments = vec![ReplicaAssignment {
+            partition_index: 0,
+            broker_ids: broker_ids(brokers),
+        }];
         cluster.create(-1, -1, assignments);
         cluster
     }
 
     pub fn with_leases(mut self) -> Self {
-        self.run(|proposal| proposal.add(ProtocolUpgrade { version: ProtocolVersion::LEASES }));
+        self.run(|proposal| {
+            proposal.add(ProtocolUpgrade {
+                version: ProtocolVersion::LEASES,
+            })
+        });
         self
     }
 
@@ -54,7 +69,10 @@ impl Cluster {
         replication_factor: i16,
         assignments: Vec<ReplicaAssignment>,
     ) {
-        assert_eq!(self.try_create(num_partitions, replication_factor, assignments), ErrorCode::NONE);
+        assert_eq!(
+            self.try_create(num_partitions, replication_factor, assignments),
+            ErrorCode::NONE
+        );
     }
 
     pub fn try_create(
@@ -64,16 +82,31 @@ impl Cluster {
         assignments: Vec<ReplicaAssignment>,
     ) -> ErrorCode {
         let name = TOPIC.to_owned();
-        let topics =
-            vec![NewTopic { name, num_partitions, replication_factor, assignments, configs: vec![] }];
-        let reply =
-            self.run(|proposal| CreateTopicsRequest { topics, ..Default::default() }.decide(proposal));
+        let topics = vec![NewTopic {
+            name,
+            num_partitions,
+            replication_factor,
+            assignments,
+            configs: vec![],
+        }];
+        let reply = self.run(|proposal| {
+            CreateTopicsRequest {
+                topics,
+                ..Default::default()
+            }
+            .decide(proposal)
+        });
         reply.topics[0].error_code
     }
 
     fn register(&mut self, node: Node, clean_epoch: NodeEpoch) {
         self.starts += 1;
-        let node = Node { epoch: NodeEpoch(self.starts), is_fenced: false, has_stopped: false, ..node };
+        let node = Node {
+            epoch: NodeEpoch(self.starts),
+            is_fenced: false,
+            has_stopped: false,
+            ..node
+        };
         self.run(|proposal| RegisterNode { node, clean_epoch }.decide(proposal));
     }
 
@@ -82,12 +115,18 @@ impl Cluster {
     }
 
     pub fn fence(&mut self, ids: &[u16]) {
-        ids.iter().for_each(|&id| self.run(|proposal| proposal.set_fenced(NodeId(id), true)));
+        ids.iter()
+            .for_each(|&id| self.run(|proposal| proposal.set_fenced(NodeId(id), true)));
     }
 
     pub fn unregister(&mut self, id: u16) {
-        let request = UnregisterBrokerRequest { broker_id: BrokerId(id.into()) };
-        assert_eq!(self.run(|proposal| request.decide(proposal)).error_code, ErrorCode::NONE);
+        let request = UnregisterBrokerRequest {
+            broker_id: BrokerId(id.into()),
+        };
+        assert_eq!(
+            self.run(|proposal| request.decide(proposal)).error_code,
+            ErrorCode::NONE
+        );
     }
 
     pub fn restart_cleanly(&mut self, id: u16) {
@@ -100,7 +139,10 @@ impl Cluster {
 
     pub fn restart_wiped(&mut self, id: u16) {
         self.register(
-            Node { directory_id: Uuid::generate(|| fastrand::u64(..)), ..self.node(id) },
+            Node {
+                directory_id: Uuid::generate(|| fastrand::u64(..)),
+                ..self.node(id)
+            },
             NodeEpoch::NONE,
         );
     }
@@ -114,13 +156,25 @@ impl Cluster {
     }
 
     pub fn in_epoch(&self, id: u16) -> NodeInEpoch {
-        NodeInEpoch { id: NodeId(id), epoch: self.node(id).epoch }
+        NodeInEpoch {
+            id: NodeId(id),
+            epoch: self.node(id).epoch,
+        }
     }
 
     fn report(&mut self, sender: u16, report: ReplicaReport) {
         let topic_id = self.image.topics[TOPIC].id;
-        let &Partition { leader_epoch, partition_epoch: epoch, .. } = self.partition();
-        let reports = vec![ReplicaReport { topic_id, leader_epoch, partition_epoch: epoch, ..report }];
+        let &Partition {
+            leader_epoch,
+            partition_epoch: epoch,
+            ..
+        } = self.partition();
+        let reports = vec![ReplicaReport {
+            topic_id,
+            leader_epoch,
+            partition_epoch: epoch,
+            ..report
+        }];
         let sender = self.in_epoch(sender);
         self.run(|proposal| ReportReplicas { sender, reports }.decide(proposal));
     }
@@ -128,7 +182,10 @@ impl Cluster {
     pub fn propose_isr(&mut self, followers: &[NodeInEpoch]) {
         self.report(
             self.leader().unwrap(),
-            ReplicaReport { new_isr: Some(followers.to_vec()), ..ReplicaReport::default() },
+            ReplicaReport {
+                new_isr: Some(followers.to_vec()),
+                ..ReplicaReport::default()
+            },
         );
     }
 
@@ -136,15 +193,24 @@ impl Cluster {
     pub fn hand_over(&mut self, id: u16) {
         self.report(
             self.leader().unwrap(),
-            ReplicaReport { hands_over_to: NodeId(id), ..ReplicaReport::default() },
+            ReplicaReport {
+                hands_over_to: NodeId(id),
+                ..ReplicaReport::default()
+            },
         );
     }
 
     /// Stops a node that has acknowledged records which no follower has.
     pub fn stop_ahead_of_followers(&mut self, id: u16) {
-        let unreplicated =
-            vec![TopicIdPartition { topic_id: self.image.topics[TOPIC].id, index: PartitionIndex(0) }];
-        let stop = StopNode { id: NodeId(id), epoch: self.node(id).epoch, unreplicated };
+        let unreplicated = vec![TopicIdPartition {
+            topic_id: self.image.topics[TOPIC].id,
+            index: PartitionIndex(0),
+        }];
+        let stop = StopNode {
+            id: NodeId(id),
+            epoch: self.node(id).epoch,
+            unreplicated,
+        };
         self.run(|proposal| stop.decide(proposal));
     }
 
@@ -153,44 +219,82 @@ impl Cluster {
     }
 
     pub fn report_end(&mut self, id: u16, epoch: i32, offset: i64) {
-        let end =
-            LogEnd { node: NodeId(id), epoch: LeaderEpoch(epoch), offset: Offset(offset), size_bytes: 0 };
-        self.report(id, ReplicaReport { log_end: Some(end), ..ReplicaReport::default() });
+        let end = LogEnd {
+            node: NodeId(id),
+            epoch: LeaderEpoch(epoch),
+            offset: Offset(offset),
+            size_bytes: 0,
+        };
+        self.report(
+            id,
+            ReplicaReport {
+                log_end: Some(end),
+                ..ReplicaReport::default()
+            },
+        );
     }
 
     /// Reports that the log on the node `id` had reached offset 100, and has lost records since.
     pub fn report_loss(&mut self, id: u16, remaining_bytes: u64) {
         let epoch = LeaderEpoch::NONE;
         let offset = Offset::NONE;
-        let end = LogEnd { node: NodeId(id), epoch, offset, size_bytes: remaining_bytes };
+        let end = LogEnd {
+            node: NodeId(id),
+            epoch,
+            offset,
+            size_bytes: remaining_bytes,
+        };
         self.report(
             id,
-            ReplicaReport { lost_end: Some(Offset(100)), log_end: Some(end), ..ReplicaReport::default() },
+            ReplicaReport {
+                lost_end: Some(Offset(100)),
+                log_end: Some(end),
+                ..ReplicaReport::default()
+            },
         );
     }
 
     pub fn report_damage(&mut self, id: u16) {
-        self.report(id, ReplicaReport { is_damaged: Some(true), ..ReplicaReport::default() });
+        self.report(
+            id,
+            ReplicaReport {
+                is_damaged: Some(true),
+                ..ReplicaReport::default()
+            },
+        );
     }
 
     pub fn report_open_log(&mut self, id: u16) {
-        self.report(id, ReplicaReport { is_log_open: true, ..ReplicaReport::default() });
+        self.report(
+            id,
+            ReplicaReport {
+                is_log_open: true,
+                ..ReplicaReport::default()
+            },
+        );
     }
 
     pub fn elect_uncleanly(&mut self) {
         self.run(|proposal| {
-            ElectLeadersRequest { election_type: election_type::UNCLEAN, ..Default::default() }
-                .decide(proposal)
+            ElectLeadersRequest {
+                election_type: election_type::UNCLEAN,
+                ..Default::default()
+            }
+            .decide(proposal)
         });
     }
 
     /// Reassigns the partition to `brokers`, or cancels the reassignment if that is `None`.
     pub fn reassign(&mut self, brokers: Option<&[i32]>) -> ErrorCode {
-        let mut request =
-            AlterPartitionReassignmentsRequest { topics: vec![Default::default()], ..Default::default() };
+        let mut request = AlterPartitionReassignmentsRequest {
+            topics: vec![Default::default()],
+            ..Default::default()
+        };
         request.topics[0].name = TOPIC.to_owned();
-        request.topics[0].partitions =
-            vec![PartitionToReassign { partition_index: 0, replicas: brokers.map(broker_ids) }];
+        request.topics[0].partitions = vec![PartitionToReassign {
+            partition_index: 0,
+            replicas: brokers.map(broker_ids),
+        }];
         self.run(|proposal| request.decide(proposal)).responses[0].partitions[0].error_code
     }
 }

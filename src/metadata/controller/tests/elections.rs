@@ -10,7 +10,10 @@ fn an_in_sync_follower_takes_over_in_a_new_epoch() {
     let epoch = cluster.partition().leader_epoch;
     cluster.propose_isr(&[cluster.in_epoch(3)]);
     cluster.fence(&[1]);
-    assert_eq!((cluster.leader(), cluster.partition().leader_epoch), (Some(3), epoch.next()));
+    assert_eq!(
+        (cluster.leader(), cluster.partition().leader_epoch),
+        (Some(3), epoch.next())
+    );
 }
 
 #[test]
@@ -66,7 +69,10 @@ fn a_wiped_node_does_not_lead_though_it_was_the_last_in_sync() {
     cluster.fence(&[3, 2, 1]);
     cluster.restart_wiped(1);
     cluster.report_end(1, -1, 0);
-    assert_eq!((cluster.leader(), &cluster.partition().elr[..]), (None, &[NodeId(2)][..]));
+    assert_eq!(
+        (cluster.leader(), &cluster.partition().elr[..]),
+        (None, &[NodeId(2)][..])
+    );
 }
 
 #[test]
@@ -77,7 +83,10 @@ fn an_accepted_loss_keeps_the_replica_that_has_most_left() {
     cluster.report_loss(2, 5000);
     assert_eq!(cluster.leader(), None);
     cluster.elect_uncleanly();
-    assert_eq!((cluster.leader(), cluster.partition().resume_at().0), (Some(2), 100));
+    assert_eq!(
+        (cluster.leader(), cluster.partition().resume_at().0),
+        (Some(2), 100)
+    );
 }
 
 #[test]
@@ -92,14 +101,20 @@ fn an_undamaged_follower_takes_over_before_a_damaged_one() {
 fn a_leader_that_stopped_cleanly_without_a_controller_goes_on_leading() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]).with_leases();
     cluster.restart_cleanly(1);
-    assert_eq!((cluster.leader(), &cluster.partition().isr[..]), (Some(1), &[NodeId(1)][..]));
+    assert_eq!(
+        (cluster.leader(), &cluster.partition().isr[..]),
+        (Some(1), &[NodeId(1)][..])
+    );
 }
 
 #[test]
 fn a_lost_log_is_remembered_until_the_next_leader_has_opened_its_own() {
     let mut cluster = Cluster::with_partition(&[1, 2]).with_leases();
     cluster.report_loss(1, 5000);
-    assert_eq!((cluster.leader(), cluster.partition().has_lost_log_on(NodeId(1))), (Some(2), true));
+    assert_eq!(
+        (cluster.leader(), cluster.partition().has_lost_log_on(NodeId(1))),
+        (Some(2), true)
+    );
     cluster.report_open_log(2);
     assert_eq!(cluster.partition().lost_logs, []);
 }
@@ -119,7 +134,10 @@ fn a_reassignment_drops_the_old_replica_only_when_the_new_one_is_in_sync() {
     assert_eq!(cluster.reassign(Some(&[1002])), ErrorCode::NONE);
     assert_eq!(cluster.leader(), Some(1));
     cluster.propose_isr(&[cluster.in_epoch(2)]);
-    assert_eq!((cluster.leader(), cluster.partition().replica_brokers()), (Some(2), vec![BrokerId(1002)]));
+    assert_eq!(
+        (cluster.leader(), cluster.partition().replica_brokers()),
+        (Some(2), vec![BrokerId(1002)])
+    );
 }
 
 #[test]

@@ -9,9 +9,15 @@ fn the_preferred_replica_leads_only_once_the_leader_has_handed_over() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3]).with_leases();
     cluster.reassign(Some(&[2, 1, 3]));
     cluster.run_maintenance();
-    assert_eq!((cluster.leader(), &cluster.partition().successors[..]), (Some(1), &[NodeId(2)][..]));
+    assert_eq!(
+        (cluster.leader(), &cluster.partition().successors[..]),
+        (Some(1), &[NodeId(2)][..])
+    );
     cluster.hand_over(2);
-    assert_eq!((cluster.leader(), cluster.partition().successors.len()), (Some(2), 0));
+    assert_eq!(
+        (cluster.leader(), cluster.partition().successors.len()),
+        (Some(2), 0)
+    );
 }
 
 #[test]
@@ -22,19 +28,31 @@ fn an_offer_to_a_successor_that_has_been_fenced_is_refused_in_a_way_that_the_lea
     cluster.fence(&[2]);
     let epoch = cluster.partition().partition_epoch;
     cluster.hand_over(2);
-    assert_eq!((cluster.leader(), cluster.partition().successors.len()), (Some(1), 0));
+    assert_eq!(
+        (cluster.leader(), cluster.partition().successors.len()),
+        (Some(1), 0)
+    );
     assert_ne!(cluster.partition().partition_epoch, epoch);
 }
 
 #[test]
 fn a_reassignment_drops_its_leader_only_after_a_handover_or_its_death() {
-    for leave in [|cluster: &mut Cluster| cluster.hand_over(2), |cluster: &mut Cluster| cluster.fence(&[1])] {
+    for leave in [
+        |cluster: &mut Cluster| cluster.hand_over(2),
+        |cluster: &mut Cluster| cluster.fence(&[1]),
+    ] {
         let mut cluster = Cluster::with_partition(&[1]).with_leases();
         cluster.reassign(Some(&[2]));
         cluster.propose_isr(&[cluster.in_epoch(2)]);
-        assert_eq!((cluster.leader(), cluster.partition().is_reassigning()), (Some(1), true));
+        assert_eq!(
+            (cluster.leader(), cluster.partition().is_reassigning()),
+            (Some(1), true)
+        );
         leave(&mut cluster);
-        assert_eq!((cluster.leader(), cluster.partition().replica_brokers()), (Some(2), vec![BrokerId(2)]));
+        assert_eq!(
+            (cluster.leader(), cluster.partition().replica_brokers()),
+            (Some(2), vec![BrokerId(2)])
+        );
     }
 }
 
@@ -45,9 +63,15 @@ fn a_cancellation_drops_a_new_replica_that_leads_only_after_a_handover() {
     cluster.propose_isr(&[cluster.in_epoch(2)]);
     cluster.run_maintenance();
     cluster.hand_over(2);
-    assert_eq!((cluster.reassign(None), cluster.leader()), (ErrorCode::NONE, Some(2)));
+    assert_eq!(
+        (cluster.reassign(None), cluster.leader()),
+        (ErrorCode::NONE, Some(2))
+    );
     cluster.hand_over(1);
-    assert_eq!((cluster.leader(), cluster.partition().replica_brokers()), (Some(1), vec![BrokerId(1)]));
+    assert_eq!(
+        (cluster.leader(), cluster.partition().replica_brokers()),
+        (Some(1), vec![BrokerId(1)])
+    );
     assert!(!cluster.partition().is_reassigning());
 }
 

@@ -14,7 +14,9 @@ use crate::protocol::wire::{
 };
 
 fn run<O: Operation>(image: &mut Image, operation: O) -> O::Reply {
-    decide_on(image, &NodeConfig::default(), |proposal| operation.decide(proposal))
+    decide_on(image, &NodeConfig::default(), |proposal| {
+        operation.decide(proposal)
+    })
 }
 
 /// Runs `decide` on a proposal, and applies the resulting records to `image` as if they were committed.
@@ -23,27 +25,56 @@ fn decide_on<T>(image: &mut Image, config: &NodeConfig, decide: impl FnOnce(&mut
     let mut random = || random.u64(..);
     let mut proposal = Proposal::new(image, config, &mut random);
     let reply = decide(&mut proposal);
-    proposal.into_records().iter().for_each(|record| image.replay(record).unwrap());
+    proposal
+        .into_records()
+        .iter()
+        .for_each(|record| image.replay(record).unwrap());
     reply
 }
 
 /// Registers node 1 in a new node epoch, as after a crash.
 fn start(image: &mut Image, shards: usize) {
     let epoch = NodeEpoch(image.nodes.values().map(|node| node.epoch.0).sum::<u64>() + 1);
-    let node = Node { id: NodeId(1), shards: vec![Address::default(); shards], epoch, ..Node::default() };
-    run(image, RegisterNode { node, clean_epoch: NodeEpoch::NONE });
+    let node = Node {
+        id: NodeId(1),
+        shards: vec![Address::default(); shards],
+        epoch,
+        ..Node::default()
+    };
+    run(
+        image,
+        RegisterNode {
+            node,
+            clean_epoch: NodeEpoch::NONE,
+        },
+    );
 }
 
 fn create(image: &mut Image, name: &str, num_partitions: i32, assigned: &[&[i32]]) -> ErrorCode {
-    let assignments = (0..).zip(assigned).map(|(partition_index, brokers)| ReplicaAssignment {
-        partition_index,
-        broker_ids: brokers.iter().copied().map(BrokerId).collect(),
-    });
+    let assignments = (0..)
+        .zip(assigned)
+        .map(|(partition_index, brokers)| ReplicaAssignment {
+            partition_index,
+            broker_ids: brokers.iter().copied().map(BrokerId).collect(),
+        });
     let name = name.to_owned();
     let assignments = assignments.collect();
-    let topics =
-        vec![NewTopic { name, num_partitions, replication_factor: -1, assignments, configs: vec![] }];
-    run(image, CreateTopicsRequest { topics, ..Default::default() }).topics[0].error_code
+    let topics = vec![NewTopic {
+        name,
+        num_partitions,
+        replication_factor: -1,
+        assignments,
+        configs: vec![],
+    }];
+    run(
+        image,
+        CreateTopicsRequest {
+            topics,
+            ..Default::default()
+        },
+    )
+    .topics[0]
+        .error_code
 }
 
 /// Returns the difference between the most and the fewest partitions of `topics` that any shard leads.
@@ -80,7 +111,10 @@ fn leaders_stay_even_in_each_topic_and_overall_across_restarts() {
     assert_eq!(image.topics["t0-0"].partitions[0].leader_epoch, LeaderEpoch(19));
 
     let mut replayed = Image::default();
-    image.snapshot_records().iter().for_each(|record| replayed.replay(record).unwrap());
+    image
+        .snapshot_records()
+        .iter()
+        .for_each(|record| replayed.replay(record).unwrap());
     assert_eq!(replayed, image);
 }
 
@@ -90,7 +124,12 @@ fn a_chosen_placement_survives_a_restart_with_as_many_shards() {
     start(&mut image, 2);
     assert_eq!(create(&mut image, "a", -1, &[&[1001], &[1001]]), ErrorCode::NONE);
     start(&mut image, 2);
-    assert!(image.topics["a"].partitions.iter().all(|partition| partition.leader_broker() == BrokerId(1001)));
+    assert!(
+        image.topics["a"]
+            .partitions
+            .iter()
+            .all(|partition| partition.leader_broker() == BrokerId(1001))
+    );
 }
 
 #[test]
@@ -99,23 +138,55 @@ fn a_refused_topic_leaves_no_trace() {
     start(&mut image, 2);
     assert_eq!(create(&mut image, "a.b", 1, &[]), ErrorCode::NONE);
     let before = image.clone();
-    assert_eq!(create(&mut image, "a_b", 1, &[]), ErrorCode::INVALID_TOPIC_EXCEPTION);
-    assert_eq!(create(&mut image, "../up", 1, &[]), ErrorCode::INVALID_TOPIC_EXCEPTION);
-    assert_eq!(create(&mut image, "__consumer_offsets", 1, &[]), ErrorCode::INVALID_REQUEST);
-    assert_eq!(create(&mut image, "huge", i32::MAX, &[]), ErrorCode::POLICY_VIOLATION);
-    assert_eq!(create(&mut image, "twins", -1, &[&[1, 1001]]), ErrorCode::INVALID_REPLICA_ASSIGNMENT);
-    assert_eq!(create(&mut image, "lost", -1, &[&[1], &[2001]]), ErrorCode::INVALID_REPLICA_ASSIGNMENT);
+    assert_eq!(
+        create(&mut image, "a_b", 1, &[]),
+        ErrorCode::INVALID_TOPIC_EXCEPTION
+    );
+    assert_eq!(
+        create(&mut image, "../up", 1, &[]),
+        ErrorCode::INVALID_TOPIC_EXCEPTION
+    );
+    assert_eq!(
+        create(&mut image, "__consumer_offsets", 1, &[]),
+        ErrorCode::INVALID_REQUEST
+    );
+    assert_eq!(
+        create(&mut image, "huge", i32::MAX, &[]),
+        ErrorCode::POLICY_VIOLATION
+    );
+    assert_eq!(
+        create(&mut image, "twins", -1, &[&[1, 1001]]),
+        ErrorCode::INVALID_REPLICA_ASSIGNMENT
+    );
+    assert_eq!(
+        create(&mut image, "lost", -1, &[&[1], &[2001]]),
+        ErrorCode::INVALID_REPLICA_ASSIGNMENT
+    );
     assert_eq!(image, before);
 }
 
 #[test]
 fn an_envelope_holds_no_more_than_a_request_unless_it_is_a_report() {
     let decide = |envelope: Envelope| {
-        decide_on(&mut Image::default(), &NodeConfig::default(), |proposal| envelope.decide(proposal).err())
+        decide_on(&mut Image::default(), &NodeConfig::default(), |proposal| {
+            envelope.decide(proposal).err()
+        })
     };
     let topics = vec![NewTopic::default(); MAX_ELEMENTS + 1];
-    let creation = CreateTopicsRequest { topics, ..Default::default() };
+    let creation = CreateTopicsRequest {
+        topics,
+        ..Default::default()
+    };
     assert_eq!(decide(creation.envelope()), Some(DecodeError::TooManyElements));
     let reports = vec![ReplicaReport::default(); MAX_ELEMENTS + 1];
-    assert_eq!(decide(ReportReplicas { reports, ..Default::default() }.envelope()), None);
+    assert_eq!(
+        decide(
+            ReportReplicas {
+                reports,
+                ..Default::default()
+            }
+            .envelope()
+        ),
+        None
+    );
 }

@@ -16,9 +16,15 @@ fn leaders_and_replicas_are_even_over_nodes_and_shards() {
         let topic = &cluster.image.topics[TOPIC];
         assert_eq!(imbalance(image, &[topic]), 0);
         for shard in image.all_shards() {
-            let held =
-                topic.partitions.iter().filter(|partition| partition.replicas.contains(&shard)).count();
-            assert!(held.abs_diff(18) <= 2, "{shard:?} holds {held} with racks {racks} and {shards} shards");
+            let held = topic
+                .partitions
+                .iter()
+                .filter(|partition| partition.replicas.contains(&shard))
+                .count();
+            assert!(
+                held.abs_diff(18) <= 2,
+                "{shard:?} holds {held} with racks {racks} and {shards} shards"
+            );
         }
     }
 }
@@ -42,7 +48,10 @@ fn a_fenced_node_gets_no_replica_while_enough_others_are_live() {
     cluster.fence(&[2]);
     cluster.create(12, 3, vec![]);
     assert!(
-        cluster.image.topics[TOPIC].partitions.iter().all(|partition| !partition.has_replica_on(NodeId(2)))
+        cluster.image.topics[TOPIC]
+            .partitions
+            .iter()
+            .all(|partition| !partition.has_replica_on(NodeId(2)))
     );
 }
 
@@ -60,8 +69,13 @@ fn a_peer_that_was_unregistered_gets_no_replica_even_after_a_snapshot() {
     cluster.fence(&[3]);
     cluster.unregister(3);
     let records = std::mem::take(&mut cluster.image).snapshot_records();
-    records.iter().for_each(|record| cluster.image.replay(record).unwrap());
-    assert_eq!(cluster.try_create(1, 4, vec![]), ErrorCode::INVALID_REPLICATION_FACTOR);
+    records
+        .iter()
+        .for_each(|record| cluster.image.replay(record).unwrap());
+    assert_eq!(
+        cluster.try_create(1, 4, vec![]),
+        ErrorCode::INVALID_REPLICATION_FACTOR
+    );
 }
 
 #[test]

@@ -108,20 +108,30 @@ impl<'a> Reader<'a> {
     /// Replaces the limit of [`MAX_ELEMENTS`] by the wider [`MAX_BULK_BYTES`], for a message that may list every
     /// partition of a cluster.
     pub fn bulk(self) -> Self {
-        Self { elements_left: MAX_BULK_BYTES, counts_element_bytes: true, ..self }
+        Self {
+            elements_left: MAX_BULK_BYTES,
+            counts_element_bytes: true,
+            ..self
+        }
     }
 
     /// Removes the limit on elements. Use this only for a node's own files, never for bytes from the network. A false
     /// count still reserves nothing, since memory grows only as elements really decode.
     pub fn trusted(self) -> Self {
-        Self { elements_left: usize::MAX, ..self }
+        Self {
+            elements_left: usize::MAX,
+            ..self
+        }
     }
 
     /// Returns the size of what has been decoded so far. It is valid only for a reader that is limited by
     /// [`MAX_ELEMENTS`], and not for a bulk or trusted one.
     #[inline]
     pub(super) fn decoded_size(&self) -> DecodedSize {
-        DecodedSize { elements: MAX_ELEMENTS - self.elements_left, copied_bytes: self.copied_bytes }
+        DecodedSize {
+            elements: MAX_ELEMENTS - self.elements_left,
+            copied_bytes: self.copied_bytes,
+        }
     }
 
     /// Decodes the next value.
@@ -162,8 +172,11 @@ impl<'a> Reader<'a> {
     /// not flexible. A length above the number of remaining bytes is an error.
     #[inline]
     fn length<Fixed: Wire + Into<i64>>(&mut self) -> Result<Option<usize>> {
-        let length =
-            if self.flexible { i64::from(self.varint()?) - 1 } else { self.value::<Fixed>()?.into() };
+        let length = if self.flexible {
+            i64::from(self.varint()?) - 1
+        } else {
+            self.value::<Fixed>()?.into()
+        };
         match usize::try_from(length) {
             Ok(length) if length > self.rest.len() => Err(DecodeError::Truncated),
             Ok(length) => Ok(Some(length)),
@@ -194,7 +207,11 @@ impl<'a> Reader<'a> {
             let tag = self.varint()?;
             let len = self.varint()? as usize;
             let bytes = self.take(len)?;
-            let mut inner = Reader { rest: bytes, end: self.end - self.rest.len(), ..*self };
+            let mut inner = Reader {
+                rest: bytes,
+                end: self.end - self.rest.len(),
+                ..*self
+            };
             field(tag, &mut inner)?;
             self.elements_left = inner.elements_left;
             self.copied_bytes = inner.copied_bytes;
@@ -205,7 +222,10 @@ impl<'a> Reader<'a> {
     /// Counts `elements` against the reader's limit, and fails if that is exceeded.
     #[inline]
     fn count_elements(&mut self, elements: usize) -> Result<()> {
-        self.elements_left = self.elements_left.checked_sub(elements).ok_or(DecodeError::TooManyElements)?;
+        self.elements_left = self
+            .elements_left
+            .checked_sub(elements)
+            .ok_or(DecodeError::TooManyElements)?;
         Ok(())
     }
 }
@@ -223,7 +243,13 @@ impl<'a> Writer<'a> {
     /// Returns a writer that appends to `out`. For each [`Records`] hole and each [`LateError`] that it writes, it
     /// pushes the position in `out` onto `marks`.
     pub fn new(out: &'a mut Vec<u8>, marks: &'a mut Vec<usize>, version: i16, flexible: bool) -> Self {
-        Self { out, marks, hole_bytes: 0, version, flexible }
+        Self {
+            out,
+            marks,
+            hole_bytes: 0,
+            version,
+            flexible,
+        }
     }
 
     /// Returns the total size of the record batches that have been left out so far.
@@ -250,7 +276,11 @@ impl<'a> Writer<'a> {
     #[inline]
     fn length(&mut self, length: Option<usize>) {
         let length = length.map_or(-1, |length| length as i32);
-        if self.flexible { self.varint((length + 1) as u32) } else { length.write(self) }
+        if self.flexible {
+            self.varint((length + 1) as u32)
+        } else {
+            length.write(self)
+        }
     }
 
     /// Writes a string, truncated to the protocol's limit of 32,767 bytes. An error message can exceed that limit when

@@ -98,7 +98,9 @@ impl Wire for String {
     }
 
     fn read_nullable(&mut self, from: &mut Reader<'_>) -> Result<bool> {
-        let Some(bytes) = from.string_bytes()? else { return Ok(false) };
+        let Some(bytes) = from.string_bytes()? else {
+            return Ok(false);
+        };
         from.copied_bytes += bytes.len();
         self.clear();
         self.push_str(std::str::from_utf8(bytes).map_err(|_| DecodeError::Utf8)?);
@@ -120,8 +122,14 @@ impl<T: Wire> Wire for Vec<T> {
     }
 
     fn read_nullable(&mut self, from: &mut Reader<'_>) -> Result<bool> {
-        let Some(count) = from.length::<i32>()? else { return Ok(false) };
-        from.count_elements(if from.counts_element_bytes { count * size_of::<T>().max(1) } else { count })?;
+        let Some(count) = from.length::<i32>()? else {
+            return Ok(false);
+        };
+        from.count_elements(if from.counts_element_bytes {
+            count * size_of::<T>().max(1)
+        } else {
+            count
+        })?;
         self.truncate(count);
         for element in self.iter_mut() {
             element.read(from)?;
@@ -168,7 +176,9 @@ impl Wire for Bytes {
     }
 
     fn read_nullable(&mut self, from: &mut Reader<'_>) -> Result<bool> {
-        let Some(len) = from.length::<i32>()? else { return Ok(false) };
+        let Some(len) = from.length::<i32>()? else {
+            return Ok(false);
+        };
         *self = Bytes::copy_from_slice(from.take(len)?);
         from.copied_bytes += len;
         Ok(true)

@@ -68,7 +68,12 @@ impl From<TxnCommitPartition> for CommitPartition {
             committed_leader_epoch,
             committed_metadata,
         } = partition;
-        Self { partition_index, committed_offset, committed_leader_epoch, committed_metadata }
+        Self {
+            partition_index,
+            committed_offset,
+            committed_leader_epoch,
+            committed_metadata,
+        }
     }
 }
 

@@ -12,14 +12,18 @@ pub fn parse(mut text: &str) -> Value {
 
 /// Skips `token` if `text` starts with it after any spaces, and returns whether it did.
 fn skip_token(text: &mut &str, token: &str) -> bool {
-    text.trim_start().strip_prefix(token).map(|rest| *text = rest).is_some()
+    text.trim_start()
+        .strip_prefix(token)
+        .map(|rest| *text = rest)
+        .is_some()
 }
 
 /// Takes the identifier or number at the start of `text`, which may be empty.
 fn take_word<'a>(text: &mut &'a str) -> &'a str {
     let rest = text.trim_start();
-    let end =
-        rest.find(|c: char| !c.is_alphanumeric() && !['_', '-', '.'].contains(&c)).unwrap_or(rest.len());
+    let end = rest
+        .find(|c: char| !c.is_alphanumeric() && !['_', '-', '.'].contains(&c))
+        .unwrap_or(rest.len());
     *text = &rest[end..];
     &rest[..end]
 }

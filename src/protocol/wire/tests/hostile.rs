@@ -55,7 +55,10 @@ fn a_mangled_frame_is_refused_or_decodes_within_its_bounds() {
         };
     }
     for_each_api!(check);
-    assert!(refused > 1000 && decoded > 1000, "{refused} refused, {decoded} decoded");
+    assert!(
+        refused > 1000 && decoded > 1000,
+        "{refused} refused, {decoded} decoded"
+    );
 }
 
 #[test]
@@ -68,10 +71,20 @@ fn decoding_over_a_used_message_leaves_nothing_of_it() {
                 let version = fastrand::Rng::with_seed(!seed).i16($request::VERSIONS);
                 let Sampled { frame, fields } = Sampled::request::<$request>(seed, version);
                 decode_request(&frame, &mut request).unwrap();
-                assert_eq!(request.fields(&frame), fields, "{} v{version} seed {seed}", $request::NAME);
+                assert_eq!(
+                    request.fields(&frame),
+                    fields,
+                    "{} v{version} seed {seed}",
+                    $request::NAME
+                );
                 let Sampled { frame, fields } = Sampled::response::<$request>(seed, version);
                 decode_response::<$request>(&frame, version, &mut response).unwrap();
-                assert_eq!(response.fields(&frame), fields, "{} v{version} seed {seed}", $request::NAME);
+                assert_eq!(
+                    response.fields(&frame),
+                    fields,
+                    "{} v{version} seed {seed}",
+                    $request::NAME
+                );
             }
         };
     }
@@ -87,7 +100,11 @@ fn a_count_reserves_nothing() {
     // The second count fits the bytes that follow, but the first element is already invalid.
     for count in [i32::MAX as usize, 100_000] {
         let mut names = Vec::<String>::new();
-        assert!(names.read(&mut Reader::new(&array_of(count, &[0xff; 100_000]), 0, false)).is_err());
+        assert!(
+            names
+                .read(&mut Reader::new(&array_of(count, &[0xff; 100_000]), 0, false))
+                .is_err()
+        );
         assert_eq!(names.capacity(), 0);
     }
 }
@@ -96,8 +113,16 @@ fn a_count_reserves_nothing() {
 fn elements_are_bounded_across_nested_arrays_unless_the_bytes_are_trusted() {
     let half = array_of(MAX_ELEMENTS / 2, &vec![0; MAX_ELEMENTS / 2]);
     let frame = array_of(2, &half.repeat(2));
-    assert_eq!(Reader::new(&frame, 0, false).value::<Vec<Vec<i8>>>(), Err(DecodeError::TooManyElements));
-    assert!(Reader::new(&frame, 0, false).trusted().value::<Vec<Vec<i8>>>().is_ok());
+    assert_eq!(
+        Reader::new(&frame, 0, false).value::<Vec<Vec<i8>>>(),
+        Err(DecodeError::TooManyElements)
+    );
+    assert!(
+        Reader::new(&frame, 0, false)
+            .trusted()
+            .value::<Vec<Vec<i8>>>()
+            .is_ok()
+    );
 }
 
 #[test]
@@ -108,7 +133,12 @@ fn a_bulk_message_is_bounded_by_its_size_in_memory() {
         Err(DecodeError::TooManyElements)
     );
     let frame = array_of(MAX_ELEMENTS + 1, &vec![0; 2 * MAX_ELEMENTS + 2]);
-    assert!(Reader::new(&frame, 0, false).bulk().value::<Vec<String>>().is_ok());
+    assert!(
+        Reader::new(&frame, 0, false)
+            .bulk()
+            .value::<Vec<String>>()
+            .is_ok()
+    );
 }
 
 #[test]
@@ -123,6 +153,7 @@ fn invalid_strings_and_lengths_name_their_fault() {
 #[test]
 fn an_overlong_string_is_cut_between_characters() {
     let mut out = Vec::new();
-    "ñ".repeat(20_000).write(&mut Writer::new(&mut out, &mut Vec::new(), 0, false));
+    "ñ".repeat(20_000)
+        .write(&mut Writer::new(&mut out, &mut Vec::new(), 0, false));
     assert_eq!(Reader::new(&out, 0, false).value(), Ok("ñ".repeat(16_383)));
 }

@@ -26,17 +26,28 @@ impl Sampled {
     }
 
     fn response<R: Request<Response: Sample>>(seed: u64, version: i16) -> Self {
-        let header = RequestHeader { api_key: R::KEY, version, correlation_id: CORRELATION_ID };
-        Self::draw(seed, version, |response, out, marks| encode_response::<R>(response, header, out, marks))
+        let header = RequestHeader {
+            api_key: R::KEY,
+            version,
+            correlation_id: CORRELATION_ID,
+        };
+        Self::draw(seed, version, |response, out, marks| {
+            encode_response::<R>(response, header, out, marks)
+        })
     }
 
     fn draw<T: Sample>(seed: u64, version: i16, encode: impl Fn(&T, &mut Vec<u8>, &mut Vec<usize>)) -> Self {
         let mut source = Source::new(seed, version);
         let (message, frame) = source.framed(encode);
-        Self { frame, fields: message.fields(&source.records) }
+        Self {
+            frame,
+            fields: message.fields(&source.records),
+        }
     }
 }
 
 fn decode_request<R: Request>(frame: &[u8], request: &mut R) -> Result<(), DecodeError> {
-    RequestHeader::decode(frame)?.decode_body(frame, request).map(drop)
+    RequestHeader::decode(frame)?
+        .decode_body(frame, request)
+        .map(drop)
 }

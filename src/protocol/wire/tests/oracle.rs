@@ -33,7 +33,13 @@ const SKIPPED_FIELDS: &[&str] = &[
 
 /// Fields of versions that are newer than the oracle: of ApiVersions, DescribeLogDirs, DeleteGroups,
 /// OffsetCommit and OffsetFetch. OffsetDelete shares a structure with OffsetCommit.
-const NEWER_FIELDS: [&str; 5] = ["cluster_id", "node_id", "is_cordoned", "error_message", "topic_id"];
+const NEWER_FIELDS: [&str; 5] = [
+    "cluster_id",
+    "node_id",
+    "is_cordoned",
+    "error_message",
+    "topic_id",
+];
 
 /// Raudal's own tagged field in ElectLeaders, which the oracle keeps as an unknown tag.
 const OWN_FIELD: &str = "resume_at";
@@ -45,15 +51,23 @@ fn assert_same_fields(ours: &Value, theirs: &Value, path: &str) {
                 match theirs.get(name) {
                     Some(other) => assert_same_fields(value, other, &format!("{path}.{name}")),
                     None if name == OWN_FIELD => {}
-                    None => assert!(NEWER_FIELDS.contains(&name.as_str()), "the oracle has no {path}.{name}"),
+                    None => assert!(
+                        NEWER_FIELDS.contains(&name.as_str()),
+                        "the oracle has no {path}.{name}"
+                    ),
                 }
             }
             for name in theirs.keys().filter(|name| !ours.contains_key(*name)) {
-                assert!(SKIPPED_FIELDS.contains(&name.as_str()), "we have no {path}.{name}");
+                assert!(
+                    SKIPPED_FIELDS.contains(&name.as_str()),
+                    "we have no {path}.{name}"
+                );
             }
         }
         (Value::Array(ours), Value::Array(theirs)) if ours.len() == theirs.len() => {
-            ours.iter().zip(theirs).for_each(|(ours, theirs)| assert_same_fields(ours, theirs, path));
+            ours.iter()
+                .zip(theirs)
+                .for_each(|(ours, theirs)| assert_same_fields(ours, theirs, path));
         }
         // A field that the version lacks is null in our message and empty in the oracle's. If the version did have the
         // field, the comparison of the bytes would catch the difference.
@@ -88,10 +102,16 @@ fn oracle_frame<M: Encodable + HeaderVersion>(header: &impl Encodable, message: 
 
 /// Returns each seed for each version that both sides know, with a name for failure messages.
 fn cases<R: Request, M: Message>() -> impl Iterator<Item = (i16, u64, String)> {
-    assert!(R::VERSIONS.contains(&M::VERSIONS.min), "{} lacks its oldest version", R::NAME);
-    R::VERSIONS.filter(|version| (M::VERSIONS.min..=M::VERSIONS.max).contains(version)).flat_map(|version| {
-        (0..SEEDS).map(move |seed| (version, seed, format!("{} v{version} seed {seed}", R::NAME)))
-    })
+    assert!(
+        R::VERSIONS.contains(&M::VERSIONS.min),
+        "{} lacks its oldest version",
+        R::NAME
+    );
+    R::VERSIONS
+        .filter(|version| (M::VERSIONS.min..=M::VERSIONS.max).contains(version))
+        .flat_map(|version| {
+            (0..SEEDS).map(move |seed| (version, seed, format!("{} v{version} seed {seed}", R::NAME)))
+        })
 }
 
 /// Adds a tag that our codec does not know to each of the oracle's headers and messages that it is given.
@@ -166,7 +186,11 @@ fn a_replicas_tags_inside_a_fetch_are_skipped() {
     let message = theirs::FetchRequest::default()
         .with_topics(vec![Topic::default().with_partitions(partitions.into())])
         .with_rack_id("rack".into());
-    let frame = oracle_frame(&theirs::RequestHeader::default().with_request_api_version(18), &message, 18);
+    let frame = oracle_frame(
+        &theirs::RequestHeader::default().with_request_api_version(18),
+        &message,
+        18,
+    );
     let mut request = FetchRequest::default();
     decode_request(&frame, &mut request).unwrap();
     assert_eq!(request.topics[0].partitions[1].partition, 2);
@@ -183,6 +207,9 @@ fn a_null_record_set_decodes_as_an_empty_one() {
         let frame = oracle_frame(&header, &message, version);
         let mut request = ProduceRequest::default();
         decode_request(&frame, &mut request).unwrap();
-        assert_eq!(request.topic_data[0].partition_data[0].records.in_frame(&frame), b"");
+        assert_eq!(
+            request.topic_data[0].partition_data[0].records.in_frame(&frame),
+            b""
+        );
     }
 }

@@ -66,14 +66,20 @@ impl ClientFirst {
             return Err(ScramError::OtherIdentity);
         }
         for extension in fields {
-            let (key, value) =
-                extension.split_once('=').ok_or(ScramError::Malformed("an extension has no value"))?;
+            let (key, value) = extension
+                .split_once('=')
+                .ok_or(ScramError::Malformed("an extension has no value"))?;
             if key == "tokenauth" && value.eq_ignore_ascii_case("true") {
                 return Err(ScramError::DelegationToken);
             }
         }
         let header = message[..message.len() - bare.len()].to_owned();
-        Ok(Self { user, header, bare: bare.to_owned(), nonce: nonce.to_owned() })
+        Ok(Self {
+            user,
+            header,
+            bare: bare.to_owned(),
+            nonce: nonce.to_owned(),
+        })
     }
 }
 
@@ -100,7 +106,16 @@ impl ServerExchange {
         let salt = BASE64.encode(&credential.salt.0);
         let challenge = format!("r={nonce},s={salt},i={}", credential.iterations);
         let message = challenge.clone().into_bytes();
-        (Self { mechanism, first, credential, nonce, challenge }, message)
+        (
+            Self {
+                mechanism,
+                first,
+                credential,
+                nonce,
+                challenge,
+            },
+            message,
+        )
     }
 
     pub fn user(&self) -> &str {
@@ -109,9 +124,16 @@ impl ServerExchange {
 
     /// Checks the client's proof, and returns the final message to send, which holds the server's signature.
     pub fn finish(self, client_final: &[u8]) -> Result<Vec<u8>> {
-        let Self { mechanism, first, credential, nonce, challenge } = self;
-        let (answer, proof) =
-            text(client_final)?.rsplit_once(",p=").ok_or(ScramError::Malformed("no proof"))?;
+        let Self {
+            mechanism,
+            first,
+            credential,
+            nonce,
+            challenge,
+        } = self;
+        let (answer, proof) = text(client_final)?
+            .rsplit_once(",p=")
+            .ok_or(ScramError::Malformed("no proof"))?;
         let mut fields = answer.split(',');
         let header = decode_base64(field(fields.next(), "c=", "no channel binding")?)?;
         // The client should repeat the header of its first message here. Kafka never checks that, so the default header
@@ -129,7 +151,10 @@ impl ServerExchange {
             return Err(ScramError::Malformed("the proof has the wrong length"));
         }
         let signed = format!("{},{challenge},{answer}", first.bare);
-        let client_key = xor(&proof, &mechanism.sign(&credential.stored_key.0, signed.as_bytes()));
+        let client_key = xor(
+            &proof,
+            &mechanism.sign(&credential.stored_key.0, signed.as_bytes()),
+        );
         if !constant_time_eq(&mechanism.hash(&client_key), &credential.stored_key.0) {
             return Err(ScramError::WrongPassword);
         }
@@ -149,15 +174,29 @@ impl ClientExchange {
     /// Starts the client's side, and returns the first message to send. `client_nonce` must be random and printable,
     /// and must not contain a comma.
     pub fn begin(mechanism: Mechanism, user: &str, client_nonce: &str) -> (Self, Vec<u8>) {
-        let bare = format!("n={},r={client_nonce}", user.replace('=', "=3D").replace(',', "=2C"));
+        let bare = format!(
+            "n={},r={client_nonce}",
+            user.replace('=', "=3D").replace(',', "=2C")
+        );
         let message = format!("{DEFAULT_HEADER}{bare}").into_bytes();
-        (Self { mechanism, bare, nonce: client_nonce.to_owned() }, message)
+        (
+            Self {
+                mechanism,
+                bare,
+                nonce: client_nonce.to_owned(),
+            },
+            message,
+        )
     }
 
     /// Returns the signature to expect from the server, and the answer to send to its challenge. This is as slow as
     /// [`Mechanism::salted_password`].
     pub fn answer(self, password: &[u8], server_first: &[u8]) -> Result<(ServerProof, Vec<u8>)> {
-        let Self { mechanism, bare, nonce: own_nonce } = self;
+        let Self {
+            mechanism,
+            bare,
+            nonce: own_nonce,
+        } = self;
         let challenge = text(server_first)?;
         let mut fields = challenge.split(',');
         let nonce = field(fields.next(), "r=", "no nonce")?;
@@ -166,7 +205,9 @@ impl ClientExchange {
         }
         let salt = decode_base64(field(fields.next(), "s=", "no salt")?)?;
         let iterations = field(fields.next(), "i=", "no iteration count")?;
-        let iterations: u32 = iterations.parse().map_err(|_| ScramError::Malformed("no iteration count"))?;
+        let iterations: u32 = iterations
+            .parse()
+            .map_err(|_| ScramError::Malformed("no iteration count"))?;
         if !ITERATIONS.contains(&iterations) {
             return Err(ScramError::Iterations(iterations));
         }
@@ -193,7 +234,11 @@ impl ServerProof {
             return Err(ScramError::WrongPassword);
         }
         let signature = decode_base64(field(first, "v=", "no signature")?)?;
-        if constant_time_eq(&signature, &self.0) { Ok(()) } else { Err(ScramError::ServerSignature) }
+        if constant_time_eq(&signature, &self.0) {
+            Ok(())
+        } else {
+            Err(ScramError::ServerSignature)
+        }
     }
 }
 
@@ -202,7 +247,9 @@ fn text(message: &[u8]) -> Result<&str> {
     if message.len() > MAX_MESSAGE_BYTES {
         return Err(ScramError::Malformed("it is too long"));
     }
-    let text = std::str::from_utf8(message).ok().filter(|text| !text.contains('\0'));
+    let text = std::str::from_utf8(message)
+        .ok()
+        .filter(|text| !text.contains('\0'));
     text.ok_or(ScramError::Malformed("it is not text"))
 }
 
@@ -210,11 +257,15 @@ fn text(message: &[u8]) -> Result<&str> {
 /// error.
 fn field<'a>(field: Option<&'a str>, key: &str, otherwise: &'static str) -> Result<&'a str> {
     let value = field.and_then(|field| field.strip_prefix(key));
-    value.filter(|value| !value.is_empty()).ok_or(ScramError::Malformed(otherwise))
+    value
+        .filter(|value| !value.is_empty())
+        .ok_or(ScramError::Malformed(otherwise))
 }
 
 fn decode_base64(value: &str) -> Result<Vec<u8>> {
-    BASE64.decode(value).map_err(|_| ScramError::Malformed("a value is not Base64"))
+    BASE64
+        .decode(value)
+        .map_err(|_| ScramError::Malformed("a value is not Base64"))
 }
 
 /// Decodes a name in which `=2C` stands for a comma and `=3D` for an equals sign.

@@ -53,11 +53,15 @@ impl Mechanism {
     }
 
     fn sign(self, key: &[u8], message: &[u8]) -> Vec<u8> {
-        hmac::sign(&hmac::Key::new(self.hmac(), key), message).as_ref().to_vec()
+        hmac::sign(&hmac::Key::new(self.hmac(), key), message)
+            .as_ref()
+            .to_vec()
     }
 
     fn hash(self, bytes: &[u8]) -> Vec<u8> {
-        digest::digest(self.hmac().digest_algorithm(), bytes).as_ref().to_vec()
+        digest::digest(self.hmac().digest_algorithm(), bytes)
+            .as_ref()
+            .to_vec()
     }
 
     fn client_key(self, salted_password: &[u8]) -> Vec<u8> {
@@ -73,7 +77,12 @@ structs! {
 impl Credential {
     /// Derives the credential for a password. This is as slow as [`Mechanism::salted_password`].
     pub fn from_password(mechanism: Mechanism, password: &[u8], salt: &[u8], iterations: u32) -> Self {
-        Self::from_salted(mechanism, &mechanism.salted_password(password, salt, iterations), salt, iterations)
+        Self::from_salted(
+            mechanism,
+            &mechanism.salted_password(password, salt, iterations),
+            salt,
+            iterations,
+        )
     }
 
     /// Derives the credential from a password that has already been salted, as in AlterUserScramCredentials.

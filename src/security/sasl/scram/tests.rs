@@ -26,16 +26,24 @@ fn server(credential: &Credential) -> (ServerExchange, Vec<u8>) {
 }
 
 fn client(server_first: &str) -> Result<(ServerProof, Vec<u8>), ScramError> {
-    ClientExchange::begin(Sha256, "user", CLIENT_NONCE).0.answer(b"pencil", server_first.as_bytes())
+    ClientExchange::begin(Sha256, "user", CLIENT_NONCE)
+        .0
+        .answer(b"pencil", server_first.as_bytes())
 }
 
 #[test]
 fn both_sides_follow_the_example_of_rfc_7677() {
     let (exchange, challenge) = server(&credential(Sha256));
     assert_eq!(challenge, SERVER_FIRST.as_bytes());
-    assert_eq!(exchange.finish(CLIENT_FINAL.as_bytes()).unwrap(), SERVER_FINAL.as_bytes());
+    assert_eq!(
+        exchange.finish(CLIENT_FINAL.as_bytes()).unwrap(),
+        SERVER_FINAL.as_bytes()
+    );
 
-    assert_eq!(ClientExchange::begin(Sha256, "user", CLIENT_NONCE).1, CLIENT_FIRST.as_bytes());
+    assert_eq!(
+        ClientExchange::begin(Sha256, "user", CLIENT_NONCE).1,
+        CLIENT_FIRST.as_bytes()
+    );
     let (proof, answer) = client(SERVER_FIRST).unwrap();
     assert_eq!(answer, CLIENT_FINAL.as_bytes());
     assert_eq!(proof.verify(SERVER_FINAL.as_bytes()), Ok(()));
@@ -46,13 +54,19 @@ fn only_the_right_password_logs_in_with_either_mechanism() {
     for mechanism in [Sha256, Sha512] {
         let credential = credential(mechanism);
         for (password, expected) in [("pencil", Ok(())), ("pencik", Err(ScramError::WrongPassword))] {
-            assert_eq!(credential.matches_password(mechanism, password.as_bytes()), expected.is_ok());
+            assert_eq!(
+                credential.matches_password(mechanism, password.as_bytes()),
+                expected.is_ok()
+            );
             let (client, first) = ClientExchange::begin(mechanism, "a=2C,ñ", "abc");
             let first = ClientFirst::parse(&first).unwrap();
             assert_eq!(first.user, "a=2C,ñ");
             let (server, challenge) = ServerExchange::begin(mechanism, first, credential.clone(), "xyz");
             let (proof, answer) = client.answer(password.as_bytes(), &challenge).unwrap();
-            assert_eq!(server.finish(&answer).and_then(|last| proof.verify(&last)), expected);
+            assert_eq!(
+                server.finish(&answer).and_then(|last| proof.verify(&last)),
+                expected
+            );
         }
     }
 }
@@ -60,16 +74,34 @@ fn only_the_right_password_logs_in_with_either_mechanism() {
 #[test]
 fn a_first_message_may_name_only_its_own_user_and_no_token() {
     let parse = |message: &str| ClientFirst::parse(message.as_bytes()).map(|first| first.user);
-    for good in ["n,a=bo,n=bo,r=x", "y,,n=bo,r=x", "n,,n=bo,r=x,tokenauth=false,other=a=b"] {
+    for good in [
+        "n,a=bo,n=bo,r=x",
+        "y,,n=bo,r=x",
+        "n,,n=bo,r=x,tokenauth=false,other=a=b",
+    ] {
         assert_eq!(parse(good).as_deref(), Ok("bo"), "{good}");
     }
     assert_eq!(parse("n,a=admin,n=bo,r=x"), Err(ScramError::OtherIdentity));
-    assert_eq!(parse("n,,n=bo,r=x,tokenauth=TRUE"), Err(ScramError::DelegationToken));
+    assert_eq!(
+        parse("n,,n=bo,r=x,tokenauth=TRUE"),
+        Err(ScramError::DelegationToken)
+    );
     assert_eq!(parse("p=tls-unique,,n=bo,r=x"), Err(ScramError::ChannelBinding));
     let long = format!("n,,n=bo,r={}", "x".repeat(5000));
-    let bad =
-        ["", "n,,", "n,,n=,r=x", "n,,n=bo", "n,,n=b=o,r=x", "n,,n==ñ,r=x", "n,,n=b\0,r=x", "n,,n=b,r= "];
-    for bad in bad.into_iter().chain(["n,,m=x,n=bo,r=x", "n,,n=bo,r=x,", long.as_str()]) {
+    let bad = [
+        "",
+        "n,,",
+        "n,,n=,r=x",
+        "n,,n=bo",
+        "n,,n=b=o,r=x",
+        "n,,n==ñ,r=x",
+        "n,,n=b\0,r=x",
+        "n,,n=b,r= ",
+    ];
+    for bad in bad
+        .into_iter()
+        .chain(["n,,m=x,n=bo,r=x", "n,,n=bo,r=x,", long.as_str()])
+    {
         assert!(matches!(parse(bad), Err(ScramError::Malformed(_))), "{bad}");
     }
 }
@@ -85,9 +117,15 @@ fn the_nonce_must_come_back_but_old_librdkafka_may_repeat_its_half() {
         let answer = format!("c=biws,r={nonce},p={}", BASE64.encode(proof));
         server(&credential).0.finish(answer.as_bytes()).map(drop)
     };
-    assert_eq!(finish(format!("{CLIENT_NONCE}{CLIENT_NONCE}{SERVER_NONCE}")), Ok(()));
+    assert_eq!(
+        finish(format!("{CLIENT_NONCE}{CLIENT_NONCE}{SERVER_NONCE}")),
+        Ok(())
+    );
     assert_eq!(finish(format!("{CLIENT_NONCE}other")), Err(ScramError::Nonce));
-    assert_eq!(finish(format!("other{CLIENT_NONCE}{SERVER_NONCE}")), Err(ScramError::Nonce));
+    assert_eq!(
+        finish(format!("other{CLIENT_NONCE}{SERVER_NONCE}")),
+        Err(ScramError::Nonce)
+    );
 }
 
 #[test]
@@ -105,11 +143,17 @@ fn no_shortened_or_changed_final_message_logs_in() {
 fn a_client_refuses_a_server_that_cheats() {
     let refusal = |from: &str, to: &str| client(&SERVER_FIRST.replace(from, to)).err();
     assert_eq!(refusal("i=4096", "i=1"), Some(ScramError::Iterations(1)));
-    assert_eq!(refusal("i=4096", "i=4000000000"), Some(ScramError::Iterations(4_000_000_000)));
+    assert_eq!(
+        refusal("i=4096", "i=4000000000"),
+        Some(ScramError::Iterations(4_000_000_000))
+    );
     assert_eq!(refusal("r=rOpr", "r=xOpr"), Some(ScramError::Nonce));
     assert_eq!(refusal(SERVER_NONCE, ""), Some(ScramError::Nonce));
     let forged = SERVER_FINAL.replace("6rri", "7rri");
-    assert_eq!(client(SERVER_FIRST).unwrap().0.verify(forged.as_bytes()), Err(ScramError::ServerSignature));
+    assert_eq!(
+        client(SERVER_FIRST).unwrap().0.verify(forged.as_bytes()),
+        Err(ScramError::ServerSignature)
+    );
 }
 
 #[test]

@@ -21,7 +21,10 @@ const BATCH_BYTES: u64 = 170;
 async fn fill(log: &Rc<Log<Sim>>, offsets: std::ops::Range<i64>) {
     for offset in offsets {
         let (header, body) = batch(&[offset], &[1; 100], Compression::None, None);
-        assert_eq!((log.append(header, &body), header.size_bytes as u64), (Ok(Offset(offset)), BATCH_BYTES));
+        assert_eq!(
+            (log.append(header, &body), header.size_bytes as u64),
+            (Ok(Offset(offset)), BATCH_BYTES)
+        );
     }
     log.flush(false).await;
 }
@@ -40,7 +43,10 @@ fn prepare(count: i64, close: bool) {
 
 /// Opens a log that must refuse to open, and returns the error's text.
 fn open_error() -> String {
-    sim::run(open(&config(), settings(), 1)).err().expect("the log must not open").to_string()
+    sim::run(open(&config(), settings(), 1))
+        .err()
+        .expect("the log must not open")
+        .to_string()
 }
 
 fn content(path: &str) -> Vec<u8> {
@@ -55,7 +61,10 @@ fn a_corrupt_leader_epoch_is_not_taken_for_a_torn_write() {
         // This is the last byte of the batch's leader epoch.
         world.files.file(FIRST_LOG).cached[50 * BATCH_BYTES as usize + 15] ^= 1;
     });
-    assert_eq!(open_error(), format!("{FIRST_LOG} is damaged at byte 8670: the leader epoch falls to 0"));
+    assert_eq!(
+        open_error(),
+        format!("{FIRST_LOG} is damaged at byte 8670: the leader epoch falls to 0")
+    );
 }
 
 #[test]
@@ -73,7 +82,13 @@ fn damage_before_the_sync_mark_is_reported_and_left_alone() {
 #[test]
 fn a_synced_segment_that_is_short_or_gone_is_reported() {
     prepare(100, false);
-    world(|world| world.files.file(FIRST_LOG).cached.truncate(50 * BATCH_BYTES as usize));
+    world(|world| {
+        world
+            .files
+            .file(FIRST_LOG)
+            .cached
+            .truncate(50 * BATCH_BYTES as usize)
+    });
     assert!(open_error().contains("ends at offset 50, but was synced up to 100"));
     prepare(600, true);
     sim::run(Sim::remove_file(Path::new(FIRST_LOG))).unwrap();
@@ -88,10 +103,23 @@ fn the_first_segment_is_missed_even_if_nothing_records_a_sync() {
             Sim::remove_file(Path::new(lost)).await.unwrap();
         }
         let storage = start_shard(&config()).await.unwrap();
-        storage.inventory.insert(InventoryEntry { topic_id: TOPIC_ID, ..InventoryEntry::default() });
-        Log::open(&storage, DIR.into(), LogId::first(TOPIC_ID, PartitionIndex(0)), settings()).await.err()
+        storage.inventory.insert(InventoryEntry {
+            topic_id: TOPIC_ID,
+            ..InventoryEntry::default()
+        });
+        Log::open(
+            &storage,
+            DIR.into(),
+            LogId::first(TOPIC_ID, PartitionIndex(0)),
+            settings(),
+        )
+        .await
+        .err()
     });
-    assert_eq!(error.unwrap().to_string(), format!("{FIRST_LOG} is damaged at byte 0: the file is missing"));
+    assert_eq!(
+        error.unwrap().to_string(),
+        format!("{FIRST_LOG} is damaged at byte 0: the file is missing")
+    );
 }
 
 #[test]
@@ -108,15 +136,21 @@ fn recovery_checks_only_what_follows_the_checkpoint() {
 
 #[test]
 fn lost_indexes_and_checkpoints_are_rebuilt_to_the_same_bytes() {
-    for lost in
-        [FIRST_INDEX, FIRST_TIME_INDEX, "/topic-0/recovery.checkpoint", "/topic-0/leader-epoch-checkpoint"]
-    {
+    for lost in [
+        FIRST_INDEX,
+        FIRST_TIME_INDEX,
+        "/topic-0/recovery.checkpoint",
+        "/topic-0/leader-epoch-checkpoint",
+    ] {
         prepare(600, true);
         let before = [FIRST_INDEX, FIRST_TIME_INDEX].map(content);
         world(|world| world.files.file(lost).cached.truncate(3));
         sim::run(async {
             let log = open(&config(), settings(), 1).await.unwrap();
-            assert_eq!((log.end_offset(), log.epochs().epoch_at(Offset(5))), (Offset(600), LeaderEpoch(0)));
+            assert_eq!(
+                (log.end_offset(), log.epochs().epoch_at(Offset(5))),
+                (Offset(600), LeaderEpoch(0))
+            );
             log.close().await.unwrap();
         });
         assert_eq!([FIRST_INDEX, FIRST_TIME_INDEX].map(content), before, "{lost}");
@@ -138,18 +172,27 @@ fn a_checkpoint_that_contradicts_itself_is_ignored() {
         change(&mut checkpoint);
         world(|world| world.files.file(PATH).cached = encode_checksummed(CHECKPOINT_MAGIC, &checkpoint));
         let log = sim::run(open(&config(), settings(), 1)).unwrap();
-        assert_eq!((log.end_offset(), log.storage.recovered_bytes.get()), (Offset(600), 600 * BATCH_BYTES));
+        assert_eq!(
+            (log.end_offset(), log.storage.recovered_bytes.get()),
+            (Offset(600), 600 * BATCH_BYTES)
+        );
     }
 }
 
 #[test]
 fn a_synced_batch_with_impossible_offsets_is_damage_whatever_its_checksum() {
-    for (last_offset_delta, reason) in [(-1, "ends before it begins"), (1000, "offset 1 stands where 1001")] {
+    for (last_offset_delta, reason) in [
+        (-1, "ends before it begins"),
+        (1000, "offset 1 stands where 1001"),
+    ] {
         prepare(100, false);
         world(|world| {
             let bytes = &mut world.files.file(FIRST_LOG).cached[..BATCH_BYTES as usize];
             let (head, body) = bytes.split_at_mut(Header::LEN);
-            let header = Header { last_offset_delta, ..Header::parse(head).unwrap().unwrap() };
+            let header = Header {
+                last_offset_delta,
+                ..Header::parse(head).unwrap().unwrap()
+            };
             head.copy_from_slice(&header.checksummed(body).encode());
         });
         assert!(open_error().contains(reason));
@@ -158,9 +201,12 @@ fn a_synced_batch_with_impossible_offsets_is_damage_whatever_its_checksum() {
 
 #[test]
 fn a_wrong_index_is_bypassed_and_then_rebuilt() {
-    for (index, filler) in
-        [(FIRST_INDEX, 0), (FIRST_INDEX, 1), (FIRST_TIME_INDEX, 0), (FIRST_TIME_INDEX, 0x7f)]
-    {
+    for (index, filler) in [
+        (FIRST_INDEX, 0),
+        (FIRST_INDEX, 1),
+        (FIRST_TIME_INDEX, 0),
+        (FIRST_TIME_INDEX, 0x7f),
+    ] {
         prepare(600, true);
         let before = content(index);
         world(|world| {
@@ -175,9 +221,14 @@ fn a_wrong_index_is_bypassed_and_then_rebuilt() {
         });
         sim::run(async {
             let log = open(&config(), settings(), 1).await.unwrap();
-            let found = Header::parse(&read(&log, Offset(150), 1).await.unwrap()).unwrap().unwrap();
+            let found = Header::parse(&read(&log, Offset(150), 1).await.unwrap())
+                .unwrap()
+                .unwrap();
             assert_eq!(found.base_offset, Offset(150));
-            assert_eq!(log.offset_for_timestamp(120).await.unwrap(), Some((Offset(120), 120)));
+            assert_eq!(
+                log.offset_for_timestamp(120).await.unwrap(),
+                Some((Offset(120), 120))
+            );
             log.close().await.unwrap();
         });
         sim::run(open(&config(), settings(), 2)).unwrap();
@@ -192,7 +243,10 @@ fn a_lookup_that_meets_damage_says_where() {
     let error =
         sim::run(async { read(&open(&config(), settings(), 1).await.unwrap(), Offset(1), 1000).await })
             .unwrap_err();
-    assert_eq!(error.to_string(), format!("{FIRST_LOG} is damaged at byte 170: the batch is cut short"));
+    assert_eq!(
+        error.to_string(),
+        format!("{FIRST_LOG} is damaged at byte 170: the batch is cut short")
+    );
 }
 
 #[test]
@@ -211,7 +265,10 @@ fn another_topics_directory_is_set_aside_whole() {
         .unwrap()
         .into_iter()
         .find(|entry| entry.name.ends_with("-stray"));
-    assert_eq!(content(&FIRST_LOG.replace("topic-0", &stray.unwrap().name)), before);
+    assert_eq!(
+        content(&FIRST_LOG.replace("topic-0", &stray.unwrap().name)),
+        before
+    );
 }
 
 #[test]
@@ -219,7 +276,12 @@ fn a_read_in_flight_never_opens_the_path_of_a_deleted_log() {
     prepare(600, true);
     sim::run(async {
         let log = open(&config(), settings(), 1).await.unwrap();
-        let slice = log.read(Offset(0), usize::MAX >> 1, true).await.unwrap().slice.unwrap();
+        let slice = log
+            .read(Offset(0), usize::MAX >> 1, true)
+            .await
+            .unwrap()
+            .slice
+            .unwrap();
         // Opening as many other files as the shard may have open closes the segment's file.
         let others: Vec<_> = (0..config().open_files_per_shard)
             .map(|number| LazyFile::new(format!("/other-{number}").into(), Open::Create))
@@ -238,10 +300,25 @@ fn a_read_in_flight_never_opens_the_path_of_a_deleted_log() {
 fn closing_a_log_whose_sync_failed_says_what_is_at_risk() {
     prepare(10, true);
     sim::run(async {
-        let log = open(&NodeConfig { fsync: Fsync::Interval, ..config() }, settings(), 1).await.unwrap();
+        let log = open(
+            &NodeConfig {
+                fsync: Fsync::Interval,
+                ..config()
+            },
+            settings(),
+            1,
+        )
+        .await
+        .unwrap();
         world(|world| world.faults.failed_syncs = 1000);
         fill(&log, 10..20).await;
-        assert!(log.close().await.unwrap_err().to_string().contains("from offset 10 on were never synced"));
+        assert!(
+            log.close()
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("from offset 10 on were never synced")
+        );
     });
 }
 
@@ -249,7 +326,13 @@ fn closing_a_log_whose_sync_failed_says_what_is_at_risk() {
 fn a_write_error_is_not_lost_when_the_file_is_closed_before_its_sync() {
     sim::reset(1);
     sim::run(async {
-        let storage = Storage::<Sim>::new(&NodeConfig { open_files_per_shard: 1, ..config() }, None);
+        let storage = Storage::<Sim>::new(
+            &NodeConfig {
+                open_files_per_shard: 1,
+                ..config()
+            },
+            None,
+        );
         let [written, other] = ["/written", "/other"].map(|path| LazyFile::new(path.into(), Open::Create));
         storage.write(&written, 0, b"unsynced").await.unwrap();
         world(|world| world.faults.failed_syncs = 1000);

@@ -24,7 +24,12 @@ const DIR: &str = "/topic-0";
 /// Returns topic settings under which a few hundred batches make many segments and index pages.
 pub(in crate::storage) fn settings() -> TopicSettings {
     let defaults = TopicSettings::new(&Default::default(), &Default::default());
-    TopicSettings { segment_bytes: 40_000, segment_ms: 1_000_000, index_interval_bytes: 200, ..defaults }
+    TopicSettings {
+        segment_bytes: 40_000,
+        segment_ms: 1_000_000,
+        index_interval_bytes: 200,
+        ..defaults
+    }
 }
 
 const TOPIC_ID: Uuid = Uuid([7; 16]);
@@ -34,7 +39,11 @@ const JOURNAL_FILES: usize = 4;
 
 /// Returns a configuration whose journal is so small that a few dozen batches make it reuse a file.
 pub(in crate::storage) fn config() -> NodeConfig {
-    let mut config = NodeConfig { data_dir: "/".into(), open_files_per_shard: 12, ..NodeConfig::default() };
+    let mut config = NodeConfig {
+        data_dir: "/".into(),
+        open_files_per_shard: 12,
+        ..NodeConfig::default()
+    };
     config.settings.journal_bytes = 128 << 10;
     config.settings.tail_memory_bytes = 16 << 10;
     config
@@ -46,7 +55,10 @@ pub(in crate::storage) async fn start_shard(config: &NodeConfig) -> Result<Rc<St
     if Sim::list_dir(journal.path()).await.is_err() {
         world(|world| world.files.create_durably(journal.path()));
         world(|world| {
-            world.files.put_durably(&journal.shard_count(), encode_checksummed(SHARD_COUNT_MAGIC, &0u16))
+            world.files.put_durably(
+                &journal.shard_count(),
+                encode_checksummed(SHARD_COUNT_MAGIC, &0u16),
+            )
         });
     }
     let dir_of = |key: TopicIdPartition| Some(format!("/topic-{}", key.index).into());
@@ -60,8 +72,13 @@ async fn open(config: &NodeConfig, settings: TopicSettings, epoch: i32) -> Resul
         ReplayError::Disk(error) | ReplayError::Partition { error, .. } => error,
         damaged => panic!("{damaged}"),
     })?;
-    let log =
-        Log::open(&storage, PathBuf::from(DIR), LogId::first(TOPIC_ID, PartitionIndex(0)), settings).await?;
+    let log = Log::open(
+        &storage,
+        PathBuf::from(DIR),
+        LogId::first(TOPIC_ID, PartitionIndex(0)),
+        settings,
+    )
+    .await?;
     SoleReplica::lead(&log, LeaderEpoch(epoch));
     Ok(log)
 }
@@ -75,7 +92,9 @@ pub(in crate::storage) fn batch(
 ) -> (Header, Vec<u8>) {
     let mut builder = BatchBuilder::default();
     let mut bytes = Vec::new();
-    timestamps_ms.iter().for_each(|&timestamp_ms| builder.push(timestamp_ms, None, Some(value), &[]));
+    timestamps_ms
+        .iter()
+        .for_each(|&timestamp_ms| builder.push(timestamp_ms, None, Some(value), &[]));
     let header = builder.finish(codec, producer, &mut bytes).unwrap();
     (header, bytes.split_off(Header::LEN))
 }
@@ -89,7 +108,9 @@ pub(in crate::storage) async fn read(
     let mut bytes = Vec::new();
     if let Some(slice) = log.read(offset, max_bytes, true).await?.slice {
         if slice.len_in_file() > 0 {
-            slice.load_into_page_cache(slice.start, slice.len_in_file()).await?;
+            slice
+                .load_into_page_cache(slice.start, slice.len_in_file())
+                .await?;
         }
         slice.copy_to(&mut bytes).await?;
     }

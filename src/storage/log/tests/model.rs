@@ -35,7 +35,9 @@ struct Model {
 
 impl Model {
     fn end(&self) -> Offset {
-        self.batches.last().map_or(Offset(0), |last| last.header.next_offset())
+        self.batches
+            .last()
+            .map_or(Offset(0), |last| last.header.next_offset())
     }
 
     fn observe(&mut self, log: &Log<Sim>, fsync: Fsync) {
@@ -56,7 +58,9 @@ impl Model {
             log.end_offset(),
             self.must_recover
         );
-        let kept = self.batches.partition_point(|batch| batch.header.base_offset < log.end_offset());
+        let kept = self
+            .batches
+            .partition_point(|batch| batch.header.base_offset < log.end_offset());
         self.lost_batches += self.batches.drain(kept..).count();
         assert_eq!(log.start_offset(), Offset(0));
         assert_eq!(log.end_offset(), self.end());
@@ -65,7 +69,10 @@ impl Model {
     }
 
     fn by_producer(&self, id: ProducerId) -> impl Iterator<Item = &Stored> {
-        self.batches.iter().rev().filter(move |batch| batch.header.producer_id == id)
+        self.batches
+            .iter()
+            .rev()
+            .filter(move |batch| batch.header.producer_id == id)
     }
 
     fn append(&mut self, log: &Rc<Log<Sim>>, epoch: i32, random: &mut Rng) {
@@ -74,16 +81,25 @@ impl Model {
             .by_producer(id)
             .next()
             .map_or(0, |last| last.header.base_sequence + last.header.record_count);
-        self.clock_ms += if random.u8(..100) == 0 { 600_000 } else { random.i64(0..3) };
+        self.clock_ms += if random.u8(..100) == 0 {
+            600_000
+        } else {
+            random.i64(0..3)
+        };
         let jitter_ms = if random.bool() { 0 } else { 20 };
-        let timestamps_ms: Vec<_> =
-            (0..random.usize(1..4)).map(|_| self.clock_ms + random.i64(0..=jitter_ms)).collect();
+        let timestamps_ms: Vec<_> = (0..random.usize(1..4))
+            .map(|_| self.clock_ms + random.i64(0..=jitter_ms))
+            .collect();
         let len = match random.u32(..2000) {
             0 if log.settings().segment_bytes > 1 << 20 => 140_000,
             1..100 => 3000,
             _ => 40,
         };
-        let codec = if random.u8(..20) == 0 { Compression::Snappy } else { Compression::None };
+        let codec = if random.u8(..20) == 0 {
+            Compression::Snappy
+        } else {
+            Compression::None
+        };
         let value = vec![random.u8(1..); random.usize(len / 2..len)];
         let (header, body) = batch(
             &timestamps_ms,
@@ -94,19 +110,39 @@ impl Model {
         match log.append(header, &body) {
             Ok(base_offset) => {
                 assert_eq!(base_offset, self.end());
-                let header = Header { base_offset, leader_epoch: LeaderEpoch(epoch), ..header };
-                self.batches.push(Stored { header, body, timestamps_ms });
+                let header = Header {
+                    base_offset,
+                    leader_epoch: LeaderEpoch(epoch),
+                    ..header
+                };
+                self.batches.push(Stored {
+                    header,
+                    body,
+                    timestamps_ms,
+                });
             }
             Err(error) if log.storage.disk_budget.is_used_up() => {
                 assert!(error.reason.contains("full") || !log.is_online(), "{error}");
-                log.storage.disk_budget.grant(Space { free_bytes: u64::MAX, total_bytes: 0 }, 1, 0);
+                log.storage.disk_budget.grant(
+                    Space {
+                        free_bytes: u64::MAX,
+                        total_bytes: 0,
+                    },
+                    1,
+                    0,
+                );
             }
             Err(error) => assert!(!log.is_online(), "{error}"),
         }
     }
 
     fn retry(&mut self, log: &Rc<Log<Sim>>, random: &mut Rng) {
-        let Some(old) = self.by_producer(ProducerId(random.i64(0..3))).nth(random.usize(..5)) else { return };
+        let Some(old) = self
+            .by_producer(ProducerId(random.i64(0..3)))
+            .nth(random.usize(..5))
+        else {
+            return;
+        };
         assert_eq!(log.append(old.header, &old.body), Ok(old.header.base_offset));
         assert_eq!(log.end_offset(), self.end());
         self.retries += 1;
@@ -122,12 +158,17 @@ impl Model {
         let visible_before = log.high_watermark();
         let bytes = read(log, offset, max_bytes).await?;
         log.check_online()?;
-        let first = self.batches.partition_point(|batch| batch.header.last_offset() < offset);
+        let first = self
+            .batches
+            .partition_point(|batch| batch.header.last_offset() < offset);
         let mut count = 0;
         let mut next = offset;
         let mut len = 0;
         for (found, expected) in batches(&bytes).map(Result::unwrap).zip(&self.batches[first..]) {
-            assert_eq!((found.0, &found.1[Header::LEN..]), (expected.header, &expected.body[..]));
+            assert_eq!(
+                (found.0, &found.1[Header::LEN..]),
+                (expected.header, &expected.body[..])
+            );
             count += 1;
             next = found.0.next_offset();
             len += found.1.len();
@@ -162,7 +203,10 @@ impl Model {
             log.offset_for_timestamp(wanted_ms).await?,
             records.clone().find(|record| record.1 >= wanted_ms)
         );
-        assert_eq!(log.first_with_max_timestamp().await?, records.min_by_key(|record| -record.1));
+        assert_eq!(
+            log.first_with_max_timestamp().await?,
+            records.min_by_key(|record| -record.1)
+        );
         Ok(())
     }
 
@@ -189,7 +233,8 @@ impl Model {
                 60..75 => Sim::sleep(Duration::from_micros(random.u64(..1000))).await,
                 75..85 => offset = self.check_read(&log, offset, random.usize(..600)).await?,
                 85..93 => drop(
-                    self.check_read(&log, Offset(random.i64(0..=self.end().0)), random.usize(..2000)).await?,
+                    self.check_read(&log, Offset(random.i64(0..=self.end().0)), random.usize(..2000))
+                        .await?,
                 ),
                 93..96 => self.check_time(&log, random).await?,
                 _ => {
@@ -199,7 +244,12 @@ impl Model {
                 }
             }
         }
-        assert!(log.segments.all().iter().all(|segment| segment.index_is_trusted()));
+        assert!(
+            log.segments
+                .all()
+                .iter()
+                .all(|segment| segment.index_is_trusted())
+        );
         if random.u8(..5) == 0 {
             log.check_online()?;
             log.close().await?;
@@ -215,8 +265,11 @@ fn simulate(seed: u64) -> Model {
     let mut model = Model::default();
     let mut random = Rng::with_seed(seed);
     let segment_bytes = [10_000, 40_000, 2 << 20][random.usize(..3)];
-    let settings =
-        TopicSettings { segment_bytes, index_interval_bytes: random.u64(..3) * 150, ..super::settings() };
+    let settings = TopicSettings {
+        segment_bytes,
+        index_interval_bytes: random.u64(..3) * 150,
+        ..super::settings()
+    };
     for epoch in 0..10 {
         let mut config = config();
         config.fsync = [Fsync::Always, Fsync::Interval, Fsync::Never][random.usize(..3)];
@@ -233,8 +286,11 @@ fn simulate(seed: u64) -> Model {
         };
         sim::world(|world| world.faults = faults);
         // Some runs crash in the middle of recovery.
-        let lifetime =
-            Duration::from_micros(if random.u8(..6) == 0 { random.u64(..30_000) } else { 1 << 40 });
+        let lifetime = Duration::from_micros(if random.u8(..6) == 0 {
+            random.u64(..30_000)
+        } else {
+            1 << 40
+        });
         let outcome = sim::run(race(
             model.run_until_crash(&config, settings, epoch, &mut random),
             Sim::sleep(lifetime),
@@ -278,6 +334,12 @@ fn the_log_keeps_its_promises_through_torn_writes_lost_pages_and_failed_syncs() 
 
 #[test]
 fn a_seed_repeats_exactly() {
-    let trace = || simulate(3).batches.iter().map(|batch| batch.header).collect::<Vec<_>>();
+    let trace = || {
+        simulate(3)
+            .batches
+            .iter()
+            .map(|batch| batch.header)
+            .collect::<Vec<_>>()
+    };
     assert_eq!(trace(), trace());
 }

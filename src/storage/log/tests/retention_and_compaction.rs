@@ -91,8 +91,11 @@ impl Model {
         let mut bytes = Vec::new();
         let mut added = Vec::new();
         for _ in 0..random.usize(1..5) {
-            let key =
-                format!("key-{}", random.u32(..if random.clone().bool() { 5 } else { 150 })).into_bytes();
+            let key = format!(
+                "key-{}",
+                random.u32(..if random.clone().bool() { 5 } else { 150 })
+            )
+            .into_bytes();
             let value = (random.u8(..8) > 0).then(|| vec![random.u8(..); random.usize(..200)]);
             let entry = Entry {
                 key,
@@ -114,18 +117,40 @@ impl Model {
             .borrow()
             .get(&id)
             .map_or(0, |last| last.header.base_sequence + last.header.record_count);
-        let codec = if random.u8(..8) == 0 { Compression::ALL[random.usize(..5)] } else { Compression::None };
+        let codec = if random.u8(..8) == 0 {
+            Compression::ALL[random.usize(..5)]
+        } else {
+            Compression::None
+        };
         let header = builder
-            .finish(codec, Some(ProducerSequence::new(ProducerId(id), 0, sequence)), &mut bytes)
+            .finish(
+                codec,
+                Some(ProducerSequence::new(ProducerId(id), 0, sequence)),
+                &mut bytes,
+            )
             .unwrap();
-        log.storage.disk_budget.grant(Space { free_bytes: u64::MAX, total_bytes: 0 }, 1, 0);
+        log.storage.disk_budget.grant(
+            Space {
+                free_bytes: u64::MAX,
+                total_bytes: 0,
+            },
+            1,
+            0,
+        );
         let body = bytes.split_off(Header::LEN);
-        if let Ok(offset) =
-            log.append(header, &body).inspect_err(|error| assert!(!log.is_online(), "{error}"))
+        if let Ok(offset) = log
+            .append(header, &body)
+            .inspect_err(|error| assert!(!log.is_online(), "{error}"))
         {
-            assert_eq!(offset.0 as usize, self.entries.borrow().len(), "an offset was reused or skipped");
+            assert_eq!(
+                offset.0 as usize,
+                self.entries.borrow().len(),
+                "an offset was reused or skipped"
+            );
             self.entries.borrow_mut().extend(added);
-            self.last_batches.borrow_mut().insert(id, Sent { header, body, offset });
+            self.last_batches
+                .borrow_mut()
+                .insert(id, Sent { header, body, offset });
         }
     }
 
@@ -133,11 +158,19 @@ impl Model {
     async fn check(&self, log: &Rc<Log<Sim>>, random: &mut Rng) -> Result<BTreeMap<Offset, Entry>, LogError> {
         let start = log.start_offset();
         let end = log.high_watermark();
-        assert!((self.promised_start.get()..=self.allowed_start.get()).contains(&start), "starts at {start}");
-        let Some(found) = read_all(log, random).await? else { return Ok(BTreeMap::new()) };
+        assert!(
+            (self.promised_start.get()..=self.allowed_start.get()).contains(&start),
+            "starts at {start}"
+        );
+        let Some(found) = read_all(log, random).await? else {
+            return Ok(BTreeMap::new());
+        };
         let entries = self.entries.borrow();
-        let latest: BTreeMap<_, _> =
-            (0..).map(Offset).zip(entries.iter()).map(|(offset, entry)| (&entry.key, offset)).collect();
+        let latest: BTreeMap<_, _> = (0..)
+            .map(Offset)
+            .zip(entries.iter())
+            .map(|(offset, entry)| (&entry.key, offset))
+            .collect();
         for (offset, entry) in (0..end.0).map(Offset).zip(entries.iter()).skip(start.0 as usize) {
             match found.get(&offset) {
                 Some(stored) => assert_eq!(stored, entry),
@@ -147,7 +180,11 @@ impl Model {
                 ),
             }
         }
-        self.removed.set(self.removed.get().max((end - start) as usize - found.range(..end).count()));
+        self.removed.set(
+            self.removed
+                .get()
+                .max((end - start) as usize - found.range(..end).count()),
+        );
         Ok(found)
     }
 
@@ -158,8 +195,9 @@ impl Model {
         let found = self.check(log, random).await?;
         // With nothing else running, a consumer that applies the whole log must end with each key's latest value.
         let state = |entries: &mut dyn Iterator<Item = &Entry>| {
-            let mut state: BTreeMap<_, _> =
-                entries.map(|entry| (entry.key.clone(), entry.value.clone())).collect();
+            let mut state: BTreeMap<_, _> = entries
+                .map(|entry| (entry.key.clone(), entry.value.clone()))
+                .collect();
             state.retain(|_, value| value.is_some());
             state
         };
@@ -167,15 +205,20 @@ impl Model {
             state(&mut found.values()),
             state(&mut self.entries.borrow()[log.start_offset().0 as usize..].iter())
         );
-        let wanted_ms =
-            found.values().nth(random.usize(..=found.len())).map_or(0, |entry| entry.timestamp_ms);
+        let wanted_ms = found
+            .values()
+            .nth(random.usize(..=found.len()))
+            .map_or(0, |entry| entry.timestamp_ms);
         let first = found.iter().find(|(_, entry)| entry.timestamp_ms >= wanted_ms);
         assert_eq!(
             log.offset_for_timestamp(wanted_ms).await?,
             first.map(|(offset, entry)| (*offset, entry.timestamp_ms))
         );
-        for Sent { header, body, offset } in
-            self.last_batches.take().into_values().filter(|last| last.offset < log.end_offset())
+        for Sent { header, body, offset } in self
+            .last_batches
+            .take()
+            .into_values()
+            .filter(|last| last.offset < log.end_offset())
         {
             assert_eq!(log.append(header, &body), Ok(offset), "a producer was forgotten");
         }
@@ -183,7 +226,11 @@ impl Model {
             let mut last = batch(&[0], b"", Compression::None, None).0;
             last.base_sequence = producer.batches[0].base_sequence;
             last.record_count = producer.batches[0].last_offset_delta + 1;
-            let sent = Sent { header: last, body: Vec::new(), offset: Offset(i64::MAX) };
+            let sent = Sent {
+                header: last,
+                body: Vec::new(),
+                offset: Offset(i64::MAX),
+            };
             self.last_batches.borrow_mut().insert(producer.id.0, sent);
         }
         Ok(())
@@ -194,7 +241,9 @@ impl Model {
     fn allow_retention(&self, log: &Log<Sim>) {
         let settings = log.settings();
         let is_old = |entry: &&Entry| {
-            settings.retention_ms.is_some_and(|ms| Sim::wall_ms() - entry.timestamp_ms > ms - 5)
+            settings
+                .retention_ms
+                .is_some_and(|ms| Sim::wall_ms() - entry.timestamp_ms > ms - 5)
         };
         let mut allowed = Offset(self.entries.borrow().iter().take_while(is_old).count() as i64);
         let mut kept_bytes = log.size_bytes();
@@ -203,7 +252,9 @@ impl Model {
             // Compaction may have removed a segment's newer records, so that the segment expires earlier than the
             // model's records would.
             let has_aged = settings.compacts
-                && settings.retention_ms.is_some_and(|ms| Sim::wall_ms() - segment.newest_ms() > ms);
+                && settings
+                    .retention_ms
+                    .is_some_and(|ms| Sim::wall_ms() - segment.newest_ms() > ms);
             if has_aged || settings.retention_bytes.is_some_and(|bytes| kept_bytes >= bytes) {
                 allowed = allowed.max(next.base);
             }
@@ -240,11 +291,12 @@ impl Model {
         });
         loop {
             log.check_online()?;
-            self.durable.set(self.durable.get().max(if config.fsync == Fsync::Always {
-                log.high_watermark()
-            } else {
-                log.durability.synced().offset
-            }));
+            self.durable
+                .set(self.durable.get().max(if config.fsync == Fsync::Always {
+                    log.high_watermark()
+                } else {
+                    log.durability.synced().offset
+                }));
             match random.u32(..200) {
                 0 if settings.deletes => {
                     let offset = Offset(random.i64(0..=log.high_watermark().0));
@@ -276,7 +328,11 @@ fn simulate(seed: u64) -> Rc<Model> {
         tombstone_retention_ms: random.i64(0..500),
         min_compaction_lag_ms: random.i64(0..2) * 50,
         max_compaction_lag_ms: if random.bool() { 150 } else { i64::MAX },
-        flush_records: if random.bool() { random.i64(1..20) } else { i64::MAX },
+        flush_records: if random.bool() {
+            random.i64(1..20)
+        } else {
+            i64::MAX
+        },
         ..settings()
     };
     // Sync the log once, so that no later power cut can take the first segment.
@@ -299,9 +355,12 @@ fn simulate(seed: u64) -> Rc<Model> {
         };
         sim::world(|world| world.faults = faults);
         let lifetime = Sim::sleep(Duration::from_micros(random.u64(..900_000)));
-        if let Some(Err(error)) =
-            sim::run(race(model.clone().run_until_crash(config, settings, epoch, random.fork()), lifetime))
-        {
+        if let Some(Err(error)) = sim::run(race(
+            model
+                .clone()
+                .run_until_crash(config, settings, epoch, random.fork()),
+            lifetime,
+        )) {
             assert!(
                 faults.failed_writes + faults.failed_syncs > 0 && !matches!(error, LogError::Damaged { .. }),
                 "{error}"
@@ -325,7 +384,10 @@ fn the_model_holds_through_retention_and_compaction_with_a_crash_at_any_step() {
         removed += model.removed.get() as u64;
         expired += model.allowed_start.get().0 as u64;
     }
-    assert!(removed > 50 * seeds && expired > 50 * seeds, "too tame: {removed} {expired}");
+    assert!(
+        removed > 50 * seeds && expired > 50 * seeds,
+        "too tame: {removed} {expired}"
+    );
 }
 
 #[test]
@@ -355,21 +417,37 @@ fn passes_with_a_small_map_end_with_one_record_for_each_key_in_one_segment() {
             }
             (passes, model.check(&log, &mut random).await.unwrap())
         };
-        let keys: BTreeMap<_, _> =
-            model.entries.borrow().iter().map(|entry| (entry.key.clone(), entry.value.is_some())).collect();
+        let keys: BTreeMap<_, _> = model
+            .entries
+            .borrow()
+            .iter()
+            .map(|entry| (entry.key.clone(), entry.value.is_some()))
+            .collect();
         let (passes, found) = compact_fully().await;
         assert!(passes > 5);
         assert_eq!(found.len(), keys.len());
         Sim::sleep(Duration::from_secs(60)).await;
-        assert_eq!(compact_fully().await.1.len(), keys.values().filter(|has_value| **has_value).count());
+        assert_eq!(
+            compact_fully().await.1.len(),
+            keys.values().filter(|has_value| **has_value).count()
+        );
         let files = Sim::list_dir(log.dir()).await.unwrap();
-        assert_eq!(files.iter().filter(|file| file.name.contains(".log")).count(), 2, "{files:?}");
+        assert_eq!(
+            files.iter().filter(|file| file.name.contains(".log")).count(),
+            2,
+            "{files:?}"
+        );
     });
 }
 
 /// Returns a log of a compacted topic with `count` batches, all in inactive segments of 4,000 bytes.
 async fn rolled_log(model: &Model, count: usize, retention_ms: Option<i64>) -> Rc<Log<Sim>> {
-    let settings = TopicSettings { segment_bytes: 4000, compacts: true, retention_ms, ..settings() };
+    let settings = TopicSettings {
+        segment_bytes: 4000,
+        compacts: true,
+        retention_ms,
+        ..settings()
+    };
     let log = open(&config(), settings, 0).await.unwrap();
     // The same seed each time gives every batch the same keys.
     (0..count).for_each(|_| model.append(&log, &mut Rng::with_seed(1)));
@@ -385,7 +463,10 @@ fn a_pass_that_was_due_removes_nothing_once_the_topic_is_no_longer_compacted() {
         let log = rolled_log(&Model::default(), 100, None).await;
         let size_bytes = log.size_bytes();
         assert!(log.compaction_due().is_some());
-        log.reconfigure(TopicSettings { compacts: false, ..log.settings() });
+        log.reconfigure(TopicSettings {
+            compacts: false,
+            ..log.settings()
+        });
         assert!(log.compact(&|| false).await.is_err());
         assert_eq!(log.size_bytes(), size_bytes);
     });
@@ -415,9 +496,15 @@ fn only_appends_wait_for_a_full_disk() {
         model.append(&log, &mut Rng::with_seed(2));
         let background = async {
             log.flush(true).await;
-            (log.apply_retention().await.is_err(), log.offset_for_timestamp(0).await.is_err())
+            (
+                log.apply_retention().await.is_err(),
+                log.offset_for_timestamp(0).await.is_err(),
+            )
         };
-        assert_eq!(race(background, Sim::sleep(Duration::from_secs(60))).await, Some((true, true)));
+        assert_eq!(
+            race(background, Sim::sleep(Duration::from_secs(60))).await,
+            Some((true, true))
+        );
         assert!(log.is_online() && log.high_watermark() < log.end_offset());
         sim::world(|world| world.is_disk_full = false);
         Sim::sleep(Duration::from_secs(1)).await;

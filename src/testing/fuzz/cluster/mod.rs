@@ -40,13 +40,18 @@ fn encode(message: &impl Wire, records: &[u8]) -> Vec<u8> {
     let mut frame = Vec::new();
     let mut holes = Vec::new();
     encode_message(message, &mut frame, &mut holes);
-    holes.into_iter().rev().for_each(|hole| drop(frame.splice(hole..hole, records.iter().copied())));
+    holes
+        .into_iter()
+        .rev()
+        .for_each(|hole| drop(frame.splice(hole..hole, records.iter().copied())));
     frame.split_off(4)
 }
 
 /// Checks that a decoded message survives another encoding and decoding unchanged. Returns whether the frame decodes.
 fn round_trips<T: Wire + PartialEq>(frame: &[u8]) -> bool {
-    let Some(message) = decode::<T>(frame) else { return false };
+    let Some(message) = decode::<T>(frame) else {
+        return false;
+    };
     assert!(decode::<T>(&encode(&message, &[])) == Some(message));
     true
 }
@@ -55,7 +60,16 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let message = |message: QuorumMessage| (2, encode(&message, &[]));
     let request = |request: ShardRequest| (3, encode(&RpcFrame { id: 1, body: request }, &[]));
     let mut seeds = vec![
-        (0, encode(&Hello { shard: Some(Default::default()), ..Hello::default() }, &[])),
+        (
+            0,
+            encode(
+                &Hello {
+                    shard: Some(Default::default()),
+                    ..Hello::default()
+                },
+                &[],
+            ),
+        ),
         (1, encode(&Welcome::default(), &[])),
         message(NodeHeartbeat::default().into()),
         message(ControllerRequest::default().into()),
@@ -63,21 +77,48 @@ pub fn seeds() -> Vec<Vec<u8>> {
         message(LeaseGrant::default().into()),
         message(LeaseExpiry::default().into()),
         message(
-            ControllerResponse { reply: Some(Default::default()), ..ControllerResponse::default() }.into(),
+            ControllerResponse {
+                reply: Some(Default::default()),
+                ..ControllerResponse::default()
+            }
+            .into(),
         ),
         request(
-            VerifyTxnPartitions { topics: vec![Default::default()], ..VerifyTxnPartitions::default() }.into(),
+            VerifyTxnPartitions {
+                topics: vec![Default::default()],
+                ..VerifyTxnPartitions::default()
+            }
+            .into(),
         ),
         request(
-            WriteTxnMarkers { partitions: vec![Default::default()], ..WriteTxnMarkers::default() }.into(),
+            WriteTxnMarkers {
+                partitions: vec![Default::default()],
+                ..WriteTxnMarkers::default()
+            }
+            .into(),
         ),
         request(
-            TxnStatusRequest { transactions: vec![Default::default()], ..TxnStatusRequest::default() }.into(),
+            TxnStatusRequest {
+                transactions: vec![Default::default()],
+                ..TxnStatusRequest::default()
+            }
+            .into(),
         ),
         (4, encode(&RpcFrame::<ShardResponse>::default(), &[])),
     ];
-    for (kind, conversations) in [(5, raft::seeds()), (6, operations::seeds()), (7, replication::seeds())] {
-        seeds.extend(conversations.into_iter().map(|parts| (kind, parts.join(SEPARATOR))));
+    for (kind, conversations) in [
+        (5, raft::seeds()),
+        (6, operations::seeds()),
+        (7, replication::seeds()),
+    ] {
+        seeds.extend(
+            conversations
+                .into_iter()
+                .map(|parts| (kind, parts.join(SEPARATOR))),
+        );
     }
-    seeds.into_iter().map(|(kind, rest)| [vec![kind], rest].concat()).collect()
+    seeds
+        .into_iter()
+        .map(|(kind, rest)| [vec![kind], rest].concat())
+        .collect()
 }

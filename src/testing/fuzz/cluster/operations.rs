@@ -17,7 +17,10 @@ const TOPIC: &str = "t";
 
 static CONFIG: LazyLock<NodeConfig> = LazyLock::new(|| {
     let peers = (1..=3).map(|id| (NodeId(id), Address::default())).collect();
-    let mut config = NodeConfig { peers, ..NodeConfig::default() };
+    let mut config = NodeConfig {
+        peers,
+        ..NodeConfig::default()
+    };
     config.settings.max_partitions = 64;
     config.apply_cluster_defaults();
     config
@@ -26,7 +29,10 @@ static CONFIG: LazyLock<NodeConfig> = LazyLock::new(|| {
 /// The metadata that every input starts from, with three nodes and one topic.
 static START: LazyLock<Image> = LazyLock::new(|| {
     let mut image = Image::default();
-    for envelope in (1..=3).map(|id| registration(id, 1).envelope()).chain([creation(TOPIC).envelope()]) {
+    for envelope in (1..=3)
+        .map(|id| registration(id, 1).envelope())
+        .chain([creation(TOPIC).envelope()])
+    {
         decide(&mut image, |proposal| envelope.decide(proposal)).expect("it is our own");
     }
     image
@@ -42,7 +48,9 @@ fn decide<T>(image: &mut Image, operation: impl FnOnce(&mut Proposal<'_>) -> T) 
     let reply = operation(&mut proposal);
     stored::encode(&proposal.into_records(), &mut entry);
     let records: Vec<Record> = stored::decode(&entry).expect("an entry decodes");
-    records.iter().for_each(|record| image.replay(record).expect("an entry replays"));
+    records
+        .iter()
+        .for_each(|record| image.replay(record).expect("an entry replays"));
     reply
 }
 
@@ -51,9 +59,16 @@ fn decide<T>(image: &mut Image, operation: impl FnOnce(&mut Proposal<'_>) -> T) 
 pub fn run<'a>(mut envelopes: impl Iterator<Item = &'a [u8]>) -> bool {
     let mut image = START.clone();
     let are_accepted = envelopes.all(|bytes| {
-        let Some((&kind, body)) = bytes.split_first() else { return false };
+        let Some((&kind, body)) = bytes.split_first() else {
+            return false;
+        };
         decide(&mut image, |proposal| {
-            Envelope { kind, body: Bytes::copy_from_slice(body) }.decide(proposal).is_ok()
+            Envelope {
+                kind,
+                body: Bytes::copy_from_slice(body),
+            }
+            .decide(proposal)
+            .is_ok()
         })
     });
     decide(&mut image, |proposal| {
@@ -61,7 +76,10 @@ pub fn run<'a>(mut envelopes: impl Iterator<Item = &'a [u8]>) -> bool {
         proposal.run_periodic_maintenance();
     });
     let mut restored = Image::default();
-    image.snapshot_records().iter().for_each(|record| restored.replay(record).expect("a snapshot replays"));
+    image
+        .snapshot_records()
+        .iter()
+        .for_each(|record| restored.replay(record).expect("a snapshot replays"));
     assert!(restored == image, "a snapshot gives the image back");
     are_accepted
 }
@@ -71,13 +89,22 @@ fn registration(id: u16, epoch: u64) -> RegisterNode {
     let rack = id.to_string();
     let shards = vec![Address::default(); 2];
     RegisterNode {
-        node: Node { id: NodeId(id), rack, shards, epoch, ..Node::default() },
+        node: Node {
+            id: NodeId(id),
+            rack,
+            shards,
+            epoch,
+            ..Node::default()
+        },
         clean_epoch: NodeEpoch(1),
     }
 }
 
 fn creation(name: &str) -> CreateTopicsRequest {
-    let configs = vec![NewTopicConfig { name: "retention.ms".into(), value: Some("1000".into()) }];
+    let configs = vec![NewTopicConfig {
+        name: "retention.ms".into(),
+        value: Some("1000".into()),
+    }];
     let topic = NewTopic {
         name: name.into(),
         num_partitions: 2,
@@ -85,7 +112,10 @@ fn creation(name: &str) -> CreateTopicsRequest {
         configs,
         assignments: vec![],
     };
-    CreateTopicsRequest { topics: vec![topic], ..Default::default() }
+    CreateTopicsRequest {
+        topics: vec![topic],
+        ..Default::default()
+    }
 }
 
 fn sampled<O: WireOperation + Sample>() -> Envelope {
@@ -96,7 +126,10 @@ fn sampled<O: WireOperation + Sample>() -> Envelope {
 fn isr_report() -> Envelope {
     let topic = &START.topics[TOPIC];
     let partition = &topic.partitions[0];
-    let sender = NodeInEpoch { id: topic.partitions[0].leader, epoch: NodeEpoch(1) };
+    let sender = NodeInEpoch {
+        id: topic.partitions[0].leader,
+        epoch: NodeEpoch(1),
+    };
     let report = ReplicaReport {
         topic_id: topic.id,
         leader_epoch: partition.leader_epoch,
@@ -105,14 +138,28 @@ fn isr_report() -> Envelope {
         log_end: Some(LogEnd::default()),
         ..ReplicaReport::default()
     };
-    ReportReplicas { sender, reports: vec![report] }.envelope()
+    ReportReplicas {
+        sender,
+        reports: vec![report],
+    }
+    .envelope()
 }
 
 fn reassignment() -> Envelope {
     let replicas = Some(vec![BrokerId(1003), BrokerId(2), BrokerId(1)]);
-    let partitions = vec![PartitionToReassign { partition_index: 0, replicas }];
-    let topics = vec![TopicToReassign { name: TOPIC.into(), partitions }];
-    AlterPartitionReassignmentsRequest { topics, ..Default::default() }.envelope()
+    let partitions = vec![PartitionToReassign {
+        partition_index: 0,
+        replicas,
+    }];
+    let topics = vec![TopicToReassign {
+        name: TOPIC.into(),
+        partitions,
+    }];
+    AlterPartitionReassignmentsRequest {
+        topics,
+        ..Default::default()
+    }
+    .envelope()
 }
 
 /// Returns operations that create a second topic, add a partition to the first, and delete the first.
@@ -128,8 +175,10 @@ fn topic_changes() -> Vec<Envelope> {
 }
 
 fn config_change() -> Envelope {
-    let mut alteration =
-        IncrementalAlterConfigsRequest { resources: vec![Default::default()], ..Default::default() };
+    let mut alteration = IncrementalAlterConfigsRequest {
+        resources: vec![Default::default()],
+        ..Default::default()
+    };
     let resource = &mut alteration.resources[0];
     resource.resource_type = 2;
     resource.resource_name = TOPIC.into();
@@ -168,23 +217,56 @@ fn acl_changes() -> Vec<Envelope> {
 
 /// Returns operations that give a user a quota and a SCRAM credential.
 fn user_changes() -> Vec<Envelope> {
-    let entity = vec![EntityPart { entity_type: "user".into(), entity_name: Some("a".into()) }];
-    let ops = vec![QuotaOperation { key: "producer_byte_rate".into(), value: 1024.0, remove: false }];
-    let quotas =
-        AlterClientQuotasRequest { entries: vec![QuotasToAlter { entity, ops }], validate_only: false };
+    let entity = vec![EntityPart {
+        entity_type: "user".into(),
+        entity_name: Some("a".into()),
+    }];
+    let ops = vec![QuotaOperation {
+        key: "producer_byte_rate".into(),
+        value: 1024.0,
+        remove: false,
+    }];
+    let quotas = AlterClientQuotasRequest {
+        entries: vec![QuotasToAlter { entity, ops }],
+        validate_only: false,
+    };
     let name = "a".into();
     let salt = Bytes::from(vec![1; 16]);
     let salted_password = Secret(vec![2; 32]);
-    let upsertions =
-        vec![CredentialUpsertion { name, mechanism: 1, iterations: 4096, salt, salted_password }];
-    let user = AlterUserScramCredentialsRequest { deletions: vec![], upsertions };
+    let upsertions = vec![CredentialUpsertion {
+        name,
+        mechanism: 1,
+        iterations: 4096,
+        salt,
+        salted_password,
+    }];
+    let user = AlterUserScramCredentialsRequest {
+        deletions: vec![],
+        upsertions,
+    };
     vec![quotas.envelope(), user.envelope()]
 }
 
 pub fn seeds() -> Vec<Vec<Vec<u8>>> {
-    let stop = |id| StopNode { id: NodeId(id), epoch: NodeEpoch(1), ..StopNode::default() }.envelope();
-    let unregistration = UnregisterBrokerRequest { broker_id: BrokerId(1) }.envelope();
-    let election = |election_type| ElectLeadersRequest { election_type, ..Default::default() }.envelope();
+    let stop = |id| {
+        StopNode {
+            id: NodeId(id),
+            epoch: NodeEpoch(1),
+            ..StopNode::default()
+        }
+        .envelope()
+    };
+    let unregistration = UnregisterBrokerRequest {
+        broker_id: BrokerId(1),
+    }
+    .envelope();
+    let election = |election_type| {
+        ElectLeadersRequest {
+            election_type,
+            ..Default::default()
+        }
+        .envelope()
+    };
     let sequences = [
         acl_changes(),
         user_changes(),
@@ -193,7 +275,13 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
         vec![reassignment(), isr_report()],
         topic_changes(),
         vec![config_change()],
-        vec![CreateInternalTopic { name: OFFSETS_TOPIC.into() }.envelope(), ReserveProducerIds {}.envelope()],
+        vec![
+            CreateInternalTopic {
+                name: OFFSETS_TOPIC.into(),
+            }
+            .envelope(),
+            ReserveProducerIds {}.envelope(),
+        ],
     ];
     let samples = [
         sampled::<CreateTopicsRequest>(),
@@ -203,6 +291,9 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
         sampled::<DescribeQuorumRequest>(),
     ];
     let bytes = |Envelope { kind, body }| [vec![kind], body.to_vec()].concat();
-    let all = sequences.into_iter().chain(samples.map(|envelope| vec![envelope]));
-    all.map(|sequence| sequence.into_iter().map(bytes).collect()).collect()
+    let all = sequences
+        .into_iter()
+        .chain(samples.map(|envelope| vec![envelope]));
+    all.map(|sequence| sequence.into_iter().map(bytes).collect())
+        .collect()
 }

@@ -42,17 +42,27 @@ async fn pair() -> [Quorum<Sim>; 2] {
 /// Runs one step, and returns the steps that would deliver the messages that the node sends. Returns `None` if the step
 /// is malformed or fails.
 async fn run_step(pair: &mut [Quorum<Sim>; 2], step: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let [node_index @ (0 | 1), action, frame @ ..] = step else { return None };
+    let [node_index @ (0 | 1), action, frame @ ..] = step else {
+        return None;
+    };
     let raft_id = pair[usize::from(1 - node_index)].id();
     let quorum = &mut pair[usize::from(*node_index)];
     match *action {
         MESSAGE => quorum.step(raft_id, decode(frame)?),
         TICKS => (0..2).for_each(|_| quorum.tick(!frame.is_empty())),
         _ if !quorum.may_propose() => return None,
-        PROPOSAL => _ = quorum.propose(&vec![ProducerIdReservation { next: ProducerId(9) }.into()]).ok()?,
+        PROPOSAL => {
+            _ = quorum
+                .propose(&vec![ProducerIdReservation { next: ProducerId(9) }.into()])
+                .ok()?
+        }
         HAND_OVER => quorum.transfer_leadership(raft_id),
         _ => quorum
-            .propose_membership(Membership { raft_id, is_member: true, is_voter: *action == NEW_VOTER })
+            .propose_membership(Membership {
+                raft_id,
+                is_member: true,
+                is_voter: *action == NEW_VOTER,
+            })
             .ok()?,
     }
     let mut sent = Vec::new();

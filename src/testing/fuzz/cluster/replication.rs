@@ -34,7 +34,10 @@ pub fn run<'a>(frames: impl Iterator<Item = &'a [u8]>) -> bool {
         }
         read_all(&log).await.ok()?;
         log.close().await.expect("the disk is sound");
-        assert_eq!(open().await.expect("what was copied opens").end_offset(), log.end_offset());
+        assert_eq!(
+            open().await.expect("what was copied opens").end_offset(),
+            log.end_offset()
+        );
         Some(())
     };
     simulate(conversation).is_some()
@@ -42,7 +45,11 @@ pub fn run<'a>(frames: impl Iterator<Item = &'a [u8]>) -> bool {
 
 /// Reads the log as a leader does to answer these replica fetches.
 async fn serve_fetches(log: &Log<Sim>, request: FollowerMessage) -> Option<()> {
-    for fetch in request.fetches.iter().filter(|fetch| fetch.end >= log.first_stored_offset()) {
+    for fetch in request
+        .fetches
+        .iter()
+        .filter(|fetch| fetch.end >= log.first_stored_offset())
+    {
         log.epochs().end_of(fetch.last_epoch, log.end_offset());
         log.read_for_follower(fetch.end, 200).await.ok()?;
     }
@@ -72,21 +79,50 @@ async fn apply_response(
 
 pub fn seeds() -> Vec<Vec<Vec<u8>>> {
     let from_leader = |response: ReplicaFetchResponse, records: &[u8]| {
-        let responses = vec![ReplicaFetchResponse { records: Records::hole(records.len()), ..response }];
-        [vec![FROM_LEADER], encode(&LeaderMessage { responses, ..LeaderMessage::default() }, records)]
-            .concat()
+        let responses = vec![ReplicaFetchResponse {
+            records: Records::hole(records.len()),
+            ..response
+        }];
+        [
+            vec![FROM_LEADER],
+            encode(
+                &LeaderMessage {
+                    responses,
+                    ..LeaderMessage::default()
+                },
+                records,
+            ),
+        ]
+        .concat()
     };
     let transaction = |base: i64, epoch: i32| {
-        let (header, body) =
-            sample(Compression::None, Some(ProducerSequence::new(ProducerId(5), 0, base as i32)), 1);
-        let marker = Marker { commits: false, coordinator_epoch: 0 }
-            .batch(ProducerIdAndEpoch::new(ProducerId(5), 0), 1);
+        let (header, body) = sample(
+            Compression::None,
+            Some(ProducerSequence::new(ProducerId(5), 0, base as i32)),
+            1,
+        );
+        let marker = Marker {
+            commits: false,
+            coordinator_epoch: 0,
+        }
+        .batch(ProducerIdAndEpoch::new(ProducerId(5), 0), 1);
         let placed = |(header, body): (Header, Vec<u8>), offset| {
-            let header = Header { base_offset: Offset(offset), leader_epoch: LeaderEpoch(epoch), ..header };
+            let header = Header {
+                base_offset: Offset(offset),
+                leader_epoch: LeaderEpoch(epoch),
+                ..header
+            };
             [&header.encode()[..], &body].concat()
         };
-        let records = [placed((header.with_transactional(), body), base), placed(marker, base + 3)].concat();
-        let offsets = LeaderOffsets { high_watermark: Offset(base), ..LeaderOffsets::default() };
+        let records = [
+            placed((header.with_transactional(), body), base),
+            placed(marker, base + 3),
+        ]
+        .concat();
+        let offsets = LeaderOffsets {
+            high_watermark: Offset(base),
+            ..LeaderOffsets::default()
+        };
         from_leader(
             ReplicaFetchResponse {
                 leader_epoch: LeaderEpoch(epoch),
@@ -96,20 +132,44 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
             &records,
         )
     };
-    let diverging = Some(DivergingEpoch { epoch: LeaderEpoch(1), end_offset: Offset(8) });
-    let truncation = from_leader(ReplicaFetchResponse { diverging, ..ReplicaFetchResponse::default() }, &[]);
+    let diverging = Some(DivergingEpoch {
+        epoch: LeaderEpoch(1),
+        end_offset: Offset(8),
+    });
+    let truncation = from_leader(
+        ReplicaFetchResponse {
+            diverging,
+            ..ReplicaFetchResponse::default()
+        },
+        &[],
+    );
     let restart = from_leader(
-        ReplicaFetchResponse { restart_at: Some(Offset(20)), ..ReplicaFetchResponse::default() },
+        ReplicaFetchResponse {
+            restart_at: Some(Offset(20)),
+            ..ReplicaFetchResponse::default()
+        },
         &[],
     );
     let fetches = FollowerMessage {
-        fetches: vec![ReplicaFetch { end: Offset(3), ..ReplicaFetch::default() }],
+        fetches: vec![ReplicaFetch {
+            end: Offset(3),
+            ..ReplicaFetch::default()
+        }],
         forgotten: vec![Default::default()],
         ..FollowerMessage::default()
     };
     vec![
-        vec![transaction(0, 0), [vec![FROM_FOLLOWER], encode(&fetches, &[])].concat()],
-        vec![transaction(0, 0), transaction(4, 1), transaction(8, 1), truncation, transaction(8, 2)],
+        vec![
+            transaction(0, 0),
+            [vec![FROM_FOLLOWER], encode(&fetches, &[])].concat(),
+        ],
+        vec![
+            transaction(0, 0),
+            transaction(4, 1),
+            transaction(8, 1),
+            truncation,
+            transaction(8, 2),
+        ],
         vec![restart, transaction(20, 3)],
     ]
 }

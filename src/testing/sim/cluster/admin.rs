@@ -11,15 +11,26 @@ const REPLICATION_FACTOR: usize = 3;
 impl Cluster {
     /// Creates the scenario's topics.
     pub(super) async fn create_topics(&self) {
-        for partitions in self.scenario.all_partitions().chunk_by(|one, other| one.topic == other.topic) {
-            self.create_topic(partitions[0].topic, partitions.len(), partitions[0].topic_settings()).await;
+        for partitions in self
+            .scenario
+            .all_partitions()
+            .chunk_by(|one, other| one.topic == other.topic)
+        {
+            self.create_topic(
+                partitions[0].topic,
+                partitions.len(),
+                partitions[0].topic_settings(),
+            )
+            .await;
         }
     }
 
     /// Creates a topic, and retries until it exists.
     pub(super) async fn create_topic(&self, name: &str, partition_count: usize, settings: &[(&str, &str)]) {
-        let setting =
-            |&(name, value): &(&str, &str)| NewTopicConfig { name: name.into(), value: Some(value.into()) };
+        let setting = |&(name, value): &(&str, &str)| NewTopicConfig {
+            name: name.into(),
+            value: Some(value.into()),
+        };
         let topic = NewTopic {
             name: name.into(),
             num_partitions: partition_count as i32,
@@ -27,9 +38,15 @@ impl Cluster {
             configs: settings.iter().map(setting).collect(),
             ..Default::default()
         };
-        let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
+        let request = CreateTopicsRequest {
+            topics: vec![topic],
+            ..Default::default()
+        };
         let exists = |response: CreateTopicsResponse| {
-            matches!(response.topics[0].error_code, ErrorCode::NONE | ErrorCode::TOPIC_ALREADY_EXISTS)
+            matches!(
+                response.topics[0].error_code,
+                ErrorCode::NONE | ErrorCode::TOPIC_ALREADY_EXISTS
+            )
         };
         while !self.call_any_node(&request).await.is_some_and(exists) {
             back_off().await;
@@ -42,7 +59,10 @@ impl Cluster {
         let mut nodes = self.nodes.clone();
         world(|world| world.random.shuffle(&mut nodes));
         let brokers = nodes[..REPLICATION_FACTOR].iter().map(|node| {
-            BrokerId::of(NodeId(node.host.0), ShardId(draw(0..node.shard_count.get().into()) as u16))
+            BrokerId::of(
+                NodeId(node.host.0),
+                ShardId(draw(0..node.shard_count.get().into()) as u16),
+            )
         });
         let replicas = (!one_in(5)).then(|| brokers.collect());
         self.send_reassignment(partition, replicas).await;
@@ -53,9 +73,16 @@ impl Cluster {
         let partition = pick(&self.scenario.all_partitions());
         let before = self.partition_metadata(partition).await?.replica_nodes;
         let on_next_shard = |(node, shard): (NodeId, ShardId)| {
-            BrokerId::of(node, ShardId((shard.0 + 1) % self.nodes[usize::from(node.0) - 1].shard_count.get()))
+            BrokerId::of(
+                node,
+                ShardId((shard.0 + 1) % self.nodes[usize::from(node.0) - 1].shard_count.get()),
+            )
         };
-        let after: Vec<_> = before.iter().filter_map(|broker| broker.split()).map(on_next_shard).collect();
+        let after: Vec<_> = before
+            .iter()
+            .filter_map(|broker| broker.split())
+            .map(on_next_shard)
+            .collect();
         if after != before
             && after.len() == REPLICATION_FACTOR
             && self.send_reassignment(partition, Some(after)).await
@@ -68,10 +95,20 @@ impl Cluster {
     /// Sends one reassignment, and returns whether the controller accepted it. `None` cancels a reassignment.
     async fn send_reassignment(&self, partition: Partition, replicas: Option<Vec<BrokerId>>) -> bool {
         tracing::info!("reassigning {partition:?} to {replicas:?}");
-        let partitions = vec![PartitionToReassign { partition_index: partition.index, replicas }];
-        let topics = vec![TopicToReassign { name: partition.topic.into(), partitions }];
-        let response =
-            self.call_any_node(&AlterPartitionReassignmentsRequest { topics, ..Default::default() }).await;
+        let partitions = vec![PartitionToReassign {
+            partition_index: partition.index,
+            replicas,
+        }];
+        let topics = vec![TopicToReassign {
+            name: partition.topic.into(),
+            partitions,
+        }];
+        let response = self
+            .call_any_node(&AlterPartitionReassignmentsRequest {
+                topics,
+                ..Default::default()
+            })
+            .await;
         let topic = response.and_then(|mut response| response.responses.pop());
         let is_accepted = topic.is_some_and(|topic| !topic.partitions[0].error_code.is_error());
         if is_accepted {
@@ -92,11 +129,20 @@ impl Cluster {
                 && partition.replica_nodes.len() == REPLICATION_FACTOR
                 && partition.isr_nodes.len() == REPLICATION_FACTOR
         };
-        let fetch_metadata =
-            async || Connection::open(first_broker(witness)).await?.call(&MetadataRequest::default()).await;
+        let fetch_metadata = async || {
+            Connection::open(first_broker(witness))
+                .await?
+                .call(&MetadataRequest::default())
+                .await
+        };
         loop {
             let topics = fetch_metadata().await.unwrap_or_default().topics;
-            if !topics.is_empty() && topics.iter().flat_map(|topic| &topic.partitions).all(has_full_isr) {
+            if !topics.is_empty()
+                && topics
+                    .iter()
+                    .flat_map(|topic| &topic.partitions)
+                    .all(has_full_isr)
+            {
                 return;
             }
             tracing::debug!("not in sync: {topics:?}");

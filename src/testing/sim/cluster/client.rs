@@ -65,8 +65,12 @@ impl Connection {
     pub async fn open(broker: BrokerId) -> Option<Self> {
         let (node, shard) = broker.split()?;
         let host = SimHost(node.0).name();
-        let stream =
-            race(Sim::connect(&host, CLIENT_PORT + shard.0), Sim::sleep(CONNECT_TIMEOUT)).await?.ok()?;
+        let stream = race(
+            Sim::connect(&host, CLIENT_PORT + shard.0),
+            Sim::sleep(CONNECT_TIMEOUT),
+        )
+        .await?
+        .ok()?;
         Some(Self {
             broker,
             is_old: false,
@@ -83,18 +87,32 @@ impl Connection {
     }
 
     pub fn naming_topics_by_id(self) -> Self {
-        Self { names_topics_by_id: true, ..self }
+        Self {
+            names_topics_by_id: true,
+            ..self
+        }
     }
 
     fn version<R: Request>(&self) -> i16 {
-        if self.names_topics_by_id { *R::VERSIONS.end() } else { version::<R>(self.is_old) }
+        if self.names_topics_by_id {
+            *R::VERSIONS.end()
+        } else {
+            version::<R>(self.is_old)
+        }
     }
 
     /// Sends a request without waiting for its response. `records` is inserted as its record set, if it has one.
     pub async fn send<R: Request>(&mut self, request: &R, records: &[u8]) -> Option<()> {
         let mut frame = Vec::new();
         let mut holes = Vec::new();
-        encode_request(request, self.version::<R>(), self.sent_count, "sim", &mut frame, &mut holes);
+        encode_request(
+            request,
+            self.version::<R>(),
+            self.sent_count,
+            "sim",
+            &mut frame,
+            &mut holes,
+        );
         self.sent_count += 1;
         if let Some(&hole) = holes.first() {
             frame = [&frame[..hole], records, &frame[hole..]].concat();
@@ -125,7 +143,8 @@ impl Connection {
     pub async fn receive<R: Request>(&mut self) -> Option<R::Response> {
         let reading = async {
             self.read(4).await?;
-            self.read(u32::from_be_bytes(self.frame[..].try_into().unwrap()) as usize).await
+            self.read(u32::from_be_bytes(self.frame[..].try_into().unwrap()) as usize)
+                .await
         };
         race(reading, Sim::sleep(TIMEOUT)).await??;
         let mut response = R::Response::default();
@@ -155,20 +174,53 @@ impl Connection {
         let mut batch = Vec::new();
         builder.push(Sim::wall_ms(), key, Some(value), &[]);
         builder.finish(Compression::None, None, &mut batch).unwrap();
-        let partition_data = vec![ProducePartition { index: 0, records: Records::hole(batch.len()) }];
-        let topic_data = vec![ProduceTopic { name: name.into(), topic_id, partition_data }];
-        self.send(&ProduceRequest { transactional_id: None, acks: -1, timeout_ms: 2000, topic_data }, &batch)
-            .await?;
-        let reply = self.receive::<ProduceRequest>().await?.responses.remove(0).partition_responses.remove(0);
+        let partition_data = vec![ProducePartition {
+            index: 0,
+            records: Records::hole(batch.len()),
+        }];
+        let topic_data = vec![ProduceTopic {
+            name: name.into(),
+            topic_id,
+            partition_data,
+        }];
+        self.send(
+            &ProduceRequest {
+                transactional_id: None,
+                acks: -1,
+                timeout_ms: 2000,
+                topic_data,
+            },
+            &batch,
+        )
+        .await?;
+        let reply = self
+            .receive::<ProduceRequest>()
+            .await?
+            .responses
+            .remove(0)
+            .partition_responses
+            .remove(0);
         (!reply.error_code.0.is_error()).then_some(reply.base_offset)
     }
 
     /// Fetches from partition 0, and returns the batches. Returns `None` if there are none.
     pub async fn fetch_some(&mut self, name: &str, topic_id: Uuid, offset: Offset) -> Option<Vec<u8>> {
-        let partitions =
-            vec![FetchPartition { fetch_offset: offset, partition_max_bytes: 1 << 20, ..Default::default() }];
-        let topics = vec![FetchTopic { topic: name.into(), topic_id, partitions }];
-        let request = FetchRequest { topics, min_bytes: 1, max_wait_ms: 300, ..Default::default() };
+        let partitions = vec![FetchPartition {
+            fetch_offset: offset,
+            partition_max_bytes: 1 << 20,
+            ..Default::default()
+        }];
+        let topics = vec![FetchTopic {
+            topic: name.into(),
+            topic_id,
+            partitions,
+        }];
+        let request = FetchRequest {
+            topics,
+            min_bytes: 1,
+            max_wait_ms: 300,
+            ..Default::default()
+        };
         let answer = self.call(&request).await?.responses.pop()?.partitions.pop()?;
         Some(answer.records.in_frame(&self.frame).to_vec()).filter(|bytes| !bytes.is_empty())
     }
@@ -177,22 +229,44 @@ impl Connection {
 impl Cluster {
     /// Sends a request to a random node on a new connection, and returns the response.
     pub(super) async fn call_any_node<R: Request>(&self, request: &R) -> Option<R::Response> {
-        Connection::open(first_broker(pick(&self.nodes).host)).await?.call(request).await
+        Connection::open(first_broker(pick(&self.nodes).host))
+            .await?
+            .call(request)
+            .await
     }
 
     /// Returns a random node's metadata for `partition`, which may be stale. Records the leader in the history.
     pub(super) async fn partition_metadata(&self, partition: Partition) -> Option<MetadataPartition> {
-        let topic = MetadataRequestTopic { name: Some(partition.topic.into()), ..Default::default() };
-        let mut response =
-            self.call_any_node(&MetadataRequest { topics: Some(vec![topic]), ..Default::default() }).await?;
-        let found = response.topics.pop()?.partitions.into_iter().nth(partition.index as usize)?;
-        self.history.borrow_mut().record_leader(partition, found.leader_epoch, found.leader_id);
+        let topic = MetadataRequestTopic {
+            name: Some(partition.topic.into()),
+            ..Default::default()
+        };
+        let mut response = self
+            .call_any_node(&MetadataRequest {
+                topics: Some(vec![topic]),
+                ..Default::default()
+            })
+            .await?;
+        let found = response
+            .topics
+            .pop()?
+            .partitions
+            .into_iter()
+            .nth(partition.index as usize)?;
+        self.history
+            .borrow_mut()
+            .record_leader(partition, found.leader_epoch, found.leader_id);
         Some(found)
     }
 
     pub(super) async fn connect_to_coordinator(&self, key: String, key_type: i8) -> Option<Connection> {
-        let found =
-            self.call_any_node(&FindCoordinatorRequest { key, key_type, ..Default::default() }).await?;
+        let found = self
+            .call_any_node(&FindCoordinatorRequest {
+                key,
+                key_type,
+                ..Default::default()
+            })
+            .await?;
         Connection::open((!found.error_code.is_error()).then_some(found.node_id)?).await
     }
 

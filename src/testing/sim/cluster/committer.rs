@@ -16,9 +16,20 @@ impl Cluster {
     async fn commit(&self, coordinator: &mut Connection, last_sent: &mut Offset) -> Option<()> {
         *last_sent = *last_sent + 1;
         self.history.borrow_mut().commits.in_doubt.insert(*last_sent);
-        let partitions = vec![CommitPartition { committed_offset: *last_sent, ..Default::default() }];
-        let topics = vec![CommitTopic { name: PLAIN.into(), partitions, ..Default::default() }];
-        let request = OffsetCommitRequest { group_id: GROUP.into(), topics, ..Default::default() };
+        let partitions = vec![CommitPartition {
+            committed_offset: *last_sent,
+            ..Default::default()
+        }];
+        let topics = vec![CommitTopic {
+            name: PLAIN.into(),
+            partitions,
+            ..Default::default()
+        }];
+        let request = OffsetCommitRequest {
+            group_id: GROUP.into(),
+            topics,
+            ..Default::default()
+        };
         let code = coordinator.call(&request).await?.topics[0].partitions[0].error_code;
         tracing::debug!("commit of {last_sent} to {}: {code}", coordinator.broker);
         (!code.is_error()).then(|| {
@@ -32,13 +43,22 @@ impl Cluster {
     /// Returns whether the broker answered as the coordinator.
     pub(super) async fn check_commit(&self, connection: &mut Connection) -> Option<bool> {
         let Commits { known, in_doubt } = self.history.borrow().commits.clone();
-        let topic = OffsetFetchTopic { name: PLAIN.into(), partition_indexes: vec![0], ..Default::default() };
-        let request =
-            OffsetFetchRequest { group_id: GROUP.into(), topics: Some(vec![topic]), ..Default::default() };
+        let topic = OffsetFetchTopic {
+            name: PLAIN.into(),
+            partition_indexes: vec![0],
+            ..Default::default()
+        };
+        let request = OffsetFetchRequest {
+            group_id: GROUP.into(),
+            topics: Some(vec![topic]),
+            ..Default::default()
+        };
         let mut response = connection.call(&request).await?;
         let found = response.topics.pop().and_then(|mut topic| topic.partitions.pop());
         let found = found.filter(|found| !found.error_code.is_error() && !response.error_code.is_error());
-        let Some(found) = found.map(|found| found.committed_offset) else { return Some(false) };
+        let Some(found) = found.map(|found| found.committed_offset) else {
+            return Some(false);
+        };
         assert!(
             known.is_none_or(|known| found >= known) || in_doubt.contains(&found),
             "stale or lost: {} has commit {found} after {known:?} was acknowledged",
@@ -61,7 +81,9 @@ impl Cluster {
         let mut coordinator = self.connect_to_coordinator(GROUP.into(), 0).await?;
         loop {
             let is_last = self.is_healed.get();
-            self.check_commit(&mut coordinator).await.filter(|has_answered| *has_answered)?;
+            self.check_commit(&mut coordinator)
+                .await
+                .filter(|has_answered| *has_answered)?;
             self.commit(&mut coordinator, last_sent).await?;
             if is_last {
                 return Some(());

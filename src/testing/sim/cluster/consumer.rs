@@ -30,22 +30,47 @@ impl Cluster {
             partition_max_bytes: pick(&[1000, 100_000, 100_000]),
             ..Default::default()
         };
-        let topic =
-            FetchTopic { topic: partition.topic.into(), partitions: vec![wanted], ..Default::default() };
-        let request =
-            FetchRequest { max_wait_ms: 1000, min_bytes: 1, topics: vec![topic], ..Default::default() };
+        let topic = FetchTopic {
+            topic: partition.topic.into(),
+            partitions: vec![wanted],
+            ..Default::default()
+        };
+        let request = FetchRequest {
+            max_wait_ms: 1000,
+            min_bytes: 1,
+            topics: vec![topic],
+            ..Default::default()
+        };
         let reply = from.call(&request).await?.responses.pop()?.partitions.pop()?;
-        let FetchedPartition { error_code, high_watermark, log_start_offset, .. } = reply;
-        let mut read = Fetched { records: reply.records.in_frame(&from.frame).to_vec(), next: offset };
+        let FetchedPartition {
+            error_code,
+            high_watermark,
+            log_start_offset,
+            ..
+        } = reply;
+        let mut read = Fetched {
+            records: reply.records.in_frame(&from.frame).to_vec(),
+            next: offset,
+        };
         let broker = from.broker;
         tracing::debug!(
             "{partition:?} from {broker} at {offset}: {error_code} {log_start_offset}..{high_watermark}"
         );
-        assert_ne!(error_code, ErrorCode::CORRUPT_MESSAGE, "{partition:?} on {broker} at {offset}");
+        assert_ne!(
+            error_code,
+            ErrorCode::CORRUPT_MESSAGE,
+            "{partition:?} on {broker} at {offset}"
+        );
         if error_code == ErrorCode::OFFSET_OUT_OF_RANGE {
-            let start = self.log_start_offset(from, partition).await.filter(|&start| start > offset)?;
+            let start = self
+                .log_start_offset(from, partition)
+                .await
+                .filter(|&start| start > offset)?;
             let was_deleted = partition.is_trimmed() && start <= self.deletions.get().highest_requested;
-            assert!(partition.expires() || was_deleted, "lost: {partition:?} on {broker} starts at {start}");
+            assert!(
+                partition.expires() || was_deleted,
+                "lost: {partition:?} on {broker} starts at {start}"
+            );
             milestones::record("skip past retention", partition);
             return Some(Fetched { next: start, ..read });
         }
@@ -54,15 +79,24 @@ impl Cluster {
         }
         // A fetch response may end with a partial batch, which is ignored.
         for (header, batch) in batches(&read.records).map_while(Result::ok) {
-            assert!(header.next_offset() > read.next, "{partition:?} on {broker} goes back at {}", read.next);
-            assert!(header.next_offset() <= high_watermark, "{broker} serves beyond its high watermark");
+            assert!(
+                header.next_offset() > read.next,
+                "{partition:?} on {broker} goes back at {}",
+                read.next
+            );
+            assert!(
+                header.next_offset() <= high_watermark,
+                "{broker} serves beyond its high watermark"
+            );
             assert!(
                 header.base_offset <= read.next || partition.is_compacted(),
                 "lost: {partition:?} on {broker} skips from {} to {}",
                 read.next,
                 header.base_offset
             );
-            self.history.borrow_mut().record_fetched_batch(partition, header, batch);
+            self.history
+                .borrow_mut()
+                .record_fetched_batch(partition, header, batch);
             read.next = header.next_offset();
         }
         Some(read)
@@ -75,10 +109,21 @@ impl Cluster {
         partition: Partition,
     ) -> Option<Offset> {
         let timestamp = special_timestamp::EARLIEST;
-        let partitions =
-            vec![ListOffsetsPartition { partition_index: partition.index, timestamp, ..Default::default() }];
-        let topics = vec![ListOffsetsTopic { name: partition.topic.into(), partitions }];
-        let mut response = from.call(&ListOffsetsRequest { topics, ..Default::default() }).await?;
+        let partitions = vec![ListOffsetsPartition {
+            partition_index: partition.index,
+            timestamp,
+            ..Default::default()
+        }];
+        let topics = vec![ListOffsetsTopic {
+            name: partition.topic.into(),
+            partitions,
+        }];
+        let mut response = from
+            .call(&ListOffsetsRequest {
+                topics,
+                ..Default::default()
+            })
+            .await?;
         let reply = response.topics.pop()?.partitions.pop()?;
         (!reply.error_code.is_error()).then_some(reply.offset)
     }
@@ -95,7 +140,11 @@ impl Cluster {
     /// Picks a replica, sometimes rewinds `offset`, and fetches from that replica a few times.
     async fn consume_from_one_replica(&self, partition: Partition, offset: &mut Offset) -> Option<()> {
         let found = self.partition_metadata(partition).await?;
-        let broker = if one_in(2) { found.leader_id } else { pick(&found.replica_nodes) };
+        let broker = if one_in(2) {
+            found.leader_id
+        } else {
+            pick(&found.replica_nodes)
+        };
         let mut connection = Connection::open(broker).await?;
         if one_in(4) {
             *offset = Offset(draw(0..offset.0 as usize + 1) as i64);

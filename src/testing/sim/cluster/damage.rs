@@ -8,7 +8,9 @@ use crate::testing::sim::LogEnds;
 use crate::testing::sim::file_system::Backup;
 
 fn name_of(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default()
 }
 
 impl SimHost {

@@ -42,7 +42,11 @@ struct FaultInjector<'a> {
 impl Cluster {
     /// Injects a random series of faults. When this returns, no fault is active and every node has been started.
     pub(super) async fn inject_faults(&self) {
-        let mut injector = FaultInjector { cluster: self, node_with_data_loss: None, backups: Vec::new() };
+        let mut injector = FaultInjector {
+            cluster: self,
+            node_with_data_loss: None,
+            backups: Vec::new(),
+        };
         world(|world| world.faults.cold_reads = [0, 200][world.random.usize(..2)]);
         for _ in 0..draw(3..9) {
             injector.wait_random_time().await;
@@ -80,11 +84,16 @@ impl FaultInjector<'_> {
     /// The check asks that node itself, because another node's metadata may be too old to show that it ever left the
     /// ISRs. A node with damaged files is never cleared, because damage can lie undetected in an in-sync replica.
     async fn check_data_recovered(&mut self) {
-        let Some(node) = &self.node_with_data_loss else { return };
+        let Some(node) = &self.node_with_data_loss else {
+            return;
+        };
         if !node.is_ready() || node.host.has_damaged_files() {
             return;
         }
-        if race(self.cluster.wait_for_full_isrs(node.host), sleep_ms(100..500)).await.is_some() {
+        if race(self.cluster.wait_for_full_isrs(node.host), sleep_ms(100..500))
+            .await
+            .is_some()
+        {
             self.node_with_data_loss = None;
         }
     }
@@ -96,16 +105,26 @@ impl FaultInjector<'_> {
 
     /// Picks the node for the next fault. Leaders are favoured, because faults matter most there.
     fn pick_target(&self) -> Rc<Node> {
-        if one_in(2) { self.pick_leader() } else { pick(&self.cluster.nodes) }
+        if one_in(2) {
+            self.pick_leader()
+        } else {
+            pick(&self.cluster.nodes)
+        }
     }
 
     /// Returns the last known leader of a random partition, or a random node if no leader is known.
     fn pick_leader(&self) -> Rc<Node> {
-        let Cluster { nodes, history, scenario, .. } = self.cluster;
+        let Cluster {
+            nodes,
+            history,
+            scenario,
+            ..
+        } = self.cluster;
         let leader = history.borrow().latest_leader(pick(&scenario.partitions));
-        leader
-            .and_then(BrokerId::split)
-            .map_or_else(|| pick(nodes), |(leader, _)| nodes[usize::from(leader.0) - 1].clone())
+        leader.and_then(BrokerId::split).map_or_else(
+            || pick(nodes),
+            |(leader, _)| nodes[usize::from(leader.0) - 1].clone(),
+        )
     }
 
     /// Injects one random fault or admin operation.
@@ -124,7 +143,11 @@ impl FaultInjector<'_> {
             }
             2 => self.kill_several(is_durable).await,
             3 | 4 => {
-                let target = if is_durable { target } else { self.choose_node_to_lose_data(target) };
+                let target = if is_durable {
+                    target
+                } else {
+                    self.choose_node_to_lose_data(target)
+                };
                 milestones::record("power cut", target.host);
                 target.cut_power();
             }
@@ -143,7 +166,11 @@ impl FaultInjector<'_> {
                 target.host.pause();
             }
             8 => {
-                let target = if is_durable { target } else { self.choose_node_to_lose_data(target) };
+                let target = if is_durable {
+                    target
+                } else {
+                    self.choose_node_to_lose_data(target)
+                };
                 self.break_disk(&target).await;
             }
             9..12 => self.break_links(target.host),
@@ -190,11 +217,21 @@ impl FaultInjector<'_> {
     async fn damage_stopped_node(&mut self, wanted: Rc<Node>) {
         let target = self.choose_node_to_lose_data(wanted);
         let stops_all = one_in(2);
-        let others = self.cluster.nodes.iter().filter(|node| stops_all && node.host != target.host);
+        let others = self
+            .cluster
+            .nodes
+            .iter()
+            .filter(|node| stops_all && node.host != target.host);
         for node in others.chain([&target]) {
-            if one_in(3) { node.kill() } else { node.stop_cleanly().await }
+            if one_in(3) {
+                node.kill()
+            } else {
+                node.stop_cleanly().await
+            }
         }
-        target.host.damage_files(&self.backups[usize::from(target.host.0) - 1]);
+        target
+            .host
+            .damage_files(&self.backups[usize::from(target.host.0) - 1]);
         target.start();
         pick(&self.cluster.nodes).start();
     }
@@ -215,8 +252,15 @@ impl FaultInjector<'_> {
     /// Disconnects a node until another node leads and their logs have diverged. Then reconnects the node, waits for it
     /// to truncate a log, and cuts its power while its journal still holds the truncated records.
     async fn cut_power_after_truncation(&self, target: &Node) {
-        let others = self.cluster.nodes.iter().map(|node| node.host).filter(|&host| host != target.host);
-        let links: Vec<_> = others.flat_map(|other| [(target.host, other), (other, target.host)]).collect();
+        let others = self
+            .cluster
+            .nodes
+            .iter()
+            .map(|node| node.host)
+            .filter(|&host| host != target.host);
+        let links: Vec<_> = others
+            .flat_map(|other| [(target.host, other), (other, target.host)])
+            .collect();
         milestones::record("partition before a power cut", target.host);
         world(|world| world.network.broken_links.extend(&links));
         // The disconnected leader accepts records only until its lease ends, so make the producers send now.
@@ -283,12 +327,25 @@ impl FaultInjector<'_> {
             1 => others.push(SimHost::TEST),
             _ => {}
         }
-        let neither = WorkingDirections { sends: false, receives: false };
-        let only_sends = WorkingDirections { sends: true, receives: false };
-        let only_receives = WorkingDirections { sends: false, receives: true };
+        let neither = WorkingDirections {
+            sends: false,
+            receives: false,
+        };
+        let only_sends = WorkingDirections {
+            sends: true,
+            receives: false,
+        };
+        let only_receives = WorkingDirections {
+            sends: false,
+            receives: true,
+        };
         let working = pick(&[neither, neither, only_sends, only_receives]);
         milestones::record(
-            if working.sends || working.receives { "one-way partition" } else { "partition" },
+            if working.sends || working.receives {
+                "one-way partition"
+            } else {
+                "partition"
+            },
             (target, &others, working),
         );
         world(|world| {
@@ -309,8 +366,10 @@ impl FaultInjector<'_> {
         let hosts: Vec<_> = self.cluster.nodes.iter().map(|node| node.host).collect();
         let near = [target, if one_in(2) { target } else { pick(&hosts) }];
         let far = hosts.iter().copied().filter(|host| !near.contains(host));
-        let mut links: Vec<_> =
-            far.flat_map(|far| near.map(|near| [(near, far), (far, near)])).flatten().collect();
+        let mut links: Vec<_> = far
+            .flat_map(|far| near.map(|near| [(near, far), (far, near)]))
+            .flatten()
+            .collect();
         if one_in(2) {
             links.retain(|_| !one_in(3));
         }
@@ -327,18 +386,39 @@ impl FaultInjector<'_> {
     async fn break_disk(&self, target: &Rc<Node>) {
         let no_failure = DiskFailure::default();
         let failure = pick(&[
-            DiskFailure { failed_writes: 200, ..no_failure },
-            DiskFailure { failed_syncs: 200, ..no_failure },
-            DiskFailure { failed_writes: 30, failed_syncs: 30, ..no_failure },
-            DiskFailure { is_full: true, ..no_failure },
+            DiskFailure {
+                failed_writes: 200,
+                ..no_failure
+            },
+            DiskFailure {
+                failed_syncs: 200,
+                ..no_failure
+            },
+            DiskFailure {
+                failed_writes: 30,
+                failed_syncs: 30,
+                ..no_failure
+            },
+            DiskFailure {
+                is_full: true,
+                ..no_failure
+            },
         ]);
         milestones::record("disk errors", (target.host, failure));
-        let DiskFailure { failed_writes, failed_syncs, is_full } = failure;
+        let DiskFailure {
+            failed_writes,
+            failed_syncs,
+            is_full,
+        } = failure;
 
         let previous_faults = world(|world| {
             world.faulty_host = target.host;
             world.is_disk_full = is_full;
-            let faults = Faults { failed_writes, failed_syncs, ..world.faults };
+            let faults = Faults {
+                failed_writes,
+                failed_syncs,
+                ..world.faults
+            };
             std::mem::replace(&mut world.faults, faults)
         });
         target.host.resume();

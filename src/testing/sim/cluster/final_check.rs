@@ -31,9 +31,18 @@ impl Cluster {
         let mut leader = Connection::open(found.leader_id).await?;
         let start = self.log_start_offset(&mut leader, partition).await?;
         if partition.is_trimmed() {
-            let Deletions { highest_acknowledged, highest_requested } = self.deletions.get();
-            assert!(start <= highest_requested, "lost: {partition:?} starts at {start}");
-            assert!(start >= highest_acknowledged, "brought back: {partition:?} starts at {start}");
+            let Deletions {
+                highest_acknowledged,
+                highest_requested,
+            } = self.deletions.get();
+            assert!(
+                start <= highest_requested,
+                "lost: {partition:?} starts at {start}"
+            );
+            assert!(
+                start >= highest_acknowledged,
+                "brought back: {partition:?} starts at {start}"
+            );
         }
         for broker in found.replica_nodes {
             // Retention may have deleted more on a follower than on the leader, and a follower does not answer
@@ -43,11 +52,20 @@ impl Cluster {
                 .next_back()
                 .map_or(start, |&last| last.max(start));
             let may_be_ahead = partition.expires() && broker != found.leader_id;
-            let skipped = if may_be_ahead { pick(&[0, (end - start) / 2, end - start]) } else { 0 };
+            let skipped = if may_be_ahead {
+                pick(&[0, (end - start) / 2, end - start])
+            } else {
+                0
+            };
             // A deletion that was never acknowledged may have reached only some of the replicas.
-            let deleted =
-                if partition.is_trimmed() { self.deletions.get().highest_requested } else { Offset(0) };
-            let held = self.read_all(broker, partition, deleted.max(start + skipped)).await?;
+            let deleted = if partition.is_trimmed() {
+                self.deletions.get().highest_requested
+            } else {
+                Offset(0)
+            };
+            let held = self
+                .read_all(broker, partition, deleted.max(start + skipped))
+                .await?;
             let committed = &self.history.borrow().records[&partition];
             if partition.is_compacted() {
                 assert_eq!(
@@ -81,7 +99,11 @@ impl Cluster {
     ) -> Option<BTreeMap<Offset, TestRecord>> {
         let mut connection = Connection::open(broker).await?;
         let mut held = BTreeMap::new();
-        while self.history.borrow().records[&partition].range(offset..).next().is_some() {
+        while self.history.borrow().records[&partition]
+            .range(offset..)
+            .next()
+            .is_some()
+        {
             let read = self.read(&mut connection, partition, offset).await?;
             let whole = batches(&read.records).map_while(Result::ok);
             held.extend(whole.flat_map(|(header, batch)| TestRecord::all_in(header, batch)));

@@ -38,17 +38,27 @@ impl TestRecord {
 
     /// Decodes the records of a batch, and returns each with its offset.
     pub fn all_in(header: Header, batch: &[u8]) -> impl Iterator<Item = (Offset, Self)> {
-        RecordIter::new(&header, &batch[Header::LEN..]).map(Result::unwrap).map(move |record| {
-            let (Some((_, Some(&[writer, high, low]))), Some(&[key])) = (record.headers().next(), record.key)
-            else {
-                panic!("nobody wrote the batch at {}", header.base_offset)
-            };
-            let id = RecordId { writer, sequence: u16::from_be_bytes([high, low]) };
-            (
-                header.base_offset + record.offset_delta.into(),
-                Self { id, key, is_tombstone: record.value.is_none() },
-            )
-        })
+        RecordIter::new(&header, &batch[Header::LEN..])
+            .map(Result::unwrap)
+            .map(move |record| {
+                let (Some((_, Some(&[writer, high, low]))), Some(&[key])) =
+                    (record.headers().next(), record.key)
+                else {
+                    panic!("nobody wrote the batch at {}", header.base_offset)
+                };
+                let id = RecordId {
+                    writer,
+                    sequence: u16::from_be_bytes([high, low]),
+                };
+                (
+                    header.base_offset + record.offset_delta.into(),
+                    Self {
+                        id,
+                        key,
+                        is_tombstone: record.value.is_none(),
+                    },
+                )
+            })
     }
 }
 
@@ -92,7 +102,10 @@ pub struct History {
 impl History {
     /// Returns the number of a new writer. Panics if its producer id was given out before.
     pub fn register_writer(&mut self, id: Option<ProducerId>) -> u8 {
-        assert!(id.is_none() || !self.producer_ids.contains(&id), "{id:?} was given out twice");
+        assert!(
+            id.is_none() || !self.producer_ids.contains(&id),
+            "{id:?} was given out twice"
+        );
         self.producer_ids.push(id);
         self.producer_ids.len() as u8 - 1
     }
@@ -107,7 +120,10 @@ impl History {
 
     /// Returns the leader of the partition's highest known epoch.
     pub fn latest_leader(&self, partition: Partition) -> Option<BrokerId> {
-        let (_, leader) = self.leaders.iter().rfind(|((led, _epoch), _)| *led == partition)?;
+        let (_, leader) = self
+            .leaders
+            .iter()
+            .rfind(|((led, _epoch), _)| *led == partition)?;
         Some(*leader)
     }
 
@@ -121,7 +137,12 @@ impl History {
 
     /// Treats the records that were acknowledged under `acks=1` as committed. A run without faults must not lose them.
     pub fn expect_every_acknowledged_record(&mut self) {
-        for UnreplicatedRecord { partition, offset, record } in std::mem::take(&mut self.unreplicated) {
+        for UnreplicatedRecord {
+            partition,
+            offset,
+            record,
+        } in std::mem::take(&mut self.unreplicated)
+        {
             self.record_committed(partition, offset, record);
         }
     }
@@ -134,13 +155,29 @@ impl History {
     /// at another offset, or if an idempotent producer's records are out of order.
     pub fn record_committed(&mut self, partition: Partition, offset: Offset, record: TestRecord) {
         let id = record.id;
-        let first = *self.records.entry(partition).or_default().entry(offset).or_insert(record);
-        assert_eq!(first, record, "lost: {partition:?} has another record at {offset}");
+        let first = *self
+            .records
+            .entry(partition)
+            .or_default()
+            .entry(offset)
+            .or_insert(record);
+        assert_eq!(
+            first, record,
+            "lost: {partition:?} has another record at {offset}"
+        );
         let first = *self.offsets.entry(id).or_insert(offset);
         assert_eq!(first, offset, "duplicated: {partition:?} has {id:?} twice");
         if self.producer_ids[usize::from(id.writer)].is_some() {
-            let before = self.offsets.range(..id).next_back().filter(|(other, _)| other.writer == id.writer);
-            let after = self.offsets.range(id..).nth(1).filter(|(other, _)| other.writer == id.writer);
+            let before = self
+                .offsets
+                .range(..id)
+                .next_back()
+                .filter(|(other, _)| other.writer == id.writer);
+            let after = self
+                .offsets
+                .range(id..)
+                .nth(1)
+                .filter(|(other, _)| other.writer == id.writer);
             let follows_previous = before.is_none_or(|(_, &previous)| previous < offset);
             let precedes_next = after.is_none_or(|(_, &next)| next > offset);
             assert!(
@@ -159,8 +196,14 @@ impl History {
         );
         for (offset, record) in TestRecord::all_in(header, batch) {
             self.record_committed(partition, offset, record);
-            let first = *self.batch_epochs.entry((partition, offset)).or_insert(header.leader_epoch);
-            assert_eq!(first, header.leader_epoch, "lost: {partition:?} has another epoch at {offset}");
+            let first = *self
+                .batch_epochs
+                .entry((partition, offset))
+                .or_insert(header.leader_epoch);
+            assert_eq!(
+                first, header.leader_epoch,
+                "lost: {partition:?} has another epoch at {offset}"
+            );
             if let Some(broker) = self.appenders.remove(&record.id) {
                 self.record_leader(partition, header.leader_epoch, broker);
             }

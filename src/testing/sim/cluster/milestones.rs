@@ -92,12 +92,19 @@ impl io::Write for LogScanner {
         let line = String::from_utf8_lossy(bytes);
         let host = SimHost::current();
         if self.prints {
-            print!("{:10.6} {} {line}", world(|world| world.clock.elapsed.as_secs_f64()), host.name());
+            print!(
+                "{:10.6} {} {line}",
+                world(|world| world.clock.elapsed.as_secs_f64()),
+                host.name()
+            );
         }
         if line.starts_with("ERROR") && !host.has_faulty_disk() && !host.has_damaged_files() {
             UNEXPECTED_ERROR.set(Some(format!("{host:?} has a sound disk, but logs {line}")));
         }
-        let message = line.trim_start().split_once(' ').map_or("", |(_level, message)| message);
+        let message = line
+            .trim_start()
+            .split_once(' ')
+            .map_or("", |(_level, message)| message);
         COUNTS.with_borrow_mut(|counts| {
             counts
                 .iter_mut()
@@ -120,7 +127,8 @@ pub fn with_log_scanner<T>(prints: bool, work: impl FnOnce() -> T) -> T {
         .with_target(false)
         .with_writer(move || LogScanner { prints });
     tracing::subscriber::with_default(
-        logs.with_max_level(if prints { Level::DEBUG } else { Level::INFO }).finish(),
+        logs.with_max_level(if prints { Level::DEBUG } else { Level::INFO })
+            .finish(),
         work,
     )
 }

@@ -74,7 +74,10 @@ fn pick<T: Clone>(choices: &[T]) -> T {
 
 /// Sleeps for a random number of milliseconds in `range`.
 async fn sleep_ms(range: Range<usize>) {
-    Sim::sleep(Duration::from_micros(draw(range.start * 1000..range.end * 1000) as u64)).await;
+    Sim::sleep(Duration::from_micros(
+        draw(range.start * 1000..range.end * 1000) as u64
+    ))
+    .await;
 }
 
 /// Awaits `work`, and panics with the description `what` if that takes longer than [`PROGRESS_TIMEOUT`].
@@ -104,13 +107,21 @@ impl Cluster {
     /// Pauses a client between two pieces of work, for a random time or until the next burst.
     async fn idle(&self) {
         let count = self.burst_count.get();
-        race(sleep_ms(0..1500), self.burst.until(|| self.burst_count.get() != count)).await;
+        race(
+            sleep_ms(0..1500),
+            self.burst.until(|| self.burst_count.get() != count),
+        )
+        .await;
     }
 
     /// Runs the whole test: starts the nodes and the clients, injects the faults, and checks the healed cluster.
     async fn run(self: Rc<Self>) {
         self.nodes.iter().for_each(|node| node.start());
-        with_timeout("the founding", join_all(self.nodes.iter().map(|node| node.wait_until_ready()))).await;
+        with_timeout(
+            "the founding",
+            join_all(self.nodes.iter().map(|node| node.wait_until_ready())),
+        )
+        .await;
         with_timeout("the topics", self.create_topics()).await;
 
         let committer = spawn_joinable(self.clone().run_committer());
@@ -138,8 +149,16 @@ impl Cluster {
         .await;
         self.verify_partitions().await;
         if self.scenario.has_transactions {
-            with_timeout("a commit by each transactional producer", join_all(transactional_producers)).await;
-            with_timeout("every transaction to end, with its offsets", self.verify_transactions()).await;
+            with_timeout(
+                "a commit by each transactional producer",
+                join_all(transactional_producers),
+            )
+            .await;
+            with_timeout(
+                "every transaction to end, with its offsets",
+                self.verify_transactions(),
+            )
+            .await;
         }
         join_all(self.nodes.iter().map(|node| node.stop_cleanly())).await;
     }
@@ -184,7 +203,11 @@ impl Cluster {
             self.history.borrow_mut().expect_every_acknowledged_record();
         }
         for &partition in &self.scenario.partitions {
-            with_timeout("the replicas to serve their logs", self.verify_partition(partition)).await;
+            with_timeout(
+                "the replicas to serve their logs",
+                self.verify_partition(partition),
+            )
+            .await;
         }
     }
 }
@@ -196,7 +219,9 @@ fn simulate(seed: u64) -> u64 {
     let scenario = Scenario::draw();
     tracing::info!("{scenario:?}");
     scenario.skew_clocks();
-    let nodes = (1..=scenario.node_count).map(|id| Node::new(scenario.config(SimHost(id)))).collect();
+    let nodes = (1..=scenario.node_count)
+        .map(|id| Node::new(scenario.config(SimHost(id))))
+        .collect();
     let cluster = Cluster {
         scenario,
         nodes,

@@ -60,7 +60,13 @@ impl Node {
         milestones::record("start", self.host);
         self.host.restore_power();
         let ports = CLIENT_PORT..CLIENT_PORT + self.shard_count.get();
-        let addresses = ports.clone().map(|port| Address { host: self.host.name(), port }).collect();
+        let addresses = ports
+            .clone()
+            .map(|port| Address {
+                host: self.host.name(),
+                port,
+            })
+            .collect();
         let (seeds, stopper) = node::prepare_shards::<Sim>(self.config.borrow().clone(), addresses);
         self.generation.update(|generation| generation + 1);
         self.stopper.set(Some(stopper));
@@ -87,7 +93,9 @@ impl Node {
         if generation != self.generation.get() {
             return;
         }
-        let is_old_copy = outcome.as_ref().is_err_and(|error| error.to_string().contains("is an old copy"));
+        let is_old_copy = outcome
+            .as_ref()
+            .is_err_and(|error| error.to_string().contains("is an old copy"));
         if let Err(error) = outcome {
             let is_expected = self.host.has_faulty_disk() || is_old_copy && self.host.has_damaged_files();
             assert!(is_expected, "{:?} failed on a sound disk: {error}", self.host);

@@ -31,8 +31,16 @@ struct Producer {
 
 impl Producer {
     fn new(cluster: &Cluster, partition: Partition, id: Option<ProducerId>) -> Self {
-        let next = RecordId { writer: cluster.history.borrow_mut().register_writer(id), sequence: 0 };
-        Self { partition, id, next, unacknowledged: VecDeque::new() }
+        let next = RecordId {
+            writer: cluster.history.borrow_mut().register_writer(id),
+            sequence: 0,
+        };
+        Self {
+            partition,
+            id,
+            next,
+            unacknowledged: VecDeque::new(),
+        }
     }
 
     /// Queues a batch of one to three random records.
@@ -40,18 +48,32 @@ impl Producer {
         let mut builder = BatchBuilder::default();
         let mut bytes = Vec::new();
         let mut records = Vec::new();
-        let producer = self.id.map(|id| ProducerSequence::new(id, 0, i32::from(self.next.sequence)));
+        let producer = self
+            .id
+            .map(|id| ProducerSequence::new(id, 0, i32::from(self.next.sequence)));
         for _ in 0..draw(1..4) {
             let is_tombstone = self.partition.is_compacted() && one_in(4);
-            let record = TestRecord { id: self.next, key: draw(0..KEYS) as u8, is_tombstone };
+            let record = TestRecord {
+                id: self.next,
+                key: draw(0..KEYS) as u8,
+                is_tombstone,
+            };
             // A few records are large enough for the broker to send them with `sendfile`.
-            let len = if one_in(500) { segment_bytes as usize / 4 } else { draw(0..60) };
+            let len = if one_in(500) {
+                segment_bytes as usize / 4
+            } else {
+                draw(0..60)
+            };
             record.push_to(&mut builder, Sim::wall_ms(), len);
             records.push(record);
             self.next.sequence += 1;
         }
         builder.finish(Compression::None, producer, &mut bytes).unwrap();
-        self.unacknowledged.push_back(Batch { records, bytes, attempts: 0 });
+        self.unacknowledged.push_back(Batch {
+            records,
+            bytes,
+            attempts: 0,
+        });
     }
 
     /// Sends every unacknowledged batch, and reads the responses. Returns `None` at the first retriable failure.
@@ -78,16 +100,22 @@ impl Producer {
         let acks = if self.id.is_some() { -1 } else { 1 };
         let timeout_ms = pick(&[300, 2000]);
         for batch in &mut self.unacknowledged {
-            let data =
-                ProducePartition { index: self.partition.index, records: Records::hole(batch.bytes.len()) };
+            let data = ProducePartition {
+                index: self.partition.index,
+                records: Records::hole(batch.bytes.len()),
+            };
             let topic = ProduceTopic {
                 name: self.partition.topic.into(),
                 partition_data: vec![data],
                 ..Default::default()
             };
             batch.attempts += 1;
-            let request =
-                ProduceRequest { transactional_id: None, acks, timeout_ms, topic_data: vec![topic] };
+            let request = ProduceRequest {
+                transactional_id: None,
+                acks,
+                timeout_ms,
+                topic_data: vec![topic],
+            };
             connection.send(&request, &batch.bytes).await?;
         }
         Some(())
@@ -151,7 +179,11 @@ impl Producer {
             );
             history.record_appender(batch.records[0].id, broker);
             for (delta, &record) in (0..).zip(&batch.records) {
-                history.unreplicated.push(UnreplicatedRecord { partition, offset: offset + delta, record });
+                history.unreplicated.push(UnreplicatedRecord {
+                    partition,
+                    offset: offset + delta,
+                    record,
+                });
             }
         }
     }

@@ -51,7 +51,10 @@ impl Partition {
 }
 
 pub fn cluster_address(host: SimHost) -> Address {
-    Address { host: host.name(), port: CLUSTER_PORT }
+    Address {
+        host: host.name(),
+        port: CLUSTER_PORT,
+    }
 }
 
 #[derive(Debug)]
@@ -81,8 +84,9 @@ pub struct Scenario {
 impl Scenario {
     /// Returns a random scenario.
     pub fn draw() -> Self {
-        let others =
-            [(PLAIN, 1), (EXPIRING, 0), (COMPACTED, 0), (TRIMMED, 0)].into_iter().filter(|_| one_in(4));
+        let others = [(PLAIN, 1), (EXPIRING, 0), (COMPACTED, 0), (TRIMMED, 0)]
+            .into_iter()
+            .filter(|_| one_in(4));
         Self {
             node_count: VOTERS + u16::from(one_in(3)),
             fsync: pick(&[Fsync::Always, Fsync::Always, Fsync::Interval, Fsync::Never]),
@@ -109,7 +113,11 @@ impl Scenario {
         for host in (1..=self.node_count).map(SimHost).filter(|_| self.has_skew) {
             let head_start = Duration::from_secs(draw(100..100_000) as u64);
             let drift_ppm = pick(&[-45_000, 0, 45_000]);
-            let skew = Skew { head_start, drift_ppm, wall_ms: draw(0..20_000) as i64 - 10_000 };
+            let skew = Skew {
+                head_start,
+                drift_ppm,
+                wall_ms: draw(0..20_000) as i64 - 10_000,
+            };
             world(|world| world.skews.insert(host, skew));
         }
     }
@@ -118,7 +126,10 @@ impl Scenario {
     pub fn all_partitions(&self) -> Vec<Partition> {
         let transactional = (0..TRANSACTIONAL_PARTITIONS)
             .filter(|_| self.has_transactions)
-            .map(|index| Partition { topic: TRANSACTIONAL, index });
+            .map(|index| Partition {
+                topic: TRANSACTIONAL,
+                index,
+            });
         self.partitions.iter().copied().chain(transactional).collect()
     }
 
@@ -130,7 +141,9 @@ impl Scenario {
             fsync: self.fsync,
             append_io: pick(&[AppendIo::Auto, AppendIo::Ring, AppendIo::Inline]),
             open_files_per_shard: pick(&[16, 1000]),
-            peers: (1..=VOTERS).map(|id| (NodeId(id), cluster_address(SimHost(id)))).collect(),
+            peers: (1..=VOTERS)
+                .map(|id| (NodeId(id), cluster_address(SimHost(id))))
+                .collect(),
             cluster_address: Some(cluster_address(host)),
             // A short run must also take snapshots of the metadata log and send them to nodes that are behind.
             metadata_snapshot_bytes: 2 << 10,
@@ -149,7 +162,10 @@ impl Scenario {
             ("raudal.scrub.interval.ms", pick(&[3000, 1_000_000]).to_string()),
             ("offsets.topic.num.partitions", "1".to_owned()),
             ("transaction.state.log.num.partitions", "1".to_owned()),
-            ("transaction.abort.timed.out.transaction.cleanup.interval.ms", draw(500..3000).to_string()),
+            (
+                "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+                draw(500..3000).to_string(),
+            ),
             ("group.consumer.session.timeout.ms", "4000".to_owned()),
             ("auto.create.topics.enable", "false".to_owned()),
         ] {

@@ -21,16 +21,19 @@ const SEEDS_PER_OCCURRENCE: u64 = 50;
 
 /// Returns the number in an environment variable, if it is set.
 fn env_number(variable: &str) -> Option<u64> {
-    std::env::var(variable)
-        .ok()
-        .map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
+    std::env::var(variable).ok().map(|text| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{variable} must be a number"))
+    })
 }
 
 /// Runs one seed, and returns the message of its failure. Returns `None` if it passes.
 fn failure(seed: u64) -> Option<String> {
     let outcome = catch_unwind(|| simulate(seed));
     let unexpected_error = milestones::take_unexpected_error();
-    let Err(panic) = outcome else { return unexpected_error };
+    let Err(panic) = outcome else {
+        return unexpected_error;
+    };
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
     let literal = panic.downcast_ref::<&str>().copied();
     Some(formatted.or(literal).unwrap_or_default().to_owned())
@@ -61,13 +64,23 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
             .collect();
         for (failed, counted) in threads.into_iter().map(|thread| thread.join().unwrap()) {
             failures.extend(failed);
-            counted.into_iter().for_each(|(what, count)| *counts.entry(what).or_default() += count);
+            counted
+                .into_iter()
+                .for_each(|(what, count)| *counts.entry(what).or_default() += count);
         }
     });
     println!("{counts:?}");
-    assert!(failures.is_empty(), "{} of {seeds} seeds fail:\n{}", failures.len(), failures.join("\n"));
+    assert!(
+        failures.is_empty(),
+        "{} of {seeds} seeds fail:\n{}",
+        failures.len(),
+        failures.join("\n")
+    );
     counts.retain(|_, count| *count < seeds / SEEDS_PER_OCCURRENCE);
-    assert!(counts.is_empty(), "these milestones are reached too rarely: {counts:?}");
+    assert!(
+        counts.is_empty(),
+        "these milestones are reached too rarely: {counts:?}"
+    );
 }
 
 #[test]
@@ -84,7 +97,9 @@ fn is_caught(bug: Bug, expected_words: &'static str) -> bool {
     let search = move || {
         bug.plant();
         milestones::with_log_scanner(false, || {
-            (0..DEFAULT_SEEDS).filter_map(failure).any(|failure| failure.contains(expected_words))
+            (0..DEFAULT_SEEDS)
+                .filter_map(failure)
+                .any(|failure| failure.contains(expected_words))
         })
     };
     thread::spawn(search).join().unwrap()

@@ -48,17 +48,31 @@ impl Cluster {
 
     /// Returns a random node's metadata for the topic, or `None` if that node does not know it.
     async fn describe_recreated(&self) -> Option<MetadataTopic> {
-        let topic = MetadataRequestTopic { name: Some(TOPIC.into()), ..Default::default() };
-        let mut response =
-            self.call_any_node(&MetadataRequest { topics: Some(vec![topic]), ..Default::default() }).await?;
+        let topic = MetadataRequestTopic {
+            name: Some(TOPIC.into()),
+            ..Default::default()
+        };
+        let mut response = self
+            .call_any_node(&MetadataRequest {
+                topics: Some(vec![topic]),
+                ..Default::default()
+            })
+            .await?;
         response.topics.pop().filter(|topic| !topic.partitions.is_empty())
     }
 
     /// Creates the topic and returns its id. Retries while the metadata shows no topic or one of the `deleted` ones.
     async fn create_next_incarnation(&self, deleted: &[Uuid]) -> Uuid {
-        let topic =
-            NewTopic { name: TOPIC.into(), num_partitions: 1, replication_factor: -1, ..Default::default() };
-        let request = CreateTopicsRequest { topics: vec![topic], ..Default::default() };
+        let topic = NewTopic {
+            name: TOPIC.into(),
+            num_partitions: 1,
+            replication_factor: -1,
+            ..Default::default()
+        };
+        let request = CreateTopicsRequest {
+            topics: vec![topic],
+            ..Default::default()
+        };
         loop {
             self.call_any_node(&request).await;
             match self.describe_recreated().await {
@@ -75,7 +89,10 @@ impl Cluster {
             ..Default::default()
         };
         let is_gone = |response: DeleteTopicsResponse| {
-            matches!(response.responses[0].error_code, ErrorCode::NONE | ErrorCode::UNKNOWN_TOPIC_ID)
+            matches!(
+                response.responses[0].error_code,
+                ErrorCode::NONE | ErrorCode::UNKNOWN_TOPIC_ID
+            )
         };
         while !self.call_any_node(&request).await.is_some_and(is_gone) {
             back_off().await;
@@ -85,8 +102,12 @@ impl Cluster {
 
     /// Writes a few records, and reads the topic back from a random replica.
     async fn write_and_read_back(&self, topic: &mut Incarnation) -> Option<()> {
-        let found =
-            self.describe_recreated().await.filter(|found| found.topic_id == topic.id)?.partitions.remove(0);
+        let found = self
+            .describe_recreated()
+            .await
+            .filter(|found| found.topic_id == topic.id)?
+            .partitions
+            .remove(0);
         let mut leader = Connection::open(found.leader_id).await?.naming_topics_by_id();
         for _ in 0..draw(1..4) {
             topic.write(&mut leader).await?;
@@ -98,7 +119,9 @@ impl Cluster {
 impl Incarnation {
     async fn write(&mut self, leader: &mut Connection) -> Option<()> {
         let value = Sim::random().to_be_bytes().to_vec();
-        let offset = leader.produce_one(TOPIC, self.id, Some(&self.id.0), &value).await?;
+        let offset = leader
+            .produce_one(TOPIC, self.id, Some(&self.id.0), &value)
+            .await?;
         let earlier = self.acknowledged.insert(offset, value);
         assert_eq!(earlier, None, "lost: {TOPIC} gave out offset {offset} twice");
         Some(())
@@ -111,7 +134,10 @@ impl Incarnation {
         while self.acknowledged.range(offset..).next().is_some() {
             let bytes = connection.fetch_some(TOPIC, self.id, offset).await?;
             for (header, batch) in batches(&bytes).map(Result::unwrap) {
-                let record = RecordIter::new(&header, &batch[Header::LEN..]).next().unwrap().unwrap();
+                let record = RecordIter::new(&header, &batch[Header::LEN..])
+                    .next()
+                    .unwrap()
+                    .unwrap();
                 assert_eq!(
                     record.key,
                     Some(&self.id.0[..]),

@@ -37,7 +37,12 @@ impl TransactionalProducer<'_> {
     }
 
     async fn coordinator(&self, key: String, key_type: i8) -> Option<Connection> {
-        Some(self.cluster.connect_to_coordinator(key, key_type).await?.with_old_versions(self.is_old))
+        Some(
+            self.cluster
+                .connect_to_coordinator(key, key_type)
+                .await?
+                .with_old_versions(self.is_old),
+        )
     }
 
     /// Calls InitProducerId and then runs transactions. Returns `None` at the first failure, after which the caller
@@ -49,7 +54,10 @@ impl TransactionalProducer<'_> {
             transaction_timeout_ms: 3000,
             ..Default::default()
         };
-        let given = coordinator.call(&request).await.filter(|given| !given.error_code.is_error())?;
+        let given = coordinator
+            .call(&request)
+            .await
+            .filter(|given| !given.error_code.is_error())?;
         let mut producer = ProducerIdAndEpoch::new(given.producer_id, given.producer_epoch);
         let mut sequence = 0;
         loop {
@@ -89,7 +97,16 @@ impl TransactionalProducer<'_> {
         }
         for index in 0..TRANSACTIONAL_PARTITIONS {
             let attempt = async || {
-                self.produce(Partition { topic: TRANSACTIONAL, index }, producer, sequence, id).await
+                self.produce(
+                    Partition {
+                        topic: TRANSACTIONAL,
+                        index,
+                    },
+                    producer,
+                    sequence,
+                    id,
+                )
+                .await
             };
             if attempt().await.is_none() {
                 back_off().await;
@@ -105,7 +122,10 @@ impl TransactionalProducer<'_> {
         coordinator: &mut Connection,
         producer: ProducerIdAndEpoch,
     ) -> Option<()> {
-        let ProducerIdAndEpoch { id: producer_id, epoch: producer_epoch } = producer;
+        let ProducerIdAndEpoch {
+            id: producer_id,
+            epoch: producer_epoch,
+        } = producer;
         let request = AddPartitionsToTxnRequest {
             v3_and_below_transactional_id: self.name(),
             v3_and_below_producer_id: producer_id,
@@ -128,7 +148,10 @@ impl TransactionalProducer<'_> {
 
     /// Sends a heartbeat to learn the member epoch, and commits the transaction's offset in that epoch.
     async fn commit_offset(&mut self, producer: ProducerIdAndEpoch, id: TxnId) -> Option<()> {
-        let ProducerIdAndEpoch { id: producer_id, epoch: producer_epoch } = producer;
+        let ProducerIdAndEpoch {
+            id: producer_id,
+            epoch: producer_epoch,
+        } = producer;
         let mut group_coordinator = self.coordinator(GROUP.into(), 0).await?;
         self.heartbeat(&mut group_coordinator).await?;
         let partition = TxnCommitPartition {
@@ -158,7 +181,10 @@ impl TransactionalProducer<'_> {
     async fn produce(
         &self,
         partition: Partition,
-        ProducerIdAndEpoch { id: producer_id, epoch }: ProducerIdAndEpoch,
+        ProducerIdAndEpoch {
+            id: producer_id,
+            epoch,
+        }: ProducerIdAndEpoch,
         sequence: i32,
         id: TxnId,
     ) -> Option<()> {
@@ -166,19 +192,38 @@ impl TransactionalProducer<'_> {
         let mut batch = Vec::new();
         builder.push(Sim::wall_ms(), Some(&id.key()), Some(&vec![0; draw(0..300)]), &[]);
         let header = builder
-            .finish(Compression::None, Some(ProducerSequence::new(producer_id, epoch, sequence)), &mut batch)
+            .finish(
+                Compression::None,
+                Some(ProducerSequence::new(producer_id, epoch, sequence)),
+                &mut batch,
+            )
             .unwrap();
         let header = header.with_transactional().checksummed(&batch[Header::LEN..]);
         batch[..Header::LEN].copy_from_slice(&header.encode());
-        let partition_data =
-            vec![ProducePartition { index: partition.index, records: Records::hole(batch.len()) }];
-        let topic_data =
-            vec![ProduceTopic { name: TRANSACTIONAL.into(), partition_data, ..Default::default() }];
-        let request =
-            ProduceRequest { transactional_id: Some(self.name()), acks: -1, timeout_ms: 1000, topic_data };
-        let mut leader = self.cluster.connect_to_leader(partition).await?.with_old_versions(self.is_old);
+        let partition_data = vec![ProducePartition {
+            index: partition.index,
+            records: Records::hole(batch.len()),
+        }];
+        let topic_data = vec![ProduceTopic {
+            name: TRANSACTIONAL.into(),
+            partition_data,
+            ..Default::default()
+        }];
+        let request = ProduceRequest {
+            transactional_id: Some(self.name()),
+            acks: -1,
+            timeout_ms: 1000,
+            topic_data,
+        };
+        let mut leader = self
+            .cluster
+            .connect_to_leader(partition)
+            .await?
+            .with_old_versions(self.is_old);
         leader.send(&request, &batch).await?;
-        let code = leader.receive::<ProduceRequest>().await?.responses[0].partition_responses[0].error_code.0;
+        let code = leader.receive::<ProduceRequest>().await?.responses[0].partition_responses[0]
+            .error_code
+            .0;
         tracing::debug!("{id:?} to {partition:?} on {}: {code}", leader.broker);
         ok(code)
     }
@@ -196,8 +241,12 @@ impl TransactionalProducer<'_> {
             ..Default::default()
         };
         let response = group_coordinator.call(&request).await?;
-        if [ErrorCode::UNKNOWN_MEMBER_ID, ErrorCode::FENCED_MEMBER_EPOCH, ErrorCode::GROUP_ID_NOT_FOUND]
-            .contains(&response.error_code)
+        if [
+            ErrorCode::UNKNOWN_MEMBER_ID,
+            ErrorCode::FENCED_MEMBER_EPOCH,
+            ErrorCode::GROUP_ID_NOT_FOUND,
+        ]
+        .contains(&response.error_code)
         {
             self.member_epoch = 0;
             self.owned = Vec::new();
@@ -207,7 +256,10 @@ impl TransactionalProducer<'_> {
         self.member_epoch = response.member_epoch;
         self.owned = assignment.topic_partitions;
         for &partition in self.owned.iter().flat_map(|topic| &topic.partitions) {
-            self.cluster.transactions.borrow_mut().record_owner(self.index, partition, self.member_epoch);
+            self.cluster
+                .transactions
+                .borrow_mut()
+                .record_owner(self.index, partition, self.member_epoch);
         }
         Some(())
     }
@@ -216,16 +268,29 @@ impl TransactionalProducer<'_> {
     async fn end(
         &self,
         coordinator: &mut Connection,
-        ProducerIdAndEpoch { id: producer_id, epoch: producer_epoch }: ProducerIdAndEpoch,
+        ProducerIdAndEpoch {
+            id: producer_id,
+            epoch: producer_epoch,
+        }: ProducerIdAndEpoch,
         id: TxnId,
         committed: bool,
     ) -> Option<ProducerIdAndEpoch> {
-        let request = EndTxnRequest { transactional_id: self.name(), producer_id, producer_epoch, committed };
+        let request = EndTxnRequest {
+            transactional_id: self.name(),
+            producer_id,
+            producer_epoch,
+            committed,
+        };
         if committed {
-            self.cluster.transactions.borrow_mut().set_status(id, CommitStatus::CommitSent);
+            self.cluster
+                .transactions
+                .borrow_mut()
+                .set_status(id, CommitStatus::CommitSent);
         }
-        let mut response =
-            coordinator.call(&request).await.filter(|response| !response.error_code.is_error());
+        let mut response = coordinator
+            .call(&request)
+            .await
+            .filter(|response| !response.error_code.is_error());
         // Only a KIP-890 client retries. An older client's transactions share one epoch, so a delayed duplicate of the
         // request could end its next transaction.
         if response.is_none() && !self.is_old {
@@ -234,11 +299,24 @@ impl TransactionalProducer<'_> {
             response = coordinator.call(&request).await;
         }
         let response = response.filter(|response| !response.error_code.is_error())?;
-        milestones::record(if committed { "transaction committed" } else { "transaction aborted" }, id);
+        milestones::record(
+            if committed {
+                "transaction committed"
+            } else {
+                "transaction aborted"
+            },
+            id,
+        );
         if committed {
-            self.cluster.transactions.borrow_mut().set_status(id, CommitStatus::Committed);
+            self.cluster
+                .transactions
+                .borrow_mut()
+                .set_status(id, CommitStatus::Committed);
         }
-        Some(ProducerIdAndEpoch::new(response.producer_id, response.producer_epoch))
+        Some(ProducerIdAndEpoch::new(
+            response.producer_id,
+            response.producer_epoch,
+        ))
     }
 }
 

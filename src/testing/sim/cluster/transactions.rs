@@ -55,7 +55,10 @@ pub struct TransactionHistory {
 
 impl TransactionHistory {
     pub fn begin(&mut self, producer_index: u8) -> TxnId {
-        let id = TxnId { producer_index, number: self.statuses.len() as u16 };
+        let id = TxnId {
+            producer_index,
+            number: self.statuses.len() as u16,
+        };
         self.set_status(id, CommitStatus::NoCommit);
         id
     }
@@ -67,7 +70,10 @@ impl TransactionHistory {
     /// Records that a producer owns a partition in a member epoch. Panics if another owned it in the same epoch.
     pub fn record_owner(&mut self, producer_index: u8, partition: i32, epoch: i32) {
         let first = *self.owners.entry((partition, epoch)).or_insert(producer_index);
-        assert_eq!(first, producer_index, "two owners: partition {partition} in the group's epoch {epoch}");
+        assert_eq!(
+            first, producer_index,
+            "two owners: partition {partition} in the group's epoch {epoch}"
+        );
     }
 
     /// Records that a consumer got a transaction's record. Panics if no commit was ever sent, or if the record is
@@ -108,14 +114,19 @@ impl Cluster {
                 partitions: vec![wanted],
                 ..Default::default()
             }];
-            let request = FetchRequest { isolation_level: READ_COMMITTED, topics, ..Default::default() };
+            let request = FetchRequest {
+                isolation_level: READ_COMMITTED,
+                topics,
+                ..Default::default()
+            };
             let mut response = connection.call(&request).await?;
             let reply = response.responses.pop()?.partitions.pop()?;
             if reply.error_code.is_error() {
                 return None;
             }
-            let mut aborted =
-                reply.aborted_transactions.expect("a reader of committed records gets the list");
+            let mut aborted = reply
+                .aborted_transactions
+                .expect("a reader of committed records gets the list");
             for (header, batch) in batches(reply.records.in_frame(&connection.frame)).map_while(Result::ok) {
                 assert!(
                     header.next_offset() <= reply.last_stable_offset,
@@ -134,14 +145,22 @@ impl Cluster {
                     let &[producer_index, high, low] = record.unwrap().key.unwrap() else {
                         panic!("nobody wrote this key")
                     };
-                    let id = TxnId { producer_index, number: u16::from_be_bytes([high, low]) };
-                    self.transactions.borrow_mut().record_read(id, index, header.base_offset);
+                    let id = TxnId {
+                        producer_index,
+                        number: u16::from_be_bytes([high, low]),
+                    };
+                    self.transactions
+                        .borrow_mut()
+                        .record_read(id, index, header.base_offset);
                     found.insert(id);
                 }
             }
             if offset >= reply.last_stable_offset {
                 let reached_high_watermark = offset == reply.high_watermark;
-                return Some(CommittedRead { transactions: found, reached_high_watermark });
+                return Some(CommittedRead {
+                    transactions: found,
+                    reached_high_watermark,
+                });
             }
         }
     }
@@ -150,7 +169,13 @@ impl Cluster {
     pub(super) async fn run_read_committed_consumer(self: Rc<Self>) {
         while !self.is_healed.get() {
             let index = pick(&Vec::from_iter(0..TRANSACTIONAL_PARTITIONS));
-            if let Some(found) = self.partition_metadata(Partition { topic: TRANSACTIONAL, index }).await {
+            if let Some(found) = self
+                .partition_metadata(Partition {
+                    topic: TRANSACTIONAL,
+                    index,
+                })
+                .await
+            {
                 self.read_committed(pick(&found.replica_nodes), index).await;
             }
             self.idle().await;
@@ -178,16 +203,25 @@ impl Cluster {
         }
         let found = agreed.expect("the topic has replicas");
         for (id, status) in &self.transactions.borrow().statuses {
-            assert!(*status != CommitStatus::Committed || found.contains(id), "lost: {id:?} was committed");
+            assert!(
+                *status != CommitStatus::Committed || found.contains(id),
+                "lost: {id:?} was committed"
+            );
         }
         assert!(
-            self.transactions.borrow().read.keys().all(|(id, _)| found.contains(id)),
+            self.transactions
+                .borrow()
+                .read
+                .keys()
+                .all(|(id, _)| found.contains(id)),
             "lost: a transaction that was read"
         );
         // Each producer's last transaction committed, so the group must end up with exactly the offsets of those
         // transactions.
-        let last: BTreeMap<_, _> =
-            found.iter().map(|id| (i32::from(id.producer_index), id.offset())).collect();
+        let last: BTreeMap<_, _> = found
+            .iter()
+            .map(|id| (i32::from(id.producer_index), id.offset()))
+            .collect();
         while self.stable_offsets().await.as_ref() != Some(&last) {
             back_off().await;
         }
@@ -196,10 +230,21 @@ impl Cluster {
     /// Returns the committed transactions in each replica of a partition. Returns `None` while a replica has an open
     /// transaction, or lacks the last transaction of some producer.
     async fn read_all_replicas(&self, index: i32) -> Option<Vec<(BrokerId, BTreeSet<TxnId>)>> {
-        let last_of_each: BTreeMap<_, _> =
-            self.transactions.borrow().statuses.keys().map(|&id| (id.producer_index, id)).collect();
+        let last_of_each: BTreeMap<_, _> = self
+            .transactions
+            .borrow()
+            .statuses
+            .keys()
+            .map(|&id| (id.producer_index, id))
+            .collect();
         let mut replicas = Vec::new();
-        for broker in self.partition_metadata(Partition { topic: TRANSACTIONAL, index }).await?.replica_nodes
+        for broker in self
+            .partition_metadata(Partition {
+                topic: TRANSACTIONAL,
+                index,
+            })
+            .await?
+            .replica_nodes
         {
             let read = self.read_committed(broker, index).await?;
             let has_last_transactions = last_of_each.values().all(|id| read.transactions.contains(id));
@@ -213,9 +258,18 @@ impl Cluster {
 
     /// Fetches the group's offsets with `require_stable`, and returns them by partition index.
     async fn stable_offsets(&self) -> Option<BTreeMap<i32, Offset>> {
-        let request =
-            OffsetFetchRequest { group_id: GROUP.into(), require_stable: true, ..Default::default() };
-        let topic = self.connect_to_coordinator(GROUP.into(), 0).await?.call(&request).await?.topics.pop()?;
+        let request = OffsetFetchRequest {
+            group_id: GROUP.into(),
+            require_stable: true,
+            ..Default::default()
+        };
+        let topic = self
+            .connect_to_coordinator(GROUP.into(), 0)
+            .await?
+            .call(&request)
+            .await?
+            .topics
+            .pop()?;
         Some(
             topic
                 .partitions

@@ -12,7 +12,10 @@ use crate::protocol::batch::{Header, RecordIter, batches};
 use crate::protocol::ids::{BrokerId, Offset, Uuid};
 use crate::runtime::env::Runtime;
 
-const PARTITION: Partition = Partition { topic: "risky", index: 0 };
+const PARTITION: Partition = Partition {
+    topic: "risky",
+    index: 0,
+};
 /// The start of the controller's log message about an unclean election in this partition.
 pub const UNCLEAN_ELECTION: &str = "unclean election in risky-0";
 
@@ -28,7 +31,8 @@ impl Cluster {
     /// read up to that record.
     pub(super) async fn run_unclean_topic_client(self: Rc<Self>) {
         let elections_before = milestones::counts()[UNCLEAN_ELECTION];
-        self.create_topic(PARTITION.topic, 1, &[("unclean.leader.election.enable", "true")]).await;
+        self.create_topic(PARTITION.topic, 1, &[("unclean.leader.election.enable", "true")])
+            .await;
         let mut acknowledged = Vec::new();
         let held = loop {
             let is_last = self.is_healed.get();
@@ -45,10 +49,15 @@ impl Cluster {
                 back_off().await;
             }
         };
-        let lost = acknowledged.iter().find(|record| held.get(&record.offset) != Some(&record.value));
+        let lost = acknowledged
+            .iter()
+            .find(|record| held.get(&record.offset) != Some(&record.value));
         if let Some(AcknowledgedRecord { offset, .. }) = lost {
             let has_cause = milestones::counts()[UNCLEAN_ELECTION] > elections_before;
-            assert!(has_cause, "lost: {PARTITION:?} lacks offset {offset}, with no unclean election");
+            assert!(
+                has_cause,
+                "lost: {PARTITION:?} lacks offset {offset}, with no unclean election"
+            );
             tracing::info!("an unclean election has lost offset {offset}");
         }
     }
@@ -56,7 +65,9 @@ impl Cluster {
     async fn write_to_unclean_topic(&self) -> Option<AcknowledgedRecord> {
         let mut leader = self.connect_to_leader(PARTITION).await?;
         let value = Sim::random().to_be_bytes().to_vec();
-        let offset = leader.produce_one(PARTITION.topic, Uuid::NONE, None, &value).await?;
+        let offset = leader
+            .produce_one(PARTITION.topic, Uuid::NONE, None, &value)
+            .await?;
         Some(AcknowledgedRecord { offset, value })
     }
 
@@ -73,11 +84,15 @@ impl Cluster {
                 return None;
             }
             let first = agreed.get_or_insert_with(|| held.clone());
-            let has_conflict =
-                held.iter().any(|(offset, value)| first.get(offset).is_some_and(|other| other != value));
+            let has_conflict = held
+                .iter()
+                .any(|(offset, value)| first.get(offset).is_some_and(|other| other != value));
             // A leader that gives up on damaged records has a gap there, while a follower may still hold them.
             let may_have_gaps = self.nodes.iter().any(|node| node.host.has_damaged_files());
-            assert!(*first == held || may_have_gaps && !has_conflict, "diverged: {PARTITION:?} on {broker}");
+            assert!(
+                *first == held || may_have_gaps && !has_conflict,
+                "diverged: {PARTITION:?} on {broker}"
+            );
         }
         agreed
     }
@@ -90,8 +105,9 @@ async fn read_up_to(broker: BrokerId, last: Offset) -> Option<BTreeMap<Offset, V
     let mut offset = Offset(0);
     while offset <= last {
         let bytes = connection.fetch_some(PARTITION.topic, Uuid::NONE, offset).await?;
-        for (header, batch) in
-            batches(&bytes).map(Result::unwrap).filter(|(header, _)| header.base_offset <= last)
+        for (header, batch) in batches(&bytes)
+            .map(Result::unwrap)
+            .filter(|(header, _)| header.base_offset <= last)
         {
             // A batch may have no records, because empty batches replace damaged records whose loss was accepted.
             for record in RecordIter::new(&header, &batch[Header::LEN..]) {

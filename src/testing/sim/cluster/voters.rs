@@ -9,7 +9,10 @@ impl Cluster {
     /// new `--peers` at their next start.
     pub(super) async fn change_voters(&self) {
         let mut peers = self.nodes[0].config.borrow().peers.clone();
-        let learner = self.nodes.iter().find(|node| !peers.contains_key(&NodeId(node.host.0)));
+        let learner = self
+            .nodes
+            .iter()
+            .find(|node| !peers.contains_key(&NodeId(node.host.0)));
         let node = match learner {
             Some(learner) => {
                 milestones::record("voter added", learner.host);

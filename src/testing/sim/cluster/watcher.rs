@@ -11,19 +11,28 @@ use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, ShardId};
 use crate::protocol::wire::*;
 use crate::runtime::env::Runtime;
 
-const WATCHED: Partition = Partition { topic: PLAIN, index: 0 };
+const WATCHED: Partition = Partition {
+    topic: PLAIN,
+    index: 0,
+};
 
 impl Cluster {
     /// Starts one watcher for each broker id that the cluster can have.
     pub(super) fn start_watchers(self: &Rc<Self>) {
         // This holds the highest leader epoch in which any broker has answered as the leader.
         let served = Rc::new(Cell::new(LeaderEpoch::NONE));
-        for (node, shard) in self.nodes.iter().flat_map(|node| [0, 1].map(|shard| (node.host.0, shard))) {
+        for (node, shard) in self
+            .nodes
+            .iter()
+            .flat_map(|node| [0, 1].map(|shard| (node.host.0, shard)))
+        {
             let cluster = self.clone();
             let served = served.clone();
             Sim::spawn(async move {
                 while !cluster.is_healed.get() {
-                    cluster.watch(BrokerId::of(NodeId(node), ShardId(shard)), &served).await;
+                    cluster
+                        .watch(BrokerId::of(NodeId(node), ShardId(shard)), &served)
+                        .await;
                     back_off().await;
                 }
             });
@@ -33,9 +42,16 @@ impl Cluster {
     /// Checks one broker repeatedly, until the connection fails, its leader epoch changes or the faults end.
     async fn watch(&self, broker: BrokerId, served: &Cell<LeaderEpoch>) -> Option<()> {
         let mut connection = Connection::open(broker).await?;
-        let topic = MetadataRequestTopic { name: Some(WATCHED.topic.into()), ..Default::default() };
-        let mut response =
-            connection.call(&MetadataRequest { topics: Some(vec![topic]), ..Default::default() }).await?;
+        let topic = MetadataRequestTopic {
+            name: Some(WATCHED.topic.into()),
+            ..Default::default()
+        };
+        let mut response = connection
+            .call(&MetadataRequest {
+                topics: Some(vec![topic]),
+                ..Default::default()
+            })
+            .await?;
         let epoch = response.topics.pop()?.partitions.first()?.leader_epoch;
         while !self.is_healed.get() {
             self.check_end(&mut connection, epoch, served).await?;
@@ -59,11 +75,24 @@ impl Cluster {
         let end_before = self.history.borrow().committed_end(WATCHED);
         let partition_index = WATCHED.index;
         let timestamp = special_timestamp::LATEST;
-        let partitions =
-            vec![ListOffsetsPartition { partition_index, timestamp, current_leader_epoch: epoch }];
-        let topics = vec![ListOffsetsTopic { name: WATCHED.topic.into(), partitions }];
-        let mut response = connection.call(&ListOffsetsRequest { topics, ..Default::default() }).await?;
-        let ListedPartition { error_code, offset, .. } = response.topics.pop()?.partitions.pop()?;
+        let partitions = vec![ListOffsetsPartition {
+            partition_index,
+            timestamp,
+            current_leader_epoch: epoch,
+        }];
+        let topics = vec![ListOffsetsTopic {
+            name: WATCHED.topic.into(),
+            partitions,
+        }];
+        let mut response = connection
+            .call(&ListOffsetsRequest {
+                topics,
+                ..Default::default()
+            })
+            .await?;
+        let ListedPartition {
+            error_code, offset, ..
+        } = response.topics.pop()?.partitions.pop()?;
         let broker = connection.broker;
         if [ErrorCode::NONE, ErrorCode::OFFSET_NOT_AVAILABLE].contains(&error_code) {
             assert!(

@@ -14,10 +14,13 @@ const WARNING_PERIOD_S: f64 = 14.0 * DAY_S;
 pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     let mut by_node = BTreeMap::new();
     for (&id, broker) in &snapshot.brokers {
-        let left_s =
-            broker.certificate_expiry_ms.map(|expiry_ms| (expiry_ms - snapshot.now_ms).max(0) as f64 / 1e3);
+        let left_s = broker
+            .certificate_expiry_ms
+            .map(|expiry_ms| (expiry_ms - snapshot.now_ms).max(0) as f64 / 1e3);
         if let Some(left_s) = left_s.filter(|&left_s| left_s < WARNING_PERIOD_S) {
-            by_node.entry(snapshot.node_of(id)).or_insert((&broker.address, left_s));
+            by_node
+                .entry(snapshot.node_of(id))
+                .or_insert((&broker.address, left_s));
         }
     }
     let remedy = match snapshot.is_kafka() {
@@ -28,7 +31,11 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     };
     let finding = |node: i32, address: &str, left_s: f64| Finding {
         id: "certificate-expiring",
-        severity: if left_s < HOUR_S { Severity::Critical } else { Severity::Warning },
+        severity: if left_s < HOUR_S {
+            Severity::Critical
+        } else {
+            Severity::Warning
+        },
         subject: format!("node {node}"),
         evidence: format!(
             "the certificate at {address} expires in {}, and then no client can connect",
@@ -37,5 +44,8 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
         figures: [("seconds_left", left_s as i64)].into(),
         remedy: remedy.to_owned(),
     };
-    by_node.into_iter().map(|(node, (address, left_s))| finding(node, address, left_s)).collect()
+    by_node
+        .into_iter()
+        .map(|(node, (address, left_s))| finding(node, address, left_s))
+        .collect()
 }

@@ -13,7 +13,9 @@ const MANY_KEYS: i64 = 20_000;
 
 pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     let compacted = snapshot.user_topics().filter(|(_, topic)| topic.only_compacts());
-    compacted.filter_map(|(name, topic)| check_topic(snapshot, name, topic)).collect()
+    compacted
+        .filter_map(|(name, topic)| check_topic(snapshot, name, topic))
+        .collect()
 }
 
 /// Returns whether the batches show that the producers reuse keys. Keys are also unique in a log that has been
@@ -21,16 +23,30 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
 fn shows_repeated_keys(summary: &BatchSummary) -> bool {
     summary.removed > 0
         || summary.tombstones > 0
-        || summary.top_key.as_ref().is_some_and(|top_key| top_key.records > 1)
+        || summary
+            .top_key
+            .as_ref()
+            .is_some_and(|top_key| top_key.records > 1)
 }
 
 fn check_topic(snapshot: &ClusterSnapshot, name: &str, topic: &Topic) -> Option<Finding> {
-    let summaries =
-        || topic.partitions.values().flat_map(|partition| partition.head.iter().chain(&partition.tail));
-    let (index, head, log) = topic.partitions.iter().find_map(|(index, partition)| match partition {
-        Partition { head: Some(head), log: Some(log), .. } => Some((index, head, log)),
-        _ => None,
-    })?;
+    let summaries = || {
+        topic
+            .partitions
+            .values()
+            .flat_map(|partition| partition.head.iter().chain(&partition.tail))
+    };
+    let (index, head, log) = topic
+        .partitions
+        .iter()
+        .find_map(|(index, partition)| match partition {
+            Partition {
+                head: Some(head),
+                log: Some(log),
+                ..
+            } => Some((index, head, log)),
+            _ => None,
+        })?;
     let has_been_compacted = log
         .size_bytes
         .zip(topic.settings.limit("segment.bytes"))

@@ -7,16 +7,20 @@ use crate::tools::doctor::snapshot::{ClusterSnapshot, Partition};
 use crate::util::words::{count, list_briefly};
 
 pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
-    let found: Vec<_> =
-        snapshot.partitions().filter(|(.., partition)| !partition.damaged.is_empty()).collect();
+    let found: Vec<_> = snapshot
+        .partitions()
+        .filter(|(.., partition)| !partition.damaged.is_empty())
+        .collect();
     if found.is_empty() {
         return Vec::new();
     }
     let damaged = found.iter().flat_map(|(.., partition)| &partition.damaged);
     let nodes: BTreeSet<_> = damaged.map(|&id| snapshot.node_of(id)).collect();
     let has_no_sound_copy = |partition: &Partition| partition.damaged.len() == partition.isr.len();
-    let without_copy =
-        found.iter().find(|(.., partition)| has_no_sound_copy(partition)).map(|(name, ..)| name);
+    let without_copy = found
+        .iter()
+        .find(|(.., partition)| has_no_sound_copy(partition))
+        .map(|(name, ..)| name);
     let next_step = match without_copy {
         Some(name) => format!(
             "No replica of {name} that is in sync is sound. Put its files back from a backup, or give the damaged \

@@ -45,8 +45,9 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     for (&id, broker) in &snapshot.brokers {
         let configured_reserve = broker.settings.limit("raudal.disk.reserve.bytes").unwrap_or(0.0);
         for disk in &broker.disks {
-            let node_disk =
-                node_disks.entry((snapshot.node_of(id), &disk.path)).or_insert_with(|| NodeDisk {
+            let node_disk = node_disks
+                .entry((snapshot.node_of(id), &disk.path))
+                .or_insert_with(|| NodeDisk {
                     disk,
                     reserve_bytes: configured_reserve.min(disk.total_bytes * MAX_RESERVED_SHARE),
                     growing: Vec::new(),
@@ -61,16 +62,27 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
 }
 
 fn check_disk(snapshot: &ClusterSnapshot, node: i32, node_disk: NodeDisk<'_>) -> Option<Finding> {
-    let NodeDisk { disk, reserve_bytes, growing } = node_disk;
+    let NodeDisk {
+        disk,
+        reserve_bytes,
+        growing,
+    } = node_disk;
     let subject = format!("node {node}, {}", disk.path);
-    let space = format!("{} of {} are free", format_size(disk.free_bytes), format_size(disk.total_bytes));
+    let space = format!(
+        "{} of {} are free",
+        format_size(disk.free_bytes),
+        format_size(disk.total_bytes)
+    );
     let available_bytes = disk.free_bytes - reserve_bytes;
     if available_bytes <= 0.0 {
         return Some(Finding {
             id: "disk-full",
             severity: Severity::Critical,
             subject,
-            evidence: format!("{space}, and appends are refused at {}", format_size(reserve_bytes)),
+            evidence: format!(
+                "{space}, and appends are refused at {}",
+                format_size(reserve_bytes)
+            ),
             figures: [("free_bytes", disk.free_bytes as i64)].into(),
             remedy: "Enlarge the disk, or make room with `raudal topic trim TOPIC --before OFFSET` or \
                      `raudal topic alter TOPIC --config retention.bytes=BYTES`."
@@ -88,7 +100,9 @@ fn check_disk(snapshot: &ClusterSnapshot, node: i32, node_disk: NodeDisk<'_>) ->
         return None;
     }
     let mut topics = BTreeMap::<_, f64>::new();
-    growing.iter().for_each(|log| *topics.entry(&log.name.topic).or_default() += log.bytes_per_s);
+    growing
+        .iter()
+        .for_each(|log| *topics.entry(&log.name.topic).or_default() += log.bytes_per_s);
     let rate: f64 = topics.values().sum();
     let (topic, topic_rate) = topics.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
     // The remedy suggests limits under which the fastest-growing topic takes half of the remaining space.
@@ -96,9 +110,13 @@ fn check_disk(snapshot: &ClusterSnapshot, node: i32, node_disk: NodeDisk<'_>) ->
     let suggested_retention_bytes = (topic_logs().map(|log| log.size_bytes).sum::<f64>()
         + available_bytes / 2.0)
         / topic_logs().count() as f64;
-    let segment_bytes = snapshot.topics.get(topic).and_then(|topic| topic.settings.limit("segment.bytes"));
-    let suggested_segment_bytes =
-        (suggested_retention_bytes / 4.0).max(super::MIB).min(segment_bytes.unwrap_or(f64::MAX));
+    let segment_bytes = snapshot
+        .topics
+        .get(topic)
+        .and_then(|topic| topic.settings.limit("segment.bytes"));
+    let suggested_segment_bytes = (suggested_retention_bytes / 4.0)
+        .max(super::MIB)
+        .min(segment_bytes.unwrap_or(f64::MAX));
     Some(Finding {
         id: "disk-filling",
         severity: Severity::critical_if(left_s < HOUR_S),
@@ -132,9 +150,13 @@ fn headroom_bytes(snapshot: &ClusterSnapshot, log: &GrowingReplica) -> f64 {
     let segment_bytes = settings.limit("segment.bytes").unwrap_or(0.0);
     let size_limits = [
         settings.retention("retention.bytes"),
-        settings.retention("retention.ms").map(|ms| ms / 1000.0 * log.bytes_per_s),
+        settings
+            .retention("retention.ms")
+            .map(|ms| ms / 1000.0 * log.bytes_per_s),
         // By default, a log is compacted once half of it is new, so it reaches about twice its size.
-        settings.has_policy("compact").then_some(2.0 * log.size_bytes + segment_bytes),
+        settings
+            .has_policy("compact")
+            .then_some(2.0 * log.size_bytes + segment_bytes),
     ];
     (size_limits.into_iter().flatten().fold(f64::INFINITY, f64::min) + segment_bytes - log.size_bytes)
         .max(0.0)

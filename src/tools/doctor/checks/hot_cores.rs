@@ -41,10 +41,15 @@ fn find_hot_core(snapshot: &ClusterSnapshot) -> Option<Finding> {
     if loads.is_empty() || bytes < MIN_RECENT_BYTES.max(mean_bytes * TIMES_THE_OTHERS) {
         return None;
     }
-    let led = snapshot.partitions().filter(|(_, _, partition)| partition.leader == Some(hottest));
+    let led = snapshot
+        .partitions()
+        .filter(|(_, _, partition)| partition.leader == Some(hottest));
     let led = led.filter_map(|(name, _, partition)| Some((partition.recent_bytes()?, name, partition)));
     let (partition_bytes, name, partition) = led.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    let mut cooler: Vec<_> = loads.into_iter().filter(|(_, load)| load + partition_bytes < bytes).collect();
+    let mut cooler: Vec<_> = loads
+        .into_iter()
+        .filter(|(_, load)| load + partition_bytes < bytes)
+        .collect();
     cooler.sort_by(|a, b| a.1.total_cmp(&b.1));
     if partition_bytes > bytes * MAX_SHARE_OF_ONE_PARTITION || cooler.is_empty() {
         return None;
@@ -60,7 +65,13 @@ fn find_hot_core(snapshot: &ClusterSnapshot) -> Option<Finding> {
             format_size(mean_bytes),
         ),
         figures: [("bytes", bytes as i64), ("mean_bytes", mean_bytes as i64)].into(),
-        remedy: remedy(snapshot, hottest, &name, partition, cooler.iter().map(|&(id, _)| id).collect()),
+        remedy: remedy(
+            snapshot,
+            hottest,
+            &name,
+            partition,
+            cooler.iter().map(|&(id, _)| id).collect(),
+        ),
     })
 }
 
@@ -73,10 +84,15 @@ fn remedy(
     cooler: Vec<BrokerId>,
 ) -> String {
     // A node with a follower is no destination, because there `cluster move` would only change the follower's shard.
-    let has_follower =
-        |node| partition.replicas.iter().any(|&id| id != hottest && snapshot.node_of(id) == node);
-    let destinations =
-        cooler.iter().filter(|&&id| !has_follower(snapshot.node_of(id)) && !snapshot.is_kafka());
+    let has_follower = |node| {
+        partition
+            .replicas
+            .iter()
+            .any(|&id| id != hottest && snapshot.node_of(id) == node)
+    };
+    let destinations = cooler
+        .iter()
+        .filter(|&&id| !has_follower(snapshot.node_of(id)) && !snapshot.is_kafka());
     // Another shard of the same node is preferred, because no data has to be copied.
     match destinations.min_by_key(|&&id| snapshot.node_of(id) != snapshot.node_of(hottest)) {
         Some(to) => format!(

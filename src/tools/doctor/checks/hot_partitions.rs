@@ -14,7 +14,11 @@ const MIN_SAMPLED_RECORDS: i64 = 20;
 const HOT_KEY_SHARE: f64 = 0.3;
 
 pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
-    snapshot.user_topics().filter_map(|(name, topic)| check_topic(name, topic)).flatten().collect()
+    snapshot
+        .user_topics()
+        .filter_map(|(name, topic)| check_topic(name, topic))
+        .flatten()
+        .collect()
 }
 
 fn check_topic(name: &str, topic: &Topic) -> Option<Vec<Finding>> {
@@ -55,7 +59,12 @@ fn check_topic(name: &str, topic: &Topic) -> Option<Vec<Finding>> {
             count(rates.len() - 1, "other"),
             format_size(mean_bytes),
         ),
-        figures: [("records", records), ("bytes", bytes as i64), ("percent", percent)].into(),
+        figures: [
+            ("records", records),
+            ("bytes", bytes as i64),
+            ("percent", percent),
+        ]
+        .into(),
         remedy: format!(
             "Check that no producer names this partition, or has a partitioner.class that favours it. {more_partitions}."
         ),
@@ -65,8 +74,14 @@ fn check_topic(name: &str, topic: &Topic) -> Option<Vec<Finding>> {
 
 /// Returns a finding if one key has a large share of the partition's newest records.
 fn hot_key(subject: String, partition: &Partition) -> Option<Finding> {
-    let tail = partition.tail.as_ref().filter(|tail| tail.decoded >= MIN_SAMPLED_RECORDS)?;
-    let TopKey { printable: key, records } = tail.top_key.as_ref()?;
+    let tail = partition
+        .tail
+        .as_ref()
+        .filter(|tail| tail.decoded >= MIN_SAMPLED_RECORDS)?;
+    let TopKey {
+        printable: key,
+        records,
+    } = tail.top_key.as_ref()?;
     let share = *records as f64 / tail.decoded as f64;
     (share >= HOT_KEY_SHARE).then(|| Finding {
         id: "hot-key",

@@ -22,7 +22,10 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     for (_, _, partition) in snapshot.partitions() {
         let Some(leader) = partition.leader else { continue };
         led.entry(leader).and_modify(|count| *count += 1);
-        let preferred = partition.replicas.first().filter(|first| partition.isr.contains(first));
+        let preferred = partition
+            .replicas
+            .first()
+            .filter(|first| partition.isr.contains(first));
         displaced += i64::from(preferred.is_some_and(|&preferred| preferred != leader));
     }
     let by_count = || led.iter().map(|(&id, &count)| (count, id));

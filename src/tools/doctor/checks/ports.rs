@@ -23,18 +23,32 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
         let shared =
             (owner != id).then(|| format!("{} is also the address of broker {owner}", broker.address));
         if let Some(reason) = broker.failure.clone().or(shared) {
-            let port = UnusablePort { broker: id, address: &broker.address, reason };
+            let port = UnusablePort {
+                broker: id,
+                address: &broker.address,
+                reason,
+            };
             by_node.entry(snapshot.node_of(id)).or_default().push(port);
         }
     }
-    by_node.into_iter().map(|(node, failed)| finding(snapshot, node, &failed)).collect()
+    by_node
+        .into_iter()
+        .map(|(node, failed)| finding(snapshot, node, &failed))
+        .collect()
 }
 
 /// Returns the finding for a node's unusable ports, of which there must be at least one.
 fn finding(snapshot: &ClusterSnapshot, node: i32, failed: &[UnusablePort<'_>]) -> Finding {
     let ids: Vec<_> = failed.iter().map(|port| Some(port.broker)).collect();
-    let led = snapshot.partitions().filter(|(_, _, partition)| ids.contains(&partition.leader)).count();
-    let ports = snapshot.brokers.keys().filter(|&&id| snapshot.node_of(id) == node).count();
+    let led = snapshot
+        .partitions()
+        .filter(|(_, _, partition)| ids.contains(&partition.leader))
+        .count();
+    let ports = snapshot
+        .brokers
+        .keys()
+        .filter(|&&id| snapshot.node_of(id) == node)
+        .count();
     let failure = &failed[0].reason;
     let addresses = list_briefly(failed.iter().map(|port| port.address));
     let otherwise = match snapshot.is_kafka() {
@@ -53,8 +67,12 @@ fn finding(snapshot: &ClusterSnapshot, node: i32, failed: &[UnusablePort<'_>]) -
             count(ports, "advertised port"),
             count(led, "partition"),
         ),
-        figures: [("unreachable", failed.len() as i64), ("ports", ports as i64), ("partitions", led as i64)]
-            .into(),
+        figures: [
+            ("unreachable", failed.len() as i64),
+            ("ports", ports as i64),
+            ("partitions", led as i64),
+        ]
+        .into(),
         remedy: format!("Check that the node runs, and publish or open {addresses}. Otherwise {otherwise}."),
     }
 }

@@ -19,7 +19,13 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     let down: BTreeSet<_> = snapshot.fenced.iter().map(|&id| snapshot.node_of(id)).collect();
     let states = [State::Offline, State::UnderMinIsr, State::UnderReplicated];
     let nodes = down.into_iter().map(|node| node_down(snapshot, node));
-    nodes.chain(states.into_iter().filter_map(|state| partitions_in_state(snapshot, state))).collect()
+    nodes
+        .chain(
+            states
+                .into_iter()
+                .filter_map(|state| partitions_in_state(snapshot, state)),
+        )
+        .collect()
 }
 
 /// Returns what is wrong with the partition, or `None` if it is healthy.
@@ -36,7 +42,10 @@ fn state_of(topic: &Topic, partition: &Partition) -> Option<State> {
 fn node_down(snapshot: &ClusterSnapshot, node: i32) -> Finding {
     let has_replica_on_node =
         |partition: &Partition| partition.replicas.iter().any(|&id| snapshot.node_of(id) == node);
-    let replicas = snapshot.partitions().filter(|(_, _, partition)| has_replica_on_node(partition)).count();
+    let replicas = snapshot
+        .partitions()
+        .filter(|(_, _, partition)| has_replica_on_node(partition))
+        .count();
     let retire = match snapshot.is_kafka() {
         true => format!(
             "move its replicas with kafka-reassign-partitions.sh, and run `kafka-cluster.sh unregister --id {node}`"
@@ -47,7 +56,10 @@ fn node_down(snapshot: &ClusterSnapshot, node: i32) -> Finding {
         id: "node-down",
         severity: Severity::Warning,
         subject: format!("node {node}"),
-        evidence: format!("the controller has fenced it, and it holds {}", count(replicas, "replica")),
+        evidence: format!(
+            "the controller has fenced it, and it holds {}",
+            count(replicas, "replica")
+        ),
         figures: [("replicas", replicas as i64)].into(),
         remedy: format!("Start it. If it is gone for good, {retire}."),
     }
@@ -65,17 +77,26 @@ fn partitions_in_state(snapshot: &ClusterSnapshot, state: State) -> Option<Findi
     });
     let nodes: BTreeSet<_> = missing.map(|&id| snapshot.node_of(id)).collect();
     let (id, effect) = match state {
-        State::Offline => ("partition-offline", "no leader, so nobody can read or write there"),
-        State::UnderMinIsr => {
-            ("below-min-insync", "fewer replicas in sync than min.insync.replicas, so acks=all is refused")
-        }
-        State::UnderReplicated => {
-            ("under-replicated", "replicas out of sync, so fewer failures can be survived")
-        }
+        State::Offline => (
+            "partition-offline",
+            "no leader, so nobody can read or write there",
+        ),
+        State::UnderMinIsr => (
+            "below-min-insync",
+            "fewer replicas in sync than min.insync.replicas, so acks=all is refused",
+        ),
+        State::UnderReplicated => (
+            "under-replicated",
+            "replicas out of sync, so fewer failures can be survived",
+        ),
     };
     let describe = |(name, _, partition): &(PartitionName, _, &Partition)| match state {
         State::Offline => name.to_string(),
-        _ => format!("{name} ({} of {} in sync)", partition.isr.len(), partition.replicas.len()),
+        _ => format!(
+            "{name} ({} of {} in sync)",
+            partition.isr.len(),
+            partition.replicas.len()
+        ),
     };
     let total = snapshot.partitions().count();
     let first = nodes.first()?;

@@ -42,7 +42,10 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
         let mut by_topic = BTreeMap::<_, Vec<_>>::new();
         for position in &group.committed_offsets {
             if let Some((_, &Partition { log: Some(log), .. })) = snapshot.partition(&position.name) {
-                by_topic.entry(&position.name.topic).or_default().push(OffsetInLog { position, log });
+                by_topic
+                    .entry(&position.name.topic)
+                    .or_default()
+                    .push(OffsetInLog { position, log });
             }
         }
         for (topic, committed_offsets) in by_topic {
@@ -67,9 +70,15 @@ fn delete_offsets_advice(group: &Group, topic: &str) -> String {
 fn overtaken(group: &Group, topic: &str, committed_offsets: &[OffsetInLog<'_>]) -> Option<Finding> {
     // A loss of one offset is ignored. It is most likely the transaction marker after the last record that the group
     // read.
-    let lost: Vec<_> = committed_offsets.iter().filter(|offset| offset.lost_records() > 1).collect();
+    let lost: Vec<_> = committed_offsets
+        .iter()
+        .filter(|offset| offset.lost_records() > 1)
+        .collect();
     let OffsetInLog { position, log } = lost.iter().max_by_key(|offset| offset.lost_records())?;
-    let records = lost.iter().map(|offset| offset.lost_records()).fold(0, i64::saturating_add);
+    let records = lost
+        .iter()
+        .map(|offset| offset.lost_records())
+        .fold(0, i64::saturating_add);
     Some(Finding {
         id: "group-overtaken",
         severity: Severity::Critical,
@@ -122,9 +131,13 @@ fn risks(
         }
         _ => None,
     };
-    let by_size = partition
-        .record_bytes()
-        .and_then(|bytes| risk("retention.bytes", lag * bytes, (log.records_per_s() - read_per_s) * bytes));
+    let by_size = partition.record_bytes().and_then(|bytes| {
+        risk(
+            "retention.bytes",
+            lag * bytes,
+            (log.records_per_s() - read_per_s) * bytes,
+        )
+    });
     Some([by_time, by_size])
 }
 
@@ -135,33 +148,61 @@ fn at_risk(
     topic: &str,
     committed_offsets: &[OffsetInLog<'_>],
 ) -> Option<Finding> {
-    let soonest = committed_offsets.iter().filter_map(|OffsetInLog { position, log }| {
-        // Members commit only at intervals, so a group that is nearly up to date may show no commit between the two
-        // samples although it is reading.
-        let has_stopped =
-            position.records_per_s == 0.0 && (!group.has_members || position.committed < log.recent_start);
-        let is_worth_reporting = |risk: &RetentionRisk| {
-            let is_far_behind = risk.used >= risk.limit * USED_SHARE;
-            is_far_behind || (has_stopped && risk.left_s < HOUR_S)
-        };
-        let risks = risks(snapshot, position, log)?.into_iter().flatten().filter(is_worth_reporting);
-        Some((risks.min_by(|a, b| a.left_s.total_cmp(&b.left_s))?, position, log))
-    });
+    let soonest = committed_offsets
+        .iter()
+        .filter_map(|OffsetInLog { position, log }| {
+            // Members commit only at intervals, so a group that is nearly up to date may show no commit between the two
+            // samples although it is reading.
+            let has_stopped = position.records_per_s == 0.0
+                && (!group.has_members || position.committed < log.recent_start);
+            let is_worth_reporting = |risk: &RetentionRisk| {
+                let is_far_behind = risk.used >= risk.limit * USED_SHARE;
+                is_far_behind || (has_stopped && risk.left_s < HOUR_S)
+            };
+            let risks = risks(snapshot, position, log)?
+                .into_iter()
+                .flatten()
+                .filter(is_worth_reporting);
+            Some((risks.min_by(|a, b| a.left_s.total_cmp(&b.left_s))?, position, log))
+        });
     let soonest: Vec<_> = soonest.collect();
     let (risk, position, log) = soonest.iter().min_by(|a, b| a.0.left_s.total_cmp(&b.0.left_s))?;
-    let RetentionRisk { setting, limit, used, left_s } = *risk;
-    let in_units =
-        |value| if setting == "retention.ms" { format_duration(value / 1000.0) } else { format_size(value) };
-    let when =
-        if left_s < 1.0 { "at any moment".to_owned() } else { format!("in {}", format_duration(left_s)) };
+    let RetentionRisk {
+        setting,
+        limit,
+        used,
+        left_s,
+    } = *risk;
+    let in_units = |value| {
+        if setting == "retention.ms" {
+            format_duration(value / 1000.0)
+        } else {
+            format_size(value)
+        }
+    };
+    let when = if left_s < 1.0 {
+        "at any moment".to_owned()
+    } else {
+        format!("in {}", format_duration(left_s))
+    };
     let lag = log.end - position.committed;
     let read_per_s = position.records_per_s;
     let (activity, speed_up) = match group.has_members {
-        true => (format!("reads {read_per_s:.0} a second"), "Add members or make them faster"),
-        false if read_per_s > 0.0 => (format!("reads {read_per_s:.0} a second"), "Make its consumers faster"),
+        true => (
+            format!("reads {read_per_s:.0} a second"),
+            "Add members or make them faster",
+        ),
+        false if read_per_s > 0.0 => (
+            format!("reads {read_per_s:.0} a second"),
+            "Make its consumers faster",
+        ),
         false => ("has no members".to_owned(), "Start its consumers"),
     };
-    let min_suggested_limit = if setting == "retention.ms" { super::DAY_S * 1000.0 } else { 0.0 };
+    let min_suggested_limit = if setting == "retention.ms" {
+        super::DAY_S * 1000.0
+    } else {
+        0.0
+    };
     let suggested_limit = (4.0 * limit.max(used)).max(min_suggested_limit) as i64;
     Some(Finding {
         id: "group-falling-behind",
@@ -176,7 +217,12 @@ fn at_risk(
             in_units(limit),
             count(soonest.len(), "partition"),
         ),
-        figures: [("seconds_left", left_s as i64), ("lag", lag), ("partitions", soonest.len() as i64)].into(),
+        figures: [
+            ("seconds_left", left_s as i64),
+            ("lag", lag),
+            ("partitions", soonest.len() as i64),
+        ]
+        .into(),
         remedy: format!(
             "{speed_up}, and gain time with `raudal topic alter --config {setting}={} {}`. {}",
             suggested_limit,

@@ -27,7 +27,9 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     let lowest = BROKER_LIMITS.map(|(setting, _)| broker_values(snapshot, setting).min());
     let mut findings = Vec::from_iter(brokers_differ(snapshot));
     for (name, topic) in snapshot.user_topics() {
-        let Some(limit) = topic.settings.limit("max.message.bytes") else { continue };
+        let Some(limit) = topic.settings.limit("max.message.bytes") else {
+            continue;
+        };
         findings.extend(oversized(name, topic, limit));
         findings.extend(contradicted(name, topic, limit, lowest));
     }
@@ -37,7 +39,10 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
 /// Returns each broker's value of a numeric setting.
 fn broker_values(snapshot: &ClusterSnapshot, setting: &str) -> impl Iterator<Item = BrokerValue> {
     snapshot.brokers.iter().filter_map(move |(&id, broker)| {
-        Some(BrokerValue { bytes: broker.settings.limit(setting)? as i64, broker: id })
+        Some(BrokerValue {
+            bytes: broker.settings.limit(setting)? as i64,
+            broker: id,
+        })
     })
 }
 
@@ -45,11 +50,18 @@ fn broker_values(snapshot: &ClusterSnapshot, setting: &str) -> impl Iterator<Ite
 fn oversized(name: &str, topic: &Topic, limit: f64) -> Option<Finding> {
     let largest = topic.partitions.iter().filter_map(|(index, partition)| {
         Some((
-            partition.tail.iter().chain(&partition.head).map(|sample| sample.largest_record_bytes).max()?,
+            partition
+                .tail
+                .iter()
+                .chain(&partition.head)
+                .map(|sample| sample.largest_record_bytes)
+                .max()?,
             index,
         ))
     });
-    let (bytes, index) = largest.max().filter(|&(bytes, _)| bytes as f64 >= limit * NEAR_THE_LIMIT)?;
+    let (bytes, index) = largest
+        .max()
+        .filter(|&(bytes, _)| bytes as f64 >= limit * NEAR_THE_LIMIT)?;
     let suggested_limit = bytes.saturating_mul(2).min(i32::MAX.into());
     Some(Finding {
         id: "oversized-records",
@@ -72,14 +84,19 @@ fn oversized(name: &str, topic: &Topic, limit: f64) -> Option<Finding> {
 /// Returns a finding if another setting refuses batches that the topic's `max.message.bytes` allows. `lowest` has the
 /// lowest value of each of [`BROKER_LIMITS`], with the broker that has it.
 fn contradicted(name: &str, topic: &Topic, limit: f64, lowest: [Option<BrokerValue>; 2]) -> Option<Finding> {
-    let of_brokers = BROKER_LIMITS.into_iter().zip(lowest).filter_map(|((setting, effect), lowest)| {
-        let BrokerValue { bytes, broker: id } = lowest?;
-        Some((bytes, format!("{setting} of broker {id}"), effect))
-    });
+    let of_brokers = BROKER_LIMITS
+        .into_iter()
+        .zip(lowest)
+        .filter_map(|((setting, effect), lowest)| {
+            let BrokerValue { bytes, broker: id } = lowest?;
+            Some((bytes, format!("{setting} of broker {id}"), effect))
+        });
     let segment = topic.settings.limit("segment.bytes");
     let segment = segment.map(|bytes| (bytes as i64, "its segment.bytes".to_owned(), "is refused"));
-    let (bytes, setting, effect) =
-        of_brokers.chain(segment).min().filter(|&(bytes, ..)| bytes as f64 + BATCH_PREFIX_BYTES < limit)?;
+    let (bytes, setting, effect) = of_brokers
+        .chain(segment)
+        .min()
+        .filter(|&(bytes, ..)| bytes as f64 + BATCH_PREFIX_BYTES < limit)?;
     Some(Finding {
         id: "size-limits-differ",
         severity: Severity::Warning,
@@ -98,8 +115,14 @@ fn contradicted(name: &str, topic: &Topic, limit: f64, lowest: [Option<BrokerVal
 /// Returns a finding if the brokers have different values of `message.max.bytes`.
 fn brokers_differ(snapshot: &ClusterSnapshot) -> Option<Finding> {
     const SETTING: &str = "message.max.bytes";
-    let BrokerValue { bytes: lowest, broker: strictest } = broker_values(snapshot, SETTING).min()?;
-    let BrokerValue { bytes: highest, broker: most_lenient } = broker_values(snapshot, SETTING).max()?;
+    let BrokerValue {
+        bytes: lowest,
+        broker: strictest,
+    } = broker_values(snapshot, SETTING).min()?;
+    let BrokerValue {
+        bytes: highest,
+        broker: most_lenient,
+    } = broker_values(snapshot, SETTING).max()?;
     let strictest = snapshot.node_of(strictest);
     let most_lenient = snapshot.node_of(most_lenient);
     (lowest < highest).then(|| Finding {

@@ -12,7 +12,10 @@ const MAX_MEAN_BYTES: f64 = 2048.0;
 const MIN_BATCHES_PER_S: f64 = 250.0;
 
 pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
-    snapshot.user_topics().filter_map(|(name, topic)| check_topic(name, topic)).collect()
+    snapshot
+        .user_topics()
+        .filter_map(|(name, topic)| check_topic(name, topic))
+        .collect()
 }
 
 fn batches_per_s(summary: &BatchSummary) -> f64 {

@@ -27,7 +27,11 @@ pub struct BatchSummarizer {
 impl BatchSummarizer {
     pub fn new(from: Offset) -> Self {
         Self {
-            summary: BatchSummary { oldest_ms: i64::MAX, newest_ms: i64::MIN, ..Default::default() },
+            summary: BatchSummary {
+                oldest_ms: i64::MAX,
+                newest_ms: i64::MIN,
+                ..Default::default()
+            },
             next: from,
             producers: HashSet::new(),
             key_counts: HashMap::new(),
@@ -48,7 +52,9 @@ impl BatchSummarizer {
             let summary = &mut self.summary;
             let records = i64::from(header.record_count.max(0));
             let offsets = header.next_offset() - self.next.min(header.base_offset);
-            summary.removed = summary.removed.saturating_add(offsets.saturating_sub(records).max(0));
+            summary.removed = summary
+                .removed
+                .saturating_add(offsets.saturating_sub(records).max(0));
             self.next = header.next_offset();
             whole_bytes += batch.len();
             if header.is_control() || records == 0 {
@@ -77,25 +83,40 @@ impl BatchSummarizer {
         };
         self.decoded_bytes += records.len();
         let summary = &mut self.summary;
-        for record in
-            RecordIter::new(header, records).flatten().take((MAX_DECODED_RECORDS - summary.decoded) as usize)
+        for record in RecordIter::new(header, records)
+            .flatten()
+            .take((MAX_DECODED_RECORDS - summary.decoded) as usize)
         {
             summary.decoded += 1;
             summary.tombstones += i64::from(record.value.is_none());
             let Some(key) = record.key else { continue };
             summary.keyed += 1;
             let hash = self.key_counts.hasher().hash_one(key);
-            let count = *self.key_counts.entry(hash).and_modify(|count| *count += 1).or_insert(1);
-            if summary.top_key.as_ref().is_none_or(|top_key| count > top_key.records) {
+            let count = *self
+                .key_counts
+                .entry(hash)
+                .and_modify(|count| *count += 1)
+                .or_insert(1);
+            if summary
+                .top_key
+                .as_ref()
+                .is_none_or(|top_key| count > top_key.records)
+            {
                 let (shown, rest) = key.split_at(key.len().min(SHOWN_KEY_BYTES));
                 let more = if rest.is_empty() { "" } else { "..." };
                 let printable = format!("\"{}\"{more}", shown.escape_ascii());
-                summary.top_key = Some(TopKey { printable, records: count });
+                summary.top_key = Some(TopKey {
+                    printable,
+                    records: count,
+                });
             }
         }
     }
 
     pub fn finish(self) -> BatchSummary {
-        BatchSummary { producers: self.producers.len(), ..self.summary }
+        BatchSummary {
+            producers: self.producers.len(),
+            ..self.summary
+        }
     }
 }

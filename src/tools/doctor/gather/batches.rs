@@ -71,7 +71,13 @@ enum ReadResult {
 /// Reads the chosen batches, and adds what they show to the snapshot's partitions and committed offsets.
 pub fn read(pool: &WorkerPool, snapshot: &mut ClusterSnapshot, unchecked: &mut UncheckedList) {
     let jobs = plan_reads(snapshot, unchecked);
-    let results = pool.run("batches of brokers", jobs, BROKERS_AT_ONCE, unchecked, read_from_broker);
+    let results = pool.run(
+        "batches of brokers",
+        jobs,
+        BROKERS_AT_ONCE,
+        unchecked,
+        read_from_broker,
+    );
     let mut unread_at = BTreeMap::new();
     for (read, result) in results.into_iter().flatten() {
         match result {
@@ -79,7 +85,9 @@ pub fn read(pool: &WorkerPool, snapshot: &mut ClusterSnapshot, unchecked: &mut U
                 unread_at.insert((read.name, read.from), unread);
             }
             ReadResult::Summary(summary) => {
-                let Some(partition) = snapshot.partition_mut(&read.name) else { continue };
+                let Some(partition) = snapshot.partition_mut(&read.name) else {
+                    continue;
+                };
                 if read.purpose == Purpose::Head {
                     partition.head = Some(summary);
                 } else {
@@ -88,9 +96,15 @@ pub fn read(pool: &WorkerPool, snapshot: &mut ClusterSnapshot, unchecked: &mut U
             }
         }
     }
-    for position in snapshot.groups.iter_mut().flat_map(|group| &mut group.committed_offsets) {
-        position.unread =
-            unread_at.get(&(position.name.clone(), position.committed)).copied().unwrap_or_default();
+    for position in snapshot
+        .groups
+        .iter_mut()
+        .flat_map(|group| &mut group.committed_offsets)
+    {
+        position.unread = unread_at
+            .get(&(position.name.clone(), position.committed))
+            .copied()
+            .unwrap_or_default();
     }
 }
 
@@ -100,16 +114,27 @@ fn plan_reads(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedList) -> Vec<
     starts.extend(choose_heads_and_tails(snapshot, unchecked));
     let mut by_leader = BTreeMap::<BrokerId, Vec<PlannedRead>>::new();
     for ReadStart { purpose, name, from } in starts {
-        let Some((topic, partition)) = snapshot.partition(&name) else { continue };
+        let Some((topic, partition)) = snapshot.partition(&name) else {
+            continue;
+        };
         let Some(leader) = partition.leader else { continue };
         let Some(log) = partition.log else { continue };
-        let read = PlannedRead { purpose, name, topic_id: topic.id, from, end: log.end };
+        let read = PlannedRead {
+            purpose,
+            name,
+            topic_id: topic.id,
+            from,
+            end: log.end,
+        };
         by_leader.entry(leader).or_default().push(read);
     }
     by_leader
         .into_iter()
         .filter_map(|(id, reads)| {
-            Some(BrokerReads { address: snapshot.brokers.get(&id)?.address.clone(), reads })
+            Some(BrokerReads {
+                address: snapshot.brokers.get(&id)?.address.clone(),
+                reads,
+            })
         })
         .collect()
 }
@@ -123,7 +148,9 @@ fn choose_committed_offsets(snapshot: &ClusterSnapshot, unchecked: &mut Unchecke
             let Some((topic, Partition { log: Some(log), .. })) = snapshot.partition(&position.name) else {
                 continue;
             };
-            let Some(retention_ms) = topic.settings.retention("retention.ms") else { continue };
+            let Some(retention_ms) = topic.settings.retention("retention.ms") else {
+                continue;
+            };
             // An active group that lags by less than `RECENT_S` is safe if retention is more than twice that long.
             let is_safe = group.has_members
                 && position.committed >= log.recent_start
@@ -144,7 +171,11 @@ fn choose_committed_offsets(snapshot: &ClusterSnapshot, unchecked: &mut Unchecke
     ranked
         .into_iter()
         .take(MAX_COMMITTED_OFFSETS)
-        .map(|(_, name, from)| ReadStart { purpose: Purpose::CommittedOffset, name: name.clone(), from })
+        .map(|(_, name, from)| ReadStart {
+            purpose: Purpose::CommittedOffset,
+            name: name.clone(),
+            from,
+        })
         .collect()
 }
 
@@ -181,8 +212,10 @@ fn choose_heads_and_tails(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedL
         }
     }
     ranked.sort_by_key(|candidate| (candidate.rank, traffic(&candidate.log)));
-    let left_out =
-        ranked.drain(MAX_TAILS.min(ranked.len())..).filter(|candidate| candidate.rank == 0).count();
+    let left_out = ranked
+        .drain(MAX_TAILS.min(ranked.len())..)
+        .filter(|candidate| candidate.rank == 0)
+        .count();
     unchecked.add(
         "batches of topics",
         Cause::Limit,
@@ -191,18 +224,38 @@ fn choose_heads_and_tails(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedL
     );
     let mut reads = Vec::new();
     let mut heads = 0;
-    for Candidate { rank, name, log, record_bytes, only_compacts } in ranked {
+    for Candidate {
+        rank,
+        name,
+        log,
+        record_bytes,
+        only_compacts,
+    } in ranked
+    {
         if rank == 0 && only_compacts {
             heads += 1;
             if heads <= MAX_HEADS {
-                reads.push(ReadStart { purpose: Purpose::Head, name: name.clone(), from: log.start });
+                reads.push(ReadStart {
+                    purpose: Purpose::Head,
+                    name: name.clone(),
+                    from: log.start,
+                });
             }
         }
         let records = (TAIL_BYTES as f64 / record_bytes.unwrap_or(1024.0).max(1.0)).ceil() as i64;
-        reads.push(ReadStart { purpose: Purpose::Tail, name, from: log.start.max(log.end + -records) });
+        reads.push(ReadStart {
+            purpose: Purpose::Tail,
+            name,
+            from: log.start.max(log.end + -records),
+        });
     }
     let reason = format!("only the {MAX_HEADS} busiest are read");
-    unchecked.add("keys of compacted topics", Cause::Limit, heads.saturating_sub(MAX_HEADS), reason);
+    unchecked.add(
+        "keys of compacted topics",
+        Cause::Limit,
+        heads.saturating_sub(MAX_HEADS),
+        reason,
+    );
     reads
 }
 
@@ -211,7 +264,9 @@ fn read_from_broker(job: BrokerReads, context: &mut JobContext) -> Vec<(PlannedR
     let BrokerReads { address, reads } = job;
     const WHAT: &str = "samples of batches";
     let opened = context.open(&address);
-    let Some(mut broker) = context.unchecked.ok_or_add(WHAT, reads.len(), opened) else { return Vec::new() };
+    let Some(mut broker) = context.unchecked.ok_or_add(WHAT, reads.len(), opened) else {
+        return Vec::new();
+    };
     let attempt = |read: PlannedRead| {
         let found = context.try_request(WHAT, 1, || match read.purpose {
             Purpose::Tail => summarize(&mut broker, &read, TAIL_BYTES),
@@ -240,7 +295,9 @@ fn summarize(broker: &mut Connection, read: &PlannedRead, max_bytes: usize) -> c
 fn find_unread(broker: &mut Connection, read: &PlannedRead) -> client::Result<ReadResult> {
     let bytes = fetch(broker, read, read.from, COMMITTED_OFFSET_BYTES)?;
     let headers: Vec<_> = batches(bytes).flatten().map(|(header, _)| header).collect();
-    let holds_records = headers.iter().find(|header| !header.is_control() && header.record_count > 0);
+    let holds_records = headers
+        .iter()
+        .find(|header| !header.is_control() && header.record_count > 0);
     Ok(ReadResult::Unread(match (holds_records, headers.last()) {
         (None, Some(last)) if last.next_offset() >= read.end => Unread::OnlyMarkers,
         (Some(header), _) | (None, Some(header)) if header.max_timestamp_ms >= 0 => {
@@ -265,10 +322,22 @@ fn fetch<'a>(
         partition_max_bytes: max_bytes,
         ..Default::default()
     }];
-    let topics = vec![FetchTopic { topic, topic_id: read.topic_id, partitions }];
-    let mut response = broker.call(&FetchRequest { max_bytes, topics, ..Default::default() })?;
+    let topics = vec![FetchTopic {
+        topic,
+        topic_id: read.topic_id,
+        partitions,
+    }];
+    let mut response = broker.call(&FetchRequest {
+        max_bytes,
+        topics,
+        ..Default::default()
+    })?;
     broker.throttle(response.throttle_time_ms);
-    let found = response.responses.pop().and_then(|mut topic| topic.partitions.pop()).unwrap_or_default();
+    let found = response
+        .responses
+        .pop()
+        .and_then(|mut topic| topic.partitions.pop())
+        .unwrap_or_default();
     check(response.error_code, None, || format!("read {}", read.name))?;
     // An offset out of range is not reported, because retention may have deleted the records since the first sample.
     if found.error_code != ErrorCode::OFFSET_OUT_OF_RANGE {

@@ -79,25 +79,38 @@ pub struct DiskSpace {
 pub fn take(target: SampleTarget, context: &mut JobContext) -> (BrokerId, BrokerSample) {
     let mut sample = BrokerSample::default();
     let connected = connect(&target, context);
-    sample.failure =
-        connected.as_ref().err().filter(|error| is_port_unusable(error)).map(ToString::to_string);
+    sample.failure = connected
+        .as_ref()
+        .err()
+        .filter(|error| is_port_unusable(error))
+        .map(ToString::to_string);
     let Some(mut broker) =
-        context.unchecked.ok_or_add("brokers, with their partitions and groups", 1, connected)
+        context
+            .unchecked
+            .ok_or_add("brokers, with their partitions and groups", 1, connected)
     else {
         return (target.id, sample);
     };
-    sample.certificate_expiry_ms =
-        broker.certificate_validity().map(|validity| validity.not_after.as_millisecond());
+    sample.certificate_expiry_ms = broker
+        .certificate_validity()
+        .map(|validity| validity.not_after.as_millisecond());
     let start_timestamp = match target.round {
         Round::First => {
             sample.settings = context
-                .try_request("settings of brokers", 1, || describe_settings(&mut broker, target.id))
+                .try_request("settings of brokers", 1, || {
+                    describe_settings(&mut broker, target.id)
+                })
                 .unwrap_or_default();
             EARLIEST
         }
         Round::Second => super::wall_ms() - RECENT_S as i64 * 1000,
     };
-    sample.starts = list_offsets(&mut broker, target.led_partitions.iter(), start_timestamp, context);
+    sample.starts = list_offsets(
+        &mut broker,
+        target.led_partitions.iter(),
+        start_timestamp,
+        context,
+    );
     sample.ends = list_offsets(&mut broker, sample.starts.keys(), LATEST, context);
     sample.ends_at = Some(Instant::now());
     sample.dirs = describe_log_dirs(&mut broker, target.id, context);
@@ -109,11 +122,17 @@ pub fn take(target: SampleTarget, context: &mut JobContext) -> (BrokerId, Broker
 /// Connects to the broker, and verifies that it belongs to the cluster that is being examined.
 fn connect(target: &SampleTarget, context: &JobContext) -> client::Result<Connection> {
     let mut broker = context.open(&target.address)?;
-    let request = MetadataRequest { topics: Some(Vec::new()), ..Default::default() };
+    let request = MetadataRequest {
+        topics: Some(Vec::new()),
+        ..Default::default()
+    };
     let found = broker.call(&request)?.cluster_id.unwrap_or_default();
     if found != *target.cluster_id {
         let problem = format!("belongs to another cluster, {found}");
-        return Err(ClientError::Protocol { address: target.address.clone(), problem });
+        return Err(ClientError::Protocol {
+            address: target.address.clone(),
+            problem,
+        });
     }
     Ok(broker)
 }
@@ -142,7 +161,10 @@ pub fn settings_request<'a>(
         resource_name: name.clone(),
         configuration_keys: Some(keys.iter().map(|&key| key.to_owned()).collect()),
     };
-    DescribeConfigsRequest { resources: names.map(resource).collect(), ..Default::default() }
+    DescribeConfigsRequest {
+        resources: names.map(resource).collect(),
+        ..Default::default()
+    }
 }
 
 /// Returns the settings in one result of DescribeConfigs, or its error.
@@ -150,7 +172,13 @@ pub fn parse_settings(found: DescribedResource) -> client::Result<Settings> {
     check(found.error_code, found.error_message.as_deref(), || {
         format!("read the settings of {}", found.resource_name)
     })?;
-    Ok(Settings(found.configs.into_iter().filter_map(|config| Some((config.name, config.value?))).collect()))
+    Ok(Settings(
+        found
+            .configs
+            .into_iter()
+            .filter_map(|config| Some((config.name, config.value?)))
+            .collect(),
+    ))
 }
 
 fn describe_settings(broker: &mut Connection, id: BrokerId) -> client::Result<Settings> {
@@ -170,24 +198,48 @@ fn list_offsets<'a>(
     let mut offsets = BTreeMap::new();
     for names in Vec::from_iter(names).chunks(PARTITIONS_PER_REQUEST) {
         let asked = names.iter().map(|&name| {
-            (name, ListOffsetsPartition { partition_index: name.partition, timestamp, ..Default::default() })
+            (
+                name,
+                ListOffsetsPartition {
+                    partition_index: name.partition,
+                    timestamp,
+                    ..Default::default()
+                },
+            )
         });
         let request = ListOffsetsRequest {
             replica_id: BrokerId::NONE,
             isolation_level: 0,
-            topics: by_topic(asked).map(|(name, partitions)| ListOffsetsTopic { name, partitions }).collect(),
-            timeout_ms: context.options.request_timeout.as_millis().try_into().unwrap_or(i32::MAX),
+            topics: by_topic(asked)
+                .map(|(name, partitions)| ListOffsetsTopic { name, partitions })
+                .collect(),
+            timeout_ms: context
+                .options
+                .request_timeout
+                .as_millis()
+                .try_into()
+                .unwrap_or(i32::MAX),
         };
-        for topic in
-            context.try_request(OFFSETS, names.len(), || broker.call(&request)).unwrap_or_default().topics
+        for topic in context
+            .try_request(OFFSETS, names.len(), || broker.call(&request))
+            .unwrap_or_default()
+            .topics
         {
             // A topic that has been deleted since the metadata was read is not reported as unchecked.
             let still_exists = |code| code != ErrorCode::UNKNOWN_TOPIC_OR_PARTITION;
-            for found in topic.partitions.iter().filter(|found| still_exists(found.error_code)) {
+            for found in topic
+                .partitions
+                .iter()
+                .filter(|found| still_exists(found.error_code))
+            {
                 let name = PartitionName::new(&topic.name, found.partition_index);
                 let listed = check(found.error_code, None, || format!("list the offsets of {name}"));
-                offsets
-                    .extend(context.unchecked.ok_or_add(OFFSETS, 1, listed).map(|()| (name, found.offset)));
+                offsets.extend(
+                    context
+                        .unchecked
+                        .ok_or_add(OFFSETS, 1, listed)
+                        .map(|()| (name, found.offset)),
+                );
             }
         }
     }
@@ -203,7 +255,11 @@ fn describe_log_dirs(broker: &mut Connection, id: BrokerId, context: &mut JobCon
     });
     let mut dirs = Vec::new();
     for dir in found.unwrap_or_default() {
-        if context.unchecked.ok_or_add(WHAT, 1, check(dir.error_code, None, action)).is_none() {
+        if context
+            .unchecked
+            .ok_or_add(WHAT, 1, check(dir.error_code, None, action))
+            .is_none()
+        {
             continue;
         }
         let space = (dir.total_bytes > 0).then_some(DiskSpace {
@@ -221,10 +277,17 @@ fn describe_log_dirs(broker: &mut Connection, id: BrokerId, context: &mut JobCon
         let sizes = dir.topics.iter().flat_map(|topic| {
             let current = topic.partitions.iter().filter(|found| !found.is_future_key);
             current.map(|found| {
-                (PartitionName::new(&topic.name, found.partition_index), found.partition_size as f64)
+                (
+                    PartitionName::new(&topic.name, found.partition_index),
+                    found.partition_size as f64,
+                )
             })
         });
-        dirs.push(LogDir { sizes: sizes.collect(), path: dir.log_dir, space });
+        dirs.push(LogDir {
+            sizes: sizes.collect(),
+            path: dir.log_dir,
+            space,
+        });
     }
     dirs
 }

@@ -46,14 +46,23 @@ pub fn take(
     snapshot: &mut ClusterSnapshot,
     unchecked: &mut UncheckedList,
 ) {
-    let has_out_of_sync_replicas =
-        snapshot.partitions().any(|(_, _, partition)| !partition.out_of_sync.is_empty());
-    let query =
-        ClusterQuery { address, topics: snapshot.topics.keys().cloned().collect(), has_out_of_sync_replicas };
-    let Some(sample) = pool.run(WHAT, vec![query], 1, unchecked, query_cluster).pop() else { return };
+    let has_out_of_sync_replicas = snapshot
+        .partitions()
+        .any(|(_, _, partition)| !partition.out_of_sync.is_empty());
+    let query = ClusterQuery {
+        address,
+        topics: snapshot.topics.keys().cloned().collect(),
+        has_out_of_sync_replicas,
+    };
+    let Some(sample) = pool.run(WHAT, vec![query], 1, unchecked, query_cluster).pop() else {
+        return;
+    };
     snapshot.fenced = sample.fenced;
     for (name, settings) in sample.settings {
-        snapshot.topics.entry(name).and_modify(|topic| topic.settings = settings);
+        snapshot
+            .topics
+            .entry(name)
+            .and_modify(|topic| topic.settings = settings);
     }
     if let Some(topics) = sample.topics {
         keep_lasting_problems(snapshot, &topics, &sample.reassignments);
@@ -67,14 +76,21 @@ fn keep_lasting_problems(
     topics: &[MetadataTopic],
     reassignments: &BTreeMap<PartitionName, MovingPartition>,
 ) {
-    let topics: BTreeMap<_, _> = topics.iter().map(|topic| (topic.name.as_deref(), topic)).collect();
+    let topics: BTreeMap<_, _> = topics
+        .iter()
+        .map(|topic| (topic.name.as_deref(), topic))
+        .collect();
     snapshot.topics.retain(|name, topic| {
-        let Some(current_topic) = topics.get(&Some(name)).filter(|current| current.topic_id == topic.id)
+        let Some(current_topic) = topics
+            .get(&Some(name))
+            .filter(|current| current.topic_id == topic.id)
         else {
             return false;
         };
         for current in &current_topic.partitions {
-            let Some(partition) = topic.partitions.get_mut(&current.partition_index) else { continue };
+            let Some(partition) = topic.partitions.get_mut(&current.partition_index) else {
+                continue;
+            };
             let reassignment = reassignments.get(&PartitionName::new(name, current.partition_index));
             partition.is_offline &= current.leader_id == BrokerId::NONE;
             partition.out_of_sync.retain(|id| {
@@ -101,12 +117,22 @@ fn query_cluster(query: ClusterQuery, context: &mut JobContext) -> ClusterSample
     // Reassignments are read before the metadata. In the other order, one that ended in between would leave a replica
     // that is out of sync in the metadata with no reassignment to explain it.
     if query.has_out_of_sync_replicas {
-        sample.reassignments =
-            context.try_request("lists of reassignments", 1, || cluster.reassignments()).unwrap_or_default();
+        sample.reassignments = context
+            .try_request("lists of reassignments", 1, || cluster.reassignments())
+            .unwrap_or_default();
     }
-    sample.topics = context.try_request(WHAT, 1, || cluster.metadata(None)).map(|found| found.topics);
-    let brokers = context.try_request(WHAT, 1, || cluster.describe_brokers()).unwrap_or_default().brokers;
-    sample.fenced = brokers.iter().filter(|broker| broker.is_fenced).map(|broker| broker.broker_id).collect();
+    sample.topics = context
+        .try_request(WHAT, 1, || cluster.metadata(None))
+        .map(|found| found.topics);
+    let brokers = context
+        .try_request(WHAT, 1, || cluster.describe_brokers())
+        .unwrap_or_default()
+        .brokers;
+    sample.fenced = brokers
+        .iter()
+        .filter(|broker| broker.is_fenced)
+        .map(|broker| broker.broker_id)
+        .collect();
     for names in query.topics.chunks(TOPICS_PER_REQUEST) {
         let request = settings_request(resource_type::TOPIC, names.iter(), &TOPIC_SETTINGS);
         for found in context

@@ -35,7 +35,9 @@ pub fn read(
 ) -> BTreeMap<String, GroupSample> {
     let listed = context.try_request("groups of brokers", 1, || {
         let listed = broker.call(&ListGroupsRequest::default())?;
-        check(listed.error_code, None, || format!("list the groups of broker {}", target.id))?;
+        check(listed.error_code, None, || {
+            format!("list the groups of broker {}", target.id)
+        })?;
         Ok(listed.groups)
     });
     let mut listed = listed.unwrap_or_default();
@@ -46,8 +48,10 @@ pub fn read(
     let mut groups = BTreeMap::new();
     for group in listed {
         if entries_left == 0 || groups.len() >= MAX_GROUPS / target.broker_count {
-            let reason =
-                format!("broker {} has more groups or offsets than its share of the bounds", target.id);
+            let reason = format!(
+                "broker {} has more groups or offsets than its share of the bounds",
+                target.id
+            );
             context.unchecked.add("groups", Cause::Limit, 1, reason);
             continue;
         }
@@ -56,12 +60,21 @@ pub fn read(
         let Some(offsets) = context.try_request("groups", 1, || broker.committed_offsets(&name)) else {
             continue;
         };
-        let mut commits = GroupSample { read_at: Instant::now(), offsets, has_members, description: None };
+        let mut commits = GroupSample {
+            read_at: Instant::now(),
+            offsets,
+            has_members,
+            description: None,
+        };
         if target.round == Round::Second && has_members && group.protocol_type == PROTOCOL_TYPE {
-            commits.description =
-                context.try_request("members of groups", 1, || broker.describe_group(&name)).flatten();
+            commits.description = context
+                .try_request("members of groups", 1, || broker.describe_group(&name))
+                .flatten();
         }
-        let members = commits.description.as_ref().map_or(0, |found| found.members.len());
+        let members = commits
+            .description
+            .as_ref()
+            .map_or(0, |found| found.members.len());
         entries_left =
             entries_left.saturating_sub(members + commits.offsets.values().map(Offsets::len).sum::<usize>());
         groups.insert(name, commits);
@@ -90,7 +103,12 @@ pub fn compare(first: &BTreeMap<String, GroupSample>, second: BTreeMap<String, G
                 }));
             }
         }
-        Group { name, has_members: now.has_members, description: now.description, committed_offsets }
+        Group {
+            name,
+            has_members: now.has_members,
+            description: now.description,
+            committed_offsets,
+        }
     };
     second.into_iter().map(group).collect()
 }

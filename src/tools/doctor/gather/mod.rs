@@ -47,12 +47,18 @@ pub fn observe(cluster: &mut Cluster, options: &Options) -> client::Result<(Clus
     }
     // The time that was spent waiting for hanging ports counts towards the interval.
     let last_answer = first.values().filter_map(|sample| sample.ends_at).max();
-    std::thread::sleep(options.interval.saturating_sub(last_answer.unwrap_or(Instant::now()).elapsed()));
+    std::thread::sleep(
+        options
+            .interval
+            .saturating_sub(last_answer.unwrap_or(Instant::now()).elapsed()),
+    );
     snapshot.now_ms = wall_ms();
     for (id, second) in sample_brokers(&pool, &snapshot, Round::Second, &mut unchecked) {
         if let Some(first) = first.remove(&id) {
             add_log_offsets(&mut snapshot, &first, &second);
-            snapshot.groups.extend(groups::compare(&first.groups, second.groups));
+            snapshot
+                .groups
+                .extend(groups::compare(&first.groups, second.groups));
             let seconds = seconds_between(first.dirs_at, second.dirs_at);
             add_disks(&mut snapshot, id, first.dirs, second.dirs, seconds);
         }
@@ -63,18 +69,33 @@ pub fn observe(cluster: &mut Cluster, options: &Options) -> client::Result<(Clus
 }
 
 fn wall_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |elapsed| elapsed.as_millis() as i64)
 }
 
 /// Starts a snapshot with the brokers, topics and partitions of a Metadata response, up to the limits.
 fn snapshot_from_metadata(metadata: MetadataResponse, unchecked: &mut UncheckedList) -> ClusterSnapshot {
-    let mut snapshot =
-        ClusterSnapshot { cluster_id: metadata.cluster_id.unwrap_or_default(), ..Default::default() };
+    let mut snapshot = ClusterSnapshot {
+        cluster_id: metadata.cluster_id.unwrap_or_default(),
+        ..Default::default()
+    };
     let excess_brokers = metadata.brokers.len().saturating_sub(MAX_BROKERS);
-    unchecked.add("brokers", Cause::Limit, excess_brokers, format!("at most {MAX_BROKERS} are examined"));
+    unchecked.add(
+        "brokers",
+        Cause::Limit,
+        excess_brokers,
+        format!("at most {MAX_BROKERS} are examined"),
+    );
     for broker in metadata.brokers.iter().take(MAX_BROKERS) {
         let address = address_of(&broker.host, broker.port);
-        snapshot.brokers.insert(broker.node_id, Broker { address, ..Default::default() });
+        snapshot.brokers.insert(
+            broker.node_id,
+            Broker {
+                address,
+                ..Default::default()
+            },
+        );
     }
     let mut partitions_left = MAX_PARTITIONS;
     for found in metadata.topics {
@@ -93,10 +114,17 @@ fn snapshot_from_metadata(metadata: MetadataResponse, unchecked: &mut UncheckedL
             continue;
         };
         partitions_left = left;
-        let mut topic = Topic { id: found.topic_id, is_internal: found.is_internal, ..Default::default() };
+        let mut topic = Topic {
+            id: found.topic_id,
+            is_internal: found.is_internal,
+            ..Default::default()
+        };
         for found in found.partitions {
             let leader = Some(found.leader_id).filter(|&leader| leader != BrokerId::NONE);
-            let out_of_sync = found.replica_nodes.iter().filter(|id| !found.isr_nodes.contains(id));
+            let out_of_sync = found
+                .replica_nodes
+                .iter()
+                .filter(|id| !found.isr_nodes.contains(id));
             let partition = Partition {
                 leader,
                 is_offline: leader.is_none(),
@@ -129,19 +157,26 @@ fn sample_brokers(
         led_partitions.entry(partition.leader).or_default().push(name);
     }
     let cluster_id = Arc::<str>::from(&*snapshot.cluster_id);
-    let targets =
-        snapshot.brokers.iter().filter(|(_, broker)| broker.failure.is_none()).map(|(&id, broker)| {
-            SampleTarget {
-                id,
-                address: broker.address.clone(),
-                cluster_id: cluster_id.clone(),
-                led_partitions: led_partitions.remove(&Some(id)).unwrap_or_default(),
-                broker_count: snapshot.brokers.len(),
-                round,
-            }
+    let targets = snapshot
+        .brokers
+        .iter()
+        .filter(|(_, broker)| broker.failure.is_none())
+        .map(|(&id, broker)| SampleTarget {
+            id,
+            address: broker.address.clone(),
+            cluster_id: cluster_id.clone(),
+            led_partitions: led_partitions.remove(&Some(id)).unwrap_or_default(),
+            broker_count: snapshot.brokers.len(),
+            round,
         });
     let mut missed = UncheckedList::default();
-    let samples = pool.run("brokers", targets.collect(), BROKERS_AT_ONCE, &mut missed, broker_sample::take);
+    let samples = pool.run(
+        "brokers",
+        targets.collect(),
+        BROKERS_AT_ONCE,
+        &mut missed,
+        broker_sample::take,
+    );
     unchecked.merge_repeated(missed);
     samples.into_iter().collect()
 }
@@ -159,7 +194,14 @@ fn add_log_offsets(snapshot: &mut ClusterSnapshot, first: &BrokerSample, second:
             // ListOffsets returns no offset if the log has no recent record.
             let recent_start = if recent == Offset::NONE { end } else { recent };
             let size_bytes = sizes.get(name).copied().copied();
-            partition.log = Some(LogOffsets { start, first_end, end, recent_start, seconds, size_bytes });
+            partition.log = Some(LogOffsets {
+                start,
+                first_end,
+                end,
+                recent_start,
+                seconds,
+                size_bytes,
+            });
         }
     }
 }
@@ -177,19 +219,36 @@ fn add_disks(
         let bytes_per_s = (size_bytes - before.get(&name)?) / seconds;
         // A replica outside the ISR is ignored. It grows fast while it catches up, which would skew the forecast.
         let is_in_sync = snapshot.partition(&name)?.1.isr.contains(&id);
-        (bytes_per_s > 0.0 && is_in_sync).then_some(GrowingReplica { name, size_bytes, bytes_per_s })
+        (bytes_per_s > 0.0 && is_in_sync).then_some(GrowingReplica {
+            name,
+            size_bytes,
+            bytes_per_s,
+        })
     };
     let disks = second.into_iter().filter_map(|dir| {
-        let DiskSpace { total_bytes, free_bytes } = dir.space?;
+        let DiskSpace {
+            total_bytes,
+            free_bytes,
+        } = dir.space?;
         let growing = dir.sizes.into_iter().filter_map(growth).collect();
-        Some(Disk { path: dir.path, total_bytes, free_bytes, growing })
+        Some(Disk {
+            path: dir.path,
+            total_bytes,
+            free_bytes,
+            growing,
+        })
     });
     let disks = disks.collect();
-    snapshot.brokers.entry(id).and_modify(|broker| broker.disks = disks);
+    snapshot
+        .brokers
+        .entry(id)
+        .and_modify(|broker| broker.disks = disks);
 }
 
 /// Returns the time between two readings as a divisor for rates. It is never 0, and it is infinite if a reading is
 /// missing.
 fn seconds_between(first: Option<Instant>, second: Option<Instant>) -> f64 {
-    first.zip(second).map_or(f64::INFINITY, |(first, second)| (second - first).as_secs_f64().max(1e-3))
+    first.zip(second).map_or(f64::INFINITY, |(first, second)| {
+        (second - first).as_secs_f64().max(1e-3)
+    })
 }

@@ -49,7 +49,13 @@ const OUT_OF_TIME: &str = "the time for this step ran out; a longer --timeout al
 impl WorkerPool {
     pub fn new(options: &client::Options, timeout: Duration) -> Self {
         let connect_timeout = timeout.min(MAX_CONNECT_TIMEOUT);
-        Self { options: client::Options { connect_timeout, request_timeout: timeout, ..options.clone() } }
+        Self {
+            options: client::Options {
+                connect_timeout,
+                request_timeout: timeout,
+                ..options.clone()
+            },
+        }
     }
 
     /// Runs `work` on each job, and returns the results of the jobs that finish in time, in any order. The other jobs
