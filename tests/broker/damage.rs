@@ -247,7 +247,7 @@ fn damage_among_deleted_records_does_not_keep_a_follower_from_catching_up() {
     flip_bit_on_disk(&cluster[damaged].first_segment(&topic), byte_of(2, 67));
     cluster.start(&[damaged]);
     cluster.wait_for_isr(&topic, &[damaged, other]);
-    cluster.hand_to(&topic, &[damaged, other, away]);
+    cluster.move_leadership(&topic, &[damaged, other, away]);
 
     cluster.start(&[away]);
     cluster.wait_for_isr(&topic, &[damaged, other, away]);
