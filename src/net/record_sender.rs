@@ -7,7 +7,7 @@ use std::future::poll_fn;
 use std::io;
 use std::task::Poll;
 
-use super::channel::{Channel, SEALED_BYTES};
+use super::channel::{Channel, MAX_SEND_BYTES};
 use crate::runtime::env::{BufferPool, Env, Stream};
 use crate::storage::log::{LogError, Slice};
 
@@ -15,6 +15,8 @@ use crate::storage::log::{LogError, Slice};
 const SENDFILE_FROM_BYTES: usize = 24 << 10;
 /// How many bytes are brought into the page cache, and then sent, at a time.
 const SENDFILE_WINDOW_BYTES: usize = 1 << 20;
+/// The space reserved after copied records for the fields that follow them, so that those do not force a larger buffer.
+const TRAILER_BYTES: usize = 64;
 
 /// Lets the owner of a connection follow the progress of a send, and give up on a slow reader.
 pub trait SendObserver {
@@ -70,7 +72,7 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
             let is_copied = slice.len_in_file() < SENDFILE_FROM_BYTES || self.channel.is_encrypted();
             let sendfile_bytes = if is_copied { 0 } else { slice.len_in_file() };
             let copy_bytes = if is_copied {
-                slice.len.min(SEALED_BYTES) + 64
+                slice.len.min(MAX_SEND_BYTES) + TRAILER_BYTES
             } else {
                 0
             };
@@ -131,11 +133,11 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
         let mut position = slice.start + sent_bytes as u64;
         let end = slice.start + slice.len as u64;
         while position < end {
-            if self.unsent.len() >= SEALED_BYTES {
+            if self.unsent.len() >= MAX_SEND_BYTES {
                 self.flush().await?;
                 E::yield_if_needed().await;
             }
-            let len = (SEALED_BYTES - self.unsent.len()).min((end - position) as usize);
+            let len = (MAX_SEND_BYTES - self.unsent.len()).min((end - position) as usize);
             self.buffers.reserve(&mut self.unsent, len);
             slice.copy_part_to(position, len, &mut self.unsent).await?;
             position += len as u64;

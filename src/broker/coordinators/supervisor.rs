@@ -102,6 +102,7 @@ mod tests {
         sim::run(async {
             let config = Arc::new(NodeConfig {
                 data_dir: "/".into(),
+                open_files_per_shard: 16,
                 ..NodeConfig::default()
             });
             let storage = Storage::<Sim>::new(&config, None);

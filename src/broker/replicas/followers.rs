@@ -10,7 +10,7 @@ use crate::protocol::ids::{NodeEpoch, NodeId, Offset};
 pub struct FollowerOffsets {
     pub start: Offset,
     /// The offset below which the follower has compacted its log.
-    pub clean_below: Offset,
+    pub compacted_below: Offset,
     pub end: Offset,
 }
 
@@ -53,7 +53,7 @@ impl Follower {
             },
             progress: FollowerOffsets {
                 start: Offset::NONE,
-                clean_below: Offset(0),
+                compacted_below: Offset(0),
                 end: Offset::NONE,
             },
             leader_end_at_last_fetch: Offset(i64::MAX),
@@ -227,10 +227,10 @@ impl Followers {
 
     /// Returns the offset below which every follower has compacted its log, including those that are down or outside
     /// the ISR.
-    pub fn all_clean_below(&self) -> Option<Offset> {
+    pub fn all_compacted_below(&self) -> Option<Offset> {
         self.all
             .iter()
-            .map(|follower| follower.progress.clean_below)
+            .map(|follower| follower.progress.compacted_below)
             .min()
     }
 }

@@ -79,7 +79,7 @@ impl Leadership {
     /// Stores the role, and wakes the requests that wait on the log so that they see it.
     fn set_role<D: Disk>(&self, log: &Log<D>, role: Role) {
         if self.role.replace(role) == Role::SoleReplica {
-            log.note_all_compacted_below(log.clean_below());
+            log.note_all_compacted_below(log.compacted_below());
         }
         log.progress().notify();
     }

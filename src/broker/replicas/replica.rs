@@ -351,9 +351,9 @@ impl<D: Disk> Replica<D> {
             let joins_isr = followers.record_offsets(node, is_live, progress, &self.state(), leader);
             log.note_all_compacted_below(
                 followers
-                    .all_clean_below()
+                    .all_compacted_below()
                     .unwrap_or_default()
-                    .min(log.clean_below()),
+                    .min(log.compacted_below()),
             );
             joins_isr
         });
@@ -407,8 +407,8 @@ impl<D: Disk> Replica<D> {
 
     /// On a follower in `epoch`, replaces `log` with the log that `replace` returns, such as a truncated one.
     ///
-    /// Does nothing if the leader epoch has changed or the log has been replaced meanwhile. A connection to the
-    /// leader's previous process, which has not ended yet, may have done that.
+    /// Does nothing if the leader epoch has changed or the log has been replaced meanwhile. After a leader restarts, the
+    /// follower can briefly have two connections to it, and the task of the other connection may have replaced the log.
     pub async fn replace_log(
         self: &Rc<Self>,
         (log, epoch): (&Rc<Log<D>>, LeaderEpoch),

@@ -226,14 +226,14 @@ impl<E: Env> Fetcher<'_, E> {
             last_epoch: log.last_epoch(),
             end: log.end_offset(),
             start: log.start_offset(),
-            clean_below: log.clean_below(),
+            compacted_below: log.compacted_below(),
         };
         let is_already_pending = self
             .sent
             .get(&replica.key)
             .is_some_and(|sent| sent.is_pending && sent.fetch == fetch);
-        // A fetch acknowledges the whole log, so it must wait until all of the log is stored locally. The log's writer
-        // marks the partition as dirty again when it is.
+        // A fetch acknowledges the whole log, so it must wait until all of the log is stored locally. When it is,
+        // `LogOwner::log_advanced` marks the partition as dirty, and this function runs again.
         if is_already_pending || log.local_ack_offset() < fetch.end {
             return None;
         }
@@ -371,7 +371,7 @@ impl<E: Env> Fetcher<'_, E> {
             replica
                 .replace_log((log, epoch), async |log| log.truncate(offset).await)
                 .await;
-        } else if log.may_have_missed_tombstones(response.leader_offsets.all_clean_below) {
+        } else if log.may_have_missed_tombstones(response.leader_offsets.all_compacted_below) {
             tracing::info!(partition = %log.dir().display(), "copying a compacted partition afresh");
             replica
                 .replace_log((log, epoch), async |log| log.restart_at(Offset(0)).await)
@@ -402,7 +402,7 @@ impl<E: Env> Fetcher<'_, E> {
             })?;
         let offsets = &response.leader_offsets;
         replica.record_leader_offsets(log, offsets.start, offsets.high_watermark);
-        log.note_all_compacted_below(offsets.all_clean_below);
+        log.note_all_compacted_below(offsets.all_compacted_below);
         log.forget_producers_below(offsets.producers_expired_below);
         Ok(())
     }

@@ -333,7 +333,7 @@ impl<E: Env> FollowerSession<'_, E> {
             }
             let progress = FollowerOffsets {
                 start: fetch.start,
-                clean_below: fetch.clean_below,
+                compacted_below: fetch.compacted_below,
                 end: fetch.end,
             };
             if replica.record_follower_offsets(&log, self.follower, !node.is_fenced, progress) {
@@ -381,7 +381,7 @@ fn leader_offsets<E: Env>(log: &Log<E>) -> LeaderOffsets {
     LeaderOffsets {
         high_watermark: log.high_watermark(),
         start: log.start_offset(),
-        all_clean_below: log.all_compacted_below(),
+        all_compacted_below: log.all_compacted_below(),
         producers_expired_below: log.producers().expired_below(),
     }
 }

@@ -31,7 +31,7 @@ structs! {
         /// The follower's log start offset.
         start: Offset,
         /// The offset below which the follower has compacted its log.
-        clean_below: Offset,
+        compacted_below: Offset,
     }
 
     /// One frame from a leader.
@@ -59,7 +59,7 @@ structs! {
         /// The leader's log start offset.
         start: Offset,
         /// The offset below which all replicas have compacted their logs, so that tombstones there may be removed.
-        all_clean_below: Offset,
+        all_compacted_below: Offset,
     } + {
         /// The batches below this offset are too old to keep their producers from expiring.
         0 => producers_expired_below: Offset [0..],

@@ -40,7 +40,7 @@ use throttle::Throttle;
 
 /// Each side of a connection sends a frame at least this often.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
-/// Each side closes the connection after follower_throttle nothing for this long.
+/// Each side closes the connection after receiving nothing for this long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a partition is put off if it is throttled, lacks disk space, or has new leader offsets but no batches.
 const DEFERRAL: Duration = Duration::from_millis(25);

@@ -106,7 +106,7 @@ impl<E: Env> ClientSession<E> {
             needed_bytes <= FREE_BYTES.max(charge.reserved_bytes.get()) || charge.has_overdraft.get();
         if !is_covered {
             let step = self.next_reservation(shard, needed_bytes);
-            let Some(share) = step.and_then(|step| shard.clients.answer_memory.try_take(step)) else {
+            let Some(share) = step.and_then(|step| shard.clients.handling_memory.try_take(step)) else {
                 return Ok(false);
             };
             charge
@@ -137,7 +137,7 @@ impl<E: Env> ClientSession<E> {
         let needed_bytes = charge.needed_bytes.get() + bytes;
         let reservation = pin!(async {
             match self.next_reservation(shard, needed_bytes) {
-                Some(step) => clients.answer_memory.take(step).await,
+                Some(step) => clients.handling_memory.take(step).await,
                 None => std::future::pending().await,
             }
         });
@@ -179,7 +179,7 @@ impl<E: Env> ClientSession<E> {
         if self.charge.bytes() > 0 {
             shard
                 .clients
-                .answer_memory
+                .handling_memory
                 .release(self.charge.reserved_bytes.take());
             shard
                 .clients

@@ -361,7 +361,7 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
         match self
             .shard
             .clients
-            .try_reserve_reply_memory(backlog_bytes, E::now())
+            .try_reserve_backlog_memory(backlog_bytes, E::now())
         {
             Some(share) => self.backlog_permit = Some(self.client.progress.hold(share)),
             None if backlog_bytes <= SMALL_BACKLOG_BYTES + self.client.charge.bytes() => {}

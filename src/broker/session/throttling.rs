@@ -161,7 +161,7 @@ async fn pause<E: Env>(
                 return Err(io::Error::from(io::ErrorKind::ConnectionAborted).into());
             } else if held_bytes > 0 && shard.clients.are_requests_waiting() {
                 return Err(CloseReason::Stalled(held_bytes));
-            } else if client.charge.bytes() > 0 && shard.clients.are_answers_waiting() {
+            } else if client.charge.bytes() > 0 && shard.clients.are_handlers_waiting() {
                 return Err(CloseReason::Stalled(client.charge.bytes()));
             }
             E::sleep_until(end.min(E::now() + RECHECK_INTERVAL)).await;

@@ -17,14 +17,14 @@ pub struct Clients {
     shard: ShardId,
     /// The memory for large requests that are still being received.
     request_memory: Budget,
-    /// The memory for handling requests, from their decoding until their response.
-    pub answer_memory: Budget,
-    /// Lets one request at a time continue although `answer_memory` is used up, so that requests which each hold some
+    /// The memory for handling requests, from their decoding until their response (`raudal.answer.memory.bytes`).
+    pub handling_memory: Budget,
+    /// Lets one request at a time continue although `handling_memory` is used up, so that requests which each hold some
     /// cannot deadlock. Every request that waits for that memory also queues here.
     pub overdraft: Budget,
-    /// The memory for responses that wait for a slow client to read them.
-    reply_memory: Budget,
-    replies_short_until: Cell<Option<Instant>>,
+    /// The memory for responses that wait for a slow client to read them (`raudal.reply.memory.bytes`).
+    backlog_memory: Budget,
+    backlog_short_until: Cell<Option<Instant>>,
     /// Is notified when memory becomes short.
     pub shortage: Signal,
     /// Lets one TLS handshake compute at a time.
@@ -66,10 +66,10 @@ impl Clients {
         Self {
             shard,
             request_memory: Budget::new(settings.request_memory_bytes),
-            answer_memory: Budget::new(settings.answer_memory_bytes),
+            handling_memory: Budget::new(settings.answer_memory_bytes),
             overdraft: Budget::new(1),
-            reply_memory: Budget::new(settings.reply_memory_bytes),
-            replies_short_until: Cell::new(None),
+            backlog_memory: Budget::new(settings.reply_memory_bytes),
+            backlog_short_until: Cell::new(None),
             shortage: Signal::default(),
             handshakes: Budget::new(1),
             quota_meters: ClientQuotaManager::default(),
@@ -87,22 +87,24 @@ impl Clients {
 
     /// Returns the memory that connections have reserved.
     pub fn held_bytes(&self) -> usize {
-        self.request_memory.used() + self.answer_memory.used() + self.reply_memory.used()
+        self.request_memory.used() + self.handling_memory.used() + self.backlog_memory.used()
     }
 
+    /// Returns whether any connection is waiting for `request_memory`.
     #[inline]
     pub fn are_requests_waiting(&self) -> bool {
         self.request_memory.has_waiters()
     }
 
-    pub fn are_answers_waiting(&self) -> bool {
+    /// Returns whether any request is waiting for `handling_memory`.
+    pub fn are_handlers_waiting(&self) -> bool {
         self.overdraft.has_waiters()
     }
 
     pub fn is_short_of_memory(&self, now: Instant) -> bool {
         self.are_requests_waiting()
-            || self.are_answers_waiting()
-            || self.replies_short_until.get().is_some_and(|until| now < until)
+            || self.are_handlers_waiting()
+            || self.backlog_short_until.get().is_some_and(|until| now < until)
     }
 
     /// Reserves memory for receiving a request, and waits if there is too little.
@@ -115,10 +117,10 @@ impl Clients {
     }
 
     /// Reserves memory for a response, or returns `None`. The response already takes that memory, so waiting is no use.
-    pub fn try_reserve_reply_memory(&self, bytes: usize, now: Instant) -> Option<Share<'_>> {
-        let share = self.reply_memory.try_take(bytes);
+    pub fn try_reserve_backlog_memory(&self, bytes: usize, now: Instant) -> Option<Share<'_>> {
+        let share = self.backlog_memory.try_take(bytes);
         if share.is_none() {
-            self.replies_short_until.set(Some(now + SHORTAGE_DURATION));
+            self.backlog_short_until.set(Some(now + SHORTAGE_DURATION));
             self.shortage.notify();
         }
         share

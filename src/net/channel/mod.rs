@@ -19,7 +19,7 @@ pub use tls_session::{Side, tls_error};
 use crate::runtime::env::{Budget, Env, Stream, race};
 
 /// The most bytes that one send encrypts, and so the most that a channel buffers for a slow reader.
-pub const SEALED_BYTES: usize = 64 << 10;
+pub const MAX_SEND_BYTES: usize = 64 << 10;
 /// The fewest and the most bytes that one read asks for. A larger read would leave the CPU's cache before it is
 /// decrypted.
 const READ_BYTES: usize = 8 << 10;
@@ -171,7 +171,7 @@ impl<E: Env> Channel<E> {
     ) -> Poll<io::Result<usize>> {
         if session.sealed_bytes == 0 {
             ready!(self.stream.poll_writable(cx));
-            let taken = &bytes[..bytes.len().min(SEALED_BYTES)];
+            let taken = &bytes[..bytes.len().min(MAX_SEND_BYTES)];
             session.advance(None, Some(taken))?;
             session.sealed_bytes = taken.len();
         }

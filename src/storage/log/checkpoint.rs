@@ -37,7 +37,7 @@ structs! {
         /// The log start offset that DeleteRecords asked for. The first segment may start later.
         start: Offset,
         /// The first offset that no compaction pass has covered, which Kafka calls the first dirty offset.
-        clean_below: Offset,
+        compacted_below: Offset,
         /// Whether the last compaction pass stopped early because its key map was full.
         is_unfinished: bool,
         /// The compaction passes whose tombstones are still in the log, oldest first.

@@ -159,13 +159,13 @@ impl<D: Disk> Log<D> {
     }
 
     /// Returns the first offset that no compaction pass has covered.
-    pub fn clean_below(&self) -> Offset {
-        self.cleanup.borrow().clean_below
+    pub fn compacted_below(&self) -> Offset {
+        self.cleanup.borrow().compacted_below
     }
 
     /// Returns the offsets that no pass has covered and the next one may. The range ends at a segment boundary.
     fn dirty_range(&self) -> Range<Offset> {
-        let start = self.cleanup.borrow().clean_below.max(self.start_offset());
+        let start = self.cleanup.borrow().compacted_below.max(self.start_offset());
         let lag_ms = self.settings().min_compaction_lag_ms;
         let segments = self.segments.all();
         let last = self.last_committed_segment();
@@ -237,7 +237,7 @@ impl<D: Disk> Log<D> {
         D::offload(move || drop(pass)).await;
         rewritten?;
 
-        self.cleanup.borrow_mut().clean_below = end;
+        self.cleanup.borrow_mut().compacted_below = end;
         self.cleanup.borrow_mut().is_unfinished = end < dirty_range.end;
         self.update_cleanings(tombstones_expire_below, kept_new_tombstone.then_some(end));
         self.checkpoints.stale.set(true);

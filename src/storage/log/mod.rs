@@ -250,8 +250,8 @@ impl<D: Disk> Log<D> {
         self.local_ack_offset() < end && !self.writes.awaits_disk_space()
     }
 
-    /// Returns the signal that is notified whenever the high watermark rises, the replica's role changes or the log
-    /// goes offline.
+    /// Returns the signal that wakes the produce and fetch requests that wait on this log. It is notified when a batch
+    /// is stored locally, the high watermark rises, the replica's role or lease changes, or the log goes offline.
     pub fn progress(&self) -> &Signal {
         &self.progress
     }

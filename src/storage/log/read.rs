@@ -142,7 +142,9 @@ impl<D: Disk> Log<D> {
         let unchecked = none_if_damaged(lookup.await);
         drop(scan);
         let checked = match unchecked {
-            Ok(Some((start, stop))) if start <= stop.byte && segment.may_serve_unread(start..stop.byte) => {
+            Ok(Some((start, stop)))
+                if start <= stop.byte && segment.may_serve_without_verifying(start..stop.byte) =>
+            {
                 Ok((start, stop))
             }
             Ok(_) => {

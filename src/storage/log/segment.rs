@@ -238,7 +238,7 @@ impl<D: Disk> Segment<D> {
     /// Returns whether these bytes may be sent without verifying them: they are known to be intact, and would not have
     /// to be read from the disk again.
     #[inline]
-    pub(super) fn may_serve_unread(&self, bytes: Range<u64>) -> bool {
+    pub(super) fn may_serve_without_verifying(&self, bytes: Range<u64>) -> bool {
         let len_in_file = self
             .tail
             .len_in_file(bytes.start, (bytes.end - bytes.start) as usize);

@@ -138,7 +138,7 @@ impl<D: Disk> Log<D> {
         pending.epochs.forget_from(cut);
         let cleanup = &mut pending.cleanup;
         cleanup.high_watermark = cleanup.high_watermark.min(cut);
-        cleanup.clean_below = cleanup.clean_below.min(cut);
+        cleanup.compacted_below = cleanup.compacted_below.min(cut);
         cleanup
             .cleanings
             .iter_mut()

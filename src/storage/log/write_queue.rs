@@ -1,5 +1,7 @@
 //! Moves the bytes of accepted batches to the disk: into the journal if it takes them, and in any case into the
 //! segment, usually by way of its tail in memory.
+//!
+//! An *inline* write is a system call on the shard's own thread, as opposed to a write through io_uring.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -87,7 +89,8 @@ impl WriteQueue {
 
 impl<D: Disk> Log<D> {
     /// Returns whether a large batch would be copied into the tail only because earlier writes are unfinished. Once
-    /// large batches queue, more arrive before the writer has caught up, so it pays to call [`Self::catch_up`] first.
+    /// large batches queue, more arrive before the writer has caught up, so it pays to call
+    /// [`Self::wait_for_earlier_writes`] first.
     #[inline]
     pub fn would_copy(&self, body_bytes: usize) -> bool {
         body_bytes >= UNCOPIED_BYTES
@@ -97,7 +100,7 @@ impl<D: Disk> Log<D> {
 
     /// Waits until the batches accepted so far have been written. Returns early if that may take long, as on a full or
     /// stalling disk.
-    pub async fn catch_up(&self) {
+    pub async fn wait_for_earlier_writes(&self) {
         let writes = &self.writes;
         let accepted = self.writes.accepted();
         self.request_write(accepted);

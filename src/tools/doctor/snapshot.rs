@@ -73,7 +73,8 @@ pub struct Partition {
     pub log: Option<LogOffsets>,
     /// A summary of the partition's newest batches, if they were read.
     pub tail: Option<Box<BatchSummary>>,
-    /// A summary of the partition's oldest batches, which are read only in compacted topics.
+    /// A summary of the partition's oldest batches, if they were read. The doctor reads them for at most one partition
+    /// of each compacted topic.
     pub head: Option<Box<BatchSummary>>,
 }
 

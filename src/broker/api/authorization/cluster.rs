@@ -33,8 +33,8 @@ authorize_whole_request!(
     |authorizer, _| authorizer.authorize_on_cluster(Alter)
 );
 
-/// Authorizes an operation on a resource's settings. A topic's need an ACL on the topic, and all others one on the
-/// cluster.
+/// Authorizes an operation on a resource's settings. The settings of a topic need an ACL on that topic. The settings
+/// of any other resource need an ACL on the cluster.
 fn authorize_on_settings(
     authorizer: &Authorizer<'_>,
     operation: Operation,

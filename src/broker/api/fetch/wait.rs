@@ -74,9 +74,9 @@ impl<E: Env> WatchedLogs<E> {
         deadline: Instant,
     ) -> bool {
         client.active_until.set(deadline);
-        let seen_lease_alarms = shard.replicas.lease_expirations.get();
+        let seen_lease_expirations = shard.replicas.lease_expirations.get();
         let changed = poll_fn(|cx| {
-            if shard.replicas.lease_expirations.get() != seen_lease_alarms {
+            if shard.replicas.lease_expirations.get() != seen_lease_expirations {
                 return Poll::Ready(true);
             }
             if shard.lifecycle.is_stopping() || client.stream.poll_hangup(cx).is_ready() {
@@ -101,13 +101,14 @@ impl<E: Env> WatchedLogs<E> {
             shard
                 .clients
                 .shortage
-                .until(|| shard.clients.are_answers_waiting())
+                .until(|| shard.clients.are_handlers_waiting())
                 .await;
             E::sleep_until(fetch_start + MAX_WAIT_IN_SHORTAGE).await;
         };
         let has_changed = race(changed, race(E::sleep_until(deadline), memory_needed)).await == Some(true);
         self.subscriptions.clear();
         let now = E::now();
+        // The client asked for this wait, so it must not count toward the time that the request took to handle.
         client.timing.request_start.set(now);
         has_changed && now < deadline
     }

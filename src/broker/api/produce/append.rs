@@ -294,8 +294,10 @@ impl<'a, E: Env> Appender<'a, E> {
         .await?;
         let header = validated.header;
         let body = &batch[Header::LEN..];
+        // A large batch can go straight from the request to the file, but only when no earlier write is unfinished.
+        // A short wait for those costs less than copying the batch into the tail.
         if log.would_copy(body.len()) {
-            Box::pin(log.catch_up()).await;
+            Box::pin(log.wait_for_earlier_writes()).await;
         }
 
         // Nothing may be awaited between this check and the append, because the transaction could end meanwhile.
@@ -319,7 +321,8 @@ impl<'a, E: Env> Appender<'a, E> {
         })
     }
 
-    /// Lists the invalid records of a rejected batch, as far as the response's limit allows, and charges for the list.
+    /// Lists the invalid records of a rejected batch, as far as the response's limit allows. The memory that the list
+    /// takes is added to the request's memory charge.
     async fn collect_record_errors(
         &mut self,
         log: &Log<E>,
