@@ -1,8 +1,8 @@
 //! The table of broker settings. Flags, `--set`, DescribeConfigs and `docs/configuration.md` all come from it.
 //!
 //! To add a setting, add an entry to the table and read its field of [`Settings`]. Then run
-//! `RAUDAL_TEST_WRITE_DOCS=1 cargo test --test reference -- --test-threads 1` to update the documentation. To let a topic override the
-//! setting, also add it to `TOPIC_SETTINGS` and `TopicSettings` in `topic.rs`.
+//! `RAUDAL_TEST_WRITE_DOCS=1 cargo test --test reference -- --test-threads 1` to update the documentation. To let a
+//! topic override the setting, also add it to `TOPIC_SETTINGS` and `TopicSettings` in `topic.rs`.
 
 use std::collections::BTreeSet;
 

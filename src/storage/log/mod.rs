@@ -22,6 +22,7 @@ mod disk_budget;
 mod durability;
 #[cfg(test)]
 pub(crate) mod end_observer;
+mod file_sizes;
 mod follower_append;
 mod index;
 mod integrity;

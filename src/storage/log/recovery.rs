@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 use super::checkpoint::*;
 use super::durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
+use super::file_sizes::FileSizes;
 use super::scan::Scan;
 use super::segment::*;
 use super::{InventoryEntry, LogError, Position, Storage, directory, recorded_sync, replace};
@@ -21,64 +22,11 @@ use crate::storage::epochs::LeaderEpochs;
 use crate::storage::journal::LogId;
 use crate::storage::producers::Producers;
 use crate::storage::stored::decode_checksummed;
-use crate::storage::transactions::AbortedTxn;
 
 /// How much of a segment is read at a time.
 const WINDOW_BYTES: usize = 256 << 10;
 /// How the reason begins for a batch whose leader epoch is lower than that of the batch before it.
 const FALLING_EPOCH: &str = "the leader epoch falls to";
-
-/// The sizes of one segment's files. A file that is missing has `None`.
-#[derive(Clone, Copy, Default)]
-struct FileSizes {
-    log: Option<u64>,
-    offsets: Option<u64>,
-    times: Option<u64>,
-    aborts: Option<u64>,
-}
-
-/// The size of an index file, beside the size that a segment's summary expects of it.
-struct IndexSize {
-    extension: &'static str,
-    actual: Option<u64>,
-    expected: u64,
-}
-
-impl FileSizes {
-    /// Returns the actual size of each index, beside the size that `summary` expects.
-    fn compare_indexes(self, summary: &SegmentSummary) -> [IndexSize; 3] {
-        let index = |extension, actual, entries: u32, entry_bytes: usize| IndexSize {
-            extension,
-            actual,
-            expected: u64::from(entries) * entry_bytes as u64,
-        };
-        [
-            index(
-                OFFSET_INDEX,
-                self.offsets,
-                summary.offset_entries,
-                OFFSET_ENTRY_BYTES,
-            ),
-            index(TIME_INDEX, self.times, summary.time_entries, TIME_ENTRY_BYTES),
-            // A segment without aborted transactions has no such file.
-            index(
-                ABORT_INDEX,
-                self.aborts.or(Some(0)),
-                summary.abort_entries,
-                AbortedTxn::LEN,
-            ),
-        ]
-    }
-
-    /// Returns whether the index files have every entry that `summary` counts, and are not known to be damaged.
-    fn has_indexes_of(self, summary: &SegmentSummary) -> bool {
-        !summary.index_damaged
-            && self
-                .compare_indexes(summary)
-                .iter()
-                .all(|index| index.actual >= Some(index.expected))
-    }
-}
 
 /// The state of a log while it is being recovered.
 struct Recovery<'a, D: Disk> {
@@ -688,12 +636,13 @@ async fn index_batches<D: Disk>(
         let position = segment.size_bytes();
         let header = scan.header(position).await?;
         scan.check_offset(position, &header, Some(*next))?;
-        // No checksum covers the leader epoch, so the only check is that it never falls.
+        let mut control = (header.is_control() && header.size_bytes <= MAX_MARKER_BYTES).then(Vec::new);
+        scan.verify(position, &header, control.as_mut()).await?;
+        // No checksum covers the leader epoch, so the only check is that it never falls. This check comes last, so that
+        // a torn batch is reported as torn whatever its epoch.
         if header.leader_epoch < std::mem::replace(&mut last_epoch, header.leader_epoch) {
             return Err(scan.damage(position, format!("{FALLING_EPOCH} {last_epoch}")));
         }
-        let mut control = (header.is_control() && header.size_bytes <= MAX_MARKER_BYTES).then(Vec::new);
-        scan.verify(position, &header, control.as_mut()).await?;
         segment.index_batch(&header, settings, now_ms);
         on_batch(
             &header,
