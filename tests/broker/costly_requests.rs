@@ -141,7 +141,7 @@ fn many_clients_that_describe_many_topics_at_once_all_get_their_answer() {
     let expected = &connection.reply;
     let grown_bytes = growth_of_peak(&node, || {
         std::thread::scope(|scope| {
-            for _ in 0..50 {
+            for _ in 0..150 {
                 scope.spawn(|| {
                     let mut connection = node.connect();
                     let mut reply = vec![0; 4 + expected.len()];
@@ -152,7 +152,9 @@ fn many_clients_that_describe_many_topics_at_once_all_get_their_answer() {
             }
         });
     });
-    assert!(grown_bytes < 40 * MIB, "{grown_bytes}");
+    // The replies alone add up to over 120 MiB. The node may use its two budgets, 32 MiB of spare buffers, and the
+    // 64 KiB that each request gets outside the budgets.
+    assert!(grown_bytes < 80 * MIB, "{grown_bytes}");
 }
 
 #[test]
