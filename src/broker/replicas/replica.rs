@@ -318,8 +318,9 @@ impl<D: Disk> Replica<D> {
             .for_each(|dirty| dirty.add(self.key));
     }
 
-    /// Raises the high watermark as far as the followers allow, or on a follower as far as the leader's. Then raises
-    /// the log start offset, but never past the high watermark. Returns whether the high watermark rose.
+    /// Raises the high watermark as far as the followers allow, or on a follower as far as the leader's, but never
+    /// past what this log has stored locally. Then raises the log start offset, but never past the high watermark.
+    /// Returns whether the high watermark rose.
     fn advance_high_watermark(&self, log: &Log<D>) -> bool {
         let limit = match &*self.followers.borrow() {
             Some(followers) => followers.high_watermark_limit(&self.state()),

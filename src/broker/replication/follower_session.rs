@@ -240,8 +240,7 @@ impl<E: Env> FollowerSession<'_, E> {
     ) -> Result<(), PeerError> {
         let mut unsent_bytes = 0;
         for (position, key) in keys.into_iter().enumerate() {
-            if let Some(PreparedResponse { response, slice }) = self.prepare_response(key, are_overdue).await
-            {
+            if let Some(PreparedResponse { response, slice }) = self.process_fetch(key, are_overdue).await {
                 unsent_bytes += response.records.len;
                 self.replication
                     .meters
@@ -287,9 +286,9 @@ impl<E: Env> FollowerSession<'_, E> {
         Ok(())
     }
 
-    /// Returns the response to send for one partition now, if there is any. For a pending fetch, this also records the
-    /// follower's progress, which may raise the high watermark.
-    async fn prepare_response(
+    /// Records the follower's progress from its pending fetch of one partition, which may raise the high watermark.
+    /// Returns the response to send for that partition now, if there is any.
+    async fn process_fetch(
         &mut self,
         key: TopicIdPartition,
         is_overdue: bool,

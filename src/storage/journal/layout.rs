@@ -54,8 +54,8 @@ impl JournalDir {
         self.0.join(format!("shard-{shard}-{}.journal", file.number))
     }
 
-    /// Returns the path of the file that holds a partition's latest incarnation. The file exists only if that is not
-    /// zero.
+    /// Returns the path of the file that holds a partition's latest [`LogId::incarnation`]. A partition whose
+    /// incarnation is zero has no such file.
     pub fn incarnation(&self, log: LogId) -> PathBuf {
         self.0.join(format!(
             "partition-{}-{}.incarnation",

@@ -30,7 +30,7 @@ impl<D: Disk> Log<D> {
     /// Appends a producer's validated batch and returns its base offset. For a retry, it appends nothing and returns
     /// the offset of the first attempt.
     ///
-    /// The batch may be acknowledged once the high watermark has passed it.
+    /// The batch may be acknowledged once the high watermark has passed it or, with `acks=1`, once it is stored locally.
     pub fn append(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, ApiError> {
         if self.state.get() != State::Open {
             return Err(LogError::Offline.into());

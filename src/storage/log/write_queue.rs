@@ -16,8 +16,8 @@ const CHUNK_BYTES: usize = 1 << 20;
 /// The size at which a chunk of journaled batches is written to the segment. Larger writes are no cheaper for each
 /// byte.
 const JOURNALED_CHUNK_BYTES: usize = 256 << 10;
-/// A batch of this size or more is written straight from the caller's buffer if possible, because copying it into the
-/// tail costs more than a write call of its own.
+/// A batch of this size or more is written straight from the caller's buffer if writes are inline, because copying it
+/// into the tail costs more than a write call of its own.
 pub(super) const UNCOPIED_BYTES: usize = 128 << 10;
 
 /// How far a log's batches have come on their way to the segment files.

@@ -37,7 +37,7 @@ pub struct Finding {
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     Warning,
-    /// Clients fail or records are lost, now or within the hour.
+    /// Clients fail or records are lost: now, within the hour, or at the next reboot.
     Critical,
 }
 

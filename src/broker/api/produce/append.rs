@@ -294,8 +294,9 @@ impl<'a, E: Env> Appender<'a, E> {
         .await?;
         let header = validated.header;
         let body = &batch[Header::LEN..];
-        // A large batch can go straight from the request to the file, but only when no earlier write is unfinished.
-        // A short wait for those costs less than copying the batch into the tail.
+        // With inline writes, which `--fsync always` does not use by default, a large batch can go straight from the
+        // request to the file, but only when no earlier write is unfinished. A short wait for those costs less than
+        // copying the batch into the tail.
         if log.would_copy(body.len()) {
             Box::pin(log.wait_for_earlier_writes()).await;
         }
