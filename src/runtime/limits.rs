@@ -117,8 +117,9 @@ pub struct DescriptorsNeeded {
 /// Counts the file descriptors that a node needs. `connections` is `max.connections`, if the operator set it.
 pub fn descriptors_needed(shards: usize, peers: usize, connections: Option<u64>) -> DescriptorsNeeded {
     let shards = shards as u64;
-    // Each pair of shards has two connections in each direction. This assumes that the other nodes have as many shards
-    // as this one.
+    // A shard opens two connections to each shard of another node, for replica fetches and for shard requests, and
+    // accepts two from it. The `+ 1` allows as many again for each node, for the metadata quorum and for queries of
+    // consumer lag. This assumes that the other nodes have as many shards as this one.
     let cluster = 4 * peers as u64 * (shards * shards + 1);
     let fixed = DESCRIPTORS_PER_NODE + DESCRIPTORS_PER_SHARD * shards + cluster;
     let least = fixed + MIN_FILES_PER_SHARD * shards;

@@ -28,7 +28,7 @@ pub struct ShardInputs<E: Env> {
     pub halt: flume::Receiver<()>,
 }
 
-/// Runs all of a shard's long-lived tasks until each has ended.
+/// Runs a shard's long-lived tasks until each has ended. The journal and each log start their own writer tasks.
 ///
 /// The tasks are polled in the order of this list, which keeps a run of the simulator reproducible.
 pub async fn run_tasks<E: Env>(

@@ -1,7 +1,7 @@
 //! Copies partitions from their leaders' shards to their followers' shards.
 //!
-//! Each pair of shards has one connection. For each partition the follower sends a *replica fetch*, which says where
-//! its log ends and so acknowledges everything before that. The leader answers that fetch once, when it has batches. If
+//! A follower's shard has one connection to each leader's shard. For each partition it sends a *replica fetch*, which
+//! says where its log ends and so acknowledges everything before that. The leader answers that fetch once, when it has batches. If
 //! the leader's metadata does not match the fetch yet, the fetch waits for newer metadata. So an idle partition costs
 //! nothing, and the batches that arrive during a round trip travel together.
 //!

@@ -186,8 +186,8 @@ impl Accumulator {
         Ok(self.queues.iter().any(|queue| queue.batch_len > 0))
     }
 
-    /// Sends the encoded batches that have no final answer yet, in one request to each leader. If partitions
-    /// fail, it still handles the others, and returns the first error.
+    /// Sends the encoded batches that have no final answer yet, in one request to each leader. If a leader refuses a
+    /// partition's batch, it still handles the others, and returns the first error. A failed connection ends it at once.
     fn send(&mut self, cluster: &mut Cluster, topic: &Topic) -> client::Result<()> {
         let timeout_ms = i32::try_from(cluster.options().request_timeout.as_millis() / 2).unwrap_or(i32::MAX);
         let mut result = Ok(());

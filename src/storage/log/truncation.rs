@@ -177,8 +177,9 @@ impl<D: Disk> Log<D> {
             .await?;
         let mut abort_entries = aborts.count_before;
         let abort_checksum = Some(segment.aborts.checksum(storage, abort_entries).await?);
-        // Verify the `.txnindex` last, so that the check covers what was just read. If it is damaged, the summary says
-        // so. Counting all its entries then makes recovery read the whole log and rebuild it.
+        // Verify the `.txnindex` last, so that the check covers what was just read. A failed check sets the summary's
+        // `index_damaged`. Recovery then reads the whole log to rebuild the file, but only if `abort_entries` is above
+        // 0. A count taken from the damaged file could wrongly be 0, so all entries are counted.
         if !self.verify_abort_index(segment).await? {
             abort_entries = segment.aborts.len();
         }

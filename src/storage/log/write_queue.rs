@@ -92,7 +92,7 @@ impl<D: Disk> Log<D> {
     /// large batches queue, more arrive before the writer has caught up, so it pays to call
     /// [`Self::wait_for_earlier_writes`] first.
     #[inline]
-    pub fn would_copy(&self, body_bytes: usize) -> bool {
+    pub fn should_wait_to_avoid_copy(&self, body_bytes: usize) -> bool {
         body_bytes >= UNCOPIED_BYTES
             && (self.writes.is_paused.get() || self.writes.written() != self.writes.accepted())
             && self.storage.writes_inline()

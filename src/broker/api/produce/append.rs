@@ -297,7 +297,7 @@ impl<'a, E: Env> Appender<'a, E> {
         // With inline writes, which `--fsync always` does not use by default, a large batch can go straight from the
         // request to the file, but only when no earlier write is unfinished. A short wait for those costs less than
         // copying the batch into the tail.
-        if log.would_copy(body.len()) {
+        if log.should_wait_to_avoid_copy(body.len()) {
             Box::pin(log.wait_for_earlier_writes()).await;
         }
 
