@@ -83,7 +83,7 @@ impl ClientArgs {
             .map_err(ClientError::Settings)
     }
 
-    /// Merges the flags into the properties file, loads the TLS files, and finds the password.
+    /// Reads the properties file, overrides its settings with the flags, loads the TLS files, and finds the password.
     fn resolve(&self, defaults: Options) -> Result<Target, String> {
         let mut profile = match &self.command_config {
             Some(path) => Profile::read(path).map_err(|error| error.to_string())?,
@@ -93,7 +93,8 @@ impl ClientArgs {
             eprintln!("warning: {warning}");
         }
         profile.uses_tls |= self.tls;
-        // The file's key belongs to the file's certificate, which the flag replaces.
+        // `--tls-cert` replaces the certificate that the properties file names, so that certificate's key is dropped
+        // too.
         if self.tls_cert.is_some() {
             profile.tls.key = None;
         }

@@ -1,5 +1,5 @@
-//! Reads a password from a file, a pipe or the terminal. A password is never an argument, because other users
-//! can see those in the list of processes.
+//! Reads a password from a file, a pipe or the terminal. A password is never a command-line argument, because other
+//! users can see arguments in the list of processes.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};

@@ -1,5 +1,5 @@
-//! Retries a command's requests until `--timeout`, so that it survives a broker's restart or a change of
-//! leader.
+//! Retries a command's requests, so that the command survives a broker's restart or a change of leader. The time limit
+//! is `--timeout`, or the client's default in a command without that flag.
 
 use std::time::{Duration, Instant};
 
@@ -32,8 +32,8 @@ impl RetryArgs {
     /// Connects to the cluster, with `--timeout` as its retry timeout. The connection itself is not retried,
     /// so that a mistyped address fails at once.
     pub fn connect(self, client: &ClientArgs) -> client::Result<Cluster> {
-        // One request gets only part of the timeout. If a broker hangs, there is then time left to try the
-        // next leader.
+        // One request gets a quarter of `--timeout`, so that there is time left to try another broker if one hangs.
+        // With a short `--timeout` it gets more: `MIN_REQUEST_TIMEOUT`, or all of `--timeout` if that is less.
         let request_timeout = (self.timeout() / 4).max(MIN_REQUEST_TIMEOUT).min(self.timeout());
         let Target { bootstrap, options } = client.target()?;
         let options = Options {
@@ -65,7 +65,8 @@ pub fn is_retriable(error: &ClientError) -> bool {
     }
 }
 
-/// Repeats `attempt` while its error is retriable, for at most `limit`.
+/// Runs `attempt`, and repeats it while its error is retriable and `limit` has not passed. An attempt in progress is
+/// not cut short.
 pub fn retry_for<T>(limit: Duration, mut attempt: impl FnMut() -> client::Result<T>) -> client::Result<T> {
     let deadline = Instant::now() + limit;
     loop {

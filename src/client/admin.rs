@@ -59,7 +59,7 @@ impl Cluster {
             topic_names: vec![name.to_owned()],
             timeout_ms: self.timeout_ms(),
         };
-        // This refreshes the list of brokers that are waited for below.
+        // Refresh the brokers' addresses, because `wait_for_propagation` below asks each known broker.
         self.metadata(Some(&[]))?;
         let controller = self.controller()?;
         let deleted = controller.call(&request)?.responses.pop();
@@ -185,7 +185,7 @@ impl Cluster {
             .and_then(|mut topic| topic.partitions.pop());
         let trimmed =
             trimmed.ok_or_else(|| broker.protocol_error(format!("left topic {name} out of its answer")))?;
-        // The response has no field for an error message, but this error code has only one cause.
+        // DeleteRecords has no field for an error message, but its `POLICY_VIOLATION` has only one cause.
         let reason = (trimmed.error_code == ErrorCode::POLICY_VIOLATION)
             .then_some("its cleanup.policy does not include delete");
         check(trimmed.error_code, reason, || {
@@ -262,7 +262,7 @@ impl Cluster {
         })
     }
 
-    /// Returns the timeout to put in a request. It is a little shorter than the client's own, so that the
+    /// Returns the timeout to put in a request. It is nine tenths of the client's own request timeout, so that the
     /// broker's timeout error arrives before the client gives up.
     pub(super) fn timeout_ms(&self) -> i32 {
         i32::try_from(self.options().request_timeout.as_millis() * 9 / 10).unwrap_or(i32::MAX)

@@ -102,8 +102,9 @@ impl Cluster {
 
     /// Returns the connection for requests that change metadata.
     ///
-    /// A broker that supports DescribeQuorum forwards such requests to the controller, so any broker will do.
-    /// With an older broker, the client connects to the controller itself.
+    /// A broker that supports DescribeQuorum is Raudal or runs KRaft. It forwards such requests to the controller, so
+    /// any broker will do. With an older broker, the client connects to the controller that Metadata names, if there is
+    /// one.
     pub fn controller(&mut self) -> Result<&mut Connection> {
         if self.any_broker()?.version::<DescribeQuorumRequest>().is_ok() {
             return self.any_broker();

@@ -17,7 +17,8 @@ pub const MAX_RESPONSE_BYTES: usize = 256 << 20;
 /// The first version of ApiVersions that names the client's software. Every broker since Kafka 2.4 supports
 /// it.
 const API_VERSIONS_VERSION: i16 = 3;
-/// The first byte of a TLS alert record, which is how a TLS server answers a plaintext request.
+/// The first byte of a TLS alert record, which is how a TLS server answers a plaintext request. The second byte is the
+/// major version of TLS's record layer, which is always 3.
 const TLS_ALERT: u8 = 21;
 const ENABLE_TLS_HINT: &str = "pass --tls or --tls-ca, or set security.protocol";
 
@@ -401,8 +402,8 @@ fn connect(address: &str, options: &Options) -> Result<Stream> {
                 address: address.to_owned(),
                 problem,
             },
-            // A broker that is shutting down also hangs up or stays silent. So these two are `Connect` errors,
-            // which callers retry, and not `Security` errors.
+            // A hang-up or a timeout suggests a port without TLS, but a broker that is shutting down causes them too.
+            // So they are `Connect` errors, which `cli/retry.rs` retries, and not `Security` errors.
             None if is_hang_up(&cause) => failed(io::Error::other(
                 "it hung up during the TLS handshake; is it a port without TLS?",
             )),

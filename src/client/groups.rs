@@ -182,8 +182,8 @@ impl From<DescribedGroup> for Group {
     fn from(group: DescribedGroup) -> Self {
         let is_of_consumers = group.protocol_type == PROTOCOL_TYPE;
         let members = group.members.into_iter().map(|member| {
-            // The group's leader chooses these bytes, and they are empty during a rebalance. So bytes that do
-            // not decode count as an empty assignment.
+            // The group's leader may put any bytes in `member_assignment`, and it is empty during a rebalance. So bytes
+            // that do not decode count as an empty assignment.
             let decoded = consumer_protocol::decode::<Assignment>(&member.member_assignment).ok();
             let assigned = decoded
                 .filter(|_| is_of_consumers)

@@ -140,7 +140,7 @@ impl Connection {
     }
 }
 
-/// Returns an error that says so if the broker at `address` requires a SASL login.
+/// If the broker at `address` requires a SASL login, returns an error that tells the user to log in.
 ///
 /// Such a broker closes the connection of a client that has not logged in, and gives no reason. To find out,
 /// this opens a new connection and sends a handshake with no mechanism, which only a SASL listener answers

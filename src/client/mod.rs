@@ -1,4 +1,4 @@
-//! A small blocking Kafka client, for the command line, the load generator and the tests.
+//! A small blocking Kafka client, for the command line, the tools, the dashboard's doctor and the tests.
 
 mod access;
 mod admin;
@@ -49,7 +49,8 @@ pub enum ClientError {
     /// The broker's response does not fit the request, or the broker does not support the request.
     #[error("{address} {problem}")]
     Protocol { address: String, problem: String },
-    /// The broker answered with an error code.
+    /// The broker answered with an error code. The client also uses this, with `LEADER_NOT_AVAILABLE`, when the
+    /// metadata lacks a leader, a broker or a partition that it needs.
     #[error("cannot {action}: {}", reason.as_ref().map_or(code.to_string(), |reason| format!("{reason} ({code})")))]
     Refused {
         action: String,
@@ -67,7 +68,7 @@ pub enum ClientError {
 }
 
 impl ClientError {
-    /// Returns the error code, if the broker answered with one.
+    /// Returns the error code of a [`Self::Refused`] error.
     pub fn code(&self) -> Option<ErrorCode> {
         match self {
             Self::Refused { code, .. } => Some(*code),
@@ -112,7 +113,8 @@ pub fn was_changed<T>(result: Result<T>, allows_no_op: bool, no_op_code: ErrorCo
     }
 }
 
-/// Returns whether `code` may only mean that a change of metadata has not reached every broker yet.
+/// Returns whether `code` can be a passing effect of a change of metadata, such as a new topic that a broker has not
+/// heard of yet, or a new leader or coordinator that is still loading.
 pub fn is_transient(code: ErrorCode) -> bool {
     matches!(
         code,

@@ -192,8 +192,9 @@ impl Cluster {
         Ok(())
     }
 
-    /// Requests an unclean election for each partition, so that it continues with the records that are left.
-    /// The partition's next record gets at least the given offset.
+    /// Requests an unclean election for each partition, so that it continues with the records that are left. The given
+    /// offset is the lowest that the partition's next record should get. It travels in [`TopicToElect::resume_at`],
+    /// which is Raudal's own field.
     pub fn accept_loss(&mut self, partitions: &BTreeMap<PartitionName, Offset>) -> Result<()> {
         let topics = by_topic(
             partitions

@@ -11,8 +11,8 @@ use rustls::{ClientConfig, ClientConnection};
 use super::Options;
 use crate::security::validity::Validity;
 
-/// The size of the read buffer under TLS. rustls reads 4 KiB at a time, so without a buffer one full TLS
-/// record would cost four system calls.
+/// The size of the read buffer under TLS. rustls reads 4 KiB at a time, so without a buffer a full TLS record of 16 KiB
+/// would cost at least four system calls.
 const TLS_READ_BYTES: usize = 64 << 10;
 
 /// A TCP connection, with or without TLS.

@@ -71,7 +71,8 @@ impl Pem {
                 origin: origin.clone(),
                 cause,
             }),
-            // The other errors quote the path, which here may be a private key.
+            // The user gave PEM text in place of a file name. It may be a private key, so this case gets an error that,
+            // unlike those below, does not quote the path.
             Self::File { origin, path } if path.to_string_lossy().contains("-----BEGIN") => {
                 Err(TlsSettingsError::PemInPlaceOfPath {
                     origin: origin.clone(),

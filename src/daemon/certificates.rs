@@ -94,8 +94,9 @@ impl WatchedCertificate {
         }
     }
 
-    /// Switches to the certificate in the files if it has changed. A certificate that is not valid yet is tried again
-    /// at every call, and so comes into use when its validity begins.
+    /// Switches to the certificate in the files if it has changed. [`Tls::replace`] refuses to replace a valid
+    /// certificate with one that is not valid yet. Every call tries the new one again, so it comes into use when its
+    /// validity begins.
     fn reload(&mut self) {
         let outcome = read_files(&self.tls.files)
             .and_then(|contents| {

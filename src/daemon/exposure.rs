@@ -26,9 +26,10 @@ pub fn check_listener(listener: &ListenerConfig, address: SocketAddr) {
     }
 }
 
-/// Fails if nodes do not authenticate each other although clients must authenticate, ACLs are on, or the properties
-/// file asks for security between brokers. In the first two cases even a loopback port is refused, because the host's
-/// other users must be kept out too. Otherwise an unprotected port beyond loopback only causes a warning.
+/// Checks a cluster port for which the node has neither a cluster secret nor a cluster certificate. If a listener
+/// requires authentication or ACLs are on, this fails even on loopback, because the host's other users must be kept out
+/// too. Beyond loopback it also fails if `security.inter.broker.protocol` asks for TLS or SASL, unless
+/// `--cluster-plaintext` is set. Any other port beyond loopback only causes a warning.
 pub fn check_cluster_port(
     policy: &Policy,
     file_protects_cluster: bool,

@@ -9,8 +9,8 @@ use crate::broker::node::ShardLauncher;
 use crate::daemon::http::{self, HttpConfig, ShardHandle};
 use crate::runtime::uring::Uring;
 
-/// Starts the HTTP thread, unless HTTP is turned off or its default port cannot be bound. `launchers` and `cores` have one
-/// entry for each shard. `sockets` are shard 0's, one for each listener.
+/// Starts the HTTP thread, unless HTTP is turned off or its default port cannot be bound. `launchers` and `cores` have
+/// one entry for each shard. `sockets` are shard 0's, one for each listener.
 pub(super) fn serve_http(
     host: &HostConfig,
     launchers: &[ShardLauncher<Uring>],
@@ -36,8 +36,9 @@ pub(super) fn serve_http(
     for (listen, socket) in host.listens.iter().zip(sockets) {
         let advertised = &config.advertised[&listen.name][0];
         names.push(advertised.host.clone());
-        // Doctor tries the advertised address first, because that is the name in a certificate. The local address lets
-        // it connect anyway, and report that the advertised one cannot be reached.
+        // The dashboard's doctor (`http/doctor_runner.rs`) connects to these addresses. It tries the advertised one
+        // first, because that is the name in a certificate. If that fails, the local address lets it connect anyway,
+        // and report that the advertised one cannot be reached.
         bootstraps.push(format!(
             "{advertised},{}",
             local_address_of(socket.local_addr().map_err(failed_to("read a port"))?)

@@ -64,13 +64,15 @@ struct ShardSockets {
     cluster: Option<TcpListener>,
 }
 
-/// Runs the node until SIGTERM or SIGINT, and returns when every shard has synced and closed its logs.
+/// Runs the node until SIGTERM or SIGINT arrives or a shard fails, and returns when every shard has ended. A shard that
+/// stops normally syncs and closes its logs first.
 pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> {
     abort_on_panic();
     let cores = limits::shard_cpus(host.cpus.clone(), host.shards)?;
     check_ports(&config, &host, cores.len())?;
     limits::check_io_uring(cores.len())?;
     descriptors::share_descriptors(&mut config, cores.len())?;
+    // The channel has room for each shard's `Ready` and `Stopped`, and for two signals.
     let (events_to, events) = flume::bounded(2 * cores.len() + 2);
     forward_signals(events_to.clone()).map_err(failed_to("watch for signals"))?;
     let (data_dir, _lock) = lock::lock(&config.data_dir)?;
@@ -276,7 +278,8 @@ fn run_shard(
     uring::run(run).map_err(limits::explain_ring_failure)?
 }
 
-/// Starts a thread that turns SIGTERM and SIGINT into events. The other signals that it handles are ignored.
+/// Starts a thread that turns SIGTERM and SIGINT into events. It also keeps SIGXFSZ, SIGHUP, SIGUSR1 and SIGUSR2 from
+/// killing the process.
 fn forward_signals(events: flume::Sender<Event>) -> io::Result<()> {
     // A write past `ulimit -f` should fail like any other, and not end the process.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;

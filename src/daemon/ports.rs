@@ -212,7 +212,8 @@ struct PortUse<'a> {
 impl PortUse<'_> {
     /// Returns whether a listener on `address` would collide with this use of the same port.
     fn collides_with(&self, address: &HostPort) -> bool {
-        // An IPv4 listener and an IPv6 listener may share a port. `Listen::bind` then makes the second IPv6-only.
+        // An IPv4 listener and an IPv6 listener may share a port. `Listen::bind` then keeps the IPv6 socket from
+        // accepting IPv4 connections.
         let can_share = self.is_listener && self.address.is_ipv6() != address.is_ipv6();
         let hosts_overlap =
             self.address.host == address.host || self.address.is_wildcard() || address.is_wildcard();
@@ -269,8 +270,8 @@ pub fn check_overlaps(
     Ok(())
 }
 
-/// Binds the HTTP port. If the port is in use, this waits for it only if the operator chose it. A second node on the
-/// same host, which finds the default port taken, then starts without delay.
+/// Binds the HTTP port. If the port is in use, this retries briefly, but only if the operator chose the address. The
+/// default port is often held by another node on the same host, and retrying would only delay the start.
 pub fn bind_http(address: &HostPort, is_given: bool) -> Result<TcpListener, HostError> {
     let address = address.resolve("--http")?;
     let attempt = || listen(address, None, false);

@@ -132,7 +132,7 @@ struct ResourcePattern<'a> {
 }
 
 impl Scope {
-    /// Returns whether the flags name no principal and no resource, and so match every ACL.
+    /// Returns whether the flags name no principal and no resource.
     pub fn is_everything(&self) -> bool {
         self.principal.is_empty() && self.resources().is_empty()
     }
@@ -167,7 +167,8 @@ impl Scope {
         resources
     }
 
-    /// Returns one filter for each combination of a principal and a resource.
+    /// Returns one filter for each combination of a principal and a resource. If the flags name no principal, the
+    /// filters match any principal, and likewise for resources.
     ///
     /// `literal_pattern_type` is the filter's pattern type for a name that is not a prefix. With `MATCH`, the
     /// filter also finds the wildcard and prefixed ACLs that cover the name.
@@ -207,8 +208,8 @@ impl Scope {
 }
 
 impl Grants {
-    /// Returns one ACL for each combination of a principal, a host, a resource and an operation. Fails if a
-    /// required flag is missing.
+    /// Returns one ACL for each combination of a principal, a host, a resource and an operation. Fails if a required
+    /// flag is missing, or if an operation does not apply to one of the resources.
     pub fn acls(&self) -> Result<Vec<Acl>, String> {
         let scope = &self.scope;
         let resources = self.scope.resources();

@@ -81,8 +81,9 @@ fn accept(cluster: &mut Cluster, partitions: &BTreeMap<PartitionName, Offset>) -
     Ok(())
 }
 
-/// Raises each partition's next offset to the highest offset that any group has committed for it. If the
-/// partition reused lower offsets, that group would skip the new records.
+/// Raises each offset in `partitions` to the highest offset that any group has committed for that partition. Suppose
+/// that a group has committed offset 100 and the remaining log ends at 80. If new records got the offsets 80 to 99, the
+/// group would skip them.
 fn raise_to_committed_offsets(
     cluster: &mut Cluster,
     partitions: &mut BTreeMap<PartitionName, Offset>,

@@ -22,7 +22,8 @@ use crate::util::words::count_with_plural;
 /// The first pause between two checks of the progress. The pause grows up to [`MAX_POLL_INTERVAL`].
 const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// Bounds the size of a request, and of the change to the metadata that it makes.
+/// The most partitions that one request starts to reassign. This bounds the size of the request, and of the change that
+/// it makes to the metadata.
 const PARTITIONS_PER_REQUEST: usize = 1000;
 
 #[derive(Args)]

@@ -105,7 +105,7 @@ fn read(cluster: &mut Cluster) -> client::Result<Status> {
             Ok(summarise(&Layout::read(cluster)?, Some(quorum), &peers))
         }
         Err(error) if error.code().is_none() || !is_retriable(&error) => Err(error),
-        // Only the controller can list the reassignments, so none are shown.
+        // No controller is known or answers. Only the controller can list the reassignments, so none are shown.
         _ => Ok(summarise(
             &Layout::read_with(cluster, BTreeMap::new())?,
             None,
@@ -208,9 +208,9 @@ impl Status {
             .copied()
             .filter(|&id| self.nodes.iter().all(|node| node.node != id));
         problems.extend(down.chain(absent).map(|node| format!("node {node} is down")));
-        // A peer that does not vote is a problem only while there are too few voters. Otherwise a node that
-        // was removed, but is still in `--peers`, would make `--wait` block the very rolling restart that
-        // takes it off that list.
+        // A node that is in the controller's `--peers` and does not vote is a problem only while there are too few
+        // voters. A node that was removed stays in `--peers` until a rolling restart takes it out. If it counted as a
+        // problem, `--wait` would block every step of that restart.
         if self.voters.len() < FAULT_TOLERANT_VOTERS {
             let awaited = peers.iter().filter(|peer| !self.voters.contains(&peer.0));
             problems.extend(

@@ -80,8 +80,8 @@ impl GroupConsumer {
         Ok(())
     }
 
-    /// Applies any change of the assignment, and prints one round of fetches. Returns `false` once nothing is
-    /// left to read.
+    /// Applies any change of the assignment, and prints one round of fetches. Returns `false` once the member has read
+    /// its whole target assignment to the end, which never happens under `--follow`.
     fn step(&mut self, member: &Mutex<Member>, out: &mut impl Write) -> Result<bool, Box<dyn Error>> {
         let mut locked = lock(member);
         let newly_assigned = locked.reconcile()?;

@@ -69,8 +69,8 @@ impl Member {
         &self.owned
     }
 
-    /// Sends a heartbeat and a commit if they are due. A retriable error is left for the next call to retry,
-    /// until the failures have lasted for the retry timeout.
+    /// Sends a heartbeat and a commit if they are due. If the member has been fenced, it prepares to join again. A
+    /// retriable error is left for the next call to retry, until the failures have lasted for the retry timeout.
     pub fn heartbeat_and_commit(&mut self) -> client::Result<()> {
         let now = Instant::now();
         let mut result = if now < self.next_heartbeat {
@@ -153,8 +153,8 @@ impl Member {
         Ok(target.as_ref() == Some(&self.owned))
     }
 
-    /// Commits and leaves the group, without retrying. Leaving succeeds if the member never joined or was
-    /// already fenced.
+    /// Commits and then leaves the group, without retrying. If the commit fails, the member does not leave. An error
+    /// from the leaving heartbeat is ignored if the member never joined or was already fenced.
     pub fn leave(&mut self) -> client::Result<()> {
         self.commit()?;
         let request = self.request(LEAVE);

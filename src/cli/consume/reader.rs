@@ -136,7 +136,7 @@ impl Reader {
         self.wanted.values().all(Range::is_empty)
     }
 
-    /// Fetches once from each leader, and passes each partition's batches to `consume`. That gets the
+    /// Fetches once from each leader, and calls `consume` for each partition that returned batches. `consume` gets the
     /// partition, its wanted offsets and the fetched data, and returns the offset to fetch next.
     pub fn read(
         &mut self,
@@ -155,7 +155,8 @@ impl Reader {
             waits_for_records: self.idle,
             reads_committed: self.reads_committed,
         };
-        // An error is returned only at the end, so that what the other leaders sent is still printed.
+        // A fetch error is returned only at the end of this function, so that the batches that arrived before it are
+        // still printed.
         let result = with_leader_retries(&mut self.cluster, &mut self.topic, |cluster, topic| {
             round.fetch(cluster, topic, &mut found)
         });
@@ -190,7 +191,8 @@ struct FetchRound<'a> {
 }
 
 impl FetchRound<'_> {
-    /// Sends the round's fetches, and adds each partition's data to `found`.
+    /// Sends the round's fetches, and adds each partition's data to `found`. The first error ends the round, so the
+    /// remaining leaders are not asked.
     fn fetch(
         &self,
         cluster: &mut Cluster,

@@ -121,8 +121,8 @@ fn list(cluster: &mut Cluster, args: &ListArgs, json: bool, out: &mut Stdout) ->
 /// Deletes each of the groups, or its offsets of one topic. A failure for one group does not stop the others.
 fn delete(cluster: &mut Cluster, args: &DeleteArgs, json: bool, out: &mut Stdout) -> CommandResult {
     let topic = args.topic.as_deref();
-    // Print only after all the deletions. A closed pipe ends the command with success, which must not happen
-    // while groups are left to delete.
+    // Print only after all the deletions. `stdout::print` treats a closed pipe as success, so printing earlier could
+    // end the command successfully with groups left to delete.
     let mut lines = Vec::new();
     let mut failures = Vec::new();
     for group in &args.groups {

@@ -54,8 +54,8 @@ pub struct ResetArgs {
     dry_run: bool,
 }
 
-/// Parses `--to`. The words for the two ends become the lowest and the highest possible offset, which works
-/// because every new offset is clamped to the log's range.
+/// Parses `--to`. `earliest` becomes offset 0 and `latest` the highest possible offset, which works because
+/// [`new_offset`] clamps every offset to the log's range.
 fn parse_target_offset(text: &str) -> Result<Offset, &'static str> {
     match (text, text.parse()) {
         ("earliest" | "beginning", _) => Ok(Offset(0)),

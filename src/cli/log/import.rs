@@ -83,7 +83,8 @@ pub fn run(args: ImportArgs, json: bool, out: &mut Stdout) -> CommandResult {
 
 /// Prints the warnings, a table of the topics, and the totals. `destination` is the new data directory.
 fn write_text(report: &Report, destination: &str, dry_run: bool, out: &mut Stdout) -> CommandResult {
-    // The warnings come first, because a closed pipe on standard output ends the command.
+    // The warnings come first. If standard output is a closed pipe, a write to it ends the command, and later warnings
+    // would be lost.
     report
         .warnings()
         .for_each(|warning| eprintln!("warning: {}", printable(warning)));

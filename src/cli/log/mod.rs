@@ -73,7 +73,7 @@ pub fn run(LogArgs { action, json }: LogArgs) -> CommandResult {
     }
 }
 
-/// Prints the batches under `path`. It only warns if a node is running there.
+/// Prints the batches under `path`. If a node is running there, this warns and goes on, unlike [`verify`].
 fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout) -> CommandResult {
     if let Some(dir) = locked_data_dir(path) {
         let dir = dir.display();
@@ -177,7 +177,7 @@ fn size_bytes(partitions: &[Vec<SegmentFile>]) -> u64 {
         .sum()
 }
 
-/// Returns a progress bar on standard error. It is hidden if that is not a terminal, or if the input is
+/// Returns a progress bar on standard error. The bar is hidden if standard error is not a terminal, or if the input is
 /// small.
 fn progress_bar(total_bytes: u64) -> ProgressBar {
     if total_bytes < MIN_PROGRESS_BAR_BYTES {

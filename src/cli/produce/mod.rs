@@ -88,7 +88,8 @@ fn find_or_create(cluster: &mut Cluster, name: &str) -> client::Result<Topic> {
     }
 }
 
-/// Queues each line of standard input as a record, and flushes whenever the input pauses.
+/// Queues each line of standard input as a record, and flushes whenever the input pauses. With `--key-separator`, empty
+/// lines are skipped.
 fn send_lines(args: &ProduceArgs, sender: &mut Sender) -> Result<(), Box<dyn Error>> {
     let mut lines = Lines::new(io::stdin(), args.raw)?;
     loop {

@@ -5,6 +5,7 @@ const SEED: u32 = 0x9747_b28c;
 const MULTIPLIER: u32 = 0x5bd1_e995;
 
 pub fn partition(key: &[u8], partition_count: usize) -> usize {
+    // The mask clears the sign bit, as the Java client's `Utils.toPositive` does.
     (murmur2(key) & 0x7fff_ffff) as usize % partition_count
 }
 

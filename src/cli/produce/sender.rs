@@ -11,8 +11,8 @@ use crate::protocol::wire::{
     ErrorCode, ProducePartition, ProduceRequest, ProduceTopic, ProducedPartition, Records,
 };
 
-/// The limit on the size of a batch, and on the bytes queued before a flush. It is half of the default
-/// `max.message.bytes`.
+/// The number of queued bytes that causes a flush, and the initial limit on the size of a batch. A larger record gets a
+/// batch of its own. The value is about half of the default `max.message.bytes`.
 const BATCH_BYTES: usize = 512 << 10;
 /// The approximate size of a record in a batch, apart from its key and value.
 const RECORD_OVERHEAD_BYTES: usize = 12;
@@ -50,7 +50,8 @@ pub struct Sender {
     topic: Topic,
     accumulator: Accumulator,
     queued_bytes: usize,
-    /// The partition that gets the records without a key. It changes at each flush.
+    /// The partition that gets the records for which neither a key nor `--partition` chooses one. It moves on to the
+    /// next partition at each flush.
     sticky_partition: usize,
 }
 
@@ -61,7 +62,7 @@ struct Accumulator {
     producer_id: ProducerId,
     producer_epoch: i16,
     compression: Compression,
-    /// The current limit on a batch's size. It shrinks whenever the broker refuses a batch as too large.
+    /// The current limit on a batch's size. It shrinks when the broker refuses a batch of several records as too large.
     batch_bytes: usize,
     stored_records: u64,
     /// The earliest line that is too large even by itself. Once there is one, only earlier lines are sent.
@@ -124,8 +125,8 @@ impl Sender {
         }
     }
 
-    /// Sends the queued records, and returns once all are acknowledged. An error names the first line that
-    /// was not acknowledged.
+    /// Sends the queued records, and returns once all are acknowledged. If sending fails, the error names the first
+    /// line that was not acknowledged.
     pub fn flush(&mut self) -> Result<(), String> {
         if std::mem::take(&mut self.queued_bytes) == 0 {
             return Ok(());
@@ -186,9 +187,13 @@ impl Accumulator {
         Ok(self.queues.iter().any(|queue| queue.batch_len > 0))
     }
 
-    /// Sends the encoded batches that have no final answer yet, in one request to each leader. If a leader refuses a
-    /// partition's batch, it still handles the others, and returns the first error. A failed connection ends it at once.
+    /// Sends the encoded batches that have no final answer yet, in one request to each leader. An error code for one
+    /// partition does not stop the other partitions or leaders, and the first such error is returned at the end. If a
+    /// whole request fails, such as on a lost connection, that error is returned at once and the remaining leaders get
+    /// no request.
     fn send(&mut self, cluster: &mut Cluster, topic: &Topic) -> client::Result<()> {
+        // The broker gets half of the client's request timeout, so that its timeout error arrives before the client
+        // gives up.
         let timeout_ms = i32::try_from(cluster.options().request_timeout.as_millis() / 2).unwrap_or(i32::MAX);
         let mut result = Ok(());
         for (leader, partitions) in topic.partitions_by_leader() {
@@ -238,9 +243,9 @@ impl Accumulator {
         result
     }
 
-    /// Applies the broker's answer for one partition. After most errors the batch stays encoded, so that a
-    /// retry sends it again. A batch that is too large is dropped, and its records stay queued for smaller
-    /// batches.
+    /// Applies the broker's answer for one partition. A batch that is too large is dropped, and its records stay queued
+    /// for smaller batches. If it had only one record, that line goes into `refused`. After any other error the batch
+    /// stays encoded, so that a retry sends it again.
     fn handle_response(
         &mut self,
         topic: &str,
@@ -257,6 +262,7 @@ impl Accumulator {
         match check(code, reason, || format!("write to {topic}-{index}")) {
             Ok(()) => {
                 queue.records.drain(..queue.batch_len);
+                // As in Kafka, the sequence number wraps from `i32::MAX` to 0.
                 queue.sequence = queue.sequence.wrapping_add(queue.batch_len as i32) & i32::MAX;
                 self.stored_records += queue.batch_len as u64;
             }

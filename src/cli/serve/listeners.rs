@@ -184,7 +184,8 @@ impl ListenerArgs {
             Vec::new()
         };
         for named in in_file {
-            // A node's only listener also takes an entry with another name, if the protocols agree.
+            // If the node has only one listener, an entry of `advertised.listeners` with another name applies to it
+            // too, provided that the two have the same security protocol.
             let fits_only_listener = matches!(listeners, [only] if only.protocol == named.protocol);
             let index = index_of(&named.name).or(fits_only_listener.then_some(0));
             let index = index.ok_or_else(|| format!("no listener is named {}", named.name));

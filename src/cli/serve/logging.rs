@@ -14,8 +14,8 @@ pub enum LogFormat {
     Json,
 }
 
-/// Writes each log event as exactly one line. `tracing` passes it a whole event at a time, and it escapes the
-/// control characters, so that a client cannot forge log lines with a name that it chose.
+/// Writes each log event as exactly one line, which works because `tracing` makes one `write` call for each event.
+/// Control characters are escaped, so that a client cannot forge log lines by putting a line break in a name.
 struct OneLine;
 
 impl Write for OneLine {

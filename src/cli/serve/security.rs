@@ -206,8 +206,9 @@ impl SecurityArgs {
         Ok(config)
     }
 
-    /// Returns whether a TLS listener asks clients for a certificate. The flags do not apply to a SASL_SSL
-    /// listener, whose clients log in with SASL.
+    /// Returns whether a TLS listener asks clients for a certificate. For a SASL_SSL listener, whose clients log in
+    /// with SASL, the flags play no part in this. As in Kafka, only its own `listener.name.NAME.ssl.client.auth`
+    /// counts.
     fn client_auth(&self, file: &ConfigFile, name: &str, protocol: Protocol) -> Result<ClientAuth, String> {
         let in_file = file.client_auth(name, protocol.has_sasl())?;
         if protocol.has_sasl() {
@@ -221,7 +222,7 @@ impl SecurityArgs {
             .unwrap_or_default())
     }
 
-    /// Returns the PEM files of a TLS listener, from the flags or else from the file.
+    /// Returns the PEM files of a TLS listener, from the flags or else from the configuration file.
     fn tls_files(&self, file: &ConfigFile, name: &str, client_auth: ClientAuth) -> Result<TlsFiles, String> {
         let in_file = CertificateFiles::new(file.pem_file(name, "keystore")?.as_deref(), None);
         let CertificateFiles { chain, key } = self.tls_certificate().or(in_file).ok_or_else(|| {
@@ -297,8 +298,8 @@ impl SecurityArgs {
         }))
     }
 
-    /// Fails if a security flag is given that no listener would use. The operator would otherwise believe that
-    /// the flag protects the node.
+    /// Fails if one of the flags below is given although no listener would use it. The operator would otherwise believe
+    /// that the flag protects the node.
     fn check_all_used(&self, listeners: &[ListenerConfig]) -> Result<(), String> {
         let has_tls = listeners.iter().any(|listener| listener.protocol.has_tls());
         let has_ssl = listeners

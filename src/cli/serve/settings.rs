@@ -19,7 +19,8 @@ struct Assignment {
 }
 
 impl SettingArgs {
-    /// Applies the assignments to `settings`. Fails for a Kafka setting that Raudal takes only as a flag.
+    /// Applies the assignments to `settings`. Fails for an invalid assignment, and for a Kafka setting that has a flag
+    /// in its place ([`FLAG_EQUIVALENTS`]).
     pub fn apply(&self, settings: &mut Settings) -> Result<(), String> {
         for Assignment { name, value } in &self.0 {
             if let Some(equivalent) = FLAG_EQUIVALENTS
@@ -47,7 +48,8 @@ fn parse_variable(variable: &str) -> Result<Vec<Assignment>, String> {
     Ok(assignments)
 }
 
-/// Sorts the assignments so that, of several names for one setting, the one that Kafka prefers comes last.
+/// Sorts the assignments so that, of several names for one setting, the one that Kafka prefers comes last and so wins.
+/// For example, `log.retention.ms` comes after `log.retention.hours`.
 fn by_precedence(mut assignments: Vec<Assignment>) -> Vec<Assignment> {
     assignments.sort_by_key(|assignment| spelling::precedence(&assignment.name));
     assignments

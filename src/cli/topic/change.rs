@@ -105,8 +105,8 @@ pub fn trim(cluster: &mut Cluster, args: &TrimArgs, json: bool, out: &mut Stdout
         }
         new_starts.push((partition as i32, before));
     }
-    // Print only after all the deletions. A closed pipe ends the command with success, which must not happen
-    // while partitions are left to trim.
+    // Print only after all the deletions. `stdout::print` treats a closed pipe as success, so printing earlier could
+    // end the command successfully with partitions left to trim.
     let mut starts = Vec::new();
     let trimmed = new_starts.into_iter().try_for_each(|(partition, before)| {
         let start = with_leader_retries(cluster, &mut topic, |cluster, topic| {

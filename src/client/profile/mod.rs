@@ -112,7 +112,8 @@ impl Profile {
         Ok(())
     }
 
-    /// Applies one property. An unknown property is ignored, with a warning if it is about security.
+    /// Applies one property. The `sasl.*` properties are ignored unless `security.protocol` uses SASL. An unknown
+    /// property is ignored too, with a warning if it is about security and not in [`SILENTLY_IGNORED`].
     fn apply(&mut self, property: &Property) -> Result<(), &'static str> {
         let value = &property.value;
         let tls = &mut self.tls;

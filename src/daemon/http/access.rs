@@ -67,7 +67,8 @@ fn authority_of(request: &Parts) -> Option<Authority> {
     request.headers.get(HOST)?.as_bytes().try_into().ok()
 }
 
-/// Returns the credentials of HTTP Basic authentication, if the request has valid ones.
+/// Returns the credentials of HTTP Basic authentication, if the request has well-formed ones. The password is not
+/// checked here.
 fn password_in(request: &Parts) -> Option<Password> {
     let (scheme, encoded) = request
         .headers
@@ -118,8 +119,9 @@ impl Access {
         }
     }
 
-    /// Authenticates the client by its password or its certificate, and checks that it may describe the cluster. A node
-    /// with neither authentication nor ACLs only checks the `Host` header.
+    /// Authenticates the client by its password or its certificate, and checks that it may describe the cluster. If no
+    /// listener requires authentication, the `Host` header is checked, and a client without a certificate is
+    /// `User:ANONYMOUS`. If ACLs are off too, the `Host` header is the only check.
     pub(super) async fn authorize(
         &self,
         request: &Parts,
@@ -173,8 +175,9 @@ impl Access {
         })
     }
 
-    /// Refuses a request whose `Host` header is not one of this node's names. This prevents DNS rebinding, in which a
-    /// web page points a name of its own at this address so that its scripts can read the responses.
+    /// Refuses a request whose `Host` header is not an IP address, `localhost` or one of this node's names. This
+    /// prevents DNS rebinding, in which a web page points a name of its own at this address so that its scripts can
+    /// read the responses.
     fn check_host(&self, request: &Parts) -> Result<(), HttpError> {
         // Prometheus on another host may know this node by any name, so `/metrics` is exempt unless the port is on
         // loopback.
@@ -242,8 +245,8 @@ impl Access {
         listeners.any(|listener| listener.client_auth != ClientAuth::Required || trusts_certificate(listener))
     }
 
-    /// Returns the principal of the client's certificate. On a listener with SASL a certificate does not name the
-    /// client, so it does not here either.
+    /// Returns the principal of the client's certificate. Returns `None` if [`Self::certificate_listener`] has SASL,
+    /// because a Kafka client on that listener gets its principal from its login, and not from its certificate.
     fn certificate_principal(&self, client: &HttpClient) -> Option<String> {
         let listener = self
             .certificate_listener()

@@ -30,8 +30,8 @@ struct TrackedShard {
     requests: flume::Sender<MetricsRequest>,
     /// Whether the shard answered the latest request for its `ShardMetrics`.
     is_responsive: Cell<bool>,
-    /// The shard's latest replies. They stand in for a missing reply, because a sum of counters over the shards must
-    /// never fall.
+    /// The shard's latest replies, which are repeated when it does not answer. Without them a counter that is summed
+    /// over the shards would fall, which Prometheus takes for a restart.
     metrics: RefCell<Option<Rc<ShardMetrics>>>,
     replica_metrics: RefCell<Rc<ReplicaMetrics>>,
 }
@@ -167,9 +167,9 @@ impl MetricsCollector {
         join_all(all).await
     }
 
-    /// Sends a lag query to any broker of the cluster, and returns its reply if that comes by the deadline. A broker on
-    /// another node is reached through one of this node's shards. That is always the same shard while it is responsive,
-    /// so that its connection is reused.
+    /// Sends one of the requests of [`super::lag`] to any broker of the cluster, and returns its reply if that comes by
+    /// the deadline. A broker on another node is reached through one of this node's shards. The same broker gets the
+    /// same shard as long as that shard is responsive, so that the connection between them is reused.
     pub async fn send<C: Call<Request = ShardRequest>>(
         &self,
         deadline: Instant,

@@ -1,5 +1,5 @@
-//! Runs doctor for the dashboard. A run happens on a thread of its own, only while somebody has the page open, and
-//! never at the same time as another.
+//! Runs the checks of `raudal doctor` for the dashboard. A run starts only when an open page asks for the report. It
+//! happens off the HTTP thread, and never at the same time as another run.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -22,7 +22,7 @@ use crate::tools::doctor::{self, Report};
 
 /// A viewer's report is renewed when it is this old. A failed run is repeated sooner.
 const RENEW_AFTER: Duration = Duration::from_secs(30);
-/// The shortest pause between two runs, for whichever viewers.
+/// The shortest pause between two runs, even if they are for different viewers.
 const PAUSE_BETWEEN_RUNS: Duration = Duration::from_secs(5);
 /// A report of this age is no longer shown.
 const FORGET_AFTER: Duration = Duration::from_secs(300);
@@ -114,8 +114,9 @@ impl DoctorRunner {
     }
 }
 
-/// Connects to this node as a Kafka client, and runs doctor. It logs in as the viewer if they gave a password, and
-/// otherwise connects as the node.
+/// Connects to this node as a Kafka client, and runs doctor. It logs in as the viewer if they gave a password.
+/// Otherwise it connects *as the node*: without SASL, and with the listener's own certificate if the listener asks for
+/// one.
 fn examine(
     config: &NodeConfig,
     bootstraps: &[String],
@@ -148,7 +149,8 @@ fn examine(
             timeout: TIMEOUT,
         },
     )?;
-    // The hot-key finding quotes a record's key. The node may read that, but the viewer's ACLs may not allow it.
+    // The hot-key finding quotes a record's key. Doctor read that record with the node's permissions, and the viewer's
+    // ACLs may not allow reading it.
     if connects_as_node && viewer.is_subject_to_acls {
         report.findings.retain(|finding| finding.id != "hot-key");
     }
@@ -163,7 +165,8 @@ struct Endpoint<'a> {
 }
 
 /// Chooses a listener that accepts the viewer's password, or one without SASL if the viewer gave none. It prefers a
-/// listener that authenticates, and next one that has TLS exactly if the viewer has a principal.
+/// listener that requires authentication. Among equals, it prefers TLS for a viewer who has a principal, and plaintext
+/// for one who has none.
 fn choose_endpoint<'a>(
     config: &'a NodeConfig,
     bootstraps: &'a [String],

@@ -32,8 +32,8 @@ pub struct Groups {
     pub unresponsive_coordinators: usize,
 }
 
-/// Returns the first groups by name that fit in `rows`. It asks the coordinators on `node`, or with `None` all
-/// coordinators.
+/// Returns the groups, in order of name, that fit within `rows` and [`MAX_OFFSETS`]. A group takes one row for each of
+/// its topics, and at least one. The coordinators on `node` are asked, or with `None` all coordinators.
 pub async fn list_groups(
     collector: &MetricsCollector,
     image: &Image,

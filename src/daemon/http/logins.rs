@@ -21,8 +21,8 @@ use crate::security::users::Users;
 /// working.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 const MAX_REMEMBERED: usize = 64;
-/// The most logins that may be in progress. Without this limit, guesses could take all connections from users who have
-/// already logged in.
+/// The most logins that may be in progress. Each holds one of the few HTTP connections while it waits for its check.
+/// Without this limit, a flood of guesses would leave no connection for users who have already logged in.
 const MAX_WAITING: usize = 8;
 /// The most bytes of a user name that are logged after a failed login.
 const MAX_LOGGED_BYTES: usize = 128;
@@ -39,7 +39,7 @@ pub struct Password {
 struct RememberedLogins {
     /// The users against which the logins were checked.
     users: Arc<Users>,
-    /// The tokens of the logins, the newest first.
+    /// The logins' tokens from [`Logins::token_for`], the newest first.
     tokens: VecDeque<Vec<u8>>,
 }
 
@@ -61,7 +61,7 @@ impl RememberedLogins {
 /// Checks passwords, and limits how fast they can be guessed.
 #[derive(Default)]
 pub struct Logins {
-    /// The random key of the tokens.
+    /// The random key with which [`Self::token_for`] hashes logins.
     key: OnceCell<hmac::Key>,
     remembered: RefCell<RememberedLogins>,
     /// The lock that is held during a check, and during the pause after a failed one.

@@ -149,8 +149,8 @@ impl Collector for MetricSet {
 impl Value {
     fn encode(&self, encoder: &mut MetricEncoder<'_>) -> fmt::Result {
         match self {
-            // Counters are encoded like gauges. The library would otherwise name them in the OpenMetrics way, which not
-            // every tool reads.
+            // Counters are encoded like gauges. The library's `encode_counter` follows OpenMetrics, and would append
+            // `_total` to the sample's name but not to the name in its `# TYPE` line. Not every tool reads that.
             Self::Number(number) => encoder.encode_gauge(number),
             Self::Buckets { sum_seconds, counts } => {
                 let bounds = BOUNDS_US.iter().map(|&us| us as f64 / 1e6).chain([f64::INFINITY]);

@@ -40,8 +40,8 @@ use routes::Routes;
 
 /// The time that a client has for each of three steps: its first byte, its TLS handshake, and its request's headers.
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);
-/// The longest life of a connection. It is enough for a scrape that waits for both a stuck shard and an unresponsive
-/// node.
+/// The longest life of a connection. It leaves time for a scrape in which every round of requests to the shards waits
+/// for its whole [`collector::REQUEST_TIMEOUT`], because a shard is stuck or another node does not answer.
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(20);
 /// The largest size of a request's line and headers.
 const MAX_HEAD_BYTES: usize = 16 << 10;
@@ -51,7 +51,7 @@ const TLS_HANDSHAKE: u8 = 22;
 /// The HTTP thread's configuration, and its links to the rest of the node.
 pub struct HttpConfig {
     pub config: Arc<NodeConfig>,
-    /// Whether every shard is serving.
+    /// Whether every shard has begun to serve, and the node has not begun to stop.
     pub is_ready: Arc<AtomicBool>,
     /// The node's lease. A node without it is cut off from the cluster, and so is not ready.
     pub lease: Arc<Lease>,
@@ -81,7 +81,8 @@ struct HttpClient {
 /// A connection that a task is serving.
 struct OpenConnection {
     task: JoinHandle<()>,
-    /// Whether the response to its request is being computed. Only other connections are closed to admit a new one.
+    /// Whether the response to the connection's request is being computed. A busy connection is never closed to make
+    /// room for a new one.
     is_busy: Rc<Cell<bool>>,
 }
 

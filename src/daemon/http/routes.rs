@@ -21,7 +21,8 @@ use crate::broker::replicas::Lease;
 use crate::runtime::env::TaskLimit;
 use crate::runtime::limits::MAX_HTTP_CONNECTIONS;
 
-/// The most requests other than probes that may be in progress. The remaining connections stay free for probes.
+/// The most requests for the metrics or the dashboard that may be in progress. This leaves 8 connections for the probes
+/// `/health` and `/ready`.
 const MAX_WAITING: usize = MAX_HTTP_CONNECTIONS - 8;
 /// The content security policy. The page may run only its own scripts, and they cannot turn text, such as a group's
 /// name, into markup.

@@ -1,8 +1,8 @@
 //! Prepares the surviving node's logs, so that the new cluster does not reuse offsets or producer epochs that
 //! the lost nodes had handed out.
 //!
-//! Each log skips ahead to the highest offset that a group has committed for it, because that group would
-//! otherwise miss new records. The producer of each transactional id is fenced.
+//! If a group has committed an offset beyond the end of a log, the log skips ahead to that offset. New records would
+//! otherwise get lower offsets, and the group would miss them. The producer of each transactional id is fenced.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -27,8 +27,9 @@ use crate::tools::inspect::{self, Event};
 const CONCURRENT_LOGS: usize = 8;
 const OPEN_FILES: usize = 64;
 const BATCH_BYTES: usize = 256 << 10;
-/// The highest committed offset that is taken seriously. A client may commit any number, and an absurd one
-/// must not hide the real commits of other groups.
+/// Committed offsets above this one are ignored. A client may commit any number, but only a partition's highest commit
+/// is used, and [`Log::skip_to`] refuses an absurd one. The log would then skip nothing, although another group's real
+/// commit may lie beyond its end.
 const MAX_PLAUSIBLE_OFFSET: Offset = Offset(1 << 42);
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -43,8 +44,8 @@ struct LogPreparer<'a> {
     defaults: Settings,
     /// The highest offset that any group has committed, by topic id and partition index.
     highest_commits: BTreeMap<TopicIdPartition, Offset>,
-    /// The end of the producer ids that are free for fencing. They are taken downwards from the top of the
-    /// range that the new cluster skips.
+    /// The exclusive end of the producer ids that are still free for fencing. [`super::plan::standalone_image`] makes
+    /// the new cluster skip a range of ids, and fencing takes its ids downwards from the top of that range.
     unused_ids_end: Cell<ProducerId>,
 }
 
@@ -73,8 +74,9 @@ pub async fn prepare(
     };
     held.into_iter()
         .for_each(|held| logs.storage.inventory.insert(held));
-    // Replaying the journals emptied them. Store the inventory now, because it is the only remaining record
-    // of how far the journals said that each log reached.
+    // `replay_journals` has emptied the journals, so only the entries from `held` still say how far each log had
+    // reached. Store them now in the inventory (`storage/log/inventory.rs`), so that an interruption does not lose
+    // them.
     logs.storage.inventory.store::<Uring>().await?;
     stream::iter(findings)
         .map(|finding| logs.prepare(finding))
@@ -98,8 +100,8 @@ pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Re
     Ok(held.into_values().collect())
 }
 
-/// Calls `visit` with the key and value of each record in a partition's directory. Damaged batches are
-/// skipped, since the node reports them when it loads the partition.
+/// Calls `visit` with the key and value of each record in a partition's directory, except for transaction markers.
+/// Damaged batches are skipped, since the node reports them when it loads the partition.
 fn for_each_record(dir: &Path, mut visit: impl FnMut(&[u8], Option<&[u8]>)) -> Result<()> {
     let partitions = match inspect::find_partitions(dir) {
         Err(inspect::FindError::NotALog(_)) => return Ok(()),
@@ -145,8 +147,9 @@ fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<TopicIdPar
 }
 
 impl LogPreparer<'_> {
-    /// Opens one partition's log, starts its new leader epoch, and skips ahead to its highest committed
-    /// offset. In `__transaction_state` it also fences the producers.
+    /// Opens one partition's log, starts its new leader epoch, and skips ahead if a group has committed an offset
+    /// beyond its end. In `__transaction_state` it also fences the producers. A log that is too damaged to open is only
+    /// noted in `finding`.
     async fn prepare(&self, finding: &mut Finding) -> Result<()> {
         let topic = &self.image.topics[&*finding.topic];
         let index = PartitionIndex::at(finding.partition);
@@ -179,8 +182,8 @@ impl LogPreparer<'_> {
         Ok(log.close().await?)
     }
 
-    /// Appends a record that fences the producer of each transactional id in this `__transaction_state` log.
-    /// It holds one record for each id in memory, which is no more than the partition's coordinator did.
+    /// For each transactional id in this `__transaction_state` log, appends a record that fences its producer. The
+    /// latest record of every id is held in memory meanwhile, as it was in the partition's coordinator.
     fn fence_producers(&self, log: &Rc<Log<Uring>>) -> Result<()> {
         let mut latest = BTreeMap::new();
         for_each_record(log.dir(), |key, value| {

@@ -121,8 +121,8 @@ async fn recover(
     Ok(report)
 }
 
-/// Fails unless the current user owns the data directory's `meta.properties`. If another user such as root
-/// ran the command, the node could not use the files that it writes.
+/// Fails unless the current user owns the data directory's `meta.properties`. If root ran the command, for example, the
+/// new files would belong to root, and the node could not use them.
 fn check_owner(data_dir: &Path) -> Result<(), String> {
     let dir = data_dir.display();
     let identity = fs::metadata(data_dir.join("meta.properties")).map_err(|error| {

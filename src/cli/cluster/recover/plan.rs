@@ -10,9 +10,9 @@ use crate::metadata::{Image, NodeRemoval, Partition, PartitionChange, Record, Re
 use crate::protocol::ids::{LeaderEpoch, NodeId, ProducerId, ShardId, Uuid};
 use crate::storage::log::{IDENTITY_FILE, parse_identity, partition_dir};
 
-// The other nodes may have kept running without this one for any length of time, so the new cluster skips far
-// ahead of the leader epochs and producer ids that they may have used. No real cluster uses this many, and
-// the number ranges still allow two thousand recoveries.
+// The other nodes may have kept running without this one for any length of time, so the new cluster skips far ahead of
+// the leader epochs and producer ids that they may have used. No real cluster uses this many. A 32-bit epoch can skip a
+// million about two thousand times, which allows that many recoveries.
 const SKIPPED_EPOCHS: i32 = 1_000_000;
 const SKIPPED_PRODUCER_IDS: i64 = 1 << 40;
 
