@@ -28,7 +28,8 @@ pub fn partition_for(key: &str, partitions: usize) -> PartitionIndex {
 pub enum Sweep {
     /// Removes the committed offsets of topics that no longer exist.
     DeletedTopics,
-    /// Removes the offsets, groups or transactional ids whose retention time has passed.
+    /// Removes the offsets, groups or transactional ids whose retention time has passed. The group coordinator also
+    /// removes the offsets of deleted topics in this pass.
     Expired,
 }
 

@@ -19,21 +19,22 @@ const MAX_KAFKA_SALT_DIGITS: usize = 26;
 pub struct RealUser<'a> {
     pub name: &'a str,
     pub credential: &'a Credential,
-    /// The key from which the decoy's salt is derived. This key lasts as long as the real user's salt does, and is
-    /// shared by the same nodes. Otherwise a client could spot a decoy by comparing salts across nodes or restarts.
+    /// The key from which the decoy's salt is derived. It is `Users::decoy_key` for a user in the metadata, and
+    /// `Policy::run_key` for the bootstrap user, so that it lasts as long as the real user's salt does and is shared by
+    /// the same nodes. Otherwise a client could spot a decoy by comparing salts across nodes or restarts.
     pub key: &'a [u8],
 }
 
-/// Returns a credential for the unknown user `name`, which no password matches. `key` must be secret, and the same on
-/// every node.
+/// Returns a credential that no password matches, for the unknown user `name`. `key` must be secret. It should be the
+/// same on every node, or a client can spot a decoy by comparing the challenges of two nodes.
 pub fn decoy<'a>(
     key: &[u8],
     name: &str,
     mechanism: Mechanism,
     real_users: impl Iterator<Item = RealUser<'a>>,
 ) -> Credential {
-    // The user to imitate is chosen by rendezvous hashing. So adding or deleting a user changes only the decoys that imitate that
-    // user.
+    // The user to imitate is the one with the highest `score` for a 64-bit seed derived from `name` (rendezvous
+    // hashing). So adding or deleting a user changes only the decoys that imitate that user.
     let seed = derive(key, "model", name, 8)
         .into_iter()
         .fold(0, |seed, byte| seed << 8 | u64::from(byte));
@@ -72,8 +73,9 @@ fn derive(key: &[u8], purpose: &str, name: &str, len: usize) -> Vec<u8> {
     (0..).flat_map(block).take(len).collect()
 }
 
-/// Returns the rendezvous score of the real user `name`. This runs on a shard for each of up to 10,000 users, so it
-/// uses a fast hash and not a cryptographic one.
+/// Returns the rendezvous score of the real user `name`. The constants only scramble the bits, and have no other
+/// meaning. This runs on a shard for each of up to [`MAX_USERS`](super::users::MAX_USERS) users, so it uses a fast hash
+/// and not a cryptographic one.
 fn score(seed: u64, name: &str) -> u64 {
     let mix = |state: u64, byte| {
         (state ^ u64::from(byte))
@@ -83,7 +85,8 @@ fn score(seed: u64, name: &str) -> u64 {
     fastrand::Rng::with_seed(name.bytes().fold(seed, mix)).u64(..)
 }
 
-/// Returns whether a salt looks as if one of Kafka's tools had generated it.
+/// Returns whether a salt looks as if one of Kafka's tools had generated it. A small random number has fewer digits, so
+/// up to five may be missing. Only about one such salt in a hundred million is shorter still.
 fn is_from_kafka(salt: &[u8]) -> bool {
     (MAX_KAFKA_SALT_DIGITS - 5..=MAX_KAFKA_SALT_DIGITS).contains(&salt.len())
         && salt

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use super::quotas::{MAX_ENTITY_NAME_BYTES, QuotaKind, Quotas};
 
-/// The most accounts that a shard tracks separately. Beyond that, the new client ids of a user share one account, so that
-/// a client cannot exhaust the memory or escape its quota by making up ids.
+/// The most accounts that a shard tracks separately. Beyond that, the new client ids of a user share one account, so
+/// that a client that keeps making up ids can neither exhaust the memory nor get a fresh quota for each further id.
 const MAX_ACCOUNTS: usize = 10_000;
 /// How much unused quota a client may save up, as a time at its full rate.
 const BURST: Duration = Duration::from_secs(1);
@@ -25,7 +25,8 @@ const KEY_SEPARATOR: u8 = 0xff;
 pub struct QuotaAccount {
     /// Identifies the account by the kind of quota, the user and the client id.
     key: Vec<u8>,
-    /// The length of the start of `key` that leaves out the client id.
+    /// The length of the part of `key` before the client id. That part is the key of the account that a user's new
+    /// client ids share once the shard has [`MAX_ACCOUNTS`] accounts.
     user_key_len: usize,
     bytes_per_second: f64,
 }
@@ -67,7 +68,8 @@ struct Debts {
 }
 
 impl Debts {
-    /// Removes the accounts without a debt if the map is full. That scans the map, so it happens at most once per [`BURST`].
+    /// Removes the accounts without a debt if the map is full. That scans the map, so it happens at most once per
+    /// [`BURST`].
     fn prune_if_full(&mut self, now: Instant) {
         if self.paid_off_at.len() >= MAX_ACCOUNTS && self.pruned_at.is_none_or(|at| now >= at + BURST) {
             self.paid_off_at.retain(|_, paid_off_at| *paid_off_at > now);

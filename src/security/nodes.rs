@@ -32,8 +32,8 @@ pub struct NodeAuthentication {
     /// Whether `--cluster-plaintext` is set. Two nodes that both have it continue without TLS once they have proved the
     /// secret.
     pub allows_plaintext: bool,
-    /// The code of the weakest [`Proof`] that this node accepts. Shard 0 sets it, and every shard reads it for its
-    /// connections with other nodes.
+    /// The code of the weakest [`Proof`] that this node accepts. `AuthenticationSwitch` sets it on shard 0, and every
+    /// shard reads it for its connections with other nodes.
     weakest_accepted: Arc<AtomicI8>,
 }
 

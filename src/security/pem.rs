@@ -1,5 +1,5 @@
-//! Parses certificates and private keys in PEM form. If a file is in another form, the error says which and how to
-//! convert it.
+//! Parses certificates and private keys in PEM form. If a file is a Java key store, PKCS #12 or DER instead, the error
+//! says how to convert it.
 
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;

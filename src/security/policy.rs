@@ -92,7 +92,8 @@ impl Identity {
 pub struct Policy {
     /// The listeners, of which there is at least one.
     pub listeners: Vec<ListenerConfig>,
-    /// The certificate of the first listener that has one. The HTTP server uses it too.
+    /// The certificate of the first listener that has one. The HTTP server uses it too, unless some listener asks for
+    /// client certificates.
     pub tls: Option<Arc<Tls>>,
     pub nodes: NodeAuthentication,
     /// Whether the node enforces ACLs.
@@ -102,8 +103,9 @@ pub struct Policy {
     /// Whether a resource that no ACL covers is open to everyone, as in `allow.everyone.if.no.acl.found`.
     pub allows_without_acl: bool,
     pub bootstrap_user: Option<BootstrapUser>,
-    /// A random key that is generated at each start. The salts of the bootstrap user, and of the decoys that imitate
-    /// that user, are derived from it.
+    /// A random key that is generated at each start. The salts of the bootstrap user, and of the [decoys](super::decoy)
+    /// that imitate that user, are derived from it. It also stands in for [`Users::decoy_key`] while the cluster has
+    /// none.
     pub run_key: Secret,
 }
 
@@ -217,9 +219,9 @@ impl Policy {
         results.contains(&Some(true)) && !results.contains(&Some(false))
     }
 
-    /// Checks that a peer on the cluster port may act as a node. TLS has already verified its certificate. If the same
-    /// authority also signs the clients' certificates, the peer must be a superuser, or else any client could join as a
-    /// node.
+    /// Checks that a peer on the cluster port may act as a node. TLS has already verified its certificate. If one
+    /// certificate authority is trusted for both nodes and clients, the peer must be a superuser. Without that rule,
+    /// any client could join as a node.
     pub fn check_node_certificate(
         &self,
         cluster: &ClusterTls,

@@ -134,8 +134,8 @@ fn until_slash(text: &str) -> Option<(String, &str)> {
     Some((before.replace("\\/", "/"), after))
 }
 
-/// Rewrites each `$1` in a replacement as `${1}`. Java reads `$1_app` as group 1 followed by text, whereas the `regex` crate
-/// would look for a group named `1_app`.
+/// Rewrites each `$1` in a replacement as `${1}`. Java reads `$1_app` as group 1 followed by text, whereas the `regex`
+/// crate would look for a group named `1_app`.
 fn brace_groups(replacement: &str) -> String {
     let mut parts = replacement.split('$');
     let mut braced = parts.next().unwrap_or_default().to_owned();

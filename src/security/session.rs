@@ -10,10 +10,12 @@ pub const USER_DELETED: &str = "its user has been deleted";
 /// The link between one connection and its user in the metadata.
 #[derive(Default)]
 pub struct UserSession {
-    /// The user's name. This is `None` before a login, and for the bootstrap user, who is not in the metadata.
+    /// The user's name. This is `None` until a SASL login, and after a login with the password of the
+    /// [`BootstrapUser`](super::policy::BootstrapUser), who is not in the metadata.
     stored_user: RefCell<Option<String>>,
     /// Whether the connection is waiting for its own AlterUserScramCredentials. A user that deletes itself must still
-    /// get the reply, so the connection is not closed from outside meanwhile. The request's handler closes it instead.
+    /// get the reply, so `broker/server/user_changes.rs` leaves the connection open meanwhile. The request's handler
+    /// has it closed after the reply instead.
     pub is_changing_users: Cell<bool>,
 }
 

@@ -66,8 +66,9 @@ fn format_attribute(attribute: &AttributeTypeAndValue) -> x509_cert::der::Result
     )
 }
 
-/// Returns an attribute's value as text, or `None` if the value is not of a string type. Java decodes every string type
-/// as UTF-8 and replaces invalid bytes. The principal must be the same as in Kafka, so this does likewise.
+/// Returns an attribute's value as text, or `None` unless it has one of the string types that Java prints as text. Java
+/// decodes each of these types as UTF-8 and replaces invalid bytes. The principal must be the same as in Kafka, so this
+/// does likewise.
 fn text_of(tag: Tag, bytes: &[u8]) -> Option<String> {
     use Tag::*;
     matches!(

@@ -79,8 +79,8 @@ struct Configs {
     fingerprint: Vec<u8>,
 }
 
-/// The current TLS configurations for one set of files. All shards share this, but only a new connection takes the
-/// lock, and only to clone a pointer.
+/// The current TLS configurations for one set of files. All shards share this. The lock is held only to clone or
+/// replace a pointer, and an established connection never takes it.
 pub struct Tls {
     pub files: TlsFiles,
     current: RwLock<Arc<Configs>>,

@@ -14,8 +14,8 @@ pub const MAX_SALT_BYTES: usize = 256;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Users {
     by_name: BTreeMap<Arc<str>, Arc<BTreeMap<Mechanism, Credential>>>,
-    /// The key from which [decoy credentials](super::decoy) are derived. A cluster has none until it has upgraded to
-    /// protocol version 2.
+    /// The key from which [decoy credentials](super::decoy) are derived. A cluster has none until its
+    /// `ProtocolVersion`, the counterpart of Kafka's `metadata.version`, has reached 2.
     pub decoy_key: Option<Secret>,
 }
 

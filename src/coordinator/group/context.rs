@@ -55,15 +55,16 @@ pub struct OperationContext<'a> {
     pub(super) free_bytes: usize,
     /// The group that the operation is working on.
     group_id: Arc<str>,
-    /// How much more memory that group's members may take under the limit for one group.
+    /// How much more memory the members of `group_id` may take under [`super::MAX_MEMBERSHIP_BYTES`].
     free_membership_bytes: usize,
-    /// The earliest deadline that the operation has set in that group.
+    /// The earliest time at which the operation has asked for a tick of the group `group_id`.
     pub(super) next_tick: Option<Instant>,
     /// The producer in whose transaction offsets are committed, or `None` outside a transaction.
     pub producer_id: Option<ProducerId>,
     /// The records to append to the log.
     pub(super) records: Vec<Record>,
-    /// The responses to waiting requests. Over all operations, each waiter gets exactly one.
+    /// The responses to waiting requests. Over all operations, each waiter gets exactly one, unless the coordinator
+    /// resigns first.
     pub(super) responses: Vec<(WaiterId, DelayedResponse)>,
 }
 
@@ -124,7 +125,8 @@ impl<'a> OperationContext<'a> {
         self.responses.push((waiter, response));
     }
 
-    /// Makes sure that the selected group gets a tick no later than `deadline`.
+    /// Makes sure that the selected group gets a tick no later than `deadline`. A tick is a call of
+    /// [`super::Coordinator::tick`], which acts on the group's deadlines that have passed.
     pub(super) fn schedule_tick(&mut self, deadline: Instant) {
         self.next_tick = Some(
             self.next_tick

@@ -9,7 +9,8 @@ use crate::coordinator::state_machine::Sweep;
 const MINUTE_MS: i64 = 60_000;
 
 impl Coordinator {
-    /// Sweeps the first group whose id follows `after`, and returns that id. Returns `None` after the last group.
+    /// Removes the kind of state that the [`Sweep`] selects from the first group whose id follows `after`, and returns
+    /// that id. Returns `None` after the last group.
     pub fn sweep(
         &mut self,
         sweep: Sweep,
@@ -42,8 +43,10 @@ impl Coordinator {
 impl Group {
     /// Removes the expired offsets, and then the group itself if it has neither offsets nor members.
     ///
-    /// An offset is kept while a member subscribes to its topic. Otherwise it is kept for the retention time, which
-    /// counts from its commit or from when the group became empty, whichever is later.
+    /// An offset is kept while a member subscribes to its topic. Otherwise it is kept until the expiry time that its
+    /// client chose, or else for `offsets.retention.minutes` after its commit. In an empty group, that retention counts
+    /// from when the group became empty, if that is later. Nothing is removed while the group has offsets in an open
+    /// transaction, or a member whose subscription is unknown.
     fn expire(&mut self, context: &mut OperationContext<'_>) {
         // The subscription of a member that is about to join is not known yet, and may need any of the offsets.
         let expects_member =

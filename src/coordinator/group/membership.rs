@@ -119,11 +119,12 @@ impl Coordinator {
                 return Err(ErrorCode::GROUP_ID_NOT_FOUND.because("there is no such consumer group"));
             };
             let response = consumer.heartbeat(request, caller, context);
-            // If the join that created the consumer group was refused, the log has no record of that group.
+            // If the join that created the consumer group was refused, the log has no record of that group, so drop it
+            // from memory too.
             if !consumer.is_stored {
                 group.membership = Membership::default();
             }
-            // Most heartbeats change nothing. Skip this step for those, because it visits every member.
+            // `after_member_changes` visits every member, so skip it for the many heartbeats that change nothing.
             if context.records.len() > records_before {
                 group.after_member_changes(context);
             }
@@ -133,7 +134,8 @@ impl Coordinator {
 }
 
 impl Group {
-    /// Passes a JoinGroup to the group's protocol. A consumer group without members first becomes a classic group.
+    /// Passes a JoinGroup to the group's protocol. If a new member joins a consumer group that has no members, the
+    /// group first becomes a classic group.
     fn join(
         &mut self,
         request: &JoinGroupRequest,

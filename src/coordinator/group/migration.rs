@@ -42,7 +42,8 @@ impl Group {
         Ok(())
     }
 
-    /// Converts a consumer group back to a classic group if it has members and all of them use the classic protocol.
+    /// Converts a consumer group back to a classic group if it has members, all of them use the classic protocol, and
+    /// they have an assignor in common.
     pub(super) fn downgrade_if_all_classic(&mut self, context: &mut OperationContext<'_>) {
         let Membership::Consumer(consumer) = &self.membership else {
             return;
@@ -74,8 +75,8 @@ fn upgrade_records(classic: &ClassicGroup, image: &Image) -> Option<Vec<Change>>
     if classic.members.is_empty() {
         return Some(Vec::new());
     }
-    // Epoch 0 means that a member is joining, so it cannot be used. A group in its first rebalance still has generation
-    // 0.
+    // The generation becomes the epoch. A group in its first rebalance still has generation 0 and gets epoch 1, because
+    // epoch 0 means that a member is joining.
     let epoch = classic.generation.max(1);
     let mut changes = Vec::new();
     let assignments: Vec<_> = classic
@@ -138,7 +139,7 @@ fn decode_assignment(member: &classic::Member, image: &Image) -> Option<BTreeSet
 
 /// A consumer group in the form of a classic group.
 struct Downgrade {
-    /// The record of the classic group. It names no leader, which makes the group rebalance.
+    /// The record of the classic group. It names no leader, which makes [`ClassicGroup::tick`] start a rebalance.
     stored: StoredClassicGroup,
     /// Each member's full list of protocols, in the order of the member ids.
     classic_metadata: Vec<ClassicMemberMetadata>,

@@ -2,7 +2,8 @@
 //!
 //! An operation takes an [`OperationContext`], changes the state, adds the records that describe the change to the
 //! context, and returns a reply. The reply may be sent only once those records are committed. Replaying the records, or
-//! those that compaction has kept, rebuilds the same state.
+//! those that compaction has kept, rebuilds the same state, apart from what is never stored, such as deadlines and the
+//! progress of a classic group's rebalance.
 
 mod admin;
 mod classic;
@@ -65,7 +66,8 @@ struct Group {
     membership: Membership,
     offsets: Offsets,
     pending_offsets: PendingOffsets,
-    /// The time of the group's next tick. None of the group's deadlines is earlier.
+    /// The time at which [`Coordinator::tick`] next checks this group's deadlines. None of the group's deadlines is
+    /// earlier.
     next_tick: Option<Instant>,
     /// The estimated memory of `membership`. It is cached because computing it visits every member.
     membership_bytes: usize,
@@ -141,7 +143,8 @@ impl Coordinator {
 
     /// Runs `operation` on a group, and then updates the group's next tick and the memory count.
     ///
-    /// If the group does not exist, the operation gets a blank one. A group that is blank afterwards is removed.
+    /// If the group does not exist, the operation gets a new one. A group for which [`Group::is_blank`] holds
+    /// afterwards is removed.
     fn with_group<T>(
         &mut self,
         id: &str,
@@ -207,7 +210,8 @@ impl Group {
         }
     }
 
-    /// Returns the topics that the members subscribe to, or `None` if some member's subscription cannot be read.
+    /// Returns the topics that the members subscribe to, or `None` if a classic group has a member that is not a
+    /// consumer or whose subscription is malformed.
     fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
         match &self.membership {
             Membership::Classic(classic) => classic.subscribed_topics(),

@@ -7,8 +7,8 @@ use crate::protocol::ids::{PartitionIndex, Uuid};
 use crate::protocol::wire::{ErrorCode, OffsetDeleteRequest, PartitionOutcome, TopicOutcome};
 
 impl Coordinator {
-    /// Deletes the requested offsets, and returns a result for each partition. The whole request fails if the group has
-    /// members whose subscriptions cannot be read.
+    /// Deletes the requested offsets, and returns a result for each partition. The whole request fails if the group
+    /// does not exist, or has a member that is not a consumer or whose subscription is malformed.
     pub fn delete_offsets(
         &mut self,
         request: &OffsetDeleteRequest,

@@ -1,6 +1,7 @@
-//! Extracts the current committed offsets from a partition of Kafka's `__consumer_offsets`, for `raudal import`.
+//! Extracts the current committed offsets from a partition of Kafka's `__consumer_offsets`, for `raudal log import`.
 //!
-//! Members are not imported. They join again, and then need not wait for their old sessions to time out.
+//! Members are not imported. Otherwise the consumers that join after the import would have to wait for the sessions of
+//! the imported members to time out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -121,9 +122,9 @@ impl OffsetImport {
     /// Returns the records to store for each group.
     ///
     /// `imported` returns the topic id and the end offset of a partition that was imported. Offsets for other
-    /// partitions are dropped, as is a group that has none left. An offset beyond the end moves back to the end. A
-    /// group's last record says that the group became empty at `now_ms`, so the retention of its offsets counts from
-    /// then.
+    /// partitions or for an earlier topic of the same name are dropped, as is a group that has no offsets left. An
+    /// offset beyond the end moves back to the end. A group's last record says that the group became empty at `now_ms`,
+    /// so the retention of its offsets counts from then.
     pub fn into_records(
         self,
         now_ms: i64,

@@ -32,8 +32,9 @@ impl CommittedOffset {
         self.topic_id == topic_id || self.topic_id == Uuid::NONE
     }
 
-    /// Returns whether the offset belongs to `topic`, which is the topic that now has its name. This is false if the
-    /// offset's topic was deleted, even if another with the same name has been created since.
+    /// Returns whether the offset belongs to `topic`, which is the topic, if any, that now has the name under which the
+    /// offset is stored. An offset of a deleted topic does not belong to a new topic of the same name, unless the
+    /// offset was stored without a topic id.
     pub(super) fn belongs_to(&self, topic: Option<&Topic>) -> bool {
         topic.is_some_and(|topic| self.matches_topic_id(topic.id))
     }

@@ -121,8 +121,9 @@ impl Coordinator {
         }
     }
 
-    /// Replaces the offset of each partition that has a pending commit with `UNSTABLE_OFFSET_COMMIT`. This serves an
-    /// OffsetFetch that requires stable offsets, whose client then retries until the transaction has ended.
+    /// For each partition in `topics` that has a pending commit, replaces the offset with `UNSTABLE_OFFSET_COMMIT`.
+    /// This serves an OffsetFetch that requires stable offsets, whose client then retries until the transaction has
+    /// ended.
     pub fn withhold_unstable(
         &self,
         group_id: &str,

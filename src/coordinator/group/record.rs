@@ -235,7 +235,8 @@ fn always<const VERSION: i16>(_: &dyn std::any::Any) -> i16 {
 }
 
 impl CommittedOffset {
-    /// Returns the version to write. Only version 1 has a field for the expiry time.
+    /// Returns the version to write. This is normally 4, which has the topic id. An offset with its own expiry time
+    /// needs version 1, the only one with a field for that time.
     fn version(&self) -> i16 {
         if self.expire_ms == -1 { 4 } else { 1 }
     }

@@ -41,7 +41,8 @@ impl Coordinator {
     }
 
     /// Returns the memory for the largest JoinGroup or SyncGroup response that a member can get without waiting. That
-    /// is the member's assignment, or for the leader the list of all members.
+    /// response holds the member's assignment, or for the leader the list of all members. The result is 0 unless the
+    /// group is a classic group.
     pub fn member_reply_bytes(&self, id: &str, member_id: &str, instance_id: Option<&str>) -> usize {
         let Some(group) = self.groups.get(id) else {
             return 0;

@@ -40,7 +40,7 @@ impl Filter {
 }
 
 /// A coordinator's knowledge of a transaction that is open in some partition. When several coordinators are asked, the
-/// greatest of their answers applies.
+/// answer that comes last in this enum applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TxnStatus {
     /// The coordinator will send no marker, and does not know the transaction to have committed.
@@ -75,12 +75,14 @@ impl Coordinator {
         })
     }
 
-    /// Returns the most memory that a response takes to describe `id`.
+    /// Returns the most memory that a response takes to describe `id`. The state counts twice, because a response holds
+    /// it both as a structure and encoded.
     pub fn description_bytes(&self, id: &str) -> usize {
         self.get(id).map_or(0, |txn| 2 * txn.bytes(id))
     }
 
-    /// Returns the most memory that a response takes to list every transactional id.
+    /// Returns the most memory that a response takes to list every transactional id. Each id counts twice, because a
+    /// response holds it both in a structure and encoded.
     pub fn list_bytes(&self) -> usize {
         self.entries.keys().map(|id| LISTED_BYTES + 2 * id.len()).sum()
     }
@@ -122,8 +124,9 @@ impl Coordinator {
         statuses.collect()
     }
 
-    /// Writes a tombstone for the empty transactional id, which changes nothing. Once that record is committed, it
-    /// proves that no other coordinator had taken over.
+    /// Writes a tombstone for the empty transactional id, which changes nothing because InitProducerId refuses that id.
+    /// A coordinator that has been replaced cannot get a record committed. So a reply that waits for this record cannot
+    /// come from a coordinator whose state is out of date.
     pub fn prove_leadership(&mut self, context: &mut OperationContext<'_>) {
         self.store("", None, context);
     }

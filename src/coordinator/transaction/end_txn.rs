@@ -187,8 +187,9 @@ impl TxnMetadata {
         }
     }
 
-    /// Returns the producer id and epoch for the next transaction. Returns `None` if the last epoch is used up, as by a
-    /// timeout, and no next producer id was allocated.
+    /// Returns the producer id and epoch for the next transaction. Returns `None` if the epoch has reached
+    /// [`LAST_EPOCH`] and no next producer id was allocated, as happens when the bump came from a timeout and not from
+    /// EndTxn.
     fn successor(&self) -> Option<ProducerIdAndEpoch> {
         match self.next_producer_id {
             ProducerId::NONE => (self.epoch != LAST_EPOCH).then_some(self.producer()),

@@ -26,8 +26,8 @@ use crate::config::Settings;
 use crate::protocol::ids::{PartitionIndex, ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::{ErrorCode, TransactionTopic};
 
-/// The highest producer epoch. No producer is given this epoch, so its transaction can always be aborted with an epoch
-/// above its own.
+/// The highest producer epoch. No producer is given this epoch, so any open transaction can be aborted with an epoch
+/// above its producer's.
 const LAST_EPOCH: i16 = i16::MAX;
 /// The estimated memory of a transactional id, apart from its strings and partitions.
 const OVERHEAD_BYTES: usize = 256;
@@ -134,7 +134,9 @@ impl TxnMetadata {
     }
 
     /// Returns whether the current epoch came from bumping the given producer's epoch. A request from that producer is
-    /// then a retry, or follows a timeout, and does not come from a zombie.
+    /// then a retry, or follows a timeout, and does not come from a zombie. This is false if another producer caused
+    /// the bump, or once the next transaction has begun. A bump from `LAST_EPOCH - 1`, the highest epoch that a
+    /// producer gets, leads to epoch 0 of a new producer id.
     fn was_bumped_from(
         &self,
         ProducerIdAndEpoch {

@@ -79,8 +79,9 @@ structs! {
         1 => next_producer_id: ProducerId [1..] = ProducerId::NONE,
         /// This is 2 if the producer's EndTxn bumped the epoch (KIP-890), and otherwise 0.
         2 => client_version: i16 [1..],
-        /// The producer's epoch before the last bump, or -1. A producer that missed the bump may send this epoch to get
-        /// the current one. Kafka does not have this tag.
+        /// The producer's epoch before the last bump. A producer that missed the bump may send this epoch to get the
+        /// current one. It is -1 after a new producer has taken the transactional id, and once the next transaction has
+        /// begun. Kafka does not have this tag.
         10_000 => last_epoch: i16 [1..] = -1,
     }
 }

@@ -1,4 +1,5 @@
-//! Fences transactional producers when a cluster is recovered from a replica that may lack the latest records.
+//! Fences transactional producers when `raudal cluster recover` recovers a cluster from a replica that may lack the
+//! latest records.
 //!
 //! The lost records may have given out any higher epoch, so bumping the epoch is not enough. Instead the transactional
 //! id's next producer gets a new producer id, in the same way as when the epochs run out.
@@ -23,8 +24,8 @@ impl Record {
     /// open transaction is aborted, and a decision that was already made stays.
     pub fn fenced(self, unused_id: impl FnOnce() -> ProducerId) -> Self {
         let txn = self.txn.map(|txn| match txn.state {
-            // Keep the epoch here. Commit markers with a higher one could commit part of the producer's next
-            // transaction.
+            // Keep the epoch here. The lost records may have completed this transaction and begun the producer's next
+            // one in a higher epoch. Commit markers with a raised epoch would commit part of that next transaction.
             State::PrepareCommit => TxnMetadata {
                 next_producer_id: unused_id(),
                 ..txn

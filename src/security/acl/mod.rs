@@ -93,7 +93,7 @@ pub enum AclDecision {
     NoAclForResource,
 }
 
-/// An ACL with its host parsed. If the host is neither an address nor a range, `hosts` is `None` and the ACL applies to
+/// An ACL with its host parsed. If the host is not `*`, an address or a range, `hosts` is `None` and the ACL applies to
 /// nobody.
 #[derive(Debug, PartialEq)]
 struct Rule {
@@ -107,8 +107,8 @@ impl Rule {
         self.acl.operation == operation || self.acl.operation == Operation::All
     }
 
-    /// Returns whether allowing the ACL's operation also allows `operation`. A client that may use or change a resource
-    /// may also describe it. This does not apply to an ACL that denies.
+    /// Returns whether allowing the ACL's operation also allows `operation`. As in Kafka, Read, Write, Delete and Alter
+    /// imply Describe, and AlterConfigs implies DescribeConfigs. An ACL that denies implies nothing.
     fn implies(&self, operation: Operation) -> bool {
         use Operation::*;
         matches!(
@@ -166,8 +166,8 @@ impl Acls {
     /// Decides whether the client may perform `operation` on the resource `name`. A denial takes precedence over any
     /// permission.
     ///
-    /// This runs for every request, so it allocates nothing and examines only the client's own ACLs on the patterns
-    /// that cover `name`.
+    /// With `--acls`, this runs for each resource of a request, so it allocates nothing and examines only the client's
+    /// own ACLs on the patterns that cover `name`.
     pub fn decide(
         &self,
         requester: Requester<'_>,
@@ -193,8 +193,9 @@ impl Acls {
         decision
     }
 
-    /// Returns whether the client may perform `operation` on at least one resource of a type. That takes an ACL which
-    /// allows it, and whose resources are not all covered by a denial. This may examine every pattern of the type.
+    /// Returns whether the client may perform `operation` on at least one resource of a type. The client needs an ACL
+    /// that allows `operation` or all operations, and whose resources are not all covered by a denial. Implied
+    /// operations do not count. This may examine every pattern of the type.
     pub fn allows_some(
         &self,
         requester: Requester<'_>,

@@ -34,8 +34,8 @@ impl PlainLogin {
         }
     }
 
-    /// Parses a message, which is an authorization id, a user name and a password, separated by NUL bytes. As in Kafka, a
-    /// client cannot act as another user, so the authorization id must be empty or equal to the user name.
+    /// Parses a message, which is an authorization id, a user name and a password, separated by NUL bytes. As in Kafka,
+    /// a client cannot act as another user, so the authorization id must be empty or equal to the user name.
     pub fn parse(message: &[u8]) -> Result<Self, PlainError> {
         let text = str::from_utf8(message).map_err(|_| PlainError::Malformed)?;
         // A fourth part is enough to show that there are too many.
@@ -59,7 +59,8 @@ impl PlainLogin {
         &self.user
     }
 
-    /// Checks the password against the user's SCRAM credentials. This takes milliseconds, so it must not run on a shard.
+    /// Checks the password against the user's SCRAM credentials. This takes milliseconds, so it must not run on a
+    /// shard.
     pub fn verify(&self, policy: &Policy, users: &Users) -> Result<(), PlainError> {
         let is_correct = policy.check_password(users, &self.user, self.password.as_bytes());
         if is_correct {

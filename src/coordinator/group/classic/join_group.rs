@@ -48,7 +48,8 @@ impl Member {
 }
 
 impl ClassicGroup {
-    /// Handles JoinGroup. Unless this returns an error, `waiter` gets its response now or when the join phase ends.
+    /// Handles JoinGroup. Unless this returns an error, `waiter` gets its response now or when the join phase ends. A
+    /// waiting request fails earlier if its member is removed or sends another JoinGroup.
     pub fn join(
         &mut self,
         request: &JoinGroupRequest,
@@ -69,8 +70,9 @@ impl ClassicGroup {
         self.check_size_limits(id, predecessor.as_deref(), &member, context)?;
         if id.is_empty() {
             let new_id = context.new_member_id(instance_id.unwrap_or(caller.client_id));
-            // Even if no current member has this instance id, the stored group may still map it to a member that has
-            // just left or timed out.
+            // A static member's new id must be stored before the member learns it, even if there is no `predecessor`.
+            // The stored group may still map the instance id to a member that has just left or timed out, and after a
+            // coordinator restart that mapping would fence the new id.
             self.has_unstored_instance |= instance_id.is_some() && self.is_stored;
             if let Some(old_id) = predecessor {
                 self.replace_static_member(&old_id, new_id, member, caller.version, waiter, context);
@@ -134,8 +136,8 @@ impl ClassicGroup {
         }
     }
 
-    /// Adds a new member and starts a rebalance. In a group that was empty, each new member restarts the initial
-    /// rebalance delay.
+    /// Adds a new member and starts a rebalance. The first member of an empty group starts
+    /// `group.initial.rebalance.delay.ms`, and each member that is added during that delay restarts it.
     fn add_member(
         &mut self,
         id: String,
@@ -171,8 +173,9 @@ impl ClassicGroup {
         let state = self.state;
         let is_leader = self.leader.as_deref() == Some(id);
         let member = self.member(id, update.instance_id.as_deref())?;
-        // A member that joins with unchanged protocols has probably missed its response, so it gets that again. The
-        // exception is the leader of a stable group, which joins in order to compute a new assignment.
+        // After the join phase, a member that joins with unchanged protocols has probably missed its JoinGroup
+        // response, so the response is sent again. The exception is the leader of a stable group, which joins in order
+        // to compute a new assignment.
         let can_repeat_response =
             state == State::CompletingRebalance || (state == State::Stable && !is_leader);
         let only_missed_response = can_repeat_response && member.protocols == update.protocols;
@@ -194,8 +197,9 @@ impl ClassicGroup {
         Ok(())
     }
 
-    /// Replaces a static member that has restarted under a new member id. If nothing else has changed, the member gets
-    /// its partitions back without a rebalance.
+    /// Replaces a static member that has restarted under a new member id. The member gets its partitions back without a
+    /// rebalance if the group is stable, the member's topics and the group's protocol stay the same, and
+    /// [`Self::needs_follow_up_rebalance`] is false for the old id.
     fn replace_static_member(
         &mut self,
         old_id: &str,
@@ -218,8 +222,8 @@ impl ClassicGroup {
         if old_leader == old_id {
             self.leader = Some(id.clone());
         }
-        // The group must be stable, because during a rebalance the leader may already have assigned partitions to the
-        // old id.
+        // Only a stable group can skip the rebalance. In the sync phase, the leader may already have assigned
+        // partitions to the old id, and the member would not get them under its new id.
         let keeps_assignment = self.state == State::Stable
             && has_same_topics
             && !needs_follow_up_rebalance
@@ -236,7 +240,8 @@ impl ClassicGroup {
         if version >= FIRST_WITH_SKIP_ASSIGNMENT {
             response.skip_assignment = response.leader == id;
         } else {
-            // An older client computes an assignment whenever it is the leader, so name the old id as the leader.
+            // An older client computes an assignment whenever the response names it as the leader, and a stable group
+            // would ignore that assignment. So a restarted leader is told that its old id is the leader.
             response.leader = old_leader;
             response.members = Vec::new();
         }

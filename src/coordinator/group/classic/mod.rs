@@ -2,8 +2,9 @@
 //! assignment, and all members send SyncGroup to get their part of it.
 //!
 //! As in Kafka, the group is stored when it becomes stable or empty. No assignment is sent out before that, so a
-//! generation that is lost in a restart never owned any partitions. The group is also stored before a static member
-//! learns a new member id. Otherwise a restart would map the instance id back to the old id, and fence the new one.
+//! generation that is lost in a restart never owned any partitions. A group that has been stored is also stored again
+//! before a static member learns a new member id. Otherwise a restart of the coordinator would map the instance id back
+//! to the old id, and fence the new one.
 
 mod join_group;
 mod rebalance;
@@ -62,7 +63,8 @@ pub struct Member {
     sync_waiter: Option<WaiterId>,
     /// Whether the member has yet to send SyncGroup in the current generation.
     must_sync: bool,
-    /// The time at which the session expires. For a loaded member, this is `None` until the first tick.
+    /// The time at which the session expires. For a loaded member, this is `None` until [`ClassicGroup::tick`] or a
+    /// request from the member starts the session.
     session_deadline: Option<Instant>,
 }
 
@@ -88,7 +90,8 @@ pub struct ClassicGroup {
     initial_delay_deadline: Option<Instant>,
     /// Whether the log has a record of this group.
     is_stored: bool,
-    /// Whether a static member has a member id that is not in the stored group.
+    /// Whether a static member has been given a new member id since the group was last stored. This is false for a
+    /// group that has never been stored.
     has_unstored_instance: bool,
 }
 
@@ -135,7 +138,8 @@ impl ClassicGroup {
         self.protocol_type.len() + members + self.pending_members.len() * OVERHEAD_BYTES
     }
 
-    /// Returns the size of a member's largest response: its assignment, or `all_bytes` if it is the leader.
+    /// Returns the size of a member's largest JoinGroup or SyncGroup response. For the leader, whose JoinGroup response
+    /// lists all members, this is `all_bytes`, their total size. For any other member it is the size of its assignment.
     pub fn reply_bytes(&self, id: &str, instance_id: Option<&str>, all_bytes: usize) -> usize {
         let id = instance_id
             .and_then(|instance| self.static_members.get(instance))
@@ -210,8 +214,8 @@ impl ClassicGroup {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
             protocol: self.protocol.clone(),
-            // During a rebalance, store no leader. A coordinator that loads such a group then starts the rebalance
-            // again.
+            // During a rebalance, store no leader. When a coordinator loads such a group, `tick` finds it stable but
+            // without a leader, and starts the rebalance again.
             leader: self.leader.clone().filter(|_| self.state == State::Stable),
             state_changed_ms: self.state_changed_ms,
             members: members.collect(),
@@ -282,8 +286,9 @@ impl ClassicGroup {
         self.fail_if_in_state(State::PreparingRebalance)
     }
 
-    /// Checks that a member may commit offsets. It may do so during the join phase, but not in the sync phase, when it
-    /// has the new generation and does not yet know its partitions.
+    /// Checks that a member may commit offsets, and renews its session. A commit outside a transaction is allowed in
+    /// the join phase, but not in the sync phase, when the member has the new generation and does not yet know its
+    /// partitions.
     pub fn check_committer(
         &mut self,
         request: &OffsetCommitRequest,
@@ -292,7 +297,8 @@ impl ClassicGroup {
         let instance_id = request.group_instance_id.as_deref();
         let generation = request.generation_id_or_member_epoch;
         self.validate_and_renew(&request.member_id, instance_id, generation, context)?;
-        // A transactional producer commits on behalf of its consumer, and cannot tell when that is in the sync phase.
+        // A transactional producer commits on behalf of its consumer, and cannot tell whether that consumer is in the
+        // sync phase, so its commit is accepted in any phase.
         if context.producer_id.is_some() {
             return Ok(());
         }

@@ -39,7 +39,8 @@ impl ClassicGroup {
         self.rebalance_deadline = Some(context.deadline_in(timeout_ms));
     }
 
-    /// Ends the join phase if the group has no members, or if the initial delay is over and everyone has joined.
+    /// Ends the join phase if the group has no members, or if `group.initial.rebalance.delay.ms` is over, every member
+    /// has joined, and `pending_members` is empty.
     fn try_complete_join(&mut self, context: &mut OperationContext<'_>) {
         let have_all_joined = || {
             self.initial_delay_deadline.is_none()
@@ -52,13 +53,15 @@ impl ClassicGroup {
     }
 
     /// Ends the join phase, and starts the next generation. Dynamic members that have not joined are removed, while
-    /// static members stay until their sessions expire.
+    /// static members stay until their sessions expire. If only such absent static members are left, the join phase
+    /// goes on instead.
     fn complete_join(&mut self, context: &mut OperationContext<'_>) {
         self.initial_delay_deadline = None;
         self.remove_members_if(context, |member, _| {
             member.join_waiter.is_none() && member.instance_id.is_none()
         });
-        // The leader stays the same if it has joined. Otherwise the first member that has joined takes over.
+        // The leader stays the same if it has joined. Otherwise, of the members that have joined, the one with the
+        // lowest id takes over.
         let has_joined = |id: &&String| {
             self.members
                 .get(*id)

@@ -8,7 +8,7 @@ use crate::protocol::wire::{ErrorCode, SyncGroupRequest, SyncGroupResponse};
 
 impl ClassicGroup {
     /// Handles SyncGroup. Unless this returns an error, `waiter` gets its response once the leader has sent the
-    /// assignment, or when another rebalance starts.
+    /// assignment, or an error if another rebalance starts first or the member sends another SyncGroup.
     pub fn sync(
         &mut self,
         request: &SyncGroupRequest,

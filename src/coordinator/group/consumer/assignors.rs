@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::metadata::Topic;
 use crate::protocol::ids::TopicIdPartition;
 
-/// The most rounds of balancing. If subscriptions overlap, balancing one pool can unbalance another, so it takes
+/// The most rounds of balancing. If subscriptions overlap, balancing one [`Pool`] can unbalance another, so it takes
 /// several rounds. If all members have the same subscription, one round is enough.
 const MAX_ROUNDS: usize = 10;
 
@@ -19,7 +19,8 @@ pub enum Assignor {
     /// Gives each member a consecutive range of each topic. Topics with the same size and subscribers are divided
     /// alike.
     Range,
-    /// Balances the members as evenly as their subscriptions allow, and moves as few partitions as it can.
+    /// Evens out the members' numbers of partitions. A partition leaves its owner only if the owner no longer
+    /// subscribes to its topic, or has at least two more partitions than another subscriber.
     Uniform,
 }
 
@@ -48,8 +49,9 @@ impl Assignor {
         }
     }
 
-    /// Returns each member's new partitions, in the same order as their current ones in `before`. Every topic must have
-    /// at least one subscriber, and its subscribers must be in ascending order.
+    /// Returns each member's new target assignment. `before` holds each member's previous one, and the result lists the
+    /// members in the same order. Every topic must have at least one subscriber, and its subscribers must be in
+    /// ascending order.
     pub fn assign<'a>(
         self,
         topics: impl Iterator<Item = (&'a Topic, Vec<Subscriber>)>,
@@ -79,7 +81,8 @@ impl Assignor {
     }
 }
 
-/// Sorts the partitions into pools, leaves each with its owner if that still subscribes, and then balances the pools.
+/// Sorts the partitions into pools, leaves each partition with its owner if the owner still subscribes to its topic,
+/// and then balances the pools.
 fn uniform<'a>(
     topics: impl Iterator<Item = (&'a Topic, Vec<Subscriber>)>,
     before: &[&BTreeSet<TopicIdPartition>],

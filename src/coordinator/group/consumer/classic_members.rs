@@ -188,8 +188,9 @@ impl ConsumerGroup {
         })
     }
 
-    /// Handles a classic member's Heartbeat. Returns `REBALANCE_IN_PROGRESS` whenever joining again would bring the
-    /// member closer to its target assignment.
+    /// Handles a classic member's Heartbeat. Returns `REBALANCE_IN_PROGRESS`, which makes the member join again, if its
+    /// epoch is behind the group's, if it has partitions to revoke, or if all the partitions that it waits for have
+    /// been released.
     pub fn classic_heartbeat(
         &mut self,
         request: &HeartbeatRequest,

@@ -172,7 +172,8 @@ impl ConsumerGroup {
     /// Checks that a member may join. Returns the id of the static member with the same instance id, if there is one.
     /// The joining member replaces that member.
     fn check_join(&self, id: &str, request: &Request) -> Result<Option<String>, ApiError> {
-        // A join replaces all of a member's metadata, so a bare join would erase an existing member's instance id.
+        // A join replaces all of a member's metadata. So a join that omits fields, as `is_bare_join` detects, could
+        // erase an existing member's instance id.
         if is_bare_join(request) && self.members.contains_key(id) {
             return Err(ErrorCode::INVALID_REQUEST.because("a member must join with a rebalance timeout"));
         }
@@ -252,7 +253,8 @@ impl ConsumerGroup {
         });
         if let Some(old_id) = predecessor.filter(|old_id| old_id != id) {
             self.remove(&old_id, context);
-            // If the new id was in use with another instance id, the partitions that it had there need a new owner.
+            // `id` may already be a member, with another instance id or with none. The predecessor's partitions then
+            // replace that member's own, which need a new owner.
             needs_new_epoch |= self.members.contains_key(id);
         }
         if self
@@ -296,8 +298,9 @@ impl ConsumerGroup {
 }
 
 impl Member {
-    /// Returns whether a request suggests that the member missed the last response. The signs are an old epoch, a
-    /// request that repeats all fields, and owned partitions that differ from the assignment.
+    /// Returns whether a request suggests that the member missed the last response. The signs are an old epoch, owned
+    /// partitions that differ from the assignment, or a rebalance timeout, which a client sends again when it repeats
+    /// all fields after an error.
     fn may_have_missed_response(
         &self,
         request: &Request,
@@ -330,9 +333,9 @@ impl Member {
     }
 }
 
-/// Returns a member's metadata after a heartbeat. A field that the request omits keeps its value.
+/// Returns a member's metadata after a heartbeat. A field that the request omits keeps its value, except in a join.
 fn merge_metadata(metadata: MemberMetadata, request: &Request, caller: Caller<'_>) -> MemberMetadata {
-    // A join sends all fields, so nothing is kept from an earlier membership.
+    // A join starts a new membership, so nothing is kept from an earlier one.
     let metadata = if request.member_epoch == JOIN {
         MemberMetadata::default()
     } else {

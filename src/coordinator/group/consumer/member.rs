@@ -43,7 +43,8 @@ pub struct Member {
     pub revoking: PartitionEpochs,
     /// The partitions that the assignor wants the member to own.
     pub target: BTreeSet<TopicIdPartition>,
-    /// The time at which the session expires. For a loaded member, this is `None` until the first tick.
+    /// The time at which the session expires. For a loaded member, this is `None` until [`Self::has_timed_out`] or a
+    /// request from the member starts the session.
     session_deadline: Option<Instant>,
     /// The time by which the member must have revoked its partitions, or as a classic member have joined or synced.
     pub rebalance_deadline: Option<Instant>,
@@ -130,7 +131,8 @@ impl CurrentAssignment {
 }
 
 impl Member {
-    /// Returns an estimate of the memory that the member takes.
+    /// Returns an estimate of the memory that the member takes. An assigned partition counts twice, because the group
+    /// also has it in `owner_counts`.
     pub fn bytes(&self) -> usize {
         self.metadata.bytes()
             + PARTITION_BYTES * (2 * self.assigned.len() + self.revoking.len() + self.target.len())
@@ -177,7 +179,8 @@ impl Member {
     }
 
     /// Returns the assignment of a static member that has left temporarily, or has just come back. The member keeps its
-    /// assigned partitions. It has none to revoke, because its old process has stopped reading.
+    /// assigned partitions, which count as assigned in epoch 0, the epoch in which it joins again. It has none to
+    /// revoke, because its old process has stopped reading.
     pub fn assignment_across_restart(&self, epoch: i32) -> CurrentAssignment {
         let partitions = self.assigned.keys().copied().collect();
         CurrentAssignment {

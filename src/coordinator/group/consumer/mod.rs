@@ -1,8 +1,9 @@
 //! A group that uses the consumer protocol of KIP-848.
 //!
-//! Any change of members, subscriptions or topics raises the group epoch, and the broker computes a target assignment
-//! for the new epoch. Each member then reconciles with its target independently, through its heartbeats. All of the
-//! stored state changes only by replaying records.
+//! A change of members, subscriptions or subscribed topics raises the group epoch, and the broker computes a target
+//! assignment for the new epoch. A static member that restarts with the same subscription is not such a change. Each
+//! member then reconciles with its target independently, through its heartbeats. All of the stored state changes only
+//! by replaying records.
 
 mod assignors;
 mod classic_members;
@@ -47,11 +48,12 @@ pub struct ConsumerGroup {
     static_members: BTreeMap<String, String>,
     /// The topics that each subscribed regular expression matches.
     regexes: BTreeMap<String, Vec<String>>,
-    /// The identity of each member that subscribes with a regular expression, by member id, or `None` if ACLs do not
-    /// restrict it. An expression matches only the topics that all of its subscribers may describe. Identities are not
-    /// stored, so a loaded member is missing here until its next heartbeat.
+    /// The principal and address of each member that subscribes with a regular expression, by member id, or `None` if
+    /// ACLs do not restrict the member. An expression matches only the topics that all of its subscribers in this map
+    /// may describe. Identities are not stored, so a loaded member is missing here until its next heartbeat.
     regex_subscribers: BTreeMap<String, Option<Rc<Identity>>>,
-    /// The number of members that own each partition. It can exceed one only while a compacted log is being replayed.
+    /// The number of members that own each partition. It is normally one. It can be higher while a compacted log is
+    /// being replayed, or if the group was converted from a classic group in which two members had the same partition.
     owner_counts: FxHashMap<TopicIdPartition, u32>,
     /// The metadata image that the subscriptions were last checked against.
     checked_image: Weak<Image>,
@@ -97,8 +99,8 @@ impl ConsumerGroup {
         context.add_record(change);
     }
 
-    /// Applies one record's change. Any of a member's records creates the member, since compaction may have removed the
-    /// earlier ones.
+    /// Applies one record's change. Any of a member's records, other than a tombstone, creates the member if it is
+    /// missing, since compaction may have removed the earlier records.
     pub fn replay(&mut self, change: &Change, timestamp_ms: i64) {
         self.is_stored = true;
         match change {
@@ -213,7 +215,8 @@ impl ConsumerGroup {
         }
     }
 
-    /// Removes members and raises the group epoch. The next heartbeat of any member then reassigns their partitions.
+    /// Removes members and raises the group epoch. Their partitions are reassigned at the next ConsumerGroupHeartbeat
+    /// or JoinGroup that calls [`Self::update_target`].
     fn fence(&mut self, ids: &[String], context: &mut OperationContext<'_>) {
         for id in ids {
             self.remove(id, context);
@@ -242,8 +245,8 @@ impl ConsumerGroup {
         }
     }
 
-    /// Checks the member id and epoch of an OffsetFetch. A request that names no member comes from an admin client, and
-    /// is always allowed.
+    /// Checks the member id and epoch of an OffsetFetch. A request with neither is always allowed, because admin
+    /// clients and classic members send neither.
     pub fn check_offset_fetch(&self, member_id: Option<&str>, epoch: i32) -> Result<(), ErrorCode> {
         if member_id.is_none() && epoch < 0 {
             return Ok(());

@@ -15,8 +15,8 @@ use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::security::acl::{Operation, ResourceType};
 use crate::util::pattern::compile;
 
-/// The most regular expressions in one group. Each is compiled and matched against all topics whenever the metadata
-/// changes.
+/// The most regular expressions in one group. After each change of the cluster's metadata, the group's next
+/// ConsumerGroupHeartbeat compiles each of them and matches it against all topics.
 const MAX_REGEXES: usize = 64;
 
 /// Sorts topic names and removes duplicates, so that equal subscriptions compare as equal.
@@ -45,8 +45,9 @@ impl ConsumerGroup {
         })
     }
 
-    /// Remembers the identity of a member that subscribes with a regular expression. If the identity is new, the
-    /// expressions are matched again, because the member's ACLs may allow other topics.
+    /// Remembers the identity of a member that subscribes with a regular expression. If the identity is new, this
+    /// clears `checked_image`, so that [`Self::update_group_epoch`] matches the expressions again, because the member's
+    /// ACLs may allow other topics.
     pub(super) fn track_regex_subscriber(&mut self, id: &str, caller: Caller<'_>) {
         if self
             .regex_subscribers

@@ -205,7 +205,7 @@ impl Broker {
     }
 
     /// Keeps only the last record of each key within a range of batches. A range that starts after the first batch
-    /// simulates a load that the cleaner overtakes.
+    /// simulates a load that has already read the earlier batches when the log cleaner compacts the rest.
     fn compact(&mut self, batches: std::ops::Range<usize>, drops_tombstones: bool) {
         let mut seen = BTreeSet::new();
         for batch in self.log[batches].iter_mut().rev() {

@@ -224,7 +224,7 @@ impl World {
     }
 
     /// Restarts the coordinator from a log that may have lost uncommitted batches and been compacted, and checks that
-    /// no accepted commit is missing.
+    /// the coordinator has every accepted commit whose batch survived.
     fn restart(&mut self) {
         let live = self.described();
         let batches = self.broker.log.len();
