@@ -34,7 +34,8 @@ structs! {
         epoch: i16,
         commits: bool,
         coordinator_epoch: i32,
-        /// The position of the decision in the coordinator's log. It lets the leader recognise a repeated request.
+        /// The offset in the coordinator's log just after the record of the decision to commit or abort. It lets the
+        /// leader recognise a repeated request.
         decision: Offset,
         partitions: Vec<MarkerPartition>,
     }
@@ -51,7 +52,8 @@ structs! {
     TxnStatusRequest {
         /// The coordinator's partition of `__transaction_state`.
         partition: PartitionIndex,
-        /// The sender will act on the reply, so the coordinator must first prove that it has not been replaced.
+        /// Whether the sender will end the transactions that the reply shows to be hanging. The coordinator then
+        /// commits a record before it replies, which proves that no other coordinator has replaced it.
         is_final: bool,
         transactions: Vec<OpenTxn>,
     }
@@ -79,7 +81,7 @@ structs! {
     ShardResponse {
         error_code: ErrorCode,
         partition_codes: Vec<ErrorCode>,
-        /// See `encode_status`.
+        /// The statuses of a [`TxnStatusReply`], as `encode_status` encodes them.
         txn_statuses: Vec<u8>,
     } + {
         0 => logs: Vec<LogOffsets> [0..],

@@ -1,5 +1,6 @@
-//! AddOffsetsToTxn adds a group's partition of `__consumer_offsets` to a transaction. Only older clients send it. For
-//! newer ones, TxnOffsetCommit adds the partition itself.
+//! AddOffsetsToTxn adds a group's partition of `__consumer_offsets` to a transaction. A client that uses
+//! TxnOffsetCommit version 5 or later does not send it, because TxnOffsetCommit then adds the partition itself
+//! (KIP-890).
 
 use super::add_partitions_to_txn::add_to_transaction;
 use crate::broker::session::{CloseReason, RequestContext};

@@ -1,5 +1,5 @@
-//! AddPartitionsToTxn adds partitions to a transaction before the producer writes to them. Only older clients send it.
-//! For newer ones, Produce adds the partitions itself.
+//! AddPartitionsToTxn adds partitions to a transaction before the producer writes to them. A client that uses Produce
+//! version 12 or later does not send it, because Produce then adds the partitions itself (KIP-890).
 
 use super::init_producer_id::producer_error_code;
 use crate::broker::session::{CloseReason, RequestContext};

@@ -16,8 +16,9 @@ pub(super) async fn handle<E: Env>(
     request: AlterUserScramCredentialsRequest,
     &RequestContext { client, .. }: &RequestContext<'_, E>,
 ) -> Result<AlterUserScramCredentialsResponse, CloseReason> {
-    // A client may delete its own user, and must still get the response. So the server leaves this connection open
-    // during the call, and the handler makes it close after the response.
+    // The server normally closes a connection as soon as its user is deleted (`server/user_changes.rs`). A client that
+    // deletes its own user must still get the response, so `is_changing_users` keeps this connection open. Failing the
+    // login then closes the connection after the response.
     let session = &client.login.user_session;
     session.is_changing_users.set(true);
     let outcome = shard.controller.call(&request).await;

@@ -6,7 +6,8 @@ use crate::broker::state::Shard;
 use crate::protocol::wire::{CreateTopicsRequest, CreateTopicsResponse, CreatedTopic};
 use crate::runtime::env::Env;
 
-/// The most topics that one request can create.
+/// The most topics that one request can create, because the controller lets a request add only this many partitions
+/// (`MAX_PARTITIONS_PER_REQUEST`).
 const MAX_CREATED: usize = 10_000;
 /// The memory charge for a created topic, whose entry in the response lists all its settings.
 const CREATED_TOPIC_BYTES: usize = 6 << 10;

@@ -1,7 +1,8 @@
 //! DeleteRecords moves a partition's log start offset forward, on every replica.
 //!
-//! Followers store their start offset lazily, and some may be offline. If one of them became the leader, the deleted
-//! records would come back. So the controller records the new start offset before the client gets its response.
+//! Followers make a new start offset durable only at their next checkpoint, and some may be offline. If such a follower
+//! became the leader, the deleted records would come back. So for a partition with several replicas, the controller
+//! records the new start offset in the metadata before the client gets its response.
 
 use std::time::{Duration, Instant};
 
@@ -142,8 +143,8 @@ impl<E: Env> Deletion<E> {
         })
     }
 
-    /// Returns the partition's low watermark once the deletion is safe on all replicas. Call this after the reports
-    /// have been sent. It fails if the controller has not recorded this one.
+    /// Returns the partition's low watermark once every ISR member has moved its start offset. Call this after the
+    /// reports have been sent. It fails if this deletion needed a report and the controller has not recorded it.
     async fn confirm(
         &self,
         shard: &Shard<E>,

@@ -1,4 +1,5 @@
-//! DescribeCluster returns the cluster's id and its brokers. Every shard is listed as a broker.
+//! DescribeCluster returns the cluster's id and its brokers. Each shard is a broker. The shards of other nodes that are
+//! fenced are listed only if the request asks for them.
 
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;

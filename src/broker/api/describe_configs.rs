@@ -62,7 +62,8 @@ fn too_large() -> ApiError {
         .because("the reply has reached raudal.answer.max.bytes; describe fewer resources at once")
 }
 
-/// Returns the memory that one setting takes in the response and in the response's encoding.
+/// Returns the memory that one setting takes. Each string counts twice, because it is held both in the response and in
+/// the response's encoding.
 fn memory_bytes(config: &DescribedConfig) -> usize {
     let text = |name: &str, value: &Option<String>| 2 * (name.len() + value.as_ref().map_or(0, String::len));
     let synonyms = config
@@ -75,7 +76,7 @@ fn memory_bytes(config: &DescribedConfig) -> usize {
         + synonyms.sum::<usize>()
 }
 
-/// Describes the settings of a resource that the request names, or all of them if it names none.
+/// Describes the settings that the request lists for `resource`, or all of the resource's settings if it lists none.
 fn describe_resource<E: Env>(
     shard: &Shard<E>,
     resource: &ConfigResource,

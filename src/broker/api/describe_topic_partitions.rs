@@ -106,7 +106,8 @@ pub(super) async fn handle<E: Env>(
     Ok(response)
 }
 
-/// Describes one partition. Its leader is left out if this node cannot be sure that the leader is still current.
+/// Describes one partition. If the metadata names this node as the leader but the node has no lease for the partition,
+/// another node may have taken over, so no leader is named.
 fn describe_partition<E: Env>(
     shard: &Shard<E>,
     partition_index: i32,

@@ -1,5 +1,6 @@
-//! ElectLeaders asks the controller to elect new leaders. For a preferred election, the response also waits until each
-//! preferred replica has caught up and taken over.
+//! ElectLeaders asks the controller to elect new leaders. In a preferred election, the current leader hands over only
+//! once the preferred replica has caught up (`replicas/handover.rs`). The response waits for that handover, up to the
+//! request's timeout.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,8 @@ use crate::protocol::wire::{
 use crate::runtime::env::Env;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
-/// The longest wait for a handover. By default, a successor that is stuck has left the ISR after this time.
+/// The longest wait for a handover, whatever the request's timeout. It equals the default of `replica.lag.time.max.ms`,
+/// after which a preferred replica that cannot catch up leaves the ISR.
 const LONGEST_WAIT_MS: i32 = 30_000;
 
 pub(super) async fn handle<E: Env>(

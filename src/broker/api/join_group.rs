@@ -1,5 +1,5 @@
 //! JoinGroup adds a member to a classic group. The response waits until the group's next generation has formed, which
-//! may take minutes. SyncGroup waits for the other members in the same way, and shares the functions for that.
+//! may take minutes. SyncGroup waits for other members in the same way, so it uses this file's helper functions too.
 
 use std::rc::Rc;
 
@@ -63,8 +63,9 @@ pub(super) async fn charge_for_response<E: Env>(
 /// Runs a JoinGroup or SyncGroup `operation` on the coordinator, and waits for its response. The outer error means that
 /// the client has hung up, and the inner one is for the response.
 ///
-/// The request's memory charge is released when the wait begins, because the group accounts for the member from then
-/// on. `operation` must therefore own its request, so that the request is freed before the wait.
+/// The request's memory charge is released when the wait begins, because the coordinator has then copied what it needs,
+/// and counts that towards its own memory. `operation` must therefore own its request, so that the request is freed
+/// before the wait.
 pub(super) async fn run_rebalance_step<E: Env>(
     context: &RequestContext<'_, E>,
     runtime: Result<Rc<GroupRuntime<E>>, ErrorCode>,

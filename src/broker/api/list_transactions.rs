@@ -8,8 +8,8 @@ use crate::protocol::wire::{ErrorCode, ListTransactionsRequest, ListTransactions
 use crate::runtime::env::Env;
 use crate::util::pattern;
 
-/// The transaction states that Kafka has and this broker never reports. A filter may name them without being called
-/// unknown.
+/// The transaction states that Kafka has and this broker never reports. If a filter names one, the response does not
+/// list it in `unknown_state_filters`.
 const UNUSED_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
 pub(super) async fn handle<E: Env>(

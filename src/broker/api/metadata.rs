@@ -130,8 +130,8 @@ fn list_brokers<E: Env>(shard: &Shard<E>, image: &Image, context: &RequestContex
         .collect()
 }
 
-/// Returns whether a node without a lease could be wrong about this topic. It could be about a missing topic too, which
-/// may have been created since.
+/// Returns whether this node, which has no lease, could be wrong about the topic's leaders. A failed lookup also
+/// counts, because the topic may have been created without this node learning of it.
 fn may_be_stale<E: Env>(shard: &Shard<E>, topic: &TopicLookup<'_>) -> bool {
     match topic {
         Ok(topic) => !topic
@@ -273,7 +273,8 @@ async fn create_missing<E: Env>(
     Ok(creation_errors)
 }
 
-/// Describes a topic. A partition's leader is named only if it is known to be current and has the client's listener.
+/// Describes a topic. A partition's leader is not named if it lacks the client's listener. Nor is it named if it is
+/// this node and the node has no lease for the partition, because another node may then have taken over.
 fn describe_topic<E: Env>(
     shard: &Shard<E>,
     topic: &Topic,

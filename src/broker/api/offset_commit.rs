@@ -31,8 +31,9 @@ pub(super) async fn handle<E: Env>(
     })
 }
 
-/// Returns the group's coordinator, if it can accept an offset commit now. Commits are refused once the disk budget is
-/// used up. Unlike changes of membership they never stop coming, so they would use up the disk's reserve.
+/// Returns the group's coordinator, if it can accept an offset commit now. Commits are refused while the ISR of the
+/// coordinator's partition is too small, and while the disk has only its reserve of free space left. Changes of
+/// membership may use that reserve, but commits never stop coming, so they would use it up.
 pub(super) fn coordinator_for_commit<E: Env>(
     shard: &Shard<E>,
     group: &str,

@@ -30,6 +30,7 @@ pub(super) async fn handle<E: Env>(
             ErrorCode::NONE
         }
         None => {
+            // The client chooses the name, so the log shows at most 32 bytes of it.
             let name = &request.mechanism[..request.mechanism.floor_char_boundary(32)];
             login.fail(format!("its mechanism {name:?} is not enabled"), E::now());
             ErrorCode::UNSUPPORTED_SASL_MECHANISM

@@ -80,10 +80,12 @@ async fn commit_in_transaction<E: Env>(
     commit: &OffsetCommitRequest,
     version: i16,
 ) -> Result<Vec<TopicOutcome>, ErrorCode> {
-    // The coordinator handles the request as an OffsetCommit, of a version that identifies topics and reports a missing
-    // group in the same way as this version of TxnOffsetCommit.
+    // The coordinator handles the request as an OffsetCommit of a version that behaves like this version of
+    // TxnOffsetCommit. OffsetCommit 10 identifies topics by id, and reports a missing group as GROUP_ID_NOT_FOUND.
+    // OffsetCommit 8 identifies them by name, and reports ILLEGAL_GENERATION.
     let commit_version = if version >= FIRST_WITH_TOPIC_IDS { 10 } else { 8 };
-    // Verification may begin a transaction, which must not happen for a request that has no offset to store.
+    // Verification may add the group's partition to the transaction, and so begin one. That must not happen for a
+    // request that has no offset to store.
     if let Some(refused) =
         errors_if_all_partitions_unknown(&commit.topics, commit_version, &shard.metadata.published_image())
     {

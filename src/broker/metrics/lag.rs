@@ -14,7 +14,8 @@ use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::runtime::env::{Env, race};
 use crate::storage::log::Log;
 
-/// How long one request may spend reading timestamps from the disk. The ages that are missing then stay unknown.
+/// How long one request may spend reading the timestamps of records, to find how old they are. Any age that has not
+/// been found by then is reported as unknown.
 const MAX_TIME_FOR_AGES: Duration = Duration::from_secs(1);
 const UNKNOWN_AGE: i64 = -1;
 

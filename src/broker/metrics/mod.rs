@@ -53,8 +53,9 @@ pub struct ShardMetrics {
     pub queued_bytes: usize,
     /// The memory of batches that are not in their segments' files yet.
     pub tail_bytes: usize,
-    /// The memory of producer state, and the number of new producers that were refused for lack of it.
+    /// The memory that the partitions use to remember their producers.
     pub producer_bytes: usize,
+    /// The number of times that a limit on remembered producers has kept a new producer out.
     pub producer_refusals: u64,
     pub journal: JournalMetrics,
     pub is_disk_full: bool,
@@ -68,7 +69,8 @@ impl ShardMetrics {
             load: E::load(),
             quorum: shard.quorum.get(),
             sync_times: shard.storage.sync_times.clone(),
-            // The metric is about clients' reads, so leave out those of recovery.
+            // The metric leaves out the reads of recovery. It is 0 until recovery has ended, and `node/shard_tasks.rs`
+            // then resets the counter.
             cold_read_bytes: if shard.lifecycle.is_starting() {
                 0
             } else {
@@ -100,7 +102,8 @@ async fn handle<E: Env>(shard: &Shard<E>, request: MetricsRequest) {
     match request {
         MetricsRequest::Image(reply_to) => reply_to.send(shard.metadata.published_image()),
         MetricsRequest::ShardMetrics(reply_to) => reply_to.send(Box::new(ShardMetrics::of(shard))),
-        // A shard that was stalled finds requests that have timed out. Skip the expensive ones.
+        // A shard that was stalled finds requests for which the HTTP thread has stopped waiting. It skips the expensive
+        // ones.
         MetricsRequest::ReplicaMetrics(reply_to) if reply_to.is_abandoned() => {}
         MetricsRequest::Forward { reply_to, .. } if reply_to.is_abandoned() => {}
         MetricsRequest::ReplicaMetrics(reply_to) => {

@@ -23,11 +23,11 @@ use crate::protocol::wire::{FetchRequest, ProduceRequest, Request, RequestHeader
 use crate::runtime::env::{Env, race};
 
 /// The one [`ProduceState`] that all of a shard's connections take turns to use, so that it stays in the CPU's cache. A
-/// connection makes another only if it finds the cell empty, because a different Produce request is suspended.
+/// connection makes a new one if it finds the cell empty, as when another connection's Produce request is suspended.
 pub type SharedProduceState<E> = Cell<Option<Box<ProduceState<E>>>>;
 
-/// Serves a connection from its handshake until it closes. Returns `Ok` if the client left or was idle for too long, or
-/// if the shard stopped in good order.
+/// Serves a connection from its handshake until it closes. Returns `Ok` if the client finished sending or was idle for
+/// too long. When the shard stops, it returns `Ok`, or [`CloseReason::Stopping`] if the stop interrupted a wait.
 pub async fn run<E: Env>(
     shard: &Shard<E>,
     produce_state: &SharedProduceState<E>,
@@ -42,7 +42,8 @@ pub async fn run<E: Env>(
             .run()
             .await;
         client.progress.is_waiting_on_broker.set(false);
-        // The client still gets the responses to its earlier requests, unless sending is what has failed.
+        // The client still gets the responses to its earlier requests, unless the socket has failed or a response could
+        // not be sent in full.
         let has_send_failed = matches!(
             result,
             Err(CloseReason::Network(_) | CloseReason::Storage(_) | CloseReason::Backlog(_))
@@ -258,8 +259,8 @@ fn max_frame_bytes<E: Env>(shard: &Shard<E>, client: &ClientSession<E>) -> usize
     }
 }
 
-/// Handles a frame from a client that has not authenticated, or whose session has expired. Any frame that is not part
-/// of a login closes the connection.
+/// Handles a frame from a client that has not authenticated, is logging in again, or whose session has expired. Any
+/// request other than ApiVersions and the two SASL APIs closes the connection.
 async fn handle_before_login<E: Env>(
     shard: &Shard<E>,
     frame: &[u8],

@@ -119,7 +119,8 @@ impl<E: Env> Server<E> {
         });
     }
 
-    /// Counts and logs why a connection was closed. Network errors and a stopping shard are routine, and are left out.
+    /// Logs why a connection was closed, and counts a failed login or TLS handshake. Network errors and a stopping
+    /// shard are routine, and are left out.
     fn report_close(&self, connection_id: u64, from: SocketAddr, reason: &CloseReason) {
         let clients = &self.shard.clients;
         let limiter = match reason {

@@ -27,8 +27,8 @@ impl UserChanges {
         }
     }
 
-    /// Waits until the user that `session` has logged in as is deleted. A connection that is itself changing users is
-    /// left alone, so that a user who deletes itself still gets the response.
+    /// Waits until the user that `session` has logged in as is deleted. A connection that is handling
+    /// AlterUserScramCredentials is left alone, so that a user who deletes itself still gets the response.
     pub async fn wait_until_deleted<E: Env>(&self, shard: &Shard<E>, session: &UserSession) {
         while session.is_changing_users.get()
             || !session.is_user_deleted(&shard.replicas.topics().applied_image.users)

@@ -19,8 +19,8 @@ const MEASURING_INTERVAL: Duration = Duration::from_secs(1);
 /// A client is too slow if it would need more than this many intervals to transfer as many bytes as it holds.
 const MAX_INTERVALS_TO_TRANSFER: u64 = 32;
 
-/// Returns when the connection must be closed. It runs in the connection's task, so it also wakes that task when the
-/// shard starts to stop, which lets the request loop notice.
+/// Returns when the connection must be closed. The watchdog runs in the same task as the request loop, so its wait for
+/// the shard to stop also wakes the request loop, which then stops reading.
 pub async fn run_watchdog<E: Env>(
     shard: &Shard<E>,
     client: &ClientSession<E>,
@@ -76,8 +76,9 @@ async fn wait_until_stalled<E: Env>(clients: &Clients, progress: &TransferProgre
     }
 }
 
-/// Waits until the client holds memory while the shard is short of it. Only the shortage needs a subscription. The held
-/// memory is changed by the connection's own task, which polls this future afterwards.
+/// Waits until the client holds memory while the shard is short of it. This future subscribes only to the shortage. A
+/// change in the held memory needs no wake-up, because only the connection's own task makes such a change, and that
+/// task polls this future afterwards.
 async fn wait_until_holding_scarce_memory<E: Env>(clients: &Clients, progress: &TransferProgress) {
     let mut subscription = None;
     poll_fn(|cx| {

@@ -33,7 +33,8 @@ pub struct ClientSession<E: Env> {
     pub login: Login,
     /// Whether the client's ApiVersions request named librdkafka, for which Metadata has a workaround.
     pub is_librdkafka: Cell<bool>,
-    /// The time from which the connection counts as idle. It is in the future while the client waits for the broker.
+    /// The time from which the connection counts as idle. It is set in the future during a deliberate wait, such as a
+    /// Fetch's wait for records, a rebalance or a throttle, so that the wait does not count as idle time.
     pub active_until: Cell<Instant>,
     pub throttle: ThrottleState,
     pub stale_metadata: StaleMetadataTracker,
@@ -81,7 +82,8 @@ impl<E: Env> ClientSession<E> {
     /// Waits until the connection has been idle for `max_idle`.
     pub async fn wait_until_idle_for(&self, max_idle: Duration) {
         while E::now() < self.active_until.get() + max_idle {
-            // `active_until` moves back when a wait ends early, so a value in the future is not relied on.
+            // `active_until` moves back when a deliberate wait ends early, and nothing wakes this loop then. So the
+            // loop never sleeps for longer than `max_idle`.
             E::sleep_until(self.active_until.get().min(E::now()) + max_idle).await;
         }
     }

@@ -15,9 +15,9 @@ const EXTRA_LARGEST_BATCHES: usize = 2;
 /// Counts the bytes that have been decompressed for one Produce request.
 pub struct DecompressionBudget {
     spent_bytes: usize,
-    /// The amount above which the work stops if the client has hung up.
+    /// The amount above which no further batch is decompressed if the client expects a response and has hung up.
     ordinary_bytes: usize,
-    /// The amount at which the work stops in any case.
+    /// The amount from which no further batch is accepted for decompression, even if the client is still there.
     limit_bytes: usize,
     /// This is `false` under `acks=0`, where a client may hang up and still expect its records to be stored.
     expects_response: bool,

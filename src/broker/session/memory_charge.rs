@@ -1,4 +1,5 @@
-//! Charges a request for the memory that it uses from its decoding until its response has been sent.
+//! Charges a request for the memory that it uses from its decoding until its response has been queued, or, for a large
+//! response, sent. The charges come out of the shard's budget, which is `raudal.answer.memory.bytes`.
 //!
 //! A request is charged for its own size when it is decoded. An API whose response can be much larger than its request
 //! also charges for each part of the response before building it. A request may therefore wait for memory while it
@@ -29,7 +30,8 @@ pub const PARTITION_BYTES: usize = 256;
 /// encoding.
 const COPIES_OF_TEXT: usize = 3;
 
-/// The memory charge of a connection's current request. The response queue releases it when it is dropped.
+/// The memory charge of a connection's current request. The request loop releases the charge after each request, and
+/// the response queue releases what is left of it when the connection ends.
 #[derive(Default)]
 pub struct MemoryCharge {
     /// The memory that the request uses, by estimate.
@@ -117,8 +119,9 @@ impl<E: Env> ClientSession<E> {
         Ok(true)
     }
 
-    /// Returns how much more to take from the shard's budget, or `None` if that would exceed the whole budget. The step
-    /// grows with the charge. The budget serves the smallest step first, so a small request overtakes large ones.
+    /// Returns how much more to take from the shard's budget, or `None` if the request would then hold more than the
+    /// whole budget. The step is at least a quarter of what the request has already reserved. The budget serves the
+    /// smallest step first, so a request that holds little overtakes those that hold much.
     fn next_reservation(&self, shard: &Shard<E>, needed_bytes: usize) -> Option<usize> {
         let reserved_bytes = self.charge.reserved_bytes.get();
         let step = (needed_bytes - reserved_bytes).max(reserved_bytes / 4);

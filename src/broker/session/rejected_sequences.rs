@@ -2,8 +2,9 @@
 //!
 //! A log lets a producer that it does not know start at any sequence number, because the producer's state may have
 //! expired. Suppose that the first batch is rejected because the shard is not the leader yet, and that the second,
-//! which was already on its way, arrives once the shard leads. The log would store the second batch ahead of the
-//! first. So each connection remembers the batches that it has rejected, and rejects their successors too.
+//! which was already on its way, arrives once the shard leads. The log would store the second batch ahead of the first.
+//! So each connection remembers the batches that it has recently rejected, and `api/produce/append.rs` rejects the same
+//! producer's later batches too while the log does not know that producer.
 
 use std::time::{Duration, Instant};
 
@@ -57,7 +58,8 @@ impl RejectedSequences {
         self.rejections.is_empty()
     }
 
-    /// Records that the batch with this base sequence was rejected, unless an earlier batch is already recorded.
+    /// Records that the batch with this base sequence was rejected. Does nothing if an earlier batch with this key is
+    /// already recorded, or if `MAX_REMEMBERED` other keys are.
     pub fn remember(&mut self, key: ProducerPartition, sequence: i32, now: Instant) {
         if self.has_rejected_earlier(&key, sequence, now) {
             return;

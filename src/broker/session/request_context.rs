@@ -14,8 +14,8 @@ use crate::security::listener::ListenerConfig;
 
 /// A time that is longer than any timeout that a request can specify.
 const LONGEST_WAIT: Duration = Duration::from_millis(u32::MAX as u64);
-/// How long a request is worked on although its client has hung up. A client that has closed only its sending side may
-/// still be reading, so it gets the responses that take less than this.
+/// How long a request must have run before `check_not_abandoned` gives it up because its client has hung up. A client
+/// that has closed only its sending side may still be reading, so quicker requests are still answered.
 const WORK_AFTER_HANGUP: Duration = Duration::from_secs(1);
 
 /// The facts about a request that are not in its message, such as its version and who sent it.

@@ -4,7 +4,9 @@
 //! them can be acknowledged, and the error code of any that fails is overwritten in the encoded bytes. So Produce
 //! requests overlap without a task or an allocation each, and responses that become ready together leave in one send.
 //!
-//! A *position* in this file counts bytes from the start of the connection's first queued response.
+//! A *position* in this file counts bytes from the start of the connection's first queued response. Fetch responses
+//! that [`ResponseQueue::send_with_records`] sends are not counted. The *backlog* is the response bytes that stay in
+//! memory because the client reads too slowly and the socket is full.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -28,13 +30,15 @@ use crate::storage::log::Slice;
 const MAX_PENDING_APPENDS: usize = 1024;
 const MAX_PENDING_BATCH_BYTES: usize = 8 << 20;
 const MAX_UNSENT_BYTES: usize = 64 << 10;
-/// The limit for all the write queues of the shard together. It stops only connections that have appends pending.
+/// The limit on the bytes that wait for the disk in all of the shard's logs together. It stops only connections that
+/// have appends pending.
 const MAX_SHARD_QUEUED_BYTES: usize = 64 << 20;
 
-/// The response bytes that may wait for a slow client without a reservation from the shard's budget.
+/// The largest backlog that needs no reservation from the shard's `raudal.reply.memory.bytes`. It is twice
+/// `MAX_UNSENT_BYTES`, so a queue that passes that limit by one small response still needs none.
 const SMALL_BACKLOG_BYTES: usize = 2 * MAX_UNSENT_BYTES;
 
-/// The capacity that the list of marks keeps after a large response, which needs one mark for each partition.
+/// The capacity that `ResponseQueue::marks` keeps after a large response, which needs one entry for each partition.
 const MAX_KEPT_MARKS: usize = 4096;
 
 /// A batch that has been appended to a leader's log, and cannot be acknowledged yet.
@@ -237,8 +241,9 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
         poll_fn(|cx| self.poll_flush(cx)).await
     }
 
-    /// Removes the oldest appends for as long as they have succeeded, failed or timed out. At the first that is still
-    /// pending, it arranges for the task to be woken when that may have changed.
+    /// Removes the oldest appends for as long as they have succeeded, failed or timed out. At the first append that is
+    /// still pending, it arranges for the task to be woken when that append's log makes progress or its deadline
+    /// passes. Fails if an append under `acks=0` has failed.
     fn complete_appends(&mut self, cx: &mut Context<'_>) -> Result<(), CloseReason> {
         let mut now = None;
         while let Some(delayed) = self.delayed.front() {
@@ -307,8 +312,8 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
         Poll::Ready(Ok(()))
     }
 
-    /// Releases the memory charge of the latest request. Its response must have been sent, or be small, or be covered
-    /// by a reservation for the backlog.
+    /// Releases the memory charge of the latest request (see `memory_charge.rs`). Its response must have been sent, or
+    /// be small, or be covered by a reservation for the backlog.
     #[inline]
     pub fn release_charge(&mut self) {
         if self.client.charge.bytes() > 0 {
@@ -339,7 +344,8 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
         Ok(())
     }
 
-    /// Accounts for the responses that a full socket has left in the buffer. Returns `Pending` unless that fails.
+    /// Reserves memory for the responses that a full socket has left in the buffer. Returns `Pending`, or the error of
+    /// [`Self::reserve_backlog_memory`].
     #[cold]
     fn wait_for_slow_client<T>(&mut self) -> Poll<Result<T, CloseReason>> {
         let has_reserved = self.reserve_backlog_memory(self.buffer.len())?;
@@ -351,8 +357,9 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
         Poll::Pending
     }
 
-    /// Reserves memory for a large backlog that waits for a slow client, and returns whether this call did so. Fails if
-    /// the shard has no such memory left, unless the request's own charge still covers the backlog.
+    /// Reserves memory for a large backlog, and returns whether this call did so. Nothing is reserved if the connection
+    /// already has a reservation or has not authenticated. Fails if the shard has too little of
+    /// `raudal.reply.memory.bytes` left, unless the request's own memory charge still covers the backlog.
     fn reserve_backlog_memory(&mut self, backlog_bytes: usize) -> Result<bool, CloseReason> {
         let is_authenticated = self.client.identity.get().is_some();
         if backlog_bytes <= SMALL_BACKLOG_BYTES || self.backlog_permit.is_some() || !is_authenticated {
@@ -371,8 +378,8 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
     }
 }
 
-/// Turns one partition of an encoded Produce response into a failure. `encoded` starts at the partition's error code,
-/// which is followed by its base offset.
+/// Turns one partition of an encoded Produce response into a failure. `encoded` starts at the partition's error code of
+/// 2 bytes, which is followed by its base offset of 8 bytes.
 fn overwrite_with_error(encoded: &mut [u8], code: ErrorCode) {
     encoded[..2].copy_from_slice(&code.0.to_be_bytes());
     encoded[2..10].copy_from_slice(&Offset::NONE.0.to_be_bytes());

@@ -1,5 +1,5 @@
-//! The broker's side of a SASL exchange. It passes each token to the type of the chosen mechanism, which is
-//! [`PlainLogin`] or SCRAM's [`ServerExchange`], and gives the connection its identity when that succeeds.
+//! The broker's side of a SASL exchange. It passes each token to [`PlainLogin`] or to SCRAM's [`ServerExchange`],
+//! depending on the chosen mechanism, and gives the connection its identity once the client has proved its password.
 
 use std::rc::Rc;
 use std::time::Duration;

@@ -1,7 +1,8 @@
-//! Moves clients away from a node that has lost its lease, and so may not know the current leaders.
+//! Moves clients away from a node that has lost its lease (`broker/node/leases`). Such a node may have been fenced
+//! without knowing it, so it may not know the current leaders.
 //!
-//! A client asks for metadata over a connection that it already has, and it may have none to any other node. It would
-//! keep getting stale answers from this node, so the connection is closed to make it try another.
+//! A client asks for metadata over a connection that it already has, and may have no connection to any other node. The
+//! client would keep getting stale answers from this node, so its connection is closed to make it try another node.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -22,7 +23,8 @@ pub struct StaleMetadataTracker {
 }
 
 impl StaleMetadataTracker {
-    /// Records a response that names leaders. `may_be_stale` is called only if the node has no lease.
+    /// Records a response that names leaders. `may_be_stale` says whether this response could be out of date, and is
+    /// called only if the node has no lease.
     pub fn record_response<E: Env>(&self, shard: &Shard<E>, may_be_stale: impl FnOnce() -> bool) {
         let now = E::now();
         if shard.replicas.lease.is_held(now) {

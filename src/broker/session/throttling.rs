@@ -79,14 +79,14 @@ impl Quota {
         }))
     }
 
-    /// Returns how many bytes the quota allows in one burst.
+    /// Returns the size of one *burst*, which is the most unused quota that a client may save up: one second's worth.
     pub fn burst_bytes(&self) -> usize {
         self.account.burst_bytes()
     }
 
     /// Sends the queued responses, and then waits until the clients that share this quota are no longer over it. A
     /// connection's first request under a quota calls this, because a client could otherwise escape its throttle by
-    /// reconnecting. `held_bytes` is the size of the request's frame, if the caller still holds that.
+    /// reconnecting. `held_bytes` is the size of the request's frame, or 0 if the caller has already freed the frame.
     pub async fn wait_for_quota<E: Env>(
         &self,
         shard: &Shard<E>,
@@ -144,8 +144,9 @@ pub async fn throttle<E: Env>(
     pause(shard, client, throttle_time.saturating_sub(E::now() - start), 0).await
 }
 
-/// Waits for `duration`, or until the quotas change or the shard stops. Fails if other connections need memory that
-/// this one holds meanwhile, which is the `held_bytes` of a received request and that request's charge.
+/// Waits for `duration`, or until the quotas change or the shard stops. Fails if other connections are waiting for
+/// memory of a kind that this one holds: the `held_bytes` of a request's frame, or the request's memory charge. Also
+/// fails if the client hangs up while more than `MAX_THROTTLE_AFTER_HANGUP` remains.
 async fn pause<E: Env>(
     shard: &Shard<E>,
     client: &ClientSession<E>,

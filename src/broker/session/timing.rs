@@ -1,7 +1,8 @@
 //! Counts and times a connection's requests for the shard's metrics, and logs the slow ones.
 //!
-//! A request is timed from the start of the loop iteration that reads it. The reactor already has that time, so this
-//! saves a reading of the clock. The timing restarts after a deliberate wait, such as a Fetch's wait for records.
+//! A request is timed from the start of the event loop's iteration in which its handling begins. The event loop has
+//! already read the clock then, which saves another reading. The timing restarts after a deliberate wait, such as a
+//! Fetch's wait for records.
 
 use std::cell::{Cell, OnceCell};
 use std::time::{Duration, Instant};

@@ -1,5 +1,5 @@
 //! Tracks how much of its shard's memory a connection holds, and how fast its client sends and reads. The watchdog
-//! uses these figures to close a slow client's connection when others need the memory.
+//! (`server/watchdog.rs`) uses these figures to close a slow client's connection when others need the memory.
 
 use std::cell::Cell;
 

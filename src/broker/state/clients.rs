@@ -8,9 +8,9 @@ use crate::protocol::ids::ShardId;
 use crate::runtime::env::{Budget, Share, Signal};
 use crate::security::meters::ClientQuotaManager;
 
-/// Clients can cause warnings at will, so a shard logs at most this many of one kind each second.
+/// Clients can cause warnings at will, so each [`WarningLimiter`] lets at most this many be logged each second.
 const WARNINGS_PER_SECOND: u32 = 10;
-/// How long memory counts as short after a response has failed to reserve any.
+/// How long memory counts as short after a response has failed to reserve `backlog_memory`.
 const SHORTAGE_DURATION: Duration = Duration::from_secs(3);
 
 pub struct Clients {
@@ -19,13 +19,15 @@ pub struct Clients {
     request_memory: Budget,
     /// The memory for handling requests, from their decoding until their response (`raudal.answer.memory.bytes`).
     pub handling_memory: Budget,
-    /// Lets one request at a time continue although `handling_memory` is used up, so that requests which each hold some
-    /// cannot deadlock. Every request that waits for that memory also queues here.
+    /// Lets one request at a time continue although `handling_memory` is used up. Requests that each hold some of that
+    /// memory and wait for more would otherwise deadlock. A request that waits for `handling_memory` also queues for
+    /// the overdraft, and takes whichever it gets first (see `session/memory_charge.rs`).
     pub overdraft: Budget,
     /// The memory for responses that wait for a slow client to read them (`raudal.reply.memory.bytes`).
     backlog_memory: Budget,
     backlog_short_until: Cell<Option<Instant>>,
-    /// Is notified when memory becomes short.
+    /// This signal is notified when a connection cannot get the memory that it asks for. It wakes the watchdogs of the
+    /// connections that hold memory (`server/watchdog.rs`), and large fetches that are waiting for records.
     pub shortage: Signal,
     /// Lets one TLS handshake compute at a time.
     pub handshakes: Budget,
@@ -33,7 +35,8 @@ pub struct Clients {
     pub quota_meters: ClientQuotaManager,
     connection_count: Cell<u64>,
     pub warnings: WarningLimiter,
-    /// Limits the warnings about denied operations and failed logins separately, so that others cannot crowd them out.
+    /// Limits the warnings about denied operations and failed logins. They have a limiter of their own, so that a flood
+    /// of other warnings cannot keep them out of the log.
     pub security_warnings: WarningLimiter,
 }
 
@@ -116,7 +119,8 @@ impl Clients {
         self.request_memory.take(bytes).await
     }
 
-    /// Reserves memory for a response, or returns `None`. The response already takes that memory, so waiting is no use.
+    /// Reserves memory for a response that a slow client has yet to read, or returns `None` if there is too little. The
+    /// response has already been built, so waiting for a reservation would save no memory.
     pub fn try_reserve_backlog_memory(&self, bytes: usize, now: Instant) -> Option<Share<'_>> {
         let share = self.backlog_memory.try_take(bytes);
         if share.is_none() {

@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 use crate::protocol::ids::{Offset, PartitionIndex, Uuid};
 use crate::protocol::wire::{ErrorCode, FetchPartition, MAX_ELEMENTS};
 
-/// The limit on the partitions of all of a shard's sessions together. Each takes about 130 bytes.
+/// The limit on the partitions of all of a shard's sessions together, which is room for two of the largest requests.
+/// Each partition takes about 130 bytes.
 const MAX_PARTITIONS: usize = 2 * MAX_ELEMENTS;
 /// A session that has been used this recently is not evicted in favour of a new one.
 const PROTECTED_FOR: Duration = Duration::from_secs(120);
@@ -24,7 +25,8 @@ pub enum TopicKey {
 /// One partition of a fetch, as the consumer has last requested it.
 pub struct CachedPartition {
     pub request: FetchPartition,
-    /// The offsets in the last response that had this partition without an error.
+    /// The offsets in the last response that included this partition. This is `None` if there has been no such
+    /// response, or if it had an error for the partition.
     pub last_sent_offsets: Option<SentOffsets>,
 }
 
@@ -67,8 +69,9 @@ impl FetchSessionCache {
         }
     }
 
-    /// Starts a session and returns its id, or returns `None` if the cache is full of sessions that are in use. The
-    /// caller then gives the session its plan with [`Self::put_back`].
+    /// Starts a session and returns its id, after evicting the least recently used sessions if the cache is full.
+    /// Returns `None` if that would evict one that was used within `PROTECTED_FOR`. The caller gives the new session
+    /// its plan with [`Self::put_back`].
     pub fn open(
         &mut self,
         partition_count: usize,
@@ -84,6 +87,7 @@ impl FetchSessionCache {
             }
             self.close(id);
         }
+        // The shift keeps 31 of the 64 random bits, so an id is never negative. The id 0 means "no session" to clients.
         let mut ids = std::iter::repeat_with(|| (random() >> 33) as i32);
         let id = ids.find(|id| *id != 0 && !self.by_id.contains_key(id))?;
         self.by_id.insert(
@@ -138,14 +142,15 @@ impl FetchSessionCache {
         Ok(plan)
     }
 
-    /// Returns a plan to its session, and returns whether the session stays open. One that is empty or too large is
-    /// closed.
+    /// Gives a plan back to its session, and returns whether the session is still open. The session is closed if the
+    /// plan is empty or takes the cache over `MAX_PARTITIONS`. It may also have been closed while the plan was lent.
     pub fn put_back(&mut self, id: i32, mut plan: FetchPlan) -> bool {
         let Some(session) = self.by_id.get_mut(&id) else {
             return false;
         };
         let count = plan.partitions.len();
-        // The limit counts partitions, so a plan must not keep the memory of those that have been removed from it.
+        // `MAX_PARTITIONS` counts partitions and not bytes, so a plan must not keep the memory of removed partitions.
+        // It may keep room for twice its size, so that a plan that changes little is not reallocated each time.
         plan.partitions.shrink_to(2 * count);
         self.partition_count = self.partition_count - session.partition_count + count;
         session.partition_count = count;

@@ -31,8 +31,8 @@ pub struct Counters {
     pub requests: Counter,
     pub produce_requests: Counter,
     pub produce_bytes: Counter,
-    /// Controller calls, metadata updates, connections taken over from shard 0, and requests from other shards of the
-    /// node.
+    /// The messages between this shard and the node's shards: its calls to the controller, and the metadata updates,
+    /// sockets from other nodes and shard requests that it has received.
     pub cross_shard_messages: Counter,
     pub sendfile_bytes: Counter,
     pub refused_connections: Counter,
@@ -126,8 +126,8 @@ pub struct Meters {
 }
 
 impl Meters {
-    /// Counts the changes to a partition's ISR and leader. Only the new leader counts them, so that a sum over all
-    /// nodes counts each change once.
+    /// Counts the changes to a partition's ISR and leader. Only the broker that leads the partition after the change
+    /// counts them, so that a sum over all nodes counts each change once.
     pub(in crate::broker) fn record_partition_change(
         &self,
         own: BrokerId,

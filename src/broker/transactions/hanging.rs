@@ -31,9 +31,11 @@ pub struct HangingTransactions<E: Env> {
 struct Candidate {
     transaction: OpenTxn,
     partition: MarkerPartition,
-    /// The producer's transaction state when the candidate was found. If that changes, it is left alone.
+    /// The producer's transaction state when the candidate was found. If a marker or a new leader epoch has changed
+    /// that state since, the transaction is left alone.
     version: TxnStateVersion,
-    /// The highest status that a coordinator has reported in the current round of requests.
+    /// The greatest status, in the order of [`TxnStatus`], that any coordinator has reported in the current round of
+    /// requests.
     status: TxnStatus,
 }
 
@@ -58,7 +60,9 @@ impl<E: Env> HangingTransactions<E> {
             while !candidates.is_empty() {
                 let batch =
                     candidates.split_off(candidates.len().saturating_sub(MAX_TRANSACTIONS_PER_REQUEST));
-                // A final request makes each coordinator write a record, so a cheap first round rules most out.
+                // The coordinators are asked twice. The second round sets `is_final`, which makes each coordinator
+                // commit a record to prove that it has not been replaced. The first round writes nothing, and usually
+                // leaves no candidate for the second.
                 let probably_hanging = self.retain_hanging(batch, false).await;
                 for hanging in self.retain_hanging(probably_hanging, true).await {
                     self.end(hanging).await;
@@ -189,6 +193,7 @@ impl<E: Env> HangingTransactions<E> {
             producer_id,
             epoch,
             commits,
+            // No coordinator has sent this marker. A negative epoch makes the log skip its checks for outdated markers.
             coordinator_epoch: -1,
             decision: Offset::NONE,
             partitions: Vec::new(),

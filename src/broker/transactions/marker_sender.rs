@@ -18,7 +18,7 @@ use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::{Env, race};
 use crate::util::fault_point::fault_point;
 
-/// The pause between two checks whether the decision is committed.
+/// The pause after a wait for the decision to be committed has failed, before the next such wait.
 const COMMIT_RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// The pause between two attempts to write the markers doubles from the first of these to the second.
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(10);

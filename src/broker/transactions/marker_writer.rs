@@ -54,7 +54,8 @@ impl<E: Env> MarkerWriter<E> {
             appended.push(self.append(&request, partition, None).await);
             E::yield_if_needed().await;
         }
-        // Answer before the sender's timeout, so that one slow partition does not make it repeat all of them.
+        // The wait takes at most half of the sender's timeout, which leaves time for the reply to arrive. If the
+        // request timed out because of one slow partition, the sender would repeat the markers of all the partitions.
         let deadline = E::now() + rpc::TIMEOUT / 2;
         let mut partition_codes = Vec::new();
         for result in appended {
@@ -66,8 +67,8 @@ impl<E: Env> MarkerWriter<E> {
         WriteTxnMarkersReply { partition_codes }
     }
 
-    /// Appends one marker. With an `expected_version`, it fails if the producer's transaction state has changed since
-    /// that version was read.
+    /// Appends one marker, unless the log finds that it is a repeat or outdated. With an `expected_version`, this fails
+    /// if the partition has had a marker of this producer or a new leader epoch since that version was read.
     pub(super) async fn append(
         &self,
         request: &WriteTxnMarkers,
@@ -87,8 +88,8 @@ impl<E: Env> MarkerWriter<E> {
         if *local_topic.topic.name == *OFFSETS_TOPIC {
             let runtime = self.coordinators.groups.runtime_at(partition.index)?;
             runtime.loaded().await?;
-            // This empty operation fails if the coordinator has resigned meanwhile. Its successor may already be
-            // loading the log, and would miss a marker that was appended now.
+            // This empty operation fails if the group coordinator has resigned meanwhile. The next coordinator may
+            // already be loading the log, and would miss a marker that was appended now.
             runtime.apply(None, |_, _| ())?;
             group_runtime = Some(runtime);
         }

@@ -22,7 +22,7 @@ const FIRST_THAT_ADDS: i16 = 12;
 enum Batch<E: Env> {
     /// The batch is not transactional, or is from another producer than the first transactional batch.
     OutsideTransaction,
-    /// The shard does not lead the partition, or the client may not write to it.
+    /// The shard does not lead the partition, its topic is unknown or internal, or the client may not write to it.
     NotWritable,
     ToVerify {
         topic: Arc<str>,
@@ -115,17 +115,20 @@ pub async fn verify_produce<E: Env>(
 /// Translates a failed verification into a code that a producer of this version handles correctly.
 fn produce_error_code(code: ErrorCode, version: i16) -> ErrorCode {
     match code {
-        // A producer treats any coordinator error in a Produce response as fatal, but it retries after this one.
+        // A producer treats any coordinator error in a Produce response as fatal, but retries after
+        // NOT_ENOUGH_REPLICAS.
         ErrorCode::COORDINATOR_NOT_AVAILABLE => ErrorCode::NOT_ENOUGH_REPLICAS,
         ErrorCode::TRANSACTION_ABORTABLE if version < FIRST_WITH_ABORTABLE => ErrorCode::INVALID_TXN_STATE,
         code => code,
     }
 }
 
-/// Refuses a newer client's transactional batch if the log does not know its producer and the sequence is not 0.
+/// Refuses a transactional batch of Produce version 12 or later if the log does not know its producer and its sequence
+/// is not 0.
 ///
-/// An unknown producer may normally start at any sequence, because its state may have expired. But such a client starts
-/// every transaction at 0, and a producer never expires during a transaction, so a batch must have been lost.
+/// An unknown producer may normally start at any sequence, because its state may have expired. But a client of these
+/// versions starts every transaction at 0, and a producer never expires during a transaction. So an earlier batch of
+/// the transaction must have been lost.
 pub fn check_first_sequence<E: Env>(log: &Log<E>, header: &Header, version: i16) -> Result<(), ApiError> {
     let &Header {
         producer_id,

@@ -16,8 +16,8 @@ use crate::protocol::wire::{ErrorCode, TransactionTopic};
 use crate::runtime::env::Env;
 use crate::storage::log::{Log, TxnStateVersion};
 
-/// How often to try verification. The previous transaction's marker often arrives while we wait for the coordinator,
-/// which invalidates its reply, so one retry is normal. A second is rare.
+/// The most attempts at one verification. The previous transaction's marker often arrives while the leader waits for
+/// the coordinator, and invalidates the coordinator's reply. So one retry is normal, and a second is rare.
 const MAX_ATTEMPTS: usize = 3;
 
 /// Shows that a producer's write to one log has been verified, and detects when that no longer holds.
@@ -99,8 +99,9 @@ impl<E: Env> TransactionVerifier<E> {
                 if let Some(open) =
                     open.filter(|open| open.epoch < epoch && guard.check(log, producer).is_ok())
                 {
-                    // The marker of an earlier transaction was lost. If that stayed open, its records would be
-                    // committed or aborted together with the new transaction.
+                    // The coordinator has begun a transaction in a later epoch, so the marker of this earlier one was
+                    // lost. If the earlier transaction stayed open, its records would be committed or aborted together
+                    // with the new one.
                     let earlier = OpenTxn {
                         producer_id,
                         epoch: open.epoch,
@@ -110,7 +111,8 @@ impl<E: Env> TransactionVerifier<E> {
                     Box::pin(self.hanging.abort(earlier, guard.version)).await;
                     must_retry = true;
                 }
-                // EndTxn is answered before its markers are written, so one often arrives during the next verification.
+                // EndTxn is answered before its markers are written, so the previous transaction's marker often arrives
+                // during this verification. The guard then fails with this code, and a new guard is needed.
                 must_retry |= guard.check(log, producer) == Err(ErrorCode::INVALID_TXN_STATE);
             }
             if !must_retry {
@@ -121,6 +123,7 @@ impl<E: Env> TransactionVerifier<E> {
     }
 
     /// Makes a guard for each partition, and asks the coordinator about those in which the transaction is not open yet.
+    /// A partition that has fenced the producer is not asked about, because its guard will fail anyway.
     async fn verify_once(
         &self,
         transactional_id: &str,
@@ -209,7 +212,8 @@ pub async fn handle_verify_partitions<E: Env>(
         topics,
     } = request;
     let producer = ProducerIdAndEpoch::new(producer_id, epoch);
-    // The marker sender would take a partition that this shard has not heard of yet for deleted, and skip its marker.
+    // This shard's metadata may not have a new partition yet. If the transaction included that partition,
+    // `MarkerSender` would conclude that its topic had been deleted, and would skip its marker.
     let is_known = |topic: &TransactionTopic| {
         topic.partitions.iter().all(|&index| {
             replicas
@@ -227,7 +231,9 @@ pub async fn handle_verify_partitions<E: Env>(
         }
         Ok(coordinator.verify_partitions(&transactional_id, producer, &topics)?)
     };
-    // A stale success is tolerable. At worst it opens a transaction that the leader later finds hanging, and ends.
+    // A coordinator that has been replaced without knowing it may wrongly confirm a partition. That is tolerated, to
+    // save writing a record as proof of leadership. At worst the batch opens a transaction that no coordinator ends,
+    // and the partition's leader later ends it (see `hanging.rs`).
     let may_be_stale =
         |verified: &Vec<bool>| !adds_partitions && verified.iter().all(|is_verified| *is_verified);
     let verified = coordinators

@@ -1,5 +1,5 @@
-//! The ACLs that the APIs for topics need. A client that may not describe a topic must not be able to tell whether it
-//! exists.
+//! The ACLs that the APIs for topics need. A topic that is given by name is authorized before it is looked up, so that
+//! a denied client cannot tell whether the topic exists.
 
 use super::{Authorize, DENIED, Filtered, authorize_each_item, pass_unfiltered, remove_denied};
 use crate::broker::session::Authorizer;
@@ -78,7 +78,8 @@ impl Authorize for CreateTopicsRequest {
         })
     }
 
-    /// Hides the settings of created topics from a client that may not describe them, and adds the denied topics.
+    /// Hides the settings of each created topic on which the client lacks `DescribeConfigs`, and adds the denied
+    /// topics.
     fn filter_response(
         response: &mut CreateTopicsResponse,
         denied: CreateTopicsResponse,

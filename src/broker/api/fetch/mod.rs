@@ -27,14 +27,14 @@ const FIRST_WITH_STORAGE_ERROR: i16 = 6;
 const FIRST_WITH_FOLLOWER_FETCHING: i16 = 11;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 
-/// The memory charge for each partition in a fetch session. It is less than for a partition that the request names,
-/// because such a partition is in the response only if something about it has changed.
+/// The memory charge for each partition in a fetch session. It is half the charge for a partition that the request
+/// names, because a session's partition is in the response only if it has records or something about it has changed.
 const SESSION_PARTITION_BYTES: usize = ELEMENT_BYTES / 2;
 /// The most memory that a connection may keep from one fetch for the next.
 const MAX_KEPT_BYTES: usize = 2 * FREE_BYTES;
 
-/// The buffers of a connection's fetch. They are reused for its next one, so that a steady consumer causes no
-/// allocation.
+/// The buffers of a connection's fetch. Unless they have grown beyond `MAX_KEPT_BYTES`, they are reused for the
+/// connection's next fetch, so that a steady consumer causes no allocation.
 pub struct FetchState<E: Env> {
     request: FetchRequest,
     /// The partitions to read. For an incremental fetch, the plan is borrowed from the fetch session.
@@ -130,8 +130,8 @@ pub async fn fetch<E: Env>(
 }
 
 impl<E: Env> FetchState<E> {
-    /// Limits the request's size to one burst of the quota. The first fetch under a quota also waits until the client
-    /// is within it. Later ones need not, because the connection is throttled between them.
+    /// Limits the request's size to [`Quota::burst_bytes`]. The first fetch under a quota also waits until the client
+    /// is within the quota. Later ones need not, because the connection is throttled between them.
     async fn wait_for_quota(
         &mut self,
         shard: &Shard<E>,
@@ -155,7 +155,7 @@ impl<E: Env> FetchState<E> {
         header: RequestHeader,
         response_queue: &mut ResponseQueue<'_, E>,
     ) -> Result<(), CloseReason> {
-        // From here on, any delay is caused by the client reading slowly.
+        // From here on, the watchdog (`server/watchdog.rs`) blames any delay on the client reading slowly.
         response_queue.client.progress.is_waiting_on_broker.set(false);
         let response = &self.builder.response;
         let slices = self.results.partitions.iter().map(|result| result.slice.as_ref());
@@ -169,8 +169,8 @@ impl<E: Env> FetchState<E> {
         sent
     }
 
-    /// Returns whether the buffers are small enough to keep for the next fetch. No request is charged for them
-    /// meanwhile.
+    /// Returns whether the buffers are small enough to keep for the next fetch. They must be small, because no memory
+    /// charge covers them between two fetches.
     pub fn is_small(&self) -> bool {
         let plan_bytes = self.plan.partitions.capacity() * size_of::<((TopicKey, i32), CachedPartition)>();
         let total_bytes = request_capacity_bytes(&self.request)

@@ -33,8 +33,8 @@ pub(super) struct PartitionResult<E: Env> {
 /// The results of one pass over a fetch's partitions.
 pub(super) struct ReadResults<E: Env> {
     pub partitions: Vec<PartitionResult<E>>,
-    /// The plan index of the first partition whose next batch did not fit into the size limits. The next fetch starts
-    /// there, because the first batch of a response is sent whatever its size.
+    /// The plan index of the first partition whose next batch did not fit into the size limits. The session's next
+    /// fetch starts there, because the first batch of a response is sent whatever its size.
     pub first_starved_index: Option<usize>,
 }
 
@@ -68,7 +68,8 @@ pub(super) struct Reader<'a, E: Env> {
     read_bytes: usize,
     /// The bytes found so far that count towards the request's `min_bytes`.
     available_bytes: usize,
-    /// Whether a partition has an error or a redirection, which the consumer should learn without waiting.
+    /// Whether a partition has an error, a diverging epoch or a preferred read replica, which the consumer should learn
+    /// without waiting.
     must_respond_now: bool,
 }
 
@@ -274,8 +275,9 @@ impl<'a, E: Env> Reader<'a, E> {
     }
 }
 
-/// Returns whether a partition without records must be in the response, because it redirects the consumer or its
-/// offsets differ from those last sent. That always holds in a full fetch, and for an error, whose offsets are unset.
+/// Returns whether a partition without records must be in the response, because it has a diverging epoch or a preferred
+/// read replica, or its offsets differ from those last sent. The offsets always differ in a full fetch, where none have
+/// been sent yet, and for a partition with an error, whose high watermark is unset.
 #[inline]
 fn has_changed(cached: &CachedPartition, response: &FetchedPartition) -> bool {
     let offsets = SentOffsets {

@@ -36,8 +36,9 @@ pub(super) fn log_to_read<E: Env>(
         })
 }
 
-/// Returns an ISR member in the consumer's rack, if this shard is the leader and is in another rack. The follower must
-/// have the consumer's listener and fetch offset. Otherwise the consumer would come back, and be sent there again.
+/// Returns an ISR member in the consumer's rack, if this shard is the leader and is in another rack. The member must
+/// offer the listener that the consumer uses, and its log must hold the fetch offset. Otherwise the consumer would fail
+/// there, come back to the leader, and be sent to the same member again.
 #[inline]
 pub(super) fn preferred_read_replica<E: Env>(
     shard: &Shard<E>,

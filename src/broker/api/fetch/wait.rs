@@ -12,7 +12,8 @@ use crate::protocol::ids::Offset;
 use crate::runtime::env::{Env, Stream, Subscription, race};
 use crate::storage::log::Log;
 
-/// A large fetch waits for records no longer than this while other requests are waiting for its memory.
+/// A fetch that is large enough to have a memory charge (`session/memory_charge.rs`) waits for records no longer than
+/// this while other requests are waiting for memory.
 const MAX_WAIT_IN_SHORTAGE: Duration = Duration::from_millis(100);
 
 struct WatchedLog<E: Env> {
@@ -63,9 +64,9 @@ impl<E: Env> WatchedLogs<E> {
         capacity_bytes(&self.logs) + capacity_bytes(&self.subscriptions)
     }
 
-    /// Waits until a watched log changes or the node may have lost its lease, and returns whether the fetch may wait
-    /// again afterwards. It may not once `deadline` has passed, the client has hung up, the shard is stopping, or other
-    /// requests need its memory.
+    /// Waits until a watched log's high watermark moves, the log goes offline, or the node's lease is found to have
+    /// expired. Returns whether the fetch may wait again after its next read. It may not once `deadline` has passed,
+    /// the client has hung up, the shard is stopping, or other requests need the memory that the fetch is charged for.
     pub async fn wait_for_change(
         &mut self,
         shard: &Shard<E>,

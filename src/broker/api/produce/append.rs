@@ -59,7 +59,8 @@ pub(super) struct Appender<'a, E: Env> {
     /// The list that receives an entry for each batch that is appended.
     pending_appends: &'a mut Vec<PendingAppend<E>>,
     rejected_sequences: &'a mut RejectedSequences,
-    /// Whether `rejected_sequences` had entries before this request. It rarely has, and then no batch needs a lookup.
+    /// Whether `rejected_sequences` had entries before this request. It is usually empty, and then no batch needs to be
+    /// looked up in it.
     has_earlier_rejections: bool,
     summary: AppendSummary,
 }
@@ -294,9 +295,10 @@ impl<'a, E: Env> Appender<'a, E> {
         .await?;
         let header = validated.header;
         let body = &batch[Header::LEN..];
-        // With inline writes, which `--fsync always` does not use by default, a large batch can go straight from the
-        // request to the file, but only when no earlier write is unfinished. A short wait for those costs less than
-        // copying the batch into the tail.
+        // This wait happens only if the shard makes its write calls itself and not through io_uring (`--append-io`),
+        // which is not so with the default settings. A large batch can then go straight from the request to the
+        // segment's file, provided that the log's earlier writes have finished. A short wait for those writes costs
+        // less than copying the batch into the segment's buffer in memory.
         if log.should_wait_to_avoid_copy(body.len()) {
             Box::pin(log.wait_for_earlier_writes()).await;
         }

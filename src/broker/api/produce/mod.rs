@@ -1,7 +1,7 @@
 //! Produce appends one batch to each of the request's partitions.
 //!
-//! The handler does not wait for the disk or for followers. It leaves its response in the connection's
-//! [`ResponseQueue`], which sends it once the batches can be acknowledged.
+//! The handler does not wait for its batches to reach the disk or the followers. It leaves its response in the
+//! connection's [`ResponseQueue`], which sends it once the batches can be acknowledged.
 
 mod append;
 mod transaction;
