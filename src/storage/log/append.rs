@@ -10,7 +10,8 @@ use crate::protocol::ids::{Offset, ProducerId};
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::runtime::env::{Disk, Open, prefetch};
 
-/// The most bytes of the tail to prefetch for a batch. Beyond this, the CPU's own prefetcher has picked up the copy.
+/// The most bytes of the segment's `Tail` to prefetch for a batch. By the time that the copy of a larger batch gets
+/// this far, the CPU's own prefetcher has taken over.
 const PREFETCHED_BATCH_BYTES: usize = 1024;
 
 impl<D: Disk> Log<D> {
@@ -30,7 +31,8 @@ impl<D: Disk> Log<D> {
     /// Appends a producer's validated batch and returns its base offset. For a retry, it appends nothing and returns
     /// the offset of the first attempt.
     ///
-    /// The batch may be acknowledged once the high watermark has passed it or, with `acks=1`, once it is stored locally.
+    /// The batch may be acknowledged once the high watermark has passed it or, with `acks=1`, once
+    /// [`Self::local_ack_offset`] has.
     pub fn append(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, ApiError> {
         if self.state.get() != State::Open {
             return Err(LogError::Offline.into());
@@ -52,8 +54,8 @@ impl<D: Disk> Log<D> {
         Ok(self.assign_offsets_and_accept(header, body))
     }
 
-    /// Appends a batch that the broker itself made, such as a marker. The batch may have any size, and may use the
-    /// disk's reserve.
+    /// Appends a batch that the broker itself made, such as a marker. The batch may have any size, and is accepted even
+    /// if the shard's `DiskBudget` is used up.
     pub fn append_internal(self: &Rc<Self>, header: Header, body: &[u8]) -> Result<Offset, LogError> {
         if self.state.get() == State::Open {
             Ok(self.assign_offsets_and_accept(header, body))

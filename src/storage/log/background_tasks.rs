@@ -11,11 +11,12 @@ use crate::config::Fsync;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::{At, Disk, File};
 
-/// A partition counts as busy, and gets disk space preallocated, once it is written this many bytes between two ticks.
+/// A partition counts as busy, and gets disk space preallocated, once this many bytes have been written to it since the
+/// last [`Log::tick`].
 const BUSY_BYTES: u64 = 1 << 20;
-/// A checkpoint is due when recovery would have to scan this many bytes.
+/// [`Log::tick`] asks for a checkpoint when recovery would have to scan this many bytes.
 const CHECKPOINT_BYTES: u64 = 16 << 20;
-/// A checkpoint is also due when the last one is this old.
+/// [`Log::tick`] also asks for a checkpoint when the last one is this old, and the log has grown since.
 const CHECKPOINT_AGE: Duration = Duration::from_secs(30);
 
 /// The largest unit in which the page cache locks a file's pages.
@@ -30,11 +31,12 @@ enum Job {
     Sync,
     /// Store the checkpoint of the latest roll.
     Checkpoint,
-    /// Write full pages of index entries to their files.
+    /// Write the active segment's index entries to their files, because a page of them has collected in memory.
     WriteIndexes,
-    /// Preallocate space for the active segment, or release that of an earlier one.
+    /// Preallocate space for the active segment, or release the unused space of an earlier segment.
     Reserve,
-    /// Ask the kernel to start writing dirty pages, so that a later sync has less to do.
+    /// Ask the kernel to start writing dirty pages, so that a later sync has less to do. This job is off unless
+    /// `raudal.writeback.bytes` is set.
     WriteBack,
 }
 
@@ -48,9 +50,9 @@ struct Reservation<D: Disk> {
 pub(super) struct BackgroundTasks<D: Disk> {
     /// The tasks that are running: one bit for each [`Job`], and [`WRITER_BIT`].
     running: Cell<u8>,
-    /// The bytes written since the last tick.
+    /// The bytes written since the last [`Log::tick`].
     recent_bytes: Cell<u64>,
-    /// The log end offset at the last tick.
+    /// The log end offset at the last [`Log::tick`].
     end_at_tick: Cell<Offset>,
     reserved: RefCell<Option<Reservation<D>>>,
     /// Write-back has been started up to this position.
@@ -89,8 +91,8 @@ impl<D: Disk> Log<D> {
             .recent_bytes
             .update(|bytes| bytes + (after.byte - start_byte));
         self.start_if_due(Job::Sync);
-        // The other jobs work in large steps, so they are checked only when a write starts a segment or crosses a 16
-        // KiB boundary.
+        // The other jobs work in large steps, so they are checked only when a write starts a segment or crosses a
+        // multiple of 2^14 bytes, which is 16 KiB.
         if start_byte == 0 || start_byte >> 14 != after.byte >> 14 {
             for job in [Job::Checkpoint, Job::WriteIndexes, Job::Reserve, Job::WriteBack] {
                 self.start_if_due(job);
@@ -137,7 +139,8 @@ impl<D: Disk> Log<D> {
     /// Waits until no task is working on the log's files. The log must no longer be open.
     pub(super) async fn wait_for_tasks(&self) {
         self.progress.until(|| self.tasks.running.get() == 0).await;
-        // The shard's own loops may be in the middle of a compaction, a checkpoint or a sync of this log.
+        // Tasks that the log did not start, such as the shard's `Cleaner` and `Flusher`, may be in the middle of a
+        // compaction, a checkpoint or a sync of this log.
         drop(self.rewriting.acquire().await);
         drop(self.checkpoints.lock.acquire().await);
         self.durability.wait_for_syncs().await;
@@ -164,7 +167,8 @@ impl<D: Disk> Log<D> {
             }
     }
 
-    /// Returns whether an earlier segment still has space preallocated, or the active one is running out of it.
+    /// Returns whether an earlier segment still has space preallocated, or the active one has less than half of the
+    /// space left that [`Self::wanted_reservation_end`] asks for.
     #[inline]
     fn is_reservation_due(&self, written: Position) -> bool {
         match &*self.tasks.reserved.borrow() {
@@ -224,8 +228,10 @@ impl<D: Disk> Log<D> {
     }
 
     /// Returns the byte up to which the active segment should be preallocated, or `None` if the partition is not busy.
-    /// Preallocating may have to read the disk and holds up appends meanwhile, so it is never wanted while any log of
-    /// the shard is being synced.
+    /// The log asks for as much as it has written since the last [`Self::tick`], up to `raudal.preallocate.bytes`. It
+    /// takes at most 1/64 of the shard's remaining `DiskBudget`, which leaves space for the other logs. Preallocating
+    /// may have to read the disk and holds up writes meanwhile, so the result is also `None` while any log of the shard
+    /// is being synced.
     fn wanted_reservation_end(&self) -> Option<u64> {
         let recent_bytes = self.tasks.recent_bytes.get();
         let ahead = recent_bytes
@@ -274,7 +280,8 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Returns whether the shard's periodic flush should sync this log.
+    /// Returns whether the shard's `Flusher` should sync this log: it has unsynced batches, and either `flush.ms` has
+    /// passed or the node runs with `--fsync interval`.
     pub fn wants_sync(&self) -> bool {
         let is_overdue =
             || D::now() - self.durability.synced_at() >= Duration::from_millis(self.settings().flush_ms);
@@ -283,8 +290,8 @@ impl<D: Disk> Log<D> {
             && (self.storage.fsync == Fsync::Interval || is_overdue())
     }
 
-    /// Starts a new flush interval. If a checkpoint is due, returns how many bytes it would save recovery from
-    /// scanning.
+    /// Starts a new interval. The shard's `Flusher` calls this every `--fsync-interval-ms`, in every `--fsync` mode. If
+    /// a checkpoint is due, returns how many bytes of the active segment it would save recovery from scanning.
     pub fn tick(&self) -> Option<u64> {
         let from = self.checkpoints.end.get();
         let to = self.writes.accepted();
@@ -315,7 +322,7 @@ impl<D: Disk> Log<D> {
             .unwrap_or_else(|error| self.fail_unless_full(&error));
     }
 
-    /// Forgets the producers that have appended nothing for longer than the producer expiration.
+    /// Forgets the producers that have appended nothing for `producer.id.expiration.ms`, and have no open transaction.
     pub fn expire_producers(&self) {
         let expiration_ms = self.storage.settings.producer_expiration_ms;
         self.producers
@@ -323,7 +330,8 @@ impl<D: Disk> Log<D> {
             .expire(D::wall_ms(), expiration_ms, self.end_offset());
     }
 
-    /// On a follower, forgets the producers that have expired at the leader, whose batches all lie below `offset`.
+    /// On a follower, forgets the producers whose last batch lies below `offset`, because they have expired at the
+    /// leader.
     pub fn forget_producers_below(&self, offset: Offset) {
         self.producers
             .borrow_mut()

@@ -54,8 +54,7 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Like [`Self::offset_for_timestamp`], but ignores the records below `min_offset` in place of those below the log
-    /// start offset.
+    /// Like [`Self::offset_for_timestamp`], but searches from `min_offset` on, which may be below the log start offset.
     async fn offset_for_timestamp_from(
         &self,
         mut min_offset: Offset,
@@ -123,9 +122,10 @@ async fn search_segment<D: Disk>(
 /// Returns a byte of the segment before which no batch reaches `timestamp_ms`. The time index entries that lead there
 /// are compared with their batches first.
 ///
-/// Whenever the offset index gains an entry, the time index does too if the largest timestamp has grown. So the wanted
-/// batch lies after the last offset entry that precedes the first time entry to reach `timestamp_ms`, however long the
-/// timestamps stood still before it.
+/// Whenever the offset index gains an entry, the time index does too if the largest timestamp has grown. Take the first
+/// time entry that reaches `timestamp_ms`. At every offset entry before it, the largest timestamp was still below
+/// `timestamp_ms`. So the search can start at the last of those offset entries, even if the previous time entry is much
+/// further back.
 async fn search_start_byte<D: Disk>(
     scan: &mut Scan<'_, D>,
     timestamp_ms: i64,

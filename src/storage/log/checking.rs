@@ -63,8 +63,8 @@ impl Position {
 }
 
 impl<D: Disk> Scan<'_, D> {
-    /// Verifies the batch at `at`, in a segment that ends at `end`. No checksum covers a batch's offset or its leader
-    /// epoch, so those two are compared with their expected values.
+    /// Verifies the batch at `at`, in a segment that may be read up to `end`. No checksum covers a batch's offset or
+    /// its leader epoch, so those two are compared with their expected values.
     pub(super) async fn check_batch(
         &mut self,
         at: Position,
@@ -252,8 +252,9 @@ impl<D: Disk> Log<D> {
         Ok((start, at))
     }
 
-    /// Reports a failure to read `segment`, requests a scrub if it reveals new damage, and returns the error for the
-    /// reader. Damage becomes retriable if another replica may have the records.
+    /// Reports a failure to read `segment`, and returns the error for the reader. If the failure means damage and the
+    /// log has no known damage yet, it requests a scrub. If the partition has other replicas, damage is returned as the
+    /// retriable [`LogError::AwaitsRepair`].
     pub(super) fn read_failure(&self, segment: &Segment<D>, error: LogError) -> LogError {
         if !error.is_damage() {
             segment.report(&error);

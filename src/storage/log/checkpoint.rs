@@ -15,7 +15,7 @@ use crate::storage::transactions::StoredTransactions;
 
 pub const CHECKPOINT_FILE: &str = "recovery.checkpoint";
 pub const CHECKPOINT_MAGIC: Magic = *b"RAUDALCP";
-/// The largest checkpoint that is read. It is far more than the most segments and producers need.
+/// The largest checkpoint that is read. This is far more than a log with very many segments and producers needs.
 pub const MAX_CHECKPOINT_BYTES: usize = 256 << 20;
 /// The name of Kafka's file of leader epochs.
 pub const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
@@ -34,7 +34,8 @@ structs! {
     }
     /// How far a log's records have been deleted and compacted.
     CleanupState {
-        /// The log start offset that DeleteRecords asked for. The first segment may start later.
+        /// The log start offset that DeleteRecords asked for, or that a follower took from its leader. The first
+        /// segment may start later.
         start: Offset,
         /// The first offset that no compaction pass has covered, which Kafka calls the first dirty offset.
         compacted_below: Offset,
@@ -45,8 +46,8 @@ structs! {
     } + {
         /// The high watermark. It is kept only for a log that has other replicas.
         0 => high_watermark: Offset [0..],
-        /// Every replica has compacted its log below this offset. So none still has a record that a tombstone there
-        /// deletes, and those tombstones may be removed.
+        /// Every replica has compacted its log below this offset. The tombstones below it may be removed, because no
+        /// replica still has a record that they delete.
         1 => all_compacted_below: Offset [0..],
     }
     /// A compaction pass that ended at the time `at_ms`, and kept new tombstones below the offset `below`.
@@ -89,8 +90,8 @@ pub(super) struct Checkpoints {
 /// A log's state that was captured for a checkpoint. Its batches may not be written yet.
 pub(super) struct PendingCheckpoint {
     pub end: Position,
-    /// The summary of the segment that `end` is in. Earlier segments need no copy, because they are no longer active
-    /// and change only under the checkpoint lock.
+    /// The summary of the segment that `end` is in. Earlier segments need no copy, because they get no more batches,
+    /// and are replaced or removed only under [`Checkpoints::lock`].
     pub last: SegmentSummary,
     pub producers: Vec<StoredProducer>,
     pub transactions: StoredTransactions,
@@ -136,7 +137,8 @@ impl<D: Disk> Log<D> {
     }
 
     /// Stores the checkpoint that was captured at the latest roll. It does not sync the active segment, because that
-    /// would stall appends: they wait for any page for which the file system is allocating disk blocks.
+    /// would stall appends. During a sync the file system allocates disk blocks for new pages, and a write to such a
+    /// page must wait.
     pub(super) async fn checkpoint_roll(&self) -> Result<(), LogError> {
         let _only_one = self.checkpoints.lock.acquire().await;
         match self.checkpoints.at_roll.take() {
@@ -149,7 +151,7 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Syncs the log up to the end of `pending`, and stores that as the checkpoint. `edit` may change the list of
+    /// Syncs the log up to the end of `pending`, and stores `pending` as the checkpoint. `edit` may change the list of
     /// segments that is recorded. The caller must hold the checkpoint lock.
     pub(super) async fn store_checkpoint(
         &self,

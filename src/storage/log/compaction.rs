@@ -46,7 +46,7 @@ impl CompactionPass {
         if offset >= self.mapped.end {
             return true;
         }
-        // A record without a key dates from before the topic was compacted. It is dropped, as in Kafka.
+        // A record without a key dates from before compaction was turned on for the topic. It is dropped, as in Kafka.
         let is_latest = record
             .key
             .is_some_and(|key| self.keys.latest(key).is_none_or(|latest| latest <= offset));
@@ -55,8 +55,9 @@ impl CompactionPass {
         is_latest && !(is_tombstone && offset < self.tombstones_expire_below)
     }
 
-    /// Returns whether the marker at `offset` is too young to remove. A marker is kept as long as a tombstone, for the
-    /// consumers and replicas that have read its transaction's records.
+    /// Returns whether the marker at `offset` is too young to remove. A marker is kept for the same time as a
+    /// tombstone, so that a consumer or replica that has read the transaction's records also learns how the transaction
+    /// ended.
     pub fn keeps_marker(&mut self, offset: Offset) -> bool {
         self.kept_new_tombstone |= self.mapped.contains(&offset);
         offset >= self.tombstones_expire_below
@@ -149,8 +150,8 @@ impl<D: Disk> Log<D> {
             .sum()
     }
 
-    /// Returns the base offset of the first segment that must not be compacted, because its records may still be
-    /// truncated or aborted.
+    /// Returns the base offset of the first segment that must not be compacted, because it is the active one, or its
+    /// records may still be truncated or aborted.
     fn last_committed_segment(&self) -> Offset {
         self.segments
             .at(self.last_stable_offset())
@@ -195,8 +196,8 @@ impl<D: Disk> Log<D> {
             .map_or(Offset(0), |last| last.below)
     }
 
-    /// Runs one compaction pass. After an error the log is as it was, except for the segments that were already
-    /// replaced.
+    /// Runs one compaction pass. After an error, the segments that were already replaced stay replaced. An error while
+    /// a checkpoint is stored or a draft is renamed may also take the log offline.
     pub async fn compact(&self, is_stopping: &dyn Fn() -> bool) -> Result<(), LogError> {
         let _rewriting = self.rewriting.acquire().await;
         let mut throttler = Throttler {

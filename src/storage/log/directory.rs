@@ -134,7 +134,8 @@ pub async fn remove_partitions_of<D: Disk>(
 
 /// Renames a directory to a name that no partition can have, and returns the new path.
 async fn rename_away<D: Disk>(dir: &Path, suffix: &str) -> Result<PathBuf, DiskError> {
-    // The name is only for people to recognise. It is shortened so that the suffix fits the file system's limit.
+    // The name is only for people to recognise. It is cut to 200 bytes, so that the random tag and the suffix fit
+    // within the file system's limit of 255.
     let name = dir.file_name().unwrap_or_default().to_string_lossy();
     let name = &name[..name.floor_char_boundary(200)];
     let away = dir.with_file_name(format!("{name}.{:016x}{suffix}", D::random()));
@@ -154,8 +155,8 @@ pub async fn set_aside<D: Disk>(dir: &Path, why: &str) -> Result<(), DiskError> 
         return Ok(());
     }
     let away = rename_away::<D>(dir, STRAY_SUFFIX).await?;
-    // The rename must be durable. If a power cut undid it, a replay would write the new log's journal entries into the
-    // old directory.
+    // The rename must be durable. If a power cut undid it, the journal's replay at the next start would write the new
+    // log's entries into the old directory.
     sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;
     let dir = dir.display();
     let away = away.display();
@@ -177,8 +178,8 @@ impl ReplacedDir {
             return Ok(None);
         }
         let away = rename_away::<D>(dir, DELETED_SUFFIX).await?;
-        // The rename must be durable. If a power cut undid it, a replay would write the new log's journal entries into
-        // the old directory.
+        // The rename must be durable. If a power cut undid it, the journal's replay at the next start would write the
+        // new log's entries into the old directory.
         sync_dir::<D>(dir.parent().unwrap_or(dir)).await?;
         Ok(Some(Self(away)))
     }
@@ -208,7 +209,7 @@ pub async fn remove_partition_dirs<D: Disk>(data_dir: &Path, dirs: Vec<PathBuf>)
 fn remove_later<D: Disk>(dirs: Vec<PathBuf>) {
     D::spawn(async move {
         for dir in dirs {
-            // The sweep at start-up may be removing the same directory, so a missing one is no error.
+            // At start-up, `clean_data_dir` may be removing the same directory, so a missing one is no error.
             let removed = match D::remove_dir_all(&dir).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
                 other => other,

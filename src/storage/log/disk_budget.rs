@@ -1,7 +1,7 @@
 //! A shard's share of the disk's free space.
 //!
-//! Appends stop before the disk is full, because retention, compaction and the metadata log need some space in order to
-//! free more.
+//! Producers are refused before the disk is full, because retention, compaction and the metadata log need some space in
+//! order to free more.
 
 use std::cell::Cell;
 
@@ -14,10 +14,11 @@ const RESERVE_DIVISOR: u64 = 10;
 pub struct DiskBudget {
     /// The free space that producers must leave untouched.
     reserved_bytes: u64,
-    /// The size of the last grant.
+    /// The budget that the last [`Self::grant`] set.
     granted_bytes: Cell<i64>,
-    /// The rest of the last grant. One append may take it below zero, so that a batch larger than any grant can still
-    /// be stored.
+    /// The rest of the last grant. It may fall below zero. A producer's batch is accepted as long as any budget is
+    /// left, so that a batch larger than any grant can still be stored. `Log::append_as_follower` and
+    /// `Log::append_internal` charge the budget without checking it.
     left_bytes: Cell<i64>,
     /// Notified when half of the grant is used.
     shrunk: Signal,

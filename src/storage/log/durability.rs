@@ -32,10 +32,11 @@ pub(in crate::storage) struct Durability<D: Disk> {
     given_to_journal: Cell<Position>,
     /// The end of the last batch that the journal has written.
     journaled: Cell<Position>,
-    /// The end of the last batch that bypassed the journal. No batch from that one on counts as stored locally before
-    /// the segments have it, because a crash could leave a gap.
+    /// The end of the last batch that bypassed the journal. Until that batch is safe in its segment, later batches do
+    /// not count as stored locally even if the journal has them, because a crash could leave a gap before them.
     bypassed: Cell<Position>,
-    /// The offset up to which `flush.messages` demands a sync before any more batches count as stored locally.
+    /// The offset up to which `flush.messages` demands a sync. Under `--fsync interval` and `never`, acknowledgements
+    /// wait for that sync.
     must_sync: Cell<Offset>,
     /// The sync mark's file.
     mark: LazyFile<D>,
@@ -159,8 +160,8 @@ impl<D: Disk> Log<D> {
             end,
             follows_durable: durability.synced() >= durability.bypassed(),
         };
-        // If `flush.messages` demands a sync, the journal is enough only under `--fsync always`, since it does not sync
-        // otherwise.
+        // The journal is synced only under `--fsync always`. In the other modes, batches bypass it while
+        // `flush.messages` demands a sync.
         let is_safe_there = self.storage.fsync == Fsync::Always || !durability.is_flush_due();
         let is_taken =
             is_safe_there && end.byte > 0 && self.storage.journal.try_append(self, &header, head, body);
@@ -216,7 +217,8 @@ impl<D: Disk> Log<D> {
         self.progress.notify();
     }
 
-    /// Fails if some acknowledged records are on the disk neither in a segment nor in the journal.
+    /// Fails if some acknowledged records may not be on the disk. Under `--fsync always` it never fails, because
+    /// records are acknowledged only after the journal or the segment has synced them.
     pub(super) fn check_acknowledged_are_synced(&self) -> Result<(), LogError> {
         let synced = self.durability.synced().offset;
         if self.storage.fsync != Fsync::Always && synced < self.local_ack_offset() {
@@ -264,7 +266,7 @@ impl<D: Disk> Log<D> {
             .inspect_err(|error| self.fail(error))
     }
 
-    /// Records in the inventory that the log is on the disk up to `end`.
+    /// Records in the shard's `Inventory` that the log is on the disk up to `end`.
     pub(super) fn record_synced_in_inventory(&self, end: Offset) {
         let last_epoch = self.epochs().epoch_at(end + -1);
         self.storage.inventory.update(self.id.key(), |entry| {
@@ -316,8 +318,9 @@ impl<D: Disk> Log<D> {
         self.check_online()?;
         self.record_synced_in_inventory(to.offset);
         if from == Position::default() && self.storage.fsync == Fsync::Always && self.awaits_sync() {
-            // These first records bypassed the journal. If the directory were lost, only the inventory could show that
-            // the log ever had any, so it is stored before they are acknowledged.
+            // This is the log's first sync, and its records bypassed the journal. If the directory were lost, only the
+            // inventory could show that the log ever had records. So the inventory is stored before they are
+            // acknowledged.
             match files.with_descriptor(self.storage.inventory.store::<D>()).await {
                 Err(error) if error.is_full() => {}
                 other => other?,

@@ -1,6 +1,6 @@
 //! Remembers where each log ended, so that a simulation can check that none comes back from a crash longer than it was.
-//! A longer log would mean that something has brought back records which a truncation had removed. Only tests have
-//! this.
+//! A longer log would mean that something has brought back records which a truncation had removed. This module is
+//! compiled only for tests.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -1,4 +1,4 @@
-//! Appends the leader's batches to a follower's log, byte for byte.
+//! Appends the leader's batches to a follower's log, with the offsets and leader epochs that the leader gave them.
 
 use std::rc::Rc;
 
@@ -23,7 +23,7 @@ impl<D: Disk> Log<D> {
     }
 
     /// Appends the batches in `bytes`, which come from the leader of `epoch`. After an error, the batches before the
-    /// bad one stay in the log.
+    /// bad one stay in the log. A log that is closing or offline appends nothing, and returns no error.
     pub fn append_as_follower(self: &Rc<Self>, bytes: &[u8], epoch: LeaderEpoch) -> Result<(), CopyError> {
         // A run of batches that go into one segment unchanged is submitted together, straight from `bytes`.
         let mut start = self.writes.accepted();
@@ -61,8 +61,9 @@ impl<D: Disk> Log<D> {
         copied
     }
 
-    /// Checks that a batch is intact and continues the log, and returns the header to store. An empty filler batch that
-    /// compaction left on the leader may start before this log's end, and is then shortened to fit.
+    /// Checks that a batch is intact and continues the log, and returns the header to store. The leader's compaction
+    /// replaces removed batches by an empty filler batch (see `rewrite.rs`). Such a filler may start before this log's
+    /// end, and is then shortened to start there.
     fn check_leader_batch(
         &self,
         header: Header,

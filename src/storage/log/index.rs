@@ -12,7 +12,7 @@ use crate::runtime::env::{Disk, DiskError, Lock, Open};
 
 /// How many entries are read, cached or written together.
 const PAGE_ENTRIES: u32 = 256;
-/// How many pages a shard caches. Each takes at most 9 KiB.
+/// How many pages a shard caches. The largest page, of 256 `.txnindex` entries with 34 bytes each, takes 8.5 KiB.
 const CACHED_PAGES: usize = 512;
 
 /// Identifies one page of one index.
@@ -87,6 +87,7 @@ pub struct Index<D: Disk, const N: usize> {
     /// Whether the file needs a sync, or has yet to be created.
     unsynced: Cell<bool>,
     /// Counts the events after which the entries should be compared with their checksum, such as a read from the disk.
+    /// Only the `.txnindex` has a checksum, which `Log::verify_abort_index` compares.
     check_requests: Cell<u32>,
     /// The value of `check_requests` when the last finished comparison began.
     handled_check_requests: Cell<u32>,

@@ -13,7 +13,8 @@ const MAX_CHECKED_RANGES: usize = 32;
 const MAX_DAMAGED_RANGES: usize = 256;
 const PAGE_BYTES: u64 = 4096;
 
-/// A run of batches that cannot be read. An intact batch starts at `to`, unless the segment ends there.
+/// A run of batches that cannot be read. An intact batch starts at `to`, unless the segment ended there when the damage
+/// was found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DamagedRange {
     pub from: Position,

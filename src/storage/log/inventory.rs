@@ -1,8 +1,8 @@
 //! Records how far each of a shard's logs has been synced, in a file outside the logs' own directories.
 //!
 //! A directory that has been emptied, cut short or replaced by an old copy looks intact by itself. Only the inventory
-//! shows that records are missing from it. The inventory may lag behind a log by one flush interval, but is never ahead
-//! of it.
+//! shows that records are missing from it. The shard's `Flusher` stores the inventory every `--fsync-interval-ms`, so
+//! the file may lag behind a log. It never lists records that the log has not had.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -138,8 +138,9 @@ pub fn add_journal_ends(
     }
 }
 
-/// Writes the first inventory for a data directory of format 1. That format does not record how far a log had come, so
-/// each of `logs` whose directory is missing or has no segments is assumed to have lost a record.
+/// Writes the first inventory for a data directory of data format 1, which has no inventory. Each of `logs` whose
+/// directory is missing, has no segments or belongs to another topic is assumed to have lost records. How many is
+/// unknown, so it is listed with the lowest end that shows a loss, offset 1.
 pub async fn list_missing_logs<D: Disk>(
     data_dir: &Path,
     logs: Vec<(TopicIdPartition, PathBuf)>,

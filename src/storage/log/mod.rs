@@ -5,8 +5,9 @@
 //! - It is *accepted* when it gets its offsets. The indexes and the producer state are updated at once, so that
 //!   pipelined requests see each other.
 //! - It is *written* when its segment's file has it, and *synced* when the disk has that file's bytes.
-//! - It is *stored locally*, and so acknowledgeable by this replica, once either the shard's journal or the segment has
-//!   it. That means on the disk under `--fsync always`, and in the page cache otherwise.
+//! - It is *stored locally*, and so acknowledgeable by this replica, once it and all earlier batches are in the shard's
+//!   journal or in a segment. Under `--fsync always`, the default, they must be on the disk. In the other modes the
+//!   page cache is enough, unless `flush.messages` demands a sync.
 //!
 //! Consumers see only the batches below the high watermark, which every replica in the ISR has stored locally.
 
@@ -94,7 +95,7 @@ pub enum LogError {
         position: u64,
         reason: String,
     },
-    /// The directory lacks records that the inventory says were synced.
+    /// The directory lacks records that the shard's `Inventory` says were synced, or its leader epochs are wrong.
     #[error("{} has lost records: {reason}", dir.display())]
     Lost { dir: PathBuf, reason: String },
     /// The range is damaged here but may be intact on another replica, so the client should retry.
@@ -264,8 +265,8 @@ impl<D: Disk> Log<D> {
     /// Writes and syncs everything, and stores a checkpoint, so that the next start has nothing to scan.
     pub async fn close(self: &Rc<Self>) -> Result<(), LogError> {
         if !self.is_online() {
-            // The failure itself has been logged, but the caller must still learn if it put acknowledged records at
-            // risk.
+            // A failure that took the log offline has been logged already. The caller must still learn whether that
+            // failure left acknowledged records unsynced.
             return self.check_acknowledged_are_synced();
         }
         self.enter(State::Closing);
@@ -280,7 +281,7 @@ impl<D: Disk> Log<D> {
         closed
     }
 
-    /// Stops all work on a log whose files are about to be deleted or truncated.
+    /// Stops all work on a log whose files are being deleted or truncated, without writing or syncing what is left.
     pub async fn abandon(&self) {
         self.enter(State::Offline);
         self.storage.journal.release_entries_of(self.id);
@@ -316,7 +317,8 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Like [`Self::fail`], except that a full disk only uses up the disk budget. The operation is retried later.
+    /// Like [`Self::fail`], except that a full disk leaves the log online, so that the operation can be tried again. A
+    /// full disk uses up the shard's `DiskBudget` instead, which makes the shard refuse producers.
     fn fail_unless_full(&self, error: &LogError) {
         if error.is_full() {
             self.storage.disk_budget.exhaust()
@@ -332,8 +334,8 @@ impl<D: Disk> Log<D> {
         point: impl Fn() -> Position,
         wanted: Position,
     ) -> Result<(), LogError> {
-        // Only the appends themselves may wait for a full disk. If other work waited too, the shard could not even
-        // stop.
+        // A full disk ends this wait. Closing a log waits for its checkpoint and its compaction, so if those waited
+        // here for disk space, the shard could not stop.
         self.progress
             .until(|| point() >= wanted || !self.is_online() || self.writes.awaits_disk_space())
             .await;

@@ -1,8 +1,9 @@
 //! Limits the number of files that a shard has open, so that partitions and segments may outnumber the descriptor
 //! limit.
 //!
-//! A file with unsynced writes is synced before it is closed. The kernel may forget a failed write-back once no
-//! descriptor is open, and a later sync would then succeed although the bytes never reached the disk.
+//! A file with unsynced writes is synced before it is closed to make room for another. The kernel may forget a failed
+//! write-back once no descriptor is open, and a later sync would then succeed although the bytes never reached the
+//! disk.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -128,8 +129,8 @@ impl<D: Disk> OpenFiles<D> {
                 .at("open", &slot.path)
         };
         let opened = self.with_descriptor(D::open(&slot.path, how()?)).await;
-        // Another task may have opened the file meanwhile, and then removed or replaced its path. Its descriptor is the
-        // right one.
+        // Another task may have opened the file meanwhile, and then removed or replaced its path. So that task's
+        // descriptor is used, and not the one that was just opened.
         if let Some(file) = &*slot.file.borrow() {
             return Ok(file.clone());
         }
@@ -165,7 +166,8 @@ impl<D: Disk> OpenFiles<D> {
         work.await
     }
 
-    /// Tries to close one file that no task holds. A recently used file is skipped once, as in the clock algorithm.
+    /// Tries to close one file that no task holds. A recently used file is skipped once, as in the clock algorithm, so
+    /// the search may go round the list twice.
     fn close_one(&self) -> CloseAttempt<D> {
         let mut open = self.open.borrow_mut();
         for _ in 0..2 * open.len() {

@@ -23,8 +23,8 @@ struct Cursor {
     byte: u64,
 }
 
-/// The positions at which the latest reads began and ended. A consumer's next fetch starts at one of them, and so needs
-/// no index lookup.
+/// The positions at which the latest reads began and ended. A consumer's next fetch usually starts at one of them, and
+/// then needs no index lookup.
 #[derive(Default)]
 pub(super) struct Cursors {
     positions: [Cell<Cursor>; CURSORS],
@@ -91,14 +91,14 @@ impl<D: Disk> Log<D> {
     }
 
     /// Like [`Self::read`], but up to the log end offset, so that a follower need not wait for the leader's journal or
-    /// sync.
+    /// sync. While a batch that bypassed the journal is unwritten, it reads only what the segment files have.
     pub async fn read_for_follower(
         &self,
         offset: Offset,
         max_bytes: usize,
     ) -> Result<Option<Slice<D>>, LogError> {
-        // A batch that bypasses the journal is being written right now. Wait for that, so that it can be sent by
-        // `sendfile` and need not be copied.
+        // The write of a batch that bypasses the journal is requested at once. A read that comes after that write can
+        // send the batch by `sendfile`, and need not copy it from the tail.
         let written = self.writes.written();
         let limit = if written < self.durability.bypassed() {
             written

@@ -1,8 +1,9 @@
-//! Recovers a log from its files. It trusts the checkpoint, verifies the batches after it, and truncates a torn tail.
+//! Recovers a log from its files. It trusts the checkpoint, verifies the batches after it, and truncates a torn write
+//! at the log's end.
 //!
-//! A bad batch beyond the sync mark is the normal result of a crash. A bad batch before the mark is damage: the log
-//! then refuses to open, and its segments stay as they are. The same happens if the log lacks records that the
-//! inventory lists.
+//! The sync mark ([`SYNC_MARK_FILE`]) records how far the log was synced. A bad batch beyond it is the normal result of
+//! a crash. A bad batch before the mark is damage: the log then refuses to open, and its segments stay as they are. The
+//! same happens if the log lacks records that the shard's `Inventory` lists, or if its leader epoch falls.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -25,7 +26,8 @@ use crate::storage::stored::decode_checksummed;
 
 /// How much of a segment is read at a time.
 const WINDOW_BYTES: usize = 256 << 10;
-/// How the reason begins for a batch whose leader epoch is lower than that of the batch before it.
+/// The start of the `reason` in the [`LogError::Damaged`] for a batch whose leader epoch is lower than that of the
+/// batch before it.
 const FALLING_EPOCH: &str = "the leader epoch falls to";
 
 /// The state of a log while it is being recovered.
@@ -73,8 +75,8 @@ pub(super) async fn recover<D: Disk>(
     settings: TopicSettings,
 ) -> Result<Recovered<D>, LogError> {
     let listed = storage.inventory.get(id.key());
-    // The entry's epoch limits the log's only at the first opening. A log that is opened again, as after a truncation,
-    // may since have copied batches of later epochs.
+    // At the first opening in this run (incarnation 0), no batch can have a later leader epoch than the inventory's
+    // `opened_in`. A log that is opened again, as after a truncation, may since have copied batches of later epochs.
     let current_epoch = listed
         .filter(|_| id.incarnation == 0)
         .map(|entry| entry.opened_in);
@@ -100,8 +102,8 @@ pub(super) async fn recover<D: Disk>(
     let checkpoint = recovery.load(CHECKPOINT_FILE, parse_checkpoint).await?;
     let checkpoint_end = checkpoint.as_ref().map(|checkpoint| checkpoint.end);
     let synced = mark.max(checkpoint_end).unwrap_or_default();
-    // A replay has moved the sync mark to the journal's end. Record that first, so that those offsets are not given out
-    // again if the log turns out to be damaged.
+    // The journal's replay may have moved the sync mark beyond the end that the inventory lists. Raise that end before
+    // any check, so that the replayed offsets are not given out again if the log turns out to be damaged.
     storage
         .inventory
         .update(id.key(), |entry| entry.raise_end(synced.offset));
@@ -240,8 +242,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
             .any(|entry| entry.name == name && entry.size_bytes > Some(0))
     }
 
-    /// Reads and parses one of the log's small files. A missing or damaged one yields `None`, because its content can
-    /// be worked out from the segments again.
+    /// Reads and parses one of the log's small files. A missing or damaged one yields `None`, because recovery can do
+    /// without it by reading the segments.
     async fn load<T>(&self, name: &str, parse: impl Fn(&[u8]) -> Option<T>) -> Result<Option<T>, LogError> {
         let path = self.dir.join(name);
         if !self.has(name) {
@@ -268,7 +270,7 @@ impl<'a, D: Disk> Recovery<'a, D> {
     }
 
     /// Fails if the first segment that the checkpoint or the inventory (`listed`) names is missing. Without this check,
-    /// a log that is read from its start would pass the loss of its first segments for retention.
+    /// a recovery that reads the log from its start would assume that retention had deleted the missing segments.
     fn check_first_segment(
         &self,
         checkpoint: Option<&Checkpoint>,
@@ -294,8 +296,10 @@ impl<'a, D: Disk> Recovery<'a, D> {
     /// Checks the last batch's leader epoch against the partition's `current` one, and the epoch at the inventory's end
     /// against the inventory.
     ///
-    /// The last epoch decides elections, and neither a checksum nor a later batch would reveal a wrong one. Also, an
-    /// old copy of the directory can be long enough, and yet hold records that a truncation has since replaced.
+    /// The first check is needed because an election that compares logs prefers the one with the latest epoch, and
+    /// neither a checksum nor a later batch would reveal a corrupt epoch in the last batch. The second is needed
+    /// because an old copy of the directory can be long enough, and yet hold records that a truncation has since
+    /// replaced.
     fn check_last_epoch(
         &self,
         listed: &InventoryEntry,
@@ -382,7 +386,8 @@ impl<'a, D: Disk> Recovery<'a, D> {
         );
         self.epochs = epochs;
         self.end = checkpoint.end;
-        // The leader epochs file is replaced before the checkpoint, so it may name later epochs.
+        // The epochs may reach beyond the checkpoint's batches. In data format 1 they come from the leader epochs file,
+        // which is replaced before the checkpoint and so may be newer after a crash.
         self.epochs.forget_from(self.end.offset);
         Ok(())
     }
@@ -473,10 +478,12 @@ impl<'a, D: Disk> Recovery<'a, D> {
     }
 
     /// Verifies every batch after `self.end`, and truncates the log at the first bad one. Fails instead if that would
-    /// remove anything before `synced`, or anything at all if `all_may_be_synced`.
+    /// remove anything before `synced`, or anything at all if `all_may_be_synced`. It also fails if the log ends before
+    /// `synced`, or if a leader epoch falls.
     async fn check_tail(&mut self, synced: Position, all_may_be_synced: bool) -> Result<(), LogError> {
         let fault = self.read_until_fault().await?;
-        // Comparing offsets is not enough, because a corrupt batch may claim any number of them.
+        // Bytes are compared as well as offsets. A corrupt batch may claim any number of offsets, and so make the log
+        // seem to have reached `synced`.
         let is_before_mark = (self.end.segment, self.end.byte) < (synced.segment, synced.byte);
         let is_fault_in_synced_part = fault.is_some() && (all_may_be_synced || is_before_mark);
         // A torn write cannot make the epoch fall, so one of the two epochs is corrupt. If it is the earlier one, the

@@ -52,8 +52,8 @@ impl<D: Disk> Log<D> {
         };
         if let Err(error) = committed.await {
             old[0].unpin();
-            // A checkpoint that failed for lack of space was never renamed into place, so nothing has changed. After
-            // any other failure, only recovery can tell which set of segments counts.
+            // If the disk was full before the checkpoint was renamed into place, nothing has changed. After any other
+            // failure, only recovery can tell which set of segments counts.
             if !error.left_no_trace() {
                 self.fail(&error);
             }

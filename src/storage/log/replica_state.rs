@@ -46,8 +46,8 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Returns whether the partition has other replicas. A log that has no owner yet assumes that it does, which is the
-    /// safe answer.
+    /// Returns whether the partition has other replicas. A log that has no owner yet assumes that it does, so that it
+    /// removes no tombstone that another replica may still need.
     pub(super) fn has_other_replicas(&self) -> bool {
         self.replica
             .owner

@@ -1,4 +1,5 @@
-//! Writes a journal's entries into the segments of one partition during a replay, while its log is not open.
+//! Writes a journal's entries into the segments of one partition during the replay at start-up (`journal/replay.rs`),
+//! while the partition's log is not open.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -31,7 +32,8 @@ pub fn recorded_sync(bytes: &[u8]) -> Position {
 pub(in crate::storage) struct LogRestorer<D: Disk> {
     dir: PathBuf,
     topic_id: Uuid,
-    /// Whether the journal was synced. If so, the segments must be synced before the journal is emptied.
+    /// Whether the journal was synced, as under `--fsync always`. If so, the segments must be synced before the journal
+    /// is emptied.
     is_synced: bool,
     /// Whether the directory is missing or empty. A power cut can take a directory that was never synced, and the
     /// journal then has the log from its start.
@@ -151,8 +153,8 @@ impl<D: Disk> LogRestorer<D> {
             return Ok(());
         }
         if base != Offset(0) && !self.segments.contains(&base) {
-            // Make the earlier segments' names durable first. A power cut that took only those would look like
-            // retention too.
+            // Make the earlier segments' names durable first. If a power cut took only those files, recovery would
+            // assume that retention had deleted them.
             sync_dir::<D>(&self.dir).await?;
         }
         let path = segment_path(&self.dir, base, LOG);
@@ -173,8 +175,9 @@ impl<D: Disk> LogRestorer<D> {
         Ok(())
     }
 
-    /// Makes the segments as durable as the journal was. With `is_complete`, it also moves the sync mark, so that
-    /// recovery treats anything missing before the mark as damage.
+    /// Makes the segments as durable as the journal was. If the journal was synced and `is_complete`, it also moves the
+    /// sync mark, so that recovery treats anything missing before the mark as damage. `is_complete` is false if the
+    /// operator has accepted the loss of journal entries.
     pub async fn finish(mut self, is_complete: bool) -> Result<(), DiskError> {
         if !self.is_synced {
             return Ok(());

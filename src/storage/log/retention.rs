@@ -16,7 +16,7 @@ impl<D: Disk> Log<D> {
             .inspect_err(|error| self.fail_unless_full(error))
     }
 
-    /// Like [`Self::delete_records_before`], but leaves it to the next periodic checkpoint to make the change durable.
+    /// Like [`Self::delete_records_before`], but leaves it to the next checkpoint to make the change durable.
     pub fn raise_start(&self, offset: Offset) {
         if offset > self.start_offset() {
             self.cleanup.borrow_mut().start = offset;
@@ -25,22 +25,26 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Deletes the segments that are beyond `retention.ms` or `retention.bytes`, or wholly below the log start offset.
+    /// Deletes the segments that are wholly below the log start offset and, if `cleanup.policy` includes `delete`,
+    /// those beyond `retention.ms` or `retention.bytes`. It also rolls an uncompacted log's active segment after
+    /// `segment.ms`.
     pub async fn apply_retention(self: &Rc<Self>) -> Result<(), LogError> {
-        // Skip a log that is being compacted. That may take minutes, and the shard's other logs must not wait for it.
+        // Skip a log that is being compacted or repaired. Compaction may take minutes, and the shard's other logs must
+        // not wait for it.
         if self.rewriting.is_held() || self.state.get() != State::Open {
             return Ok(());
         }
         let _rewriting = self.rewriting.acquire().await;
         let count = self.expired_count();
-        // As in Kafka, a compacted log's active segment is rolled only by an append or by `max.compaction.lag.ms`.
+        // As in Kafka, `segment.ms` rolls a compacted log's active segment only when a batch is appended.
         let has_aged = !self.settings().compacts
             && self
                 .segments
                 .at(self.end_offset())
                 .has_aged(&self.settings(), D::wall_ms());
         if has_aged || count == self.segments.all().len() {
-            // Roll first, so that an empty segment remains. Its name carries the log end offset through a restart.
+            // If every segment has expired, this roll leaves an empty one. Its name carries the log end offset through
+            // a restart.
             self.roll_now();
         }
         let expired = self.segments.all()[..count].to_vec();

@@ -1,8 +1,8 @@
 //! Writes the compacted form of a group of segments to a draft, and swaps the draft in.
 //!
-//! A run of batches that lose all their records becomes one empty *filler* batch over the same offsets. A log therefore
-//! never has a gap between batches. A consumer at a removed offset moves on by itself, and recovery can treat any gap
-//! as damage.
+//! A run of batches that lose all their records is replaced by empty batches over the same offsets, usually by a single
+//! *filler* batch. A log therefore never has a gap between batches. A consumer at a removed offset moves on by itself,
+//! and recovery can treat any gap as damage.
 
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
@@ -42,7 +42,8 @@ impl<D: Disk> DraftWriter<'_, D> {
         }
     }
 
-    /// Adds a batch after its records were filtered. An empty batch becomes part of the filler.
+    /// Adds a batch after its records were filtered. An empty batch becomes part of the filler, unless it is its
+    /// producer's last.
     fn add_batch(&mut self, header: &Header, body: &[u8]) {
         // A producer's last batch stays even when it is empty, so that its sequence number can be recovered from the
         // log.
@@ -180,7 +181,8 @@ impl<D: Disk> Log<D> {
             for source in &group {
                 is_changed |= draft.copy_segment(source, pass, transactions, throttler).await?;
             }
-            // Even if no record is left to date the new segment, it must expire when its sources would have.
+            // If no record is left, retention goes by `first_timestamp_ms`, which is then the time of this pass. Lower
+            // it, so that the new segment expires when its sources would have.
             let newest_ms = group
                 .iter()
                 .map(|source| source.newest_ms())

@@ -23,7 +23,7 @@ use crate::storage::transactions::AbortedTxn;
 
 /// The most offsets that one batch or one segment can cover.
 const MAX_SPAN: i64 = i32::MAX as i64;
-/// The most offsets that are filled at once. Filling them takes 64 segments.
+/// The most offsets that are filled at once. Filling them takes 64 segments, since one covers at most [`MAX_SPAN`].
 const MAX_GAP: i64 = 64 * MAX_SPAN;
 
 /// Returns the headers of empty batches that cover the offsets from `from` up to `to`.
@@ -38,8 +38,9 @@ impl<D: Disk> Log<D> {
         offset - self.end_offset() <= MAX_GAP
     }
 
-    /// On the leader, appends filler batches so that the next record gets at least `offset`. An offset that is absurdly
-    /// far away is ignored, since it comes from a group that committed an offset which never existed.
+    /// On the leader, appends filler batches so that the next record gets at least `offset`. The caller's `offset` may
+    /// come from a group's committed offset, which a client can set to any number. So an `offset` more than [`MAX_GAP`]
+    /// beyond the log end offset is ignored.
     pub fn skip_to(self: &Rc<Self>, offset: Offset) {
         if self.can_skip_to(offset) {
             for header in fillers(self.end_offset(), offset, LeaderEpoch::NONE) {

@@ -10,7 +10,8 @@ use crate::protocol::batch::{BatchError, Header};
 use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
 
-/// The window for an offset lookup. It covers the default index interval, so that a lookup takes one read.
+/// The window for an offset lookup. It covers the default `index.interval.bytes` of 4096 and a batch header at each
+/// end, so that one window holds the headers between two index entries.
 pub const LOOKUP_WINDOW_BYTES: usize = 4096 + 2 * Header::LEN;
 
 /// A buffered reader of one segment's batches.
@@ -228,8 +229,8 @@ impl<'a, D: Disk> Scan<'a, D> {
         if let Some(found) = self.position_of_entry(last).await? {
             return Ok(found);
         }
-        // The batch may be the damaged one of the two, and then the index is needed to get past it. So the index is
-        // distrusted only if the previous entry is wrong too.
+        // The entry does not match its batch, so either of the two is damaged. If it is the batch, the index is needed
+        // to get past it. So the index is distrusted only if the previous entry is wrong too.
         if count == 1 {
             return Ok(first);
         }
@@ -246,7 +247,7 @@ impl<'a, D: Disk> Scan<'a, D> {
     }
 
     /// Returns the position of the batch that an index entry points to, or `None` if the entry does not match that
-    /// batch.
+    /// batch. For an entry that points into a known damaged range, it returns the start of that range.
     async fn position_of_entry(
         &mut self,
         entry: [u8; OFFSET_ENTRY_BYTES],

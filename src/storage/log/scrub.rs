@@ -17,7 +17,7 @@ enum ScrubStatus {
     /// The log has not been read through since it was opened.
     #[default]
     Never,
-    /// There is a sign of damage, so the scrub takes this log before the others.
+    /// There is a sign of damage, so the shard's `Scrubber` reads this log before the others.
     Due,
     /// The log has been read through since the last sign of damage.
     Complete,
@@ -25,7 +25,8 @@ enum ScrubStatus {
 
 #[derive(Default)]
 pub(super) struct ScrubState {
-    /// Whether any damage has ever been found. If not, looking through the segments for it can be skipped.
+    /// Whether any damage has been found since the log was opened. If not, the segments need not be asked for their
+    /// damaged ranges.
     has_found_damage: Cell<bool>,
     status: Cell<ScrubStatus>,
 }
@@ -81,7 +82,7 @@ impl<D: Disk> Log<D> {
         self.storage.damage_stats.note_change();
     }
 
-    /// Has the scrub take this log before the others.
+    /// Has the shard's `Scrubber` read this log before the others.
     pub fn request_scrub(&self) {
         if self.scrub.status.replace(ScrubStatus::Due) != ScrubStatus::Due {
             self.storage.damage_stats.note_change();

@@ -22,7 +22,7 @@ pub const LOG: &str = "log";
 pub const OFFSET_INDEX: &str = "index";
 pub const TIME_INDEX: &str = "timeindex";
 pub const ABORT_INDEX: &str = "txnindex";
-/// The extensions of the files that every segment has.
+/// The extensions of the files that every segment has once a checkpoint covers it.
 pub const EXTENSIONS: [&str; 3] = [OFFSET_INDEX, TIME_INDEX, LOG];
 /// The extensions of all the files that a segment may have.
 pub const ALL_EXTENSIONS: [&str; 4] = [ABORT_INDEX, OFFSET_INDEX, TIME_INDEX, LOG];
@@ -36,8 +36,8 @@ pub fn segment_path(dir: &Path, base: Offset, extension: &str) -> PathBuf {
     dir.join(format!("{:020}.{extension}", base.0))
 }
 
-/// Returns the path of a segment's draft. The name holds the generation, so that recovery can tell a committed draft
-/// from one that a later pass left unfinished.
+/// Returns the path of a segment's draft. The name holds the segment's [`SegmentSummary::generation`], so that recovery
+/// can tell a committed draft from one that a later pass left unfinished.
 pub fn draft_path(dir: &Path, summary: &SegmentSummary, extension: &str) -> PathBuf {
     segment_path(
         dir,
@@ -70,15 +70,16 @@ structs! {
         indexed_timestamp_ms: i64 = -1,
         offset_entries: u32,
         time_entries: u32,
-        /// Whether an index was found to be wrong. The indexes are then bypassed, and rebuilt at the next start.
+        /// Whether an index was found to be wrong. The offset and time indexes are then bypassed, and all indexes are
+        /// rebuilt when the log is next opened.
         index_damaged: bool,
         /// How many times compaction has replaced the segment.
         generation: u32,
     } + {
         /// The number of entries in the `.txnindex`.
         0 => abort_entries: u32 [0..],
-        /// The CRC-32 of the `.txnindex` entries. An entry of the other two indexes can be compared with its batch, but
-        /// these cannot.
+        /// The CRC-32 of the `.txnindex` entries. The other two indexes need none, because each of their entries can be
+        /// compared with the batch that it points to. Data format 1 lacks this field.
         1 => abort_checksum: Option<u32> [0..],
     }
 }
@@ -117,10 +118,11 @@ pub struct Segment<D: Disk> {
     pub(super) is_abort_index_damaged: Cell<bool>,
     /// The summary as of the last accepted batch.
     pub summary: Cell<SegmentSummary>,
-    /// The wall-clock time at which the segment got its first batch, or 0 if that was before the checkpoint that it was
-    /// recovered from.
+    /// The wall-clock time at which the segment got its first batch, or at which recovery read that batch. It is 0 if
+    /// the segment was built from a stored summary, as from a checkpoint.
     begun_ms: Cell<i64>,
-    /// Whether a failure to read the segment has been logged, or should not be.
+    /// Whether a failure to read the segment has been logged, or is expected because the segment is being truncated or
+    /// deleted.
     damage_reported: Cell<bool>,
     /// Whether the file is being truncated, so that a range which a reader has found may no longer be there.
     is_truncated: Cell<bool>,
@@ -327,8 +329,9 @@ impl<D: Disk> Segment<D> {
                 || header.last_offset() - self.base > i64::from(i32::MAX))
     }
 
-    /// Returns whether the segment is older than `segment.ms`, and should roll even without a new batch. Old timestamps
-    /// alone do not count, or a producer of old records would get a new segment at every check.
+    /// Returns whether the segment is older than `segment.ms`, and should roll even without a new batch. The age counts
+    /// from the first batch's timestamp or its arrival, whichever is later. By the timestamp alone, a producer of old
+    /// records would get a new segment at every check.
     pub fn has_aged(&self, settings: &TopicSettings, now_ms: i64) -> bool {
         let begun_ms = self.summary.get().first_timestamp_ms.max(self.begun_ms.get());
         self.size_bytes() > 0 && now_ms.saturating_sub(begun_ms) > settings.segment_ms

@@ -2,7 +2,7 @@
 //! writing files.
 //!
 //! An *inline* write is a system call on the shard's own thread. Any other write goes through the shard's io_uring,
-//! *the ring*.
+//! *the ring*. By default, writes are inline only under `--fsync interval` and `never`.
 
 use std::cell::Cell;
 use std::path::Path;
@@ -27,8 +27,8 @@ use crate::util::histogram::Histogram;
 
 /// An inline write that takes this long is a stall, and means that the disk is not keeping up.
 const STALL: Duration = Duration::from_millis(10);
-/// After a stall, writes go through the ring until this many times the stall's length has passed. That caps the share
-/// of a shard's time that stalls can take.
+/// Under `--append-io auto`, writes go through the ring for this many times a stall's length, counted from the stall's
+/// start. So stalls take at most a tenth of a shard's time.
 const RING_TIME_PER_STALL: u32 = 10;
 /// The most segment writes that a shard has on the ring at once. When thousands of tails are due together, the rest
 /// queue.

@@ -12,14 +12,14 @@ use crate::runtime::env::{BufferPool, prefetch};
 enum Buffer {
     /// The chunk can still take more batches.
     Growing(Vec<u8>),
-    /// The ring is writing the chunk, while readers may go on using it.
+    /// The chunk has been handed to io_uring to be written, while readers may go on using it.
     Shared(Bytes),
 }
 
 /// Consecutive batches that are written together.
 struct Chunk {
     buffer: Buffer,
-    /// The memory that is charged for the chunk.
+    /// The memory that the shard's `TailMemory` counts for the chunk.
     capacity_bytes: usize,
     end: Position,
 }

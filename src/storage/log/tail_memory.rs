@@ -13,7 +13,8 @@ use crate::runtime::env::Disk;
 
 /// The longest that a tail waits before it is written.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-/// The timer task sleeps this much beyond a deadline, so that it wakes at most once in this time.
+/// The timer task sleeps this much beyond a deadline, so that one wake-up serves the tails whose deadlines are close
+/// together.
 const TIMER_STEP: Duration = Duration::from_millis(10);
 
 struct WaitingTail<D: Disk> {
@@ -48,7 +49,7 @@ impl<D: Disk> TailMemory<D> {
         self.held_bytes.get()
     }
 
-    /// Returns the memory that will be freed as soon as the disk has taken it.
+    /// Returns the memory of the batches that the writer tasks have been asked to write, and have not written yet.
     pub fn writing_bytes(&self) -> usize {
         self.held_bytes.get().saturating_sub(self.waiting_bytes.get())
     }

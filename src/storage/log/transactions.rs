@@ -15,9 +15,9 @@ use crate::runtime::env::Disk;
 use crate::storage::producers::Producers;
 use crate::storage::transactions::AbortedTxn;
 
-/// The leader epoch and the offset of a producer's last marker. Read it before verifying a transaction with the
-/// coordinator, and compare it just before the append. If it changed, the transaction may have ended, and the batch
-/// would open one that nobody closes.
+/// The log's current leader epoch, together with the offset of a producer's last marker. The leader reads this value
+/// before it verifies a transaction with the coordinator, and again just before the append. If the value has changed,
+/// the transaction may have ended, and the batch would open one that nobody closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TxnStateVersion {
     pub leader_epoch: LeaderEpoch,
@@ -108,7 +108,8 @@ impl<D: Disk> Log<D> {
     }
 
     /// Returns the aborted transactions in the indexes of `segments` that overlap `offsets`. There is at most one for
-    /// each batch in the range, and one for each transaction that was open at its start.
+    /// each batch in the range, and one for each transaction that was open at the range's start. A damaged `.txnindex`
+    /// yields [`LogError::Offline`].
     pub(super) async fn aborted_in(
         &self,
         segments: &[Rc<Segment<D>>],

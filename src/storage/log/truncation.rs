@@ -1,7 +1,7 @@
 //! Truncates a follower's log where it diverges from the leader's, or restarts it empty.
 //!
 //! Either way the files are changed and the log is opened again, so that recovery rebuilds all state. A crash on the
-//! way leaves a log that is too long, and the follower truncates it again.
+//! way may leave a log that is too long, and the follower truncates it again.
 
 use std::rc::Rc;
 
@@ -17,13 +17,15 @@ use crate::storage::transactions::AbortedTxn;
 
 impl<D: Disk> Log<D> {
     /// Takes this log offline, and returns a new `Log` without the batches from `offset` on. `offset` must be below the
-    /// log end offset.
+    /// log end offset. The new log is empty if `offset` is at or below the log start offset, or if the producer state
+    /// cannot be rewound to `offset`.
     pub async fn truncate(&self, offset: Offset) -> Result<Rc<Self>, LogError> {
         if offset <= self.start_offset() {
             return self.restart_at(offset).await;
         } else if !self.producers().transactions.remembers(offset) {
-            // The transactions that were open at `offset` are forgotten, so the log is copied again from the start.
-            // That normally happens only when an unclean election removes committed markers.
+            // The log forgets a transaction once its marker is committed, and can no longer tell which were open at
+            // `offset`. So the log is copied again from the start. Normally only an unclean election makes a follower
+            // truncate that far.
             return self.restart_at(Offset(0)).await;
         }
         let id = self.leave_journal().await?;
@@ -55,8 +57,9 @@ impl<D: Disk> Log<D> {
         Self::open(&self.storage, self.dir.clone(), id, self.settings()).await
     }
 
-    /// Ends all appends, syncs the segments and voids the log's entries in the journal. Otherwise a replay would bring
-    /// back the batches that are about to be removed. Returns the id for the log that replaces this one.
+    /// Ends all appends, syncs the segments and invalidates the log's entries in the journal. Otherwise the journal's
+    /// replay after a crash would bring back the batches that are about to be removed. Returns the id for the log that
+    /// replaces this one.
     async fn leave_journal(&self) -> Result<LogId, LogError> {
         self.check_online()?;
         self.enter(State::Closing);

@@ -1,7 +1,9 @@
 //! Moves the bytes of accepted batches to the disk: into the journal if it takes them, and in any case into the
 //! segment, usually by way of its tail in memory.
 //!
-//! An *inline* write is a system call on the shard's own thread, as opposed to a write through io_uring.
+//! An *inline* write is a system call on the shard's own thread, as opposed to a write through io_uring. By default,
+//! writes are inline only under `--fsync interval` and `never`. A *chunk* is a run of batches in the tail that is
+//! written with one call.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -10,14 +12,14 @@ use super::segment::Segment;
 use super::{Log, LogError, Position, State};
 use crate::runtime::env::{At, Disk, DiskError, File, Signal, sync_dir};
 
-/// The largest chunk of batches that bypass the journal. An acknowledgement waits for these, and a chunk of this size
-/// takes well under a millisecond to write.
+/// The size to which a chunk of batches that bypass the journal may grow, although one batch may be larger. Their
+/// acknowledgements wait for the chunk's write, which at this size takes well under a millisecond.
 const CHUNK_BYTES: usize = 1 << 20;
 /// The size at which a chunk of journaled batches is written to the segment. Larger writes are no cheaper for each
 /// byte.
 const JOURNALED_CHUNK_BYTES: usize = 256 << 10;
-/// A batch of this size or more is written straight from the caller's buffer if writes are inline, because copying it
-/// into the tail costs more than a write call of its own.
+/// A batch of this size or more is written straight from the caller's buffer if it bypasses the journal and writes are
+/// inline, because copying it into the tail costs more than a write call of its own.
 pub(super) const UNCOPIED_BYTES: usize = 128 << 10;
 
 /// How far a log's batches have come on their way to the segment files.
@@ -36,8 +38,8 @@ pub(in crate::storage) struct WriteQueue {
     changed: Signal,
     /// Whether the writer task has found the disk full, and is retrying.
     awaits_disk_space: Cell<bool>,
-    /// Whether writes are paused for a preallocation. That locks the file, so an inline write would block the whole
-    /// shard until it is done.
+    /// Whether writes are paused for a preallocation. Preallocating locks the file, so an inline write would block the
+    /// whole shard until the preallocation ends.
     is_paused: Cell<bool>,
     /// The size of the last written chunk, which is the guess for the next chunk's buffer.
     last_chunk_bytes: Cell<usize>,
@@ -88,9 +90,9 @@ impl WriteQueue {
 }
 
 impl<D: Disk> Log<D> {
-    /// Returns whether a large batch would be copied into the tail only because earlier writes are unfinished. Once
-    /// large batches queue, more arrive before the writer has caught up, so it pays to call
-    /// [`Self::wait_for_earlier_writes`] first.
+    /// Returns whether writes are inline, but unfinished writes or a preallocation would keep a large batch from being
+    /// written without a copy in the tail. Once one such batch is in the tail, the next ones arrive before the writer
+    /// task has caught up and are copied too. So the caller should call [`Self::wait_for_earlier_writes`] first.
     #[inline]
     pub fn should_wait_to_avoid_copy(&self, body_bytes: usize) -> bool {
         body_bytes >= UNCOPIED_BYTES
@@ -98,8 +100,8 @@ impl<D: Disk> Log<D> {
             && self.storage.writes_inline()
     }
 
-    /// Waits until the batches accepted so far have been written. Returns early if that may take long, as on a full or
-    /// stalling disk.
+    /// Waits until the batches accepted so far have been written. Returns early if the log is no longer open, the disk
+    /// is full, or writes are not inline, as after a stall.
     pub async fn wait_for_earlier_writes(&self) {
         let writes = &self.writes;
         let accepted = self.writes.accepted();
@@ -111,7 +113,8 @@ impl<D: Disk> Log<D> {
     }
 
     /// Takes the bytes, `head` and then `body`, of the batches registered since `start`, which all belong in `segment`.
-    /// With `avoids_copy`, batches that bypass the journal are written at once if possible, without a copy in the tail.
+    /// With `avoids_copy`, batches that bypass the journal are written at once, without a copy in the tail, provided
+    /// that writes are inline and the segment's file is open and has all earlier batches.
     #[inline]
     pub(super) fn submit(
         self: &Rc<Self>,
@@ -125,7 +128,8 @@ impl<D: Disk> Log<D> {
         if self.try_journal(head, body) {
             self.add_to_tail(segment, start, head, body, JOURNALED_CHUNK_BYTES);
             if start.segment != end.segment {
-                // The checkpoint of a roll waits for the new segment's first write, so do not let that write wait.
+                // The segment has just rolled. `Job::Checkpoint` starts only after the new segment's first write, so
+                // that write is requested at once.
                 self.request_write(end);
             } else if !self.writes.has_deadline.replace(true) {
                 self.storage.tails.begin_wait(self);
@@ -148,7 +152,7 @@ impl<D: Disk> Log<D> {
                 segment.file.note_write();
                 self.finish_write(end);
             }
-            // A failed inline write also ends here. The writer task tries once more, and handles the error.
+            // No inline write was made, or it failed. The writer task writes the batches, and handles any error.
             _ => {
                 self.add_to_tail(segment, start, head, body, CHUNK_BYTES);
                 self.request_write(end);
@@ -178,7 +182,8 @@ impl<D: Disk> Log<D> {
                 self.request_write(start);
             }
             // A quiet partition must not hold a large buffer while it waits, and a busy one should not keep growing a
-            // small one.
+            // small one. So the buffer is sized like the previous chunk, but for at most 4 appends of this size in a
+            // quiet partition, and 64 in a busy one.
             let is_busy = growing_bytes.is_some() || chunk_bytes == CHUNK_BYTES;
             let expected_bytes = growing_bytes.unwrap_or(writes.last_chunk_bytes.get());
             let buffer = buffers.take(expected_bytes.clamp(len, len * if is_busy { 64 } else { 4 }));
@@ -195,7 +200,8 @@ impl<D: Disk> Log<D> {
         self.storage.tails.hold(taken_bytes);
     }
 
-    /// Asks the writer task to write up to `end`. All of the tail that is waiting must lie before `end`.
+    /// Asks the writer task to write up to `end`. The tail must have no batch beyond `end`, because `TailMemory` is
+    /// told that none of this log's tail is waiting any more.
     pub(super) fn request_write(&self, end: Position) {
         self.storage.tails.end_wait(self.writes.waiting_bytes.take());
         if end > self.writes.requested.get() {
@@ -262,8 +268,8 @@ impl<D: Disk> Log<D> {
             // The previous segment is complete, so the chunk belongs to the next one.
             segment = self.segments.at(written.offset);
             if self.durability.synced() == Position::default() {
-                // Make the first segment's name durable before a second one exists. A power cut that took only the
-                // first would look like retention.
+                // Make the first segment's name durable before a second one exists. If a power cut took only the first
+                // file, recovery would assume that retention had deleted it.
                 let synced = Box::pin(storage.files.with_descriptor(sync_dir::<D>(&self.dir))).await;
                 synced.unwrap_or_else(|error| self.fail_unless_full(&error.into()));
             }

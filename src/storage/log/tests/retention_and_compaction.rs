@@ -1,7 +1,8 @@
 //! Tests of retention, DeleteRecords and compaction beside appends and reads, with a crash at any moment.
 //!
 //! Every record that the log returns must be the one appended at that offset. Every record that it lacks needs a
-//! reason: it is below a start offset that was asked for, or a later record has its key.
+//! reason: it is below a start offset that DeleteRecords or retention allows, or the topic is compacted and the record
+//! is a tombstone or has a later record with its key.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -440,7 +441,7 @@ fn passes_with_a_small_map_end_with_one_record_for_each_key_in_one_segment() {
     });
 }
 
-/// Returns a log of a compacted topic with `count` batches, all in inactive segments of 4,000 bytes.
+/// Returns a log of a compacted topic with `count` batches, all in inactive segments of at most 4,000 bytes.
 async fn rolled_log(model: &Model, count: usize, retention_ms: Option<i64>) -> Rc<Log<Sim>> {
     let settings = TopicSettings {
         segment_bytes: 4000,
