@@ -14,7 +14,8 @@ use crate::protocol::wire::{DecodeError, ErrorCode};
 use crate::runtime::env::{Disk, race};
 use crate::storage::log::{Log, LogError};
 
-/// The records of one operation go into a single batch up to this size, so that either all or none are stored.
+/// The records of one operation go into a single batch, so that either all or none are stored. Only if the batch
+/// reaches this size do the remaining records start another.
 const MAX_BATCH_BYTES: usize = 8 << 20;
 const READ_BYTES: usize = 128 << 10;
 /// Scratch buffers that have grown past this size are freed after use.
@@ -129,7 +130,8 @@ impl<D: Disk> CoordinatorLog<D> {
         match self.leader.role() {
             Role::SoleReplica => Ok(()),
             Role::Follower => Err(ErrorCode::NOT_COORDINATOR),
-            // The controller replaces a leader whose log has failed without waiting for its lease.
+            // When a leader reports that its log has failed, the controller elects another at once, even if the lease
+            // still lasts.
             _ if !self.leader.log.is_online() => Err(ErrorCode::NOT_COORDINATOR),
             _ if self.leader.replica.has_lease() => Ok(()),
             _ => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE),
@@ -141,7 +143,8 @@ impl<D: Disk> CoordinatorLog<D> {
         self.leader.role() != Role::LeaderUnderMinIsr
     }
 
-    /// Waits until the log is committed up to `required_offset`. A failure is returned as a coordinator error code.
+    /// Waits until the log is committed up to `required_offset`. `timeout` starts only once the local write has
+    /// finished. A failure is returned as a coordinator error code.
     pub async fn committed(
         &self,
         required_offset: RequiredOffset,

@@ -30,7 +30,8 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
         }
     }
 
-    /// Starts and stops coordinators, so that there is one for each partition of the topic that the shard leads.
+    /// Starts and stops coordinators, so that there is one for each partition of the internal topic that the shard
+    /// leads with an online log. A new leader epoch gets a new coordinator.
     pub(super) fn follow_leadership(&self, topics: &LocalTopics<E>) {
         let image = &topics.applied_image;
         let previous_image = self.shared.image.replace(image.clone());
@@ -129,7 +130,8 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
             .sum()
     }
 
-    /// Runs `list` on every coordinator and joins the results. A coordinator that has just resigned is skipped.
+    /// Runs `list` on every coordinator and joins the results. A coordinator that answers `NOT_COORDINATOR` is skipped.
+    /// Any other error, such as `COORDINATOR_LOAD_IN_PROGRESS`, fails the whole call.
     pub async fn gather<T>(&self, list: impl Fn(&M) -> Vec<T>) -> Result<Vec<T>, ErrorCode> {
         let mut all = Vec::new();
         for runtime in self.runtimes() {

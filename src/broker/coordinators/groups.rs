@@ -12,7 +12,8 @@ use crate::runtime::env::{Env, Signal};
 
 pub type GroupRuntime<E> = CoordinatorRuntime<Coordinator, E>;
 
-/// The requests that wait for one coordinator. Each connection has at most one.
+/// The JoinGroup and SyncGroup requests that wait for one coordinator. A client connection has at most one of them
+/// waiting, so the limit on connections bounds their number.
 #[derive(Default)]
 pub struct Waiters {
     by_id: RefCell<BTreeMap<WaiterId, Rc<Waiter>>>,

@@ -1,7 +1,8 @@
 //! Runs a coordinator for each partition of an internal topic that the shard leads.
 //!
-//! `coordinator_set`, `supervisor`, `runtime` and `coordinator_log` work for any state machine. To add a kind of coordinator,
-//! implement `CoordinatorStateMachine` and [`PerformSideEffects`] for it, and give it a field in [`Coordinators`].
+//! `coordinator_set`, `supervisor`, `runtime` and `coordinator_log` work for any state machine. To add a kind of
+//! coordinator, implement `CoordinatorStateMachine` and `PerformSideEffects` for it, and give it a field in
+//! [`Coordinators`].
 
 mod coordinator_log;
 mod coordinator_set;

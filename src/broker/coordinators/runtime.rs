@@ -151,7 +151,8 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
             .await
     }
 
-    /// Checks the lease and waits for loading to finish. Every request must call this first.
+    /// Checks the lease, and waits until loading has finished or the runtime has resigned. A request must call this
+    /// before [`Self::apply`], which fails in the second case.
     ///
     /// A request waits instead of failing at once, because loading is usually quicker than a client's retry.
     pub async fn loaded(&self) -> Result<(), ErrorCode> {
@@ -285,7 +286,8 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
         }
     }
 
-    /// Sweeps all keys, one for each operation, so that other tasks can run in between.
+    /// Visits every group or transactional id, and removes the state that `sweep` names. Each key gets an operation of
+    /// its own, so that other tasks can run in between. The sweep ends early if the runtime resigns.
     async fn sweep(&self, sweep: Sweep) {
         let mut last_key = None;
         while let Ok(Some(key)) = self.apply(None, |state_machine, context| {

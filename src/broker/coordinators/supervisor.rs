@@ -1,7 +1,8 @@
 //! Keeps a coordinator running on one partition for as long as the shard leads it in one leader epoch.
 //!
-//! A runtime resigns when its log refuses a record. The supervisor then starts a new one, which loads the log again.
-//! A new runtime is used, not the old one, so that no request or marker task carries over from the dropped state.
+//! A [`CoordinatorRuntime`] resigns when its log refuses a record. Once the log is usable again, the supervisor starts
+//! a new runtime, which loads the log again. The old runtime is not reused, so that a request or a task that sends
+//! transaction markers cannot go on from the dropped state.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;

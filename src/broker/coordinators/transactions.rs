@@ -27,7 +27,7 @@ pub struct DecidedTransaction {
     runtime_id: u64,
 }
 
-/// The decided transactions that the marker sender has yet to pick up.
+/// The decided transactions that `MarkerSender` (`transactions/marker_sender.rs`) has yet to pick up.
 ///
 /// A coordinator queues each transaction once, so the limit on the coordinators' memory bounds the queue too.
 #[derive(Default)]
@@ -55,7 +55,8 @@ impl PerformSideEffects for Coordinator {
 impl<E: Env> CoordinatorSet<Coordinator, E> {
     /// Waits for the next transaction that needs its markers, and returns it with the coordinator that decided it.
     ///
-    /// A transaction whose coordinator has been replaced is skipped. The successor finds the decision in the log.
+    /// A transaction is skipped if its coordinator has been replaced, because the new coordinator finds the decision in
+    /// the log and queues the transaction again.
     pub async fn next_decided(&self) -> (DecidedTransaction, Rc<TransactionRuntime<E>>) {
         let queue = &self.shared.queue;
         loop {
@@ -73,10 +74,11 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
         }
     }
 
-    /// Runs an operation on the coordinator of a transactional id, and returns its reply once that is committed.
+    /// Runs an operation on the coordinator of a transactional id, and returns its reply once the records are
+    /// committed.
     ///
-    /// If the operation needs a new producer id, or the previous transaction is still ending, this gets the id or
-    /// waits, and then runs the operation again.
+    /// If the operation needs a new producer id, this allocates one and runs the operation again. If the previous
+    /// transaction is still ending, this waits once, for up to [`MAX_WAIT_FOR_MARKERS`], and runs the operation again.
     pub async fn transact<T>(
         &self,
         producer_ids: &ProducerIds<E>,
@@ -87,11 +89,11 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
             .await
     }
 
-    /// Works like [`Self::transact`], but does not prove leadership for a reply that `may_be_stale`.
+    /// Works like [`Self::transact`], but appends no dummy record for a reply for which `may_be_stale` returns true.
     ///
     /// A coordinator may have been replaced without knowing it. Its state could then acknowledge a commit that never
-    /// happened, or fence a live producer. So an operation that stores nothing normally appends a dummy record, and
-    /// its reply waits for that to be committed.
+    /// happened, or fence a live producer. So an operation that stores nothing normally appends a dummy record, and its
+    /// reply waits for that record to be committed. A replaced coordinator cannot commit one.
     pub async fn transact_allowing_stale<T>(
         &self,
         producer_ids: &ProducerIds<E>,

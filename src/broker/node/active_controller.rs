@@ -40,7 +40,7 @@ struct PendingResponse {
     response: ControllerResponse,
     /// The term in which the operation was decided.
     term: u64,
-    /// The number of the leadership check to wait for, or 0 if the operation has records.
+    /// The number from `Quorum::check_leadership` to wait for, or 0 if the operation has records.
     leadership_check: u64,
 }
 
@@ -59,7 +59,8 @@ enum NodeChange {
     Unfence,
 }
 
-/// The controller's state. Every node has one, but it only turns requests away unless the node leads the quorum.
+/// The controller's state, which every node has. On a node that does not lead the quorum, the controller only tells the
+/// senders of requests to retry.
 pub struct ActiveController<'a, E: Env> {
     node: &'a LocalNode,
     liveness: &'a RefCell<Liveness>,
@@ -144,7 +145,8 @@ impl<'a, E: Env> ActiveController<'a, E> {
         }
     }
 
-    /// Decides a request's operation, and makes its response the pending one.
+    /// Decides a request's operation, and makes its response the pending one. An operation that cannot be decoded is
+    /// logged, and gets no response.
     fn decide_request(&mut self, queued: QueuedRequest, quorum: &mut Quorum<E>) -> Result<(), QuorumError> {
         let QueuedRequest {
             from,
@@ -293,8 +295,8 @@ impl<'a, E: Env> ActiveController<'a, E> {
         node.has_stopped || has_failed || (node.is_fenced && !is_heartbeating)
     }
 
-    /// Returns the voter that should become the controller, if this node is stopping and has already been fenced. That
-    /// is the live voter with the most of the metadata log.
+    /// Returns the live voter with the most of the metadata log, which should become the next controller. Returns
+    /// `None` unless this node is stopping, has been fenced, and has not yet tried a transfer in this term.
     fn successor(&self, quorum: &Quorum<E>) -> Option<RaftId> {
         let image = quorum.image();
         let has_left = self.node.is_leaving.get() && !image.is_live(self.node.id());

@@ -1,8 +1,9 @@
 //! Lets one rolling restart turn on authentication between nodes, or change it from a secret to certificates.
 //!
-//! A node that restarts with a stronger proof still accepts the proof that it accepted before, until the other nodes
-//! have the stronger one too. It then stores that the switch is complete, so that no peer can make it accept a weaker
-//! proof again.
+//! A [`Proof`] is how a node authenticates: from weakest to strongest, with nothing, a secret or a certificate. A node
+//! that restarts with a stronger proof still accepts the proof that it accepted before, until the other nodes have the
+//! stronger one too. It then stores that the switch is complete, so that no peer can make it accept a weaker proof
+//! again.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -51,8 +52,9 @@ impl AuthenticationSwitch {
         .await
     }
 
-    /// Makes the node accept the same proofs as its previous run did. If that run left no record, the node accepts only
-    /// its own proof, except during an upgrade from protocol version 1.
+    /// Sets the weakest proof that the node accepts to the one that its previous run stored, or to the node's own proof
+    /// if that is weaker. If nothing is stored, the node accepts only its own proof, except that a node with a secret
+    /// accepts any peer during an upgrade from protocol version 1.
     pub async fn load<E: Env>(&self, image: &Image) -> Result<(), DiskError> {
         if self.node.config.is_standalone() {
             return Ok(());
@@ -72,8 +74,9 @@ impl AuthenticationSwitch {
             (None, Proof::Secret) if is_upgrading => Proof::Nothing,
             (None, own) => own,
         };
-        // If the peers turn out to have no certificates, the operator must be able to restart this node with a secret
-        // instead. So that demand is not stored yet.
+        // During an upgrade the peers may turn out to have no certificates, and the operator must then be able to
+        // restart this node with a secret instead. A stored demand for certificates would make that next run refuse
+        // peers with no credentials, so it is not stored yet.
         let is_unconfirmed = is_upgrading && weakest == Proof::Certificate;
         if stored != Some(weakest) && !is_unconfirmed {
             self.store_weakest_accepted::<E>(weakest).await?;
@@ -110,8 +113,8 @@ impl AuthenticationSwitch {
 
     /// Returns what the switch still waits for, in words for the log, or `None` if it can be completed.
     ///
-    /// A minority of nodes that are down does not delay the switch, because they can be given the proof before they
-    /// start.
+    /// Nodes that are fenced and unreachable do not delay the switch, because they can be given the proof before they
+    /// start. More than half of the nodes in `--peers` must be up, though.
     async fn reason_to_wait<E: Env>(&self, proof: Proof) -> Option<String> {
         let image = self.view.image();
         let peers = &self.node.config.peers;

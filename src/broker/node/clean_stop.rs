@@ -39,7 +39,8 @@ pub async fn store<D: Disk>(data_dir: &Path, epoch: NodeEpoch) -> Result<(), Dis
     replace_file::<D>(&data_dir.join(FILE), encode_checksummed(MAGIC, &marker)).await
 }
 
-/// Returns the node epoch of the last run that stopped cleanly, or `NONE` if there is no valid marker.
+/// Returns the node epoch of the last run that stopped cleanly. Returns `NONE` if there is no valid marker, or if the
+/// number of partition directories has changed since the marker was written.
 pub async fn load<D: Disk>(data_dir: &Path) -> Result<NodeEpoch, DiskError> {
     let bytes = read_file::<D>(&data_dir.join(FILE), 1 << 20).await?;
     Ok(

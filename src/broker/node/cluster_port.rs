@@ -22,7 +22,8 @@ use crate::net::internode::{
 use crate::protocol::ids::NodeId;
 use crate::runtime::env::{Budget, BufferPool, Env, Listener, TaskLimit, race};
 
-/// The limit allows one connection for each possible node id, and some more that have not sent their greeting yet.
+/// The limit allows one connection for each of the 1,000 possible node ids, and 100 that have not sent their greeting
+/// yet. A connection that has been handed to a shard no longer counts.
 const MAX_CONNECTIONS: usize = 1100;
 /// The pause after a failed accept. A lasting failure, such as a lack of file descriptors, would otherwise spin.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
@@ -119,8 +120,8 @@ impl<E: Env> ClusterPort<E> {
             race(poll_fn(|cx| link.poll_input(cx)), E::sleep(2 * ACK_TIMEOUT))
                 .await
                 .ok_or_else(PeerError::timed_out)??;
-            // The greeting's check is not enough. The cluster's version may have risen since, or the metadata log may
-            // not have been open then.
+            // The protocol versions were compared at the greeting, but must be compared again. The cluster's version
+            // may have risen since, or the metadata log may not have been open then.
             self.view.offered_versions().check_overlap(hello.versions)?;
             if E::now() >= next_ack_at && link.unsent.is_empty() {
                 next_ack_at = E::now() + ACK_INTERVAL;

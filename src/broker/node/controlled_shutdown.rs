@@ -18,8 +18,8 @@ use crate::runtime::env::{Env, race};
 /// How long the node goes on trying to leave once it no longer holds a lease.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(4);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-/// How long a node that has left still answers, so that clients learn of the new leaders from it. A controller then
-/// waits for up to the same time again for its successor.
+/// How long a node still answers clients after the controller has fenced it, so that they learn of the new leaders from
+/// it. If the node is the controller, it then waits up to this long again for another voter to take over.
 const LINGER: Duration = Duration::from_millis(200);
 
 /// Shard 0's ends of the channels that stop the node, in the order of their use.
@@ -28,7 +28,7 @@ pub struct ShutdownChannels {
     pub stop_requested: flume::Receiver<()>,
     /// Dropping this sender makes the shards hand over the partitions that they lead.
     pub begin_handover: flume::Sender<()>,
-    /// Brings one message from each shard, with the partitions whose records no follower has caught up with.
+    /// Brings one message from each shard, with the partitions whose followers may lack acknowledged records.
     pub handover_results: flume::Receiver<Vec<TopicIdPartition>>,
     /// Dropping this sender makes the shards stop serving.
     pub halt: flume::Sender<()>,
@@ -117,11 +117,13 @@ impl<E: Env> ControlledShutdown<E> {
         Some(())
     }
 
-    /// Returns once no majority of the voters is left, the service has stopped, or [`LEAVE_TIMEOUT`] has passed.
+    /// Returns once a majority of the voters can no longer be running, the service has stopped, or the node has been
+    /// without a lease for [`LEAVE_TIMEOUT`].
     async fn until_leaving_is_hopeless(&self) {
         let mut deadline = E::now() + LEAVE_TIMEOUT;
         while E::now() < deadline && self.may_have_majority() && !self.node.is_stopped() {
-            // The node holds its lease while its shards wait for their followers, and that wait has its own timeout.
+            // The node keeps its lease while its shards wait for their followers. That wait must not use up the
+            // deadline, and has its own timeout in `replication/shutdown_handover.rs`.
             if self.lease.is_held(E::now()) {
                 deadline = E::now() + LEAVE_TIMEOUT;
             }

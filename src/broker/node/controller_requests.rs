@@ -17,7 +17,8 @@ use crate::runtime::env::{Env, TaskLimit, race};
 
 /// How many of the shards' operations may be in progress. Further ones wait in their channel.
 const MAX_CONTROLLER_CALLS: usize = 64;
-/// How long to wait for a response, and then for the shards to apply it. It does not apply on the controller itself.
+/// How long a call waits for the response, and how long it then waits for the shards to apply the records. Neither wait
+/// times out while this node is the controller.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_BACKOFF: Duration = Duration::from_millis(20);
 

@@ -10,9 +10,11 @@ use super::messages::NodeHeartbeat;
 use crate::protocol::ids::{NodeId, RaftId};
 
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
-/// A node answers Raft only after a write to its disk, so its answers get this multiple of the heartbeat timeout.
+/// A node counts as ignoring Raft after this multiple of the heartbeat timeout. It gets longer than for a heartbeat,
+/// because it must write to its disk before it answers a Raft message.
 const RAFT_TIMEOUT_FACTOR: u64 = 3;
-/// How many Raft ids are tracked. At this limit the silent ones are forgotten, and new ones are ignored if none is.
+/// How many Raft ids are tracked. At this limit, the ids whose heartbeats have timed out are forgotten. If there are no
+/// such ids, heartbeats from new ids are ignored.
 const MAX_TRACKED_NODES: usize = 4096;
 
 /// The latest signs of life from one Raft id.
@@ -21,7 +23,8 @@ struct LastContact {
     heartbeat_tick: u64,
     /// The arrival of the heartbeat by the wall clock, which is only reported to clients.
     heartbeat_ms: i64,
-    /// The tick of the last Raft message, or of the first heartbeat of this run if no such message has followed it.
+    /// The tick of the sender's last Raft message. If it has sent none in its current node epoch, this is the tick of
+    /// its first heartbeat in that epoch.
     raft_message_tick: u64,
     /// Whether the process has exited since the heartbeat. This stays set when another process opens the same port.
     has_exited: bool,

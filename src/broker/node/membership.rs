@@ -9,8 +9,9 @@ use crate::runtime::env::Env;
 
 /// Returns the next change of membership that is due. Admitting a new node comes first.
 pub fn next_membership_change<E: Env>(quorum: &Quorum<E>, liveness: &Liveness) -> Option<Membership> {
-    // The expiry of a revoked lease must be reported by the same voters that granted it, and before a wiped node
-    // replaces its former self. So the members stay as they are until the node has been fenced or has returned.
+    // The members stay as they are while any node's lease is revoked, until that node has been fenced or has returned.
+    // Otherwise a majority of new voters could report the lease as expired while grants from the old voters still last.
+    // A wiped node could also replace its former self while the former process still holds the lease.
     if quorum.image().nodes.values().any(|node| node.is_lease_revoked) {
         return None;
     }
@@ -51,12 +52,12 @@ fn change_for_newcomer<E: Env>(
     }
 }
 
-/// Removes a member that is dead and unregistered, or gives a member the vote that its heartbeats ask for, or takes
-/// the vote that they no longer ask for.
+/// Returns the change that is due for a member. A member that is dead and unregistered is removed. One that is
+/// registered and has caught up becomes a voter or a learner, whichever its heartbeats ask for.
 fn change_for_member<E: Env>(raft_id: RaftId, quorum: &Quorum<E>, liveness: &Liveness) -> Option<Membership> {
     let is_voter = quorum.voters().contains(&raft_id);
-    // The controller never gives up its own vote. It may have to regain that vote, because Raft can elect a node before
-    // the node has applied the entry that took its vote away.
+    // The controller never removes or demotes itself. It is skipped only while it is a voter, because it may have to
+    // promote itself. Raft can elect a node before that node has applied the entry that made it a learner.
     if raft_id == quorum.id() && is_voter {
         return None;
     }

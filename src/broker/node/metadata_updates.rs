@@ -9,15 +9,17 @@ use crate::runtime::env::Env;
 use crate::storage::log::InventoryEntry;
 
 /// An image reaches the shards in stages, and all shards finish one stage before any starts the next. So a log is
-/// closed on one shard before another opens it, and no client is told of a partition before its log is open.
+/// closed on one shard before another opens it, and the node names none of its shards as a partition's replica before
+/// that shard has tried to open the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// Record what the logs held when the node last ran. This stage comes only before the first image.
+    /// Load the inventory, which says how far each log had reached when the node last ran. This stage comes only before
+    /// the first image.
     TakeInventory(Arc<[InventoryEntry]>),
     /// Close the logs that are no longer assigned to this shard.
     CloseReplicas,
-    /// Open the logs newly assigned to this shard. Skip the listed partitions, which their previous shard failed to
-    /// close cleanly.
+    /// Open the logs newly assigned to this shard. The list has the logs that their previous shard failed to close
+    /// cleanly, which stay offline unless they have lost records and can be copied again.
     OpenReplicas(Vec<UnclosedLog>),
     /// Start answering clients from the image.
     Publish,
@@ -33,7 +35,8 @@ pub struct MetadataUpdate {
 
 /// Applies updates until shard 0 closes the channel, and then stops the shard.
 ///
-/// This task must never call the controller. A call waits for its records to be applied, which this task does.
+/// This task must never call the controller. Such a call returns only once every shard has applied the resulting image,
+/// so the task would wait for itself.
 pub async fn apply_metadata_updates<E: Env>(shard: &Shard<E>, updates: flume::Receiver<MetadataUpdate>) {
     while let Ok(MetadataUpdate { image, stage, done }) = E::await_other_thread(updates.recv_async()).await {
         shard.counters.cross_shard_messages.add(1);

@@ -198,7 +198,9 @@ impl<E: Env> OldCopyGuard<E> {
                 furthest = RaftPosition::furthest(furthest, heartbeat.position);
             }
         }
-        // With this many, every majority that included this node has another member among the live voters.
+        // With n peers, a majority that included this node had at least n / 2 other members, rounded down. Any
+        // n - n / 2 of the n - 1 other voters include one of those members. The `min` covers a cluster with only one
+        // peer.
         let needed = (peers.len() - peers.len() / 2).min(peers.len() - 1);
         (live_voters.len() >= needed).then_some(furthest)
     }

@@ -28,7 +28,8 @@ pub fn next_protocol_version(
         .into_iter()
         .all(|member| liveness.last_heartbeat(member).is_some());
     let are_all_running = have_peers_joined && image.nodes.values().all(is_running) && are_members_alive;
-    // The live nodes include those that are about to become members.
+    // Every node that sends heartbeats counts, even one that is not a member yet. If it has an older release, raising
+    // the version now would lock it out.
     let heartbeats = liveness
         .alive()
         .filter_map(|raft_id| liveness.last_heartbeat(raft_id));

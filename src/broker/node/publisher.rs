@@ -55,8 +55,9 @@ impl<E: Env> MetadataPublisher<E> {
 
     fn has_image_to_publish(&self) -> bool {
         let quorum = self.view.snapshot();
-        // The first image makes the node report that it is ready. A node in `--peers` must be a voter by then, so that
-        // a cluster whose nodes are all ready survives the loss of any one.
+        // Publishing the first image makes the node report that it is ready, so a node in `--peers` first waits until
+        // it is a voter. Otherwise all three nodes of a new cluster could be ready while only one votes, and losing
+        // that one would stop the quorum.
         let awaits_vote = !self.view.has_published()
             && self.node.config.peers.contains_key(&self.node.id())
             && !quorum.voters.contains(&self.node.raft_id());

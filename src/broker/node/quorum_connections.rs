@@ -110,7 +110,8 @@ impl<E: Env> QuorumConnections<E> {
         addresses.insert(hello.raft_id, hello.address.clone());
     }
 
-    /// Logs a connection's failure unless it is routine, but at most once in each [`WARNING_INTERVAL`].
+    /// Logs a connection's failure, unless it is one that any restart of a peer causes. At most one failure is logged
+    /// in each [`WARNING_INTERVAL`].
     pub fn log_failure(&self, connection: std::fmt::Arguments<'_>, error: &PeerError) {
         let now = E::now();
         if !error.is_routine()

@@ -58,7 +58,8 @@ impl QuorumView {
         let mut snapshot = self.snapshot.borrow_mut();
         let is_unchanged =
             snapshot.leader == leader && snapshot.term == term && snapshot.applied_index == applied_index;
-        // With nothing applied, the default snapshot would compare as equal although it lacks the quorum's image.
+        // The first update must not be skipped. Before any entry is applied, the three compared fields may equal those
+        // of the default snapshot, which lacks the quorum's image and voters.
         if is_unchanged && applied_index > 0 {
             return;
         }

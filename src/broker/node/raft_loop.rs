@@ -31,7 +31,8 @@ impl<E: Env> RaftLoop<E> {
         let mut controller = ActiveController::new(&self.node, &self.liveness, &self.connections);
         let mut next_tick_at = E::now() + TICK;
         while !self.node.is_stopped() {
-            // A quorum of one needs no ticks, which lets an idle standalone node sleep.
+            // A standalone node has no Raft heartbeats or elections to time, so it skips the ticks and can sleep while
+            // idle.
             if E::now() >= next_tick_at && !self.node.config.is_standalone() {
                 next_tick_at = E::now() + TICK;
                 let has_leader_exited = quorum

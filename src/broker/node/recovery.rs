@@ -13,8 +13,9 @@ use crate::storage::log::{
     remove_partitions_of,
 };
 
-/// Deletes the partitions that were deleted or moved away while the node was down, and sets aside the directories that
-/// the metadata does not explain. `stored_image` is the metadata that the node had when it stopped.
+/// Removes the directories of the partitions that were deleted or moved away while the node was down. A directory that
+/// the metadata does not explain is renamed and kept for the operator. `stored_image` is the metadata that the node had
+/// when it stopped.
 pub async fn reconcile_data_dir<E: Env>(
     config: &NodeConfig,
     stored_image: &Image,

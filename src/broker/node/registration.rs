@@ -23,7 +23,7 @@ pub struct Registration<E: Env> {
 impl<E: Env> Registration<E> {
     /// Registers the node, and registers it again if an operator has removed it while it was cut off.
     ///
-    /// `clean_epoch` is the node epoch of the last run that stopped cleanly, or 0.
+    /// `clean_epoch` is the node epoch of the last run that stopped cleanly (`clean_stop.rs`), or `NodeEpoch::NONE`.
     pub async fn run(&self, clean_epoch: NodeEpoch) {
         let changed = &self.node.changed;
         loop {

@@ -1,4 +1,5 @@
-//! The file `metadata/run`, which numbers the runs of a data directory and shows whether the directory is a copy.
+//! The file `metadata/run`, which numbers the runs of a data directory and shows whether the directory is a copy. A
+//! *run* lasts from one start of the node's process to its exit. `old_copy.rs` explains why copies matter.
 
 use std::path::{Path, PathBuf};
 

@@ -87,7 +87,8 @@ fn cancel_on_stop<'a, E: Env>(
         .boxed_local()
 }
 
-/// Waits for recovery, calls `on_ready`, and serves clients until the shard has stopped and its connections have ended.
+/// Waits for recovery, calls `on_ready` unless the shard is already stopping, and serves clients until the shard has
+/// stopped and its connections have ended.
 pub async fn serve_clients<E: Env>(
     shard: &Rc<Shard<E>>,
     listeners: Vec<E::Listener>,
@@ -99,7 +100,7 @@ pub async fn serve_clients<E: Env>(
         let partitions = shard.replicas.topics().logs().count();
         let checked_bytes = shard.storage.recovered_bytes.get();
         tracing::info!(shard = shard.id.0, partitions, checked_bytes, "shard recovered");
-        // The metric is about clients' reads, so leave out those of recovery.
+        // This counter should show how often serving reads misses the page cache, so recovery's reads are left out.
         shard.storage.cold_read_bytes.set(0);
         on_ready();
     }

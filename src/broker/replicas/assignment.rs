@@ -23,7 +23,8 @@ pub(in crate::broker) const LOGS_AT_ONCE: usize = 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UnclosedLog {
     key: TopicIdPartition,
-    /// The log's inventory entry, if the log has lost records. Without one, the log stays offline until a restart.
+    /// If the log has lost records, the inventory entry that says how far it had reached. If this is `None`, the log
+    /// has failed in another way, and the new shard starts with the replica offline.
     lost: Option<InventoryEntry>,
 }
 
@@ -99,8 +100,9 @@ impl<E: Env> ReplicaManager<E> {
         unclosed.into_iter().flatten().collect()
     }
 
-    /// Stops all work on a log whose directory is about to be removed. It also voids the log's journal entries, so that
-    /// a replay after a crash does not bring the log back.
+    /// Stops all work on a log whose directory is about to be removed. If the topic still exists, this also voids the
+    /// log's journal entries, so that a replay after a crash does not bring the log back. A replay skips a deleted
+    /// topic's entries anyway.
     async fn abandon(&self, log: &Log<E>, is_topic_deleted: bool) {
         log.abandon().await;
         let journal = &self.storage.journal;
@@ -186,7 +188,8 @@ impl<E: Env> ReplicaManager<E> {
         }
         let replica = match before.and_then(|before| before.replicas.get(index.position())?.clone()) {
             Some(replica) if replica.is_open_or_opening() || !self.can_copy_again(partition) => replica,
-            // The previous shard failed to close this log, so it stays offline until a restart.
+            // The previous shard failed to close this log, so the replica starts offline. The log is opened at a
+            // restart, or at a later change to the topic if `can_copy_again` then holds.
             None if unclosed.is_some_and(|unclosed| unclosed.lost.is_none()) => {
                 Replica::new(key, self.broker_id, self.lease.clone(), None)
             }
@@ -236,7 +239,8 @@ impl<E: Env> ReplicaManager<E> {
 pub enum CloseOutcome {
     /// The log was synced and closed.
     Cleanly,
-    /// The log was already offline.
+    /// The replica had no log, or its log was already offline. `close_logs` also uses this for a failure to store the
+    /// inventory.
     Failed,
     /// Closing failed, so acknowledged records may not be on the disk.
     Unsynced,

@@ -13,8 +13,8 @@ const SPACE_CHECK_PAUSE: Duration = Duration::from_secs(1);
 /// The pause between two checks while the disk is full, so that appends resume soon after space is freed.
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(100);
 
-/// Logs the failure of `task` on a log, and requests a scrub if it found new damage. Returns whether the task
-/// succeeded.
+/// Logs the failure of `task` on a log, unless the log is offline or its damage is already known. New damage also
+/// causes a scrub of the log. Returns whether the task succeeded.
 fn report_outcome<E: Env>(task: &str, log: &Log<E>, outcome: Result<(), LogError>) -> bool {
     match &outcome {
         Ok(()) | Err(LogError::Offline) => {}
@@ -68,7 +68,7 @@ impl<'a, E: Env> Cleaner<'a, E> {
         while self.wait_unless_stopping(E::sleep(pause)).await {
             let due = self.logs_due_for_compaction();
             let mut should_back_off = due.is_empty();
-            // Compact one log at a time, so that the shard needs memory for only one key map.
+            // Logs are compacted one at a time, so that the shard needs memory for only one map from keys to offsets.
             for log in due {
                 should_back_off |= !self.compact(&log).await;
             }
@@ -100,8 +100,8 @@ impl<'a, E: Env> Cleaner<'a, E> {
         has_succeeded
     }
 
-    /// Renews the shard's disk budget from the free space, until the shard stops. Appends are refused while the budget
-    /// is used up.
+    /// Renews the shard's disk budget, which is its share of the free space, until the shard stops. Producers' appends
+    /// are refused while the budget is used up.
     pub async fn run_space_monitor(self, metadata: &MetadataCache) {
         let budget = &self.replicas.storage.disk_budget;
         let shard = self.replicas.shard_id.0;

@@ -1,4 +1,5 @@
-//! Tracks the loss of a replica's log or damage to it, and reports that to the controller.
+//! Tracks whether a replica's log is damaged or has lost records, and reports both to the controller. `docs/damage.md`
+//! describes how such a log is repaired or copied again.
 
 use std::cell::Cell;
 
@@ -17,7 +18,8 @@ pub struct DamageState {
     pub remaining_bytes: Cell<u64>,
     /// Whether the log is closed for a repair of its files, which can take minutes.
     pub is_reopening: Cell<bool>,
-    /// Whether a loss has been accepted and the log has yet to be salvaged.
+    /// Whether a loss has been accepted, and `LogRepairer` has yet to salvage the log by keeping only its intact
+    /// batches.
     pub awaits_salvage: Cell<bool>,
     /// The damaged files that a new copy is replacing. They are kept until that copy joins the ISR, in case the leader
     /// is lost meanwhile.
@@ -43,8 +45,9 @@ impl DamageState {
         let is_listed_as_damaged = state.damaged_replicas.contains(&node);
         let controller_relies_on_log =
             state.is_electable(node) || state.last_known_elr.contains(&node) || is_listed_as_damaged;
-        // If the partition has a leader, a lost log is copied again at the next change to the partition. Reporting the
-        // loss causes such a change.
+        // `ReplicaManager::replica_for` starts to copy a lost log again only when new metadata for the topic arrives.
+        // Reporting the loss makes the controller raise the partition epoch, so the loss is reported even if the
+        // controller does not rely on this log.
         let awaits_change = state.has_leader() && !state.has_lost_log_on(node);
         report.lost_end = self
             .lost_end

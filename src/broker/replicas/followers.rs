@@ -37,7 +37,8 @@ struct Follower {
     /// The leader's log end offset when the follower last reported a new end offset.
     leader_end_at_last_fetch: Offset,
     /// Whether the follower is outside the ISR but only one round trip behind. The high watermark waits for such a
-    /// follower, which under steady load could otherwise never reach it.
+    /// follower. Under steady load, the high watermark would otherwise always be ahead again by the next fetch, and the
+    /// follower could never join the ISR.
     is_joining: bool,
     /// The offset that the follower must reach within `replica.lag.time.max.ms` to stay in the ISR.
     catch_up_target: Option<CatchUpTarget>,
@@ -67,8 +68,8 @@ impl Follower {
 #[derive(Default)]
 pub struct Followers {
     all: Vec<Follower>,
-    /// The followers in the ISR that the leader has asked the controller for. The high watermark waits for them
-    /// already, because the controller may elect one before the leader learns of the change.
+    /// The followers that will be in the ISR if the controller accepts the leader's pending proposal. The high
+    /// watermark waits for them already, because the controller may elect one before the leader learns of the change.
     proposed: Option<Vec<NodeInEpoch>>,
 }
 
@@ -107,8 +108,8 @@ impl Followers {
             .filter(|follower| partition.isr.contains(&follower.node.id))
     }
 
-    /// Records the offsets from a follower's replica fetch. If the follower has caught up, this proposes adding it to
-    /// the ISR and returns true.
+    /// Records the offsets from a follower's replica fetch. If a live follower outside the ISR has caught up, and no
+    /// other proposal is pending, this proposes adding the follower to the ISR and returns true.
     pub fn record_offsets(
         &mut self,
         node: NodeInEpoch,
@@ -191,7 +192,8 @@ impl Followers {
             follower
                 .catch_up_target
                 .take_if(|target| reached >= target.offset);
-            // A follower that has not reached the previous call's target must stop holding up the high watermark.
+            // A joining follower that has not reached the target from an earlier call is too slow, so the high
+            // watermark stops waiting for it.
             follower.is_joining &= follower.catch_up_target.is_none();
             if reached < end {
                 follower.catch_up_target.get_or_insert(CatchUpTarget {

@@ -44,8 +44,8 @@ impl<D: Disk> Replica<D> {
     /// Takes the next step of a handover, if one is due. Returns whether producers are being refused while a successor
     /// catches up.
     ///
-    /// A replica that `is_departing` hands over to any electable follower. Any other replica hands over only to a
-    /// successor that the controller has named.
+    /// `is_departing` says that the node is stopping, and the replica then hands over to any of
+    /// [`Self::electable_followers`]. Otherwise it hands over only to a successor that the controller has named.
     pub fn advance_handover(&self, image: &Image, is_departing: bool, now: Instant) -> bool {
         let state = self.state();
         let followers = self.followers.borrow();
@@ -106,8 +106,9 @@ impl<D: Disk> Replica<D> {
         };
         let next = self.handover.get().advance(now, !is_departing, progress);
 
-        // No successor can copy damaged records, so it is useless to wait for one to get past them. Offer the partition
-        // to the successor that is furthest ahead, since each of them has every committed record.
+        // No successor can copy damaged records, so it is useless to wait for one to get past them. The partition is
+        // then offered to the successor that is furthest ahead. The controller accepts only a member of the ISR, so no
+        // committed record is lost.
         let furthest = successors
             .iter()
             .copied()
@@ -135,7 +136,8 @@ impl<D: Disk> Replica<D> {
         self.handover.get().offered_to().is_some()
     }
 
-    /// Returns whether this replica leads and may have acknowledged records that its followers lack.
+    /// Returns whether this replica leads a replicated partition, and may have acknowledged records above the high
+    /// watermark, as under `acks=1`. The followers may lack those records.
     pub fn has_unreplicated_records(&self) -> bool {
         self.log()
             .is_some_and(|log| self.leadership.has_uncommitted_acks(&log))

@@ -7,7 +7,8 @@ use crate::protocol::ids::{NodeId, Offset};
 
 /// The longest time for which producers are refused while a successor catches up, unless the node is stopping.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// How long producers are served again after a successor has failed to catch up, before the next attempt.
+/// How long producers are served again after a successor has failed to catch up. The next attempt begins earlier if a
+/// successor reaches the log end offset or the node begins to stop.
 const POSTPONEMENT: Duration = Duration::from_secs(4);
 /// How long the leader waits for its whole log to be committed, counted from the start of the pause. A record that is
 /// uncommitted at the handover is answered with an error, and its producer's retry may then store it twice.
@@ -52,8 +53,8 @@ impl Handover {
         }
     }
 
-    /// Returns the next step for a leader that has successors. `may_postpone` is false if the leader is departing, and
-    /// so must keep waiting for a successor.
+    /// Returns the next step for a leader that has successors. `may_postpone` is false if the leader's node is
+    /// stopping, in which case producers stay refused however long the successors take.
     pub fn advance(
         self,
         now: Instant,

@@ -114,8 +114,9 @@ impl Leadership {
         required: RequiredOffset,
         has_lease: impl FnOnce() -> bool,
     ) -> Option<ErrorCode> {
-        // After a step-down, the log's high watermark may cover another leader's records. Only the high watermark at
-        // the first step-down after the append counts, and a second step-down overwrites that.
+        // After a step-down, the log's high watermark may cover another leader's records. So the append is compared
+        // with the high watermark at the first step-down after it. A second step-down overwrites that value, and the
+        // append then fails even if it was committed.
         let (high_watermark, has_stepped_down) =
             match self.step_down_count.get().wrapping_sub(required.step_down_count) {
                 0 => (log.high_watermark(), false),

@@ -10,14 +10,15 @@ use crate::metadata::Partition;
 use crate::runtime::env::{Disk, Env};
 use crate::util::fault_point::fault_point;
 
-/// The bounds of the pause between two checks of the lease. A lease can end early, so even a long one is checked
-/// regularly.
+/// The bounds of the pause between two checks of the lease. A lease can be cut short, as when the connection to a voter
+/// closes, so it is checked regularly even while much of it is left.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 impl<D: Disk> Replica<D> {
-    /// Returns whether the replica may answer clients, which it may only while no other replica can have become the
-    /// leader without its knowledge.
+    /// Returns whether the replica may answer clients as the leader, because no other replica can have taken over
+    /// without its knowledge. A sole replica always may. Any other needs the voters' grant or the other replicas'
+    /// grants, and must not have offered the partition to a successor.
     ///
     /// This reads the clock, and not the time at which the loop iteration began, because the process may have been
     /// paused since then.
@@ -34,7 +35,7 @@ impl<D: Disk> Replica<D> {
             && (self.lease.is_held(now) || self.is_backed_by_replicas(now))
     }
 
-    /// Returns whether every other replica that could be elected has granted this node a lease.
+    /// Returns whether at least one other replica could be elected, and all that could have granted this node a lease.
     #[cold]
     fn is_backed_by_replicas(&self, now: Instant) -> bool {
         let state = self.state();
@@ -55,7 +56,8 @@ impl<D: Disk> Replica<D> {
 }
 
 impl<E: Env> ReplicaManager<E> {
-    /// Returns whether a lease assures that this node's metadata about the partition's leader is recent.
+    /// Returns whether this node has a lease from the voters or from the partition's other electable replicas. A node
+    /// without one may be cut off, and may have missed a change of the partition's leader.
     pub fn knows_current_leader(&self, partition: &Partition) -> bool {
         let now = E::now();
         let own = self.config.node_id;

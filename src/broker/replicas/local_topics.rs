@@ -110,8 +110,8 @@ impl<E: Env> LocalTopic<E> {
         self.leader(index, epoch).map(|leader| leader.log)
     }
 
-    /// Returns the replica of a partition that this shard leads. Fails if its log is offline, or if its lease has
-    /// expired, since another replica may then have become the leader.
+    /// Returns the replica of a partition that this shard leads. Fails if its log is offline, or if
+    /// [`Replica::has_lease`] is false, since another replica may then have become the leader.
     #[inline]
     pub fn leader(
         &self,

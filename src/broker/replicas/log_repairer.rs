@@ -22,8 +22,9 @@ impl<'a, E: Env> LogRepairer<'a, E> {
         Self { replicas }
     }
 
-    /// Runs until the shard stops. It salvages the logs whose loss has been accepted, and rebuilds damaged indexes of
-    /// aborted transactions. It looks for work whenever damage is found or the metadata changes.
+    /// Runs until the shard stops, and looks for work whenever damage is found or the metadata changes. It rebuilds
+    /// damaged indexes of aborted transactions. It also *salvages* the logs whose loss has been accepted, which means
+    /// rewriting them so that only their intact batches remain.
     pub async fn run(self) {
         let damage_stats = &self.replicas.storage.damage_stats;
         while !self.replicas.lifecycle.is_stopping() {
@@ -79,9 +80,10 @@ impl<'a, E: Env> LogRepairer<'a, E> {
             || (may_rebuild && replica.log().is_some_and(|log| log.has_damaged_abort_index()))
     }
 
-    /// Returns whether this replica is a leader that should make way because of damage in its uncommitted records. No
-    /// follower can copy those records, so none can rejoin the ISR. Nothing has been committed since the followers left
-    /// the ISR, so a live and undamaged one can lead instead.
+    /// Returns whether this replica leads alone in the ISR, and should give up its log because the first damaged range
+    /// includes uncommitted records. No follower can copy those records in order to rejoin the ISR. This also requires
+    /// a live, undamaged follower in the ELR or the last known ELR. Nothing has been committed since that follower left
+    /// the ISR, so it can lead instead.
     fn blocks_followers(&self, replica: &Replica<E>) -> bool {
         let state = replica.state();
         let topics = self.replicas.topics();

@@ -1,7 +1,7 @@
 //! The node's lease: the time until which no other node can take over the partitions that this node leads.
 //!
-//! Shard 0 renews the lease a few times a second, and every shard reads it without a lock. The protocol is in
-//! `broker/node/leases`.
+//! In a cluster, shard 0 renews the lease a few times a second, by the protocol in `broker/node/leases`. A standalone
+//! node's lease never expires. Every shard reads the lease without a lock.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -19,8 +19,8 @@ pub struct Lease {
     created_at: Instant,
     /// The end of the grant from a majority of the quorum's voters. This grant covers every partition.
     from_voters: Deadline,
-    /// The end of each other node's grant as a replica, indexed by node id. Until then, that node does not take over
-    /// this node's partitions.
+    /// The end of each other node's replica grant, indexed by node id. With such a grant, a node promises not to take
+    /// over this node's partitions until that time.
     from_replicas: Box<[Deadline]>,
     is_leaving: AtomicBool,
 }
@@ -79,9 +79,9 @@ impl Lease {
     }
 
     /// Returns whether the node `own` may serve a partition without the voters' grant. It may if it has the only
-    /// replica, or if every other replica for which `may_lead` is true has granted it a lease. If there are other
-    /// replicas but none may lead, the result is false, because no grant would then protect against an unclean
-    /// election.
+    /// replica, or if it has a replica grant from every other replica for which `may_lead` is true. If there are other
+    /// replicas but none may lead, the result is false. An operator could still elect one of them uncleanly, and no
+    /// grant would hold that replica back.
     pub fn is_backed_by_replicas(
         &self,
         now: Instant,

@@ -34,7 +34,8 @@ impl<D: Disk> OnlineReplica<D> {
         }
     }
 
-    /// Appends a producer's batch with [`Log::append`], unless the replica has stopped leading or is handing over.
+    /// Appends a producer's batch with [`Log::append`], unless the replica has stopped leading or
+    /// [`Replica::refuses_producers`] holds, as during a handover or a shutdown.
     #[inline]
     pub fn append(&self, header: Header, body: &[u8]) -> Result<Offset, ApiError> {
         self.check_leads()?;

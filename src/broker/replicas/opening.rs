@@ -20,16 +20,17 @@ pub(super) struct LogToOpen<'a> {
     pub topic: &'a Topic,
     pub index: PartitionIndex,
     pub settings: TopicSettings,
-    /// Whether some shard may have had the log open since the node started. That shard's journal may still have
-    /// entries for it, which must be voided first.
+    /// Whether some shard may have had the log open since the node started. That shard's journal may still have entries
+    /// for the log, and `Journal::void_entries_of` must first make sure that they are never replayed.
     pub may_have_been_open: bool,
     /// Whether the log is already known to have lost records. Its files are then not read, and it is copied again.
     pub is_lost: bool,
 }
 
 impl<E: Env> ReplicaManager<E> {
-    /// Loads the previous run's inventory entries for the logs that `image` assigns to this shard. The entries say how
-    /// far each log had reached, which reveals a loss when it is opened. This is called once, when the node starts.
+    /// Loads the previous run's inventory entries for the logs that `image` assigns to this shard. The inventory is a
+    /// file that records how far each log had reached, so a log that turns out shorter when it is opened has lost
+    /// records. This is called at most once, when the node starts.
     pub(in crate::broker) fn load_inventory(&self, image: &Image, entries: &[InventoryEntry]) {
         let is_assigned_here = |entry: &&InventoryEntry| {
             let topic = image.topic_by_id(entry.topic_id);
@@ -151,7 +152,8 @@ impl<E: Env> ReplicaManager<E> {
             // leave files that look like a complete log.
             let why = format!("will be copied from its leader again{why}");
             if partition.has_just_accepted_loss() {
-                // These files may hold records that the leader lacks, so only the operator may remove them.
+                // The leader was elected by accepting a loss, so these files may hold records that it lacks. They are
+                // renamed and left for the operator to remove.
                 set_aside::<E>(&dir, &why).await?;
             } else {
                 tracing::warn!("{} {why}", dir.display());

@@ -23,8 +23,8 @@ use crate::storage::log::{Log, LogError, LogOwner, Storage};
 pub struct Replica<D: Disk> {
     pub key: TopicIdPartition,
     broker_id: BrokerId,
-    /// The log. It is `None` if it failed to open, while it is being reopened, and after the replica has left the
-    /// shard.
+    /// The log. It is `None` if it failed to open or was given up as lost, while it is being reopened, and after the
+    /// replica has left the shard.
     log: RefCell<Option<Rc<Log<D>>>>,
     /// The partition's metadata, as this replica last applied it.
     state: RefCell<Partition>,
@@ -42,7 +42,8 @@ pub struct Replica<D: Disk> {
     leader_start: Cell<Offset>,
     /// The dirty set of each replication connection that carries this partition.
     subscribers: RefCell<Vec<Weak<DirtyPartitions>>>,
-    /// The lock that is held while the log is replaced or closed, because the role must not change meanwhile.
+    /// The lock that is held while the log is replaced or closed. [`Self::assign`] waits for it, so that a follower
+    /// cannot become the leader in the middle of a truncation. `assign` does not wait for [`Self::reopen_log`].
     changing: Lock,
     /// Whether the replica has left the shard, after which its log must not be reopened.
     has_left: Cell<bool>,
@@ -95,8 +96,8 @@ impl<D: Disk> Replica<D> {
         })
     }
 
-    /// Returns the log without checking that it is online. Unlike [`Self::log`], this does not read the log's memory,
-    /// and so cannot wait for a CPU cache miss there.
+    /// Returns the log without checking that it is online. Unlike [`Self::log`], this reads no field of the `Log`, so
+    /// it causes no CPU cache miss on one.
     #[inline]
     pub fn log_even_if_offline(&self) -> Option<Ref<'_, Rc<Log<D>>>> {
         Ref::filter_map(self.log.borrow(), Option::as_ref).ok()
@@ -117,9 +118,10 @@ impl<D: Disk> Replica<D> {
         storage.damage_stats.note_change();
     }
 
-    /// Schedules a salvage of the log, when `partition` first names this replica the leader after an accepted loss. A
-    /// salvage is needed if the log has lost records, is damaged, or ends too far before the offset at which the
-    /// partition resumes.
+    /// Schedules a salvage, in which `LogRepairer` rewrites the log so that only its intact batches remain. The caller
+    /// has checked that `partition` makes this replica the leader after an accepted loss (`docs/damage.md`). A salvage
+    /// is scheduled once for each such leader epoch, if the log has lost records, is damaged, or ends too far before
+    /// the partition's `resume_at` for `Log::skip_to` to fill the gap.
     pub(in crate::broker) fn note_accepted_loss(&self, partition: &Partition, storage: &Storage<D>) {
         let needs_salvage = match self.log() {
             Some(log) => log.is_damaged() || !log.can_skip_to(partition.resume_at()),
@@ -241,7 +243,7 @@ impl<D: Disk> Replica<D> {
     }
 
     /// Discards the state that belonged to an earlier leader epoch or partition epoch, and updates a leader's list of
-    /// followers.
+    /// followers. Once this replica is in the ISR, this also deletes any damaged files that its log has replaced.
     fn update_replication_state(&self, before: &Partition, partition: &Partition) {
         let mut followers = self.followers.take();
         if before.leader_epoch != partition.leader_epoch {
@@ -367,8 +369,9 @@ impl<D: Disk> Replica<D> {
         joins_isr
     }
 
-    /// Returns whether replication to `node` may be throttled. That is so while a reassignment is copying the log to
-    /// it, unless the high watermark waits for it, since the throttle would then slow producers down.
+    /// Returns whether replication to `node` may be throttled, which is the case while a reassignment is copying the
+    /// log to that node. A follower that the high watermark already waits for is exempt, since throttling it would slow
+    /// producers down.
     pub fn may_throttle(&self, node: NodeId) -> bool {
         let state = self.state();
         state.is_new_replica_catching_up(node)
@@ -408,8 +411,9 @@ impl<D: Disk> Replica<D> {
 
     /// On a follower in `epoch`, replaces `log` with the log that `replace` returns, such as a truncated one.
     ///
-    /// Does nothing if the leader epoch has changed or the log has been replaced meanwhile. After a leader restarts, the
-    /// follower can briefly have two connections to it, and the task of the other connection may have replaced the log.
+    /// Does nothing if the leader epoch has changed or the log has been replaced meanwhile. After a leader restarts,
+    /// the follower can briefly have two connections to it, and the task of the other connection may have replaced the
+    /// log.
     pub async fn replace_log(
         self: &Rc<Self>,
         (log, epoch): (&Rc<Log<D>>, LeaderEpoch),
@@ -442,10 +446,12 @@ impl<D: Disk> Replica<D> {
         self.damage.lost_end.get().is_some()
     }
 
-    /// Returns the report that the controller needs about this replica, or `None` if its metadata is up to date.
+    /// Returns the report that the controller needs about this replica, or `None` if the partition's metadata needs no
+    /// change. There is also no report while the log is being replaced or awaits a salvage, or after the replica has
+    /// moved away.
     ///
-    /// The shard calls this periodically. On a leader it also finds the followers that have lagged for `max_lag`, and
-    /// raises the high watermark if it no longer waits for one.
+    /// `replication/reports.rs` calls this periodically. On a leader it also proposes to remove the followers that have
+    /// lagged for `max_lag` from the ISR, and raises the high watermark if a slow joining follower was holding it back.
     pub fn report_for_controller(&self, now: Instant, max_lag: Duration) -> Option<ReplicaReport> {
         let state = self.state();
         let node = self.node();

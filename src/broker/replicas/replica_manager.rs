@@ -15,7 +15,8 @@ use crate::storage::log::{Log, Storage};
 
 /// Lets the coordinators, which are built on replicas, follow the leadership of those replicas.
 pub trait LeadershipListener<E: Env> {
-    /// Handles a change in the replicas' roles. It is also called after a log has been closed or reopened.
+    /// Handles a possible change in the replicas' roles. It is called after each metadata image, and when `LogRepairer`
+    /// closes or reopens a log.
     fn on_leadership_change(&self, topics: &LocalTopics<E>);
 
     /// Handles an expired lease. It is called repeatedly while the node has no lease from the voters.
@@ -36,8 +37,8 @@ pub struct ReplicaManager<E: Env> {
     pub image_applied: Signal,
     /// The node's lease, which all its shards share.
     pub lease: Arc<Lease>,
-    /// A counter that rises whenever the lease is found to have expired. A waiting fetch then checks its leaders' lease
-    /// again.
+    /// A counter that rises each time `run_lease_watcher` finds the lease expired. A consumer's fetch that is waiting
+    /// for records (`api/fetch/wait.rs`) then looks its partitions up again, which checks the lease.
     pub lease_expirations: Counter,
 }
 

@@ -12,7 +12,8 @@ use crate::storage::log::{Log, LogError};
 
 /// The delay before the first pass, which leaves the disk to more urgent reads just after a start.
 const FIRST_PASS_AFTER: Duration = Duration::from_secs(10);
-/// A log that shows signs of damage is scrubbed this many times as fast, because it may not lead until that is done.
+/// A log that shows signs of damage is scrubbed this many times as fast. A replica that is listed as damaged stays
+/// listed until its whole log has been scrubbed, and the controller prefers other leaders meanwhile.
 const URGENT_SPEEDUP: u64 = 8;
 /// The pause after a read error.
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
@@ -22,7 +23,8 @@ struct ScrubRange<E: Env> {
     log: Weak<Log<E>>,
     from: Offset,
     to: Offset,
-    /// Whether the range began as the whole log. Finishing it without finding damage then proves the log intact.
+    /// Whether finishing the range marks the log as scrubbed, which a damaged replica needs in order to count as intact
+    /// again. This is true for a requested scrub, and false in a routine pass.
     is_whole: bool,
 }
 
@@ -82,7 +84,8 @@ impl<'a, E: Env> Scrubber<'a, E> {
         let interval = Duration::from_millis(self.replicas.config.settings.scrub_interval_ms);
         let mut next_pass_at = E::now() + FIRST_PASS_AFTER.min(interval);
         let mut seen_changes = 0;
-        // Both lists are stacks. Each has at most one range for each log, plus one for the log that `plan_pass` splits.
+        // `urgent` holds the requested scrubs, and `routine` holds the rest of the current pass. Both are taken from
+        // the end. Each has at most one range for each log, except that `plan_pass` splits one log into two ranges.
         let mut urgent = Vec::new();
         let mut routine = Vec::new();
         loop {
@@ -129,8 +132,8 @@ impl<'a, E: Env> Scrubber<'a, E> {
         }
     }
 
-    /// Returns the ranges of one routine pass, the first to be scrubbed last in the list. A pass begins at a random
-    /// offset of a random log, so that a node that restarts often still reads everything in the end.
+    /// Returns the ranges of one routine pass in reverse order, since the caller takes them from the end. A pass begins
+    /// at a random offset of a random log, so that a node that restarts often still reads everything in the end.
     fn plan_pass(&self) -> Vec<ScrubRange<E>> {
         let mut logs = self.replicas.logs();
         logs.retain(|log| log.start_offset() < log.end_offset());

@@ -92,7 +92,8 @@ impl<E: Env> Fetcher<'_, E> {
             if now >= keepalive_at {
                 keepalive_at = now + KEEPALIVE_INTERVAL;
                 link.queue(&self.keepalive());
-                // Retention and compaction change a log's offsets without marking the partition as dirty.
+                // Retention and compaction change a log's offsets without marking the partition as dirty, so every
+                // partition is checked at each keepalive.
                 assignment
                     .replicas
                     .borrow()
@@ -257,7 +258,8 @@ impl<E: Env> Fetcher<'_, E> {
         Some(fetch)
     }
 
-    /// Returns whether the disk budget is used up. Internal topics may use the disk's reserve, as on their leader.
+    /// Returns whether the partition must not be fetched because the shard has used up its share of the free disk
+    /// space. Internal topics are fetched anyway, and use the space that `raudal.disk.reserve.bytes` keeps free.
     fn lacks_disk_space(&self, TopicIdPartition { topic_id, .. }: TopicIdPartition) -> bool {
         let Replication {
             storage, replicas, ..
@@ -312,7 +314,8 @@ impl<E: Env> Fetcher<'_, E> {
         let Some(sent) = self.sent.get_mut(&follower.replica.key) else {
             return false;
         };
-        // If a fetch is renewed while its response is on the way, the leader answers twice. Only the first one counts.
+        // If the follower sends a new fetch from the same offset while the response to the previous one is on its way,
+        // the leader answers both. Only the first response counts.
         let is_current =
             sent.is_pending && sent.fetch.end == fetch_offset && log.end_offset() == fetch_offset;
         if !is_current {
@@ -336,7 +339,8 @@ impl<E: Env> Fetcher<'_, E> {
     fn would_lose_committed_records(&self, Follower { replica, log }: &Follower<E>, offset: Offset) -> bool {
         let high_watermark = log.high_watermark();
         let last_committed_epoch = log.epochs().epoch_at(high_watermark + -1);
-        // A controller with protocol version 1 does not record its unclean elections, so there may have been one.
+        // At the first `ProtocolVersion`, the controller does not record unclean elections. The follower must then
+        // assume that there has been one.
         let is_loss_accepted = self.replication.image().protocol_version == ProtocolVersion::FIRST
             || replica
                 .state()

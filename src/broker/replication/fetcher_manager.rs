@@ -51,8 +51,8 @@ impl<E: Env> FetcherAssignment<E> {
 }
 
 impl<E: Env> Replication<E> {
-    /// Starts and stops fetchers as the metadata changes. After the shard has stopped, it waits for every fetcher to
-    /// end, so that none is still changing a log when the logs are closed.
+    /// Starts and stops fetchers as the metadata changes. Once the shard begins to stop, this waits for every fetcher
+    /// to end, so that none is still changing a log when the logs are closed.
     pub(super) async fn run_fetchers(self: &Rc<Self>) {
         let tasks = TaskGroup::default();
         let mut assignments = BTreeMap::<FetcherKey, Rc<FetcherAssignment<E>>>::new();

@@ -83,7 +83,8 @@ impl<E: Env> SendObserver for &SendProgress<'_, E> {
         self.on_sent(bytes);
     }
 
-    /// A follower's backlog is bounded by what it has requested, so it needs no memory budget.
+    /// Lets the send wait for the socket without charging a memory budget. A session sends only one frame at a time, so
+    /// a slow follower cannot make unsent frames pile up.
     fn on_blocked(&mut self, _held_bytes: usize) -> Result<(), PeerError> {
         Ok(())
     }
@@ -94,7 +95,8 @@ struct FollowerSession<'a, E: Env> {
     replication: &'a Replication<E>,
     follower: NodeInEpoch,
     image: Arc<Image>,
-    /// The follower's fetches, of which there are at most twice `raudal.max.partitions`.
+    /// The follower's latest fetch for each partition. The connection is closed if there are more than twice
+    /// `raudal.max.partitions`, which leaves room for old partitions that the follower has yet to withdraw.
     fetches: BTreeMap<TopicIdPartition, ReceivedFetch>,
     /// The partitions that may have something new for the follower.
     dirty: Rc<DirtyPartitions>,
@@ -303,8 +305,8 @@ impl<E: Env> FollowerSession<'_, E> {
         let fetch = received.fetch;
         let node = self.image.nodes.get(&self.follower.id)?;
         let leads_for_follower = || replica.leads_for(node.id, fetch.leader_epoch);
-        // Only the registered run of the follower's node counts. An earlier run may have acknowledged batches that were
-        // lost in the restart.
+        // A fetch counts only if its connection comes from the node epoch with which the follower is registered. An
+        // earlier process of that node may have acknowledged batches that were lost in the restart.
         let log = replica
             .log()
             .filter(|_| node.epoch == self.follower.epoch && leads_for_follower())?;
@@ -346,8 +348,8 @@ impl<E: Env> FollowerSession<'_, E> {
             let max_bytes = throttle.map_or(MAX_PARTITION_BYTES, |throttle| {
                 throttle.max_chunk_bytes().min(MAX_PARTITION_BYTES)
             });
-            // The log itself reports a failed read. The fetch stays pending and is tried again at the next keepalive,
-            // unless an intact replica has become the leader by then.
+            // A failed read is not logged here, because `Log` reports it. The fetch stays pending and is tried again by
+            // the next keepalive, unless another replica has become the leader by then.
             slice = log
                 .read_for_follower(fetch.end, max_bytes)
                 .await

@@ -36,8 +36,8 @@ structs! {
 
     /// One frame from a leader.
     LeaderMessage { responses: Vec<ReplicaFetchResponse> } + { 0 => repairs: Vec<RepairResponse> [0..] }
-    /// Answers a repair request. `records` is empty if the leader has already deleted the offset. If the leader cannot
-    /// read the offset either, it sends no response.
+    /// Answers a repair request. `records` is empty if the leader has already deleted the requested offset. A leader
+    /// whose own copy of that offset is unreadable sends no response.
     RepairResponse { request: RepairRequest, records: Bytes }
     /// Completes a replica fetch. A response that has nothing but `leader_offsets` leaves the fetch pending.
     ReplicaFetchResponse {
@@ -61,7 +61,8 @@ structs! {
         /// The offset below which all replicas have compacted their logs, so that tombstones there may be removed.
         all_compacted_below: Offset,
     } + {
-        /// The batches below this offset are too old to keep their producers from expiring.
+        /// The batches below this offset are older than `producer.id.expiration.ms`. The follower forgets the producers
+        /// that have no later batch, as the leader has done.
         0 => producers_expired_below: Offset [0..],
     }
 }

@@ -1,9 +1,10 @@
 //! Copies partitions from their leaders' shards to their followers' shards.
 //!
 //! A follower's shard has one connection to each leader's shard. For each partition it sends a *replica fetch*, which
-//! says where its log ends and so acknowledges everything before that. The leader answers that fetch once, when it has batches. If
-//! the leader's metadata does not match the fetch yet, the fetch waits for newer metadata. So an idle partition costs
-//! nothing, and the batches that arrive during a round trip travel together.
+//! says where its log ends and so acknowledges everything before that offset. The leader keeps the fetch pending until
+//! it has batches or a truncation for the follower. If the leader's metadata does not match the fetch yet, the fetch
+//! waits for newer metadata. So an idle partition needs no message, and the batches that arrive during a round trip
+//! travel together.
 //!
 //! `fetcher.rs` is the follower's side of a connection, and `follower_session.rs` is the leader's.
 
@@ -89,7 +90,8 @@ impl<E: Env> Replication<E> {
         })
     }
 
-    /// Runs until the shard stops. A standalone node copies nothing, and only reports damage to its logs.
+    /// Runs replication until the shard stops. A standalone node copies nothing, and only tells the controller about
+    /// its damaged or lost logs.
     pub async fn run(self: &Rc<Self>, handover: HandoverChannels) {
         self.lifecycle.reached(Phase::Serving).await;
         if self.config.is_standalone() {

@@ -49,7 +49,8 @@ pub async fn read_repair<E: Env>(
 }
 
 /// Writes the leader's batches over the damaged ones. Returns whether any were written, in which case the follower
-/// should request more at once. If the log cannot be repaired in place, it is given up and copied again.
+/// should request more at once. If the log cannot be repaired in place and the leader is not listed as damaged, the log
+/// is closed so that all of it is copied again.
 pub async fn apply_repair<E: Env>(replica: &Replica<E>, log: &Log<E>, repair: &RepairResponse) -> bool {
     if replica.state().leader_epoch != repair.request.leader_epoch {
         return false;

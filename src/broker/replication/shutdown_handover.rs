@@ -6,15 +6,16 @@ use super::Replication;
 use crate::protocol::ids::TopicIdPartition;
 use crate::runtime::env::Env;
 
-/// How long the followers get to catch up. If a partition still has records that they lack after this time, it stays
-/// without a leader until the node returns.
+/// How long the followers get to catch up. If they still lack acknowledged records of a partition after this time, the
+/// node tells the controller, which then elects none of them in a clean election.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A shard's ends of the channels through which shard 0 runs the handover.
 #[derive(Clone)]
 pub struct HandoverChannels {
-    /// Closes when the node has begun its controlled shutdown, and so refuses producers.
+    /// Closes when the node has begun its controlled shutdown, from which time it refuses producers on replicated
+    /// partitions.
     pub begun: flume::Receiver<()>,
     /// Takes the partitions that no other replica should lead, because only this one has all their records.
     pub done: flume::Sender<Vec<TopicIdPartition>>,
@@ -24,8 +25,9 @@ impl<E: Env> Replication<E> {
     /// Waits for the controlled shutdown, hands over the partitions that the shard then leads, and reports the result.
     pub(super) async fn hand_over_at_shutdown(&self, HandoverChannels { begun, done }: HandoverChannels) {
         let _ = E::await_other_thread(begun.recv_async()).await;
-        // A leadership that arrives later is not passed on, and accepts no records here. Its previous leader may be
-        // stopping too, and the two nodes could then pass it back and forth for ever.
+        // Only the partitions that the shard leads at this moment are handed over. A partition that it gains later may
+        // come from a leader that is stopping too, and the two nodes could then pass it back and forth for ever. Such a
+        // partition accepts no records here.
         let led = self
             .replicas
             .topics()
@@ -60,7 +62,8 @@ impl<E: Env> Replication<E> {
         })
     }
 
-    /// Returns the partitions with records that no follower has caught up with.
+    /// Returns the partitions that may have acknowledged records above the high watermark, except those that have
+    /// already been offered to a successor.
     fn unreplicated(&self) -> Vec<TopicIdPartition> {
         let topics = self.replicas.topics();
         let replicas = topics

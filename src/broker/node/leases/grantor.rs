@@ -35,7 +35,8 @@ struct IssuedGrants {
 }
 
 impl IssuedGrants {
-    /// Returns the grants to `holder`. For a new holder, it assumes a voter's grant from the end of the previous run.
+    /// Returns the grants to `holder`. Grants are not stored on disk, so for a holder with no entry this assumes that
+    /// the previous run gave it a voter's grant just before this run started.
     fn entry(&mut self, holder: NodeId) -> &mut IssuedGrant {
         self.by_holder.entry(holder).or_insert(IssuedGrant {
             as_voter_until: self.started_at + self.duration,
@@ -65,8 +66,8 @@ impl IssuedGrants {
 }
 
 /// Returns whether `image`, which ends at the entry `image_index`, allows a lease for a holder that has applied the
-/// entry `holder_index`. A holder that is ahead of the image is allowed one, since it asks only if its own image
-/// agrees.
+/// entry `holder_index`. A holder with newer metadata than `image` is always allowed one, since a holder asks for a
+/// lease only if its own metadata allows it.
 fn allows_lease(image: &Image, image_index: u64, holder: NodeId, holder_index: u64) -> bool {
     holder_index > image_index
         || image
@@ -108,7 +109,8 @@ impl<E: Env> LeaseGrantor<E> {
     pub fn handle_request(&self, from: RaftId, mut request: LeaseRequest) {
         let holder = from.node();
         let quorum = self.view.snapshot();
-        // Until this run is registered, its image may lack a revocation whose expiry the previous run has reported.
+        // A node grants nothing until its image includes its own registration. Before a restart it may have reported
+        // that its grants to a revoked holder had expired, and an older image could lack that revocation.
         if self.view.is_registered()
             && allows_lease(&quorum.image, quorum.applied_index, holder, request.index)
         {

@@ -101,7 +101,8 @@ impl<E: Env> LeaseHolder<E> {
         }
     }
 
-    /// Asks every voter for a grant. If less than half of the lease is left, it also asks for replica grants.
+    /// Asks every voter for a grant, unless the applied metadata allows this node no lease. If the node has had a lease
+    /// and less than half of a grant's duration is left, it also asks for replica grants.
     pub fn request_grants(&self) {
         let Some(index) = self.state.borrow().applied_index else {
             return;
@@ -125,7 +126,8 @@ impl<E: Env> LeaseHolder<E> {
     fn request_replica_grants(&self, request: LeaseRequest) {
         let quorum = self.view.snapshot();
         let own_id = self.node.raft_id();
-        // If this node and another voter make a majority, that voter's ordinary grant renews the whole lease.
+        // With at most three voters, this node and one other voter are a majority. That voter's ordinary grant then
+        // renews the whole lease, so it is not asked for a replica grant.
         let makes_majority = |other: &RaftId| {
             quorum.voters.len() <= 3 && quorum.voters.contains(&own_id) && quorum.voters.contains(other)
         };
@@ -214,7 +216,8 @@ impl<E: Env> LeaseHolder<E> {
                     .max(deadline)
                     .min(self.lease.end_micros()),
             );
-            // This node's grant to itself arrives within the next call, and needs to borrow the state.
+            // If this node is a voter, `request_grants` calls `handle_grant` before it returns, and that borrows the
+            // state again.
             drop(state);
             self.request_grants();
         }
