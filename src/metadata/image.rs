@@ -1,5 +1,5 @@
-//! The metadata image, which is the state that results from replaying the metadata log. Only [`Image::replay`] changes
-//! an image.
+//! The metadata image, which is the state that results from replaying the metadata log. In a running node, only
+//! [`Image::replay`] changes an image.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -58,13 +58,14 @@ impl Topic {
 
 /// The cluster's metadata as of one entry of the metadata log, like Kafka's `MetadataImage`.
 ///
-/// A clone shares the topics that have not changed with the original. `raudal.max.partitions` bounds the size.
+/// A clone shares the topics that have not changed with the original. `raudal.max.partitions` bounds the number of
+/// partitions that clients can add.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
     pub cluster_id: Uuid,
     /// The version of the protocol between nodes that every node speaks. The version never falls.
     pub protocol_version: ProtocolVersion,
-    /// The node that most recently became the active controller.
+    /// The node that most recently became the active controller. A standalone node does not record itself here.
     pub controller: NodeId,
     /// The registered nodes, whether live or fenced.
     pub nodes: BTreeMap<NodeId, Node>,
@@ -188,7 +189,7 @@ impl Image {
         self.topics.get_mut(name).map(Arc::make_mut)
     }
 
-    /// Returns the fewest records that rebuild this image when they are replayed. A snapshot consists of these records.
+    /// Returns records that rebuild this image when they are replayed. A snapshot consists of these records.
     pub fn snapshot_records(&self) -> Vec<Record> {
         let mut records: Vec<Record> = vec![
             Founding {
@@ -204,8 +205,8 @@ impl Image {
             }
             .into(),
         ];
-        // The snapshot may be sent to a node that speaks only the first version and cannot read this record. So the
-        // record is left out until the cluster has upgraded.
+        // The snapshot may be sent to a node that speaks only the first protocol version and cannot read a
+        // `ProtocolUpgrade`. So that record is left out until the cluster has upgraded.
         if self.protocol_version > ProtocolVersion::FIRST {
             records.push(
                 ProtocolUpgrade {
@@ -300,7 +301,7 @@ impl Image {
             .is_some_and(|topic| topic.partition(index).is_some())
     }
 
-    /// Returns every shard of every registered node. These are the places where a replica can be put.
+    /// Returns every shard of every registered node, whether live or fenced.
     pub fn all_shards(&self) -> impl Iterator<Item = Replica> {
         self.nodes.values().flat_map(|node| {
             (0..node.shards.len() as u16).map(|shard| Replica {
@@ -333,8 +334,8 @@ impl Image {
         })
     }
 
-    /// Returns whether an operator has unregistered the node. The cluster then ignores the node, even if `--peers`
-    /// still lists it.
+    /// Returns whether an operator has unregistered the node, and the node has not registered again. The controller
+    /// neither waits for such a node nor places replicas on it, even if `--peers` still lists it.
     pub fn was_unregistered(&self, node: NodeId) -> bool {
         self.unregistered.contains(&node)
     }
@@ -351,8 +352,8 @@ impl Image {
 
     /// Returns the broker that Metadata names as the controller, to which clients send their admin requests.
     ///
-    /// Every broker forwards those requests, but the active controller's node saves a hop. If the client cannot reach
-    /// that node, the answer is `this_node`.
+    /// Every broker forwards those requests, but the active controller's node saves a hop. If that node is not live or
+    /// has no address for the client's `listener`, the answer is shard 0 of `this_node`.
     pub fn admin_broker(&self, this_node: NodeId, listener: &ListenerConfig) -> BrokerId {
         let is_controller_reachable =
             self.is_live(self.controller) && self.nodes[&self.controller].addresses_for(listener).is_some();

@@ -42,7 +42,7 @@ fn damaged(data_dir: &Path, reason: impl ToString) -> DataDirError {
 /// The contents of `meta.properties`.
 pub struct MetaProperties {
     pub cluster_id: Uuid,
-    /// A random id, which tells this directory from any other that the same node has had.
+    /// A random id, which distinguishes this directory from any other that the same node has had.
     pub directory_id: Uuid,
     /// The cluster that the directory belonged to before `raudal cluster recover` was run on it.
     pub recovered_from: Option<Uuid>,
@@ -85,8 +85,8 @@ impl MetaProperties {
         }))
     }
 
-    /// Checks that a directory without `meta.properties` holds neither metadata nor partitions. Otherwise the node would
-    /// found a new cluster on top of data that has only lost this one file.
+    /// Checks that a directory without `meta.properties` holds neither metadata nor partitions. Otherwise the node
+    /// would found a new cluster on top of data that has only lost this one file.
     pub async fn check_unused<D: Disk>(data_dir: &Path, has_metadata: bool) -> Result<(), DataDirError> {
         let entries = D::list_dir(data_dir).await.at("list", data_dir)?;
         let mut subdirectories = entries.iter().filter(|entry| entry.size_bytes.is_none());
@@ -98,8 +98,8 @@ impl MetaProperties {
         Ok(())
     }
 
-    /// Brings a directory that is new, or that has the previous format, to the current format. The file is written last,
-    /// so after a crash on the way the directory still counts as new or as having the previous format.
+    /// Brings a directory that is new, or that has the previous format, to the current format. The file is written
+    /// last, so after a crash on the way the directory still counts as new or as having the previous format.
     pub async fn store<D: Disk>(&self, data_dir: &Path) -> Result<(), DiskError> {
         if self.has_journal {
             Ok(())

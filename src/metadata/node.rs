@@ -24,11 +24,12 @@ structs! {
         3 => is_fenced: bool [0..],
         /// Whether the node has told the controller that it is shutting down.
         4 => has_stopped: bool [0..],
-        /// The node's listeners. The list is empty if the only listener is `PLAINTEXT`, whose addresses are in `shards`.
+        /// The node's listeners. The list is empty if the only listener is `PLAINTEXT`, whose addresses are in
+        /// `shards`.
         5 => listeners: Vec<NodeListener> [0..],
         /// Whether the node runs with `--fsync always`, so that a crash loses nothing that the node has acknowledged.
         10 => syncs_always: bool [0..],
-        /// The start of the data directory that made this registration.
+        /// The run of the node's data directory in which the node made this registration.
         11 => run: Run [0..],
         /// The entry of the metadata log that the node's shards must have applied before the node gets a lease. With
         /// older metadata, the node could serve partitions that have since got another leader.
@@ -37,9 +38,10 @@ structs! {
         /// the node once its last lease has run out.
         21 => is_lease_revoked: bool [0..],
     }
-    /// Identifies one start of a data directory, so that the cluster can recognise an old copy of the directory.
+    /// Identifies one start of a node on a data directory, so that the cluster can recognise an old copy of the
+    /// directory.
     ///
-    /// Only starts that get registered count. A start that does not shares its values with the next start.
+    /// If the node stops before it has applied its own registration, its next start reuses the same values.
     #[derive(Copy, Eq)]
     Run {
         /// The count of starts. A release that does not count its starts leaves this at 0.
@@ -58,8 +60,9 @@ structs! {
 }
 
 impl Run {
-    /// Returns whether the directory that starts this run has missed the `registered` run. The directory is then an old
-    /// copy. A run without a number is never taken for an old copy.
+    /// Returns whether this run starts from a directory that knows nothing of the `registered` run, which is the node's
+    /// latest according to the metadata. The directory is then an old copy. A run whose `number` is 0 is never taken
+    /// for an old copy.
     pub fn has_missed(self, registered: Self) -> bool {
         let is_earlier = self.number < registered.number;
         let has_diverged = self.number == registered.number && self.token != registered.token;
@@ -68,7 +71,8 @@ impl Run {
 }
 
 impl Node {
-    /// Returns the addresses of this node's shards for a client that is connected to some node through `client_listener`.
+    /// Returns the addresses of this node's shards for a client that is connected to some node through
+    /// `client_listener`.
     ///
     /// This node's listener must have the same protocol. It must also have the same name, unless one of the two nodes
     /// has only a single listener.

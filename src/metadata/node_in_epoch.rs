@@ -1,4 +1,5 @@
-//! A node's id together with its node epoch, which tells what the node said before a restart from what it says after.
+//! A node's id together with its node epoch. The epoch changes at each start, so a message from before a restart can be
+//! recognised.
 
 use super::Image;
 use crate::protocol::ids::{NodeEpoch, NodeId};

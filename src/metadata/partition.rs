@@ -17,18 +17,20 @@ structs! {
         /// Rises with every change to the partition. A leader names this epoch when it proposes an ISR, so that the
         /// controller can refuse a proposal that is based on an older state.
         0 => partition_epoch: i32 [0..],
-        /// `min.insync.replicas`, capped at the number of replicas. Replicas that a reassignment is adding do not count.
+        /// `min.insync.replicas`, capped at the number of replicas. Replicas that a reassignment is adding do not
+        /// count.
         1 => min_isr: u16 [0..] = 1,
         /// The eligible leader replicas (KIP-966), which have left the ISR but still have every committed record.
         2 => elr: Vec<NodeId> [0..],
-        /// The replicas that were in the ISR or the ELR, but may since have lost the tail of their logs, as in a crash.
+        /// The replicas that were in the ISR or the ELR, but may lack the tail of the log, for example because their
+        /// node has crashed or their log has failed.
         3 => last_known_elr: Vec<NodeId> [0..],
         /// The replicas that a reassignment is adding.
         4 => adding_replicas: Vec<NodeId> [0..],
         /// The replicas that a reassignment will remove when it finishes.
         5 => removing_replicas: Vec<NodeId> [0..],
-        /// The log ends that the replicas have reported since the partition lost its leader. The controller compares them
-        /// to elect a leader when the ISR and the ELR are empty.
+        /// The log ends that the replicas have reported since the partition lost its leader. The controller compares
+        /// them in an unclean election, and to elect a leader when the ISR and the ELR are empty.
         6 => log_ends: Vec<LogEnd> [0..],
         /// The logs that once had every committed record and are known to have lost some. The list is emptied once a
         /// leader has opened its own log.
@@ -37,10 +39,11 @@ structs! {
         11 => damaged_replicas: Vec<NodeId> [0..],
         /// The latest unclean election, if there has been one.
         12 => unclean_election: Option<UncleanElection> [0..],
-        /// The candidates in a planned change of leader, all of which are in the ISR. The leader hands the partition over
-        /// to the first of them that has all of its records.
+        /// The candidates in a planned change of leader, all of which are in the ISR. The leader hands the partition
+        /// over to the first of them that has all of its records.
         20 => successors: Vec<NodeId> [0..],
-        /// The offset below which DeleteRecords has removed the records. A replica that missed the deletion learns of it here.
+        /// The offset below which DeleteRecords has removed the records. A replica that missed the deletion learns of
+        /// it here. A deletion in a partition with only one replica is not recorded.
         21 => deleted_below: Offset [0..],
     }
     /// A replica's log that has lost records or is gone.
@@ -57,10 +60,12 @@ structs! {
     UncleanElection {
         /// The leader epoch that began with the election.
         epoch: LeaderEpoch,
-        /// Whether an operator or `unclean.leader.election.enable` asked for the election. The leader then also gives up
-        /// the batches that it cannot read.
+        /// Whether an operator or `unclean.leader.election.enable` asked for the election. The leader then also gives
+        /// up the batches that it cannot read. The field is false for an election by `log_ends`, which the controller
+        /// makes by itself after crashes.
         is_loss_accepted: bool,
-        /// The lowest offset that a new record may get. Clients may have seen lower offsets on records that are now lost.
+        /// The lowest offset that a new record may get. Clients may have seen lower offsets on records that are now
+        /// lost.
         resume_at: Offset,
     }
     /// The place of a replica: a node, and the shard of that node that holds the log.
@@ -72,10 +77,11 @@ structs! {
         node: NodeId,
         /// The leader epoch of the log's last batch.
         epoch: LeaderEpoch,
-        /// The log end offset, or -1 if the log has failed.
+        /// The log end offset, or -1 if the log has failed or has lost records.
         offset: Offset,
     } + {
-        /// The size of the log's segments. For a log that has lost records, this is the only measure of how much is left.
+        /// The size of the log's segments. For a log that has lost records, this is the only measure of how much is
+        /// left.
         0 => size_bytes: u64 [0..],
     }
 }
@@ -141,8 +147,8 @@ impl Partition {
         self.lost_logs.iter().any(|lost| lost.node == node)
     }
 
-    /// Returns whether the ISR is smaller than `min.insync.replicas`. The high watermark does not advance while that is
-    /// so.
+    /// Returns whether the ISR is smaller than [`Self::min_isr`]. The high watermark does not advance while the ISR is
+    /// that small.
     pub fn is_under_min_isr(&self) -> bool {
         self.isr.len() < self.min_isr.into()
     }

@@ -34,9 +34,11 @@ structs! {
     CredentialChange { user: String, mechanism: Mechanism, credential: Option<Credential> }
     /// Replaces all the quotas of an entity.
     QuotaChange { entity: Entity, rates: Rates }
-    /// Sets the secret from which the SCRAM salts of users who do not exist are derived. The record is new in version 2.
+    /// Sets the secret from which the SCRAM salts of users who do not exist are derived, as `security/decoy.rs`
+    /// explains. The record needs protocol version 2.
     DecoyKey { key: Secret }
-    /// Raises the cluster's protocol version, which every node must speak from here on. The record is new in version 2.
+    /// Raises the cluster's protocol version, which every node must speak from here on. The record needs protocol
+    /// version 2.
     ProtocolUpgrade { version: ProtocolVersion }
 }
 

@@ -11,8 +11,8 @@ use crate::security::acl::{Acl, Acls, Filter, MAX_ACLS};
 /// The most ACLs that one request may create or delete, as in Kafka. The limit bounds the size of an entry of the
 /// metadata log.
 const MAX_CHANGES: usize = 10_000;
-/// The most ACLs that the filters of one request may examine. The limit bounds how long the request occupies the
-/// controller.
+/// Once the filters of one request have examined this many ACLs, its remaining filters are refused. The limit bounds
+/// how long the request occupies the controller.
 const MAX_EXAMINED: usize = 20 * MAX_ACLS;
 
 impl Operation for CreateAclsRequest {

@@ -1,4 +1,5 @@
-//! Decides AlterConfigs, which replaces all the settings of a resource, and IncrementalAlterConfigs, which changes some.
+//! Decides AlterConfigs, which replaces all the settings of a resource, and IncrementalAlterConfigs, which changes
+//! some.
 
 use std::collections::BTreeSet;
 
@@ -232,7 +233,8 @@ fn apply_changes(
     Ok(overrides)
 }
 
-/// Returns the default value of a setting that is a list. `name` may be its name as a topic setting or as a broker setting.
+/// Returns the default value of a setting that is a list. `name` may be its name as a topic setting or as a broker
+/// setting.
 fn default_of_list<'a>(name: &str, defaults: &'a [DescribedSetting]) -> Result<&'a String, ApiError> {
     for setting in defaults.iter().filter(|setting| setting.kind == Kind::List) {
         let SourcedValue {

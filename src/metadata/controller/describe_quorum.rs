@@ -72,8 +72,8 @@ fn names_only_metadata_partition(topics: &[QuorumTopic]) -> bool {
         && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0)
 }
 
-/// Answers every requested partition with an error. Only the first gets the message, because a message for each would let
-/// a small request cause a huge reply.
+/// Answers every requested partition with an error. Only the first gets the message, because a message for each would
+/// let a small request cause a huge reply.
 fn refuse_all(topics: Vec<QuorumTopic>) -> DescribeQuorumResponse {
     let mut error_message = Some(format!("only partition 0 of {METADATA_TOPIC} has a quorum"));
     let topics = topics.into_iter().map(
@@ -120,8 +120,8 @@ fn describe_member(member: &QuorumMember, proposal: &Proposal<'_>) -> QuorumRepl
     }
 }
 
-/// Returns the cluster addresses of the voters, and of the nodes in `--peers` that have yet to become voters. The address
-/// that a node has registered takes precedence over the one in `--peers`.
+/// Returns the cluster addresses of the voters, and of the nodes in `--peers` that have yet to become voters. The
+/// address that a node has registered takes precedence over the one in `--peers`.
 fn voter_addresses(proposal: &Proposal<'_>) -> Vec<QuorumNode> {
     let mut addresses = proposal.config.peers.clone();
     addresses.retain(|node, _| !proposal.draft.was_unregistered(*node));

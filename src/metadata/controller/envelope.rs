@@ -37,8 +37,8 @@ fn encode(value: &impl Wire, version: i16) -> Bytes {
     Bytes::from(bytes)
 }
 
-/// Decodes an operation, which may hold as many elements as a client's request. Only [`ReportReplicas`] may hold more,
-/// because a shard may report on all of its partitions at once.
+/// Decodes an operation, which may hold as many array elements as a client's request ([`MAX_ELEMENTS`]). Only
+/// [`ReportReplicas`] may hold more, because a shard may report on all of its partitions at once.
 fn decode<O: WireOperation>(bytes: &Bytes) -> Result<O, DecodeError> {
     let reader = Reader::new(bytes, O::VERSION, true);
     let mut reader = if O::KIND == ReportReplicas::KIND {

@@ -1,15 +1,15 @@
 //! Moves replicas between a partition's ISR, its ELR and its last known ELR (KIP-966).
 //!
-//! The high watermark advances only while the ISR has at least `min.insync.replicas` members. So a replica whose leaving
-//! takes the ISR below that size still has every committed record, and enters the ELR. A replica that restarts without a
-//! clean shutdown may have lost the tail of its log, and moves on to the last known ELR.
+//! The high watermark advances only while the ISR has at least `min.insync.replicas` members. So a replica whose
+//! leaving takes the ISR below that size still has every committed record, and enters the ELR. A replica that restarts
+//! without a clean shutdown may have lost the tail of its log, and moves on to the last known ELR.
 
 use crate::metadata::Partition;
 use crate::protocol::ids::NodeId;
 
 impl Partition {
-    /// Replaces the ISR, and moves the replicas that leave it to the ELR. Reconciling the partition empties the ELR again
-    /// if the new ISR is large enough.
+    /// Replaces the ISR, and moves the replicas that leave it to the ELR. Reconciling the partition empties the ELR
+    /// again if the new ISR is large enough.
     pub(super) fn set_isr(&mut self, isr: Vec<NodeId>) {
         let old_isr = std::mem::replace(&mut self.isr, isr);
         self.elr.extend(old_isr);
@@ -35,8 +35,8 @@ impl Partition {
         was_listed
     }
 
-    /// Moves `node` from the ISR or the ELR to the last known ELR, because its log may lack the tail. A node that was in
-    /// none of these lists is not added.
+    /// Moves `node` from the ISR or the ELR to the last known ELR, because its log may lack the tail. A node that was
+    /// in none of these lists is not added.
     pub(super) fn move_to_last_known_elr(&mut self, node: NodeId) {
         if self.remove_from_isr_and_elr(node) {
             self.last_known_elr.push(node);

@@ -13,7 +13,7 @@ struct EpochAndOffset {
 }
 
 impl EpochAndOffset {
-    /// Returns whether the log is usable. A log that has failed reports a negative offset.
+    /// Returns whether the log is usable. A log that has failed or has lost records is reported with a negative offset.
     fn is_usable(self) -> bool {
         self.offset >= Offset(0)
     }
@@ -28,8 +28,8 @@ impl Partition {
             .filter(|&node| image.is_live(node))
     }
 
-    /// Elects a leader that has every committed record which any replica still has. If no live replica is known to
-    /// qualify, the partition is left without a leader.
+    /// Elects a live replica from the ISR, or else from the ELR, or else the partition's only replica, or else the one
+    /// that [`Self::leader_from_log_ends`] chooses. If none qualifies, the partition is left without a leader.
     pub(super) fn elect(&mut self, image: &Image) {
         let leader = self
             .best_live_candidate(&self.isr, image)
@@ -65,9 +65,10 @@ impl Partition {
         if !self.has_all_log_ends(image) {
             return None;
         }
-        // A replica outside the last known ELR may have kept more of the same leader epoch, and is then the better choice.
-        // But a later epoch in its log may be that of a leader that committed nothing. Electing that replica would erase
-        // records that the others committed afterwards.
+        // A replica outside the last known ELR may have kept more of the same leader epoch, and is then the better
+        // choice. But a replica whose log ends in a later epoch is not safe. Suppose that it led in epoch 5 and
+        // committed nothing, and the others then committed records of epoch 4 that it never got. Electing it would
+        // erase those records.
         let last_epoch = self
             .last_known_elr
             .iter()
@@ -81,8 +82,8 @@ impl Partition {
         self.node_with_longest_log(self.live_nodes(image).filter(is_safe))
     }
 
-    /// Returns whether an election by log ends has nothing more to wait for. The ELR must be empty, the whole last known
-    /// ELR must be back with usable logs, and every live replica must have reported its log end.
+    /// Returns whether an election by log ends has nothing more to wait for. The ELR must be empty, the whole last
+    /// known ELR must be back with usable logs, and every live replica must have reported its log end.
     fn has_all_log_ends(&self, image: &Image) -> bool {
         let is_back = |&node: &NodeId| {
             image.is_live(node) && self.log_end_of(node).is_some_and(EpochAndOffset::is_usable)
@@ -93,11 +94,12 @@ impl Partition {
             && self.live_nodes(image).all(|node| self.log_end_of(node).is_some())
     }
 
-    /// Makes a leader that was elected from outside the ISR its only member, and records whether that election was unclean.
+    /// Makes a leader that was elected from outside the ISR its only member, and records whether that election was
+    /// unclean.
     fn restart_isr_from(&mut self, leader: NodeId, image: &Image) {
-        // The simulator checks that its runs reach both kinds of election by looking for these lines, and it reads only
-        // the level INFO. Production would log one at that level for every partition of a restarted node, so the line
-        // exists only in tests.
+        // The simulator looks for this log message to check that its runs reach both kinds of election
+        // (`testing/sim/cluster/milestones.rs`), and it normally reads nothing below the level INFO. In production the
+        // message would appear for every partition of a restarted node, so it exists only in tests.
         #[cfg(test)]
         tracing::info!(
             "election {}",
@@ -126,15 +128,15 @@ impl Partition {
         })
     }
 
-    /// Returns the node that has reported the longest log, or the first node if none has reported. Nodes whose logs have
-    /// failed are skipped.
+    /// Returns the node that has reported the longest log, or the first node if none has reported. Nodes that have
+    /// reported an unusable log are skipped.
     fn node_with_longest_log(&self, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
         let usable = nodes.filter(|&node| self.log_end_of(node).is_none_or(EpochAndOffset::is_usable));
         usable.min_by_key(|&node| Reverse(self.log_end_of(node)))
     }
 
-    /// Elects the live replica that has most of the log left, at the risk of losing committed records. Does nothing if the
-    /// partition has a leader.
+    /// Elects the live replica that has most of the log left, at the risk of losing committed records. Does nothing if
+    /// the partition has a leader, or if no live replica is a candidate.
     pub(super) fn elect_unclean(&mut self, image: &Image) {
         if self.has_leader() {
             return;
@@ -145,8 +147,8 @@ impl Partition {
                 .find(|end| end.node == node)
                 .map_or(0, |end| end.size_bytes)
         };
-        // Logs that have lost records are candidates too, because one that has lost a little is worth more than an intact
-        // one that lags far behind. They have no reliable end offset, so the candidates are compared by size.
+        // Logs that have lost records are candidates too, because one that has lost a little is worth more than an
+        // intact one that lags far behind. They have no reliable end offset, so the candidates are compared by size.
         let with_losses = self.live_nodes(image).filter(|&node| self.has_lost_log_on(node));
         let candidates = self
             .node_with_longest_log(self.live_nodes(image))
@@ -158,15 +160,16 @@ impl Partition {
         }
     }
 
-    /// Makes `leader` the leader and the only member of the ISR, and empties the ELR. This is part of an unclean election.
+    /// Makes `leader` the leader and the only member of the ISR, and empties the ELR. This is part of an unclean
+    /// election.
     pub(super) fn force_leader(&mut self, leader: NodeId) {
         self.leader = leader;
         self.isr = vec![leader];
         self.clear_elr();
     }
 
-    /// Moves the leadership to the preferred replica, if that is in the ISR and not damaged. Returns whether the preferred
-    /// replica leads now, or will once the current leader has handed over.
+    /// Moves the leadership to the preferred replica, if that is in the ISR and not damaged. Returns whether the
+    /// preferred replica leads now, or will once the current leader has handed over.
     pub(super) fn elect_preferred(&mut self, image: &Image) -> bool {
         let preferred = self.replicas[0].node;
         let can_lead = self.isr.contains(&preferred) && !self.damaged_replicas.contains(&preferred);
@@ -180,8 +183,9 @@ impl Partition {
         can_lead
     }
 
-    /// Returns whether a change of leader must wait for a handover. A leader that is still serving may have acknowledged
-    /// `acks=1` records that no follower has yet, and only that leader can tell when a successor has caught up.
+    /// Returns whether a change of leader must wait for a handover. A leader that is still serving may have
+    /// acknowledged `acks=1` records that no follower has yet, and only that leader can tell when a successor has
+    /// caught up. There are no handovers before the protocol version that has leases.
     pub(super) fn needs_handover(&self, image: &Image) -> bool {
         image.has_leases() && self.isr.contains(&self.leader)
     }

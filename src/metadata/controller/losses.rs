@@ -1,13 +1,13 @@
 //! Decides what happens to a partition when one of its replicas is damaged or has lost records.
 //!
-//! A replica that has lost records is never elected cleanly. If no other replica has every committed record, the
-//! partition has no leader until the files are put back or the loss is accepted.
+//! A replica that has lost records is never elected cleanly. If no other replica is in the ISR, the ELR or the last
+//! known ELR, the partition has no leader until the files are put back or an unclean election accepts the loss.
 
 use crate::metadata::{Image, LostLog, Partition, UncleanElection};
 use crate::protocol::ids::{LeaderEpoch, NodeId, Offset, Uuid};
 
-/// The bound on offsets that clients and nodes name. No real log gets this far, and arithmetic below it cannot
-/// overflow.
+/// The cap on a partition's `resume_at` and `deleted_below`, which come from clients and other nodes. No real log gets
+/// this far, and arithmetic below it cannot overflow.
 pub(super) const MAX_RESUME_AT: Offset = Offset(1 << 62);
 
 impl Partition {

@@ -84,7 +84,8 @@ impl<'a> Proposal<'a> {
         self.draft.layers(self.config.node_id, self.settings)
     }
 
-    /// Returns the index that the records will have in the metadata log.
+    /// Returns the index that the records will have in the metadata log. The controller decides an operation only when
+    /// all earlier entries are committed, so this is the index after the last committed one.
     fn index(&self) -> u64 {
         self.quorum.committed + 1
     }

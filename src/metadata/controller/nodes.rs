@@ -10,14 +10,15 @@ use crate::protocol::wire::{
 structs! {
     /// Registers a node that has started. If its number of shards has changed, its replicas are spread over them anew.
     ///
-    /// Each partition that the node leads gets a new leader epoch. A power cut may have taken the tail of a log, and the
-    /// new epoch is how a consumer learns that the offsets which it read there now hold other records.
+    /// Each partition that the node leads gets a new leader epoch. A power cut may have taken the tail of a log, and
+    /// the new epoch is how a consumer learns that the offsets which it read there now hold other records.
     RegisterNode {
         node: Node,
         /// The node epoch of the node's previous run, if that run ended with every log synced and closed.
         clean_epoch: NodeEpoch,
     }
-    /// Fences a node that is about to stop. The node has handed over the partitions that it could, and has given up its lease.
+    /// Fences a node that is about to stop. The node has handed over the partitions that it could, and has given up its
+    /// lease.
     StopNode { id: NodeId, epoch: NodeEpoch } + {
         /// The partitions in which the node has acknowledged records that no other replica is known to have.
         0 => unreplicated: Vec<TopicIdPartition> [0..],
@@ -41,8 +42,8 @@ impl Operation for RegisterNode {
             lease_from_index: proposal.index(),
             ..self.node
         });
-        // A standalone node has no other node to wait for before it upgrades. The upgrade goes into this entry, because an
-        // entry of its own would add syncs to the start.
+        // A standalone node has no other node to wait for before it raises the protocol version. The upgrade goes into
+        // this entry, because an entry of its own would add syncs to the start.
         if proposal.config.is_standalone() && proposal.draft.protocol_version < ProtocolVersion::NEWEST {
             proposal.add(ProtocolUpgrade {
                 version: ProtocolVersion::NEWEST,
@@ -109,7 +110,7 @@ impl Start {
         }
         match self {
             // The node is still the leader, so it stopped without a handover and may have acknowledged records that no
-            // follower has.
+            // follower has. The followers therefore leave the ISR until they have caught up.
             Self::AfterCleanShutdown if is_leader => partition.set_isr(vec![node]),
             Self::AfterCleanShutdown => {
                 let others = partition
@@ -189,8 +190,8 @@ impl Operation for StopNode {
 }
 
 impl Proposal<'_> {
-    /// Stops a node that has missed its heartbeats from renewing its lease. This is the first step of fencing. The node's
-    /// partitions keep their leaders for now, because the node may serve them until its lease runs out.
+    /// Stops a node that has missed its heartbeats from renewing its lease. This is the first step of fencing. The
+    /// node's partitions keep their leaders for now, because the node may serve them until its lease runs out.
     pub fn revoke_lease(&mut self, id: NodeId) {
         if let Some(node) = self.draft.nodes.get(&id) {
             self.add(Node {
@@ -201,7 +202,8 @@ impl Proposal<'_> {
         }
     }
 
-    /// Fences a node whose lease has run out, or unfences a node whose heartbeats have resumed.
+    /// Fences a node whose lease has run out, or unfences a node whose heartbeats have resumed. Either change ends the
+    /// effect of [`Self::revoke_lease`]. Under the first protocol version there is no lease to wait for.
     pub fn set_fenced(&mut self, id: NodeId, is_fenced: bool) {
         let Some(node) = self.draft.nodes.get(&id) else {
             return;

@@ -1,5 +1,5 @@
-//! Changes partitions. Every change ends with [`ReplicationSettings::reconcile`], which brings the leader, the ISR and the
-//! ELR in line with the live nodes and the topic's settings.
+//! Changes partitions. Every change ends with [`ReplicationSettings::reconcile`], which brings the leader, the ISR and
+//! the ELR in line with the live nodes and the topic's settings.
 
 use std::sync::Arc;
 
@@ -27,8 +27,9 @@ impl Proposal<'_> {
         }
     }
 
-    /// Runs `edit` on a partition and reconciles the result. If the partition has changed, raises its epochs and adds a
-    /// record. `edit` can force a record by raising the leader epoch or the partition epoch by one.
+    /// Runs `edit` on a partition and reconciles the result. If the partition has changed, raises its partition epoch
+    /// and adds a record. The leader epoch rises too after a change of leader or an unclean election, or if a replica
+    /// has left its shard. `edit` can force a record by raising the leader epoch or the partition epoch by one.
     pub(super) fn change_partition<T>(
         &mut self,
         topic_id: Uuid,
@@ -122,8 +123,8 @@ impl Proposal<'_> {
 }
 
 impl ReplicationSettings {
-    /// Makes a partition consistent after a change. Fenced nodes leave the ISR, a reassignment that is ready finishes, a
-    /// leader is elected if one is needed, and state that is no longer needed is dropped.
+    /// Makes a partition consistent after a change. Fenced nodes leave the ISR, a reassignment that is ready finishes,
+    /// a leader is elected if one is needed, and state that is no longer needed is dropped.
     pub(super) fn reconcile(self, partition: &mut Partition, image: &Image) {
         let live_isr = partition
             .isr
@@ -145,20 +146,23 @@ impl ReplicationSettings {
         partition.replace_damaged_leader(image);
         if partition.has_leader() {
             partition.log_ends.clear();
-            // The lost logs are remembered until the leader has opened its own log. A follower in the ISR proves that it
-            // has. Under the first protocol version a leader never reports an open log, so there is nothing to wait for.
+            // The lost logs are remembered until the leader's own log is open. The leader reports that with
+            // `is_log_open`, and a follower in the ISR proves it too. Under the first protocol version a leader never
+            // reports an open log, so there is nothing to wait for.
             if partition.isr.len() > 1 || image.protocol_version == ProtocolVersion::FIRST {
                 partition.lost_logs.clear();
             }
         }
-        // The high watermark can advance now, so a replica outside the ISR may come to lack committed records.
+        // Once the ISR is large enough, the high watermark can advance, and the replicas in the ELR may come to lack
+        // committed records.
         if !partition.is_under_min_isr() {
             partition.clear_elr();
         }
     }
 
     /// Finishes a reassignment once all the new replicas are in the ISR, and the ISR stays large enough without the old
-    /// ones. If the leader is among the old replicas, it is first asked to hand the partition over.
+    /// ones. If the leader is to be removed and [`Partition::needs_handover`] holds, it is first asked to hand the
+    /// partition over.
     fn finish_reassignment_if_ready(self, partition: &mut Partition, image: &Image) {
         if !partition.is_reassigning() {
             return;

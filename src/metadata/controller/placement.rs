@@ -12,8 +12,8 @@ use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::util::lists::repeated;
 
 const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
-/// A partition's directory is named after its topic and its index. With the longest topic name, five digits are all
-/// that fit into the 255 bytes of a file name.
+/// A partition's directory is named after its topic and its index. After the longest topic name, of 249 bytes, and a
+/// hyphen, only five digits fit into the 255 bytes of a file name.
 const MAX_PARTITIONS_PER_TOPIC: usize = 100_000;
 
 /// The state of a node, in the order in which nodes are preferred for a new replica.
@@ -189,8 +189,8 @@ impl Placement {
             let mut replicas = vec![self.shards[&leader.broker].replica];
             self.count_replica(&replicas[0], true);
             self.add_followers(&mut replicas, factor);
-            // The first follower takes over when the leader fails. Rotating the followers spreads a failed leader's
-            // partitions over several nodes.
+            // When the leader fails, the first follower in the list is the first choice to take over. Rotating the
+            // followers spreads a failed leader's partitions over several nodes.
             let followers = replicas.len() - 1;
             replicas[1..].rotate_left(leader.all_leaders % followers.max(1));
             Some(replicas)

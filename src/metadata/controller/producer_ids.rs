@@ -6,8 +6,8 @@ use crate::protocol::ids::ProducerId;
 use crate::protocol::wire::structs;
 
 structs! {
-    /// Asks for a block of producer ids for a shard that has run out. The ids that a shard has left when it restarts are
-    /// never used.
+    /// Asks for a block of producer ids for a shard that has run out. The ids that a shard has left when it restarts
+    /// are never used.
     ReserveProducerIds {}
 }
 

@@ -8,8 +8,8 @@ use crate::protocol::wire::{
 use crate::security::quotas::{Entity, MAX_ENTITY_NAME_BYTES, MAX_QUOTA_ENTITIES, Name, QuotaKind};
 use crate::util::lists::repeated;
 
-/// Kafka's quotas that Raudal does not support. Removing one succeeds and does nothing, because tools that reconcile an
-/// entity remove every quota that they do not want.
+/// Kafka's quotas that Raudal does not support. Removing one succeeds and does nothing, because tools that set all of
+/// an entity's quotas at once also send a removal for every quota that they do not want.
 const UNSUPPORTED_QUOTAS: [&str; 2] = ["request_percentage", "controller_mutation_rate"];
 
 impl Operation for AlterClientQuotasRequest {
@@ -99,7 +99,8 @@ fn alter(entity: &Entity, changes: &[QuotaOperation], proposal: &mut Proposal<'_
     Ok(())
 }
 
-/// Converts a quota's value to bytes per second. The protocol carries a float, which must be a positive whole number.
+/// Converts a quota's value to bytes per second. The protocol carries a float, which must be a positive whole number. A
+/// fraction of up to 1e-6 counts as a rounding error, and is dropped.
 fn parse_rate(key: &str, value: f64) -> Result<u64, ApiError> {
     let is_valid = (1.0..=i64::MAX as f64).contains(&value) && value.fract() <= 1e-6;
     is_valid

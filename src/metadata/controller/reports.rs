@@ -31,8 +31,8 @@ structs! {
         11 => is_damaged: Option<bool> [0..],
         /// Whether the leader has opened its log and found it complete. The lost logs can then be forgotten.
         12 => is_log_open: bool [0..],
-        /// The follower to which the leader offers the partition. The leader has stopped serving, and this follower has all
-        /// of its records.
+        /// The follower to which the leader offers the partition. The leader has stopped serving, and this follower has
+        /// all of its records.
         20 => hands_over_to: NodeId [0..] = NodeId::NONE,
         /// The offset below which the leader has removed the records for DeleteRecords.
         21 => deleted_below: Offset [0..],
@@ -84,8 +84,8 @@ impl ReplicaReport {
         let directory_id = image.nodes[&sender].directory_id;
         if let Some(end) = self.lost_end {
             partition.record_lost_log(sender, directory_id, end);
-            // The sender waits for a new partition epoch, which shows it that the controller no longer relies on its log.
-            // So the epoch must rise even if nothing else has changed.
+            // The sender waits for a new partition epoch, which shows it that the controller no longer relies on its
+            // log. So the epoch must rise even if nothing else has changed.
             partition.partition_epoch = partition.partition_epoch.wrapping_add(1);
         }
         if let Some(is_damaged) = self.is_damaged {
@@ -121,8 +121,8 @@ impl ReplicaReport {
             partition.set_leader(self.hands_over_to);
         }
         if self.new_isr.is_some() || self.hands_over_to != NodeId::NONE {
-            // The epoch rises even if the proposal was refused. Otherwise a delayed copy of the report could be granted
-            // later, when the leader no longer expects that.
+            // The epoch rises even if the proposal was refused. Otherwise a delayed copy of the report could still be
+            // accepted, for example after the leader has stopped waiting for the follower that it proposed.
             partition.partition_epoch = partition.partition_epoch.wrapping_add(1);
         }
     }

@@ -57,7 +57,7 @@ impl Operation for AlterUserScramCredentialsRequest {
 
 impl Proposal<'_> {
     /// Generates the cluster's key for [decoy credentials](crate::security::decoy) if there is none yet. Nodes of the
-    /// first protocol version cannot read its record, so the key is added to the first proposal after the upgrade.
+    /// first protocol version cannot read its record, so the key is added only once the draft has a later version.
     pub(super) fn add_decoy_key_if_missing(&mut self) {
         if self.draft.protocol_version > ProtocolVersion::FIRST && self.draft.users.decoy_key.is_none() {
             let key = std::iter::repeat_with(&mut self.random)

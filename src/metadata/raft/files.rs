@@ -55,8 +55,8 @@ pub async fn reset_to_snapshot<D: Disk>(dir: &Path, snapshot: &StoredSnapshot) -
     Ok(())
 }
 
-/// Returns the metadata files in `data_dir` that cannot be read or fail their checksums, each with the reason. A node
-/// refuses to start on such a file.
+/// Checks the snapshot and the metadata log in `data_dir`, and returns each that is unreadable or damaged, with the
+/// reason. A node refuses to start on such a file.
 pub fn find_damaged_files(
     data_dir: &Path,
     read: impl Fn(&Path) -> io::Result<Vec<u8>>,

@@ -67,8 +67,9 @@ impl RaftMessage {
 
     /// Returns whether a node may act on this message although it may have forgotten votes and entries up to `floor`.
     ///
-    /// That is the case for a node whose data directory is a copy. Such a node must not vote again in a term in which
-    /// it may have voted, nor for a candidate that lacks an entry which it may have acknowledged.
+    /// A node may have forgotten them if its data directory is a copy (`broker/node/old_copy.rs`). Such a node must not
+    /// vote again in a term in which it may have voted, nor for a candidate that lacks an entry which it may have
+    /// acknowledged.
     pub fn is_safe_after_forgetting(&self, floor: RaftPosition) -> bool {
         if self.has_type(MessageType::MsgRequestVote) || self.has_type(MessageType::MsgRequestPreVote) {
             self.term > floor.term && (self.log_term, self.index) >= (floor.last_term, floor.last_index)
@@ -199,8 +200,9 @@ impl RaftMessage {
 
 /// Returns whether the entry's records stay within the limit on elements that applies to bytes from the network.
 ///
-/// The check must come now, because a stored entry is decoded without that limit. Any other decoding error is let
-/// through on purpose. The entry may hold a record of a later release, and the node must then stop with that reason.
+/// The check must come when the entry arrives, because a stored entry is decoded without that limit. Any other decoding
+/// error is let through on purpose. The entry may hold a record of a later release, and the node must then go on to
+/// apply the log, so that it stops with an error about the protocol version.
 fn is_bounded(entry: &StoredEntry) -> bool {
     entry.is_membership
         || !matches!(

@@ -54,7 +54,8 @@ fn check_protocol_version(image: &Image, dir: &Path) -> Result<(), QuorumError> 
     Ok(())
 }
 
-/// Replays the records of one entry onto `image`. `log_path` names the file that is damaged if that fails.
+/// Replays the records of one entry onto `image`. If the entry cannot be decoded or replayed, the error reports the
+/// file `log_path` as damaged.
 fn replay_entry(image: &mut Image, data: &[u8], log_path: &Path) -> Result<(), QuorumError> {
     let records: Vec<Record> = stored::decode(data).map_err(|error| damaged(log_path, error))?;
     records
@@ -244,8 +245,9 @@ impl<D: Disk> Quorum<D> {
         self.raft.tick();
     }
 
-    /// Carries out all of Raft's pending work: stores entries and votes, passes outgoing messages to `send`, and applies
-    /// committed entries. After an error the node must stop, because Raft's state in memory may be ahead of the disk.
+    /// Carries out all of Raft's pending work: stores entries and votes, passes outgoing messages to `send`, and
+    /// applies committed entries. After an error the node must stop, because Raft's state in memory may be ahead of the
+    /// disk.
     pub async fn advance(&mut self, mut send: impl FnMut(RaftMessage)) -> Result<(), QuorumError> {
         self.check_protocol_version()?;
         let mut snapshot_recipients = Vec::new();
@@ -271,8 +273,8 @@ impl<D: Disk> Quorum<D> {
             self.apply(light_ready.take_committed_entries())?;
             self.raft.advance_apply();
         }
-        // Each snapshot is reported as delivered at once. If it was lost on the way, the follower rejects the next append,
-        // and Raft sends a snapshot again.
+        // Each snapshot is reported as delivered at once. If it was lost on the way, the follower rejects the next
+        // append, and Raft sends a snapshot again.
         for member in snapshot_recipients {
             self.raft.report_snapshot(member, SnapshotStatus::Finish);
         }
@@ -304,8 +306,9 @@ impl<D: Disk> Quorum<D> {
         Ok(())
     }
 
-    /// Writes a frame that holds only the hard state. Raft does not need the commit index on disk. But with this frame
-    /// after it, a committed entry that goes bad is recognised as damage, and is not cut off as a torn write.
+    /// Writes a frame that holds only the hard state. Raft does not need the commit index on disk. But this frame keeps
+    /// a committed entry from being the last one in the file, where [`wal`] could mistake damage to the entry for a
+    /// torn write and cut it off.
     async fn persist_commit_index(&mut self, commit_index: u64) -> Result<(), DiskError> {
         self.raft.mut_store().hard_state.commit = commit_index;
         self.wal.append(&self.raft.store().frame(&[])).await
@@ -318,7 +321,8 @@ impl<D: Disk> Quorum<D> {
             return Ok(());
         }
         match self.compact().await {
-            // The disk is full and the old file is still in place, so the log can go on growing for now.
+            // The disk is too full for the new snapshot or the new log file. The old log file is still in place, and
+            // can go on growing into its preallocated space.
             Err(QuorumError::Disk(error)) if error.is_full_before_rename() => Ok(()),
             other => other,
         }

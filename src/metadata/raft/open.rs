@@ -30,7 +30,8 @@ impl<D: Disk> Quorum<D> {
         Ok(properties.map(|properties| properties.cluster_id))
     }
 
-    /// Prepares an unused directory to join `cluster`. If that is `None`, founds a new cluster whose only voter is `node`.
+    /// Prepares an unused directory to join `cluster`. If that is `None`, founds a new cluster whose only voter is
+    /// `node`.
     pub async fn create(data_dir: &Path, node: NodeId, cluster: Option<Uuid>) -> Result<(), QuorumError> {
         Self::create_with(data_dir, node, cluster, Vec::new()).await
     }
@@ -40,8 +41,8 @@ impl<D: Disk> Quorum<D> {
         Self::create_with(data_dir, node, None, records).await
     }
 
-    /// Writes the first snapshot and an empty log. `meta.properties` is written last, so that a crash on the way leaves a
-    /// directory that still counts as unused.
+    /// Writes the first snapshot and an empty log. `meta.properties` is written last, so that a crash on the way leaves
+    /// a directory that still counts as unused.
     async fn create_with(
         data_dir: &Path,
         node: NodeId,
@@ -94,14 +95,15 @@ impl<D: Disk> Quorum<D> {
         Ok(properties.rewrite::<D>(data_dir).await?)
     }
 
-    /// Opens the metadata log, and applies the entries that are known to be committed. A node that is the only voter also
-    /// elects itself. A directory of the previous format is upgraded.
+    /// Opens the metadata log, and applies the entries that are known to be committed. A node that is the only voter
+    /// also elects itself. A data directory of format 1, which has no journal, is upgraded to the current format.
     pub async fn open(data_dir: &Path, node: NodeId) -> Result<Self, QuorumError> {
         let properties = read_meta_properties::<D>(data_dir, node).await?;
         let mut quorum = Self::load(data_dir, &properties).await?;
         quorum.advance(drop).await?;
         if !properties.has_journal {
-            // The previous format has no inventory of logs, so a log that has vanished must be found from the metadata.
+            // Format 1 has no inventory (`storage/log/inventory.rs`), the file that would show that a partition's log
+            // has vanished. So the metadata must say which logs ought to exist.
             list_missing_logs::<D>(data_dir, sole_copies(quorum.image(), node, data_dir)).await?;
         }
         properties.store::<D>(data_dir).await?;

@@ -36,8 +36,9 @@ structs! {
     StoredEntry { index: u64, term: u64, data: Bytes } + { 0 => is_membership: bool [0..] }
 }
 
-// For a change of membership, only the context is stored and sent, since that is in our own encoding. The entry's data
-// is a protobuf, and the crate's protobuf parser is not safe on bytes that come from another node.
+// For a change of membership, only the entry's `context` is stored and sent, which holds a `Membership` in our own
+// encoding. The entry's `data` is a protobuf, and the crate's protobuf parser is not safe on bytes that come from
+// another node.
 impl From<&Entry> for StoredEntry {
     fn from(entry: &Entry) -> Self {
         let is_membership = entry.entry_type != EntryType::EntryNormal;
@@ -96,8 +97,8 @@ impl StoredSnapshot {
         snapshot
     }
 
-    /// Returns whether every member has a valid Raft id and is listed once. There must also be a voter, except in the empty
-    /// snapshot of a node that has yet to join, which must have none.
+    /// Returns whether every member has a valid Raft id and is listed once. There must also be a voter, except in the
+    /// empty snapshot of a node that has yet to join, which must have none.
     fn has_valid_members(&self) -> bool {
         let mut ids: Vec<RaftId> = self.voters.iter().chain(&self.learners).copied().collect();
         ids.sort();
@@ -178,9 +179,9 @@ impl Store {
                 } else if entry.index > self.snapshot_index {
                     self.append(&[entry.into()]);
                 } else {
-                    // A crash came after the snapshot was written and before the log was replaced. If the snapshot came from
-                    // a leader, the log may have a different entry at the snapshot's index. The entries after that one are
-                    // then from an abandoned history, and must be dropped.
+                    // A crash came after the snapshot was written and before the log was replaced. If the snapshot came
+                    // from a leader, the log may have a different entry at the snapshot's index. The entries after that
+                    // one are then from an abandoned history, and must be dropped.
                     has_obsolete_entries = true;
                     conflicts_with_snapshot =
                         entry.index == self.snapshot_index && entry.term != self.snapshot_term;

@@ -36,7 +36,8 @@ pub fn run(input: &[u8]) -> bool {
 fn validate(batch: &[u8], rules: &RecordRules) -> Result<(), BatchError> {
     let header = Header::parse(batch)?.ok_or(BatchError::NotOneBatch)?;
     let mut inflater = Decompressor::new(MAX_DECOMPRESSED_BYTES);
-    // Followers and recovery also handle batches that no producer may send, so parse the batch before validating it.
+    // Followers and recovery also parse batches that no producer may send, such as transaction markers. So the parsers
+    // run first, before the validation can reject the batch.
     Marker::parse(&header, &batch[Header::LEN..]);
     let records = inflater.records(&header, batch)?;
     assert!(records.len() <= MAX_DECOMPRESSED_BYTES.max(batch.len()));

@@ -1,4 +1,5 @@
-//! A target may reject any input, but it must never panic, hang or allocate far more than the input's size warrants.
+//! Lists the fuzz targets. A target may reject any input, but it must never panic, hang or allocate far more than the
+//! input's size warrants.
 
 mod batches;
 mod cluster;

@@ -44,7 +44,7 @@ pub(super) async fn open() -> Result<Rc<Log<Sim>>, LogError> {
 }
 
 /// Runs one input, whose first part is a byte of flags. If bit 0 is clear, the files' checksums are corrected first.
-/// The other bits go to [`use_log`].
+/// The other bits go to [`use_log`], shifted down by one.
 pub fn run(input: &[u8]) -> bool {
     let mut parts = parts(input);
     let Some(&[choice]) = parts.next() else {
@@ -109,7 +109,8 @@ async fn use_log(choice: u8) -> Result<(), LogError> {
     Ok(())
 }
 
-/// Runs every kind of lookup, and reads at the start of the log, at its end and in between.
+/// Looks up offsets by timestamp, describes the producers, and reads at the start of the log, at its end and in
+/// between.
 pub(super) async fn read_all(log: &Log<Sim>) -> Result<(), LogError> {
     log.first_with_max_timestamp().await?;
     log.offset_for_timestamp(Sim::wall_ms() - 1000).await?;

@@ -1,5 +1,5 @@
 //! Fuzzes the decoders of every Kafka API. An input is either a request frame, or the first eight bytes of a request
-//! header followed by a response frame.
+//! header followed by a response frame. Those bytes hold the API key, the version and the correlation id.
 
 use crate::protocol::wire::consumer_protocol::{self, Assignment, Subscription};
 use crate::protocol::wire::sample::{Sample, Source, for_each_api};

@@ -61,8 +61,8 @@ impl Content {
         }
     }
 
-    /// Makes the sync's bytes durable. Does nothing if a later sync has already finished, because that would
-    /// replace durable bytes with older ones.
+    /// Makes the sync's bytes durable. Does nothing if a later sync has already finished, because the durable bytes are
+    /// then newer than this sync's.
     pub fn finish_sync(&mut self, sync: PendingSync) {
         if sync.sequence_number > self.finished_sync {
             self.finished_sync = sync.sequence_number;

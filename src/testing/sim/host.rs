@@ -32,7 +32,8 @@ impl SimHost {
         world(|world| world.faulty_host == self)
     }
 
-    /// Returns whether the test has ever corrupted, removed or rolled back some of this host's files.
+    /// Returns whether the test has ever corrupted, removed or rolled back some of this host's files. [`Self::wipe`]
+    /// does not count.
     pub fn has_damaged_files(self) -> bool {
         world(|world| world.damaged_hosts.contains(&self))
     }

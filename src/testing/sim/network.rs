@@ -166,7 +166,7 @@ impl World {
         Ok(len)
     }
 
-    /// Shuts down the sending side of a socket. The other end sees that after it has received the bytes in flight.
+    /// Shuts down the sending side of a socket. The other end gets the FIN after it has received the bytes in flight.
     pub(super) fn finish(&mut self, id: SocketId) {
         let socket = &mut self.network.sockets[id];
         if !std::mem::replace(&mut socket.has_finished, true) {

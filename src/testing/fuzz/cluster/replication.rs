@@ -56,7 +56,8 @@ async fn serve_fetches(log: &Log<Sim>, request: FollowerMessage) -> Option<()> {
     Some(())
 }
 
-/// Applies one replica fetch response as a follower does. Returns the log, which is a new one after a truncation.
+/// Applies one replica fetch response as a follower does. Returns the log, which is a new one if the response has
+/// truncated it or restarted it at another offset.
 async fn apply_response(
     log: Rc<Log<Sim>>,
     response: &ReplicaFetchResponse,

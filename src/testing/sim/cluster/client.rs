@@ -1,7 +1,6 @@
 //! A simulated Kafka client's connection, and its lookups of leaders and coordinators.
 //!
-//! Every failure, such as a timeout or a closed connection, is returned as `None`, and the caller decides whether to
-//! retry.
+//! A timeout or a failed connection is returned as `None`, and the caller decides whether to retry.
 
 use std::future::poll_fn;
 use std::time::Duration;
@@ -17,8 +16,8 @@ use crate::testing::sim::tcp::SimStream;
 const TIMEOUT: Duration = Duration::from_millis(2500);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// Returns the version in which to send a request. That is the newest one that identifies topics by name and asks about
-/// a single group, except that an old client uses the versions from before KIP-890.
+/// Returns the version in which to send a request. That is the newest version, unless it would require topic ids or a
+/// list of groups. With `is_old`, the requests of a transaction use the versions from before KIP-890.
 fn version<R: Request>(is_old: bool) -> i16 {
     match R::KEY {
         ProduceRequest::KEY if is_old => 11,

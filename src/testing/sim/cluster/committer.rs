@@ -39,8 +39,9 @@ impl Cluster {
         })
     }
 
-    /// Fetches the group's offset from this broker, and panics if it is older than the last acknowledged commit allows.
-    /// Returns whether the broker answered as the coordinator.
+    /// Fetches the group's offset from this broker, and panics if it is below the last acknowledged commit and is not
+    /// one of [`Commits::in_doubt`]. Returns whether the broker answered as the coordinator, or `None` if the
+    /// connection failed.
     pub(super) async fn check_commit(&self, connection: &mut Connection) -> Option<bool> {
         let Commits { known, in_doubt } = self.history.borrow().commits.clone();
         let topic = OffsetFetchTopic {

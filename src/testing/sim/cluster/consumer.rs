@@ -16,8 +16,9 @@ pub struct Fetched {
 }
 
 impl Cluster {
-    /// Fetches once from `offset`, and checks the batches against the history. If the log starts after `offset`,
-    /// returns no records and the log start offset as the next offset.
+    /// Fetches once from `offset`, and checks the batches against the history. If the log starts after `offset`, the
+    /// result from a leader has no records and the log start offset as the next offset, and the result from a follower
+    /// is `None`.
     pub(super) async fn read(
         &self,
         from: &mut Connection,

@@ -19,7 +19,8 @@ pub struct Deletions {
 }
 
 impl Cluster {
-    /// Deletes the records before a random offset in the second half of the log, if the scenario has the trimmed topic.
+    /// Deletes the records before a random offset in the second half of the log, if the scenario has the topic
+    /// [`TRIMMED`].
     pub(super) async fn delete_records(&self) -> Option<()> {
         if !self.scenario.partitions.contains(&PARTITION) {
             return None;

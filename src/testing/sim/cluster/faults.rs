@@ -1,4 +1,5 @@
-//! Injects random faults into the cluster, but only combinations that its settings guarantee to survive.
+//! Injects random faults into the cluster, but only combinations that the cluster is guaranteed to survive with its
+//! settings.
 //!
 //! Only one node at a time may lose data, until it is back in every ISR. Any number of nodes may be killed, paused or
 //! disconnected, and under `--fsync always` any number may lose power.
@@ -82,7 +83,8 @@ impl FaultInjector<'_> {
     /// Allows another node to lose data, once the node that lost data is back in every ISR.
     ///
     /// The check asks that node itself, because another node's metadata may be too old to show that it ever left the
-    /// ISRs. A node with damaged files is never cleared, because damage can lie undetected in an in-sync replica.
+    /// ISRs. A node with damaged files never counts as recovered, because damage can lie undetected in an in-sync
+    /// replica.
     async fn check_data_recovered(&mut self) {
         let Some(node) = &self.node_with_data_loss else {
             return;
@@ -132,7 +134,8 @@ impl FaultInjector<'_> {
         let cluster = self.cluster;
         let target = self.pick_target();
         let is_durable = cluster.scenario.fsync == Fsync::Always;
-        // Only this fault can expose the planted bug. Among all the other faults it is too rare for a quick test.
+        // Only a power cut after a truncation can expose `Bug::ReplaysTruncatedData`. The random choice below picks
+        // that fault too rarely for a quick test.
         if Bug::ReplaysTruncatedData.is_planted() && is_durable {
             return self.cut_power_after_truncation(&self.pick_leader()).await;
         }
@@ -192,7 +195,8 @@ impl FaultInjector<'_> {
         }
     }
 
-    /// Kills most of the nodes, one shortly after another. If `may_cut_power` is set, some lose power instead.
+    /// Kills each node with a probability of 3 in 4, one shortly after another. If `may_cut_power` is set, some lose
+    /// power instead.
     async fn kill_several(&self, may_cut_power: bool) {
         milestones::record("kill of several", ());
         for node in self.cluster.nodes.iter().filter(|_| !one_in(4)) {
@@ -359,9 +363,9 @@ impl FaultInjector<'_> {
         });
     }
 
-    /// Splits the nodes into two sides, for long enough that the side without `target` elects new leaders. Clients
-    /// still reach both sides. `target` may have a second node on its side, and some links between the sides may keep
-    /// working in one direction or both.
+    /// Splits the nodes into two sides, for long enough that the side without `target` can elect new leaders if it has
+    /// a majority of the voters. Clients still reach both sides. `target` may have a second node on its side, and some
+    /// links between the sides may keep working in one direction or both.
     async fn split_cluster(&self, target: SimHost) {
         let hosts: Vec<_> = self.cluster.nodes.iter().map(|node| node.host).collect();
         let near = [target, if one_in(2) { target } else { pick(&hosts) }];
@@ -381,8 +385,8 @@ impl FaultInjector<'_> {
         }
     }
 
-    /// Makes a node's disk fail or fill up for a while, and then stops the node. A partition that has hit a disk error
-    /// stays offline until its node restarts.
+    /// Makes a node's disk fail or fill up for a while, and then stops the node. The stop is needed because a partition
+    /// that has hit a disk error stays offline until its node restarts.
     async fn break_disk(&self, target: &Rc<Node>) {
         let no_failure = DiskFailure::default();
         let failure = pick(&[

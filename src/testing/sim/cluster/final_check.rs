@@ -1,4 +1,5 @@
-//! The check at the end of a run. It reads every replica of the healed cluster, and compares it with the history.
+//! The check at the end of a run. Once the faults have ended, it reads every replica of the partitions in
+//! `Scenario::partitions`, and compares each with the history.
 
 use std::collections::BTreeMap;
 

@@ -1,5 +1,5 @@
-//! The history of everything that the brokers have told the clients. It panics as soon as two responses contradict each
-//! other.
+//! The history of what the brokers have told the clients about records, leaders and committed offsets. Recording a fact
+//! panics if it contradicts an earlier one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -62,7 +62,7 @@ impl TestRecord {
     }
 }
 
-/// The offsets that a coordinator may rightly return for the committer's group.
+/// The offsets that a coordinator may rightly return for the group of [`super::committer`].
 #[derive(Clone, Default)]
 pub struct Commits {
     /// The last offset that a coordinator acknowledged.
@@ -94,8 +94,8 @@ pub struct History {
     batch_epochs: BTreeMap<(Partition, Offset), LeaderEpoch>,
     /// The leader of each partition in each leader epoch.
     leaders: BTreeMap<(Partition, LeaderEpoch), BrokerId>,
-    /// The broker that acknowledged each batch that was sent only once, by the batch's first record. That broker must
-    /// have been the leader in the epoch that the batch is stamped with.
+    /// The broker that acknowledged each `acks=1` batch, by the batch's first record. Such a batch is never sent twice,
+    /// so that broker must have been the leader in the epoch that the batch is stamped with.
     appenders: BTreeMap<RecordId, BrokerId>,
 }
 

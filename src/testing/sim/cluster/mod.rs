@@ -53,7 +53,8 @@ struct Cluster {
     burst: Signal,
     /// The number of bursts so far. An idle client watches it to detect the next one.
     burst_count: Cell<u64>,
-    /// Whether the faults have ended. Each client then does one more piece of work and ends.
+    /// Whether the faults have ended. The clients then end, and the committer and the `acks=all` producers first wait
+    /// for one more write to succeed.
     is_healed: Cell<bool>,
 }
 
@@ -163,7 +164,8 @@ impl Cluster {
         join_all(self.nodes.iter().map(|node| node.stop_cleanly())).await;
     }
 
-    /// Starts the clients that use no transactions. Returns futures that wait for the `acks=all` producers to end.
+    /// Starts the producers and consumers that use no transactions. Returns futures that wait for the `acks=all`
+    /// producers to end.
     fn start_producers_and_consumers(self: &Rc<Self>) -> Vec<LocalBoxFuture<'static, ()>> {
         let mut producers = Vec::new();
         for &partition in &self.scenario.partitions {
@@ -197,7 +199,7 @@ impl Cluster {
         producers
     }
 
-    /// Compares every replica of the non-transactional partitions with the history.
+    /// Compares every replica of [`Scenario::partitions`] with the history.
     async fn verify_partitions(&self) {
         if !self.scenario.has_faults {
             self.history.borrow_mut().expect_every_acknowledged_record();

@@ -18,8 +18,8 @@ pub struct Node {
     /// A number that rises at every start and every kill. It tells events of an earlier process from those of the
     /// current one.
     generation: Cell<u32>,
-    /// The handle that asks the running process to stop when it is dropped. It is `None` once a stop has been
-    /// requested.
+    /// The handle that asks the running process to stop when it is dropped. It is `None` once the node has begun to
+    /// stop, and while no process runs.
     stopper: Cell<Option<StopOnDrop>>,
     running_shards: Cell<u16>,
     ready_shards: Cell<u16>,

@@ -1,4 +1,5 @@
-//! Changes leaders in every way that an operator can, in a run that has no faults.
+//! Acts as the operator in a run that has no faults. The operator restarts nodes, reassigns partitions, elects
+//! preferred leaders and deletes records.
 
 use super::{Cluster, Sim, draw, milestones, one_in, pick, sleep_ms, with_timeout};
 use crate::runtime::env::Runtime;

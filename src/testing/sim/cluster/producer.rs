@@ -58,7 +58,8 @@ impl Producer {
                 key: draw(0..KEYS) as u8,
                 is_tombstone,
             };
-            // A few records are large enough for the broker to send them with `sendfile`.
+            // A few records fill a quarter of a segment. With the largest segment size, that is just over the 24 KiB
+            // from which the broker uses `sendfile`.
             let len = if one_in(500) {
                 segment_bytes as usize / 4
             } else {
@@ -157,7 +158,8 @@ impl Producer {
     }
 
     /// Adds a batch that was acknowledged at `offset` to the history. `committed_end` is the end of the committed
-    /// records from before the batch was sent. A batch that is sent only once must not land below it.
+    /// records from before the batch was sent. An `acks=1` batch is never a retry, so it must not get an offset below
+    /// `committed_end`.
     fn record_acknowledgement(
         &self,
         cluster: &Cluster,
@@ -226,8 +228,8 @@ impl Cluster {
         }
     }
 
-    /// Runs a producer with `acks=1` that never retries, until the faults have ended. A disconnected leader accepts its
-    /// records until the lease ends, which makes that leader's log diverge.
+    /// Runs a producer with `acks=1` that never retries, until the faults have ended. A leader that is cut off from the
+    /// other nodes accepts this producer's records until its lease ends, which makes that leader's log diverge.
     pub(super) async fn run_acks_1_producer(self: Rc<Self>, partition: Partition) {
         let mut producer = Producer::new(&self, partition, None);
         let mut connection = None;
@@ -235,8 +237,8 @@ impl Cluster {
             producer.add_batch(self.scenario.segment_bytes);
             self.deliver(&mut producer, &mut connection).await;
             producer.unacknowledged.clear();
-            // A planned leader change can lose only a record that arrives just before it, so a run without faults
-            // rarely pauses.
+            // A bug in a planned change of leader would lose only the records that arrive just before the change. So in
+            // a run without faults, the producer rarely pauses.
             if self.scenario.has_faults || one_in(30) {
                 self.idle().await;
             }

@@ -107,8 +107,9 @@ impl Scenario {
         }
     }
 
-    /// Gives each node a random clock error, if the scenario has skew. The speeds of two clocks may differ by 9%, which
-    /// is just within the 10% that a lease allows for.
+    /// Gives each node a random clock error, if the scenario has skew. A clock may run 4.5% fast or slow, so two clocks
+    /// may differ by 9%. That is just within the 10% that a lease allows for (`usable_micros` in
+    /// `broker/node/leases/mod.rs`).
     pub fn skew_clocks(&self) {
         for host in (1..=self.node_count).map(SimHost).filter(|_| self.has_skew) {
             let head_start = Duration::from_secs(draw(100..100_000) as u64);
@@ -145,7 +146,8 @@ impl Scenario {
                 .map(|id| (NodeId(id), cluster_address(SimHost(id))))
                 .collect(),
             cluster_address: Some(cluster_address(host)),
-            // A short run must also take snapshots of the metadata log and send them to nodes that are behind.
+            // With this small size, even a short run takes snapshots of the metadata log and sends them to nodes that
+            // are behind.
             metadata_snapshot_bytes: 2 << 10,
             ..NodeConfig::default()
         };
@@ -175,7 +177,8 @@ impl Scenario {
         settings.segment_bytes = self.segment_bytes;
         settings.offsets_segment_bytes = self.segment_bytes;
         settings.transaction_segment_bytes = self.segment_bytes;
-        // Likewise, these sizes make the journal reuse its files after a few writes, and make tail memory run short.
+        // The smaller of these sizes make the journal reuse its files after a few writes, exhaust the memory for
+        // batches that are not yet in their segment's file, and make some batches bypass the journal.
         settings.journal_bytes = pick(&[64 << 10, 512 << 10]);
         settings.tail_memory_bytes = pick(&[4096, 1 << 20]);
         settings.journal_max_batch_bytes = pick(&[150, 1 << 20, 1 << 20]);

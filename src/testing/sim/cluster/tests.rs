@@ -1,4 +1,5 @@
-//! Runs the simulated cluster with many seeds, and checks that it detects each planted bug.
+//! Runs the simulated cluster with many seeds, and checks that the simulation detects each [`Bug`] that a test plants
+//! in the production code.
 //!
 //! `RAUDAL_TEST_SEEDS=10000` runs more seeds. A failure names its seed, and `RAUDAL_TEST_SEED=17` runs that seed alone
 //! and prints its logs. `RAUDAL_TEST_FIRST_SEED` sets the first seed, so that a long run can be split into parts.
@@ -16,7 +17,7 @@ use crate::testing::sim::Bug;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const DEFAULT_SEEDS: u64 = 200;
-/// On average, each milestone must be reached at least once in this many seeds.
+/// On average, each of the rare events that [`milestones`] counts must be reached at least once in this many seeds.
 const SEEDS_PER_OCCURRENCE: u64 = 50;
 
 /// Returns the number in an environment variable, if it is set.

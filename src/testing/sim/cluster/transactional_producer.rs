@@ -45,8 +45,9 @@ impl TransactionalProducer<'_> {
         )
     }
 
-    /// Calls InitProducerId and then runs transactions. Returns `None` at the first failure, after which the caller
-    /// starts over as a restarted client would. Returns `Some` after a commit once the faults have ended.
+    /// Calls InitProducerId and then runs transactions. Returns `None` when a request has failed, in the case of
+    /// Produce and a KIP-890 EndTxn after one retry. The caller then starts over as a restarted client would. Returns
+    /// `Some` after a commit once the faults have ended.
     async fn run_until_failure(&mut self) -> Option<()> {
         let mut coordinator = self.coordinator(self.name(), 1).await?;
         let request = InitProducerIdRequest {
@@ -176,8 +177,8 @@ impl TransactionalProducer<'_> {
         ok(group_coordinator.call(&request).await?.topics[0].partitions[0].error_code)
     }
 
-    /// Writes the transaction's record to one partition. Its key is unique to the transaction, so compaction must keep
-    /// every committed record.
+    /// Writes the transaction's record to one partition. The record's key is unique to the transaction, so compaction
+    /// must keep every committed record.
     async fn produce(
         &self,
         partition: Partition,

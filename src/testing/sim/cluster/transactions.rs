@@ -216,8 +216,8 @@ impl Cluster {
                 .all(|(id, _)| found.contains(id)),
             "lost: a transaction that was read"
         );
-        // Each producer's last transaction committed, so the group must end up with exactly the offsets of those
-        // transactions.
+        // A producer ends only after a commit, so its last transaction has committed. The group must end up with
+        // exactly the offsets of those transactions.
         let last: BTreeMap<_, _> = found
             .iter()
             .map(|id| (i32::from(id.producer_index), id.offset()))
