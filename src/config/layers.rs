@@ -17,7 +17,7 @@ pub enum Source {
     Node = 2,
     /// The value was altered for the whole cluster.
     Cluster = 3,
-    /// The value was given when the node started.
+    /// The value was set when the node started, by the operator or by the node itself, as in `apply_cluster_defaults`.
     Broker = 4,
     Default = 5,
 }

@@ -117,8 +117,8 @@ fn alias_in_ms(alias: &Alias, text: &str) -> Result<i64, SettingError> {
     Ok(count.saturating_mul(alias.unit_ms).max(-1))
 }
 
-/// Converts a value with a unit into plain milliseconds or bytes, according to the setting's name. Any other value is
-/// returned unchanged.
+/// Converts a value with a unit into plain milliseconds or bytes, according to the setting's name. A time is rounded to
+/// the nearest millisecond. Any other value is returned unchanged.
 fn without_unit(name: &str, text: &str) -> Result<String, &'static str> {
     let has_unit = text.ends_with(char::is_alphabetic);
     Ok(if has_unit && name.ends_with(".ms") {

@@ -11,7 +11,8 @@ pub type Overrides = BTreeMap<String, String>;
 /// A topic setting that has an effect.
 pub struct TopicSetting {
     pub name: &'static str,
-    /// The broker setting that supplies the default, the range and the help text. It can be altered while the node runs.
+    /// The broker setting that supplies the default, the range and the help text. That broker setting can be altered
+    /// while the node runs.
     pub broker_name: &'static str,
 }
 

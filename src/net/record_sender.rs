@@ -11,7 +11,8 @@ use super::channel::{Channel, MAX_SEND_BYTES};
 use crate::runtime::env::{BufferPool, Env, Stream};
 use crate::storage::log::{LogError, Slice};
 
-/// A record set below this size is copied into the frame, which is cheaper than a system call of its own.
+/// A record set with fewer bytes than this in its segment's file is copied into the frame, which is cheaper than a
+/// system call of its own.
 const SENDFILE_FROM_BYTES: usize = 24 << 10;
 /// How many bytes are brought into the page cache, and then sent, at a time.
 const SENDFILE_WINDOW_BYTES: usize = 1 << 20;
@@ -80,7 +81,8 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
                 .reserve(&mut self.unsent, before_hole.len() + copy_bytes);
             self.unsent.extend_from_slice(before_hole);
             if !is_copied {
-                // Without the cork, the header, the records and the trailer would each cost a packet and wake the reader.
+                // Without `TCP_CORK`, the fields before the records, the records and the fields after them would each
+                // cost a packet and wake the reader.
                 if !is_corked {
                     is_corked = true;
                     self.channel.cork(true)?;

@@ -11,7 +11,7 @@ use crate::runtime::uring;
 /// helper threads have open.
 const DESCRIPTORS_PER_SHARD: u64 = 32;
 /// How many connections the HTTP port serves at once. A further connection replaces the oldest one that is not waiting
-/// for a response.
+/// for a response, or is closed if all are waiting.
 pub const MAX_HTTP_CONNECTIONS: usize = 32;
 /// The file descriptors set aside once for the whole process, including the HTTP connections.
 const DESCRIPTORS_PER_NODE: u64 = 32 + MAX_HTTP_CONNECTIONS as u64;
@@ -69,7 +69,8 @@ pub const ALLOW_IO_URING: &str = "Docker's default seccomp profile blocks it: us
     io_uring_setup, io_uring_enter and io_uring_register, or `--security-opt seccomp=unconfined`. \
     On a host, check that `sysctl kernel.io_uring_disabled` is 0";
 
-/// Checks that the process may use io_uring, and may lock the memory that glommio requires.
+/// Checks that the process may use io_uring, and that its memlock limit is at least the minimum that glommio accepts.
+/// Whether the limit is enough for all `shards` shows only when they set up their rings.
 pub fn check_io_uring(shards: usize) -> Result<(), HostError> {
     let have_kib = raise_soft_limit(Resource::Memlock) >> 10;
     let need_kib = (uring::MEMLOCK_BYTES_PER_SHARD >> 10) * shards as u64;
@@ -117,13 +118,15 @@ pub struct DescriptorsNeeded {
 /// Counts the file descriptors that a node needs. `connections` is `max.connections`, if the operator set it.
 pub fn descriptors_needed(shards: usize, peers: usize, connections: Option<u64>) -> DescriptorsNeeded {
     let shards = shards as u64;
-    // A shard opens two connections to each shard of another node, for replica fetches and for shard requests, and
-    // accepts two from it. The `+ 1` allows as many again for each node, for the metadata quorum and for queries of
-    // consumer lag. This assumes that the other nodes have as many shards as this one.
+    // Each pair of a local and a remote shard has 4 connections: each side opens one for replica fetches and one for
+    // shard requests. With as many shards on the other nodes as on this one, there are `shards * shards` such pairs for
+    // each peer. The `+ 1` adds 4 more connections for each peer, for the metadata quorum and for queries of consumer
+    // lag.
     let cluster = 4 * peers as u64 * (shards * shards + 1);
     let fixed = DESCRIPTORS_PER_NODE + DESCRIPTORS_PER_SHARD * shards + cluster;
     let least = fixed + MIN_FILES_PER_SHARD * shards;
-    // Unless `max.connections` is set, connections get two fifths of the limit, so the rest must fit in three.
+    // Unless `max.connections` is set, client connections get two fifths of the limit, so `least` must fit in the other
+    // three fifths.
     let lowest_limit = connections.map_or((least * 5).div_ceil(3), |connections| least + connections);
     DescriptorsNeeded { fixed, lowest_limit }
 }

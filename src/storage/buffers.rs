@@ -49,7 +49,8 @@ impl<D: Disk> ShardBuffers<D> {
     }
 
     /// Calls `inspect` with a batch's header, its bytes and its uncompressed records, and returns the result. If the
-    /// records are large, the call runs on a helper thread, so that it does not hold up the shard.
+    /// batch decompresses to more than [`INLINE_INFLATE_BYTES`], the call runs on a helper thread, so that it does not
+    /// hold up the shard.
     pub async fn with_records<T: Send + 'static>(
         &self,
         header: Header,

@@ -12,7 +12,7 @@ struct EpochEntry {
 }
 
 /// The leader epochs of a log, in rising order of both epoch and offset. An epoch that got no record is dropped when
-/// the next one begins, so there is at most one more entry than there are batches.
+/// the next one begins, so elections in an idle partition do not make the list grow.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LeaderEpochs(Vec<EpochEntry>);
 
@@ -46,8 +46,9 @@ impl LeaderEpochs {
             .map_or(LeaderEpoch::NONE, |entry| entry.epoch)
     }
 
-    /// Returns the latest epoch that is not above `wanted`, with its end offset, as OffsetForLeaderEpoch needs them.
-    /// Returns `None` if `wanted` has not begun.
+    /// Returns the latest epoch that is not above `wanted`, with its end offset, as OffsetForLeaderEpoch needs them. If
+    /// every known epoch is later, returns `wanted` with the start of the first. Returns `None` if `wanted` is `NONE`
+    /// or above the latest epoch.
     pub fn end_of(&self, wanted: LeaderEpoch, log_end: Offset) -> Option<(LeaderEpoch, Offset)> {
         if wanted == LeaderEpoch::NONE {
             return None;

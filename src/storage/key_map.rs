@@ -1,7 +1,7 @@
 //! Maps each key to its latest offset in a fixed amount of memory, for compaction. Kafka's counterpart is `OffsetMap`.
 //!
-//! The map holds whole keys, so a hash collision costs a comparison and can never drop a record. It never grows or
-//! rehashes, so no insertion takes long.
+//! The map holds whole keys, so a hash collision costs a comparison and can never drop a record. Its table never grows
+//! or rehashes, so no insertion takes long.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -31,9 +31,12 @@ enum Lookup {
 }
 
 impl<S: BuildHasher + Default> KeyMap<S> {
-    /// Creates a map that takes at most `budget_bytes`. `max_keys` is the most keys that the caller can have, and only
-    /// keeps a small pass from allocating a large table.
+    /// Creates a map that takes at most `budget_bytes`, unless its first key alone is too large for that. `max_keys` is
+    /// the most keys that the caller can have, and only keeps the compaction of a small log from allocating a large
+    /// table.
     pub fn new(budget_bytes: usize, max_keys: usize) -> Self {
+        // The slots get at most a third of the budget, and the entries get the rest. Two slots for each key are enough,
+        // since three quarters of the slots may be filled.
         let slot_count = (budget_bytes / 3 / size_of::<u64>())
             .min(max_keys.saturating_mul(2))
             .max(4);
@@ -64,7 +67,7 @@ impl<S: BuildHasher + Default> KeyMap<S> {
     }
 
     /// Sets the latest offset of `key`. Returns `false` if the key is new and the map is full. The first key always
-    /// fits, so that every pass makes progress.
+    /// fits, so that every pass of compaction makes progress.
     pub fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
         match self.find(key) {
             Lookup::Found(entry) => self.entries[entry..entry + 8].copy_from_slice(&offset.0.to_ne_bytes()),

@@ -1,7 +1,7 @@
 //! Limits how many producers the partitions of one shard remember.
 //!
-//! If a producer were forgotten too early, its retries would be stored twice. So reaching a limit never evicts a
-//! producer. Instead, producers that are new to a partition are refused until others have expired.
+//! If a producer were forgotten too early, its retries would be stored twice. So a new producer never evicts another.
+//! Instead, while a limit is reached, producers that are new to a partition are refused until others have expired.
 
 use std::cell::Cell;
 
@@ -10,8 +10,10 @@ use crate::protocol::wire::{ApiError, ErrorCode};
 
 /// The memory that one producer takes in a partition's hash table in the worst case, just after the table has grown.
 pub(super) const PRODUCER_BYTES: usize = 408;
-/// The shard's limit, divided by this, is the size of a reserve beyond that limit. The reserve is for producers whose
-/// batches were refused, but whose transaction markers must still be written.
+/// The shard's limit, divided by this, is the size of the *reserve*, which holds producers beyond the limits. A
+/// producer whose batches a partition has refused may still have added that partition to its transaction. The
+/// transaction can end only when its marker is written there, and writing a marker makes the partition remember the
+/// producer.
 const RESERVE_DIVISOR: usize = 8;
 
 /// The limit that keeps a new producer out.
@@ -85,7 +87,8 @@ impl ProducerBudget {
         Err(reason)
     }
 
-    /// Returns whether a partition with `known` producers may write a marker for one that it does not know.
+    /// Returns whether a partition with `known` producers may write a marker for a producer that it does not know. It
+    /// may if no limit is reached, or if the [reserve](RESERVE_DIVISOR) has space.
     pub(super) fn can_admit_marker(&self, known: usize) -> bool {
         self.limit_reached(known).is_none() || self.in_reserve.get() <= self.shard_limit / RESERVE_DIVISOR
     }

@@ -2,7 +2,8 @@
 
 use crate::protocol::wire::{DecodeError, Reader, Wire, Writer};
 
-/// The version of the envelope and of the encoding inside it. The data directory has a separate format number.
+/// The version of the envelope and of the encoding inside it. The data directory has a separate number, `raudal.format`
+/// in its `meta.properties`.
 const ENCODING_VERSION: u16 = 1;
 
 /// The first bytes of a file, which identify its kind.
@@ -32,7 +33,7 @@ pub fn encode(value: &impl Wire, out: &mut Vec<u8>) {
 }
 
 /// Decodes the output of [`encode`] from this node's own files. The caller must have verified a checksum first, because
-/// the reader treats the bytes as trusted.
+/// [`Reader::trusted`] puts no limit on the number of elements that are decoded.
 pub fn decode<T: Wire>(bytes: &[u8]) -> Result<T, DecodeError> {
     Reader::new(bytes, ENCODING_VERSION as i16, true)
         .trusted()

@@ -7,7 +7,8 @@ use crate::protocol::ids::{Offset, ProducerId};
 use crate::protocol::wire::structs;
 
 /// The most ended transactions that are remembered while their markers are above the high watermark. Only a long
-/// recovery gets near this. A follower that must truncate past a forgotten marker copies the partition afresh.
+/// recovery gets near this, because it reads many markers while the high watermark stands still. A follower that must
+/// truncate past a forgotten marker copies the partition afresh.
 const MAX_UNREPLICATED: usize = 65_536;
 
 structs! {
@@ -67,8 +68,9 @@ impl AbortedTxn {
     }
 }
 
-/// The transactions of one partition that hold back its last stable offset. A coordinator has verified each open one,
-/// so the coordinators' memory limit bounds their number.
+/// The transactions of one partition that hold back its last stable offset. The number of open ones needs no limit
+/// here. Before its first batch, the leader has verified each with its coordinator, whose own state is bounded by
+/// `raudal.transaction.memory.bytes`.
 #[derive(Default)]
 pub struct Transactions {
     open: BTreeMap<ProducerId, Transaction>,
@@ -165,8 +167,8 @@ impl Transactions {
         })
     }
 
-    /// Forgets the ended transactions whose markers are below the high watermark, since a normal truncation cannot
-    /// reopen them.
+    /// Forgets the ended transactions whose markers are below the high watermark. Only a truncation after an unclean
+    /// election can remove such a marker, and it checks [`Self::remembers`] first.
     #[inline]
     pub fn forget_committed(&mut self, high_watermark: Offset) {
         while let Some(committed) = self

@@ -13,8 +13,8 @@ pub const BOUNDS_US: [u64; 19] = [
 #[derive(Clone, Debug, Default)]
 pub struct Histogram {
     counts: [Cell<u64>; BOUNDS_US.len() + 1],
-    /// The total of all recorded durations. As a `u64` of nanoseconds it would overflow within days on a shard that has
-    /// many requests waiting at once.
+    /// The total of all recorded durations. A `u64` of nanoseconds holds 584 years, which a shard with 100,000 requests
+    /// always waiting, such as fetches, would add up in about two days.
     sum: Cell<Duration>,
 }
 

@@ -1,9 +1,11 @@
-//! Lists the Kafka broker settings that Raudal does not implement, and decides which of them a file may contain.
+//! Lists the Kafka broker settings that Raudal does not implement, or cannot honour with every value, and decides which
+//! of them a file may contain.
 
 use super::{ConfigFileError, Property};
 
 /// The settings that are safe to ignore. They tune the JVM broker or its quorum, or a feature that Raudal lacks or that
-/// another setting must first turn on. A name that ends in a dot is a prefix.
+/// another setting must first turn on. A name that ends in a dot is a prefix. A setting that Raudal implements, or one
+/// in [`GUARDED`], is not ignored even if a prefix covers it.
 const IGNORED: &str = "
     add.partitions.to.txn. advertised.host.name advertised.port
     alter.log.dirs.replication. auto.include.jmx.reporter background.threads
@@ -30,8 +32,8 @@ const IGNORED: &str = "
     zookeeper.
 ";
 
-/// The values of a guarded setting that ask for nothing that the node would fail to provide. An empty value is always
-/// harmless.
+/// The values of a [`Guarded`] setting that are harmless, because the node does what they ask for. An empty value is
+/// always harmless.
 enum Harmless {
     /// No other value is harmless.
     Empty,
@@ -165,7 +167,8 @@ pub(super) fn is_ignorable(property: &Property, is_standalone: bool) -> Result<b
         Harmless::OneItem => (property.items().count() <= 1, String::new()),
         Harmless::BothRoles => (has_role("broker") && has_role("controller"), String::new()),
     };
-    // A node with `--peers` does replicate, and takes its voters from that flag, so these two objections do not apply.
+    // A node with `--peers` does replicate, and takes its voters from that flag. So it may have a replication factor or
+    // a minimum ISR above 1, and a list of several controllers.
     let is_met_by_peers = !is_standalone && (*reason == ONE_COPY || matches!(harmless, Harmless::OneItem));
     if is_harmless || is_met_by_peers || value.is_empty() {
         return Ok(true);

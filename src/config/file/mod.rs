@@ -93,7 +93,8 @@ const LISTENER_SETTINGS: [&str; 3] = [
 /// A parsed `server.properties` file.
 ///
 /// Most entries that correspond to a flag are checked only when their accessor is called, so a flag can override a
-/// value that would be rejected. No flag overrides an error about security.
+/// value that would be rejected. The listeners and `authorizer.class.name` are checked when the file is read, so no
+/// flag can hide an error in them.
 #[derive(Debug, Default)]
 pub struct ConfigFile {
     /// The broker settings, with the file's values applied.
@@ -112,7 +113,8 @@ fn names_for_flags() -> impl Iterator<Item = &'static str> {
 }
 
 impl ConfigFile {
-    /// Reads and checks the file. The error has a line for each problem, so that the operator can fix them all at once.
+    /// Reads and checks the file. The error has a line for each problem that is found here, so that the operator can
+    /// fix them all at once. The accessors may find more problems later.
     pub fn read(path: &Path, is_standalone: bool) -> Result<Self, ConfigFileError> {
         let mut properties = properties::read(path)?;
         properties.sort_by_key(|property| spelling::precedence(&property.name));
@@ -121,7 +123,7 @@ impl ConfigFile {
         for property in properties {
             errors.extend(file.add_property(property, is_standalone).err());
         }
-        // These are checked now, so that a flag cannot hide an error in them.
+        // The listeners and the authorizer are checked now, so that a flag cannot hide an error in them.
         errors.extend(file.listeners().err());
         errors.extend(file.advertised().err());
         errors.extend(file.has_acls().err());

@@ -29,7 +29,7 @@ impl Property {
         self.error(format_args!("{}: {reason}", self.name))
     }
 
-    /// Returns the same message as an error value.
+    /// Returns the message of [`Self::error_with_name`] as an error value.
     pub(super) fn invalid(&self, reason: impl Display) -> ConfigFileError {
         ConfigFileError::Entry(self.error_with_name(reason))
     }

@@ -1,8 +1,8 @@
 //! Splits the bytes of a connection into frames, each of which starts with its 4-byte size.
 //!
-//! The buffer grows with the bytes that have arrived, never with the size that a frame declares, so a peer cannot make
-//! the node allocate memory by sending a size alone. An empty buffer goes back to the shard's pool while the connection
-//! waits.
+//! The buffer grows in proportion to the bytes that have arrived, so a peer cannot make the node allocate much memory
+//! by sending a size alone. It takes a frame's whole declared size only when memory has been reserved for the frame and
+//! [`MAX_READ_BYTES`] of it have arrived. An empty buffer goes back to the shard's pool while the connection waits.
 
 use std::io;
 use std::task::{Context, Poll, ready};
@@ -14,7 +14,8 @@ const SIZE_BYTES: usize = 4;
 const READ_BYTES: usize = 128 << 10;
 /// The most bytes that one read takes. This bounds how long a read keeps the shard from other work.
 const MAX_READ_BYTES: usize = 2 << 20;
-/// While a connection waits, its buffer is at most this many times the size of its contents.
+/// [`Inbox::shrink`] replaces a buffer that is more than this many times the size of its contents, unless memory has
+/// been reserved for the frame.
 const MAX_CAPACITY_RATIO: usize = 32;
 /// A client's connection may hold this much of a frame without reserving memory from its shard's budget.
 const SMALL_FRAME_BYTES: usize = 32 << 10;
@@ -101,8 +102,8 @@ impl<'a> Inbox<'a> {
 
     /// Reads once, and returns the number of bytes, which is 0 when the peer has finished sending.
     ///
-    /// With `is_memory_short`, it reads no more than has been reserved, or than a connection may hold without a
-    /// reservation.
+    /// With `is_memory_short`, it asks only for the rest of a frame whose memory is reserved, or else for enough to
+    /// hold [`SMALL_FRAME_BYTES`]. It always asks for at least the 4 bytes of a size.
     pub fn poll_fill(
         &mut self,
         cx: &mut Context<'_>,
@@ -116,6 +117,7 @@ impl<'a> Inbox<'a> {
             .map_or(0, |size| (SIZE_BYTES + size as usize).saturating_sub(held));
         // Read little beyond the end of a large frame, because the excess must be copied when the buffer is replaced.
         let wanted = (missing + SIZE_BYTES).clamp(READ_BYTES, MAX_READ_BYTES);
+        // The ratio is halved because the pool may round the buffer up to twice the size that is asked for.
         let trusted = (MAX_CAPACITY_RATIO / 2 * held)
             .max(self.last_frame_bytes.min(MAX_READ_BYTES))
             .max(READ_BYTES);

@@ -1,7 +1,7 @@
 //! A connection with or without TLS.
 //!
-//! A [`Channel`] is itself a [`Stream`], so the code above it treats both kinds alike. The one difference is that
-//! `sendfile` cannot be used with TLS.
+//! A [`Channel`] is itself a [`Stream`], so the code above it treats both kinds alike. The main difference is that
+//! `sendfile` cannot be used with TLS. The comments on `poll_recv` and `poll_send` give the others.
 
 mod inbox;
 mod tls_session;
@@ -20,9 +20,10 @@ use crate::runtime::env::{Budget, Env, Stream, race};
 
 /// The most bytes that one send encrypts, and so the most that a channel buffers for a slow reader.
 pub const MAX_SEND_BYTES: usize = 64 << 10;
-/// The fewest and the most bytes that one read asks for. A larger read would leave the CPU's cache before it is
-/// decrypted.
+/// The fewest bytes of ciphertext that one read asks for.
 const READ_BYTES: usize = 8 << 10;
+/// The most bytes of ciphertext that one read asks for. A larger read would leave the CPU's cache before it is
+/// decrypted.
 const MAX_READ_BYTES: usize = 256 << 10;
 const LINGER: Duration = Duration::from_millis(100);
 
@@ -62,8 +63,10 @@ impl<E: Env> Channel<E> {
 
     /// Runs the TLS handshake, with no timeout.
     ///
-    /// A handshake's signatures take a millisecond or more. So a shard's handshakes queue for `handshakes`, and only
-    /// one of them computes in each loop iteration, which keeps a burst of connections from stalling the shard.
+    /// A handshake's signatures take a millisecond or more. So each step that has input to process takes a share of
+    /// `handshakes`, and holds it until the next loop iteration. A shard's client connections share one such budget
+    /// with a capacity of 1, and those accepted on the cluster port share another. A burst of connections therefore
+    /// computes one step in each iteration, and does not stall the shard.
     pub async fn secure(stream: E::Stream, side: Side, handshakes: &Budget) -> io::Result<Self> {
         Self::secure_after(Vec::new(), stream, side, handshakes).await
     }
@@ -196,7 +199,7 @@ impl<E: Env> Stream for Channel<E> {
         Poll::Pending
     }
 
-    /// With TLS, this may append up to one TLS record more than `len`.
+    /// With TLS, this may append more than `len`, because it reads at least [`READ_BYTES`] and decrypts whole records.
     #[inline]
     fn poll_recv(&self, cx: &mut Context<'_>, len: usize, out: &mut Vec<u8>) -> Poll<io::Result<usize>> {
         match &self.session {

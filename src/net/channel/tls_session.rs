@@ -10,8 +10,8 @@ use rustls::unbuffered::{ConnectionState, EncodeError, EncryptError, UnbufferedS
 
 use crate::runtime::env::Stream;
 
-/// The limit on received bytes that rustls has not consumed. It assembles a handshake message from several records in
-/// that buffer, and accepts no message above 64 KiB.
+/// The limit on received bytes that rustls has not consumed. rustls leaves the records of a handshake message in
+/// [`TlsSession::incoming`] until the message is complete, and accepts no message above 64 KiB.
 const MAX_UNCONSUMED_BYTES: usize = 128 << 10;
 
 /// The rustls connection for our end of the handshake.
@@ -36,7 +36,8 @@ pub struct TlsSession {
     /// Ciphertext, of which the socket has taken the first `sent_bytes`.
     outgoing: Vec<u8>,
     sent_bytes: usize,
-    /// The length of the plaintext that has been encrypted into `outgoing`.
+    /// The length of the plaintext that has been encrypted into `outgoing`, and that the channel has not yet reported
+    /// as sent.
     pub sealed_bytes: usize,
 }
 
@@ -87,7 +88,8 @@ impl TlsSession {
         Some(self.state().peer_certificates()?.first()?.to_vec())
     }
 
-    /// Decrypts every complete record into `plain`, and encrypts `bytes` for the next flush.
+    /// Decrypts every complete record into `plain`, or into `unread_plaintext` if `plain` is `None`. Also encrypts
+    /// `bytes` for the next flush.
     pub fn advance(&mut self, plain: Option<&mut Vec<u8>>, bytes: Option<&[u8]>) -> io::Result<()> {
         let is_handshaking = self.is_handshaking();
         let result = self.run(plain, bytes.map_or(Output::Nothing, Output::Bytes));
@@ -198,6 +200,8 @@ fn handle_state<Data>(
             }
             (ConnectionState::PeerClosed, _) => Ok(Step::PeerEnded),
             (ConnectionState::WriteTraffic(mut traffic), Output::Bytes(bytes)) => {
+                // A TLS record holds up to 16 KiB and adds under 32 bytes, which is one 512th. The 64 bytes allow for a
+                // last, short record.
                 let likely_bytes = bytes.len() + bytes.len() / 512 + 64;
                 append(outgoing, likely_bytes, |space| {
                     traffic.encrypt(bytes, space).map_err(required_size)

@@ -20,11 +20,12 @@ use crate::security::nodes::{NodeAuthentication, Proof};
 use crate::security::policy::Policy;
 use crate::security::tls::ClientAuth;
 
-/// Every TLS handshake starts with this byte. A greeting without TLS starts with 0.
+/// Every TLS handshake starts with this byte. A greeting without TLS starts with 0, the high byte of its size.
 const TLS_HANDSHAKE: u8 = 22;
 /// This byte is sent before a TLS handshake that proves the shared secret.
 const SECRET_FOLLOWS: u8 = b'S';
-/// The TLS record of the fatal alert `insufficient_security`.
+/// The TLS record of the fatal alert `insufficient_security`: the record type (21), the version (3, 3), the length (0,
+/// 2), the level (2) and the alert's code (71).
 const INSUFFICIENT_SECURITY_ALERT: [u8; 7] = [21, 3, 3, 0, 2, 2, 71];
 /// How often an open connection checks whether its kind of proof is still accepted.
 const RECHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -137,6 +138,8 @@ pub(super) fn explain_tls_error(error: PeerError, proof: Proof) -> PeerError {
 }
 
 /// Returns when the node no longer accepts `proof`. A connection that was authenticated with it must then be closed.
+/// This happens only to a proof that is weaker than the node's own, when `broker/node/authentication_switch.rs` ends
+/// the switch to stronger credentials.
 pub async fn until_proof_rejected<E: Env>(proof: Proof, nodes: &NodeAuthentication) {
     if proof == nodes.own_proof() {
         std::future::pending::<()>().await;

@@ -66,7 +66,7 @@ impl PeerError {
         matches!(self, Self::Unreachable(error) if error.kind() == ErrorKind::ConnectionRefused)
     }
 
-    /// Returns whether any stop or restart of a node causes this error, so that it is not worth logging.
+    /// Returns whether an ordinary stop or restart of a node can cause this error, so that it is not worth logging.
     pub fn is_routine(&self) -> bool {
         matches!(
             self,
@@ -74,8 +74,8 @@ impl PeerError {
         )
     }
 
-    /// Returns whether the peer might accept a weaker kind of authentication. Any failure of an open connection counts,
-    /// because a node of protocol version 1 hangs up without giving a reason.
+    /// Returns whether the peer might accept a weaker kind of authentication. Even a plain network error on an open
+    /// connection counts, because a node of protocol version 1 refuses a proof by hanging up without giving a reason.
     pub(super) fn may_be_caused_by_proof(&self) -> bool {
         matches!(
             self,

@@ -36,8 +36,9 @@ structs! {
         is_for_requests: bool,
     } + {
         0 => versions: VersionRange [0..],
-        // The sender offers to drop TLS after the greeting, if the receiver is this node. Naming the node keeps an
-        // attacker from relaying the greeting to another node and taking over the plaintext connection.
+        // With `--cluster-plaintext`, the sender offers to drop TLS after the greeting if the receiver is the node with
+        // this id. Naming the node keeps an attacker from relaying the greeting to another node and taking over the
+        // plaintext connection.
         1 => plaintext_with: Option<NodeId> [0..],
         10 => run: Run [0..],
     }
@@ -45,7 +46,7 @@ structs! {
     /// protocol version.
     Welcome { cluster_id: Uuid, node: NodeId } + {
         0 => versions: VersionRange [0..],
-        // Both sides drop TLS after this message.
+        // Whether both sides drop TLS after this message, which they do only if both have `--cluster-plaintext`.
         1 => turns_to_plaintext: bool [0..],
     }
 }

@@ -10,7 +10,8 @@ use crate::net::channel::{Channel, Inbox};
 use crate::protocol::wire::{Reader, Wire, encode_message};
 use crate::runtime::env::{BufferPool, Env, Stream};
 
-/// This is enough for the largest batch that a node accepts, and for the largest metadata snapshot.
+/// The largest frame between nodes. The largest batch and the largest metadata snapshot each fit in 1 GiB, and the
+/// other 16 MiB are for the rest of the message.
 pub const MAX_FRAME_BYTES: usize = (1 << 30) + (16 << 20);
 
 /// Sends and receives messages on a channel. It keeps sending while it waits to receive, so that two peers with full

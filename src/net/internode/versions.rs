@@ -30,8 +30,8 @@ pub enum VersionMismatch {
 }
 
 impl VersionRange {
-    /// Returns the versions to offer. None is below the cluster's current version, which keeps out the nodes that are
-    /// too old for the cluster.
+    /// Returns the versions to offer. The range starts at the cluster's current version, which keeps out the nodes that
+    /// are too old for the cluster.
     pub fn offered_with(image: &Image) -> Self {
         Self {
             lowest: image.protocol_version,

@@ -49,7 +49,8 @@ impl<Q, R> Clone for LocalClient<Q, R> {
 impl<Q: 'static, R: 'static> LocalClient<Q, R> {
     /// Sends a request and waits for its reply, with no timeout. Returns `None` if the server drops the request.
     ///
-    /// The client is dropped as soon as the request is queued, so a call in progress does not keep the server running.
+    /// The client is dropped as soon as the request is queued. [`LocalServer::serve`] ends when no client is left, so a
+    /// call that waits for its reply does not keep the server running.
     pub async fn call<E: Runtime>(self, request: Q) -> Option<R> {
         let (reply_to, reply) = reply_channel();
         E::await_other_thread(async {

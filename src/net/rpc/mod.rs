@@ -21,7 +21,7 @@ pub use remote::{Connector, serve_connection};
 
 use crate::protocol::wire::Wire;
 
-/// How long a request may take before it counts as lost.
+/// How long a request to another shard may take before it counts as lost. A shard's call to itself has no timeout.
 pub const TIMEOUT: Duration = Duration::from_secs(3);
 /// How many requests a shard handles at once from the node's other shards, and from each connection.
 pub const MAX_CONCURRENT_REQUESTS: usize = 1024;

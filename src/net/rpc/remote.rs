@@ -19,7 +19,8 @@ use crate::runtime::env::{BufferPool, Env, Runtime, Signal, race};
 
 /// The client closes an unused connection after this time, and the server after twice as long.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
-/// This is enough for a transaction that spans the largest possible number of partitions.
+/// The largest request or response. It is enough for a transaction that spans the largest possible number of
+/// partitions.
 const MAX_FRAME_BYTES: usize = 64 << 20;
 
 /// A request or a response on a connection. A response has the id of its request, since it may overtake others.
@@ -29,7 +30,8 @@ pub struct RpcFrame<T> {
     pub body: T,
 }
 
-/// This is the encoding that `structs!` would generate, which cannot declare a generic type.
+/// This is the encoding that `structs!` would generate. It is written out because that macro cannot declare a generic
+/// type.
 impl<T: Wire> Wire for RpcFrame<T> {
     fn read(&mut self, from: &mut Reader<'_>) -> Result<(), DecodeError> {
         self.id.read(from)?;
@@ -56,7 +58,8 @@ pub trait Connector: 'static {
     async fn stopping(&self);
 }
 
-/// Identifies one connection. Each broker has one for bulk requests and one for all others.
+/// Identifies one connection. A client has up to two for each broker: one for [bulk](Request::is_bulk) requests, and
+/// one for all others.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Route {
     broker: BrokerId,
@@ -66,7 +69,8 @@ struct Route {
 /// The state that the callers share with the task that runs their connection.
 #[derive(Default)]
 struct RpcConnection<R> {
-    /// Encoded requests. Each belongs to one client request or one transaction, and the numbers of those are bounded.
+    /// The encoded requests that wait to be sent. The buffer has no limit of its own, because each request belongs to
+    /// one client request or one transaction, and the numbers of those are bounded.
     unsent: RefCell<Vec<u8>>,
     pending: RefCell<BTreeMap<u64, Rc<PendingCall<R>>>>,
     last_id: Cell<u64>,
@@ -131,7 +135,8 @@ impl<Q: Request, C: Connector> RemoteClient<Q, C> {
             .await
             .is_none()
         {
-            // The peer may have vanished without closing the connection, so let the next request open a new one.
+            // The peer may have vanished without closing the connection, so close it and let the next request open a
+            // new one. The connection's other pending calls fail too.
             connection.should_close.set(true);
             connection.changed.notify();
         }
@@ -167,7 +172,8 @@ impl<R: Wire> RpcConnection<R> {
         let channel = connector.connect(broker).await?;
         let mut link = Link::new(&channel, connector.buffers(), MAX_FRAME_BYTES);
         loop {
-            // This task also waits on `changed` for `should_close`, so a new request wakes it and this is polled again.
+            // `unsent` needs no waker of its own. `RemoteClient::open` races this future against a wait on `changed`,
+            // which each new request notifies, so the task wakes and polls `input` again.
             let input = poll_fn(|cx| link.poll_sending_from(cx, &self.unsent));
             match race(input, C::Env::sleep(IDLE_TIMEOUT)).await {
                 Some(result) => result?,

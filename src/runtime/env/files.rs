@@ -9,7 +9,8 @@ use super::{Disk, File, Open};
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}: {source}", path.display())]
 pub struct DiskError {
-    /// The verb for the operation, such as "open" or "sync". The methods below decide by it.
+    /// The verb for the operation, such as "open" or "sync". Its spelling matters, because methods such as
+    /// [`Self::is_full`] compare it with fixed words.
     pub action: &'static str,
     pub path: PathBuf,
     pub source: io::Error,

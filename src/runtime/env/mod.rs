@@ -76,11 +76,11 @@ pub struct Load {
     pub cpu: Duration,
     /// The time spent outside the wait for events. It includes time blocked in a system call or waiting for the core.
     pub busy: Duration,
-    /// The number of loop iterations that took far too long.
+    /// The number of loop iterations that took at least `STALL_THRESHOLD` (`runtime/uring/meter.rs`).
     pub stalls: u64,
     /// The total time of those iterations.
     pub stalled: Duration,
-    /// The number of io_uring operations now in flight.
+    /// The number of io_uring operations and helper-thread jobs now in flight.
     pub ring_operations: usize,
 }
 
@@ -152,7 +152,8 @@ pub trait File: 'static {
     /// is far behind.
     fn write_inline(&self, position: u64, head: &[u8], body: &[u8]) -> io::Result<()>;
 
-    /// Makes all finished writes durable. After a failure, reads return what the disk really holds.
+    /// Makes all finished writes durable. After a failure, the file is evicted from the page cache, so that reads
+    /// return what the disk really holds.
     async fn sync(&self) -> io::Result<()>;
     /// Starts writing a range back to the disk. It does not make the range durable.
     async fn start_writeback(&self, position: u64, len: u64) -> io::Result<()>;

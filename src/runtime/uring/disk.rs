@@ -48,7 +48,7 @@ pub fn fill_spare(
 ) -> rustix::io::Result<usize> {
     out.reserve(len);
     let filled = fill(&mut out.spare_capacity_mut()[..len])?.len();
-    // SAFETY: every `fill` in this module returns the initialised start of the slice that it was given.
+    // SAFETY: every `fill`, in this file and in `net.rs`, returns the initialised start of the slice that it was given.
     unsafe { out.set_len(out.len() + filled) };
     Ok(filled)
 }
@@ -105,8 +105,8 @@ impl Disk for Uring {
 
     async fn fingerprint(path: &Path) -> io::Result<u64> {
         let metadata = offload_with_path(path, |path| std::fs::metadata(path)).await?;
-        // The inode number alone is not enough, since a new file often gets that of one that was just removed. So mix
-        // in the creation time, where the file system records one.
+        // The inode number alone is not enough, since a new file often gets the number of a file that was just removed.
+        // So mix in the creation time, where the file system records one.
         let created = metadata
             .created()
             .ok()
@@ -131,7 +131,8 @@ impl Disk for Uring {
     }
 }
 
-/// An open file. Reads go through glommio's ring, and writes and syncs through the write ring.
+/// An open file. Its async reads go through glommio's ring, and its async writes and syncs through the shard's
+/// `WriteRing`. `read_cached` and `write_inline` are plain system calls.
 pub struct RingFile(BufferedFile);
 
 impl RingFile {
@@ -164,7 +165,7 @@ impl Drop for RingFile {
         // glommio only queues the close on its ring, so the reactor must submit it.
         Reactor::get().submit_soon();
         // The last close of a deleted file frees all its blocks, which would stall the shard. So keep a duplicate
-        // descriptor until glommio has had time to close this one, and close that on a helper thread.
+        // descriptor for 10 ms, in which glommio closes the original, and then close the duplicate on a helper thread.
         if rustix::fs::fstat(self.fd()).is_ok_and(|stat| stat.st_nlink == 0 && stat.st_size > 0)
             && let Ok(duplicate) = self.fd().try_clone_to_owned()
         {

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use crate::runtime::env::Load;
 
-/// An iteration this long counts as a stall. It is longer than one in which every connection uses its whole time slice.
+/// An iteration this long counts as a stall. Ordinary load stays below it, since it takes 200 tasks that each use their
+/// whole time slice of 250 µs to fill this time.
 const STALL_THRESHOLD: Duration = Duration::from_millis(50);
 
 #[derive(Default)]

@@ -81,7 +81,7 @@ pub struct Reactor {
     yielded: RefCell<Vec<Waker>>,
     meter: Meter,
 
-    /// The number of operations on glommio's ring that tasks are waiting for.
+    /// The number of operations on glommio's ring, and of jobs on its helper threads, that tasks are waiting for.
     ring_operations: Cell<usize>,
     /// Whether glommio's ring has a queued operation that no task waits for, such as a close.
     ring_needs_submit: Cell<bool>,
@@ -178,8 +178,9 @@ impl Reactor {
             self.iteration_start.set(Instant::now());
             self.meter.begin_iteration(self.iteration_start.get());
             events.drain(..).for_each(|event| self.dispatch(event));
-            // Collect completions after the socket events. The connections then run before the journal's writer, so its
-            // next group includes the appends of this iteration.
+            // Collect completions after the socket events. The connections that those events woke then run before the
+            // journal's writer task, which a completed write wakes. So their appends are in time for the journal's next
+            // write.
             self.write_ring.collect_completions();
             self.yielded.borrow_mut().drain(..).for_each(Waker::wake);
         }
@@ -193,7 +194,8 @@ impl Reactor {
     ) -> io::Result<()> {
         let polls = self.polls.get();
         poll_fn(|cx| {
-            // A task that the ring woke may have left work that only a new iteration starts.
+            // A task has run during the sleep. It may have yielded or queued a close, which only a new iteration
+            // handles.
             if self.polls.get() != polls {
                 return Poll::Ready(Ok(()));
             }

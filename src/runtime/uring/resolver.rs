@@ -16,12 +16,12 @@ use crate::util::text::printable;
 
 /// A name is looked up again when it is needed at least this long after its last lookup ended.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a connection waits for a name's first lookup. This leaves half of the connection's timeout for the `Hello`
-/// exchange.
+/// How long a connection waits for a name's first lookup. This is half of `GREETING_TIMEOUT`
+/// (`net/internode/greeting.rs`), which must also cover connecting, authenticating and the greeting.
 const FIRST_LOOKUP_TIMEOUT: Duration = Duration::from_millis(500);
-/// A lookup that has run this long causes a warning.
+/// A warning is logged if a name is needed while its lookup has been running for this long.
 const SLOW_LOOKUP: Duration = Duration::from_secs(1);
-/// The least time between two such warnings about one name.
+/// The least time between two warnings about slow lookups of one name.
 const SLOW_WARNING_PAUSE: Duration = Duration::from_secs(60);
 /// The most names in the cache, which allows several for each possible node. Beyond that, the name with the oldest
 /// lookup is evicted.
@@ -32,7 +32,7 @@ const MAX_LOOKUPS: usize = 64;
 const MAX_ADDRESSES: usize = 64;
 
 /// Resolves `host` with a blocking call, and returns at least one address, with port 0. IPv4 addresses come first,
-/// since more clients try those first.
+/// because a listener binds only the first address of its host name, and more clients try IPv4 first.
 pub fn look_up(host: &str) -> io::Result<Vec<SocketAddr>> {
     let mut addresses: Vec<_> = (host, 0).to_socket_addrs()?.collect();
     addresses.sort_by_key(SocketAddr::is_ipv6);

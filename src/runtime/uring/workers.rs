@@ -35,7 +35,8 @@ fn exchange_limit(ring: &OwnedFd, limit: u32) -> io::Result<u32> {
 
 /// Raises the calling thread's worker limit. Call this before the thread creates its executor.
 pub fn raise_limit() -> io::Result<()> {
-    // Before Linux 5.15 the limit cannot be set. There, this ring's size alone allows four workers for each CPU.
+    // Before Linux 5.15 the limit cannot be set, so a failure is ignored. Such a kernel takes the limit from the size
+    // of this ring, which is the thread's first, and caps it at four workers for each CPU.
     let _ = exchange_limit(&create_ring(MAX_WORKERS)?, MAX_WORKERS);
     Ok(())
 }

@@ -146,8 +146,8 @@ impl WriteRing {
             self.collect_queued_completions();
             let Err(error) = submitted else { return };
             match error.raw_os_error() {
-                // These errors pass: a signal arrived, or the kernel is briefly short of memory or of space for
-                // completions.
+                // These errors are temporary: a signal arrived, or the kernel is briefly short of memory or of space
+                // for completions.
                 Some(libc::EINTR | libc::EAGAIN | libc::EBUSY) => std::thread::yield_now(),
                 _ => panic!("the kernel refuses the shard's ring: {error}"),
             }

@@ -81,7 +81,8 @@ impl<D: Disk> JournalFiles<D> {
         }
     }
 
-    /// Returns how many bytes can be in use while there is still space to make the next file ready.
+    /// Returns how many bytes can be in use while there is still space to make the next file ready. The space of two
+    /// files is set aside: one for the unwritten rest of the current file, and one for the ready file.
     pub fn capacity_bytes(&self) -> u64 {
         self.limit_bytes - 2 * self.largest_file_bytes
     }
@@ -202,7 +203,8 @@ impl<D: Disk> JournalFiles<D> {
         self.spare.extend(self.used.pop_front().map(|file| file.listed));
     }
 
-    /// Returns whether the next file should be made ready now, so that no group has to wait for it.
+    /// Returns whether the next file should be made ready now. That starts when an eighth of the current file is
+    /// written, which leaves the other seven eighths as time to finish before a group needs the next file.
     pub fn needs_ready_file(&self) -> bool {
         self.ready.is_none()
             && self
@@ -211,7 +213,8 @@ impl<D: Disk> JournalFiles<D> {
                 .is_none_or(|current| current.next_byte >= current.open.listed.size_bytes / 8)
     }
 
-    /// Returns whether groups are waiting for the next file, or soon will be.
+    /// Returns whether the next file is needed now or soon, because there is no current file or it is seven eighths
+    /// full.
     pub fn is_next_file_urgent(&self) -> bool {
         self.current
             .as_ref()
@@ -229,13 +232,15 @@ impl<D: Disk> JournalFiles<D> {
         !self.spare.is_empty()
     }
 
-    /// Chooses the file to make ready: a new one if the journal should and may grow, and otherwise the largest spare
-    /// one. Returns it with whether it must be created. `free_bytes` is what remains of the disk budget.
+    /// Chooses the file to make ready: a new one if the journal may grow and no spare file has the wanted size, and
+    /// otherwise the largest spare one. Returns the file and whether it must be created, or `None` if the journal may
+    /// not grow and has no spare file. `free_bytes` is what remains of the shard's `DiskBudget`.
     pub fn choose_next(&mut self, free_bytes: u64) -> Option<(ListedFile, bool)> {
         self.spare.sort_by_key(|file| file.size_bytes);
         let wanted_bytes = self.wanted_file_bytes;
         let disk_bytes = self.disk_bytes();
-        // On a disk that is nearly full, the records need the space more than the journal does.
+        // The journal grows to at most a quarter of `free_bytes`, because on a disk that is nearly full the segments
+        // need the space more.
         let may_grow = disk_bytes + wanted_bytes <= self.limit_bytes.min(free_bytes / 4);
         if may_grow
             && self

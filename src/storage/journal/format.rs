@@ -11,7 +11,8 @@ pub const ENTRY_HEADER_BYTES: usize = 57;
 const CHECKSUM_BYTES: usize = 4;
 
 /// Returns the alignment of groups in a file. A synced group has whole disk sectors to itself, so that a later write
-/// that is torn cannot harm it.
+/// that is torn cannot harm it. Groups without syncs need only a small alignment, which is the step in which a reader
+/// searches for the next group after an unreadable one.
 pub fn block_bytes(is_synced: bool) -> usize {
     if is_synced {
         crate::runtime::env::DIRECT_IO_BYTES
@@ -25,8 +26,9 @@ pub fn block_bytes(is_synced: bool) -> usize {
 pub struct LogId {
     pub topic_id: Uuid,
     pub partition: PartitionIndex,
-    /// Zero until the partition's log is truncated, replaced or moved in this run of the node, and random after that. A
-    /// replay writes only the entries with the partition's latest incarnation.
+    /// A number that separates a log's valid entries from its voided ones. It is zero when the node starts.
+    /// [`super::Journal::void_entries_of`] replaces it with a random number, for example when the log is truncated,
+    /// reopened or moved to another shard. A replay writes only the entries with the partition's latest incarnation.
     pub incarnation: u64,
 }
 
@@ -53,10 +55,10 @@ impl LogId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EntryHeader {
     pub log: LogId,
-    /// The position at which the batches end. They all lie in that segment.
+    /// The position at which the batches end. All of an entry's batches lie in the segment that this position names.
     pub end: Position,
-    /// Whether everything before these batches was in the journal or synced. If not, a crash may leave a gap before
-    /// them.
+    /// Whether all of the log's earlier batches were in the journal or synced in their segments. If one of them
+    /// bypassed the journal and was not synced yet, a crash may leave a gap before this entry's batches.
     pub follows_durable: bool,
 }
 
@@ -122,10 +124,10 @@ pub struct GroupHeader {
     /// The file's generation. It is random, and new each time that the file is reused, so that groups left from an
     /// earlier use do not count.
     pub generation: u64,
-    /// The number of groups that the shard had written before this one.
+    /// The number of groups that the shard had written before this one, since the node started.
     pub sequence: u64,
-    /// Every group with a lower sequence number was on the disk before this one was written. If such a group cannot be
-    /// read, that is damage and not a write torn by a crash.
+    /// Every group whose sequence number is below this value was on the disk before this group was written. If such a
+    /// group cannot be read, that is damage and not a write torn by a crash. The value is 0 in a journal without syncs.
     pub durable_below: u64,
 }
 

@@ -10,16 +10,18 @@ use super::{Journal, State};
 use crate::runtime::env::Disk;
 use crate::storage::log::Log;
 
-/// A file is freed before the journal is half full if the journal holds this many bytes for each log that must be
-/// synced. That keeps the journal, and so a replay, short when few partitions are busy.
+/// The oldest file is freed before the journal is half full if the journal holds this many bytes for each log that has
+/// entries in that file. That keeps the journal, and so a replay, short when few partitions are busy.
 const BYTES_WORTH_A_SYNC: u64 = 2 << 20;
-/// The same threshold for a journal without syncs, where the logs only have to write their tails.
+/// The counterpart of [`BYTES_WORTH_A_SYNC`] for a journal without syncs, where the logs only have to write the batches
+/// that they hold in memory.
 const BYTES_WORTH_A_WRITE: u64 = 128 << 10;
-/// Only about this many bytes are synced at once, because the journal's own writes queue behind those syncs.
+/// The number of concurrent syncs is chosen so that they cover about this many bytes together, because the journal's
+/// own writes queue behind those syncs.
 const BYTES_SYNCED_AT_ONCE: u64 = 4 << 20;
 const MAX_SYNCS_AT_ONCE: u64 = 16;
 
-/// The progress of flushing the logs that depend on the oldest file.
+/// The progress of a *round*, which flushes the logs that depend on the oldest file.
 #[derive(Clone, Copy)]
 struct FlushRound {
     logs: u64,
@@ -41,9 +43,10 @@ impl FreeingState {
         self.has_failed.get()
     }
 
-    /// Returns whether groups are filling the journal faster than the current round frees it, and so must wait. With
-    /// thousands of partitions a round takes seconds. A quarter of the free space may be used at once, and the rest in
-    /// step with the round, so that producers slow down evenly and do not stop.
+    /// Returns whether groups are filling the journal faster than the current [`FlushRound`] frees it, and so must
+    /// wait. With thousands of partitions a round takes seconds. A quarter of the space that was free at the round's
+    /// start may be used at once, and the rest in proportion to the logs that the round has finished, so that producers
+    /// slow down evenly and do not stop.
     pub fn is_outpaced(&self, used_bytes: u64, capacity_bytes: u64) -> bool {
         self.round.get().is_some_and(
             |FlushRound {
@@ -63,7 +66,8 @@ impl FreeingState {
 }
 
 impl<D: Disk> UsedFile<D> {
-    /// Returns the logs whose segments do not yet safely hold all of the file's entries.
+    /// Returns the online logs whose segments do not yet safely hold all of the file's entries. An offline log holds
+    /// back files through [`Journal::keep_entries_of`] instead.
     fn dependent_logs(&self) -> impl Iterator<Item = Rc<Log<D>>> {
         self.entry_ends.iter().filter_map(|entry| {
             entry
@@ -92,7 +96,8 @@ impl<D: Disk> Journal<D> {
                 >= (files.capacity_bytes() / 2).min(oldest.entry_ends.len() as u64 * worth_bytes)
     }
 
-    /// Frees the oldest file if no log depends on it, and returns whether it did.
+    /// Frees the oldest file if it is completely written, no online log depends on it, and no offline log has called
+    /// [`Self::keep_entries_of`]. Returns whether the file was freed.
     fn try_free_oldest_file(&self) -> bool {
         let mut files = self.files.borrow_mut();
         let oldest = files.oldest_finished(self.progress.finished_below());
@@ -116,6 +121,7 @@ impl<D: Disk> Journal<D> {
         let used_bytes = self.files.borrow().used_bytes();
         let round = &self.freeing.round;
         let log_count = logs.len().max(1) as u64;
+        // Each log has about `used_bytes / log_count` bytes to sync. Two syncs may overlap however large they are.
         let at_once = (BYTES_SYNCED_AT_ONCE * log_count / used_bytes.max(1)).clamp(2, MAX_SYNCS_AT_ONCE);
         round.set(Some(FlushRound {
             logs: log_count,

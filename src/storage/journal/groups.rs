@@ -1,5 +1,5 @@
-//! The queue of groups that wait to be written to a shard's journal. The last group collects the appends of the current
-//! loop iteration.
+//! The queue of groups that wait to be written to a shard's journal. The last group collects appends until it is full
+//! or a writer task takes it.
 
 use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
@@ -59,8 +59,8 @@ impl<D: Disk> PendingGroup<D> {
 
 pub(super) struct GroupQueue<D: Disk> {
     max_group_bytes: usize,
-    /// The groups in writing order. Client connections and followers stop reading while too many bytes wait here, which
-    /// bounds the queue.
+    /// The groups in writing order. The queue has no limit of its own. Producers' connections and replica fetchers
+    /// bound it, because they stop reading while `Storage::queued_bytes`, which includes this queue, is too high.
     waiting: VecDeque<PendingGroup<D>>,
     waiting_bytes: usize,
     /// Written groups whose buffers can be reused.

@@ -17,7 +17,7 @@ pub const MAX_FILE_BYTES: u64 = 32 << 20;
 structs! {
     /// The files of one shard's journal, in the order in which they are written.
     Manifest {
-        /// Whether each group is synced, as under `--fsync always`.
+        /// Whether each group is synced, as under `--fsync always`. It is `false` if no file is listed.
         is_synced: bool,
         files: Vec<ListedFile>,
     }

@@ -1,5 +1,7 @@
-//! A shard's write-ahead journal. The batches that all its partitions accept in one loop iteration go into one *group*,
-//! and one write makes that group durable. The segments get the same batches later, in large writes.
+//! A shard's write-ahead journal. The batches that its partitions accept in one loop iteration are collected in a
+//! *group*, which is written at once. Under `--fsync always`, the default, that one write makes them all durable. The
+//! batches also wait in their segments' *tails* in memory (`storage/log/tail.rs`), and reach the segments' files later,
+//! in large writes.
 //!
 //! The journal only saves time. Whenever it cannot take a batch, that batch is made durable in its own segment instead.
 //! `docs/architecture.md` gives the reasons for the journal's rules.
@@ -36,8 +38,8 @@ use format::{ENTRY_HEADER_BYTES, GROUP_HEADER_BYTES};
 use groups::GroupQueue;
 use layout::INCARNATION_MAGIC;
 
-/// The largest batch that a journal without syncs takes. Such a journal only saves write calls, and for a larger batch
-/// the second copy costs more than a call.
+/// The largest batch that the journal takes under `--fsync interval` or `never`. The journal is then not synced and
+/// only saves write calls, and writing a larger batch twice would cost more than the call that is saved.
 const MAX_UNSYNCED_BATCH_BYTES: usize = 4 << 10;
 
 /// The counters of one shard's journal.
@@ -47,7 +49,8 @@ pub struct JournalMetrics {
     pub entries: Cell<u64>,
     pub written_bytes: Cell<u64>,
     pub write_times: Histogram,
-    /// The total time that groups have waited for space in the journal or for tail memory.
+    /// The total time that groups have been held back, because the journal was short of space or the tails were over
+    /// `raudal.tail.memory.bytes`.
     pub push_back: Cell<Duration>,
     pub failures: Cell<u64>,
     /// The bytes that a replay would read. Only [`Journal::metrics`] fills in this field and the next.
@@ -81,8 +84,8 @@ pub struct Journal<D: Disk> {
     progress: writer::Progress,
     preparing: preparing::PreparingState,
     freeing: freeing::FreeingState,
-    /// The logs that have failed while their segments lacked some entries. No journal file is reused until a restart
-    /// has replayed those entries.
+    /// The logs that have gone offline while their segments lacked some entries. While this set is not empty, no
+    /// journal file is freed, so that the replay at the next start can restore those entries.
     failed_logs: RefCell<BTreeSet<LogId>>,
     running_tasks: Cell<usize>,
     /// The signal that the writer tasks wait on.
@@ -93,7 +96,8 @@ pub struct Journal<D: Disk> {
 }
 
 impl<D: Disk> Journal<D> {
-    /// Creates the journal of `shard`. Without a shard, as in an import, the journal is closed and takes no batch.
+    /// Creates the journal of `shard`. Without a shard, as in `raudal log import`, the journal is closed and takes no
+    /// batch.
     pub(super) fn new(config: &NodeConfig, shard: Option<ShardId>) -> Self {
         let files = JournalFiles::new(config.settings.journal_bytes);
         let is_synced = config.fsync == Fsync::Always;
@@ -204,7 +208,8 @@ impl<D: Disk> Journal<D> {
         self.queue.borrow().waiting_bytes()
     }
 
-    /// Wakes the writer tasks, which may be holding back a group because the tails were over their memory budget.
+    /// Wakes the writer tasks, which may be holding back a group because the segments' tails were over
+    /// `raudal.tail.memory.bytes`.
     pub(super) fn note_memory_freed(&self) {
         self.writable.notify();
     }
@@ -218,8 +223,8 @@ impl<D: Disk> Journal<D> {
         }
     }
 
-    /// Keeps every journal file until a restart, because `log` has gone offline before its segments had all of its
-    /// entries.
+    /// Stops the freeing of journal files, because `log` has gone offline before its segments had all of its entries.
+    /// This lasts until a restart, or until [`Self::release_entries_of`] is called for the partition.
     pub(super) fn keep_entries_of(&self, log: LogId) {
         self.failed_logs.borrow_mut().insert(log);
     }
@@ -231,12 +236,14 @@ impl<D: Disk> Journal<D> {
             .retain(|failed| failed.key() != log.key());
     }
 
-    /// Makes sure that no entry which any shard has written for the partition so far is ever replayed. Returns the id
-    /// under which the partition may write new entries. After an error, the old id must not be used either.
+    /// Makes sure that no entry which any shard has written for the partition so far is ever replayed, by storing a new
+    /// [`LogId::incarnation`]. Returns the id under which the partition may write new entries. After an error, the old
+    /// id must not be used either: the new incarnation may have reached the disk, and a replay would then skip every
+    /// entry with the old one.
     pub async fn void_entries_of(&self, log: LogId) -> Result<LogId, DiskError> {
         let incarnation = D::random().max(1);
-        // A closed journal needs no record. It belongs either to a tool, which has no entries, or to a stopping shard,
-        // which changes no more logs.
+        // A closed journal needs no incarnation file. It belongs either to a tool, which has no entries, or to a
+        // stopping shard, which changes no more logs.
         if !self.is_closed() {
             replace_file::<D>(
                 &self.dir.incarnation(log),
@@ -248,7 +255,8 @@ impl<D: Disk> Journal<D> {
         Ok(LogId { incarnation, ..log })
     }
 
-    /// Removes the incarnation file of a deleted topic's partition. A replay skips that topic's entries anyway.
+    /// Removes the file that [`Self::void_entries_of`] has stored for a partition whose topic is now deleted. A replay
+    /// skips the entries of a deleted topic even without that file.
     pub async fn forget_deleted(&self, log: LogId) -> Result<(), DiskError> {
         if log.incarnation == 0 {
             Ok(())
@@ -257,13 +265,14 @@ impl<D: Disk> Journal<D> {
         }
     }
 
-    /// Does the journal's periodic work. The shard calls it once in each flush interval.
+    /// Does the journal's periodic work. The shard calls this after each round of background syncs, which are
+    /// `log.flush.scheduler.interval.ms` apart.
     pub fn tick(&self, now: Instant) {
         if self.state.get() == State::Running {
             self.confirm_last_group();
             self.shrink_if_quiet(now);
-            // A disk that has filled up ends a writer's wait for tail memory, and nothing else would wake the writer
-            // for that.
+            // A writer task that is holding back a group until the tails shrink must stop waiting once the disk is full
+            // (see `can_write_next`). Nothing else wakes the task when the disk fills up.
             self.writable.notify();
             self.changed.notify();
         }

@@ -15,7 +15,8 @@ use crate::storage::log::replace::remove_if_present;
 
 /// The size of each write that fills a new file with zeros.
 const ZEROS_STEP_BYTES: u64 = 128 << 10;
-/// If the mean group is at least this large, filling a file with zeros first costs more than it saves.
+/// If the mean group is at least this large, filling a new file with zeros (see [`Journal::allocate`]) costs more than
+/// it saves.
 const LARGE_GROUP_BYTES: u64 = 32 << 10;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// The spare files are removed after this long without an entry.
@@ -26,7 +27,7 @@ const QUIET: Duration = Duration::from_secs(60);
 pub(super) struct PreparingState {
     /// Whether no file can be made ready until a used one is freed.
     is_at_limit: Cell<bool>,
-    /// Whether the last attempt to make a file ready has failed.
+    /// Whether this task's last step has failed, or has left the journal with no file and no space for one.
     has_failed: Cell<bool>,
 }
 
@@ -46,8 +47,8 @@ impl<D: Disk> Journal<D> {
         race(D::sleep(RETRY_PAUSE), self.changed.until(|| self.is_closed())).await;
     }
 
-    /// Counts a failure. A full disk uses up the disk budget. Any other error is logged, unless the previous attempt to
-    /// prepare a file failed too.
+    /// Counts a failure. If the disk is full, this uses up the shard's `DiskBudget`, so that appends are refused. Any
+    /// other error is logged, unless the previous attempt to prepare a file failed too.
     pub(super) fn report_failure(&self, storage: &Storage<D>, error: &DiskError) {
         self.metrics.failures.update(|count| count + 1);
         if error.is_full() {
@@ -175,8 +176,9 @@ impl<D: Disk> Journal<D> {
         Ok(file)
     }
 
-    /// Gives a new file its full size, and fills it with zeros while there is time. A synced write to space that is
-    /// only preallocated must also update the file system's metadata, which nearly doubles the time of a small group.
+    /// Gives a new file its full size, and fills it with zeros. A synced write to space that is only preallocated must
+    /// also update the file system's metadata, which nearly doubles the time of a small group. The filling stops early
+    /// if the file will soon be needed, if the groups are large, or if the journal closes.
     async fn allocate(&self, file: &D::File, size_bytes: u64) -> std::io::Result<()> {
         match file.preallocate(size_bytes).await {
             Err(error) if error.kind() != std::io::ErrorKind::Unsupported => return Err(error),

@@ -36,7 +36,8 @@ impl JournalDamage {
     }
 }
 
-/// Decodes one of the journal's small files. `bytes` is `None` if the file is missing.
+/// Decodes a manifest, an incarnation file or the file with the number of shards. `bytes` is `None` if the file is
+/// missing.
 pub fn parse_small_file<T: Wire>(
     path: &Path,
     magic: Magic,
@@ -50,9 +51,9 @@ pub fn parse_small_file<T: Wire>(
     decode_checksummed(magic, &bytes.ok_or_else(|| JournalDamage::missing(path))?).map_err(damage)
 }
 
-/// Decodes the file with a partition's latest incarnation. The file exists only once that is not zero, and is stored
-/// before the first entry with such an incarnation. So a missing file is damage if the entry's `log` has a non-zero
-/// incarnation.
+/// Decodes the file with a partition's latest [`LogId::incarnation`]. `log` is the id in one of the partition's
+/// entries. A missing file normally means incarnation zero. But the file is stored before the first entry with any
+/// other incarnation, so its absence is damage if `log` has such an incarnation.
 pub fn parse_incarnation(path: &Path, bytes: Option<Vec<u8>>, log: LogId) -> Result<u64, JournalDamage> {
     if bytes.is_none() && log.incarnation == 0 {
         Ok(0)
@@ -77,7 +78,8 @@ struct Gap {
 /// Parses the files of one manifest, which the caller must pass to [`Self::read`] in order.
 pub struct JournalReader {
     is_synced: bool,
-    /// Whether the entries after a gap are returned too, as they are when a loss has been accepted.
+    /// Whether the entries after a gap are returned too, as they are when the operator has created the file
+    /// [`super::JournalDir::loss_accepted`].
     skips_gaps: bool,
     files_read: usize,
     /// The sequence number of the group that should come next.
@@ -101,7 +103,8 @@ impl JournalReader {
         }
     }
 
-    /// Returns the entries in the manifest's next file. `bytes` is `None` if the file is missing.
+    /// Returns the entries in the manifest's next file, without those after a gap unless `skips_gaps` is set. `bytes`
+    /// is `None` if the file is missing.
     pub fn read<'a>(&mut self, path: &Path, listed: &ListedFile, bytes: Option<&'a [u8]>) -> Vec<Entry<'a>> {
         let mut entries = Vec::new();
         let mut byte = 0;
@@ -128,8 +131,8 @@ impl JournalReader {
         entries
     }
 
-    /// Records damage if the file is missing or short. The files of a synced journal get their full size before they
-    /// are listed.
+    /// Records damage if the file is missing, or if a synced journal's file is short. The files of a synced journal get
+    /// their full size before they are listed, while other files grow as they are written.
     fn check_size(&mut self, path: &Path, listed: &ListedFile, size_bytes: Option<u64>) {
         let damage = match size_bytes {
             None => JournalDamage::missing(path),

@@ -1,7 +1,8 @@
 //! At a node's start, writes the entries of the last run's journals into the segments, and then empties the journals.
 //!
-//! The replay runs before any shard opens a log, because the last run may have had a different number of shards. Each
-//! log's own recovery then verifies the batches as if the node had written them before it stopped.
+//! The replay runs before any shard opens a log. The last run may have had a different number of shards, so a log's
+//! entries can be in any shard's journal. Each log's own recovery then verifies the batches as if the node had written
+//! them before it stopped.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -49,7 +50,8 @@ pub enum ReplayError {
 struct Replay<'a, D: Disk> {
     dir: JournalDir,
     partition_dir: &'a dyn Fn(TopicIdPartition) -> Option<PathBuf>,
-    /// Whether the operator has created the file that accepts a loss.
+    /// Whether the operator has created the file [`JournalDir::loss_accepted`], which lets the replay go on past
+    /// damage.
     is_loss_accepted: bool,
     /// How many more logs may keep a segment open from one journal file to the next.
     spare_files: usize,
@@ -173,7 +175,8 @@ impl<D: Disk> Replay<'_, D> {
         })
     }
 
-    /// Decodes one of the small files. Returns `None` if it is missing or damaged and the loss has been accepted.
+    /// Decodes a manifest or the file with the number of shards. Returns `None` if the file is missing or damaged and
+    /// the loss has been accepted.
     async fn load<T: Wire>(&self, path: &Path, magic: Magic) -> Result<Option<T>, ReplayError> {
         match parse_small_file(path, magic, self.read(path, MAX_SMALL_FILE_BYTES).await?) {
             Ok(value) => Ok(Some(value)),
@@ -239,7 +242,8 @@ impl<D: Disk> Replay<'_, D> {
         Ok(())
     }
 
-    /// Returns a restorer for `log`, or `None` if its entries are void or the node no longer has the partition.
+    /// Returns a restorer for `log`. Returns `None` if its entries have an outdated incarnation, if the node no longer
+    /// has the partition, or after an error if the loss has been accepted.
     async fn begin_log(&self, log: LogId, is_synced: bool) -> Result<Option<LogRestorer<D>>, ReplayError> {
         let Some(partition_dir) = (self.partition_dir)(log.key()) else {
             return Ok(None);
@@ -263,7 +267,8 @@ impl<D: Disk> Replay<'_, D> {
         }
     }
 
-    /// Syncs the restored logs and moves their sync marks.
+    /// Syncs the logs that were restored from a synced journal, and advances their *sync marks*, the files that record
+    /// how far each log is known to be on the disk.
     async fn finish_logs(&mut self) -> Result<(), ReplayError> {
         let restored: Vec<_> = std::mem::take(&mut self.logs)
             .into_values()
@@ -293,8 +298,9 @@ impl<D: Disk> Replay<'_, D> {
         let dir = self.dir.path();
         let manifests = (0..shard_count).map(|shard| self.dir.manifest(ShardId(shard)));
         let needed: Vec<_> = manifests.chain([self.dir.shard_count()]).collect();
-        // After `kill -9`, the manifest that no longer lists these files may be only in the page cache. It must be
-        // durable before they go.
+        // After `kill -9`, a manifest that no longer lists some journal files may be only in the page cache. If those
+        // files were removed first, a power cut could bring back the older manifest, and the next replay would report
+        // them as missing.
         sync_dir::<D>(dir).await?;
         for entry in D::list_dir(dir).await.at("list", dir)? {
             let path = dir.join(&entry.name);

@@ -89,8 +89,8 @@ fn replay_damage() -> JournalDamage {
     }
 }
 
-/// Leaves three groups of one record each in the journal, and an empty segment. With `pauses`, an empty group confirms
-/// the last one.
+/// Leaves three groups of one record each in the journal, and an empty segment. With `pauses`, the journal is then idle
+/// for two ticks, so that `confirm_last_group` writes an empty group after the third.
 fn crash_after_three_groups(pauses: bool) {
     sim::reset(1);
     sim::run(async {
@@ -413,7 +413,8 @@ fn a_group_with_a_right_checksum_and_any_content_is_replayed_or_refused() {
                 header, size_bytes, ..
             } = Group::parse(bytes, generation).unwrap();
             let byte = random.usize(GROUP_HEADER_BYTES..size_bytes);
-            // The simulated disk has no holes, so a position of gigabytes would take that much memory.
+            // Bytes 44 to 49 of an entry's header are the six high bytes of its position in the segment. They stay
+            // zero, because the simulated disk has no holes, and a position of gigabytes would take that much memory.
             let is_high_byte_of_position = (44..=45 + 4).contains(&(byte - GROUP_HEADER_BYTES));
             bytes[byte] = if is_high_byte_of_position {
                 0

@@ -86,8 +86,9 @@ impl<D: Disk> Journal<D> {
         if self.files.borrow().needs_ready_file() {
             self.changed.notify();
         }
-        // Holding back groups, and so acknowledgements, is what bounds the memory of tails. On a full disk no tail can
-        // be written, so waiting would not help, and appends are refused instead.
+        // Journaled batches stay in their segments' tails, in memory, until the tails are written. Holding back groups
+        // delays acknowledgements, which slows the producers and so bounds that memory. On a full disk no tail can be
+        // written, so waiting would not help, and appends are refused instead.
         let has_memory = !storage.tails.is_over_budget() || storage.disk_budget.is_used_up();
         let files = self.files.borrow();
         let is_too_fast = self.is_synced
@@ -164,8 +165,8 @@ impl<D: Disk> Journal<D> {
         written.or_else(|error| Err(error).at("write", &self.dir.file(self.shard, &open.listed)))
     }
 
-    /// Notifies the group's logs of the outcome of its write. Once any write has failed, no later group is
-    /// acknowledged.
+    /// Notifies the group's logs of the outcome of its write. After a failed write, the groups behind it are not
+    /// acknowledged even if their own writes succeed, because a replay would stop at the failed one.
     fn finish(&self, storage: &Storage<D>, group: PendingGroup<D>, written: Result<(), DiskError>) {
         if let Err(error) = written
             && self.state.get() == State::Running
@@ -204,9 +205,10 @@ impl<D: Disk> Journal<D> {
         }
     }
 
-    /// Queues an empty group once appends have paused for a whole tick. That group records that the previous one was on
-    /// the disk. Without it, damage to the last group would pass for a torn write. If no such group is needed, the
-    /// spare buffers are freed.
+    /// In a synced journal, queues an empty group if nothing has been written since the last tick and the last group
+    /// had entries. The empty group's [`GroupHeader::durable_below`] records that the last group was on the disk.
+    /// Without that record, a replay would take damage to the last group for a torn write. If nothing has been written
+    /// and no empty group is queued, this frees the spare buffers instead.
     pub(super) fn confirm_last_group(&self) {
         let progress = &self.progress;
         let next_sequence = progress.next_sequence.get();

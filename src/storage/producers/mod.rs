@@ -15,8 +15,8 @@ use crate::protocol::wire::{ActiveProducer, ApiError, ErrorCode, structs};
 
 /// How many batches are remembered for each producer. An idempotent producer has at most this many in flight.
 const BATCHES_TO_RETAIN: usize = 5;
-/// How long a producer in the budget's reserve is remembered. It has no batch to retry, so it only has to outlast
-/// delayed copies of its marker.
+/// How long a producer in the reserve (see [`Producer::is_in_reserve`]) is remembered. It has no batch to retry, so it
+/// only has to outlast delayed copies of its marker.
 const RESERVE_EXPIRATION_MS: i64 = 600_000;
 
 structs! {
@@ -42,11 +42,11 @@ struct Producer {
     batches: [Batch; BATCHES_TO_RETAIN],
     batch_count: u8,
     last_marker: LastMarker,
-    /// The number that the coordinator gave to the commit or abort decision behind the last marker. It is known only if
-    /// this replica was the leader then.
+    /// The *decision number* of the last marker: the position in the coordinator's log of the decision to commit or
+    /// abort. It is not stored, and is known only if this replica wrote the marker as the leader.
     decision: Option<Offset>,
-    /// Whether the producer is known only from a marker that arrived while a limit was reached. Its first batch must
-    /// still be admitted by the budget.
+    /// Whether the producer is in the *reserve* of the [`ProducerBudget`], because it is known only from a marker that
+    /// arrived while a limit on producers was reached. Its first batch must still be admitted by the budget.
     is_in_reserve: bool,
 }
 
@@ -190,7 +190,8 @@ impl Producers {
         stored.collect()
     }
 
-    /// Returns whether the partition has admitted this producer. A producer in the reserve does not count.
+    /// Returns whether the partition has admitted this producer. A producer [in the reserve](Producer::is_in_reserve)
+    /// does not count.
     pub fn knows(&self, id: ProducerId) -> bool {
         self.by_id
             .get(&id)
@@ -219,9 +220,12 @@ impl Producers {
             .map_or(Offset::NONE, |producer| producer.last_marker.offset)
     }
 
-    /// Returns whether `marker` must be written. It need not be if it repeats a `decision` that was already applied, or
-    /// if its producer epoch is old. A marker with a negative coordinator epoch comes from the partition itself, and
-    /// skips those checks.
+    /// Returns whether `marker` must be written. It need not be if its producer epoch is old, or if its
+    /// [`decision`](Producer::decision) is no later than one that was already applied. Fails if its coordinator has
+    /// been replaced, or if its producer is unknown and the budget has no space for it.
+    ///
+    /// A negative coordinator epoch means that the leader is itself ending a hanging transaction. Such a marker is
+    /// checked only against the budget.
     pub fn needs_marker(
         &self,
         ProducerIdAndEpoch { id, epoch }: ProducerIdAndEpoch,
@@ -229,7 +233,8 @@ impl Producers {
         decision: Offset,
     ) -> Result<bool, ErrorCode> {
         if !self.by_id.contains_key(&id) && !self.budget.can_admit_marker(self.count()) {
-            // The coordinator retries after this code, and the reserve empties within minutes.
+            // The coordinator retries after this code. A retry can succeed once producers have left the reserve, which
+            // they do after `RESERVE_EXPIRATION_MS`.
             return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
         }
         let Some(producer) = self.by_id.get(&id).filter(|_| marker.coordinator_epoch >= 0) else {
@@ -243,7 +248,7 @@ impl Producers {
         Ok(!is_repeat && epoch >= producer.epoch)
     }
 
-    /// Records the number of the coordinator's decision whose marker was just written, unless it is `NONE`.
+    /// Records the [decision number](Producer::decision) of the marker that was just written, unless it is `NONE`.
     pub fn note_decision(&mut self, id: ProducerId, decision: Offset) {
         if decision != Offset::NONE
             && let Some(producer) = self.by_id.get_mut(&id)
@@ -390,7 +395,8 @@ impl Producers {
         None
     }
 
-    /// Forgets the producers that have appended nothing for `expiration_ms`. `end` is the log end offset.
+    /// Forgets the producers that have appended nothing for `expiration_ms`, or for [`RESERVE_EXPIRATION_MS`] if they
+    /// are in the reserve. A producer with an open transaction is kept. `end` is the log end offset.
     pub fn expire(&mut self, now_ms: i64, expiration_ms: i64, end: Offset) {
         let is_idle = |producer: &Producer, millis| now_ms.saturating_sub(producer.last_append_ms) >= millis;
         let idle = self
@@ -417,9 +423,9 @@ impl Producers {
         self.expired_below
     }
 
-    /// On a follower, forgets the producers whose last batch is below the leader's [`Self::expired_below`]. `end` is
-    /// the log end offset. A follower that copies an old log would otherwise keep every producer in it, because by its
-    /// own clock they have all just written.
+    /// On a follower, forgets the producers that have no open transaction, and whose last batch or marker is below the
+    /// leader's [`Self::expired_below`]. `end` is the log end offset. A follower that copies an old log would otherwise
+    /// keep every producer in it, because by its own clock they have all just written.
     pub fn apply_leader_expiry(&mut self, expired_below: Offset, end: Offset) {
         if expired_below.min(end) > self.expired_below {
             self.forget(|producer| producer.latest_offset() < expired_below);
@@ -468,8 +474,10 @@ impl StoredProducer {
         if loses_marker {
             self.last_marker.offset = Offset::NONE;
         } else if let Some(oldest) = oldest.filter(|_| self.batches.is_empty()) {
-            // Keep a placeholder of no records that says which sequence number comes next. Without it, the retry of a
-            // later batch could be stored ahead of the first one that was removed.
+            // Every remembered batch was removed, so keep a placeholder of no records that says which sequence number
+            // comes next. The producer must then resend the oldest of those batches first. If the producer were
+            // forgotten instead, any sequence number would be accepted, and a later batch could be stored ahead of that
+            // one.
             self.batches.push(Batch {
                 last_offset_delta: -1,
                 base_offset: offset + -1,

@@ -118,7 +118,8 @@ fn a_producer_that_loses_every_remembered_batch_must_go_on_with_the_first_of_the
 
 #[test]
 fn a_producer_is_charged_what_it_takes_in_a_table_that_has_just_grown() {
-    // A hash table doubles when it is seven eighths full, and has one control byte for each slot.
+    // A hash table has one control byte for each slot. It doubles when it is seven eighths full, which leaves 16 slots
+    // for every 7 entries.
     assert!((size_of::<(ProducerId, Producer)>() + 1) * 16 / 7 <= PRODUCER_BYTES);
 }
 
