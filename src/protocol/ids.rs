@@ -45,7 +45,8 @@ numbers! {
 }
 
 structs! {
-    /// Identifies a partition. A topic that is deleted and created again has a new id, and so has other partitions.
+    /// Identifies a partition. A topic that is deleted and created again has a new id, so its partitions are never
+    /// mistaken for those of the deleted topic.
     #[derive(Copy, Eq, PartialOrd, Ord, Hash)]
     TopicIdPartition { topic_id: Uuid, index: PartitionIndex }
 }
@@ -80,7 +81,8 @@ impl PartitionIndex {
         self.0 as usize
     }
 
-    /// Pairs each item of a list that has one for each of a topic's partitions with that partition's index.
+    /// Pairs each of `items` with a partition index, counting from 0. `items` must be in the order of a topic's
+    /// partitions.
     pub fn enumerate<T>(items: impl IntoIterator<Item = T>) -> impl Iterator<Item = (Self, T)> {
         (0..).map(Self).zip(items)
     }
@@ -137,7 +139,8 @@ impl NodeId {
 
     /// Returns the node's id in the metadata quorum: 48 bits of its data directory's id, followed by the 16-bit node
     /// id. A node whose disk was wiped has a new directory id, so Raft does not mistake it for the voter that it was.
-    /// The result is never 0, which Raft reserves, since the UUID's variant bit is set.
+    /// Raft reserves the id 0. The result is never 0, because its top bit is the variant bit that [`Uuid::generate`]
+    /// sets.
     pub fn raft_id(self, directory_id: Uuid) -> RaftId {
         let directory_bits = u128::from_be_bytes(directory_id.0) as u64 & !0xffff;
         RaftId(directory_bits | u64::from(self.0))

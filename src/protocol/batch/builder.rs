@@ -83,8 +83,8 @@ impl BatchBuilder {
         Header::LEN + self.records.len()
     }
 
-    /// Appends the batch to `out`, empties the builder, and returns the batch's header. Only an idempotent
-    /// producer has a `producer`.
+    /// Appends the batch to `out`, empties the builder, and returns the batch's header. `producer` is `None` for a
+    /// batch without a producer id.
     pub fn finish(
         &mut self,
         compression: Compression,

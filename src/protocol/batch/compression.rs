@@ -12,8 +12,8 @@ use super::{BatchError, Header};
 /// The first bytes of the xerial framing, which Java's snappy library puts around raw snappy blocks.
 pub(super) const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_LEN: usize = 16;
-/// The most that a snappy block can expand. Its densest element turns 3 bytes into 64, so a block that claims a higher
-/// ratio is invalid, and is rejected before memory is allocated for it.
+/// The most that a snappy block can expand. Snappy's densest element turns 3 bytes into 64, and 22 is that ratio
+/// rounded up. A block that claims a higher ratio is invalid, and is rejected before memory is allocated for it.
 const SNAPPY_MAX_RATIO: usize = 22;
 
 /// A compression codec. The discriminants are the values in a batch's attributes.

@@ -75,7 +75,7 @@ fn check_lz4(mut rest: &[u8]) -> Checked {
     if flags & LZ4_DICTIONARY != 0 {
         return Err("it needs a dictionary");
     }
-    // The frame's header ends with one byte of checksum.
+    // The frame's header ends with an optional content size of 8 bytes, and one byte of checksum.
     skip(&mut rest, len_if(LZ4_CONTENT_SIZE, 8) + 1)?;
     let mut follows_empty_block = false;
     loop {
@@ -128,6 +128,8 @@ fn zstd_window_bytes(frame: &[u8]) -> Checked<u64> {
             .flatten()
             .ok_or("its frame names no size");
     }
+    // The window descriptor's upper five bits say how often 1 KiB is doubled, and its lower three bits add that many
+    // eighths of the result (RFC 8878).
     let base_bytes = 1024 << (window >> 3);
     let eighths = u64::from(window & 7);
     Ok(base_bytes + base_bytes / 8 * eighths)
@@ -157,7 +159,8 @@ mod tests {
         encoder.finish().unwrap()
     }
 
-    /// Returns a zstd frame whose window descriptor byte is `window`. The value `17 << 3` stands for 128 MiB.
+    /// Returns a zstd frame whose window descriptor byte is `window`. The value `17 << 3` stands for 1 KiB doubled 17
+    /// times, which is 128 MiB.
     fn zstd_with_window(window: u8) -> Vec<u8> {
         let mut frame = zstd::stream::encode_all(&content()[..], 1).unwrap();
         assert_eq!(frame[4] & ZSTD_SINGLE_SEGMENT, 0);

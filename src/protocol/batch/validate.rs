@@ -60,8 +60,9 @@ pub fn check_envelope(batch: &[u8]) -> Result<Header, BatchError> {
 
 /// Checks each of `records`, the uncompressed records of `batch`, and returns the header to store.
 ///
-/// That is the header as sent, unless its timestamp type or its maximum timestamp needs correcting. Some clients leave
-/// the maximum unset, and lookups by time depend on it. Kafka corrects both too.
+/// The returned header differs from `sent` at most in its timestamp type, its maximum timestamp and its checksum. As in
+/// Kafka, the type is the topic's, and the maximum is the broker's time under `LogAppendTime` and that of the records
+/// otherwise. Some clients leave the maximum unset, and lookups by time would then miss the batch.
 pub fn check_records(
     sent: Header,
     batch: &[u8],

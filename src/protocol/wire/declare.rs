@@ -104,7 +104,8 @@ macro_rules! structs {
                 _value
             }
 
-            // An inline function is compiled only where it is called, which spares the fuzzer's build this one.
+            // An inline function is compiled only where it is called. The fuzzer never calls `fields`, so `#[inline]`
+            // shortens its build.
             #[inline]
             fn fields(&self, _frame: &[u8]) -> serde_json::Value {
                 serde_json::json!({

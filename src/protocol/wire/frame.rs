@@ -59,8 +59,8 @@ impl RequestHeader {
     }
 }
 
-/// Appends a request's frame to `out`, and the positions of its holes to `marks`. The size prefix includes the record
-/// batches that belong in the holes.
+/// Appends a request's frame to `out`, without its record batches. The position of each hole, where the caller must
+/// send batches, is appended to `marks`. The size prefix includes those batches.
 pub fn encode_request<R: Request>(
     request: &R,
     version: i16,

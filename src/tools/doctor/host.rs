@@ -52,7 +52,7 @@ fn unfit_file_system(magic: u32) -> Option<(&'static str, Flaw)> {
 }
 
 /// Examines this host. The limits that it checks are those of this process, so the doctor should be started in the same
-/// way as the node. Like the node, it first raises its soft limits to the hard ones.
+/// way as the node. Like a node, this function raises the process's soft limits to the hard ones before it checks them.
 pub fn examine(data_dir: &Path, shards: Option<u16>) -> Result<Report, HostError> {
     let cores = limits::shard_cpus(None, shards)?;
     let mut unchecked = UncheckedList::default();
@@ -136,7 +136,7 @@ fn open_files(shards: usize) -> Option<Finding> {
 }
 
 fn file_system(data_dir: &Path, unchecked: &mut UncheckedList) -> Option<Finding> {
-    // A directory that the node has yet to create will be on the file system of its nearest parent.
+    // A directory that the node has yet to create will be on the file system of its nearest existing ancestor.
     let nearest = data_dir
         .ancestors()
         .find(|dir| !matches!(dir.try_exists(), Ok(false)))

@@ -1,5 +1,5 @@
-//! `gather` only reads from the cluster, and fills a [`snapshot::ClusterSnapshot`]. The `checks` are pure functions of
-//! that snapshot.
+//! Examines a cluster or a host for problems, for `raudal doctor`. The module `gather` only reads from the cluster, and
+//! fills a [`snapshot::ClusterSnapshot`]. The `checks` are pure functions of that snapshot.
 
 mod checks;
 mod gather;
@@ -16,10 +16,10 @@ use crate::util::words::count;
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The pause between the two samples, from which rates are worked out.
+    /// The pause between the two samples of each broker, from whose difference rates are worked out.
     pub interval: Duration,
-    /// The limit for each connection attempt and each response. No step of the examination takes more than four times
-    /// as long.
+    /// The limit for each response, and for each connection attempt, which is also capped at 2.5 seconds. Each of the
+    /// four steps in `gather` ends after at most four times this limit.
     pub timeout: Duration,
 }
 

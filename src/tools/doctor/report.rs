@@ -74,7 +74,8 @@ impl Severity {
 }
 
 impl Report {
-    /// Sorts the findings by urgency, and keeps a limited number of each kind.
+    /// Sorts the findings by severity, then by kind, and then by the time left. Keeps the first
+    /// [`MAX_FINDINGS_OF_A_KIND`] of each kind, and lists the rest as unchecked.
     pub(crate) fn new(examined: String, mut findings: Vec<Finding>, mut unchecked: UncheckedList) -> Self {
         let urgency = |finding: &Finding| finding.figures.get("seconds_left").copied();
         findings.sort_by_key(|finding| (Reverse(finding.severity), finding.id, urgency(finding)));
@@ -100,7 +101,8 @@ impl Report {
         }
     }
 
-    /// Returns whether everything that the examination set out to read could be read.
+    /// Returns whether everything that the examination set out to read could be read. What the doctor skipped on
+    /// purpose, with [`Cause::Limit`], does not make a report incomplete.
     pub fn is_complete(&self) -> bool {
         self.unchecked.iter().all(|entry| entry.cause == Cause::Limit)
     }

@@ -1,12 +1,14 @@
 //! The data that the doctor has read from a cluster. Anything that could not be read is absent, and the checks skip it.
+//! The doctor samples the brokers twice, a few seconds apart, which the comments here call the first and the second
+//! sample.
 
 use std::collections::BTreeMap;
 
 use crate::client::{self, PartitionName};
 use crate::protocol::ids::{BrokerId, Offset, Uuid};
 
-/// The period over which traffic is measured, by the records' timestamps. A producer stays with one partition for a
-/// while, so the few seconds between the two samples would show skew where there is none.
+/// The period over which traffic is measured, by the records' timestamps. A sticky partitioner stays with one partition
+/// for a while, so in the few seconds between the two samples an even load could look skewed.
 pub const RECENT_S: f64 = 60.0;
 
 /// Everything that the checks know about the cluster.
@@ -37,7 +39,7 @@ pub struct Disk {
     pub path: String,
     pub total_bytes: f64,
     pub free_bytes: f64,
-    /// The broker's replicas on this disk that grew between the two samples.
+    /// The broker's in-sync replicas on this disk that grew between the two samples.
     pub growing: Vec<GrowingReplica>,
 }
 
@@ -64,11 +66,14 @@ pub struct Partition {
     pub leader: Option<BrokerId>,
     pub replicas: Vec<BrokerId>,
     pub isr: Vec<BrokerId>,
-    /// The members of the ISR that have batches which cannot be read.
+    /// The members of the ISR that Metadata also lists as offline, which is how Raudal shows a replica with batches
+    /// that cannot be read.
     pub damaged: Vec<BrokerId>,
-    /// Whether the partition was without a leader in both samples.
+    /// Whether the partition was without a leader both at the start and at the end of the examination. If the metadata
+    /// could not be read again at the end, this field and `out_of_sync` show the state at the start.
     pub is_offline: bool,
-    /// The replicas that were out of sync in both samples, and that no reassignment is adding.
+    /// The replicas that were out of sync both at the start and at the end of the examination, and that no reassignment
+    /// is adding.
     pub out_of_sync: Vec<BrokerId>,
     pub log: Option<LogOffsets>,
     /// A summary of the partition's newest batches, if they were read.
@@ -88,7 +93,7 @@ pub struct LogOffsets {
     pub first_end: Offset,
     /// The end offset in the second sample.
     pub end: Offset,
-    /// The offset of the first record in the last [`RECENT_S`] seconds.
+    /// The offset of the first record in the last [`RECENT_S`] seconds, or `end` if there is no such record.
     pub recent_start: Offset,
     /// The time between the readings of the two end offsets.
     pub seconds: f64,
@@ -149,7 +154,7 @@ pub enum Unread {
     /// Only transaction markers are left. A consumer commits the offset after its last record, so a group that is up to
     /// date still shows lag for the marker that follows.
     OnlyMarkers,
-    /// The first unread batch has this timestamp, in Unix milliseconds.
+    /// The first unread batch has this maximum timestamp, in Unix milliseconds.
     Since(i64),
 }
 

@@ -95,8 +95,8 @@ impl Access {
         Ok(proposal.into_records())
     }
 
-    /// Adds every ACL, and fails the import if one is refused. Leaving out a DENY rule, or the only ACL on a resource,
-    /// would allow more than Kafka did.
+    /// Adds every ACL, and fails the import if one is refused. Leaving out a DENY rule would allow more than Kafka did.
+    /// So would leaving out a resource's only ACL, if `allow.everyone.if.no.acl.found` is set.
     fn add_acls(&self, proposal: &mut Proposal<'_>, report: &mut Report) -> Result<(), ImportError> {
         for acl in self.acls.values() {
             let created = CreateAclsRequest {

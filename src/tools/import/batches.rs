@@ -84,8 +84,8 @@ impl KafkaLog {
     }
 
     /// Returns the last leader epoch and the end offset of the valid batches, by which copies of a partition are
-    /// compared. Reads only from the last segment that holds synced data. Returns `None` if there is no batch, or if
-    /// synced data is damaged.
+    /// compared. Starts reading at the last segment that holds synced data, and does not check the segments before it.
+    /// Returns `None` if there is no batch, or if synced data is damaged.
     pub fn last_epoch_and_end(&self) -> Option<(LeaderEpoch, Offset)> {
         let is_synced = |segment: &SegmentFile| self.synced_below.is_none_or(|synced| segment.base < synced);
         let first = self

@@ -86,8 +86,9 @@ pub fn copy(
     Ok(())
 }
 
-/// Returns the topic id and the end offset of an imported partition. Returns `None` for a partition that starts empty,
-/// because a committed offset there would make its group skip new records.
+/// Returns the topic id and the end offset of an imported partition. Returns `None` for a partition that is not
+/// imported, or that starts empty because no replica of it was found. Such a partition starts again at offset 0, so an
+/// old committed offset would make its group skip new records.
 fn imported_end(
     topics: &BTreeMap<String, PlannedTopic>,
     name: &str,

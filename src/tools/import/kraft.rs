@@ -50,7 +50,8 @@ mod record_type {
     pub const CLEAR_ELR: u8 = 28;
 }
 
-// These records are decoded whole. The others are read field by field, only as far as they are needed.
+// These structs declare records of Kafka's metadata log. `access.rs` declares those for credentials and quotas, and
+// `Metadata::apply` reads the simpler ones field by field, only as far as they are needed.
 structs! {
     KafkaPartition {
         index: i32,

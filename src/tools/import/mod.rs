@@ -77,7 +77,8 @@ pub struct Options {
     pub is_dry_run: bool,
 }
 
-/// An import that has been planned, and has passed every check that does not need the topics' records.
+/// An import that has been planned from Kafka's directories and metadata. Nothing has been written yet, and the topics'
+/// records have still to be checked.
 pub struct Import {
     options: Options,
     source: Source,

@@ -151,7 +151,7 @@ impl Plan {
     }
 
     /// Returns the metadata records that the new cluster starts with. They put every partition on the first shard of
-    /// `node`. The controller spreads the partitions over the node's shards when it registers.
+    /// `node`. When the node first starts and registers, the controller spreads the partitions over its shards.
     pub fn records(&self, node: NodeId) -> Vec<Record> {
         let mut records: Vec<Record> = vec![
             ProducerIdReservation {
@@ -215,8 +215,8 @@ fn warn_of_strays(topics: &BTreeMap<&str, (Uuid, &KafkaTopic)>, source: &Source,
     }
 }
 
-/// Chooses the replica to copy for each partition of a topic. If no complete replica is present, takes the largest one
-/// and records that in `incomplete`.
+/// Chooses the replica to copy for each partition of a topic. If none of [`KafkaPartition::complete_replicas`] is in
+/// the directories, adds the partition to `incomplete`, and takes its largest copy if it has any.
 fn choose_replicas(
     id: Uuid,
     KafkaTopic { name, partitions }: &KafkaTopic,

@@ -1,4 +1,5 @@
-//! Copies a topic's batches unchanged, and ends the transactions that are still open in them.
+//! Copies a topic's batches with their offsets and records unchanged, and ends the transactions that are still open in
+//! them.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -27,8 +28,9 @@ struct OpenTransactions {
 }
 
 impl OpenTransactions {
-    /// Opens or closes the transaction of the batch's producer. The rules must be those of log recovery, or the new log
-    /// would be left with a transaction that nobody ends.
+    /// Opens or closes the transaction of the batch's producer. These rules must match those by which a log's recovery
+    /// finds open transactions. If recovery found one that this function had missed, the import would have written no
+    /// marker for it, and nobody would end it.
     fn update(&mut self, header: &Header, body: &[u8]) {
         if Marker::parse(header, body).is_some() {
             self.epochs.remove(&header.producer_id);

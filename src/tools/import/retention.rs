@@ -1,7 +1,7 @@
 //! Makes each topic keep its records for as long as it did in Kafka, even on a node that is started with no settings.
 //!
-//! Kafka's log directories do not record the defaults from its `server.properties`. If those are not known, the topics
-//! are set to delete nothing.
+//! Kafka's log directories do not record the defaults from its `server.properties`. If a default limit is not known,
+//! each topic that deletes records and has no such limit of its own gets the value -1, which means unlimited.
 
 use std::path::Path;
 

@@ -13,7 +13,8 @@ use crate::storage::log::{LOG, segment_path};
 
 /// The limit on a segment's size and on its range of offsets, because an index entry holds each in 31 bits.
 const SEGMENT_LIMIT: i64 = i32::MAX as i64;
-/// A wider gap is refused. It would take more than 8,192 segments to fill, and must come from a damaged file name.
+/// The widest gap that is filled, in offsets. A segment spans at most 2^31 offsets, so a wider gap would take more than
+/// 8,192 segments. Such a gap must come from a damaged file name, and is refused.
 const MAX_GAP: i64 = 1 << 44;
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -111,8 +112,8 @@ impl SegmentWriter {
     fn roll_at_boundary(&mut self) -> Result<()> {
         let boundary = std::mem::replace(&mut self.boundary, Offset::NONE);
         self.fill_gap_to(boundary)?;
-        // A segment that holds only gaps is not rolled, because it would have no timestamp by which retention could
-        // expire it.
+        // A segment that holds only the empty batches of a gap is not rolled, because it would have no timestamp by
+        // which retention could expire it.
         if boundary == self.next && self.has_records {
             self.roll()
         } else {

@@ -41,8 +41,8 @@ pub fn broker_overrides(metadata: &Metadata, brokers: &[BrokerId], report: &mut 
             (TOPIC_RESOURCE, _) => {}
             (BROKER_RESOURCE, _) if name.is_empty() => {
                 kept = supported(given, check_broker_override, "the cluster", report);
-                // Kafka stores `min.insync.replicas=1` without being asked. If it were imported, a cluster that grows
-                // to three nodes would not get its default of 2.
+                // Kafka stores `min.insync.replicas=1` without being asked. If that value were imported, it would
+                // override the default of 2 that Raudal gives a cluster of three nodes.
                 kept.retain(|name, value| (name.as_str(), value.as_str()) != ("min.insync.replicas", "1"));
             }
             (BROKER_RESOURCE, [only]) if *name == only.to_string() => {

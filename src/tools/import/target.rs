@@ -1,4 +1,5 @@
-//! The data directory that an import fills. A marker file keeps any node from serving it until everything is on disk.
+//! The data directory that an import fills. A marker file, [`UNFINISHED_IMPORT`], keeps any node from serving the
+//! directory until everything is on disk.
 
 use std::fs::{self, File};
 use std::io;
@@ -117,8 +118,8 @@ impl Target {
                 )
                 .await?;
                 let offsets = &topic.partitions[index].offsets;
-                // Nothing has been synced yet, so recovery takes any damage for a torn tail and silently truncates it.
-                // Only the end offset shows that.
+                // Nothing has been synced yet, so the recovery in `Log::open` takes any damage for a torn tail and
+                // silently truncates the log there. The only sign of such a truncation is a lower end offset.
                 if log.end_offset() != offsets.end {
                     log.abandon().await;
                     return Err(damaged(log.dir(), "it does not read back as it was written"));

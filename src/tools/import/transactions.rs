@@ -43,9 +43,9 @@ impl CommitDecisions {
         ))
     }
 
-    /// Returns whether a transaction that is open in a partition must be committed, and adds a warning either way. It
-    /// is committed if Kafka had decided so, because its producer may already have been told. Any other is aborted, as
-    /// Kafka would do at its timeout.
+    /// Returns whether a transaction that is open in a partition must be committed, and adds a warning either way. The
+    /// transaction is committed if Kafka had decided to commit it, because its producer may already have been told that
+    /// the commit succeeded. Any other is aborted, as Kafka would do at its timeout.
     pub fn commits(
         &self,
         producer_id: ProducerId,

@@ -22,7 +22,8 @@ pub enum FindError {
     NotALog(PathBuf),
 }
 
-/// The leader epochs that a partition's checkpoint records. They cover the batches below the offset `end`.
+/// The leader epochs that a partition's `recovery.checkpoint` or its file of leader epochs records. They cover the
+/// batches below the offset `end`.
 #[derive(Clone)]
 pub(super) struct KnownEpochs {
     pub end: Offset,

@@ -37,10 +37,10 @@ pub struct Journals {
     dir: JournalDir,
     /// The partition directories, by topic id and partition index.
     partition_dirs: BTreeMap<TopicIdPartition, PathBuf>,
-    /// Every log that the journals mention. The value is `None` if its entries no longer apply, because the topic was
-    /// deleted or the log has a later incarnation.
+    /// Every log that the journals mention. The value is `None` if the log's entries are not replayed: its topic was
+    /// deleted, its partition has a later [`LogId::incarnation`], or the file that holds the incarnation is damaged.
     logs: BTreeMap<LogId, Option<JournaledLog>>,
-    /// The latest incarnation of each directory's log, if the journals have entries for it.
+    /// The id of the log in each directory, if the journals have entries for that log's latest [`LogId::incarnation`].
     by_dir: BTreeMap<PathBuf, LogId>,
     pub damage: Vec<Damage>,
 }

@@ -1,6 +1,7 @@
 //! Reads and checks a stopped node's segments, with blocking I/O and without changing any file.
 //!
-//! This module shares only the file formats with `storage::log`, so that a mistake in the writer is not repeated here.
+//! This module reads segments and their indexes with code of its own, so that a mistake in `storage::log` is not
+//! repeated here. It decodes the journal, the checkpoints and the other small files with the parsers of `storage`.
 
 mod files;
 mod indexes;

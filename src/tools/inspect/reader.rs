@@ -94,8 +94,9 @@ impl<'a> SegmentReader<'a> {
         })
     }
 
-    /// Returns the position and base offset of the first valid batch at or after the byte `from`. The batch's offset
-    /// must fit this part of the log, because a record's value may itself contain a valid batch.
+    /// Returns the position and base offset of the first valid batch at or after the byte `from`. A record's value may
+    /// itself contain a valid batch, so a batch counts only if its base offset is at least `after` and within the
+    /// segment's range of offsets.
     fn find_batch(&mut self, from: u64, after: Offset) -> io::Result<Option<(u64, Offset)>> {
         let plausible = after..=self.segment.base + i32::MAX.into();
         for byte in from..self.segment.size_bytes {

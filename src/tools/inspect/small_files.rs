@@ -1,5 +1,5 @@
 //! Checks the files that describe a log: its checkpoint, its leader epochs and its aborted transactions. Also checks
-//! the node's metadata and its inventory of logs.
+//! the node's metadata and its inventory (`storage/log/inventory.rs`), which lists the logs that the node should have.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -30,8 +30,9 @@ impl FileCheck {
         });
     }
 
-    /// Returns a file's bytes, or `None` if it is missing, empty or unreadable. Only an unreadable file is damage,
-    /// because a crash can leave any of these files missing or empty, and the node starts without them.
+    /// Returns a file's bytes, or `None` if it is missing, empty or unreadable. Only an unreadable file is reported
+    /// here, because a crash can leave a file missing or empty. A caller that knows that the file must have contents
+    /// reports their absence itself.
     fn read(&mut self, path: &Path) -> Option<Vec<u8>> {
         match fs::read(path) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
@@ -95,7 +96,8 @@ impl FileCheck {
     }
 
     /// Checks that each segment in the checkpoint is as long as it was when it was synced, and that its index of
-    /// aborted transactions matches its checksum.
+    /// aborted transactions matches the checkpoint's checksum. The length is not checked if compaction's new copy of
+    /// the segment is still at its [`draft_path`].
     fn check_listed_segments(
         &mut self,
         dir: &Path,
@@ -109,7 +111,8 @@ impl FileCheck {
                 .iter()
                 .find(|segment| segment.base == listed.base)
                 .map_or(0, |segment| segment.size_bytes);
-            // The segment that the sync mark names has been checked already.
+            // `Self::partition` has already reported a log that ends before its sync mark (`SYNC_MARK_FILE`). The
+            // segment that the mark names is skipped here, so that it is not reported twice.
             let is_reported = sync_mark.is_some_and(|sync_mark| sync_mark.segment == listed.base);
             if size_bytes < listed.size_bytes && !has_draft && !is_reported {
                 let problem = format!(

@@ -106,8 +106,9 @@ impl<V: FnMut(Event<'_>) -> io::Result<()>> Walk<V> {
     }
 
     /// Returns whether the batch starts where the previous one ended, and reports it if not. No checksum covers a base
-    /// offset, so an unexpected one may itself be damaged or may follow a hole. The next batch may fit either case, so
-    /// that the fault is reported only once.
+    /// offset, so an unexpected one may itself be damaged or may follow a hole in the log. The next batch is accepted
+    /// if it continues from either the expected offset or the one that was found, so that one fault is not reported
+    /// twice.
     fn check_continuity(&mut self, segment: &SegmentFile, byte: u64, header: &Header) -> io::Result<bool> {
         let Some(expected) = self.expected_instead_of(header.base_offset) else {
             self.next = Some(header.next_offset());

@@ -1,5 +1,5 @@
 //! The working copy of a plan, and the steps that choose the nodes of replicas. Only these steps cause data to be
-//! copied.
+//! copied, while those in `leaders.rs` and `shards.rs` keep each replica on its node.
 
 use std::cmp::Reverse;
 
@@ -30,7 +30,8 @@ pub struct Assignment {
 #[derive(Clone, Copy)]
 pub struct Replica {
     pub node: usize,
-    /// `None` for a new replica, until the shards are assigned.
+    /// `None` for a new replica, and for one on a shard that the layout does not list, until
+    /// [`DraftPlan::assign_shards`] chooses a shard.
     pub shard: Option<usize>,
 }
 
@@ -127,7 +128,7 @@ impl<'a> DraftPlan<'a> {
             .is_some()
     }
 
-    /// Moves replicas until each partition spans as many racks as it can.
+    /// Moves replicas until each partition for which [`Self::is_movable`] holds spans as many racks as it can.
     pub fn spread_over_racks(&mut self) {
         for index in 0..self.partitions.len() {
             while self.is_movable(index) {
@@ -238,7 +239,8 @@ impl<'a> DraftPlan<'a> {
     }
 
     /// Returns the partition whose replica is best moved between two nodes, among those that would span no fewer racks.
-    /// It prefers a move that adds no copy to the plan, and then one that evens out the partition's own topic.
+    /// It prefers a move that adds no copy to the plan, such as that of a replica which the plan itself put on `from`,
+    /// and then one that evens out the partition's own topic.
     fn best_partition_to_move(&self, from: usize, to: usize) -> Option<usize> {
         let can_move = |&index: &usize| {
             let assignment = &self.partitions[index];

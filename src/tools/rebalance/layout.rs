@@ -36,7 +36,8 @@ pub struct Partition {
     /// The replicas as they will be once any reassignment is over. The first is the preferred leader.
     pub replicas: Vec<BrokerId>,
     pub isr: Vec<BrokerId>,
-    /// The members of the ISR that have batches which cannot be read.
+    /// The members of the ISR that Metadata also lists as offline, which is how Raudal shows a replica with batches
+    /// that cannot be read.
     pub damaged: Vec<BrokerId>,
     /// The replicas that a reassignment is adding.
     pub adding: Vec<BrokerId>,
@@ -106,8 +107,9 @@ impl Layout {
             for found in topic.partitions {
                 let name =
                     PartitionName::new(topic.name.as_deref().unwrap_or_default(), found.partition_index);
-                // A reassignment may have ended since it was listed. Its own list of replicas is used, because only
-                // that list is sure to agree with what it adds and removes.
+                // A reassignment in `moving` may have ended before the metadata was read. The replicas are therefore
+                // taken from the reassignment, because only that list is sure to agree with the replicas that it adds
+                // and removes.
                 let not_moving = MovingPartition {
                     replicas: found.replica_nodes,
                     ..Default::default()

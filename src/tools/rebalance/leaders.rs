@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::draft::DraftPlan;
 use super::load::Load;
 
-/// For each node, the nodes that follow a partition that it leads.
+/// For each node, the nodes that have a follower of a movable partition whose preferred leader is on that node.
 type Followers = Vec<BTreeSet<usize>>;
 
 impl DraftPlan<'_> {

@@ -5,7 +5,8 @@ use std::cmp::Ordering;
 use rustc_hash::FxHashMap;
 
 /// The counts for a set of locations, which are either nodes or the shards of one node. Locations and topics are
-/// identified by index. A location's fair share is proportional to its weight.
+/// identified by index. A location's fair share is proportional to its weight, which is the number of shards for a
+/// node, and 1 for a shard.
 pub struct Load {
     weights: Vec<i64>,
     totals: Vec<i64>,
@@ -62,7 +63,8 @@ impl Load {
     }
 
     /// Returns how much one more replica here would add to the imbalance. The imbalance is the sum of count² / weight
-    /// over all locations, which is smallest when the shares are fair.
+    /// over all locations, which is smallest when the shares are fair. One more replica adds (count + 1)² - count² = 2
+    /// × count + 1 to the numerator.
     pub fn addition_cost(&self, location: usize) -> Share {
         Share {
             count: 2 * self.totals[location] + 1,
@@ -70,8 +72,9 @@ impl Load {
         }
     }
 
-    /// Returns how much one replica fewer here would take off the imbalance. A move whose gain exceeds its cost always
-    /// lowers the imbalance, so a loop of such moves ends.
+    /// Returns how much one replica fewer here would take off the imbalance. The numerator falls by count² - (count -
+    /// 1)² = 2 × count - 1. A move whose gain exceeds its cost always lowers the imbalance, so a loop of such moves
+    /// ends.
     pub fn removal_gain(&self, location: usize) -> Share {
         Share {
             count: 2 * self.totals[location] - 1,

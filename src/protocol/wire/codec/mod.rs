@@ -4,8 +4,9 @@ mod primitives;
 
 pub use primitives::{LateError, Records, Secret};
 
-/// The most array elements that one request may hold. An element takes as little as one byte on the wire and around a
-/// hundred in memory, so a limit on the frame's size alone would let a request take far too much memory.
+/// The most array elements and tagged fields that one request may hold. An element takes as little as one byte on the
+/// wire and around a hundred in memory, so a limit on the frame's size alone would let a request take far too much
+/// memory.
 pub const MAX_ELEMENTS: usize = 250_000;
 /// The most memory that the array elements of a message may take under [`Reader::bulk`]. One partition's entry takes
 /// about 200 bytes.
@@ -32,8 +33,8 @@ type Result<T> = std::result::Result<T, DecodeError>;
 
 /// A value that can be encoded and decoded in Kafka's wire format.
 pub trait Wire: Default {
-    /// Decodes into `self`, replacing the old value but reusing its buffers, so that decoding into a used message does
-    /// not allocate.
+    /// Decodes into `self`, replacing the old value. Strings and arrays keep their buffers, so decoding into a used
+    /// message of the same shape does not allocate for them.
     fn read(&mut self, from: &mut Reader<'_>) -> Result<()>;
 
     fn write(&self, to: &mut Writer<'_>);
@@ -97,7 +98,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Returns a [`Reader::bulk`] reader for a stored value that starts with its version as an `i16`, which it reads.
+    /// Returns a [`Reader::bulk`] reader for a stored value that starts with its version as an `i16`. The reader takes
+    /// that version, and stands at the byte after it.
     pub fn versioned(bytes: &'a [u8], first_flexible: i16) -> Result<Self> {
         let mut from = Self::new(bytes, 0, false).bulk();
         from.version = from.value()?;
@@ -115,8 +117,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Removes the limit on elements. Use this only for a node's own files, never for bytes from the network. A false
-    /// count still reserves nothing, since memory grows only as elements really decode.
+    /// Removes the limit on elements. Use this only for checksummed data from local files, never for bytes from the
+    /// network. An array whose element count is too high still reserves nothing, since memory grows only as elements
+    /// really decode.
     pub fn trusted(self) -> Self {
         Self {
             elements_left: usize::MAX,
@@ -240,8 +243,8 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    /// Returns a writer that appends to `out`. For each [`Records`] hole and each [`LateError`] that it writes, it
-    /// pushes the position in `out` onto `marks`.
+    /// Returns a writer that appends to `out`. It pushes onto `marks` the position in `out` of each [`LateError`], and
+    /// of each hole, which is where the batches of a [`Records`] are left out.
     pub fn new(out: &'a mut Vec<u8>, marks: &'a mut Vec<usize>, version: i16, flexible: bool) -> Self {
         Self {
             out,

@@ -222,7 +222,8 @@ pub struct Records {
 }
 
 impl Records {
-    /// Returns a placeholder for `len` bytes of batches, which the caller sends in place of the hole.
+    /// Returns a placeholder for `len` bytes of batches. The encoder leaves those bytes out, and the caller must send
+    /// them at the position that [`Writer::new`] describes.
     pub fn hole(len: usize) -> Self {
         Self { start: 0, len }
     }
@@ -241,8 +242,8 @@ impl Wire for Records {
         from.take(self.len).map(drop)
     }
 
-    /// Writes the length and leaves a hole. An empty record set gets a mark too, so that the caller can pair marks with
-    /// record sets in order.
+    /// Writes the length, and pushes the position where the batches belong onto the writer's `marks`. An empty record
+    /// set gets a mark too, so that the caller can pair marks with record sets in order.
     #[inline]
     fn write(&self, to: &mut Writer<'_>) {
         to.length(Some(self.len));
@@ -251,8 +252,9 @@ impl Wire for Records {
     }
 }
 
-/// An error code whose position is pushed onto the writer's marks, so that it can be overwritten after the response has
-/// been encoded. Produce needs that, because an append can still fail while it waits for replication.
+/// An error code whose position is pushed onto the `marks` of [`Writer::new`], so that the code can be overwritten
+/// after the response has been encoded. A Produce response is encoded before its appends are committed, and an append
+/// can still fail while it waits for replication.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LateError(pub ErrorCode);
 

@@ -55,9 +55,9 @@ structs! {
         timeout_ms: i32 = 60_000,
     }
     TopicToElect { topic: String, partitions: Vec<i32> } + {
-        /// This field is Raudal's own, for `raudal cluster accept-loss`. It holds, for each partition, the lowest offset
-        /// that the next record may get. If it is present, an unclean election is held even if the partition has a
-        /// leader.
+        /// This field is Raudal's own, for `raudal cluster accept-loss`. It holds, for each partition, the lowest
+        /// offset that the next record may get. With such an offset, a request of the type `UNCLEAN` holds an election
+        /// even if the partition has a leader. A request of the type `PREFERRED` ignores the field.
         10_000 => resume_at: Vec<Offset> [2..],
     }
     ElectLeadersResponse { throttle_time_ms: i32, error_code: ErrorCode [1..], replica_election_results: Vec<ElectedTopic> }

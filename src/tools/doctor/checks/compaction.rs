@@ -7,8 +7,8 @@ use crate::util::words::{format_size, shell_operand};
 
 /// A sample with fewer keys than this is too small to draw a conclusion from.
 const MIN_KEYS: i64 = 1000;
-/// A sample with this many keys is enough, even if it covers only a small part of a log that has not been compacted
-/// yet.
+/// A sample of a log that may not have been compacted yet must cover half of the log's records, or this many keys if
+/// that is fewer.
 const MANY_KEYS: i64 = 20_000;
 
 pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
@@ -18,8 +18,8 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
         .collect()
 }
 
-/// Returns whether the batches show that the producers reuse keys. Keys are also unique in a log that has been
-/// compacted, but there the missing offsets show that older records were removed.
+/// Returns whether the batches show that the producers reuse keys: by a key that occurs twice, by a tombstone, or by
+/// missing offsets. In a log that has been compacted, every key may be unique and only the missing offsets show reuse.
 fn shows_repeated_keys(summary: &BatchSummary) -> bool {
     summary.removed > 0
         || summary.tombstones > 0
@@ -47,6 +47,8 @@ fn check_topic(snapshot: &ClusterSnapshot, name: &str, topic: &Topic) -> Option<
             } => Some((index, head, log)),
             _ => None,
         })?;
+    // A log is assumed to have been compacted once it is larger than three segments. That allows for the active
+    // segment, which the cleaner skips, and for closed ones that it has yet to reach.
     let has_been_compacted = log
         .size_bytes
         .zip(topic.settings.limit("segment.bytes"))

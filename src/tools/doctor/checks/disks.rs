@@ -14,7 +14,7 @@ const HORIZON_S: f64 = 6.0 * HOUR_S;
 const HORIZON_IF_LOW_S: f64 = 7.0 * DAY_S;
 /// A disk is low on space if less than this share of it is free.
 const LOW_SHARE: f64 = 0.1;
-/// The node never reserves more than this share of a disk, whatever its setting says.
+/// A node never reserves more than this share of a disk, whatever `raudal.disk.reserve.bytes` says.
 const MAX_RESERVED_SHARE: f64 = 0.1;
 
 /// One disk of a node, with the growing replicas of all the node's shards.
@@ -114,6 +114,8 @@ fn check_disk(snapshot: &ClusterSnapshot, node: i32, node_disk: NodeDisk<'_>) ->
         .topics
         .get(topic)
         .and_then(|topic| topic.settings.limit("segment.bytes"));
+    // Retention deletes whole segments, so a segment should be at most a quarter of the retained size. The smallest
+    // `segment.bytes` is 1 MiB.
     let suggested_segment_bytes = (suggested_retention_bytes / 4.0)
         .max(super::MIB)
         .min(segment_bytes.unwrap_or(f64::MAX));
@@ -153,11 +155,13 @@ fn headroom_bytes(snapshot: &ClusterSnapshot, log: &GrowingReplica) -> f64 {
         settings
             .retention("retention.ms")
             .map(|ms| ms / 1000.0 * log.bytes_per_s),
-        // By default, a log is compacted once half of it is new, so it reaches about twice its size.
+        // With the default `min.cleanable.dirty.ratio` of 0.5, a log is compacted once half of it is new. It therefore
+        // reaches about twice its size, plus the active segment.
         settings
             .has_policy("compact")
             .then_some(2.0 * log.size_bytes + segment_bytes),
     ];
+    // A log can exceed its lowest limit by one segment, because only whole segments are removed.
     (size_limits.into_iter().flatten().fold(f64::INFINITY, f64::min) + segment_bytes - log.size_bytes)
         .max(0.0)
 }

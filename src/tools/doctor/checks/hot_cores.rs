@@ -1,4 +1,5 @@
-//! Finds a core that takes far more writes than the others, if moving one of its partitions would help.
+//! Finds a broker that takes far more writes than the others, if moving one of its partitions would help. In Raudal,
+//! each broker runs on one core.
 
 use std::collections::BTreeMap;
 
@@ -75,7 +76,8 @@ fn find_hot_core(snapshot: &ClusterSnapshot) -> Option<Finding> {
     })
 }
 
-/// Returns advice on moving the partition from `hottest` to one of the `cooler` brokers, which are in order of load.
+/// Returns advice on moving the partition from `hottest` to one of the `cooler` brokers, of which the least loaded
+/// comes first.
 fn remedy(
     snapshot: &ClusterSnapshot,
     hottest: BrokerId,
@@ -83,7 +85,8 @@ fn remedy(
     partition: &Partition,
     cooler: Vec<BrokerId>,
 ) -> String {
-    // A node with a follower is no destination, because there `cluster move` would only change the follower's shard.
+    // A node that has a follower of the partition is no destination, because `raudal cluster move --from` refuses to
+    // give a node a second replica.
     let has_follower = |node| {
         partition
             .replicas

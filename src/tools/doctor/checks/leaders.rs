@@ -12,7 +12,8 @@ const MIN_SHARE_OFF: f64 = 0.5;
 const MIN_PARTITIONS_OFF: f64 = 3.0;
 
 pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
-    // While a node is down, the others lead its partitions. Only its return can even that out.
+    // While a node is down, the others lead its partitions. That imbalance is expected until the node returns, so
+    // nothing is reported.
     if !snapshot.fenced.is_empty() {
         return Vec::new();
     }

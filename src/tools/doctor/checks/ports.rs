@@ -1,5 +1,5 @@
-//! Finds advertised addresses that a client cannot use. A client bootstraps through another address, and then hangs on
-//! the partitions that are led at this one.
+//! Finds advertised addresses that a client cannot use. A client that bootstraps through a working address then hangs
+//! on the partitions whose leader has an unusable one.
 
 use std::collections::BTreeMap;
 

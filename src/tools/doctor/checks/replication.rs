@@ -1,4 +1,5 @@
-//! Finds nodes that are down, and partitions that were offline or under-replicated in both samples.
+//! Finds nodes that are down, and partitions that were offline or under-replicated both at the start and at the end of
+//! the examination.
 
 use std::collections::BTreeSet;
 

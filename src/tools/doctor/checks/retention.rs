@@ -102,7 +102,8 @@ fn overtaken(group: &Group, topic: &str, committed_offsets: &[OffsetInLog<'_>]) 
 }
 
 /// Returns the risk from `retention.ms` and the risk from `retention.bytes` for one committed offset. A limit poses no
-/// risk if it is switched off or if the group is catching up. Returns `None` if the group has no unread records.
+/// risk if it is switched off or if the group is catching up. Returns `None` if the group has read every record up to
+/// [`LogOffsets::first_end`], or has only transaction markers left.
 fn risks(
     snapshot: &ClusterSnapshot,
     position: &CommittedOffset,
@@ -127,6 +128,8 @@ fn risks(
     let by_time = match position.unread {
         Unread::Since(oldest_ms) => {
             let age_ms = snapshot.now_ms.saturating_sub(oldest_ms).max(0) as f64;
+            // The oldest unread record ages by 1000 ms each second. Each record that the group reads makes the oldest
+            // one younger by `age_ms / lag`, if the unread records are spread evenly over time.
             risk("retention.ms", age_ms, 1000.0 - read_per_s * age_ms / lag)
         }
         _ => None,
@@ -151,8 +154,9 @@ fn at_risk(
     let soonest = committed_offsets
         .iter()
         .filter_map(|OffsetInLog { position, log }| {
-            // Members commit only at intervals, so a group that is nearly up to date may show no commit between the two
-            // samples although it is reading.
+            // Members commit only at intervals, so a group may show no commit between the two samples although it is
+            // reading. A group with members therefore counts as stopped only if it also lags by more than `RECENT_S`
+            // seconds.
             let has_stopped = position.records_per_s == 0.0
                 && (!group.has_members || position.committed < log.recent_start);
             let is_worth_reporting = |risk: &RetentionRisk| {
@@ -203,6 +207,8 @@ fn at_risk(
     } else {
         0.0
     };
+    // The remedy suggests four times the limit, or four times the lag if that is larger, so that the group has room to
+    // catch up.
     let suggested_limit = (4.0 * limit.max(used)).max(min_suggested_limit) as i64;
     Some(Finding {
         id: "group-falling-behind",

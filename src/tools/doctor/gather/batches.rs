@@ -139,8 +139,8 @@ fn plan_reads(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedList) -> Vec<
         .collect()
 }
 
-/// Chooses the committed offsets that `retention.ms` may overtake, so that their age is needed. The offsets with the
-/// largest share of their log unread come first.
+/// Chooses the committed offsets that `retention.ms` may overtake. The retention check needs the age of the record at
+/// each of them. The offsets with the largest share of their log unread come first.
 fn choose_committed_offsets(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedList) -> Vec<ReadStart> {
     let mut ranked = BTreeSet::new();
     for group in &snapshot.groups {
@@ -151,12 +151,14 @@ fn choose_committed_offsets(snapshot: &ClusterSnapshot, unchecked: &mut Unchecke
             let Some(retention_ms) = topic.settings.retention("retention.ms") else {
                 continue;
             };
-            // An active group that lags by less than `RECENT_S` is safe if retention is more than twice that long.
+            // A group with members that lags by less than `RECENT_S` seconds is safe if retention is more than twice
+            // that long. The factor 2000 doubles the seconds and converts them to milliseconds.
             let is_safe = group.has_members
                 && position.committed >= log.recent_start
                 && retention_ms > 2000.0 * RECENT_S;
             if !is_safe && (log.start..log.first_end).contains(&position.committed) {
                 let unread = (log.end - position.committed) as f64 / log.records() as f64;
+                // The share is ranked in whole millionths, because a float cannot be the key of a set.
                 ranked.insert((Reverse((unread * 1e6) as i64), &position.name, position.committed));
             }
         }
@@ -190,7 +192,8 @@ struct Candidate {
 }
 
 /// Chooses the logs whose newest batches are read, and the compacted logs whose oldest batches are read too. Every
-/// topic's busiest partition comes before any topic's second, so that the limit leaves out as few topics as possible.
+/// topic's busiest partition comes before any topic's second, so that [`MAX_TAILS`] leaves out as few topics as
+/// possible.
 fn choose_heads_and_tails(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedList) -> Vec<ReadStart> {
     let traffic = |log: &LogOffsets| Reverse((log.recent_records(), log.records()));
     let mut ranked = Vec::new();
@@ -242,6 +245,7 @@ fn choose_heads_and_tails(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedL
                 });
             }
         }
+        // The read starts about `TAIL_BYTES` before the log's end. Records of unknown size are assumed to take 1 KiB.
         let records = (TAIL_BYTES as f64 / record_bytes.unwrap_or(1024.0).max(1.0)).ceil() as i64;
         reads.push(ReadStart {
             purpose: Purpose::Tail,

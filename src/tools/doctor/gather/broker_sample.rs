@@ -24,7 +24,8 @@ const BROKER_SETTINGS: [&str; 4] = [
     "raudal.disk.reserve.bytes",
 ];
 
-/// Every broker is sampled twice, and the rates come from the difference.
+/// The doctor samples the brokers in two rounds, and works out rates from the difference. The second round skips a
+/// broker whose address was unusable in the first.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Round {
     First,
@@ -37,7 +38,7 @@ pub struct SampleTarget {
     pub address: String,
     pub cluster_id: Arc<str>,
     pub led_partitions: Vec<PartitionName>,
-    /// The number of brokers in the cluster. Each gets an equal share of the limits on groups and offsets.
+    /// The number of brokers in the cluster. [`groups::read`] divides its limits on groups and offsets by this number.
     pub broker_count: usize,
     pub round: Round,
 }
@@ -50,7 +51,7 @@ pub struct BrokerSample {
     pub certificate_expiry_ms: Option<i64>,
     pub settings: Settings,
     /// In the first round, each log's start offset. In the second, the offset of its first record in the last
-    /// [`RECENT_S`] seconds.
+    /// [`RECENT_S`] seconds, or [`Offset::NONE`] if it has no such record.
     pub starts: BTreeMap<PartitionName, Offset>,
     pub ends: BTreeMap<PartitionName, Offset>,
     /// When the end offsets were read.
@@ -75,7 +76,7 @@ pub struct DiskSpace {
     pub free_bytes: f64,
 }
 
-/// Samples one broker. Whatever cannot be read is left empty, and is added to the job's list of unchecked things.
+/// Samples one broker. Whatever cannot be read is left empty, and is added to [`JobContext::unchecked`].
 pub fn take(target: SampleTarget, context: &mut JobContext) -> (BrokerId, BrokerSample) {
     let mut sample = BrokerSample::default();
     let connected = connect(&target, context);

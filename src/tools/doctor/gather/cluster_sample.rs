@@ -39,7 +39,8 @@ struct ClusterSample {
 }
 
 /// Samples the cluster through the broker at `address`, and updates the snapshot. A partition remains offline, or a
-/// replica out of sync, only if it still is in this sample, so that a passing state is not reported.
+/// replica out of sync, only if it still is in this sample, so that a passing state is not reported. If this sample's
+/// metadata cannot be read, the partitions keep the state that the first Metadata response gave them.
 pub fn take(
     pool: &WorkerPool,
     address: String,

@@ -24,7 +24,8 @@ use crate::client::{self, Cluster, PartitionName, address_of};
 use crate::protocol::ids::{BrokerId, Offset};
 use crate::protocol::wire::MetadataResponse;
 
-/// How many brokers are sampled at once. Up to this many hanging connection attempts take no longer than one.
+/// How many brokers are sampled at once. The number is high so that the connection attempts to many ports that hang all
+/// time out together.
 const BROKERS_AT_ONCE: usize = 128;
 const MAX_BROKERS: usize = 4096;
 const MAX_PARTITIONS: usize = 200_000;
@@ -45,7 +46,8 @@ pub fn observe(cluster: &mut Cluster, options: &Options) -> client::Result<(Clus
             broker.certificate_expiry_ms = sample.certificate_expiry_ms;
         }
     }
-    // The time that was spent waiting for hanging ports counts towards the interval.
+    // The interval counts from the last broker's answer. If the first round then went on waiting for a port that hangs,
+    // the pause is shorter by that time.
     let last_answer = first.values().filter_map(|sample| sample.ends_at).max();
     std::thread::sleep(
         options

@@ -1,4 +1,5 @@
-//! Runs the jobs of one step on threads, and stops waiting for them at a deadline.
+//! Runs jobs on threads, and stops waiting for them at a deadline. A step is one call of [`WorkerPool::run`], such as
+//! one round of sampling the brokers.
 
 use std::time::{Duration, Instant};
 
