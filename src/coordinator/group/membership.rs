@@ -1,6 +1,7 @@
 //! Dispatches each membership request to the code for its group's protocol, classic or consumer.
 
 use super::consumer::ConsumerGroup;
+use super::record::{Change, StoredClassicGroup};
 use super::{Caller, Coordinator, DelayedResponse, Group, Membership, OperationContext, WaiterId};
 use crate::protocol::wire::{
     ApiError, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, ErrorCode, HeartbeatRequest,
@@ -123,6 +124,9 @@ impl Coordinator {
             // from memory too.
             if !consumer.is_stored {
                 group.membership = Membership::default();
+                if context.records.len() > records_before {
+                    group.store_as_empty(context);
+                }
             }
             // `after_member_changes` visits every member, so skip it for the many heartbeats that change nothing.
             if context.records.len() > records_before {
@@ -155,8 +159,22 @@ impl Group {
             Membership::Consumer(_) if !request.member_id.is_empty() => Err(ErrorCode::UNKNOWN_MEMBER_ID),
             Membership::Consumer(_) => {
                 self.clear_membership(context);
+                self.store_as_empty(context);
                 self.join(request, caller, waiter, context)
             }
+        }
+    }
+
+    /// Stores an empty classic group after a change of protocol has removed the group's records. Those said when the
+    /// group became empty. If the join that caused the change never completes, the offsets' retention would otherwise
+    /// count from their commit, and they could expire at once.
+    fn store_as_empty(&mut self, context: &mut OperationContext<'_>) {
+        if !self.offsets.is_empty() {
+            let stored = StoredClassicGroup {
+                state_changed_ms: context.wall_ms,
+                ..Default::default()
+            };
+            self.emit(Change::Classic(Some(stored)), context);
         }
     }
 }

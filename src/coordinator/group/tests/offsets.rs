@@ -74,6 +74,15 @@ fn an_offset_does_not_expire_while_its_group_changes_protocol() {
 }
 
 #[test]
+fn a_join_by_the_other_protocol_that_is_never_completed_does_not_expire_the_offsets() {
+    let mut broker = Broker::after_idle_reader(Kind::Consumer);
+    Member::new(Kind::Eager, None, [0].into()).send(&mut broker);
+    broker.restart();
+    assert_eq!(broker.kept_after(RETENTION_MS - 1), [0]);
+    assert!(broker.kept_after(1).is_empty());
+}
+
+#[test]
 fn a_refused_regular_expression_leaves_a_classic_group_as_it_was() {
     let mut broker = Broker::after_idle_reader(Kind::Eager);
     let request = ConsumerGroupHeartbeatRequest {
