@@ -218,6 +218,20 @@ fn accepting_the_loss_of_a_segment_keeps_the_others() {
 }
 
 #[test]
+fn a_salvage_that_was_interrupted_between_its_renames_keeps_the_intact_batches() {
+    let mut node = Node::start(1, &[]);
+    let topic = node.topic(1, &[]);
+    node.partition(&topic, 0).append(&batch(&["a", "b"]));
+    node.stop(Stop::Terminate);
+    let segment = &node.files(&topic, 0, ".log")[0];
+    std::fs::rename(segment, segment.with_extension("salvaged")).unwrap();
+    node.start_again(1, &[]);
+    node.run(&format!("cluster accept-loss {} 0", topic.name), "");
+    assert_eq!(append_once_online(&node, &topic, "c"), 2);
+    assert_eq!(values(&node.partition(&topic, 0).read_all()), ["a", "b", "c"]);
+}
+
+#[test]
 fn offsets_that_only_the_journal_knew_of_are_not_given_out_again() {
     let mut node = Node::start(1, &["--fsync-interval-ms", "600000"]);
     let topic = node.topic(1, &[]);

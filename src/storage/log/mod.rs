@@ -67,7 +67,7 @@ pub use inventory::{
 pub use read::{ReadResult, Slice};
 pub use replica_state::LogOwner;
 pub use restore::{SYNC_RECORDS, recorded_sync};
-pub use salvage::salvage;
+pub use salvage::{MAX_GAP, salvage};
 pub use segment::{ABORT_INDEX, LOG, draft_path, parse_segment_name, segment_path};
 pub use storage::Storage;
 pub use transactions::TxnStateVersion;

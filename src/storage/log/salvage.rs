@@ -24,7 +24,9 @@ use crate::storage::transactions::AbortedTxn;
 /// The most offsets that one batch or one segment can cover.
 const MAX_SPAN: i64 = i32::MAX as i64;
 /// The most offsets that are filled at once. Filling them takes 64 segments, since one covers at most [`MAX_SPAN`].
-const MAX_GAP: i64 = 64 * MAX_SPAN;
+pub const MAX_GAP: i64 = 64 * MAX_SPAN;
+/// The extension of a salvaged segment until it takes the place of the damaged one.
+const DRAFT: &str = "salvaged";
 
 /// Returns the headers of empty batches that cover the offsets from `from` up to `to`.
 fn fillers(from: Offset, to: Offset, epoch: LeaderEpoch) -> impl Iterator<Item = Header> {
@@ -93,6 +95,7 @@ pub async fn salvage<D: Disk>(
     let listed = storage.inventory.get(id.key()).unwrap_or_default();
     let mut sizes = BTreeMap::<_, SegmentSizes>::new();
     let mut abort_indexes = BTreeSet::new();
+    finish_interrupted_salvage::<D>(dir, id).await?;
     for entry in directory::create_or_claim::<D>(dir, id.topic_id, Offset(0)).await? {
         match parse_segment_name(&entry.name).zip(entry.size_bytes) {
             Some(((base, LOG), 0)) => remove_if_present::<D>(&segment_path(dir, base, LOG)).await?,
@@ -149,6 +152,25 @@ pub async fn salvage<D: Disk>(
         entry.start = start;
     });
     Ok(storage.inventory.store::<D>().await?)
+}
+
+/// Puts a salvaged segment in its place if a crash came just after the damaged one had been moved away. The segment
+/// would otherwise count as missing, and its intact batches as lost.
+async fn finish_interrupted_salvage<D: Disk>(dir: &Path, id: LogId) -> Result<(), LogError> {
+    let entries = directory::create_or_claim::<D>(dir, id.topic_id, Offset(0)).await?;
+    let names: BTreeSet<_> = entries
+        .iter()
+        .filter_map(|entry| parse_segment_name(&entry.name))
+        .collect();
+    for &(base, extension) in &names {
+        if extension == DRAFT && !names.contains(&(base, LOG)) {
+            let draft = segment_path(dir, base, DRAFT);
+            D::rename(&draft, &segment_path(dir, base, LOG))
+                .await
+                .at("rename", &draft)?;
+        }
+    }
+    Ok(())
 }
 
 impl<D: Disk> Salvage<'_, D> {
@@ -274,7 +296,7 @@ impl<D: Disk> Salvage<'_, D> {
         }
         self.last_epoch = epoch_before;
         self.open_transactions = transactions_before;
-        let draft_path = path.with_extension("salvaged");
+        let draft_path = path.with_extension(DRAFT);
         let kept = path.with_extension(format!("{:016x}.damaged", D::random()));
         let draft = D::open(&draft_path, Open::Replace)
             .await
