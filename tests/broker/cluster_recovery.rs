@@ -30,6 +30,8 @@ fn the_last_node_with_a_disk_is_recovered_and_grows_into_a_cluster_again() {
     cluster.leader(&lost).append(&batch(&["c", "d", "e"]));
     cluster.group("group").commit(&kept, &[(0, 1)]);
     cluster.group("group").commit(&lost, &[(0, 3)]);
+    // A commit far beyond the log's end must not hide the real one.
+    cluster.group("confused").commit(&lost, &[(0, 1 << 40)]);
     // After a kill, the survivor's last records may be only in its journal.
     cluster.stop(3, Stop::Kill);
     [1, 2].into_iter().for_each(|id| cluster.wipe(id));

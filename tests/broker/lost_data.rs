@@ -267,14 +267,20 @@ fn the_only_copy_on_a_wiped_node_resumes_beyond_what_groups_have_committed() {
     let topic = cluster.topic_on(&[wiped], &[]);
     cluster.leader(&topic).append(&batch(&["a", "b", "c"]));
     cluster.group("readers").commit(&topic, &[(0, 2)]);
+    cluster.group("confused").commit(&topic, &[(0, 1 << 50)]);
     cluster.wipe(wiped);
     cluster.start(&[wiped]);
     assert_eq!(cluster.state(&topic).leader_id, BrokerId::NONE);
 
     cluster.group("readers");
+    cluster.group("confused");
+    let accept_loss = format!("cluster accept-loss {} 0", topic.name);
     cluster
         .any()
-        .run(&format!("cluster accept-loss {} 0", topic.name), "");
+        .spawn(&accept_loss, "")
+        .assert_fails_with(&["confused", "unclear where the log ended"]);
+    cluster.any().run("group delete confused", "");
+    cluster.any().run(&accept_loss, "");
     assert_eq!(cluster.leader(&topic).append(&batch(&["new"])), 2);
 }
 

@@ -11,6 +11,7 @@ use crate::cli::retry::with_retries;
 use crate::cli::text::joined;
 use crate::client::{Cluster, PartitionName};
 use crate::protocol::ids::Offset;
+use crate::storage::log::MAX_GAP;
 use crate::tools::rebalance::layout::{Layout, Partition};
 
 #[derive(Args)]
@@ -91,13 +92,33 @@ fn raise_to_committed_offsets(
     if partitions.is_empty() {
         return Ok(());
     }
+    let mut commits = BTreeMap::<PartitionName, BTreeMap<Offset, String>>::new();
     for group in with_retries(cluster, Cluster::list_groups)? {
         for (topic, offsets) in with_retries(cluster, |cluster| cluster.committed_offsets(&group.group_id))? {
             for (index, committed) in offsets {
-                let entry = partitions.entry(PartitionName::new(&topic, index));
-                entry.and_modify(|lowest| *lowest = committed.max(*lowest));
+                let name = PartitionName::new(&topic, index);
+                if partitions.contains_key(&name) {
+                    let by_offset = commits.entry(name).or_default();
+                    by_offset.insert(committed.max(Offset(0)), group.group_id.clone());
+                }
             }
         }
+    }
+    for (name, by_offset) in commits {
+        let (Some((&lowest, low_group)), Some((&highest, high_group))) =
+            (by_offset.first_key_value(), by_offset.last_key_value())
+        else {
+            continue;
+        };
+        // A client may commit any number. The leader would ignore an absurd one, and so skip none of the real ones.
+        if highest - lowest > MAX_GAP {
+            return Err(format!(
+                "in {name}, group {low_group} has committed offset {lowest} and group {high_group} offset {highest}, \
+                 so it is unclear where the log ended; delete the wrong one with `raudal group delete`, and try again"
+            )
+            .into());
+        }
+        partitions.insert(name, highest);
     }
     Ok(())
 }

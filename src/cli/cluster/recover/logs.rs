@@ -27,10 +27,10 @@ use crate::tools::inspect::{self, Event};
 const CONCURRENT_LOGS: usize = 8;
 const OPEN_FILES: usize = 64;
 const BATCH_BYTES: usize = 256 << 10;
-/// Committed offsets above this one are ignored. A client may commit any number, but only a partition's highest commit
-/// is used, and [`Log::skip_to`] refuses an absurd one. The log would then skip nothing, although another group's real
-/// commit may lie beyond its end.
-const MAX_PLAUSIBLE_OFFSET: Offset = Offset(1 << 42);
+
+/// The highest commit in each range of 2^31 offsets of one partition, by the range's number. The highest commit alone
+/// would not do: a client may commit any number, and an absurd one would hide the real commits.
+type HighestCommits = BTreeMap<i64, Offset>;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -42,8 +42,7 @@ struct LogPreparer<'a> {
     storage: Rc<Storage<Uring>>,
     /// The broker settings that apply where a topic has no override.
     defaults: Settings,
-    /// The highest offset that any group has committed, by topic id and partition index.
-    highest_commits: BTreeMap<TopicIdPartition, Offset>,
+    highest_commits: BTreeMap<TopicIdPartition, HighestCommits>,
     /// The exclusive end of the producer ids that are still free for fencing. [`super::plan::standalone_image`] makes
     /// the new cluster skip a range of ids, and fencing takes its ids downwards from the top of that range.
     unused_ids_end: Cell<ProducerId>,
@@ -123,10 +122,10 @@ fn for_each_record(dir: &Path, mut visit: impl FnMut(&[u8], Option<&[u8]>)) -> R
     Ok(())
 }
 
-/// Returns the highest offset ever committed for each partition. A commit that was later replaced or aborted
+/// Returns the highest offsets ever committed for each partition. A commit that was later replaced or aborted
 /// counts too, because it shows that the offsets below it were read.
-fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<TopicIdPartition, Offset>> {
-    let mut highest = BTreeMap::new();
+fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<TopicIdPartition, HighestCommits>> {
+    let mut highest = BTreeMap::<_, HighestCommits>::new();
     for index in image
         .topics
         .get(OFFSETS_TOPIC)
@@ -136,9 +135,9 @@ fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<TopicIdPar
         for_each_record(&partition_dir(data_dir, OFFSETS_TOPIC, index), |key, value| {
             if let Ok(Some(record)) = group::Record::decode(key, value)
                 && let Some(commit) = record.committed_offset_in(image)
-                && commit.offset <= MAX_PLAUSIBLE_OFFSET
             {
-                let known = highest.entry(commit.partition).or_insert(commit.offset);
+                let by_range = highest.entry(commit.partition).or_default();
+                let known = by_range.entry(commit.offset.0 >> 31).or_insert(commit.offset);
                 *known = commit.offset.max(*known);
             }
         })?;
@@ -166,9 +165,14 @@ impl LogPreparer<'_> {
         };
         log.begin_epoch(topic.partitions[index.position()].leader_epoch);
         let end = log.end_offset();
-        if let Some(&committed) = self.highest_commits.get(&topic.key(index))
-            && committed > end
-            && log.can_skip_to(committed)
+        let commits = self
+            .highest_commits
+            .get(&topic.key(index))
+            .into_iter()
+            .flat_map(BTreeMap::values);
+        if let Some(&committed) = commits
+            .filter(|&&offset| offset > end && log.can_skip_to(offset))
+            .max()
         {
             finding.lost_offsets = Some([end.0, committed.0 - 1]);
             if finding.copy == ReplicaState::InSync {
