@@ -47,8 +47,12 @@ pub fn fill_spare(
     fill: impl FnOnce(&mut [MaybeUninit<u8>]) -> rustix::io::Result<&mut [u8]>,
 ) -> rustix::io::Result<usize> {
     out.reserve(len);
-    let filled = fill(&mut out.spare_capacity_mut()[..len])?.len();
-    // SAFETY: every `fill`, in this file and in `net.rs`, returns the initialised start of the slice that it was given.
+    let spare = &mut out.spare_capacity_mut()[..len];
+    let start = spare.as_ptr().cast::<u8>();
+    let written = fill(spare)?;
+    assert!(written.is_empty() || written.as_ptr() == start);
+    let filled = written.len();
+    // SAFETY: `written` is a slice of initialised bytes, and it begins where the spare capacity begins.
     unsafe { out.set_len(out.len() + filled) };
     Ok(filled)
 }

@@ -13,6 +13,9 @@ use crate::runtime::env::Disk;
 /// The window for an offset lookup. It covers the default `index.interval.bytes` of 4096 and a batch header at each
 /// end, so that one window holds the headers between two index entries.
 pub const LOOKUP_WINDOW_BYTES: usize = 4096 + 2 * Header::LEN;
+/// A larger batch is verified before it is copied, because its length may be corrupt. This reads it twice, so the
+/// limit is above the default `max.message.bytes`.
+const MAX_UNVERIFIED_COPY_BYTES: usize = 4 << 20;
 
 /// A buffered reader of one segment's batches.
 pub struct Scan<'a, D: Disk> {
@@ -123,6 +126,9 @@ impl<'a, D: Disk> Scan<'a, D> {
     pub async fn batch(&mut self, position: u64, bytes: &mut Vec<u8>) -> Result<Header, LogError> {
         let header = self.header(position).await?;
         bytes.clear();
+        if header.size_bytes > MAX_UNVERIFIED_COPY_BYTES {
+            self.verify(position, &header, None).await?;
+        }
         self.verify(position, &header, Some(bytes)).await?;
         Ok(header)
     }
