@@ -107,13 +107,11 @@ impl<D: Disk> Replica<D> {
         let next = self.handover.get().advance(now, !is_departing, progress);
 
         // No successor can copy damaged records, so it is useless to wait for one to get past them. The partition is
-        // then offered to the successor that is furthest ahead. The controller accepts only a member of the ISR, so no
-        // committed record is lost.
-        let furthest = successors
-            .iter()
-            .copied()
-            .max_by_key(|&node| followers.end_of(node));
-        let furthest = furthest.unwrap_or(NodeId::NONE);
+        // then offered to the successor in the ISR that is furthest ahead, so no committed record is lost.
+        let in_isr = successors.iter().copied().filter(|node| state.isr.contains(node));
+        let Some(furthest) = in_isr.max_by_key(|&node| followers.end_of(node)) else {
+            return next;
+        };
         let copied_end = followers.end_of(furthest);
         let is_blocked_by_damage = match next {
             Handover::Paused { .. } => log

@@ -80,7 +80,7 @@ impl<'a, E: Env> LogRepairer<'a, E> {
             || (may_rebuild && replica.log().is_some_and(|log| log.has_damaged_abort_index()))
     }
 
-    /// Returns whether this replica leads alone in the ISR, and should give up its log because the first damaged range
+    /// Returns whether this replica leads alone in the ISR, and should give up its log because a damaged range
     /// includes uncommitted records. No follower can copy those records in order to rejoin the ISR. This also requires
     /// a live, undamaged follower in the ELR or the last known ELR. Nothing has been committed since that follower left
     /// the ISR, so it can lead instead.
@@ -89,10 +89,7 @@ impl<'a, E: Env> LogRepairer<'a, E> {
         let topics = self.replicas.topics();
         let is_live_and_undamaged =
             |node: &NodeId| topics.applied_image.is_live(*node) && !state.damaged_replicas.contains(node);
-        let has_uncommitted_damage = |log: Rc<Log<E>>| {
-            log.first_damage()
-                .is_some_and(|damage| damage.to.offset > log.high_watermark())
-        };
+        let has_uncommitted_damage = |log: Rc<Log<E>>| log.first_damage_from(log.high_watermark()).is_some();
         replica.leads()
             && state.isr.len() == 1
             && state.damaged_replicas.contains(&self.replicas.config.node_id)

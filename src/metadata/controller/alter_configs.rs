@@ -185,7 +185,7 @@ fn alter_broker(
         settings: Override::list(&overrides),
     });
     // The defaults of `min.insync.replicas` or `unclean.leader.election.enable` may have changed.
-    proposal.reconcile_affected_topics(|partition| partition.replicas.len() > 1);
+    proposal.reconcile_affected_topics(|partition| partition.replicas.len() > 1 || !partition.has_leader());
     Ok(())
 }
 
