@@ -162,15 +162,26 @@ impl<'a> DraftPlan<'a> {
 
     /// Returns a change for each partition whose planned replicas differ from its current ones.
     pub fn changes(&self) -> Vec<Change> {
-        let broker = |replica: &Replica| {
-            BrokerId::of(
-                self.layout.nodes[replica.node].id,
-                ShardId(replica.shard.unwrap_or(0) as u16),
-            )
+        // A replica on a node that is not live may have no shard in the plan, and then stays where it is.
+        let broker = |replica: &Replica, old: &[BrokerId]| {
+            let node = self.layout.nodes[replica.node].id;
+            let unmoved = || old.iter().copied().find(|&broker| node_of(broker) == node);
+            let planned = replica
+                .shard
+                .map(|shard| BrokerId::of(node, ShardId(shard as u16)));
+            planned.or_else(unmoved).unwrap_or(BrokerId::of(node, ShardId(0)))
         };
         let old_and_new = self.layout.partitions.iter().zip(&self.partitions);
         old_and_new
-            .filter_map(|(old, new)| Change::of(old, new.replicas.iter().map(broker).collect()))
+            .filter_map(|(old, new)| {
+                Change::of(
+                    old,
+                    new.replicas
+                        .iter()
+                        .map(|replica| broker(replica, &old.replicas))
+                        .collect(),
+                )
+            })
             .collect()
     }
 

@@ -99,6 +99,7 @@ fn keep_lasting_problems(
                     reassignment.is_some_and(|reassignment| reassignment.adding_replicas.contains(id));
                 current.replica_nodes.contains(id) && !current.isr_nodes.contains(id) && !is_joining
             });
+            partition.damaged.retain(|id| current.isr_nodes.contains(id));
             partition.isr.clone_from(&current.isr_nodes);
         }
         true
