@@ -31,6 +31,8 @@ pub struct ThrottleState {
     pending: Cell<Option<Duration>>,
     /// Whether an earlier Produce request on this connection has called [`Quota::wait_for_quota`].
     pub has_waited_for_produce_quota: Cell<bool>,
+    /// Whether an earlier Fetch request on this connection has called [`Quota::wait_for_quota`].
+    pub has_waited_for_fetch_quota: Cell<bool>,
 }
 
 impl ThrottleState {

@@ -42,7 +42,6 @@ pub struct FetchState<E: Env> {
     results: ReadResults<E>,
     watched_logs: WatchedLogs<E>,
     builder: ResponseBuilder,
-    has_waited_for_quota: bool,
 }
 
 impl<E: Env> Default for FetchState<E> {
@@ -53,7 +52,6 @@ impl<E: Env> Default for FetchState<E> {
             results: ReadResults::default(),
             watched_logs: WatchedLogs::default(),
             builder: ResponseBuilder::default(),
-            has_waited_for_quota: false,
         }
     }
 }
@@ -141,8 +139,12 @@ impl<E: Env> FetchState<E> {
         let burst_bytes = i32::try_from(quota.burst_bytes()).unwrap_or(i32::MAX);
         self.request.max_bytes = self.request.max_bytes.min(burst_bytes);
         self.request.min_bytes = self.request.min_bytes.min(burst_bytes);
-        if !self.has_waited_for_quota {
-            self.has_waited_for_quota = true;
+        if !response_queue
+            .client
+            .throttle
+            .has_waited_for_fetch_quota
+            .replace(true)
+        {
             Box::pin(quota.wait_for_quota(shard, response_queue, 0)).await?;
         }
         Ok(())
