@@ -146,9 +146,9 @@ settings! {
     follower_throttle_bytes: u64 = "follower.replication.throttled.rate", Long 100 * MIB, 1..=i64::MAX;
     /// The pause between two runs of the background task that syncs logs and writes checkpoints.
     sync_interval_ms: u64 = "log.flush.scheduler.interval.ms", Long 1000, 1..=DAY_MS, flag "fsync-interval-ms";
-    /// The most disk space for each shard's journal, which grows only under load. While the journal is full, acknowledgements are delayed.
+    /// The most disk space for each shard's journal, which grows only under load. While the journal is full, acknowledgements are delayed under `--fsync always`, and batches skip the journal otherwise.
     journal_bytes: u64 = "raudal.journal.bytes", Long 512 * MIB, 8 * MIB..=64 * 1024 * MIB, flag "journal-bytes";
-    /// The largest batch that goes through the journal. A larger one is written and synced directly in its segment. With 0, no batch uses the journal.
+    /// The largest batch that goes through the journal. A larger one goes directly to its segment. The limit is at most 4 KiB unless `--fsync` is `always`. With 0, no batch uses the journal.
     journal_max_batch_bytes: usize = "raudal.journal.max.batch.bytes", Int 256 * KIB, 0..=1_000_000, flag "journal-max-batch-bytes";
     /// How many writes each shard's journal may have in progress at once.
     journal_writes_in_flight: usize = "raudal.journal.writes.in.flight", Int 1, 1..=8, flag "journal-writes-in-flight";

@@ -12,7 +12,7 @@ use crate::security::acl::Operation::*;
 use crate::security::acl::ResourceType::{self, Cluster, Group, Topic, TransactionalId};
 use crate::security::acl::{Acl, CLUSTER_NAME, Operation, PatternType, Permission, WILDCARD};
 
-/// Each flag may be repeated.
+/// Each flag that takes a name may be repeated.
 #[derive(Args)]
 pub struct Scope {
     /// A principal such as User:alice, or just alice. User:* is everyone

@@ -34,7 +34,7 @@ pub struct UserArgs {
 enum Action {
     /// List the users that have a password
     List,
-    /// Create a user, unless it exists
+    /// Create a new user
     Create(SetArgs),
     /// Give a user a new password, and create the user if needed
     Set(SetArgs),
