@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,8 @@ from .results import Sample
 SATURATED = 0.9
 MEMORY_PERIOD_S = 0.5
 LONGEST_RUN_S = 900
+# The exit status of a run that fell behind its --rate. Its latencies show that, so its sample is kept.
+MISSED_RATE = 3
 KEPT_TOPIC = TOPIC_PREFIX + "kept"
 
 Report = dict[str, Any]
@@ -24,7 +27,7 @@ Report = dict[str, Any]
 @contextlib.contextmanager
 def running_bench(broker: Broker, flags: str) -> Iterator[subprocess.Popen[str]]:
     options = broker.options
-    command = [str(options.generator), "bench", *flags.split(), "--json", "--timeout", "60s"]
+    command = [str(options.generator), "bench", *flags.split(), "--json", "--timeout", "60s", "--no-metrics"]
     command += [*broker.client_flags(), "--broker-pid", str(broker.pid)]
     command += ["--cpus", format_cpus(options.load_cpus)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
@@ -44,8 +47,10 @@ def finish(broker: Broker, process: subprocess.Popen[str]) -> Report:
         peak = {name: max(peak[name], mib) for name, mib in host.memory_mib(broker.pid).items()}
     else:
         raise MeasurementError(f"raudal bench ran for more than {LONGEST_RUN_S} s")
-    if process.returncode != 0:
+    if process.returncode not in (0, MISSED_RATE):
         raise MeasurementError(f"raudal bench: {errors.strip()}\n{broker.log.read_text()[-1000:]}".strip())
+    if process.returncode == MISSED_RATE:
+        print(f"warning: raudal bench: {errors.strip()}", file=sys.stderr)
     return {**json.loads(output), "memory": peak}
 
 

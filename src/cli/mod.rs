@@ -84,7 +84,7 @@ impl Cli {
             Command::Acl(args) => acl::run(args),
             Command::Doctor(args) => return doctor::run(args),
             Command::Log(args) => log::run(args),
-            Command::Bench(args) => bench::run(*args),
+            Command::Bench(args) => return bench::run(*args),
             Command::Completions { shell } => manual::completions(shell),
             Command::Man { dir } => manual::pages(&dir),
         };

@@ -1,13 +1,14 @@
 //! The requests that manage topics, and those that a client needs before it reads or writes: ListOffsets and
 //! InitProducerId.
 
-use super::{Cluster, Result, Topic, check};
+use super::{Cluster, Connection, Result, Topic, check};
 use crate::protocol::ids::{BrokerId, Offset, ProducerIdAndEpoch, Uuid};
 use crate::protocol::wire::{
-    ConfigChange, CreatePartitionsRequest, CreateTopicsRequest, CreatedTopic, DeleteRecordsRequest,
-    DeleteTopicsRequest, ErrorCode, IncrementalAlterConfigsRequest, InitProducerIdRequest,
-    ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, NewTopic, NewTopicConfig, PartitionToTrim,
-    ResourceToChange, TopicToDelete, TopicToGrow, TopicToTrim, config_operation, resource_type,
+    ConfigChange, ConfigResource, CreatePartitionsRequest, CreateTopicsRequest, CreatedTopic,
+    DeleteRecordsRequest, DeleteTopicsRequest, DescribeConfigsRequest, DescribedConfig, ErrorCode,
+    IncrementalAlterConfigsRequest, InitProducerIdRequest, ListOffsetsPartition, ListOffsetsRequest,
+    ListOffsetsTopic, NewTopic, NewTopicConfig, PartitionToTrim, ResourceToChange, TopicToDelete,
+    TopicToGrow, TopicToTrim, config_operation, resource_type,
 };
 
 /// Builds one topic of a CreateTopics request. Pass -1 as either number to get the broker's default.
@@ -266,5 +267,29 @@ impl Cluster {
     /// broker's timeout error arrives before the client gives up.
     pub(super) fn timeout_ms(&self) -> i32 {
         i32::try_from(self.options().request_timeout.as_millis() * 9 / 10).unwrap_or(i32::MAX)
+    }
+}
+
+impl Connection {
+    /// Returns all the settings of a topic or a broker.
+    pub fn describe_settings(&mut self, resource_type: i8, name: &str) -> Result<Vec<DescribedConfig>> {
+        let request = DescribeConfigsRequest {
+            resources: vec![ConfigResource {
+                resource_type,
+                resource_name: name.to_owned(),
+                configuration_keys: None,
+            }],
+            ..Default::default()
+        };
+        let found = self.call(&request)?.results.pop().unwrap_or_default();
+        check(found.error_code, found.error_message.as_deref(), || {
+            let kind = if resource_type == resource_type::TOPIC {
+                "topic"
+            } else {
+                "broker"
+            };
+            format!("read the settings of {kind} {name}")
+        })?;
+        Ok(found.configs)
     }
 }

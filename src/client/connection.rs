@@ -121,6 +121,13 @@ impl Connection {
         &self.address
     }
 
+    /// Returns whether the broker runs on the same host as this client.
+    pub fn is_on_this_host(&self) -> bool {
+        let socket = self.stream.socket();
+        let addresses = socket.local_addr().ok().zip(socket.peer_addr().ok());
+        addresses.is_some_and(|(local, peer)| peer.ip().is_loopback() || peer.ip() == local.ip())
+    }
+
     /// Returns the validity period of the broker's certificate, if the connection uses TLS.
     pub fn certificate_validity(&self) -> Option<Validity> {
         self.stream.certificate_validity()

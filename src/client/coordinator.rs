@@ -52,7 +52,7 @@ impl Cluster {
 
     /// Runs `call` on the connection to the group's coordinator. A failure clears the cached coordinator,
     /// because the group may have moved.
-    pub(super) fn with_coordinator<T>(
+    pub fn with_coordinator<T>(
         &mut self,
         group: &str,
         call: impl FnOnce(&mut Connection) -> Result<T>,

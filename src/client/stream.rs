@@ -22,6 +22,15 @@ pub struct Stream {
     tls: Option<Box<ClientConnection>>,
 }
 
+/// Returns the name that the certificate of the server at `HOST:PORT` must have.
+pub(super) fn server_name(address: &str) -> io::Result<ServerName<'static>> {
+    let host = address
+        .rsplit_once(':')
+        .map_or(address, |(host, _)| host)
+        .trim_matches(['[', ']']);
+    ServerName::try_from(host.to_owned()).map_err(io::Error::other)
+}
+
 impl Stream {
     /// Resolves `address`, and connects to the first of its IP addresses that accepts.
     pub(super) fn connect(address: &str, options: &Options) -> io::Result<Self> {
@@ -45,12 +54,8 @@ impl Stream {
 
     /// Runs the TLS handshake. The broker's certificate is checked against the host in `address`.
     pub(super) fn start_tls(self, address: &str, config: &Arc<ClientConfig>) -> io::Result<Self> {
-        let host = address
-            .rsplit_once(':')
-            .map_or(address, |(host, _)| host)
-            .trim_matches(['[', ']']);
-        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        let mut tls = ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
+        let mut tls =
+            ClientConnection::new(config.clone(), server_name(address)?).map_err(io::Error::other)?;
         // The write buffer needs no limit, because callers flush each request before they write the next.
         tls.set_buffer_limit(None);
         let mut socket = self.socket.into_inner();

@@ -7,6 +7,18 @@ use super::{
 };
 use crate::protocol::ids::BrokerId;
 
+// DescribeConfigs lists these facts about a node among its settings, for tools such as `raudal bench`.
+pub const VERSION_SETTING: &str = "raudal.version";
+pub const HTTP_ADDRESS_SETTING: &str = "raudal.http.address";
+
+/// Returns a flag's value as it is written on the command line.
+fn flag_value(value: impl clap::ValueEnum) -> String {
+    value
+        .to_possible_value()
+        .map(|value| value.get_name().to_owned())
+        .unwrap_or_default()
+}
+
 /// Where a setting's value comes from. The discriminants are the source codes of DescribeConfigs, and a lower one takes
 /// precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -169,6 +181,33 @@ impl SettingLayers<'_> {
                 Kind::List,
                 "The data directory.",
                 config.data_dir.display().to_string(),
+            ),
+            (
+                VERSION_SETTING,
+                Kind::String,
+                "The node's release.",
+                env!("CARGO_PKG_VERSION").to_owned(),
+            ),
+            (
+                "raudal.fsync",
+                Kind::String,
+                "The value of --fsync.",
+                flag_value(config.fsync),
+            ),
+            (
+                "raudal.append.io",
+                Kind::String,
+                "The value of --append-io.",
+                flag_value(config.append_io),
+            ),
+            (
+                HTTP_ADDRESS_SETTING,
+                Kind::String,
+                "The address of the HTTP port. It is empty if the node serves no HTTP.",
+                config
+                    .http_address
+                    .map(|address| address.to_string())
+                    .unwrap_or_default(),
             ),
         ];
         let identity = identity.into_iter().map(|(name, kind, help, value)| {

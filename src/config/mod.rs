@@ -11,13 +11,16 @@ mod topic;
 pub(crate) mod units;
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 pub use cpus::{CpuList, CpuListError};
 pub use file::{
     ConfigFile, ConfigFileError, FLAG_EQUIVALENTS, NamedListener, Property, parse_properties, read_properties,
 };
-pub use layers::{DescribedSetting, SettingLayers, Source, SourcedValue};
+pub use layers::{
+    DescribedSetting, HTTP_ADDRESS_SETTING, SettingLayers, Source, SourcedValue, VERSION_SETTING,
+};
 pub use peers::Address;
 pub use setting::{Kind, Setting, SettingError};
 pub use settings::Settings;
@@ -64,6 +67,8 @@ pub struct NodeConfig {
     pub advertised: BTreeMap<String, Vec<Address>>,
     /// The address at which other nodes reach this one.
     pub cluster_address: Option<Address>,
+    /// The address to which the HTTP port is bound, if the node has one.
+    pub http_address: Option<SocketAddr>,
     pub data_dir: PathBuf,
     pub fsync: Fsync,
     pub append_io: AppendIo,
@@ -85,6 +90,7 @@ impl Default for NodeConfig {
             peers: BTreeMap::new(),
             advertised: BTreeMap::new(),
             cluster_address: None,
+            http_address: None,
             data_dir: PathBuf::new(),
             fsync: Fsync::default(),
             append_io: AppendIo::default(),

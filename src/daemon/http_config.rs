@@ -6,31 +6,45 @@ use std::sync::atomic::AtomicBool;
 
 use super::{HostConfig, HostError, failed_to, ports};
 use crate::broker::node::ShardLauncher;
+use crate::config::NodeConfig;
 use crate::daemon::http::{self, HttpConfig, ShardHandle};
 use crate::runtime::uring::Uring;
 
-/// Starts the HTTP thread, unless HTTP is turned off or its default port cannot be bound. `launchers` and `cores` have
-/// one entry for each shard. `sockets` are shard 0's, one for each listener.
+/// Binds the HTTP port and stores its address in `config`, unless HTTP is turned off or its default port is taken.
+pub(super) fn bind_http(
+    config: &mut NodeConfig,
+    host: &HostConfig,
+) -> Result<Option<TcpListener>, HostError> {
+    let Some(address) = &host.http else {
+        return Ok(None);
+    };
+    let listener = match ports::bind_http(address, host.http_is_given) {
+        Ok(listener) => listener,
+        Err(error) if host.http_is_given => return Err(error),
+        Err(error) => {
+            tracing::warn!("serving no HTTP: {error}");
+            return Ok(None);
+        }
+    };
+    let bound = listener.local_addr().map_err(failed_to("read the HTTP port"))?;
+    tracing::info!(address = %bound, "http listening");
+    config.http_address = Some(bound);
+    Ok(Some(listener))
+}
+
+/// Starts the HTTP thread. `launchers` and `cores` have one entry for each shard. `sockets` are shard 0's, one for each
+/// listener.
 pub(super) fn serve_http(
+    listener: TcpListener,
     host: &HostConfig,
     launchers: &[ShardLauncher<Uring>],
     cores: &[usize],
     sockets: &[TcpListener],
     is_ready: Arc<AtomicBool>,
 ) -> Result<(), HostError> {
-    let Some(address) = &host.http else { return Ok(()) };
-    let listener = match ports::bind_http(address, host.http_is_given) {
-        Ok(listener) => listener,
-        Err(error) if host.http_is_given => return Err(error),
-        Err(error) => {
-            tracing::warn!("serving no HTTP: {error}");
-            return Ok(());
-        }
-    };
-    tracing::info!(address = %listener.local_addr().map_err(failed_to("read the HTTP port"))?, "http listening");
     let config = launchers[0].config.clone();
     let mut names = host.http_hosts.clone();
-    names.push(address.host.clone());
+    names.extend(host.http.as_ref().map(|address| address.host.clone()));
     names.extend(ports::host_name().ok());
     let mut bootstraps = Vec::new();
     for (listen, socket) in host.listens.iter().zip(sockets) {

@@ -84,9 +84,19 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let mut cluster_listener = bind_cluster_port(&mut config, &host, &addresses[0].host)?;
 
     announce_start(&config);
+    let http_listener = http_config::bind_http(&mut config, &host)?;
     let (launchers, stopper) = node::prepare_shards::<Uring>(config, addresses);
     let is_ready = Arc::new(AtomicBool::new(false));
-    http_config::serve_http(&host, &launchers, &cores, &listeners[0], is_ready.clone())?;
+    if let Some(listener) = http_listener {
+        http_config::serve_http(
+            listener,
+            &host,
+            &launchers,
+            &cores,
+            &listeners[0],
+            is_ready.clone(),
+        )?;
+    }
     for ((launcher, clients), &core) in launchers.into_iter().zip(listeners).zip(&cores) {
         log_listeners(&launcher, &clients, &host.listens, core)?;
         let sockets = ShardSockets {

@@ -16,10 +16,7 @@ use super::{ClientArgs, CommandResult};
 use crate::client::{self, Cluster, check, new_topic, was_changed};
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
-use crate::protocol::wire::{
-    ConfigResource, DescribeConfigsRequest, ErrorCode, MetadataPartition, MetadataTopic, config_source,
-    resource_type,
-};
+use crate::protocol::wire::{ErrorCode, MetadataPartition, MetadataTopic, config_source, resource_type};
 use crate::util::text::parse_key_value;
 
 #[derive(Args)]
@@ -195,26 +192,9 @@ fn describe(cluster: &mut Cluster, name: String, json: bool, out: &mut Stdout) -
 
 /// Returns the settings that are set on the topic itself.
 fn overridden_settings(cluster: &mut Cluster, name: &str) -> client::Result<BTreeMap<String, String>> {
-    let resource = ConfigResource {
-        resource_type: resource_type::TOPIC,
-        resource_name: name.to_owned(),
-        configuration_keys: None,
-    };
-    let request = DescribeConfigsRequest {
-        resources: vec![resource],
-        ..Default::default()
-    };
-    let found = cluster
+    let overridden = cluster
         .any_broker()?
-        .call(&request)?
-        .results
-        .pop()
-        .unwrap_or_default();
-    check(found.error_code, found.error_message.as_deref(), || {
-        format!("read the settings of topic {name}")
-    })?;
-    let overridden = found
-        .configs
+        .describe_settings(resource_type::TOPIC, name)?
         .into_iter()
         .filter(|config| config.config_source == config_source::TOPIC);
     Ok(overridden

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::stats::SendTimes;
 use super::{BenchError, Result};
 use crate::protocol::batch::Header;
 use crate::protocol::ids::Offset;
@@ -126,12 +127,11 @@ pub struct UnreceivedBatches {
 
 struct SentBatch {
     base_sequence: i32,
-    /// When the schedule said that the batch should be sent. End-to-end latency counts from this time.
-    intended_ns: u64,
+    times: SendTimes,
 }
 
 impl UnreceivedBatches {
-    pub fn sent(&mut self, partition: i32, sequence: i32, intended_ns: u64) -> Result<()> {
+    pub fn sent(&mut self, partition: i32, sequence: i32, times: SendTimes) -> Result<()> {
         if self.batches.len() == MAX_UNRECEIVED_BATCHES {
             return fail(
                 partition,
@@ -140,14 +140,13 @@ impl UnreceivedBatches {
         }
         self.batches.push_back(SentBatch {
             base_sequence: sequence,
-            intended_ns,
+            times,
         });
         Ok(())
     }
 
-    /// Checks that a fetched batch is the oldest one outstanding, and returns the time at which it was meant to be
-    /// sent.
-    pub fn received(&mut self, partition: i32, header: &Header) -> Result<u64> {
+    /// Checks that a fetched batch is the oldest one outstanding, and returns its times.
+    pub fn received(&mut self, partition: i32, header: &Header) -> Result<SendTimes> {
         match self.batches.pop_front() {
             Some(SentBatch {
                 base_sequence: expected,
@@ -159,7 +158,7 @@ impl UnreceivedBatches {
                     header.base_sequence
                 ),
             ),
-            Some(batch) => Ok(batch.intended_ns),
+            Some(batch) => Ok(batch.times),
             None => fail(
                 partition,
                 format!(
@@ -257,8 +256,12 @@ mod tests {
     #[test]
     fn batches_must_arrive_in_the_order_sent() {
         let mut unreceived = UnreceivedBatches::default();
-        (0..3).for_each(|index| unreceived.sent(0, index * 2, 100 + index as u64).unwrap());
-        assert_eq!(unreceived.received(0, &batch(0).0).unwrap(), 100);
+        let times = |index: i32| SendTimes {
+            intended_ns: 100 + index as u64,
+            fill_ns: 0,
+        };
+        (0..3).for_each(|index| unreceived.sent(0, index * 2, times(index)).unwrap());
+        assert_eq!(unreceived.received(0, &batch(0).0).unwrap(), times(0));
         assert!(unreceived.received(0, &batch(4).0).is_err());
         assert!(UnreceivedBatches::default().received(0, &batch(0).0).is_err());
     }

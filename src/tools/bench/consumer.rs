@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::checks::{Cursor, UnreceivedBatches};
 use super::connection::NonblockingConnection;
+use super::groups::Positions;
 use super::stats::{Latency, ThreadStats};
 use super::{BenchError, FetchSettings, Result, system};
 use crate::client::{MAX_RESPONSE_BYTES, Topic, check};
@@ -38,6 +39,8 @@ pub struct Consumer {
     pub connection: NonblockingConnection,
     client_id: String,
     read_mode: ReadMode,
+    /// Where the consumer leaves its positions for its group to commit, if it has a group.
+    group_positions: Option<Arc<Positions>>,
     /// The partitions in order of index.
     assigned: Vec<AssignedPartition>,
     request: FetchRequest,
@@ -55,6 +58,7 @@ impl Consumer {
         topic: &Topic,
         assigned: Vec<AssignedPartition>,
         read_mode: ReadMode,
+        group_positions: Option<Arc<Positions>>,
         settings: &FetchSettings,
     ) -> Self {
         let request = FetchRequest {
@@ -72,6 +76,7 @@ impl Consumer {
             connection,
             client_id,
             read_mode,
+            group_positions,
             assigned,
             request,
             frame: Vec::new(),
@@ -180,12 +185,15 @@ impl Consumer {
                                 "partition {partition} has a producer from outside this run"
                             ))
                         })?;
-                    let intended_ns = unreceived
+                    let times = unreceived
                         .lock()
                         .expect("no thread panics while it holds the lock")
                         .received(partition, &header)?;
-                    stats.record_latency(Latency::EndToEnd, intended_ns, now_ns);
+                    stats.record_batch_latencies(times, header.record_count as u32, now_ns);
                 }
+            }
+            if let Some(positions) = &self.group_positions {
+                positions.set(partition, self.assigned[index].cursor.next);
             }
         }
         // In an end-to-end run a fetch mostly waits for new records, so its duration says nothing about the broker.

@@ -1,27 +1,44 @@
 //! A load generator that uses only the Kafka protocol, so that it can drive any broker.
 //!
 //! `run` sets up the topic and the connections, and `window` times the measurement. Each `worker` thread drives its
-//! share of the `producer` and `consumer` connections from one epoll loop.
+//! share of the `producer` and `consumer` connections from one epoll loop. The result is a `report`, in which `limit`
+//! names the bottleneck from `node_metrics`. `search` and `compare` work with several runs.
 
+mod chart;
 mod checks;
+mod cluster_info;
+mod compare;
 mod connection;
 mod consumer;
+mod groups;
+mod hdr_log;
+mod html;
+mod limit;
+mod node_metrics;
 mod pacer;
 mod plan;
 mod producer;
+mod rate;
 mod report;
+mod report_text;
 mod run;
+mod search;
 mod settings;
 mod stats;
 mod system;
 mod template;
 mod text;
+mod timeline;
 mod window;
 mod worker;
 
+pub use compare::{Comparison, Runs};
+pub use hdr_log::write_hdr_log;
+pub use html::{runs_page, search_page};
 pub use report::Report;
 pub use run::run;
-pub use settings::{CommonSettings, Consume, EndToEnd, FetchSettings, Produce, Workload};
+pub use search::search;
+pub use settings::{CommonSettings, Consume, EndToEnd, FetchSettings, Produce, Search, Workload};
 
 use crate::client::ClientError;
 use crate::protocol::batch::BatchError;

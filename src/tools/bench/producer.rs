@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::checks::{AcknowledgedOffsets, UnreceivedBatches, sequence_after};
 use super::connection::NonblockingConnection;
-use super::stats::{Counts, Latency, ThreadStats};
+use super::stats::{Counts, Latency, SendTimes, ThreadStats};
 use super::template::{BatchFields, RequestFields, RequestTemplate};
 use super::{Produce, Result, system};
 use crate::client::check;
@@ -20,8 +20,8 @@ pub struct PartitionProgress {
     pub partition: i32,
     pub sent_records: i64,
     pub acknowledged: AcknowledgedOffsets,
-    /// The batches that the partition's consumer has yet to receive. Only an end-to-end run has this queue.
-    pub unreceived: Option<Arc<Mutex<UnreceivedBatches>>>,
+    /// For each group, the batches that its consumer has yet to receive. Only an end-to-end run has these queues.
+    pub unreceived: Vec<Arc<Mutex<UnreceivedBatches>>>,
     /// The base sequence of the next batch.
     sequence: i32,
 }
@@ -29,6 +29,7 @@ pub struct PartitionProgress {
 struct InFlightRequest {
     correlation_id: i32,
     intended_ns: u64,
+    sent_ns: u64,
 }
 
 pub struct Producer {
@@ -95,20 +96,21 @@ impl Producer {
         !self.connection.is_blocked() && self.in_flight.is_empty()
     }
 
-    /// Returns the time from which the timeout of the oldest request in flight counts: when it was meant to be sent, or
-    /// when a throttle ended.
+    /// Returns the time from which the timeout of the oldest request in flight counts: when it was sent, or when
+    /// a throttle ended.
     pub fn waiting_since_ns(&self) -> Option<u64> {
         self.in_flight
             .front()
-            .map(|request| request.intended_ns.max(self.connection.throttled_until_ns))
+            .map(|request| request.sent_ns.max(self.connection.throttled_until_ns))
     }
 
-    /// Sends a request with one batch for each of the next partitions. Its latency counts from `intended_ns`.
+    /// Sends a request with one batch for each of the next partitions. Its latency counts from `times`.
     pub fn send(
         &mut self,
         poller: BorrowedFd<'_>,
         template: &mut RequestTemplate,
-        intended_ns: u64,
+        times: SendTimes,
+        now_ns: u64,
         stats: &mut ThreadStats,
     ) -> Result<()> {
         let records = self.batch.record_count;
@@ -122,11 +124,11 @@ impl Producer {
                 partition: progress.partition,
                 base_sequence: progress.sequence,
             };
-            if let Some(unreceived) = &progress.unreceived {
+            for unreceived in &progress.unreceived {
                 unreceived
                     .lock()
                     .expect("no thread panics while it holds the lock")
-                    .sent(progress.partition, progress.sequence, intended_ns)?;
+                    .sent(progress.partition, progress.sequence, times)?;
             }
             progress.sequence = sequence_after(progress.sequence, records);
             progress.sent_records += i64::from(records);
@@ -134,7 +136,8 @@ impl Producer {
         if self.expects_responses {
             self.in_flight.push_back(InFlightRequest {
                 correlation_id: self.fields.correlation_id,
-                intended_ns,
+                intended_ns: times.intended_ns,
+                sent_ns: now_ns,
             });
         } else {
             self.count_request(stats);

@@ -1,82 +1,101 @@
-//! The result of a run, which can be written as text, as JSON or as an HdrHistogram log.
+//! The result of a run. `report_text`, `html` and `hdr_log` write it in other forms than JSON.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
-use std::{fmt, io};
 
 use hdrhistogram::Histogram;
-use hdrhistogram::serialization::V2DeflateSerializer;
-use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use serde::Serialize;
 
+use super::cluster_info::ClusterInfo;
+use super::limit::{Evidence, Limit, SATURATED};
+use super::node_metrics::{NodeLoad, NodeLoads};
+use super::rate::RateOutcome;
 use super::stats::{Counts, ThreadStats};
 use super::system::now_ns;
-use super::window::{MeasurementWindow, Sample};
+use super::timeline::{self, Interval};
+use super::window::{MeasurementWindow, WindowSamples};
 use super::worker::Worker;
 use crate::client::Topic;
 
 const BYTES_PER_GIB: f64 = (1u64 << 30) as f64;
-/// If the generator's threads are busier than this, they and not the broker may be what limits the throughput.
-const SATURATED: f64 = 0.9;
 /// The latency curve has this many points for each further nine in the percentile, up to p99.99.
 const CURVE_STEPS_PER_NINE: u32 = 5;
 
 /// The figures of the measurement window. The field names, also of the nested structs, are the keys of the JSON output.
 #[derive(Serialize)]
 pub struct Report {
+    /// When the window began, in RFC 3339 form.
+    pub(super) started_at: String,
+    /// The flags of the run, with their defaults.
+    pub(super) inputs: serde_json::Value,
+    pub(super) cluster: ClusterInfo,
     topic: String,
-    partitions: usize,
-    connections: usize,
-    duration_s: f64,
-    produced: Option<Throughput>,
-    consumed: Option<Throughput>,
-    throttled_replies: u64,
-    latency_us: BTreeMap<&'static str, Percentiles>,
-    generator: GeneratorCpu,
-    broker: Option<BrokerCpu>,
+    pub(super) partitions: usize,
+    pub(super) connections: usize,
+    pub(super) duration_s: f64,
+    pub(super) produced: Option<Throughput>,
+    pub(super) consumed: Option<Throughput>,
+    pub(super) rate: Option<RateOutcome>,
+    pub(super) throttled_replies: u64,
+    pub(super) latency_us: BTreeMap<&'static str, Percentiles>,
+    pub(super) generator: GeneratorCpu,
+    pub(super) broker: Option<BrokerCpu>,
+    pub(super) nodes: Vec<NodeLoad>,
+    pub(super) metrics_problems: Vec<String>,
+    /// The bottleneck, unless the run held its `--rate`.
+    pub(super) limited_by: Option<Limit>,
+    pub(super) timeline: Vec<Interval>,
     #[serde(skip)]
-    stats: ThreadStats,
+    pub(super) stats: ThreadStats,
     #[serde(skip)]
-    started: SystemTime,
+    pub(super) started: SystemTime,
+}
+
+/// What a run is made with and against.
+pub struct Conditions<'a> {
+    pub inputs: serde_json::Value,
+    pub cluster: ClusterInfo,
+    pub topic: &'a Topic,
 }
 
 #[derive(Serialize)]
-struct Throughput {
+pub struct Throughput {
     #[serde(flatten)]
-    counts: Counts,
-    requests_per_s: f64,
-    records_per_s: f64,
-    mb_per_s: f64,
+    pub counts: Counts,
+    pub requests_per_s: f64,
+    pub records_per_s: f64,
+    pub mb_per_s: f64,
 }
 
 #[derive(Serialize)]
-struct Percentiles {
-    count: u64,
-    p50: f64,
-    p90: f64,
-    p99: f64,
-    p99_9: f64,
-    p99_99: f64,
-    max: f64,
+pub struct Percentiles {
+    pub count: u64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p99: f64,
+    pub p99_9: f64,
+    pub p99_99: f64,
+    pub max: f64,
     /// Pairs of a percentile and its latency, for plots.
-    curve: Vec<(f64, f64)>,
+    pub curve: Vec<(f64, f64)>,
 }
 
 #[derive(Serialize)]
-struct GeneratorCpu {
-    threads: usize,
-    cpu_s: f64,
-    /// The mean share of the time for which a thread was busy, from 0 to 1.
-    utilization: f64,
-    saturated: bool,
+pub struct GeneratorCpu {
+    version: &'static str,
+    pub threads: usize,
+    pub cpu_s: f64,
+    /// The mean share of the time for which a thread was busy, from 0 to 1. Polling for `--spin` does not count.
+    pub utilization: f64,
+    pub saturated: bool,
 }
 
 #[derive(Serialize)]
-struct BrokerCpu {
-    cpu_s: f64,
-    cores: f64,
-    cpu_us_per_request: f64,
-    cpu_s_per_gib: f64,
+pub struct BrokerCpu {
+    pub cpu_s: f64,
+    pub cores: f64,
+    pub cpu_us_per_request: f64,
+    pub cpu_s_per_gib: f64,
 }
 
 impl Percentiles {
@@ -101,14 +120,23 @@ impl Percentiles {
 }
 
 impl Report {
-    /// Computes the report from the samples at the start and the end of the window, and from the workers' histograms.
+    /// Computes the report from the window's samples and from the workers' histograms.
     pub(super) fn new(
         window: &MeasurementWindow,
-        topic: &Topic,
+        Conditions {
+            inputs,
+            cluster,
+            topic,
+        }: Conditions,
         workers: &[Worker],
-        first: &Sample,
-        last: &Sample,
+        WindowSamples {
+            samples,
+            has_unread_records,
+        }: WindowSamples,
+        loads: NodeLoads,
     ) -> Self {
+        let first = &samples[0];
+        let last = &samples[samples.len() - 1];
         let duration_s = (last.time_ns - first.time_ns) as f64 / 1e9;
         let throughput = |counts: Counts| Throughput {
             counts,
@@ -119,17 +147,25 @@ impl Report {
         let produced = last.traffic.produced.since(first.traffic.produced);
         let consumed = last.traffic.consumed.since(first.traffic.consumed);
         let measured = if window.produces { produced } else { consumed };
-        let mut stats = ThreadStats::new();
+        let mut stats = ThreadStats::new(window.span_ns.clone());
         workers
             .iter()
             .for_each(|worker| stats.add_latencies(&worker.stats));
         let cpu_s = last.generator_cpu_s - first.generator_cpu_s;
-        let utilization = cpu_s / duration_s / workers.len() as f64;
+        let spinning_s = (last.traffic.spinning_ns - first.traffic.spinning_ns) as f64 / 1e9;
+        let utilization = (cpu_s - spinning_s).max(0.0) / duration_s / workers.len() as f64;
         let broker_cpu_s = last
             .broker_cpu_s
             .zip(first.broker_cpu_s)
             .map(|(last_s, first_s)| last_s - first_s);
-        Self {
+        let read_records = consumed.records.checked_div(window.readers.into());
+        let slowest_records = produced.records.min(read_records.unwrap_or(u64::MAX));
+        let is_cut_short = has_unread_records || workers.iter().any(Worker::has_unsent_requests);
+        let started = SystemTime::now() - Duration::from_nanos(now_ns() - first.time_ns);
+        let mut report = Self {
+            started_at: format!("{:.0}", jiff::Timestamp::try_from(started).unwrap_or_default()),
+            inputs,
+            cluster,
             topic: topic.name.clone(),
             partitions: topic.leaders.len(),
             connections: workers
@@ -138,13 +174,17 @@ impl Report {
                 .sum(),
             duration_s,
             produced: window.produces.then(|| throughput(produced)),
-            consumed: window.consumes.then(|| throughput(consumed)),
+            consumed: (window.readers > 0).then(|| throughput(consumed)),
+            rate: window
+                .offered
+                .map(|offered| offered.judge(slowest_records, duration_s, is_cut_short)),
             throttled_replies: last.traffic.throttled - first.traffic.throttled,
             latency_us: stats
                 .latencies_ns()
                 .map(|(name, times_ns)| (name, Percentiles::of(times_ns)))
                 .collect(),
             generator: GeneratorCpu {
+                version: env!("CARGO_PKG_VERSION"),
                 threads: workers.len(),
                 cpu_s,
                 utilization,
@@ -156,97 +196,36 @@ impl Report {
                 cpu_us_per_request: cpu_s * 1e6 / measured.requests as f64,
                 cpu_s_per_gib: cpu_s * BYTES_PER_GIB / measured.bytes as f64,
             }),
+            nodes: loads.nodes,
+            metrics_problems: loads.problems,
+            limited_by: None,
+            timeline: timeline::intervals(&samples, &stats),
             stats,
-            started: SystemTime::now() - Duration::from_nanos(now_ns() - first.time_ns),
-        }
-    }
-
-    /// Writes an HdrHistogram log with one interval for each kind of latency, tagged with the latency's name.
-    pub fn write_hdr_log(&self, out: &mut impl io::Write) -> io::Result<()> {
-        let mut serializer = V2DeflateSerializer::new();
-        let mut log = IntervalLogWriterBuilder::new()
-            .add_comment("Values are in nanoseconds, and each interval's maximum in milliseconds.")
-            .with_start_time(self.started)
-            .with_base_time(self.started)
-            .with_max_value_divisor(1e6)
-            .begin_log_with(out, &mut serializer)?;
-        self.stats.latencies_ns().try_for_each(|(name, times_ns)| {
-            log.write_histogram(
-                times_ns,
-                Duration::ZERO,
-                Duration::from_secs_f64(self.duration_s),
-                Tag::new(name),
-            )
-            .map_err(|error| io::Error::other(error.to_string()))
-        })
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            duration_s,
-            partitions,
-            connections,
-            generator,
-            ..
-        } = self;
-        writeln!(
-            f,
-            "measured   {duration_s:.1} s; partitions: {partitions}; connections: {connections}; checks passed"
-        )?;
-        for (name, throughput) in [("produced", &self.produced), ("consumed", &self.consumed)] {
-            if let Some(Throughput {
-                requests_per_s,
-                records_per_s,
-                mb_per_s,
-                ..
-            }) = throughput
-            {
-                writeln!(
-                    f,
-                    "{name}   {records_per_s:.0} records/s, {mb_per_s:.1} MB/s, {requests_per_s:.0} requests/s"
-                )?;
-            }
-        }
-        if self.throttled_replies > 0 {
-            writeln!(
-                f,
-                "throttled  {} replies: a quota limits this run",
-                self.throttled_replies
-            )?;
-        }
-        if let Some(BrokerCpu {
-            cores,
-            cpu_us_per_request,
-            cpu_s_per_gib,
-            ..
-        }) = self.broker
-        {
-            writeln!(
-                f,
-                "broker     {cores:.2} cores, {cpu_us_per_request:.1} µs per request, {cpu_s_per_gib:.2} s per GiB"
-            )?;
-        }
-        let warning = if generator.saturated {
-            ": it may be the limit, so give it more --cpus"
-        } else {
-            ""
+            started,
         };
-        writeln!(
-            f,
-            "generator  {:.0}% busy{warning}",
-            generator.utilization * 100.0
-        )?;
-        if !self.latency_us.is_empty() {
-            let headings =
-                ["p50", "p90", "p99", "p99.9", "p99.99", "max"].map(|heading| format!("{heading:>10}"));
-            writeln!(f, "\nms        {}", headings.concat())?;
+        if report.rate.is_none_or(|rate| !rate.held) {
+            report.limited_by = Some(report.evidence().throughput_limit());
         }
-        self.latency_us.iter().try_for_each(|(name, at)| {
-            let cells =
-                [at.p50, at.p90, at.p99, at.p99_9, at.p99_99, at.max].map(|us| format!("{:>10.3}", us / 1e3));
-            writeln!(f, "{name:<10}{}", cells.concat())
+        report
+    }
+
+    pub(super) fn has_missed_rate(&self) -> bool {
+        self.rate.is_some_and(|rate| !rate.held)
+    }
+
+    /// Returns a percentile of the latency with this name. It is infinite if there is no such sample.
+    pub(super) fn latency_ms(&self, name: &str, percentile: f64) -> f64 {
+        let found = self.stats.latencies_ns().find(|&(kind, _)| kind == name);
+        found.map_or(f64::INFINITY, |(_, times_ns)| {
+            times_ns.value_at_percentile(percentile) as f64 / 1e6
         })
+    }
+
+    pub(super) fn evidence(&self) -> Evidence<'_> {
+        Evidence {
+            throttled_replies: self.throttled_replies,
+            generator_busy: self.generator.utilization,
+            nodes: &self.nodes,
+        }
     }
 }

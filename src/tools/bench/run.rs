@@ -6,14 +6,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::checks::{AcknowledgedOffsets, Cursor, check_count};
+use super::cluster_info::ClusterInfo;
 use super::connection::NonblockingConnection;
 use super::consumer::{AssignedPartition, Consumer, ReadMode, UnreceivedByProducer};
+use super::groups::{Positions, with_groups};
+use super::node_metrics::MetricsSources;
 use super::pacer::{Pacer, Schedule};
 use super::plan::ConnectionPlan;
 use super::producer::Producer;
+use super::rate::OfferedLoad;
+use super::report::Conditions;
 use super::stats::ThreadStats;
 use super::template::{Batch, RequestTemplate};
-use super::window::{MeasurementWindow, WindowSamples};
+use super::window::MeasurementWindow;
 use super::worker::{ProducerSet, Worker};
 use super::{
     BenchError, CommonSettings, Consume, EndToEnd, FetchSettings, Produce, Report, Result, Workload, plan,
@@ -43,7 +48,7 @@ pub fn run(
         retry_timeout: settings.timeout,
         ..options
     };
-    let mut cluster = Cluster::connect(bootstrap, options)?;
+    let mut cluster = Cluster::connect(bootstrap, options.clone())?;
     let name = settings
         .topic
         .clone()
@@ -54,14 +59,29 @@ pub fn run(
         .map_err(BenchError::from)
         .and_then(|topic| {
             let mut run = Run {
+                inputs: inputs(bootstrap, &options, workload),
+                metrics: MetricsSources::find(&mut cluster, settings)?,
                 cluster: &mut cluster,
-                topic,
+                topic: &topic,
                 interrupted,
             };
+            let connect = || Cluster::connect(bootstrap, options.clone());
             match workload {
-                Workload::Produce(produce) => run.produce(produce, None),
-                Workload::E2e(end_to_end) => run.produce(&end_to_end.produce, Some(end_to_end)),
-                Workload::Consume(consume) => run.consume(consume, created),
+                Workload::Produce(produce) => run.produce(produce, None, &[]),
+                Workload::E2e(end_to_end) => with_groups(
+                    end_to_end.fetching.groups.unwrap_or(0),
+                    connect,
+                    &topic,
+                    |groups| run.produce(&end_to_end.produce, Some(end_to_end), groups),
+                ),
+                Workload::Consume(consume) => {
+                    if created {
+                        run.produce(&fill_settings(consume, topic.leaders.len()), None, &[])?;
+                    }
+                    with_groups(consume.fetching.groups.unwrap_or(0), connect, &topic, |groups| {
+                        run.consume(consume, groups)
+                    })
+                }
             }
         });
     if created && !settings.keep_topic {
@@ -72,6 +92,17 @@ pub fn run(
         }
     }
     result
+}
+
+/// Returns the run's flags as a JSON object. It leaves out the password.
+fn inputs(bootstrap: &str, options: &Options, workload: &Workload) -> serde_json::Value {
+    let mut inputs = serde_json::to_value(workload).expect("the flags have only string keys");
+    inputs["bootstrap"] = bootstrap.into();
+    inputs["client_id"] = options.client_id.as_str().into();
+    inputs["tls"] = options.tls.is_some().into();
+    inputs["sasl_user"] = options.login.as_ref().map(|login| login.user.as_str()).into();
+    inputs["sasl_mechanism"] = options.login.as_ref().map(|login| login.mechanism.name()).into();
+    inputs
 }
 
 /// Rejects settings that cannot work before anything is created, and raises the limit on open files.
@@ -86,6 +117,11 @@ fn validate(workload: &Workload) -> Result<()> {
             if produce.is_idempotent() && produce.in_flight > MAX_IDEMPOTENT_IN_FLIGHT =>
         {
             "--in-flight above 5 needs --no-idempotence"
+        }
+        Workload::Produce(produce) | Workload::E2e(EndToEnd { produce, .. })
+            if produce.linger.is_some() && produce.rate.is_none() =>
+        {
+            "--linger needs --rate"
         }
         Workload::E2e(end_to_end) if end_to_end.fetching.fetch_wait >= settings.timeout => {
             "--fetch-wait must be shorter than --timeout"
@@ -116,37 +152,66 @@ fn create_topic_if_missing(cluster: &mut Cluster, name: &str, settings: &CommonS
 /// A run whose topic exists and has its leaders.
 struct Run<'a> {
     cluster: &'a mut Cluster,
-    topic: Topic,
+    topic: &'a Topic,
+    inputs: serde_json::Value,
+    metrics: MetricsSources,
     interrupted: &'a AtomicBool,
 }
 
-impl Run<'_> {
-    /// Runs the produce workload. With `end_to_end`, consumers read the records as they are written.
-    fn produce(&mut self, settings: &Produce, end_to_end: Option<&EndToEnd>) -> Result<Report> {
+impl<'a> Run<'a> {
+    /// Runs the produce workload. With `end_to_end`, consumers read the records as they are written, once for each of
+    /// `groups` if there are any.
+    fn produce(
+        &mut self,
+        settings: &Produce,
+        end_to_end: Option<&EndToEnd>,
+        groups: &[Arc<Positions>],
+    ) -> Result<Report> {
         let common = &settings.common;
-        let batch = Batch::new(common)?;
-        let starts = self.cluster.list_offsets(&self.topic, LATEST)?;
-        let mut producers = self.producers(settings, &batch)?;
+        let plans = plan::assign(
+            self.topic,
+            common.connections as usize,
+            settings.partitions_per_request as usize,
+            true,
+        )?;
+        let batch = lingering_batch(settings, plans.len())?;
+        let conditions = self.conditions()?;
+        let starts = self.cluster.list_offsets(self.topic, LATEST)?;
+        let mut producers = self.producers(settings, plans, &batch)?;
         let mut consumers = Vec::new();
-        if let Some(end_to_end) = end_to_end {
-            let read_mode = ReadMode::Following(Arc::new(track_unreceived_batches(&mut producers)));
+        if let Some(EndToEnd {
+            consumers: connections,
+            fetching,
+            ..
+        }) = end_to_end
+        {
             let ranges: Vec<_> = starts.iter().map(|&start| start..Offset(i64::MAX)).collect();
-            consumers = self.consumers(end_to_end.consumers, &ranges, read_mode, &end_to_end.fetching)?;
+            let read_mode = || ReadMode::Following(Arc::new(track_unreceived_batches(&mut producers)));
+            consumers = self.consumers(*connections, &ranges, read_mode, groups, fetching)?;
         }
 
         let sender_threads = thread_count(common).min(producers.len());
         let templates = self.templates(settings, &batch, &mut producers, sender_threads)?;
-        let mut workers = workers(common, sender_threads, consumers);
-        let start_ns = system::now_ns();
-        let window = self.window(common, start_ns, true, end_to_end.is_some());
-
         let request_records = u64::from(settings.partitions_per_request) * batch.header.record_count as u64;
+        let offered = settings.rate.map(|rate| OfferedLoad {
+            records_per_s: rate.records_per_s(&batch.header),
+            step_records: request_records * sender_threads as u64,
+        });
+        let start_ns = system::now_ns();
+        let window = MeasurementWindow {
+            produces: true,
+            offered,
+            ..self.window(
+                common,
+                start_ns,
+                end_to_end.map_or(0, |end_to_end| end_to_end.fetching.readers()),
+            )
+        };
+        let mut workers = workers(&window, sender_threads, consumers);
         let requests = settings
             .records
             .map_or(u64::MAX, |records| records.div_ceil(request_records));
-        let interval_ns = settings
-            .rate
-            .map(|rate| request_records as f64 * 1e9 / rate as f64);
+        let interval_ns = offered.map(|offered| request_records as f64 * 1e9 / offered.records_per_s);
         let producers_by_thread = distribute(producers, sender_threads);
         for (index, (template, producers)) in templates.into_iter().zip(producers_by_thread).enumerate() {
             // The threads' schedules are staggered, so that their requests together are evenly spaced.
@@ -167,7 +232,7 @@ impl Run<'_> {
                 spin_ns,
             });
         }
-        let report = measure(&window, &self.topic, &mut workers)?;
+        let report = self.measure(&window, conditions, &mut workers)?;
         self.check_log(&workers, &starts, settings.acks)?;
         Ok(report)
     }
@@ -196,7 +261,7 @@ impl Run<'_> {
             .map(|_| {
                 RequestTemplate::new(
                     batch,
-                    &self.topic,
+                    self.topic,
                     client_id,
                     version,
                     settings.acks,
@@ -207,13 +272,11 @@ impl Run<'_> {
             .collect()
     }
 
-    /// Runs the consume workload. If this run has `created` the topic, fills it first.
-    fn consume(&mut self, settings: &Consume, created: bool) -> Result<Report> {
-        if created {
-            self.produce(&fill_settings(settings, self.topic.leaders.len()), None)?;
-        }
-        let starts = self.cluster.list_offsets(&self.topic, EARLIEST)?;
-        let ends = self.cluster.list_offsets(&self.topic, LATEST)?;
+    /// Runs the consume workload, once for each of `groups` if there are any.
+    fn consume(&mut self, settings: &Consume, groups: &[Arc<Positions>]) -> Result<Report> {
+        let conditions = self.conditions()?;
+        let starts = self.cluster.list_offsets(self.topic, EARLIEST)?;
+        let ends = self.cluster.list_offsets(self.topic, LATEST)?;
         let ranges: Vec<_> = starts
             .into_iter()
             .zip(ends)
@@ -239,26 +302,46 @@ impl Run<'_> {
             warmup,
             ..settings.common.clone()
         };
-        let consumers = self.consumers(common.connections, &ranges, read_mode, &settings.fetching)?;
-        let mut workers = workers(&common, 0, consumers);
-        measure(
-            &self.window(&common, system::now_ns(), false, true),
-            &self.topic,
-            &mut workers,
-        )
+        let fetching = &settings.fetching;
+        let consumers = self.consumers(
+            common.connections,
+            &ranges,
+            || read_mode.clone(),
+            groups,
+            fetching,
+        )?;
+        let window = self.window(&common, system::now_ns(), fetching.readers());
+        self.measure(&window, conditions, &mut workers(&window, 0, consumers))
+    }
+
+    fn conditions(&mut self) -> Result<Conditions<'a>> {
+        Ok(Conditions {
+            inputs: self.inputs.clone(),
+            cluster: ClusterInfo::read(self.cluster, self.topic)?,
+            topic: self.topic,
+        })
+    }
+
+    /// Runs the workers to the end of the window, and returns the report.
+    fn measure(
+        &self,
+        window: &MeasurementWindow,
+        conditions: Conditions,
+        workers: &mut [Worker],
+    ) -> Result<Report> {
+        let (samples, loads) = window.measure(workers, &self.metrics)?;
+        Ok(Report::new(window, conditions, workers, samples, loads))
     }
 
     /// Opens the producers' connections. Each idempotent producer gets a producer id of its own.
-    fn producers(&mut self, settings: &Produce, batch: &Batch) -> Result<Vec<Producer>> {
-        let connections = settings.common.connections;
-        let partitions_per_request = settings.partitions_per_request;
+    fn producers(
+        &mut self,
+        settings: &Produce,
+        plans: Vec<ConnectionPlan>,
+        batch: &Batch,
+    ) -> Result<Vec<Producer>> {
         let mut producers = Vec::new();
-        for ConnectionPlan { leader, partitions } in plan::assign(
-            &self.topic,
-            connections as usize,
-            partitions_per_request as usize,
-            true,
-        )? {
+        for ConnectionPlan { leader, partitions } in plans {
             self.check_interrupt()?;
             let id = settings
                 .is_idempotent()
@@ -270,12 +353,36 @@ impl Run<'_> {
         Ok(producers)
     }
 
-    /// Opens the consumers' connections. `ranges` has the offsets to read in each partition.
+    /// Opens the consumers' connections: one set for each of `groups`, or a single set if there are none. `ranges` has
+    /// the offsets to read in each partition, and `read_mode` is called once for each set.
     fn consumers(
         &mut self,
         connections: u32,
         ranges: &[Range<Offset>],
+        mut read_mode: impl FnMut() -> ReadMode,
+        groups: &[Arc<Positions>],
+        settings: &FetchSettings,
+    ) -> Result<Vec<Consumer>> {
+        let mut consumers = Vec::new();
+        for index in 0..settings.readers() as usize {
+            consumers.extend(self.consumer_set(
+                connections,
+                ranges,
+                read_mode(),
+                groups.get(index),
+                settings,
+            )?);
+        }
+        Ok(consumers)
+    }
+
+    /// Opens the connections that together read every partition.
+    fn consumer_set(
+        &mut self,
+        connections: u32,
+        ranges: &[Range<Offset>],
         read_mode: ReadMode,
+        group: Option<&Arc<Positions>>,
         settings: &FetchSettings,
     ) -> Result<Vec<Consumer>> {
         let may_share = matches!(read_mode, ReadMode::Repeatedly);
@@ -292,7 +399,7 @@ impl Run<'_> {
         };
         let mut consumers = Vec::new();
         for ConnectionPlan { leader, partitions } in
-            plan::assign(&self.topic, connections as usize, 1, may_share)?
+            plan::assign(self.topic, connections as usize, 1, may_share)?
         {
             self.check_interrupt()?;
             let connection = NonblockingConnection::new::<FetchRequest>(self.cluster.open(leader)?)?;
@@ -301,31 +408,31 @@ impl Run<'_> {
             consumers.push(Consumer::new(
                 connection,
                 client_id,
-                &self.topic,
+                self.topic,
                 assigned,
                 read_mode.clone(),
+                group.cloned(),
                 settings,
             ));
         }
         Ok(consumers)
     }
 
-    /// Returns the measurement window of a run that starts at `start_ns`. The window opens after the warm-up.
-    fn window<'a>(
-        &'a self,
-        settings: &'a CommonSettings,
-        start_ns: u64,
-        produces: bool,
-        consumes: bool,
-    ) -> MeasurementWindow<'a> {
+    /// Returns the measurement window of a run that starts at `start_ns` and does not produce. The window opens after
+    /// the warm-up.
+    fn window<'w>(&self, settings: &'w CommonSettings, start_ns: u64, readers: u32) -> MeasurementWindow<'w>
+    where
+        'a: 'w,
+    {
         let from_ns = start_ns + settings.warmup.as_nanos() as u64;
         let span_ns = from_ns..from_ns + settings.duration.as_nanos() as u64;
         MeasurementWindow {
             settings,
             span_ns,
             interrupted: self.interrupted,
-            produces,
-            consumes,
+            produces: false,
+            readers,
+            offered: None,
         }
     }
 
@@ -345,7 +452,7 @@ impl Run<'_> {
         // is too short is listed again until the timeout. With `acks=all` it fails the check at once.
         let mut ends = Vec::new();
         let listed = self.cluster.retry(|cluster| {
-            ends = cluster.list_offsets(&self.topic, LATEST)?;
+            ends = cluster.list_offsets(self.topic, LATEST)?;
             let grown_by = ends.iter().zip(starts).map(|(&end, &start)| end - start);
             let is_short = grown_by
                 .zip(&totals)
@@ -381,13 +488,16 @@ struct PartitionTotals {
     acknowledged: AcknowledgedOffsets,
 }
 
-/// Runs the workers to the end of the window, and returns the report.
-fn measure(window: &MeasurementWindow, topic: &Topic, workers: &mut [Worker]) -> Result<Report> {
-    workers
-        .iter_mut()
-        .for_each(|worker| worker.stats.set_window(window.span_ns.clone()));
-    let WindowSamples { first, last } = window.measure(workers)?;
-    Ok(Report::new(window, topic, workers, &first, &last))
+/// Builds the run's batch. With `--linger`, it holds only as many records as one of the `producers` gets for each
+/// partition of a request in that time.
+fn lingering_batch(settings: &Produce, producers: usize) -> Result<Batch> {
+    let full = Batch::new(&settings.common)?;
+    let (Some(rate), Some(linger)) = (settings.rate, settings.linger) else {
+        return Ok(full);
+    };
+    let open_batches = producers as f64 * f64::from(settings.partitions_per_request);
+    let records = rate.records_per_s(&full.header) * linger.as_secs_f64() / open_batches;
+    Batch::with_at_most((records as i32).max(1), &settings.common)
 }
 
 /// Returns the settings of the produce run that writes the records for a consume run.
@@ -407,6 +517,7 @@ fn fill_settings(settings: &Consume, partitions: usize) -> Produce {
         acks: -1,
         no_idempotence: false,
         rate: None,
+        linger: None,
         spin: Duration::ZERO,
         records: Some(settings.fill.div_ceil(record_bytes) as u64),
     }
@@ -419,11 +530,10 @@ fn track_unreceived_batches(producers: &mut [Producer]) -> UnreceivedByProducer 
     for producer in producers {
         let id = producer.id();
         for progress in &mut producer.partitions {
-            progress.unreceived = Some(Arc::clone(
-                unreceived_by_producer
-                    .entry((progress.partition, id))
-                    .or_default(),
-            ));
+            let queue = unreceived_by_producer
+                .entry((progress.partition, id))
+                .or_default();
+            progress.unreceived.push(Arc::clone(queue));
         }
     }
     unreceived_by_producer
@@ -435,13 +545,14 @@ fn thread_count(settings: &CommonSettings) -> usize {
 
 /// Creates a worker for each thread that has work, and spreads the consumers over them. The caller gives producers to
 /// the first `senders` workers, so the consumers are assigned starting from the last.
-fn workers<'a>(settings: &CommonSettings, senders: usize, consumers: Vec<Consumer>) -> Vec<Worker<'a>> {
+fn workers<'a>(window: &MeasurementWindow, senders: usize, consumers: Vec<Consumer>) -> Vec<Worker<'a>> {
+    let settings = window.settings;
     let threads = thread_count(settings).min(senders + consumers.len());
     let timeout_ns = settings.timeout.as_nanos() as u64;
     let worker = |consumers| Worker {
         producer_set: None,
         consumers,
-        stats: ThreadStats::new(),
+        stats: ThreadStats::new(window.span_ns.clone()),
         timeout_ns,
     };
     distribute(consumers, threads)

@@ -28,6 +28,11 @@ pub struct Batch {
 impl Batch {
     /// Builds a batch with as many records as fit in `--batch-size`, and at least one.
     pub fn new(settings: &CommonSettings) -> Result<Self> {
+        Self::with_at_most(i32::MAX, settings)
+    }
+
+    /// Works like [`Self::new`], but puts no more than `max_records` into the batch.
+    pub fn with_at_most(max_records: i32, settings: &CommonSettings) -> Result<Self> {
         check_request_size(
             settings
                 .batch_size
@@ -49,7 +54,7 @@ impl Batch {
             (builder, fitting_records)
         };
         // A builder cannot remove a record, so a first pass finds out how many fit.
-        let (_, fitting_records) = build(i32::MAX);
+        let (_, fitting_records) = build(max_records);
         let mut bytes = Vec::new();
         let header = build(fitting_records)
             .0

@@ -15,8 +15,8 @@ use rustix::time::{
 use super::consumer::Consumer;
 use super::pacer::Pacer;
 use super::producer::Producer;
-use super::stats::{Latency, ThreadStats, Traffic};
-use super::system::{now_ns, timespec};
+use super::stats::{Latency, SendTimes, ThreadStats, Traffic};
+use super::system::{self, now_ns, timespec};
 use super::template::RequestTemplate;
 use super::{BenchError, Result, cannot};
 use crate::protocol::wire::{FetchResponse, ProduceResponse};
@@ -119,6 +119,9 @@ impl Worker<'_> {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(cause) => return Err(cannot("poll")(cause)),
             }
+            if wait_ns == 0 && events.is_empty() && next_send_ns.is_some_and(|send_ns| send_ns > now_ns) {
+                self.stats.traffic.spinning_ns += system::now_ns() - now_ns;
+            }
             for event in &events {
                 // The event is a packed struct, so its fields are copied out before they are used.
                 let data = event.data;
@@ -185,6 +188,13 @@ impl Worker<'_> {
         Ok(())
     }
 
+    /// Returns whether the thread gave up on requests that were due.
+    pub fn has_unsent_requests(&self) -> bool {
+        self.producer_set
+            .as_ref()
+            .is_some_and(|set| set.spin_ns.is_some() && set.pacer.unsent_ns(now_ns()).is_some())
+    }
+
     pub fn producers(&self) -> &[Producer] {
         self.producer_set
             .as_ref()
@@ -197,6 +207,9 @@ impl Worker<'_> {
         let Some(producer_set) = &mut self.producer_set else {
             return Ok(None);
         };
+        producer_set.pacer.skip_warm_up_backlog(now_ns());
+        // Each producer is a client of its own, and gets its share of the thread's records.
+        let fill_ns = (producer_set.pacer.interval_ns() * producer_set.producers.len() as f64) as u64;
         for _ in 0..SENDS_PER_ITERATION {
             let now_ns = now_ns();
             let Some(intended_ns) = producer_set.pacer.next_ns(now_ns).filter(|&ns| ns <= now_ns) else {
@@ -204,7 +217,8 @@ impl Worker<'_> {
             };
             let Some(index) = ready.pop_front() else { break };
             let producer = &mut producer_set.producers[index];
-            producer.send(poller, &mut producer_set.template, intended_ns, &mut self.stats)?;
+            let times = SendTimes { intended_ns, fill_ns };
+            producer.send(poller, &mut producer_set.template, times, now_ns, &mut self.stats)?;
             producer_set.pacer.sent(intended_ns);
             if producer_set.spin_ns.is_some() {
                 self.stats.record_latency(Latency::SendLag, intended_ns, now_ns);
@@ -224,7 +238,7 @@ impl Worker<'_> {
             .min();
         if oldest_ns.is_some_and(|since_ns| now_ns.saturating_sub(since_ns) > self.timeout_ns) {
             return Err(BenchError::Stalled(
-                "a request got no answer within --timeout of being due".to_owned(),
+                "a request got no answer within --timeout".to_owned(),
             ));
         }
         Ok(())

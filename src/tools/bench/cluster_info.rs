@@ -1,0 +1,79 @@
+//! Asks the cluster for its version and settings, so that a saved run says what it measured.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::client::{self, Cluster, Topic};
+use crate::config::{HTTP_ADDRESS_SETTING, VERSION_SETTING};
+use crate::protocol::ids::BrokerId;
+use crate::protocol::wire::{ApiVersionsRequest, resource_type};
+
+type Settings = BTreeMap<String, String>;
+
+/// The cluster under test. The settings are empty if its ACLs do not allow describing them.
+#[derive(Serialize)]
+pub struct ClusterInfo {
+    id: Option<String>,
+    brokers: usize,
+    /// The release, if the brokers tell it, or else the level of Kafka's `metadata.version`.
+    pub version: Option<String>,
+    /// The settings of the broker that leads the topic's first partition.
+    broker_settings: Settings,
+    topic_settings: Settings,
+}
+
+impl ClusterInfo {
+    pub fn read(cluster: &mut Cluster, topic: &Topic) -> client::Result<Self> {
+        let metadata = cluster.metadata(Some(&[]))?;
+        let leader = topic.leaders[0];
+        let broker_settings = settings_of(cluster, leader, resource_type::BROKER, &leader.to_string())?;
+        let version = match broker_settings.get(VERSION_SETTING) {
+            Some(version) => Some(format!("Raudal {version}")),
+            None => metadata_version(cluster)?,
+        };
+        Ok(Self {
+            id: metadata.cluster_id,
+            brokers: metadata.brokers.len(),
+            version,
+            broker_settings,
+            topic_settings: settings_of(cluster, leader, resource_type::TOPIC, &topic.name)?,
+        })
+    }
+}
+
+/// Returns the address to which the broker's node has bound its HTTP port. It is empty if the node serves no HTTP, and
+/// `None` if the broker does not tell.
+pub fn http_address(cluster: &mut Cluster, broker: BrokerId) -> client::Result<Option<String>> {
+    let mut settings = settings_of(cluster, broker, resource_type::BROKER, &broker.to_string())?;
+    Ok(settings.remove(HTTP_ADDRESS_SETTING))
+}
+
+/// Returns the settings of a resource as `broker` describes them, or none if it refuses to.
+fn settings_of(cluster: &mut Cluster, broker: BrokerId, kind: i8, name: &str) -> client::Result<Settings> {
+    let described = match cluster.broker(broker)?.describe_settings(kind, name) {
+        Err(error) if error.code().is_some() => Vec::new(),
+        described => described?,
+    };
+    // A broker withholds the value of a sensitive setting.
+    let with_values = described
+        .into_iter()
+        .filter_map(|config| Some((config.name, config.value?)));
+    Ok(with_values.collect())
+}
+
+fn metadata_version(cluster: &mut Cluster) -> client::Result<Option<String>> {
+    /// The first version of ApiVersions whose response lists the features.
+    const VERSION_WITH_FEATURES: i16 = 3;
+    let request = ApiVersionsRequest {
+        client_software_name: "raudal".to_owned(),
+        client_software_version: env!("CARGO_PKG_VERSION").to_owned(),
+        ..Default::default()
+    };
+    let response = cluster
+        .any_broker()?
+        .call_up_to(&request, VERSION_WITH_FEATURES)?;
+    let mut features = response.finalized_features.into_iter();
+    let feature = features.find(|feature| feature.name == "metadata.version");
+    Ok(feature.map(|feature| format!("metadata.version level {}", feature.max_version_level)))
+}
