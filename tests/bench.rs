@@ -254,7 +254,7 @@ fn a_search_that_finds_no_rate_fails_and_still_draws_its_curve() {
     let node = Node::start(1, &[]);
     let dir = temp_dir();
     let page = dir.path().join("search.html");
-    let flags = "--rate 64 --batch-size 0 --warmup 0 --duration 50ms";
+    let flags = "--rate 640 --batch-size 0 --warmup 0 --duration 100ms";
     let words = format!(
         "bench search --latency 1us --produce-only {flags} --json --html {}",
         page.display()
@@ -268,7 +268,7 @@ fn a_search_that_finds_no_rate_fails_and_still_draws_its_curve() {
         .unwrap()
         .iter()
         .map(|step| step["rate"].as_str().unwrap());
-    assert_eq!(Vec::from_iter(rates), ["2", "4", "8", "16", "32", "64"]);
+    assert_eq!(Vec::from_iter(rates), ["20", "40", "80", "160", "320", "640"]);
     assert!(
         std::fs::read_to_string(page)
             .unwrap()

@@ -85,7 +85,10 @@ fn search(client: &ClientArgs, settings: &Search) -> Result<bool, Box<dyn Error>
     eprintln!();
     print(client, &report)?;
     files.write(report.runs(), || bench::search_page(&report))?;
-    Ok(report.highest_rate.is_some())
+    match report.failure {
+        Some(failure) => Err(failure.into()),
+        None => Ok(report.highest_rate.is_some()),
+    }
 }
 
 /// Returns a function that makes one run against the cluster.

@@ -123,6 +123,7 @@ impl ClientArgs {
             options: Options {
                 client_id: profile.client_id.unwrap_or(defaults.client_id),
                 tls,
+                ignores_host_name: profile.tls.ignores_host_name,
                 login,
                 ..defaults
             },

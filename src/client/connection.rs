@@ -33,6 +33,8 @@ pub struct Options {
     pub retry_timeout: Duration,
     /// The TLS configuration, built from [`super::TlsSettings`], or `None` for plaintext.
     pub tls: Option<Arc<rustls::ClientConfig>>,
+    /// Whether `tls` accepts a certificate that is for another host name.
+    pub ignores_host_name: bool,
     /// The SASL credentials, if the client logs in.
     pub login: Option<Login>,
 }
@@ -45,6 +47,7 @@ impl Default for Options {
             request_timeout: Duration::from_secs(30),
             retry_timeout: Duration::from_secs(30),
             tls: None,
+            ignores_host_name: false,
             login: None,
         }
     }

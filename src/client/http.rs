@@ -7,8 +7,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, HOST};
-use hyper::{Request, StatusCode};
+use hyper::http::request::Builder;
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -34,7 +36,7 @@ pub fn http_get(address: &HttpAddress, path: &str, options: &Options) -> Result<
             .enable_all()
             .build()?;
         runtime
-            .block_on(async { tokio::time::timeout(TIMEOUT, connect_and_get(address, path, options)).await? })
+            .block_on(async { tokio::time::timeout(TIMEOUT, get_and_log_in(address, path, options)).await? })
     };
     get().map_err(|cause| ClientError::Io {
         address: address.connect_to.clone(),
@@ -43,17 +45,42 @@ pub fn http_get(address: &HttpAddress, path: &str, options: &Options) -> Result<
     })
 }
 
-async fn connect_and_get(address: &HttpAddress, path: &str, options: &Options) -> io::Result<String> {
+/// Asks without a login first, so that a node which needs none never sees the password.
+async fn get_and_log_in(address: &HttpAddress, path: &str, options: &Options) -> io::Result<String> {
+    let request = || Request::get(path).header(HOST, &address.certified_as);
+    let mut response = send(address, request(), options).await?;
+    if response.status() == StatusCode::UNAUTHORIZED || response.status().is_redirection() {
+        // Basic authentication shows the password itself, which SCRAM never does. So the server must have proved that
+        // it is the broker's host.
+        let is_server_verified = options.tls.is_some() && !options.ignores_host_name;
+        let login = options
+            .login
+            .as_ref()
+            .filter(|_| is_server_verified)
+            .ok_or_else(|| {
+                io::Error::other("it needs a login, which is sent only over TLS with a verified host name")
+            })?;
+        let credentials = STANDARD.encode(format!("{}:{}", login.user, login.password));
+        response = send(
+            address,
+            request().header(AUTHORIZATION, format!("Basic {credentials}")),
+            options,
+        )
+        .await?;
+    }
+    if response.status() != StatusCode::OK {
+        return Err(io::Error::other(format!("the answer was {}", response.status())));
+    }
+    let body = Limited::new(response.into_body(), MAX_PAGE_BYTES).collect().await;
+    String::from_utf8(body.map_err(io::Error::other)?.to_bytes().into()).map_err(io::Error::other)
+}
+
+/// Sends a request on a new connection.
+async fn send(address: &HttpAddress, request: Builder, options: &Options) -> io::Result<Response<Incoming>> {
     let socket = TcpStream::connect(&address.connect_to).await?;
-    let mut request = Request::get(path).header(HOST, &address.certified_as);
     let Some(tls) = &options.tls else {
         return exchange(socket, request).await;
     };
-    // Basic authentication shows the password itself, which SCRAM never does. So it is sent only over TLS.
-    if let Some(login) = &options.login {
-        let credentials = STANDARD.encode(format!("{}:{}", login.user, login.password));
-        request = request.header(AUTHORIZATION, format!("Basic {credentials}"));
-    }
     let name = server_name(&address.certified_as)?;
     exchange(
         TlsConnector::from(tls.clone()).connect(name, socket).await?,
@@ -64,21 +91,12 @@ async fn connect_and_get(address: &HttpAddress, path: &str, options: &Options) -
 
 async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    request: hyper::http::request::Builder,
-) -> io::Result<String> {
+    request: Builder,
+) -> io::Result<Response<Incoming>> {
     let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
         .await
         .map_err(io::Error::other)?;
     tokio::spawn(connection);
-    let response = sender.send_request(request).await.map_err(io::Error::other)?;
-    match response.status() {
-        StatusCode::OK => {}
-        status if status == StatusCode::UNAUTHORIZED || status.is_redirection() => {
-            return Err(io::Error::other("it needs a login, which is sent only over TLS"));
-        }
-        status => return Err(io::Error::other(format!("the answer was {status}"))),
-    }
-    let body = Limited::new(response.into_body(), MAX_PAGE_BYTES).collect().await;
-    String::from_utf8(body.map_err(io::Error::other)?.to_bytes().into()).map_err(io::Error::other)
+    sender.send_request(request).await.map_err(io::Error::other)
 }

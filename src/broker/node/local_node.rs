@@ -1,4 +1,4 @@
-//! This node's identity and its progress towards stopping, which every part of the metadata service reads.
+//! This node's identity, and whether it is stopping. The parts of the metadata service share this state.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;

@@ -114,7 +114,7 @@ fn raise_to_committed_offsets(
         if highest - lowest > MAX_GAP {
             return Err(format!(
                 "in {name}, group {low_group} has committed offset {lowest} and group {high_group} offset {highest}, \
-                 so it is unclear where the log ended; delete the wrong one with `raudal group delete`, and try again"
+                 so it is unclear where the log ended; remove the wrong one with `raudal group delete --topic`"
             )
             .into());
         }

@@ -139,6 +139,7 @@ fn examine(
             .as_ref()
             .map(|tls| client_tls(config, tls, listener.client_auth))
             .transpose()?,
+        ignores_host_name: true,
         login,
     };
     let mut cluster = Cluster::connect(bootstrap, options)?;

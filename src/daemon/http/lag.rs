@@ -1,5 +1,5 @@
-//! Measures consumer lag. It asks the coordinators for their groups' committed offsets, and then asks each partition's
-//! leader, on any node, how far its log extends beyond them.
+//! Measures consumer lag, which is a partition's high watermark minus a group's committed offset. It asks the
+//! coordinators for the committed offsets, and then asks each partition's leader, on any node, for its high watermark.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::client::{self, Cluster, Topic};
+use crate::client::{self, Cluster, Connection, Topic};
 use crate::config::{HTTP_ADDRESS_SETTING, VERSION_SETTING};
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{ApiVersionsRequest, resource_type};
@@ -27,7 +27,11 @@ impl ClusterInfo {
     pub fn read(cluster: &mut Cluster, topic: &Topic) -> client::Result<Self> {
         let metadata = cluster.metadata(Some(&[]))?;
         let leader = topic.leaders[0];
-        let broker_settings = settings_of(cluster, leader, resource_type::BROKER, &leader.to_string())?;
+        let broker_settings = settings_of(
+            cluster.broker(leader)?,
+            resource_type::BROKER,
+            &leader.to_string(),
+        );
         let version = match broker_settings.get(VERSION_SETTING) {
             Some(version) => Some(format!("Raudal {version}")),
             None => metadata_version(cluster)?,
@@ -37,29 +41,25 @@ impl ClusterInfo {
             brokers: metadata.brokers.len(),
             version,
             broker_settings,
-            topic_settings: settings_of(cluster, leader, resource_type::TOPIC, &topic.name)?,
+            topic_settings: settings_of(cluster.broker(leader)?, resource_type::TOPIC, &topic.name),
         })
     }
 }
 
 /// Returns the address to which the broker's node has bound its HTTP port. It is empty if the node serves no HTTP, and
 /// `None` if the broker does not tell.
-pub fn http_address(cluster: &mut Cluster, broker: BrokerId) -> client::Result<Option<String>> {
-    let mut settings = settings_of(cluster, broker, resource_type::BROKER, &broker.to_string())?;
-    Ok(settings.remove(HTTP_ADDRESS_SETTING))
+pub fn http_address(connection: &mut Connection, broker: BrokerId) -> Option<String> {
+    settings_of(connection, resource_type::BROKER, &broker.to_string()).remove(HTTP_ADDRESS_SETTING)
 }
 
-/// Returns the settings of a resource as `broker` describes them, or none if it refuses to.
-fn settings_of(cluster: &mut Cluster, broker: BrokerId, kind: i8, name: &str) -> client::Result<Settings> {
-    let described = match cluster.broker(broker)?.describe_settings(kind, name) {
-        Err(error) if error.code().is_some() => Vec::new(),
-        described => described?,
-    };
+/// Returns the settings of a resource, or none if the broker does not describe them. A run does not need them.
+fn settings_of(connection: &mut Connection, kind: i8, name: &str) -> Settings {
+    let described = connection.describe_settings(kind, name).unwrap_or_default();
     // A broker withholds the value of a sensitive setting.
     let with_values = described
         .into_iter()
         .filter_map(|config| Some((config.name, config.value?)));
-    Ok(with_values.collect())
+    with_values.collect()
 }
 
 fn metadata_version(cluster: &mut Cluster) -> client::Result<Option<String>> {

@@ -42,8 +42,14 @@ const FIGURES: [FigureSource; 13] = [
     figure("fetch p99.9 ms", "/latency_us/fetch/p99_9", 1e-3),
 ];
 
-/// The objects in a run's JSON that say what was measured.
-const CONDITIONS: [&str; 3] = ["/inputs", "/cluster/broker_settings", "/cluster/topic_settings"];
+/// The objects in a run's JSON that say what was measured, each with the prefix for its entries' names.
+const CONDITIONS: [(&str, &str); 3] = [
+    ("/inputs", ""),
+    ("/cluster/broker_settings", "broker "),
+    ("/cluster/topic_settings", "topic "),
+];
+/// A longer text is cut off in the table.
+const MAX_CELL_CHARS: usize = 100;
 
 /// The runs of one file or of one command.
 pub struct Runs {
@@ -105,16 +111,19 @@ impl Runs {
     fn conditions(&self) -> BTreeMap<String, BTreeSet<String>> {
         let mut conditions = BTreeMap::<_, BTreeSet<_>>::new();
         for run in &self.runs {
-            let objects = CONDITIONS
-                .iter()
-                .filter_map(|pointer| run.pointer(pointer)?.as_object());
+            let entries = CONDITIONS.iter().flat_map(|&(pointer, prefix)| {
+                let object = run.pointer(pointer).and_then(Value::as_object);
+                object
+                    .into_iter()
+                    .flatten()
+                    .map(move |(name, value)| (format!("{prefix}{name}"), value))
+            });
             let version = run
                 .pointer("/cluster/version")
-                .map(|version| ("version", version));
-            let entries = objects.flatten().map(|(name, value)| (name.as_str(), value));
+                .map(|version| ("version".to_owned(), version));
             for (name, value) in entries.chain(version) {
                 let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-                conditions.entry(name.to_owned()).or_default().insert(text);
+                conditions.entry(name).or_default().insert(text);
             }
         }
         conditions
@@ -256,10 +265,8 @@ impl fmt::Display for Comparison {
             rows.push(row(name, by_file.iter().map(text).collect()));
         }
         // The names and values come from files and from brokers, so they could hold control characters.
-        let rows: Vec<Vec<_>> = rows
-            .iter()
-            .map(|row| row.iter().map(printable).collect())
-            .collect();
+        let shown = |text: &String| String::from_iter(printable(text).chars().take(MAX_CELL_CHARS));
+        let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(shown).collect()).collect();
         let width = |column: usize| {
             rows.iter()
                 .map(|row| row[column].chars().count())

@@ -20,6 +20,7 @@ use crate::protocol::wire::{
     ErrorCode, GroupProtocol, HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, LeavingMember,
     MemberAssignment, SyncGroupRequest,
 };
+use crate::util::text::printable;
 
 // These three times are the defaults of Kafka's Java consumer.
 const SESSION_TIMEOUT_MS: i32 = 45_000;
@@ -167,8 +168,14 @@ impl<'a> Member<'a> {
             .heartbeat_and_commit(positions, worked)
             .map_err(BenchError::from)
             .and_then(|()| self.check_last_commit(positions));
-        let deleted = self.leave_and_delete();
-        outcome.and(deleted.map_err(BenchError::from))
+        if let Err(error) = self.leave_and_delete() {
+            eprintln!(
+                "warning: group {} is left behind: {}",
+                self.group,
+                printable(error)
+            );
+        }
+        outcome
     }
 
     fn heartbeat_and_commit(&mut self, positions: &Positions, worked: &Receiver<()>) -> client::Result<()> {
@@ -193,9 +200,10 @@ impl<'a> Member<'a> {
             member_id: self.id.clone(),
             group_instance_id: None,
         };
-        self.cluster.with_coordinator(&self.group, |coordinator| {
-            check(coordinator.call(&request)?.error_code, None, || {
-                format!("stay in group {}", self.group)
+        let action = || format!("stay in group {}", self.group);
+        self.cluster.retry(|cluster| {
+            cluster.with_coordinator(&self.group, |coordinator| {
+                check(coordinator.call(&request)?.error_code, None, action)
             })
         })
     }
@@ -206,14 +214,16 @@ impl<'a> Member<'a> {
             member_epoch: self.generation,
         };
         self.cluster
-            .commit_offsets(&self.group, committer, [(self.topic, offsets)])
+            .retry(|cluster| cluster.commit_offsets(&self.group, committer, [(self.topic, offsets)]))
     }
 
     /// Commits the final positions, and checks that the coordinator returns them.
     fn check_last_commit(&mut self, positions: &Positions) -> Result<()> {
         let offsets = positions.offsets();
         self.commit(&offsets)?;
-        let mut committed = self.cluster.committed_offsets(&self.group)?;
+        let mut committed = self
+            .cluster
+            .retry(|cluster| cluster.committed_offsets(&self.group))?;
         if committed.remove(&self.topic.name).unwrap_or_default() != offsets {
             let problem = format!("group {} has other offsets than it committed", self.group);
             return Err(BenchError::Check(problem));

@@ -11,7 +11,7 @@ use super::timeline::{Interval, IntervalLatency};
 use super::{Comparison, Runs};
 
 const STYLE: &str = "body{font:15px system-ui,sans-serif;max-width:62em;margin:2em auto;padding:0 1em}\
-                     pre{background:#f4f4f4;padding:1em;overflow-x:auto}svg{max-width:100%;height:auto}";
+                     pre{background:#f4f4f4;padding:1em;white-space:pre-wrap}svg{max-width:100%;height:auto}";
 
 /// Returns the page for the repeats of one workload.
 pub fn runs_page(reports: &[Report]) -> String {

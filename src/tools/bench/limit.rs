@@ -33,9 +33,13 @@ pub struct Limit {
 /// The figures of a run that show its limit.
 pub struct Evidence<'a> {
     pub throttled_replies: u64,
-    /// The share of the time for which the generator's average thread was busy.
+    /// The share of the time for which the generator's busiest thread was busy.
     pub generator_busy: f64,
     pub nodes: &'a [NodeLoad],
+    /// Whether the metrics of some of the cluster's nodes could not be read.
+    pub lacks_nodes: bool,
+    /// The rate of the consumers, if they and not the producers were the slow side.
+    pub slow_consumers_mb_per_s: Option<f64>,
 }
 
 fn limit(resource: Resource, reason: impl Into<String>) -> Limit {
@@ -55,17 +59,13 @@ impl Evidence<'_> {
     /// Returns the limit of a run that went as fast as it could.
     pub fn throughput_limit(&self) -> Limit {
         self.saturated_resource()
-            .or_else(|| {
-                let Peak { share, shard } = self.peak_above(JOURNAL_WRITING, |load| load.journal_writing)?;
-                let reason = format!(
-                    "the disk: {shard} waited for a sync {:.0}% of the time; more requests in flight would share each sync",
-                    share * 100.0
-                );
-                Some(limit(Resource::Disk, reason))
+            .or_else(|| match self.slow_consumers_mb_per_s {
+                Some(mb_per_s) => self.waiting_for_reads(mb_per_s),
+                None => self.waiting_for_syncs(),
             })
             .unwrap_or_else(|| {
                 let reason = "the network: no core or disk was saturated, so either a link is full, or its round trip \
-                              needs more --connections";
+                              needs more connections";
                 self.unless_unmeasured(limit(Resource::Network, reason))
             })
     }
@@ -113,11 +113,26 @@ impl Evidence<'_> {
         }
         (self.generator_busy > SATURATED).then(|| {
             let reason = format!(
-                "the generator: it was {:.0}% busy, so give it more --cpus",
+                "the generator: a thread was {:.0}% busy, so give it more --cpus",
                 self.generator_busy * 100.0
             );
             limit(Resource::Generator, reason)
         })
+    }
+
+    fn waiting_for_syncs(&self) -> Option<Limit> {
+        let Peak { share, shard } = self.peak_above(JOURNAL_WRITING, |load| load.journal_writing)?;
+        let reason = format!(
+            "the disk: {shard} waited for a sync {:.0}% of the time; more --connections would share each sync",
+            share * 100.0
+        );
+        Some(limit(Resource::Disk, reason))
+    }
+
+    fn waiting_for_reads(&self, consumed_mb_per_s: f64) -> Option<Limit> {
+        let read_mb_per_s: f64 = self.nodes.iter().map(|node| node.disk_read_mb_per_s).sum();
+        let reason = format!("the disk: {read_mb_per_s:.0} MB/s were not in the page cache");
+        (read_mb_per_s > consumed_mb_per_s / 2.0).then(|| limit(Resource::Disk, reason))
     }
 
     fn peak_above(&self, threshold: f64, share_of: fn(&ShardLoad) -> f64) -> Option<Peak> {
@@ -132,10 +147,10 @@ impl Evidence<'_> {
             .max_by(|one, other| one.share.total_cmp(&other.share))
     }
 
-    /// Returns `conclusion`, which was reached by ruling the nodes out, unless there are no metrics to rule them out.
+    /// Returns `conclusion`, which was reached by ruling the nodes out, unless a node has no metrics to rule it out.
     fn unless_unmeasured(&self, conclusion: Limit) -> Limit {
-        if self.nodes.is_empty() {
-            let reason = "the cluster or the network; telling them apart needs the metrics of Raudal nodes";
+        if self.nodes.is_empty() || self.lacks_nodes {
+            let reason = "the cluster or the network; telling them apart needs every node's metrics";
             limit(Resource::Unknown, reason)
         } else {
             conclusion
@@ -170,6 +185,8 @@ mod tests {
             throttled_replies: 0,
             generator_busy,
             nodes,
+            lacks_nodes: false,
+            slow_consumers_mb_per_s: None,
         }
     }
 
@@ -188,6 +205,32 @@ mod tests {
     #[test]
     fn without_metrics_the_network_is_not_blamed() {
         assert_eq!(evidence(0.1, &[]).throughput_limit().resource, Resource::Unknown);
+    }
+
+    #[test]
+    fn a_node_without_metrics_may_be_the_limit() {
+        let nodes = [node(0.1, 0.1, 0.0)];
+        let evidence = Evidence {
+            lacks_nodes: true,
+            ..evidence(0.1, &nodes)
+        };
+        assert_eq!(evidence.throughput_limit().resource, Resource::Unknown);
+    }
+
+    #[test]
+    fn slow_consumers_are_blamed_on_reads_and_not_on_syncs() {
+        let limit = |disk_read_mb_per_s| {
+            let nodes = [NodeLoad {
+                disk_read_mb_per_s,
+                ..node(0.2, 0.8, 0.0)
+            }];
+            let evidence = Evidence {
+                slow_consumers_mb_per_s: Some(100.0),
+                ..evidence(0.1, &nodes)
+            };
+            evidence.throughput_limit().resource
+        };
+        assert_eq!([limit(0.0), limit(90.0)], [Resource::Network, Resource::Disk]);
     }
 
     #[test]

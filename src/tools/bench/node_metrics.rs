@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::thread;
 use std::time::Instant;
 
 use serde::Serialize;
 
 use super::{CommonSettings, cluster_info};
 use crate::client::{self, Cluster, HttpAddress, Options, address_of};
+use crate::protocol::ids::NodeId;
+use crate::protocol::wire::Endpoint;
 
 /// The load of one node during the measurement window.
 #[derive(Default, Serialize)]
@@ -44,10 +47,16 @@ pub struct SyncTimes {
 
 /// The HTTP ports of the cluster's nodes.
 pub struct MetricsSources {
-    addresses: Vec<HttpAddress>,
+    sources: Vec<Source>,
     options: Options,
     /// The reasons that some nodes' metrics cannot be read.
     problems: Vec<String>,
+}
+
+struct Source {
+    address: HttpAddress,
+    /// The node that named this address. Behind a port mapping, another node may answer there.
+    node: Option<NodeId>,
 }
 
 /// The load of the nodes whose metrics could be read, and the reasons that the others' could not.
@@ -57,83 +66,113 @@ pub struct NodeLoads {
     pub problems: Vec<String>,
 }
 
-/// One reading of the metrics of each of the [`MetricsSources`].
-pub struct Readings(Vec<Result<Reading, String>>);
-
 impl MetricsSources {
     /// Takes the addresses from `--metrics`, or else asks each node for its own. Finds none in other brokers' clusters.
-    pub fn find(cluster: &mut Cluster, settings: &CommonSettings) -> client::Result<Self> {
-        let given = settings.metrics.iter().map(|address| HttpAddress {
-            connect_to: address.clone(),
-            certified_as: address.clone(),
+    pub fn find(cluster: &mut Cluster, settings: &CommonSettings) -> Self {
+        let given = settings.metrics.iter().map(|address| Source {
+            address: HttpAddress {
+                connect_to: address.clone(),
+                certified_as: address.clone(),
+            },
+            node: None,
         });
-        let mut sources = Self {
-            addresses: given.collect(),
+        let mut found = Self {
+            sources: given.collect(),
             options: cluster.options().clone(),
             problems: Vec::new(),
         };
-        if !settings.no_metrics && sources.addresses.is_empty() {
-            sources.ask_nodes(cluster)?;
+        if !settings.no_metrics && found.sources.is_empty() {
+            found.ask_nodes(cluster);
         }
-        Ok(sources)
+        found
     }
 
-    fn ask_nodes(&mut self, cluster: &mut Cluster) -> client::Result<()> {
+    fn ask_nodes(&mut self, cluster: &mut Cluster) {
         let mut asked = BTreeSet::new();
-        for broker in cluster.metadata(Some(&[]))?.brokers {
+        for broker in cluster.metadata(Some(&[])).unwrap_or_default().brokers {
             let node = broker.node_id.split().map(|(node, _)| node);
             let Some(node) = node.filter(|&node| asked.insert(node)) else {
                 continue;
             };
-            let Some(bound) = cluster_info::http_address(cluster, broker.node_id)? else {
-                return Ok(());
-            };
-            let Ok(bound) = bound.parse::<SocketAddr>() else {
-                self.problems.push(format!("node {node} serves no HTTP"));
-                continue;
-            };
-            // Another host's loopback address would lead to whatever listens on that port of this host.
-            if bound.ip().is_loopback() && !cluster.broker(broker.node_id)?.is_on_this_host() {
-                self.problems.push(format!(
-                    "node {node} serves HTTP only on its own host; start it with --http 0.0.0.0:{}",
-                    bound.port()
-                ));
-                continue;
+            match ask_node(cluster, &broker) {
+                Ok(Some(address)) => self.sources.push(Source {
+                    address,
+                    node: Some(node),
+                }),
+                Ok(None) => return,
+                Err(problem) => self.problems.push(format!("node {node} {problem}")),
             }
-            let advertised = address_of(&broker.host, bound.port().into());
-            self.addresses.push(HttpAddress {
-                connect_to: if bound.ip().is_unspecified() {
-                    advertised.clone()
-                } else {
-                    bound.to_string()
-                },
-                certified_as: advertised,
-            });
         }
-        Ok(())
     }
 
-    pub fn read(&self) -> Readings {
-        let read = |address: &HttpAddress| {
-            let text =
-                client::http_get(address, "/metrics", &self.options).map_err(|error| error.to_string())?;
-            Reading::parse(&text).ok_or_else(|| format!("{} is not a Raudal node", address.connect_to))
+    /// Reads each node's metrics after `wait_for_start` and again after `wait_for_end`. Each node has a thread, because
+    /// one that does not answer would otherwise make the readings of the others late.
+    pub fn measure(&self, wait_for_start: impl Fn() + Sync, wait_for_end: impl Fn() + Sync) -> NodeLoads {
+        let measure_one = &|source: &Source| {
+            wait_for_start();
+            let first = source.read(&self.options)?;
+            wait_for_end();
+            Ok(source.read(&self.options)?.load_since(&first))
         };
-        Readings(self.addresses.iter().map(read).collect())
-    }
-
-    pub fn loads_between(&self, first: Readings, last: Readings) -> NodeLoads {
         let mut loads = NodeLoads {
             nodes: Vec::new(),
             problems: self.problems.clone(),
         };
-        for (first, last) in first.0.into_iter().zip(last.0) {
-            match first.and_then(|first| Ok(last?.load_since(&first))) {
-                Ok(load) => loads.nodes.push(load),
-                Err(problem) => loads.problems.push(problem),
+        thread::scope(|scope| {
+            let threads: Vec<_> = self
+                .sources
+                .iter()
+                .map(|source| scope.spawn(move || measure_one(source)))
+                .collect();
+            for thread in threads {
+                match thread.join().expect("a thread for the metrics panicked") {
+                    Ok(load) => loads.nodes.push(load),
+                    Err(problem) => loads.problems.push(problem),
+                }
             }
-        }
+        });
         loads
+    }
+}
+
+/// Returns where the broker's node serves HTTP, or `None` if the broker does not tell. An error completes "node N".
+fn ask_node(cluster: &mut Cluster, broker: &Endpoint) -> Result<Option<HttpAddress>, String> {
+    let connection = cluster
+        .broker(broker.node_id)
+        .map_err(|error| format!("was not asked: {error}"))?;
+    let Some(bound) = cluster_info::http_address(connection, broker.node_id) else {
+        return Ok(None);
+    };
+    let bound: SocketAddr = bound.parse().map_err(|_| "serves no HTTP")?;
+    // Another host's loopback address would lead to whatever listens on that port of this host.
+    if bound.ip().is_loopback() && !connection.is_on_this_host() {
+        return Err(format!(
+            "serves HTTP only on its own host; start it with --http 0.0.0.0:{}",
+            bound.port()
+        ));
+    }
+    let advertised = address_of(&broker.host, bound.port().into());
+    Ok(Some(HttpAddress {
+        connect_to: if bound.ip().is_unspecified() {
+            advertised.clone()
+        } else {
+            bound.to_string()
+        },
+        certified_as: advertised,
+    }))
+}
+
+impl Source {
+    fn read(&self, options: &Options) -> Result<Reading, String> {
+        let address = &self.address.connect_to;
+        let text = client::http_get(&self.address, "/metrics", options).map_err(|error| error.to_string())?;
+        let reading = Reading::parse(&text).ok_or_else(|| format!("{address} is not a Raudal node"))?;
+        match self.node {
+            Some(node) if node.to_string() != reading.node_id => Err(format!(
+                "node {node} is not the one at {address}; name the addresses with --metrics"
+            )),
+            _ => Ok(reading),
+        }
     }
 }
 

@@ -1,13 +1,19 @@
-//! Decides when a thread's next request is due. The schedule does not slip when the broker is slow, so that a stall
-//! shows in the latency of every request that it delays.
+//! Decides which of a thread's producers sends next, and when.
+//!
+//! With `--rate`, each producer has its own places in the thread's schedule, which does not slip when a broker is slow.
+//! So a stall shows in the latency of every request that it delays, and no other producer takes those requests over.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::ops::Range;
+
+use super::stats::SendTimes;
 
 /// How long after the window's end a request that is overdue is still sent. A run that is further behind has missed its
 /// rate, and sending its whole backlog could take many times as long as the run.
-const OVERTIME_NS: u64 = 1_000_000_000;
+pub const OVERTIME_NS: u64 = 1_000_000_000;
 
-/// Evenly spaced send times.
+/// Evenly spaced send times, which the producers take in turn.
 #[derive(Clone, Copy)]
 pub struct Schedule {
     /// When the first request is due.
@@ -15,69 +21,95 @@ pub struct Schedule {
     pub interval_ns: f64,
 }
 
-impl Schedule {
-    fn time_of(self, request: u64) -> u64 {
-        self.first_ns
-            .saturating_add((request as f64 * self.interval_ns) as u64)
-    }
-}
-
 pub struct Pacer {
     /// The measurement window. No request is due after its end.
     window_ns: Range<u64>,
-    /// Without a schedule, a request is due whenever a producer can send one.
+    /// Without a schedule, a request is due whenever its producer can send one.
     schedule: Option<Schedule>,
-    /// The place of the next request in the schedule.
-    next_request: u64,
+    /// For each producer, the place of its next request in the schedule.
+    next_places: Vec<u64>,
+    /// The producers that can send and have a request left, each with the time at which that is due.
+    ready: BinaryHeap<Reverse<(u64, usize)>>,
     /// How many more requests may be sent in the window. Requests of the warm-up do not count.
     measured_requests_left: u64,
 }
 
 impl Pacer {
-    pub fn new(window_ns: Range<u64>, schedule: Option<Schedule>, measured_requests: u64) -> Self {
-        Self {
+    /// Creates a pacer whose producers are all ready.
+    pub fn new(
+        window_ns: Range<u64>,
+        schedule: Option<Schedule>,
+        producers: usize,
+        measured_requests: u64,
+    ) -> Self {
+        let mut pacer = Self {
             window_ns,
             schedule,
-            next_request: 0,
+            next_places: (0..producers as u64).collect(),
+            ready: BinaryHeap::with_capacity(producers),
             measured_requests_left: measured_requests,
+        };
+        (0..producers).for_each(|producer| pacer.mark_ready(producer, 0));
+        pacer
+    }
+
+    /// Records that a producer, which was not ready, can send again.
+    pub fn mark_ready(&mut self, producer: usize, now_ns: u64) {
+        let due_ns = self.scheduled_ns(producer).unwrap_or(now_ns);
+        if due_ns < self.window_ns.end {
+            self.ready.push(Reverse((due_ns, producer)));
         }
     }
 
-    /// Returns the intended time of the next request, which may be in the past. Returns `None` after the last request.
+    /// Returns when the next request of a ready producer is due, which may be in the past. Returns `None` if they have
+    /// no more to send.
     pub fn next_ns(&self, now_ns: u64) -> Option<u64> {
-        let is_overtime_over = now_ns >= self.window_ns.end + OVERTIME_NS;
-        self.unsent_ns(now_ns).filter(|_| !is_overtime_over)
+        let overtime_ns = if self.schedule.is_some() { OVERTIME_NS } else { 0 };
+        let may_send = now_ns < self.window_ns.end + overtime_ns && self.measured_requests_left > 0;
+        let &Reverse((due_ns, _)) = self.ready.peek().filter(|_| may_send)?;
+        Some(due_ns)
     }
 
-    /// Returns the intended time of the first request that has not been sent, even if it never will be.
-    pub fn unsent_ns(&self, now_ns: u64) -> Option<u64> {
-        let next_ns = self
-            .schedule
-            .map_or(now_ns, |schedule| schedule.time_of(self.next_request));
-        (next_ns < self.window_ns.end && self.measured_requests_left > 0).then_some(next_ns)
-    }
-
-    /// Once the window has begun, drops the requests of the warm-up that are still unsent. A run that is far past its
-    /// limit would otherwise spend its whole window on them, and measure nothing.
-    pub fn skip_warm_up_backlog(&mut self, now_ns: u64) {
-        if let Some(schedule) = self.schedule
-            && now_ns >= self.window_ns.start
-        {
-            let warm_up_ns = self.window_ns.start.saturating_sub(schedule.first_ns);
-            let first_measured = (warm_up_ns as f64 / schedule.interval_ns).ceil() as u64;
-            self.next_request = self.next_request.max(first_measured);
+    /// Returns a producer whose request is due, with that request's times. The producer is then no longer ready.
+    pub fn take_due(&mut self, now_ns: u64) -> Option<(usize, SendTimes)> {
+        let producers = self.next_places.len() as u64;
+        loop {
+            self.next_ns(now_ns).filter(|&due_ns| due_ns <= now_ns)?;
+            let Reverse((_, producer)) = self.ready.pop()?;
+            let intended_ns = self.scheduled_ns(producer).unwrap_or(now_ns);
+            // The warm-up's unsent requests are dropped once the window has begun. A run that is far past its limit
+            // would otherwise spend its whole window on them, and measure nothing.
+            if let Some(schedule) = self.schedule
+                && intended_ns < self.window_ns.start
+                && now_ns >= self.window_ns.start
+            {
+                let late_places = (self.window_ns.start - intended_ns) as f64 / schedule.interval_ns;
+                self.next_places[producer] += (late_places.ceil() as u64).next_multiple_of(producers);
+                self.mark_ready(producer, now_ns);
+                continue;
+            }
+            self.next_places[producer] += producers;
+            self.measured_requests_left -= u64::from(self.window_ns.contains(&intended_ns));
+            // Each producer is a client of its own, which fills a request in the time between two of its sends.
+            let fill_ns =
+                self.schedule
+                    .map_or(0.0, |schedule| schedule.interval_ns * producers as f64) as u64;
+            return Some((producer, SendTimes { intended_ns, fill_ns }));
         }
     }
 
-    /// Returns the time between two requests of this thread, which is 0 without a schedule.
-    pub fn interval_ns(&self) -> f64 {
-        self.schedule.map_or(0.0, |schedule| schedule.interval_ns)
+    /// Returns whether requests that were due in the window have not been sent.
+    pub fn has_unsent_requests(&self) -> bool {
+        let mut due_times = (0..self.next_places.len()).filter_map(|producer| self.scheduled_ns(producer));
+        self.measured_requests_left > 0 && due_times.any(|due_ns| due_ns < self.window_ns.end)
     }
 
-    /// Records that the request due at `intended_ns` has been sent.
-    pub fn sent(&mut self, intended_ns: u64) {
-        self.next_request += 1;
-        self.measured_requests_left -= u64::from(self.window_ns.contains(&intended_ns));
+    fn scheduled_ns(&self, producer: usize) -> Option<u64> {
+        let Schedule {
+            first_ns,
+            interval_ns,
+        } = self.schedule?;
+        Some(first_ns.saturating_add((self.next_places[producer] as f64 * interval_ns) as u64))
     }
 }
 
@@ -85,64 +117,69 @@ impl Pacer {
 mod tests {
     use super::*;
 
-    fn drain(mut pacer: Pacer, now_ns: u64) -> Vec<u64> {
-        std::iter::from_fn(|| pacer.next_ns(now_ns).inspect(|&next_ns| pacer.sent(next_ns))).collect()
+    fn every(interval_ns: f64) -> Option<Schedule> {
+        Some(Schedule {
+            first_ns: 0,
+            interval_ns,
+        })
+    }
+
+    /// Returns the intended times of the requests that are sent at `now_ns`, if only `healthy` gets its responses.
+    fn drain(pacer: &mut Pacer, now_ns: u64, healthy: usize) -> Vec<u64> {
+        let send = || {
+            let (producer, times) = pacer.take_due(now_ns)?;
+            if producer == healthy {
+                pacer.mark_ready(producer, now_ns);
+            }
+            Some(times.intended_ns)
+        };
+        std::iter::from_fn(send).collect()
     }
 
     #[test]
     fn a_stall_neither_moves_nor_drops_scheduled_requests() {
-        assert_eq!(
-            drain(
-                Pacer::new(
-                    0..11,
-                    Some(Schedule {
-                        first_ns: 0,
-                        interval_ns: 2.5
-                    }),
-                    u64::MAX
-                ),
-                1000
-            ),
-            [0, 2, 5, 7, 10]
-        );
+        let mut pacer = Pacer::new(0..11, every(2.5), 1, u64::MAX);
+        assert_eq!(drain(&mut pacer, 1000, 0), [0, 2, 5, 7, 10]);
+        assert!(!pacer.has_unsent_requests());
+    }
+
+    #[test]
+    fn no_producer_takes_over_the_requests_of_a_stalled_one() {
+        let mut pacer = Pacer::new(0..60, every(10.0), 2, u64::MAX);
+        assert_eq!(drain(&mut pacer, 100, 0), [0, 10, 20, 40]);
+        assert!(pacer.has_unsent_requests());
+        pacer.mark_ready(1, 100);
+        assert_eq!(drain(&mut pacer, 100, 1), [30, 50]);
     }
 
     #[test]
     fn the_warm_up_does_not_count_against_the_limit() {
-        assert_eq!(
-            drain(
-                Pacer::new(
-                    20..100,
-                    Some(Schedule {
-                        first_ns: 0,
-                        interval_ns: 10.0
-                    }),
-                    2
-                ),
-                0
-            ),
-            [0, 10, 20, 30]
-        );
+        let mut pacer = Pacer::new(20..100, every(10.0), 1, 2);
+        assert_eq!(drain(&mut pacer, 19, 0), [0, 10]);
+        assert_eq!(drain(&mut pacer, 99, 0), [20, 30]);
+        assert!(!pacer.has_unsent_requests());
     }
 
     #[test]
     fn a_run_that_is_far_behind_measures_its_window_and_ends_on_time() {
-        let schedule = Schedule {
-            first_ns: 0,
-            interval_ns: 10.0,
-        };
-        let mut pacer = Pacer::new(25..100, Some(schedule), u64::MAX);
-        pacer.skip_warm_up_backlog(24);
-        assert_eq!(pacer.next_ns(24), Some(0));
-        pacer.skip_warm_up_backlog(25);
-        assert_eq!(pacer.next_ns(99 + OVERTIME_NS), Some(30));
+        let mut pacer = Pacer::new(25..100, every(10.0), 1, u64::MAX);
+        assert_eq!(drain(&mut pacer, 45, 0), [30, 40]);
+        assert_eq!(pacer.next_ns(99 + OVERTIME_NS), Some(50));
         assert_eq!(pacer.next_ns(100 + OVERTIME_NS), None);
-        assert_eq!(pacer.unsent_ns(100 + OVERTIME_NS), Some(30));
+        assert!(pacer.has_unsent_requests());
     }
 
     #[test]
     fn without_a_rate_requests_are_due_at_once_until_the_window_ends() {
-        let pacer = Pacer::new(0..100, None, u64::MAX);
-        assert_eq!([pacer.next_ns(99), pacer.next_ns(100)], [Some(99), None]);
+        let mut pacer = Pacer::new(0..100, None, 2, u64::MAX);
+        let times = SendTimes {
+            intended_ns: 99,
+            fill_ns: 0,
+        };
+        assert_eq!(
+            [pacer.take_due(99), pacer.take_due(100)],
+            [Some((0, times)), None]
+        );
+        assert!(!pacer.has_unsent_requests());
     }
 }

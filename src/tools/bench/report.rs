@@ -18,6 +18,8 @@ use super::worker::Worker;
 use crate::client::Topic;
 
 const BYTES_PER_GIB: f64 = (1u64 << 30) as f64;
+/// Consumers that read less than this share of what is produced do not keep up.
+const CONSUMERS_KEEP_UP: f64 = 0.98;
 /// The latency curve has this many points for each further nine in the percentile, up to p99.99.
 const CURVE_STEPS_PER_NINE: u32 = 5;
 
@@ -45,6 +47,9 @@ pub struct Report {
     /// The bottleneck, unless the run held its `--rate`.
     pub(super) limited_by: Option<Limit>,
     pub(super) timeline: Vec<Interval>,
+    /// Whether the run only consumed, or its consumers fell well behind its producers.
+    #[serde(skip)]
+    are_consumers_slow: bool,
     #[serde(skip)]
     pub(super) stats: ThreadStats,
     #[serde(skip)]
@@ -87,6 +92,8 @@ pub struct GeneratorCpu {
     pub cpu_s: f64,
     /// The mean share of the time for which a thread was busy, from 0 to 1. Polling for `--spin` does not count.
     pub utilization: f64,
+    /// The same share for the busiest thread.
+    pub busiest_thread: f64,
     pub saturated: bool,
 }
 
@@ -154,6 +161,8 @@ impl Report {
         let cpu_s = last.generator_cpu_s - first.generator_cpu_s;
         let spinning_s = (last.traffic.spinning_ns - first.traffic.spinning_ns) as f64 / 1e9;
         let utilization = (cpu_s - spinning_s).max(0.0) / duration_s / workers.len() as f64;
+        let thread_loads = workers.iter().filter_map(|worker| worker.stats.busy());
+        let busiest_thread = thread_loads.reduce(f64::max).unwrap_or(utilization);
         let broker_cpu_s = last
             .broker_cpu_s
             .zip(first.broker_cpu_s)
@@ -188,7 +197,8 @@ impl Report {
                 threads: workers.len(),
                 cpu_s,
                 utilization,
-                saturated: utilization > SATURATED,
+                busiest_thread,
+                saturated: busiest_thread > SATURATED,
             },
             broker: broker_cpu_s.map(|cpu_s| BrokerCpu {
                 cpu_s,
@@ -200,6 +210,9 @@ impl Report {
             metrics_problems: loads.problems,
             limited_by: None,
             timeline: timeline::intervals(&samples, &stats),
+            are_consumers_slow: !window.produces
+                || has_unread_records
+                || (slowest_records as f64) < CONSUMERS_KEEP_UP * produced.records as f64,
             stats,
             started,
         };
@@ -224,8 +237,14 @@ impl Report {
     pub(super) fn evidence(&self) -> Evidence<'_> {
         Evidence {
             throttled_replies: self.throttled_replies,
-            generator_busy: self.generator.utilization,
+            generator_busy: self.generator.busiest_thread,
             nodes: &self.nodes,
+            lacks_nodes: !self.metrics_problems.is_empty(),
+            slow_consumers_mb_per_s: self
+                .consumed
+                .as_ref()
+                .filter(|_| self.are_consumers_slow)
+                .map(|consumed| consumed.mb_per_s),
         }
     }
 }

@@ -75,7 +75,7 @@ impl Report {
         for problem in &self.metrics_problems {
             writeln!(f, "no metrics {}", printable(problem))?;
         }
-        writeln!(f, "generator  {:.0}% busy", self.generator.utilization * 100.0)?;
+        writeln!(f, "generator  {:.0}% busy", self.generator.busiest_thread * 100.0)?;
         match &self.limited_by {
             Some(limit) => writeln!(f, "limited by {}", limit.reason),
             None => Ok(()),

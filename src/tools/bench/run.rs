@@ -60,7 +60,7 @@ pub fn run(
         .and_then(|topic| {
             let mut run = Run {
                 inputs: inputs(bootstrap, &options, workload),
-                metrics: MetricsSources::find(&mut cluster, settings)?,
+                metrics: MetricsSources::find(&mut cluster, settings),
                 cluster: &mut cluster,
                 topic: &topic,
                 interrupted,
@@ -197,6 +197,12 @@ impl<'a> Run<'a> {
             records_per_s: rate.records_per_s(&batch.header),
             step_records: request_records * sender_threads as u64,
         });
+        if let Some(offered) = offered
+            && request_records as f64 / offered.records_per_s > common.duration.as_secs_f64()
+        {
+            let problem = "at this --rate, filling one request takes longer than --duration; pass --linger";
+            return Err(BenchError::Settings(problem.to_owned()));
+        }
         let start_ns = system::now_ns();
         let window = MeasurementWindow {
             produces: true,
@@ -222,6 +228,7 @@ impl<'a> Run<'a> {
             let pacer = Pacer::new(
                 window.span_ns.clone(),
                 schedule,
+                producers.len(),
                 plan::share(requests, index, sender_threads),
             );
             let spin_ns = settings.rate.map(|_| settings.spin.as_nanos() as u64);

@@ -30,6 +30,8 @@ pub struct SearchReport {
     pub(super) limit_ms: f64,
     /// The highest rate that held, or `None` if none did.
     pub highest_rate: Option<Rate>,
+    /// The error that ended the search before it had its answer, if any did.
+    pub failure: Option<String>,
     /// The steps in order of their rate.
     pub(super) steps: Vec<Step>,
 }
@@ -92,7 +94,10 @@ pub fn search(
     mut on_step: impl FnMut(&Step),
 ) -> Result<SearchReport> {
     let mut end_to_end = settings.end_to_end.clone();
-    let linger = *end_to_end.produce.linger.get_or_insert(DEFAULT_LINGER);
+    // Batches fill sooner at higher rates. If their wait took up most of the limit, a low rate could therefore fail
+    // where a high one holds, and the search would look in the wrong direction.
+    let default_linger = DEFAULT_LINGER.min(settings.latency / 4);
+    let linger = *end_to_end.produce.linger.get_or_insert(default_linger);
     if linger >= settings.latency && !settings.produce_only {
         return Err(BenchError::Settings(format!(
             "records wait up to {linger:?} for their batch, so choose a --linger below the --latency"
@@ -109,6 +114,7 @@ pub fn search(
         percentile: settings.percentile,
         limit_ms: settings.latency.as_secs_f64() * 1e3,
         highest_rate: None,
+        failure: None,
         steps: Vec::new(),
     };
     let mut bounds = Bounds::default();
@@ -122,7 +128,14 @@ pub fn search(
             Workload::E2e(end_to_end.clone())
         };
         let runs = (0..workload.common().repeats).map(|_| run(&workload));
-        let step = report.judge(rate, runs.collect::<Result<_>>()?);
+        let step = match runs.collect() {
+            Ok(runs) => report.judge(rate, runs),
+            Err(error) if report.steps.is_empty() => return Err(error),
+            Err(error) => {
+                report.failure = Some(format!("the search ended at {rate}: {error}"));
+                break;
+            }
+        };
         on_step(&step);
         next = bounds.next(amount, step.held, first.amount());
         report.steps.push(step);
@@ -141,8 +154,10 @@ impl SearchReport {
         });
         let deciding = &runs[runs.len() / 2];
         let latency_ms = latency_ms(deciding);
-        let limited_by = if deciding.has_missed_rate() {
-            deciding.limited_by.clone()
+        // Requests that wait this long to be sent queue up behind a limit on throughput, although the rate was held.
+        let is_queueing = deciding.latency_ms(Latency::SendLag.name(), self.percentile) > latency_ms / 2.0;
+        let limited_by = if deciding.has_missed_rate() || (latency_ms > self.limit_ms && is_queueing) {
+            Some(deciding.evidence().throughput_limit())
         } else {
             (latency_ms > self.limit_ms).then(|| deciding.evidence().latency_limit(latency_ms))
         };
@@ -204,6 +219,9 @@ impl fmt::Display for SearchReport {
             writeln!(f, "{step:<51}{bar}")?;
         }
         match self.highest_rate {
+            Some(rate) if self.failure.is_some() => {
+                writeln!(f, "\nThe search is unfinished. So far, {rate} holds {goal}.")?
+            }
             Some(rate) => writeln!(f, "\nThe highest rate that holds {goal} is {rate}.")?,
             None => writeln!(f, "\nNo rate that was tried holds {goal}.")?,
         }
@@ -212,7 +230,7 @@ impl fmt::Display for SearchReport {
             .iter()
             .find_map(|step| Some((step, step.limited_by.as_ref()?)))
         {
-            writeln!(f, "At {}, the run was limited by {}.", step.rate, limit.reason)?;
+            writeln!(f, "At {}, the limit was {}.", step.rate, limit.reason)?;
         }
         let best = self.best_step();
         write!(f, "\nThe run at {}:\n{}", best.rate, best.deciding_run())

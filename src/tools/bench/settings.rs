@@ -44,7 +44,7 @@ pub struct Produce {
     /// Records per second in all, or bytes per second such as 200MB. A run that misses it fails [default: flat out]
     #[arg(long, value_name = "RATE")]
     pub rate: Option<Rate>,
-    /// With --rate, a batch holds only the records that arrive within this time [default: full batches; search: 5ms]
+    /// With --rate, a batch holds only the records that arrive within this time [default: full batches]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     #[serde(serialize_with = "as_optional_time")]
     pub linger: Option<Duration>,
@@ -88,7 +88,7 @@ pub struct EndToEnd {
 
 #[derive(Args, Clone, Debug)]
 pub struct Search {
-    /// The latency to hold, such as 10ms. The search starts at --rate, or at 10MB
+    /// The latency to hold, such as 10ms. The search starts at --rate or 10MB, with a --linger of up to 5ms
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub latency: Duration,
     /// The percentile that must be within --latency

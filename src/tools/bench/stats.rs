@@ -87,6 +87,15 @@ pub struct ThreadStats {
     histograms_ns: [Histogram<u64>; Latency::ALL.len()],
     interval_ns: u64,
     intervals_us: Vec<IntervalHistograms>,
+    /// The first and the latest reading of the thread's CPU clock in the window.
+    work: Option<[WorkReading; 2]>,
+}
+
+#[derive(Clone, Copy)]
+struct WorkReading {
+    time_ns: u64,
+    /// The thread's CPU time without its spinning.
+    worked_ns: f64,
 }
 
 impl ThreadStats {
@@ -98,7 +107,22 @@ impl ThreadStats {
             window_ns,
             histograms_ns: Latency::ALL.map(histogram),
             intervals_us: Vec::new(),
+            work: None,
         }
+    }
+
+    pub fn note_cpu_time(&mut self, time_ns: u64, cpu_ns: u64) {
+        if self.window_ns.contains(&time_ns) {
+            let worked_ns = cpu_ns as f64 - self.traffic.spinning_ns as f64;
+            let reading = WorkReading { time_ns, worked_ns };
+            self.work.get_or_insert([reading; 2])[1] = reading;
+        }
+    }
+
+    /// Returns the share of the window for which the thread worked, or `None` if the window was too short to tell.
+    pub fn busy(&self) -> Option<f64> {
+        let [first, last] = self.work.filter(|[first, last]| last.time_ns > first.time_ns)?;
+        Some((last.worked_ns - first.worked_ns).max(0.0) / (last.time_ns - first.time_ns) as f64)
     }
 
     /// Records a latency if the operation was due in the measurement window, however late it ended.

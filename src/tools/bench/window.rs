@@ -12,7 +12,7 @@ use super::rate::OfferedLoad;
 use super::stats::Traffic;
 use super::system::{self, now_ns};
 use super::worker::{Worker, WorkerStatus};
-use super::{BenchError, CommonSettings, Result, timeline};
+use super::{BenchError, CommonSettings, Result, pacer, timeline};
 
 /// How often the progress line is updated.
 const PROGRESS_NS: u64 = 200_000_000;
@@ -20,7 +20,7 @@ const PROGRESS_NS: u64 = 200_000_000;
 const CATCH_UP_NS: u64 = 1_000_000;
 /// With `--rate`, how long after the window's end the consumers may go on catching up. Consumers that are still reading
 /// then have missed the rate.
-const CONSUMER_OVERTIME_NS: u64 = 3 * system::NS_PER_S;
+const CONSUMER_OVERTIME_NS: u64 = 3 * pacer::OVERTIME_NS;
 
 /// The counters of all workers and the CPU clocks at one moment.
 #[derive(Clone, Copy)]
@@ -101,12 +101,10 @@ impl MeasurementWindow<'_> {
 
     /// Reads the nodes' metrics at the start and at the end of the window, or earlier if `ended` is disconnected.
     fn read_node_loads(&self, sources: &MetricsSources, ended: &flume::Receiver<()>) -> NodeLoads {
-        let read_at = |time_ns: u64| {
+        let wait_until = |time_ns: u64| {
             let _ = ended.recv_timeout(Duration::from_nanos(time_ns.saturating_sub(now_ns())));
-            sources.read()
         };
-        let first = read_at(self.span_ns.start);
-        sources.loads_between(first, read_at(self.span_ns.end))
+        sources.measure(|| wait_until(self.span_ns.start), || wait_until(self.span_ns.end))
     }
 
     /// Waits until the run is over, and returns the window's samples. It also returns if a worker has failed, and then
@@ -158,7 +156,7 @@ impl MeasurementWindow<'_> {
             if self.interrupted.load(Ordering::Relaxed) {
                 return Err(BenchError::Interrupted);
             }
-            if now.time_ns > end_ns + self.settings.timeout.as_nanos() as u64 {
+            if now.time_ns > end_ns + self.overtime_ns() + self.settings.timeout.as_nanos() as u64 {
                 return Err(BenchError::Stalled(if is_awaiting_consumers {
                     format!(
                         "the consumers should have got {expected_records} records, but got {}",
@@ -183,6 +181,11 @@ impl MeasurementWindow<'_> {
                 edge_ns.map_or(pause_ns, |ns| ns.min(pause_ns)),
             ));
         }
+    }
+
+    /// Returns how long a run that is behind its `--rate` may go on after the window.
+    fn overtime_ns(&self) -> u64 {
+        self.offered.map_or(0, |_| CONSUMER_OVERTIME_NS)
     }
 
     fn sample(&self, statuses: &[WorkerStatus]) -> Result<Sample> {

@@ -1,6 +1,5 @@
 //! One generator thread: an epoll loop over its producers, its consumers and its pacing timer.
 
-use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,7 +14,7 @@ use rustix::time::{
 use super::consumer::Consumer;
 use super::pacer::Pacer;
 use super::producer::Producer;
-use super::stats::{Latency, SendTimes, ThreadStats, Traffic};
+use super::stats::{Latency, ThreadStats, Traffic};
 use super::system::{self, now_ns, timespec};
 use super::template::RequestTemplate;
 use super::{BenchError, Result, cannot};
@@ -76,18 +75,16 @@ impl Worker<'_> {
             .iter_mut()
             .try_for_each(|consumer| consumer.fetch(poller))?;
 
-        // This queue holds the index of each producer that can send a request, exactly once.
-        let mut ready: VecDeque<usize> = (0..self.producers().len()).collect();
         let mut events = Vec::with_capacity(EVENTS_PER_ITERATION);
         let mut scratch = ScratchResponses::default();
         let mut next_check_ns = now_ns() + CHECK_INTERVAL_NS;
         while !status.stop.load(Ordering::Relaxed) {
-            let next_ns = self.send_due(poller, &mut ready)?;
+            let next_send_ns = self.send_due(poller)?;
             *status
                 .traffic
                 .lock()
                 .expect("no thread panics while it holds the lock") = self.stats.traffic;
-            if next_ns.is_none() && self.producers().iter().all(Producer::is_idle) {
+            if next_send_ns.is_none() && self.producers().iter().all(Producer::is_idle) {
                 status.produced_all.store(true, Ordering::Release);
                 if self
                     .consumers
@@ -101,6 +98,7 @@ impl Worker<'_> {
             if now_ns >= next_check_ns {
                 next_check_ns = now_ns + CHECK_INTERVAL_NS;
                 self.check_timeout(now_ns)?;
+                self.stats.note_cpu_time(now_ns, system::thread_cpu_ns());
             }
             let spin_ns = self
                 .producer_set
@@ -108,7 +106,6 @@ impl Worker<'_> {
                 .and_then(|producer_set| producer_set.spin_ns)
                 .unwrap_or(0);
             // If no producer can send, only a socket event can change that, so no timer is needed.
-            let next_send_ns = next_ns.filter(|_| !ready.is_empty());
             let wait_ns = match next_send_ns.map(|send_ns| send_ns.saturating_sub(spin_ns)) {
                 Some(wake_ns) if wake_ns <= now_ns => 0,
                 Some(wake_ns) => timer.wake_at(wake_ns).map(|()| CHECK_INTERVAL_NS)?,
@@ -127,7 +124,7 @@ impl Worker<'_> {
                 let data = event.data;
                 let token = data.u64();
                 if token != TIMER_TOKEN {
-                    self.handle_event(poller, token as usize, event.flags, &mut ready, &mut scratch)?;
+                    self.handle_event(poller, token as usize, event.flags, &mut scratch)?;
                 }
             }
         }
@@ -148,13 +145,12 @@ impl Worker<'_> {
             .try_for_each(|(connection, token)| connection.register(poller, token))
     }
 
-    /// Reads from or writes to the connection with this token. A producer that can send again joins `ready`.
+    /// Reads from or writes to the connection with this token. A producer that can send again becomes ready.
     fn handle_event(
         &mut self,
         poller: BorrowedFd<'_>,
         token: usize,
         flags: EventFlags,
-        ready: &mut VecDeque<usize>,
         scratch: &mut ScratchResponses,
     ) -> Result<()> {
         // An error or a hang-up counts as readable, so that the read reports it.
@@ -173,7 +169,7 @@ impl Worker<'_> {
                 producer.write(poller, &mut producer_set.template)?;
             }
             if !could_send && producer.can_send() {
-                ready.push_back(token);
+                producer_set.pacer.mark_ready(token, now_ns());
             }
         } else {
             let consumer = &mut self.consumers[token - producer_count];
@@ -192,7 +188,7 @@ impl Worker<'_> {
     pub fn has_unsent_requests(&self) -> bool {
         self.producer_set
             .as_ref()
-            .is_some_and(|set| set.spin_ns.is_some() && set.pacer.unsent_ns(now_ns()).is_some())
+            .is_some_and(|set| set.pacer.has_unsent_requests())
     }
 
     pub fn producers(&self) -> &[Producer] {
@@ -201,30 +197,24 @@ impl Worker<'_> {
             .map_or(&[], |producer_set| &producer_set.producers)
     }
 
-    /// Sends the requests that are due, taking the ready producers in rotation. Returns when the next request is due,
-    /// or `None` if there are no more.
-    fn send_due(&mut self, poller: BorrowedFd<'_>, ready: &mut VecDeque<usize>) -> Result<Option<u64>> {
+    /// Sends the requests that are due. Returns when the next request of a ready producer is due, if there is one.
+    fn send_due(&mut self, poller: BorrowedFd<'_>) -> Result<Option<u64>> {
         let Some(producer_set) = &mut self.producer_set else {
             return Ok(None);
         };
-        producer_set.pacer.skip_warm_up_backlog(now_ns());
-        // Each producer is a client of its own, and gets its share of the thread's records.
-        let fill_ns = (producer_set.pacer.interval_ns() * producer_set.producers.len() as f64) as u64;
         for _ in 0..SENDS_PER_ITERATION {
             let now_ns = now_ns();
-            let Some(intended_ns) = producer_set.pacer.next_ns(now_ns).filter(|&ns| ns <= now_ns) else {
+            let Some((index, times)) = producer_set.pacer.take_due(now_ns) else {
                 break;
             };
-            let Some(index) = ready.pop_front() else { break };
             let producer = &mut producer_set.producers[index];
-            let times = SendTimes { intended_ns, fill_ns };
             producer.send(poller, &mut producer_set.template, times, now_ns, &mut self.stats)?;
-            producer_set.pacer.sent(intended_ns);
             if producer_set.spin_ns.is_some() {
-                self.stats.record_latency(Latency::SendLag, intended_ns, now_ns);
+                self.stats
+                    .record_latency(Latency::SendLag, times.intended_ns, now_ns);
             }
             if producer.can_send() {
-                ready.push_back(index);
+                producer_set.pacer.mark_ready(index, now_ns);
             }
         }
         Ok(producer_set.pacer.next_ns(now_ns()))
