@@ -138,7 +138,7 @@ fn with_log(
 async fn append_each(log: &Rc<Log<Uring>>, (header, bytes): &(Header, Vec<u8>), count: u64) {
     for _ in 0..count {
         log.append(*header, &bytes[Header::LEN..]).unwrap();
-        log.progress()
+        log.changed()
             .until(|| log.high_watermark() == log.end_offset() || !log.is_online())
             .await;
     }

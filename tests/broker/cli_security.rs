@@ -102,12 +102,13 @@ fn every_command_works_over_sasl_and_tls() {
 #[test]
 fn bench_logs_in_to_read_the_metrics_only_over_tls() {
     let secure = SecureNode::start(&["--http", "127.0.0.1:0"]);
-    let report = |protocol| {
-        let words = format!("bench produce --records 16 --warmup 0 --duration 1m --json {AS_ADMIN}");
+    let report = |protocol, login: &str| {
+        let words = format!("bench produce --records 16 --warmup 0 --duration 1m --json {login}");
         serde_json::from_str::<Value>(&secure.run(protocol, &words, "")).unwrap()
     };
-    assert_eq!(report("SASL_SSL")["nodes"][0]["node_id"], "1");
-    let problem = &report("SASL_PLAINTEXT")["metrics_problems"][0];
+    assert_eq!(report("SASL_SSL", AS_ADMIN)["nodes"][0]["node_id"], "1");
+    let problem =
+        &report("SASL_PLAINTEXT", "--user admin --sasl-password-file @password")["metrics_problems"][0];
     assert!(
         problem.as_str().unwrap().contains("sent only over TLS"),
         "{problem}"

@@ -167,7 +167,7 @@ impl<E: Env> Deletion<E> {
         let log = &self.leader.log;
         let has_resigned = || self.leader.role() == Role::Follower || !log.is_online();
         let all_have_deleted = log
-            .progress()
+            .changed()
             .until(|| replica.lowest_start(log) >= self.offset || has_resigned());
         race(all_have_deleted, E::sleep_until(deadline))
             .await

@@ -154,12 +154,12 @@ impl<D: Disk> CoordinatorLog<D> {
         // The local write is often all that a commit needs, so wait for it first and save setting a timer.
         self.leader
             .log
-            .progress()
+            .changed()
             .until(|| is_decided() || !self.leader.log.is_writing_below(required_offset.end))
             .await;
         if !is_decided() {
             Box::pin(race(
-                self.leader.log.progress().until(is_decided),
+                self.leader.log.changed().until(is_decided),
                 D::sleep(timeout),
             ))
             .await;
@@ -183,7 +183,7 @@ impl<D: Disk> CoordinatorLog<D> {
         let log = &self.leader.log;
         let end = log.end_offset();
         let mut bytes = Vec::new();
-        log.progress()
+        log.changed()
             .until(|| log.high_watermark() >= end || !log.is_online())
             .await;
         let mut offset = log.start_offset();

@@ -81,7 +81,7 @@ impl Leadership {
         if self.role.replace(role) == Role::SoleReplica {
             log.note_all_compacted_below(log.compacted_below());
         }
-        log.progress().notify();
+        log.changed().notify();
     }
 
     /// Returns the condition for acknowledging the records below `end`.

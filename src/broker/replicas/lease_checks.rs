@@ -87,7 +87,7 @@ impl<E: Env> ReplicaManager<E> {
             }
             self.lease_expirations.add(1);
             for replica in self.topics().replicas().filter(|replica| !replica.has_lease()) {
-                replica.log().inspect(|log| log.progress().notify());
+                replica.log().inspect(|log| log.changed().notify());
             }
             self.listener.on_lease_expired();
         }

@@ -66,7 +66,7 @@ impl<D: Disk> OnlineReplica<D> {
     }
 
     /// Returns the error code with which to answer an append, or `None` if the append must go on waiting.
-    /// [`Log::progress`] is notified when the result may have changed.
+    /// [`Log::changed`] is notified when the result may have changed.
     #[inline]
     pub fn ack_status(&self, required: RequiredOffset) -> Option<ErrorCode> {
         self.replica

@@ -364,7 +364,7 @@ impl<D: Disk> Replica<D> {
             self.notify_subscribers();
         } else if self.lowest_start(log) != start_before {
             // A DeleteRecords request may be waiting for the lowest start offset to rise.
-            log.progress().notify();
+            log.changed().notify();
         }
         joins_isr
     }

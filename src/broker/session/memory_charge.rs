@@ -99,7 +99,7 @@ impl<E: Env> ClientSession<E> {
     #[inline]
     fn try_charge(&self, shard: &Shard<E>, bytes: usize) -> Result<bool, CloseReason> {
         let charge = &self.charge;
-        let limit = shard.config.settings.max_answer_bytes;
+        let limit = shard.config.settings.max_handling_bytes;
         let needed_bytes = charge.needed_bytes.get() + bytes;
         if needed_bytes > limit {
             return Err(CloseReason::TooLarge(limit));
@@ -125,7 +125,7 @@ impl<E: Env> ClientSession<E> {
     fn next_reservation(&self, shard: &Shard<E>, needed_bytes: usize) -> Option<usize> {
         let reserved_bytes = self.charge.reserved_bytes.get();
         let step = (needed_bytes - reserved_bytes).max(reserved_bytes / 4);
-        (reserved_bytes + step <= shard.config.settings.answer_memory_bytes).then_some(step)
+        (reserved_bytes + step <= shard.config.settings.handling_memory_bytes).then_some(step)
     }
 
     /// Adds `bytes` to the charge once either the shard's budget has them or this request gets the overdraft.

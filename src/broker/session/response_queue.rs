@@ -266,7 +266,7 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
                 }
                 None => {
                     self.log_subscription
-                        .get_or_insert_with(|| leader.log.progress().subscribe(cx.waker()));
+                        .get_or_insert_with(|| leader.log.changed().subscribe(cx.waker()));
                     break;
                 }
             };

@@ -69,9 +69,9 @@ impl Clients {
         Self {
             shard,
             request_memory: Budget::new(settings.request_memory_bytes),
-            handling_memory: Budget::new(settings.answer_memory_bytes),
+            handling_memory: Budget::new(settings.handling_memory_bytes),
             overdraft: Budget::new(1),
-            backlog_memory: Budget::new(settings.reply_memory_bytes),
+            backlog_memory: Budget::new(settings.backlog_memory_bytes),
             backlog_short_until: Cell::new(None),
             shortage: Signal::default(),
             handshakes: Budget::new(1),

@@ -31,7 +31,7 @@ impl<E: Env> AppendedMarker<E> {
     async fn wait_for_commit(&self, deadline: Instant) -> ErrorCode {
         let ack_status = || self.leader.ack_status(self.required_offset);
         race(
-            self.leader.log.progress().until(|| ack_status().is_some()),
+            self.leader.log.changed().until(|| ack_status().is_some()),
             E::sleep_until(deadline),
         )
         .await;

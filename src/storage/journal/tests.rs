@@ -43,7 +43,7 @@ async fn append(logs: &[Rc<Log<Sim>>], value: &[u8]) {
     let (header, body) = batch(&[0], value, Compression::None, None);
     logs.iter().for_each(|log| _ = log.append(header, &body).unwrap());
     for log in logs {
-        log.progress()
+        log.changed()
             .until(|| log.high_watermark() == log.end_offset() || !log.is_online())
             .await;
         assert!(log.is_online());

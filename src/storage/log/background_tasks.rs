@@ -132,13 +132,13 @@ impl<D: Disk> Log<D> {
         D::spawn(async move {
             task.await;
             log.tasks.running.update(|running| running & !bit);
-            log.progress.notify();
+            log.changed.notify();
         });
     }
 
     /// Waits until no task is working on the log's files. The log must no longer be open.
     pub(super) async fn wait_for_tasks(&self) {
-        self.progress.until(|| self.tasks.running.get() == 0).await;
+        self.changed.until(|| self.tasks.running.get() == 0).await;
         // Tasks that the log did not start, such as the shard's `Cleaner` and `Flusher`, may be in the middle of a
         // compaction, a checkpoint or a sync of this log.
         drop(self.rewriting.acquire().await);
@@ -213,7 +213,7 @@ impl<D: Disk> Log<D> {
                 // regardless.
                 let _ = file.preallocate(until).await;
                 self.writes.set_paused(false);
-                self.progress.notify();
+                self.changed.notify();
             }
             Job::WriteBack => {
                 let start_byte = self.written_back_byte();

@@ -214,7 +214,7 @@ impl<D: Disk> Log<D> {
             .local_ack_position
             .update(|position| position.max(safe));
         self.notify_owner();
-        self.progress.notify();
+        self.changed.notify();
     }
 
     /// Fails if some acknowledged records may not be on the disk. Under `--fsync always` it never fails, because

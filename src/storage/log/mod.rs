@@ -190,7 +190,7 @@ pub struct Log<D: Disk> {
     /// Retention, compaction and repair hold this lock, so that only one of them changes the segments at a time.
     rewriting: Lock,
     /// Notified when a write or a sync ends, the high watermark rises, `state` changes or a background task ends.
-    progress: Signal,
+    changed: Signal,
 
     scrub: scrub::ScrubState,
     cursors: read::Cursors,
@@ -254,8 +254,8 @@ impl<D: Disk> Log<D> {
 
     /// Returns the signal that wakes the produce and fetch requests that wait on this log. It is notified when a batch
     /// is stored locally, the high watermark rises, the replica's role or lease changes, or the log goes offline.
-    pub fn progress(&self) -> &Signal {
-        &self.progress
+    pub fn changed(&self) -> &Signal {
+        &self.changed
     }
 
     pub fn epochs(&self) -> Ref<'_, LeaderEpochs> {
@@ -302,7 +302,7 @@ impl<D: Disk> Log<D> {
             self.storage.journal.keep_entries_of(self.id);
         }
         self.writes.wake_writer();
-        self.progress.notify();
+        self.changed.notify();
     }
 
     /// Logs `error` and takes the log offline. After a failed write or sync the file's content is unknown, and only
@@ -336,7 +336,7 @@ impl<D: Disk> Log<D> {
     ) -> Result<(), LogError> {
         // A full disk ends this wait. Closing a log waits for its checkpoint and its compaction, so if those waited
         // here for disk space, the shard could not stop.
-        self.progress
+        self.changed
             .until(|| point() >= wanted || !self.is_online() || self.writes.awaits_disk_space())
             .await;
         self.check_online()?;

@@ -55,7 +55,7 @@ impl<D: Disk> Log<D> {
             replica: ReplicaState::new(high_watermark),
             cleanup: cleanup.into(),
             rewriting: Default::default(),
-            progress: Default::default(),
+            changed: Default::default(),
             scrub: Default::default(),
             cursors: Default::default(),
             checkpoints: Checkpoints {

@@ -69,7 +69,7 @@ impl<D: Disk> Log<D> {
         let rises = offset > self.high_watermark();
         if rises {
             self.replica.high_watermark.set(offset);
-            self.progress.notify();
+            self.changed.notify();
         }
         rises
     }

@@ -109,7 +109,7 @@ impl<D: Disk> Log<D> {
         let may_take_long =
             || self.state.get() != State::Open || writes.awaits_disk_space() || !self.storage.writes_inline();
         let has_caught_up = || writes.written() >= accepted && !writes.is_paused.get();
-        self.progress.until(|| has_caught_up() || may_take_long()).await;
+        self.changed.until(|| has_caught_up() || may_take_long()).await;
     }
 
     /// Takes the bytes, `head` and then `body`, of the batches registered since `start`, which all belong in `segment`.
@@ -244,7 +244,7 @@ impl<D: Disk> Log<D> {
                 // On a full disk, reads go on, while the producers' responses wait until a retry succeeds.
                 Err(error) if error.is_full() && self.state.get() == State::Open => {
                     writes.awaits_disk_space.set(true);
-                    self.progress.notify();
+                    self.changed.notify();
                     self.wait_for_disk_space().await;
                 }
                 Err(error) => self.fail(&error.into()),

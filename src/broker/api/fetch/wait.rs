@@ -90,7 +90,7 @@ impl<E: Env> WatchedLogs<E> {
                 self.subscriptions.extend(
                     self.logs
                         .iter()
-                        .map(|watched| watched.log.progress().subscribe(cx.waker())),
+                        .map(|watched| watched.log.changed().subscribe(cx.waker())),
                 );
             }
             Poll::Pending

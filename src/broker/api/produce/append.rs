@@ -388,7 +388,7 @@ fn prefetch_logs<E: Env>(local_topic: &LocalTopic<E>, partitions: &[ProduceParti
                 Some((partition, replica.log_even_if_offline()?))
             })
     };
-    // The logs themselves come first, because the second pass reads them to find the rest of an append's memory.
+    // The `Log` structs come first, because the second pass reads them to find the producer state and the tail.
     partitions_with_logs().for_each(|(_, log)| prefetch(&**log));
     for (partition, log) in partitions_with_logs() {
         let batch = partition.records.in_frame(frame);
