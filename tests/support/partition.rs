@@ -152,7 +152,7 @@ impl Partition {
     pub fn produce_in(&mut self, version: i16, acks: i16, batch: &[u8]) -> Result<i64, ErrorCode> {
         self.send_produce(version, acks, batch);
         let ProducedPartition {
-            error_code: LateError(code),
+            error_code: OverwritableErrorCode(code),
             base_offset,
             ..
         } = self.receive_produce();

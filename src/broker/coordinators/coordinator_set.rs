@@ -113,7 +113,7 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
             .collect()
     }
 
-    /// Returns `size` of the state machine that holds `key`, or zero if that is not loaded on this shard.
+    /// Calls `size` on the state machine that holds `key`. Returns zero if that is not loaded on this shard.
     pub fn measure(&self, key: &str, size: impl FnOnce(&M) -> usize) -> usize {
         self.runtime_for(key)
             .ok()

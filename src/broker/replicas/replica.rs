@@ -1,5 +1,6 @@
 //! One partition's replica on one shard, like Kafka's `Partition`. It holds the log, takes the role that the metadata
-//! gives it, and decides the high watermark.
+//! gives it, and decides the high watermark. `lease_checks.rs` and `handover.rs` have its methods for leases and for
+//! planned changes of leader.
 
 use std::cell::{Cell, Ref, RefCell};
 use std::rc::{Rc, Weak};

@@ -17,7 +17,9 @@ pub(crate) mod sample;
 #[cfg(test)]
 mod tests;
 
-pub use codec::{DecodeError, DecodedSize, LateError, MAX_ELEMENTS, Reader, Records, Secret, Wire, Writer};
+pub use codec::{
+    DecodeError, DecodedSize, MAX_ELEMENTS, OverwritableErrorCode, Reader, Records, Secret, Wire, Writer,
+};
 pub(crate) use declare::{one_of, structs};
 pub use error_code::{ApiError, ErrorCode};
 pub use frame::{Request, RequestHeader, decode_response, encode_message, encode_request, encode_response};

@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{ErrorCode, LateError, Records, Secret};
+use super::{ErrorCode, OverwritableErrorCode, Records, Secret};
 use crate::protocol::ids::{BrokerId, LeaderEpoch, Offset, ProducerId, Uuid};
 
 /// Calls `$check!(Request, Response)` for every API. `Response` is the name that the `kafka-protocol` crate has for the
@@ -179,7 +179,14 @@ macro_rules! wrappers {
         }
     )*};
 }
-wrappers!(Offset, LeaderEpoch, BrokerId, ProducerId, ErrorCode, LateError);
+wrappers!(
+    Offset,
+    LeaderEpoch,
+    BrokerId,
+    ProducerId,
+    ErrorCode,
+    OverwritableErrorCode
+);
 
 impl Sample for u16 {
     fn sample(source: &mut Source) -> Self {

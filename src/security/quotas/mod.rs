@@ -116,8 +116,9 @@ impl<T: Default + PartialEq> ByName<T> {
         }
     }
 
-    /// Returns the values that apply to `name`, the most specific first. The flag says whether the value is for `name`
-    /// separately, and not shared with other names.
+    /// Returns the values that apply to `name`, in this order: its own if it has one, the default, and the one for
+    /// [`Name::Absent`]. The flag is false only for the last, whose rate all names share. With the other two, each name
+    /// gets the whole rate for itself.
     fn matching(&self, name: &str) -> impl Iterator<Item = (&T, bool)> {
         let own = self.exact.get(name).map(|value| (value, true));
         own.into_iter()

@@ -163,6 +163,7 @@ impl<D: Disk> Log<D> {
         // The journal is synced only under `--fsync always`. In the other modes, batches bypass it while
         // `flush.messages` demands a sync.
         let is_safe_there = self.storage.fsync == Fsync::Always || !durability.is_flush_due();
+        // `end.byte` is 0 only when a roll has started an empty segment, and then there is no batch to journal.
         let is_taken =
             is_safe_there && end.byte > 0 && self.storage.journal.try_append(self, &header, head, body);
         if is_taken {

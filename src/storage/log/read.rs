@@ -111,11 +111,11 @@ impl<D: Disk> Log<D> {
             .slice)
     }
 
-    /// Like [`Self::read`], but returns no batch from the offset `below` on. `limit` is how far the log is readable,
-    /// and is not before `below`.
+    /// Like [`Self::read`], but returns no batch from the offset `below` on. `below` is only an offset, so its byte may
+    /// have to be looked up. That lookup reads no further than `scan_end`, which must not be before `below`.
     pub(super) async fn read_below(
         &self,
-        limit: Position,
+        scan_end: Position,
         below: Offset,
         offset: Offset,
         max_bytes: usize,
@@ -128,9 +128,9 @@ impl<D: Disk> Log<D> {
                 available_bytes: 0,
             });
         }
-        let (segment, readable) = self.segments.within(offset, limit);
+        let (segment, readable) = self.segments.within(offset, scan_end);
         let mut end = readable;
-        let is_inactive = end.segment != limit.segment && end.offset <= below;
+        let is_inactive = end.segment != scan_end.segment && end.offset <= below;
         let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
         let lookup = async {
             if below < end.offset {

@@ -112,7 +112,9 @@ impl<D: Disk> Log<D> {
         self.changed.until(|| has_caught_up() || may_take_long()).await;
     }
 
-    /// Takes the bytes, `head` and then `body`, of the batches registered since `start`, which all belong in `segment`.
+    /// Passes the bytes of the batches registered since `start` to the journal and to the tail of `segment`, in which
+    /// they all belong. `head` is an encoded batch header that precedes `body`, or is empty if `body` has whole batches.
+    ///
     /// With `avoids_copy`, batches that bypass the journal are written at once, without a copy in the tail, provided
     /// that writes are inline and the segment's file is open and has all earlier batches.
     #[inline]

@@ -15,8 +15,8 @@ use crate::broker::transactions::{check_first_sequence, explain_verification_err
 use crate::protocol::batch::{Header, check_envelope};
 use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex};
 use crate::protocol::wire::{
-    ApiError, ErrorCode, LateError, ProducePartition, ProduceRequest, ProduceResponse, ProduceTopic,
-    ProducedPartition, RecordError,
+    ApiError, ErrorCode, OverwritableErrorCode, ProducePartition, ProduceRequest, ProduceResponse,
+    ProduceTopic, ProducedPartition, RecordError,
 };
 use crate::runtime::env::{Env, prefetch};
 use crate::security::acl::Operation;
@@ -348,7 +348,7 @@ impl<'a, E: Env> Appender<'a, E> {
         topic: &ProduceTopic,
         partition: &ProducePartition,
         code: ErrorCode,
-    ) -> LateError {
+    ) -> OverwritableErrorCode {
         if RETRIABLE_ERRORS.contains(&code)
             && let Some(header) = self.idempotent_header(partition)
         {
@@ -365,7 +365,7 @@ impl<'a, E: Env> Appender<'a, E> {
             self.summary.first_error.get_or_insert(code);
         }
         self.summary.partition_count += 1;
-        LateError(if code == ErrorCode::KAFKA_STORAGE_ERROR {
+        OverwritableErrorCode(if code == ErrorCode::KAFKA_STORAGE_ERROR {
             storage_error_code(self.version)
         } else {
             code

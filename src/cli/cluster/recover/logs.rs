@@ -84,8 +84,9 @@ pub async fn prepare(
         .await
 }
 
-/// Replays the node's journals into its segments. Returns an inventory entry for each log, which says how far
-/// the log is known to have reached.
+/// Replays the node's journals into its segments, and empties the journals. Returns the entries of the node's stored
+/// inventories, which say how far each log was synced. For a log whose directory is missing, the entry also covers
+/// the batches that the journals held.
 pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Result<Vec<InventoryEntry>> {
     let dir_if_held = |TopicIdPartition { topic_id, index }| {
         let topic = image.topic_by_id(topic_id)?;

@@ -2,7 +2,7 @@
 
 mod primitives;
 
-pub use primitives::{LateError, Records, Secret};
+pub use primitives::{OverwritableErrorCode, Records, Secret};
 
 /// The most array elements and tagged fields that one request may hold. An element takes as little as one byte on the
 /// wire and around a hundred in memory, so a limit on the frame's size alone would let a request take far too much
@@ -243,7 +243,7 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    /// Returns a writer that appends to `out`. It pushes onto `marks` the position in `out` of each [`LateError`], and
+    /// Returns a writer that appends to `out`. It pushes onto `marks` the position in `out` of each [`OverwritableErrorCode`], and
     /// of each hole, which is where the batches of a [`Records`] are left out.
     pub fn new(out: &'a mut Vec<u8>, marks: &'a mut Vec<usize>, version: i16, flexible: bool) -> Self {
         Self {

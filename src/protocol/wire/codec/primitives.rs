@@ -256,9 +256,9 @@ impl Wire for Records {
 /// after the response has been encoded. A Produce response is encoded before its appends are committed, and an append
 /// can still fail while it waits for replication.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct LateError(pub ErrorCode);
+pub struct OverwritableErrorCode(pub ErrorCode);
 
-impl Wire for LateError {
+impl Wire for OverwritableErrorCode {
     #[inline]
     fn read(&mut self, from: &mut Reader<'_>) -> Result<()> {
         self.0.read(from)

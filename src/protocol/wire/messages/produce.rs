@@ -3,7 +3,7 @@
 use super::{CurrentLeader, Endpoint};
 use crate::protocol::ids::{Offset, ProducerId, Uuid};
 use crate::protocol::wire::declare::{api, structs};
-use crate::protocol::wire::{ErrorCode, LateError, Records};
+use crate::protocol::wire::{ErrorCode, OverwritableErrorCode, Records};
 
 // The broker refuses versions 0 to 2. They are listed all the same, because older releases of librdkafka stop
 // compressing if ApiVersions does not offer them.
@@ -23,7 +23,7 @@ structs! {
     ProducedTopic { name: String [..=12], topic_id: Uuid [13..], partition_responses: Vec<ProducedPartition> }
     ProducedPartition {
         index: i32,
-        error_code: LateError,
+        error_code: OverwritableErrorCode,
         base_offset: Offset,
         log_append_time_ms: i64 [2..] = -1,
         log_start_offset: Offset [5..] = Offset::NONE,
