@@ -102,7 +102,7 @@ async fn find_offset<E: Env>(
     if version < first_version_for(requested.timestamp) {
         return Err(ErrorCode::UNSUPPORTED_VERSION);
     }
-    let log = shard.replicas.topics().log(
+    let log = shard.replicas.topics().leader_log(
         topic,
         PartitionIndex(requested.partition_index),
         requested.current_leader_epoch,

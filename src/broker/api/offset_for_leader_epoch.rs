@@ -36,7 +36,7 @@ fn find_epoch_end<E: Env>(shard: &Shard<E>, topic: &str, requested: &EpochPartit
         partition: requested.partition,
         ..Default::default()
     };
-    match shard.replicas.topics().log(
+    match shard.replicas.topics().leader_log(
         topic,
         PartitionIndex(requested.partition),
         requested.current_leader_epoch,

@@ -65,7 +65,7 @@ pub async fn handle_log_offsets<E: Env>(
     {
         let topic = replicas.topics().with_id(topic_id).ok();
         let mut offsets = LogOffsets::default();
-        if let Some(log) = topic.and_then(|topic| topic.log(index, LeaderEpoch::NONE).ok()) {
+        if let Some(log) = topic.and_then(|topic| topic.leader_log(index, LeaderEpoch::NONE).ok()) {
             offsets.start = log.start_offset();
             offsets.end = log.high_watermark();
             offsets.size_bytes = log.size_bytes();

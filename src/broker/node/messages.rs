@@ -42,7 +42,8 @@ structs! {
     ControllerRequest { id: u64, envelope: Envelope }
     ControllerResponse {
         id: u64,
-        /// The operation's encoded reply. It is null if the operation was not attempted, and may be sent again.
+        /// The operation's encoded reply, or `None` if the operation was not attempted. The sender may then repeat its
+        /// request.
         reply: Option<Bytes>,
         /// The index of the metadata entry from which every image reflects the reply.
         index: u64,

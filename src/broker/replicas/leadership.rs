@@ -84,7 +84,8 @@ impl Leadership {
         log.changed().notify();
     }
 
-    /// Returns the condition for acknowledging the records below `end`.
+    /// Returns the condition for acknowledging the records below `end`. If that needs no replicas, it also remembers
+    /// that records up to `end` may be acknowledged while only this leader has them.
     #[inline]
     pub fn required_offset(&self, end: Offset, needs_replicas: bool) -> RequiredOffset {
         let needs_replicas = needs_replicas && !fault_point!(AcknowledgesEarly);

@@ -106,7 +106,11 @@ impl<E: Env> LocalTopic<E> {
 
     /// Returns the log of a partition that this shard leads, with the checks of [`Self::leader`].
     #[inline]
-    pub fn log(&self, index: PartitionIndex, epoch: LeaderEpoch) -> Result<Rc<Log<E>>, PartitionLookupError> {
+    pub fn leader_log(
+        &self,
+        index: PartitionIndex,
+        epoch: LeaderEpoch,
+    ) -> Result<Rc<Log<E>>, PartitionLookupError> {
         self.leader(index, epoch).map(|leader| leader.log)
     }
 
@@ -169,13 +173,15 @@ impl<E: Env> LocalTopics<E> {
     }
 
     /// Looks up the log of one partition that this shard leads, by its topic's name.
-    pub fn log(
+    pub fn leader_log(
         &self,
         name: &str,
         index: PartitionIndex,
         epoch: LeaderEpoch,
     ) -> Result<Rc<Log<E>>, ErrorCode> {
-        self.named(name)?.log(index, epoch).map_err(|error| error.code)
+        self.named(name)?
+            .leader_log(index, epoch)
+            .map_err(|error| error.code)
     }
 
     #[inline]

@@ -67,7 +67,7 @@ pub async fn verify_produce<E: Env>(
                 return Batch::NotWritable;
             };
             let index = PartitionIndex(partition.index);
-            match local.log(index, LeaderEpoch::NONE) {
+            match local.leader_log(index, LeaderEpoch::NONE) {
                 Ok(log) => Batch::ToVerify {
                     topic: local.topic.name.clone(),
                     index,

@@ -155,7 +155,8 @@ fn alter_topic(
         id: topic.id,
         settings: Override::list(&overrides),
     });
-    // The partitions are reconciled, since `min.insync.replicas` or `unclean.leader.election.enable` may have changed.
+    // Even with an empty edit, `change_topic` runs `ReplicationSettings::reconcile` on each partition, so that a new
+    // `min.insync.replicas` or `unclean.leader.election.enable` takes effect at once.
     proposal.change_topic(&proposal.draft.topics[name].clone(), |_, _| {});
     Ok(())
 }

@@ -266,7 +266,7 @@ impl<D: Disk> Journal<D> {
     }
 
     /// Does the journal's periodic work. The shard calls this after each round of background syncs, which are
-    /// `log.flush.scheduler.interval.ms` apart.
+    /// `--fsync-interval-ms` apart.
     pub fn tick(&self, now: Instant) {
         if self.state.get() == State::Running {
             self.confirm_last_group();

@@ -25,7 +25,7 @@ pub(super) fn log_to_read<E: Env>(
     // In a Fetch request, any negative leader epoch means that the consumer has none.
     let epoch = request.current_leader_epoch.max(LeaderEpoch::NONE);
     local_topic
-        .log(PartitionIndex(request.partition), epoch)
+        .leader_log(PartitionIndex(request.partition), epoch)
         .or_else(|refusal| {
             let replica = local_topic.replica(PartitionIndex(request.partition), epoch)?;
             let may_serve_as_follower = version >= FIRST_WITH_FOLLOWER_FETCHING

@@ -6,7 +6,8 @@ use crate::broker::node::messages::LeaseExpiry;
 use crate::metadata::{Image, Node};
 use crate::protocol::ids::{NodeId, RaftId};
 
-/// For each voter's Raft id, the index of the revocation that the voter last reported on.
+/// For each voter, the revocation for which it last reported that its grants have expired. A revocation is identified
+/// by the index of its entry in the metadata log.
 type ReportsByVoter = BTreeMap<RaftId, u64>;
 
 #[derive(Default)]
