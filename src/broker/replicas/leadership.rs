@@ -76,7 +76,7 @@ impl Leadership {
         self.set_role(log, Role::Follower);
     }
 
-    /// Stores the role, and wakes the requests that wait on the log so that they see it.
+    /// Stores the role, and wakes the appends that wait on the log so that they see it.
     fn set_role<D: Disk>(&self, log: &Log<D>, role: Role) {
         if self.role.replace(role) == Role::SoleReplica {
             log.note_all_compacted_below(log.compacted_below());

@@ -16,7 +16,7 @@ use crate::tools::rebalance::layout::{Layout, Partition};
 
 #[derive(Args)]
 pub struct AcceptLossArgs {
-    /// Without a partition, those of its partitions that are offline or have a damaged leader
+    /// The topic. Without a partition, this selects those of its partitions that are offline or have a damaged leader
     #[arg(required_unless_present = "all")]
     topic: Option<String>,
     #[arg(value_parser = value_parser!(i32).range(0..))]

@@ -8,7 +8,8 @@ use crate::config::{FLAG_EQUIVALENTS, Setting, Settings, spelling};
 
 const SET_VARIABLE: &str = "RAUDAL_SET";
 
-/// The settings from the command line and the environment. A later one overrides an earlier one.
+/// The settings from the environment and the command line, in rising precedence: `RAUDAL_SET`, the flags' variables,
+/// `--set`, and the flags. They are applied in that order, so the last assignment to a setting wins.
 pub struct SettingArgs(Vec<Assignment>);
 
 /// One `KEY=VALUE`.

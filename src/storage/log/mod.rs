@@ -252,8 +252,9 @@ impl<D: Disk> Log<D> {
         self.local_ack_offset() < end && !self.writes.awaits_disk_space()
     }
 
-    /// Returns the signal that wakes the produce and fetch requests that wait on this log. It is notified when a batch
-    /// is stored locally, the high watermark rises, the replica's role or lease changes, or the log goes offline.
+    /// Returns the signal that wakes the requests that wait on this log. It is notified when a batch is stored locally,
+    /// the high watermark rises, the replica's role or lease changes, or the log goes offline. Each waiter checks its
+    /// own condition, so a change of role alone fails an uncommitted append but does not end a fetch's wait.
     pub fn changed(&self) -> &Signal {
         &self.changed
     }
