@@ -28,7 +28,8 @@ pub struct ShardInputs<E: Env> {
     pub halt: flume::Receiver<()>,
 }
 
-/// Runs a shard's long-lived tasks until each has ended. The journal and each log start their own writer tasks.
+/// Runs a shard's long-lived tasks until those in the list have ended. The journal and each log start their own
+/// writer tasks.
 ///
 /// The tasks are polled in the order of this list, which keeps a run of the simulator reproducible.
 pub async fn run_tasks<E: Env>(
@@ -46,7 +47,8 @@ pub async fn run_tasks<E: Env>(
     } = inputs;
     let replicas = &*shard.replicas;
     let replication = Replication::new(shard);
-    let marker_sender = MarkerSender::new(shard.replicas.clone(), shard.rpc.clone());
+    // The marker sender wakes for every transaction. In the list below, each wake-up would poll all the other tasks too.
+    E::spawn(send_markers(shard.clone()));
     let tasks = [
         apply_metadata_updates(shard, metadata_updates).boxed_local(),
         serve_clients.boxed_local(),
@@ -63,7 +65,6 @@ pub async fn run_tasks<E: Env>(
                 .hanging_transactions
                 .run(shard.config.settings.hanging_check_ms),
         ),
-        cancel_on_stop(shard, marker_sender.run(&shard.coordinators)),
         cancel_on_stop(shard, serve_metrics_requests(shard, metrics_requests)),
         Flusher::new(replicas).run().boxed_local(),
         Cleaner::new(replicas).run_retention().boxed_local(),
@@ -75,6 +76,11 @@ pub async fn run_tasks<E: Env>(
             .boxed_local(),
     ];
     join_all(tasks).await;
+}
+
+async fn send_markers<E: Env>(shard: Rc<Shard<E>>) {
+    let sender = MarkerSender::new(shard.replicas.clone(), shard.rpc.clone());
+    cancel_on_stop(&shard, sender.run(&shard.coordinators)).await;
 }
 
 /// Wraps a task that has nothing to finish, so that it is dropped when the shard stops.
