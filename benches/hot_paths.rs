@@ -8,7 +8,7 @@ use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use raudal::broker::replicas::SoleReplica;
 use raudal::config::{AppendIo, Fsync, NodeConfig, Overrides, TopicSettings};
 use raudal::protocol::batch::{
-    BatchBuilder, Compression, Decompressor, Header, check_envelope, check_records,
+    BatchBuilder, Compression, Decompressor, Header, check_header_and_checksum, check_records,
 };
 use raudal::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, Uuid};
 use raudal::protocol::wire::*;
@@ -88,7 +88,7 @@ fn validation(criterion: &mut Criterion) {
         group.throughput(Throughput::Bytes((count * record_bytes) as u64));
         group.bench_function(format!("{codec}/{count} x {record_bytes} B"), |bencher| {
             bencher.iter(|| {
-                let header = check_envelope(black_box(&bytes)).unwrap();
+                let header = check_header_and_checksum(black_box(&bytes)).unwrap();
                 check_records(
                     header,
                     &bytes,

@@ -16,7 +16,9 @@ pub use header::{Header, batches};
 pub use marker::{MAX_MARKER_BYTES, Marker};
 pub use record::{Record, RecordIter};
 pub use rewrite::{RewrittenBatch, filler, recompress, retain};
-pub use validate::{RecordRules, check_envelope, check_records, faulty_records, first_record_from};
+pub use validate::{
+    RecordRules, check_header_and_checksum, check_records, faulty_records, first_record_from,
+};
 
 use crate::protocol::wire::{ApiError, ErrorCode};
 

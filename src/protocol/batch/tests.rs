@@ -21,7 +21,7 @@ fn sample(codec: Compression) -> Vec<u8> {
 }
 
 fn validate(batch: &[u8]) -> Result<Header, BatchError> {
-    let header = check_envelope(batch)?;
+    let header = check_header_and_checksum(batch)?;
     check_records(
         header,
         batch,

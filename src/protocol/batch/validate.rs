@@ -31,7 +31,7 @@ impl Default for RecordRules {
 
 /// Runs the checks that need no decompression, and returns the batch's header. They cover its length, its checksum, its
 /// codec's framing and the consistency of its header.
-pub fn check_envelope(batch: &[u8]) -> Result<Header, BatchError> {
+pub fn check_header_and_checksum(batch: &[u8]) -> Result<Header, BatchError> {
     let header = Header::parse(batch)?.ok_or(BatchError::NotOneBatch)?;
     if header.size_bytes != batch.len() {
         return Err(BatchError::NotOneBatch);

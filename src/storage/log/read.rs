@@ -128,8 +128,8 @@ impl<D: Disk> Log<D> {
                 available_bytes: 0,
             });
         }
-        let (segment, readable) = self.segments.within(offset, scan_end);
-        let mut end = readable;
+        let (segment, scan_end_in_segment) = self.segments.within(offset, scan_end);
+        let mut end = scan_end_in_segment;
         let is_inactive = end.segment != scan_end.segment && end.offset <= below;
         let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
         let lookup = async {
@@ -142,33 +142,42 @@ impl<D: Disk> Log<D> {
         let unchecked = none_if_damaged(lookup.await);
         drop(scan);
         let checked = match unchecked {
-            Ok(Some((start, stop)))
-                if start <= stop.byte && segment.may_serve_without_verifying(start..stop.byte) =>
+            Ok(Some((start_byte, slice_end)))
+                if start_byte <= slice_end.byte
+                    && segment.may_serve_without_verifying(start_byte..slice_end.byte) =>
             {
-                Ok((start, stop))
+                Ok((start_byte, slice_end))
             }
             Ok(_) => {
-                Box::pin(self.checked_range(&segment, readable, offset, below, max_bytes, at_least_one)).await
+                Box::pin(self.checked_range(
+                    &segment,
+                    scan_end_in_segment,
+                    offset,
+                    below,
+                    max_bytes,
+                    at_least_one,
+                ))
+                .await
             }
             Err(error) => Err(error),
         };
-        let (start, stop) = checked.map_err(|error| self.read_failure(&segment, error))?;
-        if stop.byte > start {
-            self.cursors.remember(segment.offsets.id, stop);
+        let (start_byte, slice_end) = checked.map_err(|error| self.read_failure(&segment, error))?;
+        if slice_end.byte > start_byte {
+            self.cursors.remember(segment.offsets.id, slice_end);
         }
-        let len = (stop.byte - start) as usize;
-        let next_offset = stop.offset;
+        let len = (slice_end.byte - start_byte) as usize;
+        let next_offset = slice_end.offset;
         // A segment that is no longer active will not grow, so the fetch should not wait for `min_bytes`.
         let available_bytes = if is_inactive {
             usize::MAX
         } else {
-            len.max(max_bytes.min(end.byte.saturating_sub(start) as usize))
+            len.max(max_bytes.min(end.byte.saturating_sub(start_byte) as usize))
         };
         Ok(ReadResult {
             slice: (len > 0).then(|| Slice {
                 storage: self.storage.clone(),
                 segment,
-                start,
+                start: start_byte,
                 len,
                 next_offset,
             }),
@@ -210,25 +219,25 @@ impl<D: Disk> Log<D> {
             segment: end.segment,
             byte,
         };
-        let start = self.position_of(scan, offset).await?.byte;
-        let limit = start + max_bytes;
-        let mut stop = end;
-        if limit < end.byte {
+        let start_byte = self.position_of(scan, offset).await?.byte;
+        let limit_byte = start_byte + max_bytes;
+        let mut slice_end = end;
+        if limit_byte < end.byte {
             // A partial batch would only be sent again with the next fetch, so the range ends between two batches.
-            let from = scan
-                .indexed_start(|_, position| position <= limit)
+            let from_byte = scan
+                .indexed_start(|_, byte| byte <= limit_byte)
                 .await?
-                .max(start);
-            let crosses = |position, header: &Header| position + header.size_bytes as u64 > limit;
-            stop = match scan.find(from, crosses).await? {
-                Some((position, first)) if position == start && at_least_one => {
-                    at(first.next_offset(), position + first.size_bytes as u64)
+                .max(start_byte);
+            let crosses = |byte, header: &Header| byte + header.size_bytes as u64 > limit_byte;
+            slice_end = match scan.find(from_byte, crosses).await? {
+                Some((byte, first)) if byte == start_byte && at_least_one => {
+                    at(first.next_offset(), byte + first.size_bytes as u64)
                 }
-                Some((position, crossing)) => at(crossing.base_offset, position),
+                Some((byte, crossing)) => at(crossing.base_offset, byte),
                 None => end,
             };
         }
-        Ok((start, stop))
+        Ok((start_byte, slice_end))
     }
 }
 

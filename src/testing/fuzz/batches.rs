@@ -43,7 +43,7 @@ fn validate(batch: &[u8], rules: &RecordRules) -> Result<(), BatchError> {
     assert!(records.len() <= MAX_DECOMPRESSED_BYTES.max(batch.len()));
     let _ = first_record_from(&header, records, Offset(1), 2);
 
-    let stored = check_records(check_envelope(batch)?, batch, records, rules)?;
+    let stored = check_records(check_header_and_checksum(batch)?, batch, records, rules)?;
     assert_eq!(stored.crc, stored.checksum(&batch[Header::LEN..]));
     let is_kept = |record: &Record<'_>| record.offset_delta % 2 == 1 || record.headers().count() > 1;
     if let Some(RewrittenBatch { header, body }) =

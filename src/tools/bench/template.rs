@@ -213,7 +213,7 @@ mod tests {
     use clap::{Args, Command, FromArgMatches};
 
     use super::*;
-    use crate::protocol::batch::{Decompressor, check_envelope, check_records};
+    use crate::protocol::batch::{Decompressor, check_header_and_checksum, check_records};
     use crate::protocol::ids::{ProducerId, Uuid};
     use crate::protocol::wire::RequestHeader;
 
@@ -280,7 +280,7 @@ mod tests {
                 assert_eq!(header.correlation_id, 9);
                 let sent = request.topic_data[0].partition_data.iter().map(|partition| {
                     let bytes = partition.records.in_frame(frame);
-                    let header = check_envelope(bytes).unwrap();
+                    let header = check_header_and_checksum(bytes).unwrap();
                     let mut inflater = Decompressor::new(1 << 20);
                     assert_eq!(
                         check_records(

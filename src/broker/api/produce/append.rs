@@ -12,7 +12,7 @@ use crate::broker::session::{
 };
 use crate::broker::state::{Shard, Traffic};
 use crate::broker::transactions::{check_first_sequence, explain_verification_error};
-use crate::protocol::batch::{Header, check_envelope};
+use crate::protocol::batch::{Header, check_header_and_checksum};
 use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex};
 use crate::protocol::wire::{
     ApiError, ErrorCode, OverwritableErrorCode, ProducePartition, ProduceRequest, ProduceResponse,
@@ -276,7 +276,7 @@ impl<'a, E: Env> Appender<'a, E> {
         let log = &leader.log;
         let settings = log.settings();
         check_size(batch.len(), &settings)?;
-        let header = check_envelope(batch)?;
+        let header = check_header_and_checksum(batch)?;
         let guard = if header.is_transactional() {
             Some(self.transaction.guard_for(self.summary.partition_count)?)
         } else {

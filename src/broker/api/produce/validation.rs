@@ -6,7 +6,7 @@ use crate::broker::session::{ClientSession, DecompressionBudget};
 use crate::broker::state::Shard;
 use crate::config::TopicSettings;
 use crate::protocol::batch::{
-    BatchError, Compression, Header, RecordRules, RewrittenBatch, check_envelope, check_records,
+    BatchError, Compression, Header, RecordRules, RewrittenBatch, check_header_and_checksum, check_records,
     faulty_records, recompress,
 };
 use crate::protocol::wire::{ApiError, ErrorCode, RecordError};
@@ -26,7 +26,7 @@ struct Inspection {
     result: Result<ValidatedBatch, BatchError>,
 }
 
-/// Checks every record of a batch whose `header` has passed [`check_envelope`]. An uncompressed batch that stays so is
+/// Checks every record of a batch whose `header` has passed [`check_header_and_checksum`]. An uncompressed batch that stays so is
 /// checked in place. Any other counts against the request's `decompression` budget, and may move to a helper thread.
 #[inline]
 pub(super) async fn validate_records<E: Env>(
@@ -106,7 +106,7 @@ pub(super) async fn record_errors<E: Env>(
     limit: usize,
 ) -> Vec<RecordError> {
     let rules = record_rules(&log.settings(), E::wall_ms());
-    let Ok(header) = check_envelope(batch) else {
+    let Ok(header) = check_header_and_checksum(batch) else {
         return Vec::new();
     };
     let find_faults =
