@@ -154,7 +154,8 @@ impl SearchReport {
         });
         let deciding = &runs[runs.len() / 2];
         let latency_ms = latency_ms(deciding);
-        // Requests that wait this long to be sent queue up behind a limit on throughput, although the rate was held.
+        // If requests spend more than half of their latency waiting to be sent, they are queueing behind a limit on
+        // throughput. A run that is too slow is then blamed on that limit, even if it did not miss its rate.
         let is_queueing = deciding.latency_ms(Latency::SendLag.name(), self.percentile) > latency_ms / 2.0;
         let limited_by = if deciding.has_missed_rate() || (latency_ms > self.limit_ms && is_queueing) {
             Some(deciding.evidence().throughput_limit())
