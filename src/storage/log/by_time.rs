@@ -153,8 +153,11 @@ async fn search_start_byte<D: Disk>(
             let (_, header) = scan.locate(offset).await?;
             index_agrees &= (header.max_timestamp_ms, header.last_offset()) == (entry_ms, offset);
         } else {
-            // An entry beyond the readable end is valid only if its batch arrived during this lookup.
-            index_agrees &= entry_ms >= timestamp_ms && offset <= segment.summary.get().max_timestamp_offset;
+            // The lookup began by waiting until every indexed batch was readable. So this entry is either corrupt, or
+            // belongs to a batch that was accepted since. That batch cannot be read yet, so the entry is compared with
+            // the segment's summary instead.
+            let summary = segment.summary.get();
+            index_agrees &= entry_ms <= summary.max_timestamp_ms && offset <= summary.max_timestamp_offset;
         }
     }
     if !index_agrees {
@@ -163,7 +166,7 @@ async fn search_start_byte<D: Disk>(
     let bound = match after {
         Some(entry) if entry.offset < end => entry.offset,
         // An entry beyond the readable end is no guide, since the wanted batch may be any after the previous entry.
-        Some(_) => before.map_or(segment.base, |entry| entry.offset),
+        Some(_) => before.map_or(segment.base, |entry| entry.offset.min(end)),
         None => end,
     };
     scan.indexed_start(|last_offset, _| last_offset < bound).await

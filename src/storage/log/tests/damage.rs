@@ -5,7 +5,7 @@ use std::path::Path;
 use super::*;
 use crate::config::Fsync;
 use crate::protocol::ids::PartitionIndex;
-use crate::runtime::env::Open;
+use crate::runtime::env::{Open, Runtime};
 use crate::storage::log::InventoryEntry;
 use crate::storage::log::checkpoint::{CHECKPOINT_MAGIC, Checkpoint};
 use crate::storage::log::open_files::LazyFile;
@@ -340,5 +340,31 @@ fn a_write_error_is_not_lost_when_the_file_is_closed_before_its_sync() {
         world(|world| world.faults.failed_syncs = 0);
         let error = storage.files.sync(&written).await.unwrap_err();
         assert!(error.to_string().starts_with("cannot sync /written"));
+    });
+}
+
+#[test]
+fn a_lookup_by_time_that_races_with_appends_does_not_take_the_index_for_damaged() {
+    sim::reset(1);
+    sim::run(async {
+        let log = open(&config(), settings(), 0).await.unwrap();
+        // Each batch is large enough to get its own index entries.
+        let append = |timestamp_ms| {
+            let (header, body) = batch(&[timestamp_ms], &[1; 5000], Compression::None, None);
+            log.append(header, &body).unwrap();
+        };
+        for first_ms in (0..300).step_by(6) {
+            append(first_ms);
+            let append_during_lookup = async {
+                Sim::yield_now().await;
+                (first_ms + 1..first_ms + 6).for_each(append);
+            };
+            let lookup = log.offset_for_timestamp(first_ms + 4);
+            let (found, ()) = futures_util::future::join(lookup, append_during_lookup).await;
+            let wanted = (Offset(first_ms + 4), first_ms + 4);
+            assert!(found.unwrap().is_none_or(|found| found == wanted));
+            log.flush(false).await;
+        }
+        assert!(log.segments.all().iter().all(|segment| segment.index_is_trusted()));
     });
 }
