@@ -301,7 +301,7 @@ impl Image {
             .is_some_and(|topic| topic.partition(index).is_some())
     }
 
-    /// Returns every shard of every registered node, whether live or fenced.
+    /// Returns every shard of every registered node, whether live or fenced, as a place that could hold a replica.
     pub fn all_shards(&self) -> impl Iterator<Item = Replica> {
         self.nodes.values().flat_map(|node| {
             (0..node.shards.len() as u16).map(|shard| Replica {

@@ -84,8 +84,8 @@ impl ReplicaReport {
         let directory_id = image.nodes[&sender].directory_id;
         if let Some(end) = self.lost_end {
             partition.record_lost_log(sender, directory_id, end);
-            // The sender waits for a new partition epoch, which shows it that the controller no longer relies on its
-            // log. So the epoch must rise even if nothing else has changed.
+            // The sender starts to copy a lost log again only when new metadata for the topic arrives
+            // (`ReplicaManager::replica_for`). Raising the epoch produces that metadata even if nothing else has changed.
             partition.partition_epoch = partition.partition_epoch.wrapping_add(1);
         }
         if let Some(is_damaged) = self.is_damaged {

@@ -54,7 +54,7 @@ pub(super) struct JournalFiles<D: Disk> {
     /// The size of the next file that is created.
     wanted_file_bytes: u64,
     /// The number in the name of the file that was created last.
-    next_number: u64,
+    last_number: u64,
     /// The used files, oldest first.
     used: VecDeque<UsedFile<D>>,
     current: Option<CurrentFile<D>>,
@@ -72,7 +72,7 @@ impl<D: Disk> JournalFiles<D> {
             limit_bytes,
             largest_file_bytes,
             wanted_file_bytes: largest_file_bytes.min(FIRST_FILE_BYTES),
-            next_number: 0,
+            last_number: 0,
             used: VecDeque::new(),
             current: None,
             ready: None,
@@ -249,10 +249,10 @@ impl<D: Disk> JournalFiles<D> {
                 .is_none_or(|largest| largest.size_bytes < wanted_bytes)
         {
             self.unwanted.append(&mut self.spare);
-            self.next_number += 1;
+            self.last_number += 1;
             return Some((
                 ListedFile {
-                    number: self.next_number,
+                    number: self.last_number,
                     size_bytes: wanted_bytes,
                     generation: 0,
                 },

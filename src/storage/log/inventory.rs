@@ -218,7 +218,7 @@ impl Inventory {
         self.changes.update(|count| count + 1);
     }
 
-    /// Changes a log's entry if it has one. A log that a tool has opened has none.
+    /// Changes a log's entry if it has one. A log that `raudal log import` has opened has none.
     pub fn update(&self, key: TopicIdPartition, change: impl FnOnce(&mut InventoryEntry)) {
         if let Some(mut entry) = self.get(key) {
             change(&mut entry);

@@ -141,6 +141,8 @@ impl<D: Disk> Log<D> {
         };
         let unchecked = none_if_damaged(lookup.await);
         drop(scan);
+        // The range was found from headers alone. Unless it is already verified and in memory, it is found again while
+        // each batch is verified.
         let checked = match unchecked {
             Ok(Some((start_byte, slice_end)))
                 if start_byte <= slice_end.byte

@@ -365,6 +365,11 @@ fn a_lookup_by_time_that_races_with_appends_does_not_take_the_index_for_damaged(
             assert!(found.unwrap().is_none_or(|found| found == wanted));
             log.flush(false).await;
         }
-        assert!(log.segments.all().iter().all(|segment| segment.index_is_trusted()));
+        assert!(
+            log.segments
+                .all()
+                .iter()
+                .all(|segment| segment.index_is_trusted())
+        );
     });
 }
