@@ -52,7 +52,8 @@ fn response<R: Request>(header: RequestHeader, frame: &[u8]) -> bool {
 /// A function that decodes a frame and encodes it again. It also gets a list for the positions of the record sets.
 type Recode<'a> = &'a dyn Fn(&[u8], &mut Vec<u8>, &mut Vec<usize>) -> Result<(), DecodeError>;
 
-/// Decodes and encodes a frame twice, and checks that both encodings are equal. Returns whether the frame decodes.
+/// Decodes a frame and encodes it again. Unless the frame has records, it then does the same to that encoding, and
+/// checks that the result is unchanged. Returns whether the frame decodes.
 fn round_trips(frame: &[u8], recode: Recode<'_>) -> bool {
     let mut first = Vec::new();
     let mut second = Vec::new();

@@ -298,7 +298,7 @@ impl<'a, E: Env> Appender<'a, E> {
         // This wait happens only if the shard makes its write calls itself and not through io_uring (`--append-io`),
         // which is not so with the default settings. A large batch can then go straight from the request to the
         // segment's file, provided that the log's earlier writes have finished. A short wait for those writes costs
-        // less than copying the batch into the segment's buffer in memory.
+        // less than copying the batch into the segment's tail.
         if log.should_wait_to_avoid_copy(body.len()) {
             Box::pin(log.wait_for_earlier_writes()).await;
         }
