@@ -183,9 +183,9 @@ settings! {
     /// Each shard's memory for large requests that are being received. When it is used up, further large requests wait.
     request_memory_bytes: usize = "raudal.request.memory.bytes", Long 128 * MIB, 64 * KIB..=i64::MAX;
     /// Each shard's memory for large requests that are being processed. When it is used up, further large requests wait.
-    handling_memory_bytes: usize = "raudal.answer.memory.bytes", Long 128 * MIB, 64 * KIB..=i64::MAX;
-    /// The most memory that processing one request may take. One request at a time may use this much in addition to `raudal.answer.memory.bytes`.
-    max_handling_bytes: usize = "raudal.answer.max.bytes", Long 256 * MIB, MIB..=1024 * MIB;
+    handling_memory_bytes: usize = "raudal.handling.memory.bytes", Long 128 * MIB, 64 * KIB..=i64::MAX;
+    /// The most memory that processing one request may take. One request at a time may use this much in addition to `raudal.handling.memory.bytes`.
+    max_handling_bytes: usize = "raudal.handling.max.bytes", Long 256 * MIB, MIB..=1024 * MIB;
     /// Each shard's memory for large responses that clients have not read yet. When it is used up, further large responses delay other large requests.
     backlog_memory_bytes: usize = "raudal.reply.memory.bytes", Long 64 * MIB, 64 * KIB..=i64::MAX;
     /// How long a connection may be idle before it is closed.

@@ -10,7 +10,7 @@ use raudal::protocol::wire::*;
 
 use crate::support::*;
 
-const SMALL_BUDGET: &str = "raudal.answer.memory.bytes=64KiB";
+const SMALL_BUDGET: &str = "raudal.handling.memory.bytes=64KiB";
 
 /// Returns a long-polling fetch of one partition, which also names many topics that have no partitions.
 fn wide_poll(partition: &Partition, topics: usize) -> FetchRequest {
@@ -124,7 +124,7 @@ fn many_clients_that_describe_many_topics_at_once_all_get_their_answer() {
         1,
         &[
             "--set",
-            "raudal.answer.memory.bytes=8MiB",
+            "raudal.handling.memory.bytes=8MiB",
             "--set",
             "raudal.reply.memory.bytes=2MiB",
         ],
@@ -159,7 +159,7 @@ fn many_clients_that_describe_many_topics_at_once_all_get_their_answer() {
 
 #[test]
 fn a_request_past_the_limit_is_refused_with_the_name_of_the_setting() {
-    let node = Node::start(1, &["--set", "raudal.answer.max.bytes=1MiB"]);
+    let node = Node::start(1, &["--set", "raudal.handling.max.bytes=1MiB"]);
     let request = describe_new_topics(&node, 100);
     let mut partition = node.new_partition(&[]);
     let results = partition.connection.call(&request).results;
@@ -172,12 +172,12 @@ fn a_request_past_the_limit_is_refused_with_the_name_of_the_setting() {
             .error_message
             .as_ref()
             .unwrap()
-            .contains("raudal.answer.max.bytes")
+            .contains("raudal.handling.max.bytes")
     );
 
     partition.connection.send(12, &wide_poll(&partition, 5000), &[]);
     partition.connection.assert_closed("a request past the limit");
-    node.wait_for_log("raudal.answer.max.bytes");
+    node.wait_for_log("raudal.handling.max.bytes");
 }
 
 #[test]

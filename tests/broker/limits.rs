@@ -187,7 +187,7 @@ fn large_replies_that_nobody_reads_are_dropped_and_free_memory_for_a_reader() {
         1,
         &[
             "--set=raudal.reply.memory.bytes=64KiB",
-            "--set=raudal.answer.memory.bytes=64KiB",
+            "--set=raudal.handling.memory.bytes=64KiB",
             "--set=socket.send.buffer.bytes=4096",
         ],
     );

@@ -59,7 +59,7 @@ pub(super) async fn handle<E: Env>(
 
 fn too_large() -> ApiError {
     ErrorCode::POLICY_VIOLATION
-        .because("the reply has reached raudal.answer.max.bytes; describe fewer resources at once")
+        .because("the reply has reached raudal.handling.max.bytes; describe fewer resources at once")
 }
 
 /// Returns the memory that one setting takes. Each string counts twice, because it is held both in the response and in

@@ -16,9 +16,9 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 impl<D: Disk> Replica<D> {
-    /// Returns whether the replica may answer clients as the leader, because no other replica can have taken over
-    /// without its knowledge. A sole replica always may. Any other needs the voters' grant or the other replicas'
-    /// grants, and must not have offered the partition to a successor.
+    /// Returns whether the replica may answer clients in its current role, because the partition cannot have got
+    /// another leader without its knowledge. A sole replica always may. Any other needs the voters' grant or the other
+    /// replicas' grants, and must not have offered the partition to a successor.
     ///
     /// This reads the clock, and not the time at which the loop iteration began, because the process may have been
     /// paused since then.

@@ -27,7 +27,7 @@ pub enum CloseReason {
         "it is not reading a reply of {0} bytes, and raudal.reply.memory.bytes leaves no memory for that"
     )]
     Backlog(usize),
-    #[error("answering its request would take more memory than the {0} bytes of raudal.answer.max.bytes")]
+    #[error("answering its request would take more memory than the {0} bytes of raudal.handling.max.bytes")]
     TooLarge(usize),
     #[error("it has hung up on a request that takes much work or memory")]
     Abandoned,

@@ -1,10 +1,10 @@
 //! Charges a request for the memory that it uses from its decoding until its response has been queued, or, for a large
-//! response, sent. The charges come out of the shard's budget, which is `raudal.answer.memory.bytes`.
+//! response, sent. The charges come out of the shard's budget, which is `raudal.handling.memory.bytes`.
 //!
 //! A request is charged for its own size when it is decoded. An API whose response can be much larger than its request
 //! also charges for each part of the response before building it. A request may therefore wait for memory while it
 //! holds some, and such requests could deadlock. The *overdraft* prevents that: the request that has waited longest
-//! continues outside the shard's budget, up to `raudal.answer.max.bytes`.
+//! continues outside the shard's budget, up to `raudal.handling.max.bytes`.
 
 use std::cell::Cell;
 use std::future::poll_fn;

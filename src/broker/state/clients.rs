@@ -17,7 +17,7 @@ pub struct Clients {
     shard: ShardId,
     /// The memory for large requests that are still being received.
     request_memory: Budget,
-    /// The memory for handling requests, from their decoding until their response (`raudal.answer.memory.bytes`).
+    /// The memory for handling requests, from their decoding until their response (`raudal.handling.memory.bytes`).
     pub handling_memory: Budget,
     /// Lets one request at a time continue although `handling_memory` is used up. Requests that each hold some of that
     /// memory and wait for more would otherwise deadlock. A request that waits for `handling_memory` also queues for

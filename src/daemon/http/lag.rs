@@ -13,7 +13,8 @@ use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
 use crate::protocol::ids::{BrokerId, NodeId, Offset, PartitionIndex};
 use crate::util::text::printable;
 
-/// The most committed offsets that are looked up at a time.
+/// The limit on the number of committed offsets in one listing of groups. A group that does not fit is left out, and
+/// counted in [`Groups::omitted`].
 const MAX_OFFSETS: u32 = 50_000;
 /// The most brokers that are asked at once, which bounds the memory of their replies.
 const BROKERS_AT_ONCE: usize = 16;

@@ -18,7 +18,7 @@ fn skip_token(text: &mut &str, token: &str) -> bool {
         .is_some()
 }
 
-/// Takes the identifier or number at the start of `text`, which may be empty.
+/// Takes the identifier or number at the start of `text`, after any spaces. Returns an empty string if there is none.
 fn take_word<'a>(text: &mut &'a str) -> &'a str {
     let rest = text.trim_start();
     let end = rest
