@@ -292,8 +292,8 @@ impl<D: Disk> Replica<D> {
         self.log.take().inspect(|log| self.step_down(log))
     }
 
-    /// Stops leading before the log is closed, which fails the appends that are not committed yet. A sole replica keeps
-    /// its role, so that the appends that it has accepted are still acknowledged once they are written.
+    /// Stops leading, and so fails the appends that are not committed yet. Call it before the log is closed. A sole
+    /// replica keeps its role, so that its accepted appends are still acknowledged once they are stored locally.
     fn step_down(&self, log: &Log<D>) {
         if self.leadership.role() != Role::SoleReplica {
             self.leadership.follow(log);

@@ -32,8 +32,8 @@ pub struct Member {
     epoch: i32,
     /// The partitions that the coordinator last assigned to this member.
     assigned: BTreeSet<i32>,
-    /// The partitions that this member reads. The coordinator gives none of them to another member until a
-    /// heartbeat leaves it out.
+    /// The partitions that this member reads, which every heartbeat lists. While this member is in the group, the
+    /// coordinator gives a partition to another member only after a heartbeat no longer lists that partition.
     owned: BTreeSet<i32>,
     /// The positions that have been printed and are not committed yet.
     uncommitted: Offsets,

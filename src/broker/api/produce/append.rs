@@ -295,10 +295,10 @@ impl<'a, E: Env> Appender<'a, E> {
         .await?;
         let header = validated.header;
         let body = &batch[Header::LEN..];
-        // This wait happens only if the shard makes its write calls itself and not through io_uring (`--append-io`),
-        // which is not so with the default settings. A large batch can then go straight from the request to the
-        // segment's file, provided that the log's earlier writes have finished. A short wait for those writes costs
-        // less than copying the batch into the segment's tail.
+        // The default settings never wait here. The wait applies only to inline writes, which the shard makes itself
+        // instead of through io_uring (`--append-io`). A large batch can then go straight from the request to the file,
+        // but only when no earlier write is unfinished. A short wait for those costs less than copying the batch into
+        // the segment's tail.
         if log.should_wait_to_avoid_copy(body.len()) {
             Box::pin(log.wait_for_earlier_writes()).await;
         }
