@@ -28,7 +28,7 @@ use crate::storage::lock;
 
 /// The options that concern the host, and so are not part of the `NodeConfig`.
 pub struct HostConfig {
-    /// The addresses of the listeners, in the order of the security policy's listeners.
+    /// The address of each listener, in the same order as `NodeConfig::security.listeners`.
     pub listens: Vec<Listen>,
     /// The address of the cluster port, to which other nodes connect. A standalone node has none.
     pub cluster_listen: Option<HostPort>,

@@ -60,7 +60,7 @@ struct DelayedProduce<E: Env> {
     error_code_position: Option<usize>,
     /// The code that reports a storage error in the request's version.
     storage_error: ErrorCode,
-    /// The time at which the wait for followers times out. Only `acks=all` has one.
+    /// The time at which the wait for the high watermark times out. Only `acks=all` has one.
     deadline: Option<Instant>,
     /// The request to count as answered when this append completes. Only a request's last append has it.
     completes: Option<TimedRequest>,
@@ -256,7 +256,7 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
             let code = match leader.ack_status(required_offset) {
                 Some(ErrorCode::KAFKA_STORAGE_ERROR) => delayed.storage_error,
                 Some(code) => code,
-                // The deadline limits only the wait for followers, and a sole replica has none.
+                // A sole replica never times out, because it waits only for its own write, as with `acks=1`.
                 None if leader.role() != Role::SoleReplica
                     && delayed
                         .deadline

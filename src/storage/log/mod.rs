@@ -189,7 +189,7 @@ pub struct Log<D: Disk> {
     cleanup: RefCell<checkpoint::CleanupState>,
     /// Retention, compaction and repair hold this lock, so that only one of them changes the segments at a time.
     rewriting: Lock,
-    /// Notified when a write or a sync ends, the high watermark rises, `state` changes or a background task ends.
+    /// The signal that [`Self::changed`] returns. It is also notified when a background task ends.
     changed: Signal,
 
     scrub: scrub::ScrubState,

@@ -121,7 +121,7 @@ fn queue_response<E: Env>(
         pending_appends,
     } = state;
     let response = (request.acks != ACKS_NONE).then_some(&*response);
-    // The request's timeout limits only the wait for followers. With `acks=1` the leader's own write is always awaited.
+    // Only `acks=all` can time out. With `acks=1` the leader's own write is awaited however long it takes.
     let deadline = (request.acks == ACKS_ALL)
         .then(|| E::iteration_start() + Duration::from_millis(request.timeout_ms.max(0) as u64));
     let storage_error = storage_error_code(header.version);
