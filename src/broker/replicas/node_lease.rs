@@ -98,8 +98,9 @@ impl Lease {
             && candidates.all(|node| now_micros < self.replica_end_micros(node))
     }
 
-    /// Returns whether the node is handing its partitions over in order to stop. It then accepts no more records for
-    /// replicated partitions.
+    /// Returns whether the node is handing its partitions over in order to stop. It then refuses Produce requests for
+    /// replicated partitions, but still appends markers, coordinator records and the batches that it copies as a
+    /// follower.
     #[inline]
     pub fn is_leaving(&self) -> bool {
         self.is_leaving.load(Acquire)

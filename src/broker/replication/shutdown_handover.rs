@@ -27,7 +27,7 @@ impl<E: Env> Replication<E> {
         let _ = E::await_other_thread(begun.recv_async()).await;
         // Only the partitions that the shard leads at this moment are handed over. A partition that it gains later may
         // come from a leader that is stopping too, and the two nodes could then pass it back and forth for ever. Such a
-        // partition accepts no records here.
+        // partition refuses producers here.
         let led = self
             .replicas
             .topics()
