@@ -62,6 +62,7 @@ mod listeners;
 mod log_dirs;
 mod logs;
 mod lost_data;
+mod memory;
 mod metadata;
 mod metrics;
 mod metrics_cluster;

@@ -19,6 +19,7 @@ use super::heartbeats::HeartbeatSender;
 use super::leases::{LeaseGrantor, LeaseHolder};
 use super::liveness::Liveness;
 use super::local_node::LocalNode;
+use super::memory_release::trim_buffers;
 use super::message_router::MessageRouter;
 use super::metadata_updates::MetadataUpdate;
 use super::old_copy::OldCopyGuard;
@@ -241,6 +242,7 @@ impl<E: Env> MetadataService<E> {
             self.cancel_on_stop(self.heartbeats.run()),
             self.cancel_on_stop(self.lease_grantor.run_expiry_reports()),
             self.cancel_on_stop(self.authentication_switch.run::<E>()),
+            self.cancel_on_stop(trim_buffers::<E>(&self.cluster_port.buffers)),
         ])
         .await
     }

@@ -16,6 +16,7 @@ mod leases;
 mod liveness;
 mod local_node;
 mod membership;
+mod memory_release;
 mod message_router;
 pub(crate) mod messages;
 mod metadata_service;

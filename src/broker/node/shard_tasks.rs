@@ -6,6 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, join_all};
 
 use super::dispatch::{PeerConnection, serve_local_requests, serve_peer_connections};
+use super::memory_release::release_memory;
 use super::metadata_updates::{MetadataUpdate, apply_metadata_updates};
 use crate::broker::metrics::{MetricsRequest, serve_metrics_requests};
 use crate::broker::replicas::{Cleaner, Flusher, LogRepairer, Scrubber};
@@ -66,6 +67,7 @@ pub async fn run_tasks<E: Env>(
                 .run(shard.config.settings.hanging_check_ms),
         ),
         cancel_on_stop(shard, serve_metrics_requests(shard, metrics_requests)),
+        cancel_on_stop(shard, release_memory(shard)),
         Flusher::new(replicas).run().boxed_local(),
         Cleaner::new(replicas).run_retention().boxed_local(),
         Cleaner::new(replicas).run_compaction().boxed_local(),

@@ -12,7 +12,7 @@ use crate::protocol::wire::{ErrorCode, FetchPartition, MAX_ELEMENTS};
 /// The limit on the partitions of all of a shard's sessions together, which is room for two of the largest requests.
 /// Each partition takes about 130 bytes.
 const MAX_PARTITIONS: usize = 2 * MAX_ELEMENTS;
-/// A session that has been used this recently is not evicted in favour of a new one.
+/// A session that has been used this recently is not evicted in favour of a new one, and is not closed as unused.
 const PROTECTED_FOR: Duration = Duration::from_secs(120);
 
 /// A topic as a Fetch request names it, which depends on the version.
@@ -115,6 +115,19 @@ impl FetchSessionCache {
             .map_or(0, |session| session.partition_count);
     }
 
+    /// Closes the sessions that have not been used for [`PROTECTED_FOR`], because a consumer that dies does not close its
+    /// own. A consumer that comes back is told to start a new session.
+    pub fn close_unused(&mut self, now: Instant) {
+        self.by_id.retain(|_, session| {
+            let is_waiting_for_records = session.plan.is_none();
+            let stays_open = is_waiting_for_records || now - session.last_used < PROTECTED_FOR;
+            if !stays_open {
+                self.partition_count -= session.partition_count;
+            }
+            stays_open
+        });
+    }
+
     /// Checks a fetch's epoch, and lends it the session's plan until [`Self::put_back`].
     pub fn take(
         &mut self,
@@ -182,6 +195,21 @@ mod tests {
         assert!(open(&mut sessions, 1, PROTECTED_FOR).is_some());
         assert!(!sessions.by_id.contains_key(&old) && sessions.by_id.contains_key(&young));
         assert_eq!(sessions.partition_count, 2);
+    }
+
+    #[test]
+    fn an_unused_session_is_closed_unless_its_fetch_is_still_waiting() {
+        let mut sessions = FetchSessionCache::new(3);
+        let start = Instant::now();
+        let mut random = fastrand::Rng::with_seed(1);
+        let [abandoned, waiting, recent] = [start, start, start + PROTECTED_FOR / 2]
+            .map(|now| sessions.open(1, true, now, || random.u64(..)).unwrap());
+        for id in [abandoned, recent] {
+            sessions.by_id.get_mut(&id).unwrap().plan = Some(FetchPlan::default());
+        }
+        sessions.close_unused(start + PROTECTED_FOR);
+        let counts = [abandoned, waiting, recent].map(|id| sessions.partition_count(id));
+        assert_eq!((counts, sessions.partition_count), ([0, 1, 1], 2));
     }
 
     #[test]

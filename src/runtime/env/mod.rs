@@ -64,6 +64,11 @@ pub trait Runtime: 'static {
         Load::default()
     }
 
+    /// Has the allocator give the memory that this thread has freed back to the system. The allocator otherwise does so
+    /// only while the thread keeps allocating, so an idle shard would hold on to its peak. It may take a few calls, some
+    /// seconds apart, because memory that was freed a moment ago is kept for reuse.
+    fn release_free_memory() {}
+
     async fn sleep(duration: Duration) {
         Self::sleep_until(Self::now() + duration).await;
     }

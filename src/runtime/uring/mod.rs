@@ -89,6 +89,11 @@ impl Runtime for Uring {
         Reactor::get().load()
     }
 
+    fn release_free_memory() {
+        // A forced collection would also release the memory that a busy shard is about to use again.
+        mimalloc::collect(false);
+    }
+
     fn spawn(task: impl Future<Output = ()> + 'static) {
         // `spawn_local` would poll the task at once, inside the caller. `spawn_local_into` only queues it.
         let queue = glommio::executor().current_task_queue();
