@@ -1,9 +1,11 @@
-//! In steady state, a shard allocates nothing for a produce or a fetch.
+//! In steady state, a shard allocates nothing for a produce or a fetch. What it allocates for a metadata change does not
+//! depend on how much metadata there is.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -14,6 +16,9 @@ use raudal::protocol::wire::*;
 use raudal::runtime::uring::{self, Uring};
 
 static SHARD_ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+static SHARD_ALLOCATED_BYTES: AtomicUsize = AtomicUsize::new(0);
+/// Keeps the shards of two tests from adding to the counts at the same time.
+static ONE_SHARD_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 thread_local! {
     static IS_SHARD: Cell<bool> = const { Cell::new(false) };
@@ -24,7 +29,10 @@ struct Counting;
 // SAFETY: every call goes on to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        SHARD_ALLOCATIONS.fetch_add(IS_SHARD.get().into(), Ordering::Relaxed);
+        if IS_SHARD.get() {
+            SHARD_ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+            SHARD_ALLOCATED_BYTES.fetch_add(layout.size(), Ordering::Relaxed);
+        }
         // SAFETY: the caller upholds the contract of `GlobalAlloc::alloc`, which is the same for `System`.
         unsafe { System.alloc(layout) }
     }
@@ -57,14 +65,9 @@ fn receive<R: Request>(stream: &mut TcpStream) -> R::Response {
     response
 }
 
-#[test]
-fn a_produce_and_the_long_poll_that_it_wakes_allocate_nothing() {
-    count_allocations(Fsync::Always);
-    count_allocations(Fsync::Never);
-}
-
-fn count_allocations(fsync: Fsync) {
-    const ROUNDS: i32 = 6000;
+/// Runs a shard in this process, and gives `test` two connections to it.
+fn with_shard(fsync: Fsync, test: impl FnOnce([TcpStream; 2])) {
+    let _turn = ONE_SHARD_AT_A_TIME.lock();
     let dir = tempfile::tempdir().unwrap();
     let mut config = NodeConfig {
         data_dir: dir.path().to_owned(),
@@ -75,9 +78,8 @@ fn count_allocations(fsync: Fsync) {
     // Checkpoints run on a timer and allocate, so on a slow machine they would add to the count.
     config.settings.sync_interval_ms = 3_600_000;
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let [mut producer, mut consumer] =
-        [(); 2].map(|()| TcpStream::connect(listener.local_addr().unwrap()).unwrap());
-    for stream in [&producer, &consumer] {
+    let streams = [(); 2].map(|()| TcpStream::connect(listener.local_addr().unwrap()).unwrap());
+    for stream in &streams {
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     }
     let (mut launchers, stopper) =
@@ -91,7 +93,20 @@ fn count_allocations(fsync: Fsync) {
                 .await
         })
     });
+    test(streams);
+    drop(stopper);
+    shard.join().unwrap().unwrap().unwrap();
+}
 
+#[test]
+fn a_produce_and_the_long_poll_that_it_wakes_allocate_nothing() {
+    for fsync in [Fsync::Always, Fsync::Never] {
+        with_shard(fsync, |streams| count_allocations(fsync, streams));
+    }
+}
+
+fn count_allocations(fsync: Fsync, [mut producer, mut consumer]: [TcpStream; 2]) {
+    const ROUNDS: i32 = 6000;
     let topics = Some(vec![MetadataRequestTopic {
         name: Some("topic".to_owned()),
         ..Default::default()
@@ -178,7 +193,61 @@ fn count_allocations(fsync: Fsync) {
         warm > 0 && steady < ROUNDS as usize,
         "{steady} allocations in {ROUNDS} rounds with {fsync:?}"
     );
+}
 
-    drop((stopper, producer, consumer));
-    shard.join().unwrap().unwrap().unwrap();
+fn call<R: Request>(stream: &mut TcpStream, request: &R) -> R::Response {
+    send(stream, request, &[]);
+    receive::<R>(stream)
+}
+
+fn create_topics(stream: &mut TcpStream, names: impl IntoIterator<Item = String>, num_partitions: i32) {
+    let topics = names.into_iter().map(|name| NewTopic {
+        name,
+        num_partitions,
+        replication_factor: 1,
+        ..Default::default()
+    });
+    let request = CreateTopicsRequest {
+        topics: topics.collect(),
+        ..Default::default()
+    };
+    let created = call(stream, &request).topics;
+    assert!(created.iter().all(|topic| topic.error_code == ErrorCode::NONE));
+}
+
+/// Returns the bytes that the shard allocates for one `change`. This is the median of several calls, because a few of
+/// them also pay for a table that grows or for a snapshot.
+fn median_bytes(mut change: impl FnMut()) -> usize {
+    let mut counts = [(); 11].map(|()| {
+        let before = SHARD_ALLOCATED_BYTES.load(Ordering::Relaxed);
+        change();
+        SHARD_ALLOCATED_BYTES.load(Ordering::Relaxed) - before
+    });
+    counts.sort();
+    counts[counts.len() / 2]
+}
+
+#[test]
+fn creating_and_deleting_a_topic_allocates_no_more_beside_ten_times_the_topics() {
+    with_shard(Fsync::Never, |[mut stream, _]| {
+        let [few, many] = [0..100, 100..1000].map(|numbers| {
+            create_topics(&mut stream, numbers.map(|number| format!("topic.{number}")), 1);
+            median_bytes(|| {
+                create_topics(&mut stream, ["topic.50.new".to_owned()], 1);
+                let topics = vec![TopicToDelete {
+                    name: Some("topic.50.new".to_owned()),
+                    ..Default::default()
+                }];
+                let request = DeleteTopicsRequest {
+                    topics,
+                    ..Default::default()
+                };
+                assert_eq!(
+                    call(&mut stream, &request).responses[0].error_code,
+                    ErrorCode::NONE
+                );
+            })
+        });
+        assert!(many < few + few / 4, "{few} bytes, and then {many}");
+    });
 }

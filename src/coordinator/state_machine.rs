@@ -23,11 +23,13 @@ pub fn partition_for(key: &str, partitions: usize) -> PartitionIndex {
     PartitionIndex::at(hash.checked_abs().unwrap_or(0) as usize % partitions)
 }
 
-/// The kind of state that a pass over all of a coordinator's keys removes.
+/// The kind of state that a pass over a coordinator's keys removes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sweep {
+pub enum Sweep<'a> {
     /// Removes the committed offsets of topics that no longer exist.
     DeletedTopics,
+    /// Works like `DeletedTopics`, but visits only the groups that have offsets under this topic name.
+    DeletedTopic(&'a str),
     /// Removes the offsets, groups or transactional ids whose retention time has passed. The group coordinator also
     /// removes the offsets of deleted topics in this pass.
     Expired,
@@ -95,10 +97,14 @@ pub trait CoordinatorStateMachine: Default + 'static {
     fn tick(&mut self, context: &mut Self::Context<'_>) -> bool;
     /// Returns the pause between two sweeps for expired state.
     fn expiry_interval_ms(settings: &Settings) -> u64;
+    /// Returns whether [`Sweep::DeletedTopic`] would visit any key for the topic with this name.
+    fn has_state_for_topic(&self, _name: &str) -> bool {
+        false
+    }
     /// Sweeps the first key that follows `after`, and returns that key. Returns `None` when the sweep is complete.
     fn sweep(
         &mut self,
-        sweep: Sweep,
+        sweep: Sweep<'_>,
         after: Option<&str>,
         context: &mut Self::Context<'_>,
     ) -> Option<Arc<str>>;

@@ -4,8 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use imbl::{OrdMap, OrdSet};
+
 use super::record::*;
-use super::{Address, Node, Partition, ProtocolVersion, Replica};
+use super::{Address, Node, Partition, Partitions, ProtocolVersion, Replica, ShardLoads};
 use crate::config::{Overrides, SettingLayers, Settings};
 use crate::protocol::ids::{BrokerId, NodeId, PartitionIndex, ProducerId, ShardId, TopicIdPartition, Uuid};
 use crate::protocol::wire::Endpoint;
@@ -26,7 +28,7 @@ pub struct Topic {
     pub name: Arc<str>,
     /// The settings that were set for this topic. The others take the broker's defaults.
     pub overrides: Overrides,
-    pub partitions: Vec<Partition>,
+    pub partitions: Partitions,
 }
 
 impl Topic {
@@ -58,8 +60,8 @@ impl Topic {
 
 /// The cluster's metadata as of one entry of the metadata log, like Kafka's `MetadataImage`.
 ///
-/// A clone shares the topics that have not changed with the original. `raudal.max.partitions` bounds the number of
-/// partitions that clients can add.
+/// A clone shares its topics with the original, and a change copies only a few tree nodes. So neither costs more in a
+/// cluster with many topics. `raudal.max.partitions` bounds the number of partitions that clients can add.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
     pub cluster_id: Uuid,
@@ -71,13 +73,16 @@ pub struct Image {
     pub nodes: BTreeMap<NodeId, Node>,
     /// The nodes that an operator has removed, and that have not registered since.
     unregistered: BTreeSet<NodeId>,
-    pub topics: BTreeMap<Arc<str>, Arc<Topic>>,
+    pub topics: OrdMap<Arc<str>, Arc<Topic>>,
     /// The name of each topic, by its id.
-    topic_names: BTreeMap<Uuid, Arc<str>>,
+    topic_names: OrdMap<Uuid, Arc<str>>,
+    /// The [`collision_key`] and the id of each topic that has such a key.
+    collision_keys: OrdSet<(Arc<str>, Uuid)>,
     /// The broker settings that were altered at run time. The key is the node, or `None` for the cluster-wide defaults.
     broker_overrides: BTreeMap<Option<NodeId>, Overrides>,
     /// The number of partitions in all topics.
     pub partition_count: usize,
+    pub shard_loads: ShardLoads,
     /// The first producer id that has not been reserved yet.
     pub next_producer_id: ProducerId,
     // Clones of the image share each of these three until a record changes it. So a reader can detect a change by
@@ -114,11 +119,7 @@ impl Image {
             }
             Record::ControllerChange(succession) => self.controller = succession.controller,
             Record::TopicCreation(creation) => self.create_topic(creation)?,
-            Record::TopicDeletion(deletion) => {
-                let name = self.topic_names.remove(&deletion.id)?;
-                let topic = self.topics.remove(&name)?;
-                self.partition_count -= topic.partitions.len();
-            }
+            Record::TopicDeletion(deletion) => self.delete_topic(deletion.id)?,
             Record::PartitionChange(change) => self.change_partition(change)?,
             Record::TopicOverrides(TopicOverrides { id, settings }) => {
                 self.topic_mut(*id)?.overrides = Override::map(settings);
@@ -161,24 +162,39 @@ impl Image {
             id: *id,
             name: name.clone(),
             overrides: Override::map(settings),
-            partitions: vec![],
+            partitions: Partitions::default(),
         };
+        self.collision_keys
+            .extend(collision_key(&name).map(|key| (key, *id)));
         self.topic_names.insert(*id, name.clone());
         self.topics.insert(name, Arc::new(topic));
         Some(())
     }
 
+    fn delete_topic(&mut self, id: Uuid) -> Option<()> {
+        let name = self.topic_names.remove(&id)?;
+        let topic = self.topics.remove(&name)?;
+        if let Some(key) = collision_key(&name) {
+            self.collision_keys.remove(&(key, id));
+        }
+        self.partition_count -= topic.partitions.len();
+        for partition in &topic.partitions {
+            self.shard_loads.remove(partition);
+        }
+        Some(())
+    }
+
     fn change_partition(&mut self, change: &PartitionChange) -> Option<()> {
-        if change.partition.replicas.is_empty() {
+        let position = change.index.position();
+        let partitions = &mut self.topic_mut(change.topic_id)?.partitions;
+        if change.partition.replicas.is_empty() || position > partitions.len() {
             return None;
         }
-        let index = change.index.position();
-        let partitions = &mut self.topic_mut(change.topic_id)?.partitions;
-        if index == partitions.len() {
-            partitions.push(change.partition.clone());
-            self.partition_count += 1;
-        } else {
-            partitions.get_mut(index)?.clone_from(&change.partition);
+        let before = partitions.set(position, change.partition.clone());
+        self.shard_loads.add(&change.partition);
+        match before {
+            Some(before) => self.shard_loads.remove(&before),
+            None => self.partition_count += 1,
         }
         Some(())
     }
@@ -295,6 +311,18 @@ impl Image {
         self.topics.get(self.topic_names.get(&id)?)
     }
 
+    pub fn partition(&self, key: TopicIdPartition) -> Option<&Partition> {
+        self.topic_by_id(key.topic_id)?.partition(key.index)
+    }
+
+    /// Returns whether some topic's name has the same [`collision_key`] as `name`.
+    pub(super) fn has_colliding_topic(&self, name: &str) -> bool {
+        collision_key(name).is_some_and(|key| {
+            let next = self.collision_keys.get_next(&(key.clone(), Uuid([0; 16])));
+            next.is_some_and(|(other_key, _)| *other_key == key)
+        })
+    }
+
     pub fn has_partition(&self, topic: &str, index: PartitionIndex) -> bool {
         self.topics
             .get(topic)
@@ -382,6 +410,12 @@ impl Image {
             .map(Replica::broker)
             .collect()
     }
+}
+
+/// Returns the name with every '.' replaced by '_', or `None` if the name has neither character. Two names with the
+/// same key collide. Kafka refuses such a pair because its metric names cannot tell the two apart.
+fn collision_key(name: &str) -> Option<Arc<str>> {
+    name.contains(['.', '_']).then(|| name.replace('.', "_").into())
 }
 
 impl TopicCreation {

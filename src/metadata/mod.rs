@@ -3,21 +3,27 @@
 //!
 //! [`controller`] decides which records to write, and [`raft`] stores and replicates them.
 
+mod changes;
 pub(crate) mod controller;
 mod image;
 mod meta_properties;
 mod node;
 mod node_in_epoch;
 mod partition;
+mod partitions;
 mod protocol_version;
 pub(crate) mod raft;
 mod record;
+mod shard_loads;
 
+pub use changes::TopicChange;
 pub use image::{INTERNAL_TOPICS, Image, OFFSETS_TOPIC, ReplayError, TRANSACTIONS_TOPIC, Topic};
 pub use node::{Node, NodeListener, Run};
 pub use node_in_epoch::NodeInEpoch;
 pub use partition::{LogEnd, LostLog, Partition, Replica, UncleanElection};
+pub use partitions::Partitions;
 pub use protocol_version::ProtocolVersion;
 pub use record::*;
+pub use shard_loads::{ShardLoad, ShardLoads};
 
 pub use crate::config::Address;

@@ -11,6 +11,7 @@ use super::supervisor::Supervisor;
 use crate::broker::replicas::LocalTopics;
 use crate::config::NodeConfig;
 use crate::coordinator::state_machine::partition_for;
+use crate::metadata::TopicChange;
 use crate::protocol::ids::PartitionIndex;
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::Env;
@@ -42,16 +43,14 @@ impl<M: PerformSideEffects, E: Env> CoordinatorSet<M, E> {
                 .is_none_or(|log| log.epoch != it.runtime().log.epoch)
         });
         deposed.for_each(|(_, it)| it.stop());
-        let was_topic_deleted = || {
-            previous_image
-                .topics
-                .values()
-                .any(|topic| image.topic_by_id(topic.id).is_none())
-        };
-        if !running.is_empty() && was_topic_deleted() {
-            running
-                .values()
-                .for_each(|it| it.runtime().schedule_deleted_topics_sweep());
+        if !running.is_empty() {
+            for change in image.topic_changes_since(&previous_image) {
+                if let TopicChange::Deleted(topic) = change {
+                    running
+                        .values()
+                        .for_each(|it| it.runtime().note_deleted_topic(&topic.name));
+                }
+            }
         }
         for (index, log) in led {
             running

@@ -6,6 +6,7 @@
 //! Its supervisor then loads the coordinator again.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -68,7 +69,8 @@ pub struct CoordinatorRuntime<M: PerformSideEffects, E: Env> {
     /// This is `None` before loading has finished and after resigning.
     state_machine: RefCell<Option<M>>,
     has_resigned: Cell<bool>,
-    needs_deleted_topics_sweep: Cell<bool>,
+    /// The deleted topics that still need a sweep. Each is a topic for which the state machine had state.
+    deleted_topics: RefCell<BTreeSet<Arc<str>>>,
     /// Is notified when the coordinator has loaded or resigned, or when its task has work sooner than planned.
     changed: Signal,
     /// Is notified after each operation that has appended records.
@@ -85,15 +87,19 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
             waiters: M::Waiters::default(),
             state_machine: RefCell::new(None),
             has_resigned: Cell::new(false),
-            needs_deleted_topics_sweep: Cell::new(false),
+            deleted_topics: RefCell::default(),
             changed: Signal::default(),
             appended: Signal::default(),
         })
     }
 
-    pub(super) fn schedule_deleted_topics_sweep(&self) {
-        self.needs_deleted_topics_sweep.set(true);
-        self.changed.notify();
+    /// Schedules a sweep for the state that belongs to a deleted topic, if there is any. A coordinator that is still
+    /// loading needs none, because it sweeps for all deleted topics once it has loaded.
+    pub(super) fn note_deleted_topic(&self, name: &Arc<str>) {
+        if self.peek(|state_machine| state_machine.has_state_for_topic(name)) == Some(true) {
+            self.deleted_topics.borrow_mut().insert(name.clone());
+            self.changed.notify();
+        }
     }
 
     /// Drops the state machine and fails the waiting requests. This runtime then serves nothing more.
@@ -237,8 +243,7 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
                         .used_bytes
                         .update(|used| used + state_machine.memory_bytes());
                     self.state_machine.replace(Some(state_machine));
-                    // Topics may have been deleted while the partition had no coordinator.
-                    self.schedule_deleted_topics_sweep();
+                    self.changed.notify();
                     self.run_timers().await;
                 }
                 Some(Err(error)) => tracing::error!(
@@ -264,6 +269,8 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
     async fn run_timers(&self) {
         let expiry_interval = Duration::from_millis(M::expiry_interval_ms(&self.shared.config.settings));
         let mut next_expiry = E::now() + expiry_interval;
+        // Topics may have been deleted while the partition had no coordinator.
+        let mut is_first_round = true;
         while self.is_loaded() {
             while self.apply(None, M::tick) == Ok(true) {
                 E::yield_if_needed().await;
@@ -271,8 +278,12 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
             if E::now() >= next_expiry {
                 self.sweep(Sweep::Expired).await;
                 next_expiry = E::now() + expiry_interval;
-            } else if self.needs_deleted_topics_sweep.take() {
+            } else if is_first_round {
                 self.sweep(Sweep::DeletedTopics).await;
+            }
+            is_first_round = false;
+            for name in self.deleted_topics.take() {
+                self.sweep(Sweep::DeletedTopic(&name)).await;
             }
             let deadline = || -> Instant {
                 let next = self.state_machine.borrow().as_ref().and_then(M::next_deadline);
@@ -280,15 +291,15 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
             };
             let planned = deadline();
             let must_wake =
-                || deadline() < planned || self.needs_deleted_topics_sweep.get() || !self.is_loaded();
+                || deadline() < planned || !self.deleted_topics.borrow().is_empty() || !self.is_loaded();
             race(self.changed.until(must_wake), E::sleep_until(planned)).await;
             E::yield_now().await;
         }
     }
 
-    /// Visits every group or transactional id, and removes the state that `sweep` names. Each key gets an operation of
-    /// its own, so that other tasks can run in between. The sweep ends early if the runtime resigns.
-    async fn sweep(&self, sweep: Sweep) {
+    /// Removes the state that `sweep` names. Each group or transactional id that it visits gets an operation of its
+    /// own, so that other tasks can run in between. The sweep ends early if the runtime resigns.
+    async fn sweep(&self, sweep: Sweep<'_>) {
         let mut last_key = None;
         while let Ok(Some(key)) = self.apply(None, |state_machine, context| {
             state_machine.sweep(sweep, last_key.as_deref(), context)

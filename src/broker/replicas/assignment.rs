@@ -11,7 +11,7 @@ use super::opening::LogToOpen;
 use super::replica::Replica;
 use super::replica_manager::ReplicaManager;
 use crate::config::TopicSettings;
-use crate::metadata::{Image, Partition, Topic};
+use crate::metadata::{Image, Partition, Topic, TopicChange};
 use crate::protocol::ids::{PartitionIndex, TopicIdPartition};
 use crate::runtime::env::Env;
 use crate::storage::log::{InventoryEntry, Log, partition_dir, remove_partition_dirs};
@@ -32,24 +32,20 @@ impl<E: Env> ReplicaManager<E> {
     /// Closes the logs that `image` moves to another shard of this node, and deletes those that leave the node. Returns
     /// the moving logs that could not be closed cleanly.
     pub(in crate::broker) async fn close_replicas(&self, image: &Image) -> Vec<UnclosedLog> {
-        let is_changed = |local_topic: &&Rc<LocalTopic<E>>| {
-            image
-                .topic_by_id(local_topic.topic.id)
-                .is_none_or(|current| !Arc::ptr_eq(current, &local_topic.topic))
-        };
-        let changed: Vec<_> = self.topics().iter().filter(is_changed).cloned().collect();
+        let before = self.applied_image();
         let node = self.config.node_id;
         let mut moving = Vec::new();
         let mut dirs_to_remove = Vec::new();
-        for local_topic in changed {
+        for change in image.topic_changes_since(&before) {
+            let Ok(local_topic) = self.topics().with_id(change.topic().id) else {
+                continue;
+            };
             let topic = image.topic_by_id(local_topic.topic.id);
             if topic.is_none() {
                 self.topics.borrow_mut().remove(&local_topic.topic);
             }
-            for replica in local_topic
-                .replicas
-                .iter()
-                .flatten()
+            for replica in (change.partitions().into_iter())
+                .filter_map(|index| local_topic.replicas.get(index.position())?.as_ref())
                 .filter(|replica| replica.is_assigned_here())
             {
                 let index = replica.key.index;
@@ -115,49 +111,36 @@ impl<E: Env> ReplicaManager<E> {
         forgotten.unwrap_or_else(|error| tracing::error!("{error}"));
     }
 
-    /// Opens the logs that `image` newly assigns to this shard, and gives every replica its role and its settings.
-    /// `unclosed_logs` are those that their previous shard failed to close cleanly.
+    /// Opens the logs that `image` newly assigns to this shard, and gives the replicas whose metadata has changed their
+    /// roles and their settings. `unclosed_logs` are those that their previous shard failed to close cleanly.
     pub(in crate::broker) async fn open_replicas(&self, image: &Arc<Image>, unclosed_logs: &[UnclosedLog]) {
-        let before = self.applied_image();
-        let node = self.config.node_id;
-        let have_defaults_changed = [None, Some(node)]
+        let applied_image = self.applied_image();
+        let defaults = image
+            .layers(self.config.node_id, &self.config.settings)
+            .settings();
+        let changed = self.partitions_to_update(&applied_image, image);
+        let local_topics: Vec<_> = (changed.iter())
+            .map(|(topic, _)| self.topics().with_id(topic.id).ok())
+            .collect();
+        let partitions = changed
             .iter()
-            .any(|&scope| image.broker_overrides(scope) != before.broker_overrides(scope));
-        let defaults = image.layers(node, &self.config.settings).settings();
-        let mut changed = Vec::new();
-        for topic in image.topics.values() {
-            let before = self.topics().with_id(topic.id).ok();
-            if have_defaults_changed
-                || before
-                    .as_ref()
-                    .is_none_or(|before| !Arc::ptr_eq(&before.topic, topic))
-            {
-                changed.push((topic, before));
-            }
-        }
-        let partitions = changed.iter().flat_map(|(topic, before)| {
-            let settings = TopicSettings::new(&defaults, &topic.overrides);
-            topic
-                .indexes()
-                .map(move |index| self.replica_for(topic, index, settings, before.as_deref(), unclosed_logs))
-        });
+            .zip(&local_topics)
+            .flat_map(|((topic, indexes), before)| {
+                let settings = TopicSettings::new(&defaults, &topic.overrides);
+                indexes.iter().map(move |&index| {
+                    self.replica_for(topic, index, settings, before.as_deref(), unclosed_logs)
+                })
+            });
         let mut replicas = stream::iter(partitions)
             .buffered(LOGS_AT_ONCE)
             .collect::<Vec<_>>()
             .await
             .into_iter();
+        // `LocalTopics::update` would have to copy the list of replicas of each topic that is still referred to here.
+        drop(local_topics);
         let mut topics = self.topics.borrow_mut();
-        for (topic, before) in &changed {
-            let replicas = replicas.by_ref().take(topic.partitions.len()).collect();
-            let traffic = before
-                .as_ref()
-                .map_or_else(Rc::default, |before| before.traffic.clone());
-            topics.insert(LocalTopic {
-                topic: Arc::clone(topic),
-                broker_id: self.broker_id,
-                replicas,
-                traffic,
-            });
+        for (topic, indexes) in changed {
+            topics.update(topic, self.broker_id, indexes.into_iter().zip(replicas.by_ref()));
         }
         topics.applied_image = image.clone();
         drop(topics);
@@ -165,9 +148,35 @@ impl<E: Env> ReplicaManager<E> {
         self.image_applied.notify();
     }
 
+    /// Returns the topics of `image` that are new or have changed since `before`, each with the partitions whose state
+    /// or settings have changed.
+    fn partitions_to_update<'a>(
+        &self,
+        before: &'a Image,
+        image: &'a Image,
+    ) -> Vec<(&'a Arc<Topic>, Vec<PartitionIndex>)> {
+        let whole = |topic: &'a Arc<Topic>| (topic, topic.indexes().collect());
+        let have_defaults_changed = [None, Some(self.config.node_id)]
+            .iter()
+            .any(|&scope| image.broker_overrides(scope) != before.broker_overrides(scope));
+        if have_defaults_changed {
+            return image.topics.values().map(whole).collect();
+        }
+        let changes = image.topic_changes_since(before).into_iter();
+        let to_update = changes.filter_map(|change| match change {
+            TopicChange::Altered { before, after } if before.overrides == after.overrides => {
+                Some((after, change.partitions()))
+            }
+            TopicChange::Created(topic) | TopicChange::Altered { after: topic, .. } => Some(whole(topic)),
+            TopicChange::Deleted(_) => None,
+        });
+        to_update.collect()
+    }
+
     /// Returns this shard's replica of a partition with its role applied, or `None` if the partition has no replica
     /// here. `before` is the topic as of the previous image. An existing replica is kept, unless it has no log and can
-    /// be copied again from the leader.
+    /// be copied again from the leader. Even then it is kept if only the settings have changed, because a fetcher looks
+    /// for a new replica only when the partition's state changes.
     async fn replica_for(
         &self,
         topic: &Topic,
@@ -188,8 +197,9 @@ impl<E: Env> ReplicaManager<E> {
         }
         let replica = match before.and_then(|before| before.replicas.get(index.position())?.clone()) {
             Some(replica) if replica.is_open_or_opening() || !self.can_copy_again(partition) => replica,
+            Some(replica) if *replica.state() == *partition => replica,
             // The previous shard failed to close this log, so the replica starts offline. The log is opened at a
-            // restart, or at a later change to the topic if `can_copy_again` then holds.
+            // restart, or at a later change to the partition if `can_copy_again` then holds.
             None if unclosed.is_some_and(|unclosed| unclosed.lost.is_none()) => {
                 Replica::new(key, self.broker_id, self.lease.clone(), None)
             }

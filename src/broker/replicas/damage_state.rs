@@ -45,7 +45,7 @@ impl DamageState {
         let is_listed_as_damaged = state.damaged_replicas.contains(&node);
         let controller_relies_on_log =
             state.is_electable(node) || state.last_known_elr.contains(&node) || is_listed_as_damaged;
-        // `ReplicaManager::replica_for` starts to copy a lost log again only when new metadata for the topic arrives.
+        // `ReplicaManager::replica_for` starts to copy a lost log again only when the partition's metadata changes.
         // Reporting the loss makes the controller raise the partition epoch, so the loss is reported even if the
         // controller does not rely on this log.
         let awaits_change = state.has_leader() && !state.has_lost_log_on(node);

@@ -199,6 +199,16 @@ impl<E: Env> LocalTopics<E> {
             .flat_map(|local_topic| local_topic.replicas.iter().flatten())
     }
 
+    /// Returns the replicas that may have to act on the changes from `seen` to the applied image. These are the
+    /// replicas of the partitions that have changed, or all of them if a node has started, stopped or been fenced.
+    pub fn replicas_affected_since(&self, seen: &Image) -> Vec<Rc<Replica<E>>> {
+        if self.applied_image.nodes != seen.nodes {
+            return self.replicas().cloned().collect();
+        }
+        let changed = self.applied_image.partitions_changed_since(seen);
+        changed.into_iter().filter_map(|key| self.replica(key)).collect()
+    }
+
     /// Returns the logs that are online.
     pub fn logs(&self) -> impl Iterator<Item = Rc<Log<E>>> {
         self.replicas().filter_map(|replica| replica.log())
@@ -208,15 +218,41 @@ impl<E: Env> LocalTopics<E> {
         self.by_id.values()
     }
 
-    pub(in crate::broker) fn insert(&mut self, local_topic: LocalTopic<E>) {
-        let local_topic = Rc::new(local_topic);
-        self.by_name
-            .insert(local_topic.topic.name.clone(), local_topic.clone());
-        self.by_id.insert(local_topic.topic.id, local_topic);
+    /// Stores a topic's new metadata, and replaces the replicas of the `changed` partitions. The other replicas stay in
+    /// their list, which is copied only if a request is still using the topic's previous state.
+    pub(super) fn update(
+        &mut self,
+        topic: &Arc<Topic>,
+        broker_id: BrokerId,
+        changed: impl Iterator<Item = (PartitionIndex, Option<Rc<Replica<E>>>)>,
+    ) {
+        self.by_name.remove(&topic.name);
+        let (mut replicas, traffic) = match self.by_id.remove(&topic.id).map(Rc::try_unwrap) {
+            Some(Ok(unused)) => (unused.replicas, unused.traffic),
+            Some(Err(in_use)) => (in_use.replicas.clone(), in_use.traffic.clone()),
+            None => Default::default(),
+        };
+        replicas.resize(topic.partitions.len(), None);
+        for (index, replica) in changed {
+            replicas[index.position()] = replica;
+        }
+        let local_topic = Rc::new(LocalTopic {
+            topic: topic.clone(),
+            broker_id,
+            replicas,
+            traffic,
+        });
+        self.by_name.insert(topic.name.clone(), local_topic.clone());
+        self.by_id.insert(topic.id, local_topic);
     }
 
     pub(in crate::broker) fn remove(&mut self, topic: &Topic) {
         self.by_name.remove(&topic.name);
         self.by_id.remove(&topic.id);
+        // A hash table never shrinks by itself, and going through one takes as long as its capacity is large.
+        if self.by_id.len() < self.by_id.capacity() / 8 {
+            self.by_name.shrink_to(2 * self.by_name.len());
+            self.by_id.shrink_to(2 * self.by_id.len());
+        }
     }
 }

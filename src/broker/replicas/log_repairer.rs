@@ -27,13 +27,20 @@ impl<'a, E: Env> LogRepairer<'a, E> {
     /// rewriting them so that only their intact batches remain.
     pub async fn run(self) {
         let damage_stats = &self.replicas.storage.damage_stats;
+        let mut changes = 0;
+        let mut image = self.replicas.applied_image();
         while !self.replicas.lifecycle.is_stopping() {
-            let changes = damage_stats.changes();
-            let image = self.replicas.applied_image();
-            // A shard that has never found damage need not scan its replicas.
+            let seen_changes = std::mem::replace(&mut changes, damage_stats.changes());
+            let seen_image = std::mem::replace(&mut image, self.replicas.applied_image());
+            // A shard that has never found damage need not look at its replicas.
             if changes > 0 {
-                Box::pin(self.repair_all()).await;
+                let replicas = match changes == seen_changes {
+                    true => self.replicas.topics().replicas_affected_since(&seen_image),
+                    false => self.replicas.topics().replicas().cloned().collect(),
+                };
+                Box::pin(self.repair_all(&replicas)).await;
             }
+            drop(seen_image);
             let has_new_image = || !Arc::ptr_eq(&self.replicas.topics().applied_image, &image);
             let next_change = race(
                 damage_stats.changed_since(changes),
@@ -43,28 +50,18 @@ impl<'a, E: Env> LogRepairer<'a, E> {
         }
     }
 
-    /// Repairs every log that needs it, and then closes the logs whose damage blocks their followers.
-    async fn repair_all(&self) {
-        let due = self.replicas_where(|replica| self.needs_repair(replica));
-        for replica in due.iter().take_while(|_| !self.replicas.lifecycle.is_stopping()) {
+    /// Repairs the logs of `replicas` that need it, and then closes those whose damage blocks their followers.
+    async fn repair_all(&self, replicas: &[Rc<Replica<E>>]) {
+        let due = replicas.iter().filter(|replica| self.needs_repair(replica));
+        for replica in due.take_while(|_| !self.replicas.lifecycle.is_stopping()) {
             self.repair(replica).await;
         }
-        for replica in self.replicas_where(|replica| self.blocks_followers(replica)) {
+        for replica in replicas.iter().filter(|replica| self.blocks_followers(replica)) {
             replica
                 .close_as_lost("no follower can copy the records at its end")
                 .await;
             self.replicas.notify_leadership_change();
         }
-    }
-
-    /// Returns a snapshot of the matching replicas, because the table of topics must not be borrowed across an await.
-    fn replicas_where(&self, matches: impl Fn(&Replica<E>) -> bool) -> Vec<Rc<Replica<E>>> {
-        self.replicas
-            .topics()
-            .replicas()
-            .filter(|replica| matches(replica))
-            .cloned()
-            .collect()
     }
 
     /// Returns whether the log must be salvaged, or its index of aborted transactions rebuilt. A rebuild takes the log

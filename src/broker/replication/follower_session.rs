@@ -175,10 +175,12 @@ impl<E: Env> FollowerSession<'_, E> {
                 }
             }
             let is_keepalive_due = now >= keepalive_at;
-            if is_keepalive_due || replication.has_image_changed(&self.image) {
-                // A new image may make a waiting fetch valid. Retention and compaction change a log's offsets without
-                // marking the partition as dirty, so every partition is also checked at each keepalive.
-                self.image = replication.image();
+            if replication.has_image_changed(&self.image) {
+                self.adopt_new_image();
+            }
+            if is_keepalive_due {
+                // Retention and compaction change a log's offsets without marking the partition as dirty, so every
+                // partition is checked at each keepalive.
                 self.fetches.keys().for_each(|key| self.dirty.add(*key));
             }
             if deferred_until.take_if(|until| *until <= now).is_some() {
@@ -196,6 +198,21 @@ impl<E: Env> FollowerSession<'_, E> {
                 deferred_until.get_or_insert(now + DEFERRAL);
             }
             E::yield_if_needed().await;
+        }
+    }
+
+    /// Moves on to the applied image, and looks again at the waiting fetches that it may have made valid.
+    fn adopt_new_image(&mut self) {
+        let previous = std::mem::replace(&mut self.image, self.replication.image());
+        for replica in self
+            .replication
+            .replicas
+            .topics()
+            .replicas_affected_since(&previous)
+        {
+            if self.fetches.contains_key(&replica.key) {
+                self.dirty.add(replica.key);
+            }
         }
     }
 
@@ -338,7 +355,7 @@ impl<E: Env> FollowerSession<'_, E> {
                 end: fetch.end,
             };
             if replica.record_follower_offsets(&log, self.follower, !node.is_fenced, progress) {
-                self.replication.request_report();
+                self.replication.request_report(key);
             }
             let throttle = replica.may_throttle(node.id).then_some(leader_throttle);
             if throttle.is_some_and(|throttle| !throttle.has_quota(E::now())) {

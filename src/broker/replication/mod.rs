@@ -17,7 +17,7 @@ mod reports;
 mod shutdown_handover;
 mod throttle;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::pin::pin;
@@ -35,7 +35,7 @@ use crate::config::NodeConfig;
 use crate::metadata::Image;
 use crate::net::internode::{Link, PeerError};
 use crate::protocol::ids::TopicIdPartition;
-use crate::runtime::env::{BufferPool, Env, Signal, race};
+use crate::runtime::env::{BufferPool, Env, race};
 use crate::storage::log::Storage;
 use throttle::Throttle;
 
@@ -62,9 +62,8 @@ pub struct Replication<E: Env> {
     leader_throttle: Throttle,
     /// Enforces `follower.replication.throttled.rate`.
     follower_throttle: Throttle,
-    /// Whether a task wants the replicas to be checked for reports to the controller without the usual wait.
-    is_report_due: Cell<bool>,
-    report_requested: Signal,
+    /// The partitions whose replicas should be checked for reports to the controller without the usual wait.
+    reports_due: DirtyPartitions,
     /// The partitions that the shard led when its node began to stop, and has yet to hand over.
     handing_over: RefCell<BTreeSet<TopicIdPartition>>,
 }
@@ -84,8 +83,7 @@ impl<E: Env> Replication<E> {
             meters: shard.meters.clone(),
             leader_throttle: Throttle::default(),
             follower_throttle: Throttle::default(),
-            is_report_due: Cell::new(false),
-            report_requested: Signal::default(),
+            reports_due: DirtyPartitions::default(),
             handing_over: RefCell::default(),
         })
     }

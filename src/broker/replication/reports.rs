@@ -3,97 +3,128 @@
 //! A report names followers that have caught up or fallen behind, a successor that is ready to lead, a log that has
 //! failed or is damaged, or the log end offset of a partition that has no leader.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::Replication;
+use crate::broker::replicas::Replica;
 use crate::metadata::controller::{ReplicaReport, ReportReplicas};
 use crate::metadata::{Image, NodeInEpoch};
+use crate::protocol::ids::TopicIdPartition;
 use crate::runtime::env::{Env, race};
 
-/// The longest time between two checks of the replicas. Only a check notices that a follower has fallen behind.
+/// The longest time between two checks of all replicas. Only such a check notices that a follower has fallen behind.
 const MAX_CHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// The shortest time between two checks. Each check visits every replica, so changes are left to accumulate.
+/// The shortest time between two checks, in which changes accumulate so that they share one request.
 const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 const REPLICAS_PER_YIELD: usize = 256;
 
-/// The result of one check of all the shard's replicas.
-#[derive(Default)]
-struct CheckResult {
-    reports: Vec<ReplicaReport>,
-    /// Whether a handover is refusing producers until a successor has caught up.
-    are_producers_waiting: bool,
-}
-
 impl<E: Env> Replication<E> {
-    /// Has the replicas checked again as soon as [`MIN_CHECK_INTERVAL`] allows.
-    pub(super) fn request_report(&self) {
-        self.is_report_due.set(true);
-        self.report_requested.notify();
+    /// Has a partition's replica checked as soon as [`MIN_CHECK_INTERVAL`] allows.
+    pub(super) fn request_report(&self, key: TopicIdPartition) {
+        self.reports_due.add(key);
     }
 
-    /// Checks the replicas whenever something may have changed, and sends their reports to the controller.
+    /// Checks the replicas for which something may have changed, and sends their reports to the controller. All
+    /// replicas are checked periodically, and whenever damage is found.
     pub(super) async fn run_reports(&self) {
-        let id = self.config.node_id;
         let max_lag = Duration::from_millis(self.config.settings.max_replica_lag_ms);
+        let mut image = self.image();
+        let mut damage_changes = 0;
+        let mut next_full_check = Some(E::now());
         loop {
-            let image = self.image();
-            let damage_changes = self.storage.damage_stats.changes();
-            self.is_report_due.set(false);
-            let CheckResult {
-                reports,
-                are_producers_waiting,
-            } = self.check_replicas(&image, max_lag).await;
+            let seen_damage_changes =
+                std::mem::replace(&mut damage_changes, self.storage.damage_stats.changes());
+            let is_full_check = next_full_check.take_if(|at| *at <= E::now()).is_some()
+                || damage_changes != seen_damage_changes;
+            let replicas = self.replicas_to_check(is_full_check, &image);
+            image = self.image();
+            let reports = self.check_replicas(replicas, &image, max_lag).await;
             // A standalone node has no followers. Unless it has found damage, it can sleep until something changes.
             let needs_timer = !self.config.is_standalone() || damage_changes > 0 || !reports.is_empty();
-            if !reports.is_empty()
-                && let Some(node) = image.nodes.get(&id)
-            {
-                let request = ReportReplicas {
-                    sender: NodeInEpoch {
-                        id,
-                        epoch: node.epoch,
-                    },
-                    reports,
-                };
-                // The reply is ignored, because the next check finds any change that the controller has not made.
-                let _ = self.controller.call(&request).await;
+            self.send_reports(reports, &image).await;
+            if needs_timer {
+                next_full_check.get_or_insert(E::now() + MAX_CHECK_INTERVAL.min(max_lag / 4));
             }
             E::sleep(MIN_CHECK_INTERVAL).await;
-            if are_producers_waiting {
-                continue;
-            }
-            let requested = self.report_requested.until(|| self.is_report_due.get());
-            let damage_changed = self.storage.damage_stats.changed_since(damage_changes);
-            let image_changed = self
-                .replicas
-                .image_applied
-                .until(|| self.has_image_changed(&image));
-            let any_change = race(race(requested, damage_changed), image_changed);
-            if needs_timer {
-                race(any_change, E::sleep(MAX_CHECK_INTERVAL.min(max_lag / 4))).await;
-            } else {
-                any_change.await;
-            }
+            self.wait_for_reason_to_check(&image, damage_changes, next_full_check)
+                .await;
         }
     }
 
+    /// Returns all replicas for a full check. Otherwise returns those for which a report was requested, and those that
+    /// the metadata since `seen` affects.
+    fn replicas_to_check(&self, is_full_check: bool, seen: &Image) -> Vec<Rc<Replica<E>>> {
+        let topics = self.replicas.topics();
+        let requested = self.reports_due.take();
+        if is_full_check {
+            return topics.replicas().cloned().collect();
+        }
+        let requested = requested.into_iter().filter_map(|key| topics.replica(key));
+        let distinct: BTreeMap<_, _> = requested
+            .chain(topics.replicas_affected_since(seen))
+            .map(|replica| (replica.key, replica))
+            .collect();
+        distinct.into_values().collect()
+    }
+
     /// Advances each replica's handover, and collects the changes that the controller should make.
-    async fn check_replicas(&self, image: &Image, max_lag: Duration) -> CheckResult {
-        let mut result = CheckResult::default();
-        let replicas: Vec<_> = self.replicas.topics().replicas().cloned().collect();
+    async fn check_replicas(
+        &self,
+        replicas: Vec<Rc<Replica<E>>>,
+        image: &Image,
+        max_lag: Duration,
+    ) -> Vec<ReplicaReport> {
+        let mut reports = Vec::new();
         for chunk in replicas.chunks(REPLICAS_PER_YIELD) {
             let now = E::now();
             for replica in chunk {
                 let is_shutting_down = self.handing_over.borrow().contains(&replica.key);
-                result.are_producers_waiting |= replica.advance_handover(image, is_shutting_down, now);
+                let are_producers_waiting = replica.advance_handover(image, is_shutting_down, now);
+                if are_producers_waiting {
+                    self.request_report(replica.key);
+                }
+                reports.extend(replica.report_for_controller(now, max_lag));
             }
-            result.reports.extend(
-                chunk
-                    .iter()
-                    .filter_map(|replica| replica.report_for_controller(now, max_lag)),
-            );
             E::yield_if_needed().await;
         }
-        result
+        reports
+    }
+
+    async fn send_reports(&self, reports: Vec<ReplicaReport>, image: &Image) {
+        let id = self.config.node_id;
+        if !reports.is_empty()
+            && let Some(node) = image.nodes.get(&id)
+        {
+            let request = ReportReplicas {
+                sender: NodeInEpoch {
+                    id,
+                    epoch: node.epoch,
+                },
+                reports,
+            };
+            // The reply is ignored, because the next full check finds any change that the controller has not made.
+            let _ = self.controller.call(&request).await;
+        }
+    }
+
+    /// Waits for a requested report, a change in the damage, a new image, or the time of the next full check.
+    async fn wait_for_reason_to_check(
+        &self,
+        seen: &Arc<Image>,
+        damage_changes: u64,
+        next_full_check: Option<Instant>,
+    ) {
+        let requested = self.reports_due.added.until(|| !self.reports_due.is_empty());
+        let damage_changed = self.storage.damage_stats.changed_since(damage_changes);
+        let image_changed = self.replicas.image_applied.until(|| self.has_image_changed(seen));
+        let any_change = race(race(requested, damage_changed), image_changed);
+        if let Some(at) = next_full_check {
+            race(any_change, E::sleep_until(at)).await;
+        } else {
+            any_change.await;
+        }
     }
 }

@@ -36,7 +36,9 @@ impl<E: Env> Replication<E> {
             .map(|replica| replica.key)
             .collect();
         self.handing_over.replace(led);
-        self.request_report();
+        for &key in self.handing_over.borrow().iter() {
+            self.request_report(key);
+        }
         let deadline = E::now() + HANDOVER_TIMEOUT;
         loop {
             self.handing_over

@@ -13,17 +13,17 @@ impl Coordinator {
     /// that id. Returns `None` after the last group.
     pub fn sweep(
         &mut self,
-        sweep: Sweep,
+        sweep: Sweep<'_>,
         after: Option<&str>,
         context: &mut OperationContext<'_>,
     ) -> Option<Arc<str>> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let id = self
-            .groups
-            .range::<str, _>((from, Bound::Unbounded))
-            .next()?
-            .0
-            .clone();
+        let range = (from, Bound::Unbounded);
+        let id = match sweep {
+            Sweep::DeletedTopic(name) => self.groups_by_topic.get(name)?.range::<str, _>(range).next()?,
+            Sweep::DeletedTopics | Sweep::Expired => self.groups.range::<str, _>(range).next()?.0,
+        }
+        .clone();
         self.with_group(&id, context, |group, context| {
             let topics = &context.image.topics;
             let of_deleted_topics = group

@@ -84,6 +84,8 @@ pub struct Coordinator {
     ticks: BTreeSet<(Instant, Arc<str>)>,
     /// For each producer with an open transaction, the groups in which it has pending offsets.
     groups_by_producer: BTreeMap<ProducerId, BTreeSet<Arc<str>>>,
+    /// For each topic name, the groups that have committed offsets under it. Deleting a topic visits only these.
+    groups_by_topic: BTreeMap<String, BTreeSet<Arc<str>>>,
     bytes: usize,
 }
 
@@ -141,7 +143,7 @@ impl Coordinator {
         })
     }
 
-    /// Runs `operation` on a group, and then updates the group's next tick and the memory count.
+    /// Runs `operation` on a group, and then updates the indexes, the group's next tick and the memory count.
     ///
     /// If the group does not exist, the operation gets a new one. A group for which [`Group::is_blank`] holds
     /// afterwards is removed.
@@ -169,6 +171,16 @@ impl Coordinator {
                 .entry(producer_id)
                 .or_default()
                 .insert(id.clone());
+        }
+        for topic in std::mem::take(&mut group.offsets.unindexed_topics) {
+            if group.offsets.by_topic.contains_key(&topic) {
+                self.groups_by_topic.entry(topic).or_default().insert(id.clone());
+            } else if let Some(ids) = self.groups_by_topic.get_mut(&topic) {
+                ids.remove(&id);
+                if ids.is_empty() {
+                    self.groups_by_topic.remove(&topic);
+                }
+            }
         }
 
         let is_blank = group.is_blank();

@@ -1,6 +1,6 @@
 //! Holds a group's committed offsets, and looks up the topics and partitions that offset requests name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::OVERHEAD_BYTES;
 use super::record::{Change, CommittedOffset};
@@ -17,6 +17,8 @@ pub const OFFSET_BYTES: usize = 128;
 #[derive(Default)]
 pub struct Offsets {
     pub(super) by_topic: BTreeMap<String, BTreeMap<PartitionIndex, CommittedOffset>>,
+    /// The topics that have entered or left `by_topic` since the coordinator last updated its index of groups by topic.
+    pub(super) unindexed_topics: BTreeSet<String>,
     bytes: usize,
 }
 
@@ -57,7 +59,10 @@ impl Offsets {
     pub fn set(&mut self, topic: &str, partition: PartitionIndex, value: Option<CommittedOffset>) {
         let partitions = match self.by_topic.get_mut(topic) {
             Some(partitions) => partitions,
-            None => self.by_topic.entry(topic.to_owned()).or_default(),
+            None => {
+                self.unindexed_topics.insert(topic.to_owned());
+                self.by_topic.entry(topic.to_owned()).or_default()
+            }
         };
         self.bytes += value.as_ref().map_or(0, CommittedOffset::bytes);
         let before = match value {
@@ -67,6 +72,7 @@ impl Offsets {
         self.bytes -= before.as_ref().map_or(0, CommittedOffset::bytes);
         if partitions.is_empty() {
             self.by_topic.remove(topic);
+            self.unindexed_topics.insert(topic.to_owned());
         }
     }
 

@@ -61,9 +61,13 @@ impl CoordinatorStateMachine for Coordinator {
         settings.offsets_retention_check_ms
     }
 
+    fn has_state_for_topic(&self, name: &str) -> bool {
+        self.groups_by_topic.contains_key(name)
+    }
+
     fn sweep(
         &mut self,
-        sweep: Sweep,
+        sweep: Sweep<'_>,
         after: Option<&str>,
         context: &mut OperationContext<'_>,
     ) -> Option<Arc<str>> {

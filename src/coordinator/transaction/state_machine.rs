@@ -75,14 +75,14 @@ impl CoordinatorStateMachine for Coordinator {
 
     fn sweep(
         &mut self,
-        sweep: Sweep,
+        sweep: Sweep<'_>,
         after: Option<&str>,
         context: &mut OperationContext<'_>,
     ) -> Option<Arc<str>> {
         match sweep {
             Sweep::Expired => self.sweep(after, context),
             // A transaction may keep the partitions of a deleted topic. They are skipped when its markers are written.
-            Sweep::DeletedTopics => None,
+            Sweep::DeletedTopics | Sweep::DeletedTopic(_) => None,
         }
     }
 }

@@ -185,7 +185,7 @@ mod tests {
                 name.clone(),
                 Arc::new(Topic {
                     name,
-                    partitions,
+                    partitions: partitions.into_iter().collect(),
                     ..Topic::default()
                 }),
             );

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::topic_name::{check_not_reserved, check_topic_name, collision_key};
+use super::topic_name::{check_not_reserved, check_topic_name};
 use super::{Operation, Placement, Proposal, placement};
 use crate::config::{Overrides, SourcedValue, TopicSettings, check_topic_override};
-use crate::metadata::Replica;
+use crate::metadata::{Partitions, Replica};
 use crate::protocol::wire::{
     ApiError, CreateTopicsRequest, CreateTopicsResponse, CreatedTopic, CreatedTopicConfig, ErrorCode,
     NewTopic,
@@ -18,12 +18,6 @@ impl Operation for CreateTopicsRequest {
     fn decide(self, proposal: &mut Proposal<'_>) -> CreateTopicsResponse {
         let mut creator = TopicCreator {
             placement: Placement::new(proposal),
-            collision_keys: proposal
-                .draft
-                .topics
-                .keys()
-                .filter_map(|name| collision_key(name))
-                .collect(),
             topics_with_capped_factor: 0,
             proposal,
         };
@@ -65,8 +59,6 @@ impl Operation for CreateTopicsRequest {
 struct TopicCreator<'a, 'b> {
     proposal: &'a mut Proposal<'b>,
     placement: Placement,
-    /// The [`collision_key`] of each topic that has one, including the topics that this request has created.
-    collision_keys: BTreeSet<String>,
     /// The number of topics that asked for more replicas than there are nodes, which only a standalone node accepts.
     topics_with_capped_factor: usize,
 }
@@ -79,8 +71,7 @@ impl TopicCreator<'_, '_> {
         if self.proposal.draft.topics.contains_key(name.as_str()) {
             return Err(ErrorCode::TOPIC_ALREADY_EXISTS.because(format!("Topic '{name}' already exists.")));
         }
-        let key = collision_key(name);
-        if key.as_ref().is_some_and(|key| self.collision_keys.contains(key)) {
+        if self.proposal.draft.has_colliding_topic(name) {
             let reason = format!("'{name}' collides with a topic whose name differs only in '.' and '_'");
             return Err(ErrorCode::INVALID_TOPIC_EXCEPTION.because(reason));
         }
@@ -94,7 +85,6 @@ impl TopicCreator<'_, '_> {
 
         let num_partitions = assignments.len() as i32;
         let replication_factor = assignments[0].len() as i16;
-        self.collision_keys.extend(key);
         let id = self.proposal.add_topic(name, &overrides, assignments);
         let configs = self
             .proposal
@@ -157,7 +147,7 @@ impl TopicCreator<'_, '_> {
         self.topics_with_capped_factor += usize::from(factor as usize > self.placement.node_count());
         Ok(self
             .placement
-            .place_partitions(&[], count as usize, factor as usize))
+            .place_partitions(&Partitions::default(), count as usize, factor as usize))
     }
 
     /// Checks and returns the replicas of a topic that is given by a manual assignment.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Operation, Placement, Proposal};
 use crate::config::{Overrides, Settings};
-use crate::metadata::{INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic};
+use crate::metadata::{INTERNAL_TOPICS, OFFSETS_TOPIC, Partitions, TRANSACTIONS_TOPIC, Topic};
 use crate::protocol::wire::{ApiError, ErrorCode, structs};
 
 const CLEANUP_POLICY: &str = "cleanup.policy";
@@ -60,8 +60,11 @@ impl Operation for CreateInternalTopic {
             .into_iter()
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .collect();
-        let assignments =
-            Placement::new(proposal).place_partitions(&[], settings.partitions, settings.replication_factor);
+        let assignments = Placement::new(proposal).place_partitions(
+            &Partitions::default(),
+            settings.partitions,
+            settings.replication_factor,
+        );
         proposal.add_topic(&self.name, &overrides, assignments);
     }
 }

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BinaryHeap};
 
 use super::Proposal;
 use crate::config::Overrides;
-use crate::metadata::{Image, Partition, PartitionChange, Replica, Topic, TopicCreation};
+use crate::metadata::{
+    Image, Partition, PartitionChange, Partitions, Replica, ShardLoad, Topic, TopicCreation,
+};
 use crate::protocol::ids::{BrokerId, NodeId, PartitionIndex, ShardId, Uuid};
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::util::lists::repeated;
@@ -31,10 +33,7 @@ struct Candidate {
     node_state: NodeState,
     /// The shard's rack, which is identified by the first node in that rack.
     rack: NodeId,
-    /// The number of partitions whose preferred leader is this shard.
-    leaders: usize,
-    /// The number of replicas on this shard, including those that `leaders` counts.
-    replicas: usize,
+    load: ShardLoad,
 }
 
 /// Orders the shards for leading a new partition. The fields are compared from the top, and the lowest rank wins.
@@ -80,8 +79,7 @@ impl Placement {
                     replica,
                     node_state,
                     rack,
-                    leaders: 0,
-                    replicas: 0,
+                    load: image.shard_loads.of(replica.broker()),
                 },
             );
         };
@@ -110,17 +108,11 @@ impl Placement {
                 node,
             );
         }
-        let mut placement = Self {
+        Self {
             shards,
             node_count: image.nodes.len() + expected.len(),
             added: 0,
-        };
-        for partition in image.topics.values().flat_map(|topic| &topic.partitions) {
-            for (position, replica) in partition.target_replicas().enumerate() {
-                placement.count_replica(replica, position == 0);
-            }
         }
-        placement
     }
 
     /// Returns the number of nodes that are registered or expected, whether or not they are up.
@@ -130,8 +122,8 @@ impl Placement {
 
     fn count_replica(&mut self, replica: &Replica, is_leader: bool) {
         if let Some(shard) = self.shards.get_mut(&replica.broker()) {
-            shard.replicas += 1;
-            shard.leaders += usize::from(is_leader);
+            shard.load.replicas += 1;
+            shard.load.leaders += usize::from(is_leader);
         }
     }
 
@@ -161,20 +153,20 @@ impl Placement {
     /// evenly within the topic first, and then over the whole cluster.
     pub fn place_partitions(
         &mut self,
-        existing: &[Partition],
+        existing: &Partitions,
         count: usize,
         factor: usize,
     ) -> Vec<Vec<Replica>> {
+        let mut topic_leaders = BTreeMap::<BrokerId, usize>::new();
+        for partition in existing {
+            *topic_leaders.entry(partition.replicas[0].broker()).or_default() += 1;
+        }
         let mut leaders: BinaryHeap<_> = (self.shards.iter())
             .map(|(&broker, shard)| {
-                let topic_leaders = existing
-                    .iter()
-                    .filter(|partition| partition.replicas[0].broker() == broker)
-                    .count();
                 Reverse(LeaderRank {
                     node_state: shard.node_state,
-                    topic_leaders,
-                    all_leaders: shard.leaders,
+                    topic_leaders: topic_leaders.get(&broker).copied().unwrap_or(0),
+                    all_leaders: shard.load.leaders,
                     broker,
                 })
             })
@@ -224,7 +216,7 @@ impl Placement {
             .min_by_key(|shard| FollowerRank {
                 node_state: shard.node_state,
                 replicas_in_rack: used_racks.iter().filter(|rack| **rack == shard.rack).count(),
-                followers: shard.replicas - shard.leaders,
+                followers: shard.load.replicas - shard.load.leaders,
                 distance_from_leader: shard.replica.node.0.wrapping_sub(replicas[0].node.0),
             });
         best.map(|shard| shard.replica)

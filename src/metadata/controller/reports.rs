@@ -84,7 +84,7 @@ impl ReplicaReport {
         let directory_id = image.nodes[&sender].directory_id;
         if let Some(end) = self.lost_end {
             partition.record_lost_log(sender, directory_id, end);
-            // The sender starts to copy a lost log again only when new metadata for the topic arrives
+            // The sender starts to copy a lost log again only when new metadata for the partition arrives
             // (`ReplicaManager::replica_for`). Raising the epoch produces that metadata even if nothing else changed.
             partition.partition_epoch = partition.partition_epoch.wrapping_add(1);
         }

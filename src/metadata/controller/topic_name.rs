@@ -38,9 +38,3 @@ pub fn check_not_reserved(name: &str) -> Result<(), ApiError> {
     }
     Ok(())
 }
-
-/// Returns the name with every '.' replaced by '_', or `None` if the name has neither character. Two names with the
-/// same key collide. Kafka refuses such a pair because its metric names cannot tell the two apart.
-pub(super) fn collision_key(name: &str) -> Option<String> {
-    name.contains(['.', '_']).then(|| name.replace('.', "_"))
-}

@@ -183,7 +183,7 @@ mod tests {
     fn topics(sizes: impl Iterator<Item = usize>) -> Vec<Topic> {
         let topic = |(number, size)| Topic {
             id: Uuid([number; 16]),
-            partitions: vec![Default::default(); size],
+            partitions: std::iter::repeat_n(Default::default(), size).collect(),
             ..Default::default()
         };
         (1..).zip(sizes).map(topic).collect()

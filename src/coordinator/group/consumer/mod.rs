@@ -14,7 +14,7 @@ mod subscriptions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 pub use heartbeat::check_heartbeat;
 pub use member::{Member, MemberState};
@@ -57,6 +57,9 @@ pub struct ConsumerGroup {
     owner_counts: FxHashMap<TopicIdPartition, u32>,
     /// The metadata image that the subscriptions were last checked against.
     checked_image: Weak<Image>,
+    /// The image against which all regular expressions were last matched, if the group has any and its members have not
+    /// changed since. Only the topics that have changed since that image need to be matched again.
+    matched_image: Option<Arc<Image>>,
     /// Whether the log has any record of this group.
     pub is_stored: bool,
 }
@@ -74,6 +77,7 @@ impl Default for ConsumerGroup {
             regex_subscribers: BTreeMap::new(),
             owner_counts: FxHashMap::default(),
             checked_image: Weak::new(),
+            matched_image: None,
             is_stored: false,
         }
     }

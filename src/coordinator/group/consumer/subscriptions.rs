@@ -11,12 +11,13 @@ use super::assignors::{Assignor, Subscriber};
 use super::{ConsumerGroup, Member, by_topic};
 use crate::coordinator::group::record::{Change, GroupEpoch, ResolvedRegex, TargetAssignment, TargetEpoch};
 use crate::coordinator::group::{Caller, OperationContext};
+use crate::metadata::{Image, TopicChange};
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::security::acl::{Operation, ResourceType};
 use crate::util::pattern::compile;
 
 /// The most regular expressions in one group. After each change of the cluster's metadata, the group's next
-/// ConsumerGroupHeartbeat compiles each of them and matches it against all topics.
+/// ConsumerGroupHeartbeat compiles each of them and matches it against the topics that have changed.
 const MAX_REGEXES: usize = 64;
 
 /// Sorts topic names and removes duplicates, so that equal subscriptions compare as equal.
@@ -57,6 +58,7 @@ impl ConsumerGroup {
             self.regex_subscribers
                 .insert(id.to_owned(), caller.acl_identity.cloned());
             self.checked_image = Weak::new();
+            self.matched_image = None;
         }
     }
 
@@ -100,7 +102,11 @@ impl ConsumerGroup {
             return;
         }
         self.checked_image = Arc::downgrade(context.image);
-        let have_matches_changed = self.resolve_regexes(is_new_image, context);
+        // Other members or other ACLs may allow other topics, so every topic must then be matched again.
+        let matched_image = (self.matched_image.take())
+            .filter(|matched| !have_members_changed && Arc::ptr_eq(&matched.acls, &context.image.acls));
+        let have_matches_changed = self.resolve_regexes(is_new_image, matched_image.as_deref(), context);
+        self.matched_image = (is_new_image && !self.regexes.is_empty()).then(|| context.image.clone());
         let topics = self
             .subscribed_topics()
             .into_iter()
@@ -114,8 +120,14 @@ impl ConsumerGroup {
     }
 
     /// Drops the regular expressions that no member uses, and matches the new ones against the topics. With
-    /// `is_new_image`, all expressions are matched again. Returns whether anything changed.
-    fn resolve_regexes(&mut self, is_new_image: bool, context: &mut OperationContext<'_>) -> bool {
+    /// `is_new_image`, all expressions are matched again. Their matches are up to date as of `matched_image`, if that is
+    /// given. Returns whether anything changed.
+    fn resolve_regexes(
+        &mut self,
+        is_new_image: bool,
+        matched_image: Option<&Image>,
+        context: &mut OperationContext<'_>,
+    ) -> bool {
         self.regex_subscribers.retain(|id, _| {
             self.members
                 .get(id)
@@ -132,7 +144,7 @@ impl ConsumerGroup {
             .into_iter()
             .filter(|regex| is_new_image || !self.regexes.contains_key(*regex))
         {
-            let Some(topics) = self.matching_topics(regex, context) else {
+            let Some(topics) = self.matching_topics(regex, matched_image, context) else {
                 continue;
             };
             if self.regexes.get(regex) != Some(&topics) {
@@ -153,7 +165,12 @@ impl ConsumerGroup {
 
     /// Returns the topics that match `regex` and that all of its known subscribers may describe. Returns `None` if no
     /// subscriber has sent a heartbeat since the group was loaded, because their ACLs cannot be checked until then.
-    fn matching_topics(&self, regex: &str, context: &OperationContext<'_>) -> Option<Vec<String>> {
+    fn matching_topics(
+        &self,
+        regex: &str,
+        matched_image: Option<&Image>,
+        context: &OperationContext<'_>,
+    ) -> Option<Vec<String>> {
         let uses_regex = |id: &String| self.members[id].metadata.regex.as_deref() == Some(regex);
         let mut identities: Vec<_> = self
             .regex_subscribers
@@ -174,12 +191,20 @@ impl ConsumerGroup {
             restricted
                 .all(|identity| identity.is_allowed(acls, Operation::Describe, ResourceType::Topic, name))
         };
-        let matching = context
-            .image
-            .topics
-            .keys()
-            .filter(|name| compiled.is_match(name.as_bytes()) && all_may_describe(name));
-        Some(matching.map(ToString::to_string).collect())
+        let is_match = |name: &&str| compiled.is_match(name.as_bytes()) && all_may_describe(name);
+        let Some((matched_image, matched)) = matched_image.zip(self.regexes.get(regex)) else {
+            let names = context.image.topics.keys().map(|name| &**name);
+            return Some(names.filter(is_match).map(str::to_owned).collect());
+        };
+        let mut matching: BTreeSet<_> = matched.iter().map(String::as_str).collect();
+        for change in context.image.topic_changes_since(matched_image) {
+            match change {
+                TopicChange::Created(topic) => matching.extend(Some(&*topic.name).filter(is_match)),
+                TopicChange::Deleted(topic) => _ = matching.remove(&*topic.name),
+                TopicChange::Altered { .. } => {}
+            }
+        }
+        Some(matching.into_iter().map(str::to_owned).collect())
     }
 
     /// Returns the assignor that most members ask for. `uniform` wins a tie, and is used if no member names one.

@@ -185,7 +185,7 @@ impl Broker {
         );
     }
 
-    fn sweep(&mut self, sweep: Sweep) {
+    fn sweep(&mut self, sweep: Sweep<'_>) {
         self.run(|coordinator, context| coordinator.sweep(sweep, None, context));
     }
 

@@ -1,8 +1,10 @@
 //! Tests which partition stores a group's offsets, and how long the offsets are kept.
 
+use std::sync::Arc;
+
 use super::members::{Kind, Member};
 use super::{Broker, GROUP, RETENTION_MS, SESSION_MS, caller, commit_request, topic_id};
-use crate::coordinator::state_machine::{Sweep, partition_for};
+use crate::coordinator::state_machine::{CoordinatorStateMachine, Sweep, partition_for};
 use crate::metadata::{TopicCreation, TopicDeletion};
 use crate::protocol::ids::Uuid;
 use crate::protocol::wire::{ConsumerGroupHeartbeatRequest, ErrorCode};
@@ -104,6 +106,28 @@ fn a_new_topic_of_the_same_name_does_not_inherit_offsets() {
     assert_eq!(broker.offsets(), [((1, 0), 7)]);
     broker.sweep(Sweep::DeletedTopics);
     assert!(broker.coordinator.bytes() < bytes);
+}
+
+#[test]
+fn deleting_a_topic_visits_only_the_groups_that_have_offsets_in_it() {
+    let mut broker = Broker::with_offsets();
+    for number in 0..100 {
+        let mut request = commit_request("", -1, (1, 0), 7);
+        request.group_id = format!("other-{number}");
+        assert_eq!(broker.commit(&request), ErrorCode::NONE);
+    }
+    broker.restart();
+    broker.change_metadata(TopicDeletion { id: topic_id(0) });
+    let batches_before = broker.log.len();
+    let mut visited: Vec<Arc<str>> = Vec::new();
+    while let Some(id) = broker.run(|coordinator, context| {
+        coordinator.sweep(Sweep::DeletedTopic("a"), visited.last().map(|id| &**id), context)
+    }) {
+        visited.push(id);
+    }
+    assert_eq!(visited, [GROUP.into()]);
+    assert_eq!(broker.log.len(), batches_before + 1);
+    assert!(!broker.coordinator.has_state_for_topic("a") && broker.coordinator.has_state_for_topic("b"));
 }
 
 #[test]
