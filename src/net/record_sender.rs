@@ -18,6 +18,10 @@ const SENDFILE_FROM_BYTES: usize = 24 << 10;
 const SENDFILE_WINDOW_BYTES: usize = 1 << 20;
 /// The space reserved after copied records for the fields that follow them, so that those do not force a larger buffer.
 const TRAILER_BYTES: usize = 64;
+/// The unused bytes at the start of the send buffer. rustls copies the plaintext to 5 bytes past the start of a buffer
+/// of its own. Large buffers begin at page boundaries, and on AMD CPUs `memcpy` is twenty times slower when its target
+/// lies just after its source within their pages.
+const PADDING_BYTES: usize = 64;
 
 /// Lets the owner of a connection follow the progress of a send, and give up on a slow reader.
 pub trait SendObserver {
@@ -38,7 +42,8 @@ pub struct RecordSender<'a, E: Env, O> {
     channel: &'a Channel<E>,
     buffers: &'a BufferPool,
     observer: &'a mut O,
-    /// The bytes that have been copied together for the next send.
+    /// The bytes that have been copied together for the next send, after [`PADDING_BYTES`]. It is empty if there are
+    /// none.
     unsent: Vec<u8>,
     /// The size of the frame without its records.
     frame_bytes: usize,
@@ -64,7 +69,6 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
         slices: impl Iterator<Item = Option<&Slice<E>>>,
     ) -> Result<(), O::Error> {
         let mut frame_position = 0;
-        let mut is_corked = false;
         self.frame_bytes = frame.len();
         for (index, slice) in slices.enumerate() {
             let Some(slice) = slice else { continue };
@@ -77,30 +81,30 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
             } else {
                 0
             };
-            self.buffers
-                .reserve(&mut self.unsent, before_hole.len() + copy_bytes);
+            self.reserve(before_hole.len() + copy_bytes);
             self.unsent.extend_from_slice(before_hole);
             if !is_copied {
-                // Without `TCP_CORK`, the fields before the records, the records and the fields after them would each
-                // cost a packet and wake the reader.
-                if !is_corked {
-                    is_corked = true;
-                    self.channel.cork(true)?;
-                }
+                // The fields before the records leave in a packet of their own. `TCP_CORK` would save that packet, but
+                // BBR then paces a corked stream with a timer for each packet, which triples the cost of a large fetch.
                 self.flush().await?;
                 self.send_from_file(slice, sendfile_bytes).await?;
             }
             self.copy_rest(slice, sendfile_bytes).await?;
         }
-        self.buffers
-            .reserve(&mut self.unsent, frame.len() - frame_position);
+        self.reserve(frame.len() - frame_position);
         self.unsent.extend_from_slice(&frame[frame_position..]);
         self.buffers.give_back(frame);
-        self.flush().await?;
-        if is_corked {
-            self.channel.cork(false)?;
+        self.flush().await
+    }
+
+    /// Makes sure that `unsent` has its padding, and the capacity for `more` bytes.
+    #[inline]
+    fn reserve(&mut self, more: usize) {
+        if self.unsent.is_empty() {
+            self.unsent = self.buffers.take(PADDING_BYTES + more);
+            self.unsent.resize(PADDING_BYTES, 0);
         }
-        Ok(())
+        self.buffers.reserve(&mut self.unsent, more);
     }
 
     /// Sends all of `unsent`, and returns its buffer to the pool.
@@ -108,7 +112,7 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
         if self.unsent.is_empty() {
             return Ok(());
         }
-        let mut position = 0;
+        let mut position = PADDING_BYTES;
         poll_fn(|cx| {
             while position < self.unsent.len() {
                 let Poll::Ready(sent_bytes) = self.channel.poll_send(cx, &self.unsent[position..])? else {
@@ -140,7 +144,7 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
                 E::yield_if_needed().await;
             }
             let len = (MAX_SEND_BYTES - self.unsent.len()).min((end - position) as usize);
-            self.buffers.reserve(&mut self.unsent, len);
+            self.reserve(len);
             slice.copy_part_to(position, len, &mut self.unsent).await?;
             position += len as u64;
         }

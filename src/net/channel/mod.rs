@@ -217,10 +217,6 @@ impl<E: Env> Stream for Channel<E> {
         }
     }
 
-    fn cork(&self, on: bool) -> io::Result<()> {
-        self.stream.cork(on)
-    }
-
     #[inline]
     fn poll_writable(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.stream.poll_writable(cx)

@@ -1,5 +1,7 @@
 //! Parses and encodes the 61-byte header of a record batch.
 
+use crc_fast::{CrcAlgorithm, Digest};
+
 use super::{BatchError, Compression};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};
 
@@ -100,19 +102,22 @@ impl Header {
 
     /// Returns the CRC-32C of the batch that consists of this header and `body`.
     pub fn checksum(&self, body: &[u8]) -> u32 {
-        Self::extend_checksum(crc32c::crc32c(&self.encode()[CHECKSUMMED_FROM..]), body)
+        Self::extend_checksum(crc_fast::crc32_iscsi(&self.encode()[CHECKSUMMED_FROM..]), body)
     }
 
     /// Continues a [`Self::checksum`] over more of the body, for a body that is read in pieces.
     pub fn extend_checksum(so_far: u32, more: &[u8]) -> u32 {
-        crc32c::crc32c_append(so_far, more)
+        // A finished CRC-32C is the complement of the state from which it continues.
+        let mut digest = Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, u64::from(!so_far));
+        digest.update(more);
+        digest.finalize() as u32
     }
 
     /// Returns whether the content of `batch`, which this header was parsed from, matches the header's checksum.
     pub fn checksum_matches(&self, batch: &[u8]) -> bool {
         batch
             .get(CHECKSUMMED_FROM..self.size_bytes)
-            .is_some_and(|bytes| crc32c::crc32c(bytes) == self.crc)
+            .is_some_and(|bytes| crc_fast::crc32_iscsi(bytes) == self.crc)
     }
 
     pub fn last_offset(&self) -> Offset {

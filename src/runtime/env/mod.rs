@@ -202,8 +202,6 @@ pub trait Stream: 'static {
     fn poll_recv(&self, cx: &mut Context<'_>, len: usize, out: &mut Vec<u8>) -> Poll<io::Result<usize>>;
     /// Sends some of `bytes`, and returns how many.
     fn poll_send(&self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>>;
-    /// Sets `TCP_CORK`. While that is on, a partly filled packet waits for the next send.
-    fn cork(&self, on: bool) -> io::Result<()>;
     /// Is ready when a send may make progress. It makes no system call.
     fn poll_writable(&self, cx: &mut Context<'_>) -> Poll<()>;
     /// Sends part of a file straight from the page cache, and returns how many bytes it sent. It stalls the shard if

@@ -221,10 +221,6 @@ impl Stream for TcpStream {
             .poll_socket(self.0.key, cx, |socket| socket.writable)
     }
 
-    fn cork(&self, on: bool) -> io::Result<()> {
-        Ok(rustix::net::sockopt::set_tcp_cork(&self.0.fd, on)?)
-    }
-
     fn poll_send(&self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         loop {
             ready!(self.poll_writable(cx));

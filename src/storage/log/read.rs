@@ -139,7 +139,7 @@ impl<D: Disk> Log<D> {
             self.find_range(&mut scan, offset, end, max_bytes as u64, at_least_one)
                 .await
         };
-        let unchecked = none_if_damaged(lookup.await);
+        let unchecked = none_if_damaged(lookup.await).map(Option::flatten);
         drop(scan);
         // The range was found from headers alone. Unless it is already verified and in memory, it is found again while
         // each batch is verified.
@@ -207,7 +207,7 @@ impl<D: Disk> Log<D> {
     }
 
     /// Returns the first byte and the end of the batches from `offset` that fit in `max_bytes`. It relies on their
-    /// headers, and does not verify all of them.
+    /// headers, and does not verify all of them. Returns `None` if the first batch has yet to be verified.
     async fn find_range(
         &self,
         scan: &mut Scan<'_, D>,
@@ -215,13 +215,18 @@ impl<D: Disk> Log<D> {
         end: Position,
         max_bytes: u64,
         at_least_one: bool,
-    ) -> Result<(u64, Position), LogError> {
+    ) -> Result<Option<(u64, Position)>, LogError> {
         let at = |offset, byte| Position {
             offset,
             segment: end.segment,
             byte,
         };
         let start_byte = self.position_of(scan, offset).await?.byte;
+        // Such a range is probably on the disk. Reading a header at its far end first would make the kernel take the
+        // reader for a random one, and read ahead in small pieces.
+        if !scan.segment.is_known_intact(start_byte..start_byte + 1) {
+            return Ok(None);
+        }
         let limit_byte = start_byte + max_bytes;
         let mut slice_end = end;
         if limit_byte < end.byte {
@@ -239,7 +244,7 @@ impl<D: Disk> Log<D> {
                 None => end,
             };
         }
-        Ok((start_byte, slice_end))
+        Ok(Some((start_byte, slice_end)))
     }
 }
 

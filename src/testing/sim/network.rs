@@ -145,7 +145,7 @@ impl World {
             return Err(ErrorKind::WouldBlock.into());
         }
         socket.sent.extend_from_slice(&bytes[..len]);
-        self.add_to_trace(crc32c::crc32c(&bytes[..len]).into());
+        self.add_to_trace(crc32fast::hash(&bytes[..len]).into());
         self.transmit(id, Duration::ZERO);
         Ok(len)
     }

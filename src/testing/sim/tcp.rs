@@ -119,10 +119,6 @@ impl Stream for SimStream {
         Poll::Ready(world(|world| world.send(self.0, bytes)))
     }
 
-    fn cork(&self, _on: bool) -> io::Result<()> {
-        Ok(())
-    }
-
     fn poll_writable(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.poll(cx, |socket, send_space_bytes| {
             send_space_bytes > 0 || socket.received_ending == Some(Ending::Reset)

@@ -1,6 +1,8 @@
 //! A produce request that is encoded once. Each send overwrites only the few fields that change, so its cost does not
 //! depend on the size of the records.
 
+use crc_fast::CrcAlgorithm;
+
 use super::text::TextGenerator;
 use super::{BenchError, CommonSettings, Result, cannot};
 use crate::client::Topic;
@@ -61,10 +63,12 @@ impl Batch {
             .finish(settings.compression, None, &mut bytes);
         let header = header.map_err(cannot("compress the batch"))?;
         let body = bytes.split_off(Header::LEN);
-        let crc_columns = std::array::from_fn(|bit| crc32c::crc32c_combine(1 << bit, 0, body.len()));
+        let crc_columns = std::array::from_fn(|bit| {
+            crc_fast::checksum_combine(CrcAlgorithm::Crc32Iscsi, 1 << bit, 0, body.len() as u64) as u32
+        });
         Ok(Self {
             header,
-            body_crc: crc32c::crc32c(&body),
+            body_crc: crc_fast::crc32_iscsi(&body),
             body,
             crc_columns,
         })
