@@ -2,14 +2,17 @@
 
 import os
 import pwd
+import re
 import shutil
 from pathlib import Path
+from urllib.request import urlopen
 
 from harness.client import Client, round_trip
 from harness.node import PARTITIONS, Node
 from harness.records import sample_records
 from harness.segments import log_files
 from harness.strace import TRANSFERS, WRITES, log_bytes, traced
+from harness.waiting import DEADLINE_S
 
 SHARDS = {"shard-0", "shard-1"}
 TAIL_BYTES = 256 << 10
@@ -55,6 +58,26 @@ def test_large_fetches_leave_by_sendfile(unstarted_node: Node, scratch: Path, co
 
     # The end of a partition may still be in memory, and is then copied.
     assert log_bytes(calls, TRANSFERS, topic) > 0.9 * stored_bytes(unstarted_node, topic) - PARTITIONS * TAIL_BYTES > 0
+
+
+def test_cached_bytes_do_not_count_as_cold_on_overlayfs(
+    unstarted_node: Node, scratch: Path, confluent: Client, topic: str
+) -> None:
+    node, layers = unstarted_node, scratch / "layers"
+    layers.mkdir()
+    node.data_dir.mkdir()
+    mount = (
+        'mount -t tmpfs tmpfs "$0" && cd "$0" && mkdir lower upper work'
+        ' && mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay "$1" && shift && exec "$@"'
+    )
+    node.start(wrapper=["unshare", "--map-root-user", "--mount", "sh", "-c", mount, str(layers), str(node.data_dir)])
+
+    round_trip(confluent, node.bootstrap, topic, "none", sample_records(20_000))
+
+    with urlopen(f"http://{node.http}/metrics", timeout=DEADLINE_S) as response:
+        metrics = response.read().decode()
+    assert re.search(r"^raudal_zero_copy_bytes_total\S* [1-9]", metrics, re.MULTILINE)
+    assert set(re.findall(r"^raudal_cold_read_bytes_total\S* (\d+)", metrics, re.MULTILINE)) == {"0"}
 
 
 def test_a_node_serves_without_root(unstarted_node: Node, scratch: Path, confluent: Client, topic: str) -> None:

@@ -30,6 +30,8 @@ pub fn is_cached(fd: BorrowedFd<'_>, position: u64, len: usize) -> bool {
     let start = pages.start * page_bytes;
     let len = (pages.end - pages.start) * page_bytes;
     match cached_pages(fd, start, len) {
+        // On overlayfs, `cachestat` looks at the overlay's own file and always counts 0 pages.
+        None | Some(0) => all_resident(fd, start, len as usize),
         Some(cached) if cached < pages.end - pages.start => false,
         // The count includes pages that are still being read from the disk. Pages arrive roughly in order, so test
         // whether the last one can be read.
@@ -37,7 +39,6 @@ pub fn is_cached(fd: BorrowedFd<'_>, position: u64, len: usize) -> bool {
             Err(Errno::OPNOTSUPP) => all_resident(fd, start, len as usize),
             read => read == Ok(1),
         },
-        None => all_resident(fd, start, len as usize),
     }
 }
 
