@@ -259,6 +259,7 @@ mod tests {
         let times = |index: i32| SendTimes {
             intended_ns: 100 + index as u64,
             fill_ns: 0,
+            newest_wait_ns: 0,
         };
         (0..3).for_each(|index| unreceived.sent(0, index * 2, times(index)).unwrap());
         assert_eq!(unreceived.received(0, &batch(0).0).unwrap(), times(0));

@@ -94,7 +94,14 @@ impl Pacer {
             let fill_ns =
                 self.schedule
                     .map_or(0.0, |schedule| schedule.interval_ns * producers as f64) as u64;
-            return Some((producer, SendTimes { intended_ns, fill_ns }));
+            return Some((
+                producer,
+                SendTimes {
+                    intended_ns,
+                    fill_ns,
+                    newest_wait_ns: 0,
+                },
+            ));
         }
     }
 
@@ -175,6 +182,7 @@ mod tests {
         let times = SendTimes {
             intended_ns: 99,
             fill_ns: 0,
+            newest_wait_ns: 0,
         };
         assert_eq!(
             [pacer.take_due(99), pacer.take_due(100)],

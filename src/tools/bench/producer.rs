@@ -117,7 +117,9 @@ impl Producer {
         let partition_count = self.partitions.len();
         self.fields.correlation_id = self.fields.correlation_id.wrapping_add(1);
         self.fields.timestamp_ms = system::wall_clock_ms();
-        for batch in &mut self.fields.batches {
+        let batch_count = self.fields.batches.len();
+        for (index, batch) in self.fields.batches.iter_mut().enumerate() {
+            let batch_times = times.of_batch(index, batch_count, records as u32);
             let progress = &mut self.partitions[self.next_partition];
             self.next_partition = (self.next_partition + 1) % partition_count;
             *batch = BatchFields {
@@ -128,7 +130,7 @@ impl Producer {
                 unreceived
                     .lock()
                     .expect("no thread panics while it holds the lock")
-                    .sent(progress.partition, progress.sequence, times)?;
+                    .sent(progress.partition, progress.sequence, batch_times)?;
             }
             progress.sequence = sequence_after(progress.sequence, records);
             progress.sent_records += i64::from(records);

@@ -52,6 +52,20 @@ pub struct SendTimes {
     pub intended_ns: u64,
     /// The time in which its producer gets a request's worth of records. It is 0 without `--rate`.
     pub fill_ns: u64,
+    /// How long the batch's newest record had waited when the request was due.
+    pub newest_wait_ns: u64,
+}
+
+impl SendTimes {
+    /// Returns the times of batch `index` of a request's `batches`, which have `records` each. Keyed records go to the
+    /// batches in turn, so only one batch has the record whose arrival made the request due.
+    pub fn of_batch(self, index: usize, batches: usize, records: u32) -> Self {
+        let request_records = batches as u64 * u64::from(records);
+        Self {
+            newest_wait_ns: self.fill_ns * index as u64 / request_records.max(1),
+            ..self
+        }
+    }
 }
 
 /// The kinds of latency that are measured.
@@ -131,7 +145,7 @@ impl ThreadStats {
     }
 
     /// Records the end-to-end latency of each record in a batch. The records arrived at their producer evenly over
-    /// `batch.fill_ns`, and the last one arrived when the batch was due.
+    /// `batch.fill_ns`.
     pub fn record_batch_latencies(&mut self, batch: SendTimes, records: u32, received_ns: u64) {
         /// The records of a larger batch are recorded in this many groups, to keep the generator's cost low.
         const MAX_STEPS: u32 = 16;
@@ -146,7 +160,7 @@ impl ThreadStats {
             // The records are numbered from the newest, and each group gets the wait of its oldest.
             let newest = records * step / u64::from(steps);
             let end = records * (step + 1) / u64::from(steps);
-            let wait_ns = batch.fill_ns / records.max(1) * end.saturating_sub(1);
+            let wait_ns = batch.newest_wait_ns + batch.fill_ns / records.max(1) * end.saturating_sub(1);
             self.record(
                 Latency::EndToEnd,
                 batch.intended_ns,
@@ -229,6 +243,7 @@ mod tests {
             let batch = SendTimes {
                 intended_ns: 5000,
                 fill_ns,
+                newest_wait_ns: 0,
             };
             stats.record_batch_latencies(batch, records, 5100);
             let (_, times_ns) = stats.latencies_ns().next().unwrap();
@@ -238,5 +253,20 @@ mod tests {
         assert_eq!(latencies(4, 800), (4, 300, 700));
         assert_eq!(latencies(160, 1600), (160, 890, 1690));
         assert_eq!(latencies(160, 0), (160, 100, 100));
+    }
+
+    #[test]
+    fn records_that_are_spread_over_partitions_wait_as_long_as_those_of_one_batch() {
+        let mut stats = ThreadStats::new(0..NS_PER_S);
+        let request = SendTimes {
+            intended_ns: 5000,
+            fill_ns: 800,
+            newest_wait_ns: 0,
+        };
+        for index in 0..4 {
+            stats.record_batch_latencies(request.of_batch(index, 4, 1), 1, 5100);
+        }
+        let (_, times_ns) = stats.latencies_ns().next().unwrap();
+        assert_eq!((times_ns.value_at_percentile(50.0), times_ns.max()), (300, 700));
     }
 }
