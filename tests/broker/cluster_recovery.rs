@@ -51,6 +51,11 @@ fn the_last_node_with_a_disk_is_recovered_and_grows_into_a_cluster_again() {
         ["in_sync", "missing"]
     );
     assert_eq!(finding(&report, &lost)["lost_offsets"], json!([0, 2]));
+    let epoch = report["metadata_epoch"].as_u64().unwrap();
+    assert!(
+        epoch > 0 && told.contains(&format!("At epoch {epoch} and entry")),
+        "{told}"
+    );
     recover(&cluster, 3, &[]).assert_fails_with(&["a cluster of its own already"]);
     Process::spawn(raudal().args(["log", "verify"]).arg(cluster[3].dir())).assert_succeeds();
     cluster.start(&[1, 2, 3]);

@@ -24,6 +24,8 @@ pub struct Survivor<D: Disk> {
     pub image: Image,
     /// The index of the last entry that `image` includes.
     pub index: u64,
+    /// The Raft term in which that entry was written.
+    pub entry_term: u64,
     /// Whether the node is known to be the quorum's only member, and so needs no recovery.
     pub is_alone: bool,
     term: u64,
@@ -51,6 +53,7 @@ impl<D: Disk> Survivor<D> {
             .map_err(|error| damaged(wal.path(), error))?;
         let mut image = Image::clone(&store.image);
         let mut index = snapshot.index;
+        let mut entry_term = snapshot.term;
         check_protocol_version(&image, &dir)?;
         let entries = store.whole_frame().entries;
         let is_alone = snapshot
@@ -65,6 +68,7 @@ impl<D: Disk> Survivor<D> {
                 check_protocol_version(&image, &dir)?;
             }
             index = entry.index;
+            entry_term = entry.term;
         }
         if image
             .nodes
@@ -81,6 +85,7 @@ impl<D: Disk> Survivor<D> {
         Ok(Self {
             image,
             index,
+            entry_term,
             is_alone,
             term,
             data_dir,

@@ -22,7 +22,7 @@ pub enum FindError {
     NotALog(PathBuf),
 }
 
-/// The leader epochs that a partition's `recovery.checkpoint` or its file of leader epochs records. They cover the
+/// The leader epochs that a partition's `recovery.checkpoint` or its leader-epoch file records. They cover the
 /// batches below the offset `end`.
 #[derive(Clone)]
 pub(super) struct KnownEpochs {

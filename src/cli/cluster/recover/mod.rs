@@ -53,8 +53,11 @@ pub struct RecoverArgs {
 #[derive(Serialize)]
 struct Report {
     node: u16,
-    /// The index of the node's latest metadata entry. Of two surviving nodes, the one with the higher index
-    /// has the newer metadata.
+    /// The controller epoch, or Raft term, of the node's last metadata entry. Of two surviving nodes, the one with
+    /// the higher epoch has the newer metadata.
+    metadata_epoch: u64,
+    /// The index of that entry, which decides between equal epochs. By itself it could mislead, because a replaced
+    /// controller's log may end in many entries that were never committed.
     metadata_entry: u64,
     /// The id of the new cluster, or `None` in a dry run.
     cluster_id: Option<String>,
@@ -99,6 +102,7 @@ async fn recover(
     let before = survivor.image.clone();
     let mut report = Report {
         node: node_id.0,
+        metadata_epoch: survivor.entry_term,
         metadata_entry: survivor.index,
         cluster_id: None,
         partitions: Vec::new(),
@@ -162,6 +166,7 @@ fn accepts_connections(Address { host, port }: &Address) -> bool {
 fn write_text(report: &Report, out: &mut Stdout) -> io::Result<()> {
     let Report {
         node,
+        metadata_epoch,
         metadata_entry,
         cluster_id,
         partitions,
@@ -183,7 +188,9 @@ fn write_text(report: &Report, out: &mut Stdout) -> io::Result<()> {
     let in_sync = partitions.len() - incomplete.len();
     let all = count_with_plural(partitions.len() as u64, "partition", "partitions");
     write_line(
-        format!("At entry {metadata_entry} of the metadata, node {node} had {in_sync} of {all} in sync."),
+        format!(
+            "At epoch {metadata_epoch} and entry {metadata_entry} of the metadata, node {node} had {in_sync} of {all} in sync."
+        ),
         out,
     )?;
     write_line(
