@@ -1,4 +1,4 @@
-"""Runs the franz-go program in perf/clients, for the workloads that `raudal bench` does not have."""
+"""Runs the programs in perf/clients, for the workloads that `raudal bench` does not have."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from . import host
 from .options import ROOT, MeasurementError
 from .results import Sample
 
@@ -55,6 +56,18 @@ def running(command: list[str]) -> Iterator[Workload]:
                 process.kill()
         errors.seek(0)
         raise MeasurementError(f"{command[-1]}: {errors.read()[-1000:].strip()}")
+
+
+def timed(broker_pid: int, command: list[str]) -> Sample:
+    """Runs a workload, and adds the CPU that the broker and the workload used between its two reports."""
+    with running(command) as workload:
+        workload.report()
+        broker_s, generator_s = host.cpu_s(broker_pid), host.cpu_s(workload.pid)
+        workload.go_on()
+        sample = workload.report()
+        sample |= {"cpu_s": host.cpu_s(broker_pid) - broker_s, "generator_s": host.cpu_s(workload.pid) - generator_s}
+        workload.go_on()
+    return sample
 
 
 def command(workload: str, port: int, topic: str, flags: str = "") -> list[str]:

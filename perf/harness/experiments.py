@@ -21,6 +21,7 @@ class Load:
     flags: str
     record_bytes: int = 1000
     rate_per_s: int | None = None
+    linger_ms: int | None = None
     kafka_syncs: bool = False
     times_bare_write: bool = False
     uses_tls: bool = False
@@ -37,13 +38,16 @@ class Load:
         limit = f" --records {self.most_bytes // self.record_bytes}" if self.flags.startswith("produce") else ""
         return f"{self.flags} --record-size {self.record_bytes}{limit}"
 
+    def paced(self) -> str:
+        rate = f" --rate {self.rate_per_s}" if self.rate_per_s else ""
+        linger = f" --linger {self.linger_ms}ms" if self.linger_ms else ""
+        return self.flat_out() + rate + linger
+
     def command(self, broker: Broker) -> str:
         warmup_s, duration_s = broker.options.warmup_s * self.warmup, broker.options.duration_s * self.length
         if self.equal_bytes and broker.options.data_fraction == 1:
             duration_s = load.LONGEST_RUN_S
-        flags = f"{self.flat_out()} --warmup {warmup_s:.3f} --duration {duration_s:.3f}"
-        if self.rate_per_s:
-            flags += f" --rate {self.rate_per_s}"
+        flags = f"{self.paced()} --warmup {warmup_s:.3f} --duration {duration_s:.3f}"
         # Raudal's whole directory is removed after each sample, which is quicker than deleting the topic first.
         return flags + (self.kafka_flags() if isinstance(broker, Kafka) else " --keep-topic")
 
@@ -77,8 +81,9 @@ class Load:
                 broker.resize_io_threads(usual_threads)
 
     def warm(self, kafka: Broker, duration_s: float) -> None:
-        """Runs this load with no rate limit, which warms a JVM up faster."""
-        load.bench(kafka, f"{self.flat_out()}{self.kafka_flags()} --warmup 0 --duration {duration_s:.2f}")
+        """Runs this load with no rate limit, which warms a JVM up faster, unless the rate decides its batch size."""
+        flags = self.paced() if self.linger_ms else self.flat_out()
+        load.bench(kafka, f"{flags}{self.kafka_flags()} --warmup 0 --duration {duration_s:.2f}")
 
     def with_serve_flags(self, lab: Lab, serve_flags: str) -> Sample:
         with lab.raudal("" if serve_flags == DEFAULT_FLAGS else serve_flags) as broker:

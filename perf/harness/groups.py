@@ -28,15 +28,7 @@ def topic(broker: Broker, partitions: int) -> Iterator[None]:
 
 
 def timed(broker: Broker, name: str, flags: str) -> Sample:
-    """Runs a workload, and adds the CPU that the broker and the workload used between its two reports."""
-    with clients.running(clients.command(name, broker.port, TOPIC, flags)) as workload:
-        workload.report()
-        broker_s, generator_s = host.cpu_s(broker.pid), host.cpu_s(workload.pid)
-        workload.go_on()
-        sample = workload.report()
-        sample |= {"cpu_s": host.cpu_s(broker.pid) - broker_s, "generator_s": host.cpu_s(workload.pid) - generator_s}
-        workload.go_on()
-    return sample
+    return clients.timed(broker.pid, clients.command(name, broker.port, TOPIC, flags))
 
 
 def closed_loop(broker: Broker, name: str, count: int, partitions: int, duration_s: float, warmup_s: float) -> Sample:

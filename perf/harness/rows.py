@@ -9,6 +9,7 @@ from .experiments import Load
 from .lab import Lab, Warmer
 from .replication import UNREPLICATED, Failover, Replicated
 from .results import Sample
+from .tailing import Tailed
 from .variants import DEFAULT_FLAGS, KAFKA, RAUDAL, UNSYNCED
 
 
@@ -50,13 +51,22 @@ BOTH_MODES = (KAFKA, RAUDAL, UNSYNCED)
 SMALL = Load("produce --batch-size 0 --connections 16", record_bytes=100)
 BATCHED = Load("produce --batch-size 16KiB --connections 8")
 LARGE = Load("produce --batch-size 1MB --connections 4", warmup=0.3)
-FETCHED = Load("consume --fetch-size 16KiB --connections 4 --fill 128MiB")
+FETCHED = Load("consume --fetch-size 16KiB --connections 4 --partitions 4 --fill 512MiB")
 WIDE = Load("produce --batch-size 0 --partitions-per-request 50 --connections 4")
 CROWDED = Load("produce --batch-size 0 --in-flight 1")
 SYNCED = Load("produce --batch-size 0 --connections 16 --partitions 4", kafka_syncs=True)
 # The window is long enough that more than ten records lie above the p99.9.
 END_TO_END = Load("e2e --batch-size 0", rate_per_s=1000, length=4)
 TRICKLE = Load("produce --batch-size 0", rate_per_s=1000, length=1.5)
+# The batches are those of keyed Java producers, which linger for 5 ms by default. Each partition rolls once a minute.
+STEADY = Load(
+    "e2e --connections 4 --key-size 8 --partitions 100 --partitions-per-request 100 --groups 3 --fetch-size 50MiB"
+    " --topic-config segment.bytes=67108864 --topic-config retention.bytes=67108864",
+    rate_per_s=100_000,
+    linger_ms=5,
+    length=200,
+    warmup=5,
+)
 
 
 def plus(base: Load, flags: str) -> Load:
@@ -104,10 +114,10 @@ ROWS = (
         plus(CROWDED, "--connections 1000 --partitions 16"), BY_REQUESTS, BOTH_MODES),
     Row("produce-synced", "produce", "Produce, both brokers sync, 1 KB, 16 connections, 4 partitions",
         SYNCED, (REQUEST_RATE,)),
-    Row("fetch-16k", "fetch", "Fetch, 16 KiB per reply, from the page cache",
+    Row("fetch-16k", "fetch", "Fetch, 16 KiB per reply, 4 partitions that were written in 16 KiB batches",
         FETCHED, BY_BYTES, BOTH_MODES),
-    Row("fetch-1m", "fetch", "Fetch, 1 MiB per reply",
-        Load("consume --fetch-size 1MiB --connections 4 --fill 128MiB"), BY_BYTES, BOTH_MODES),
+    Row("fetch-1m", "fetch", "Fetch, 1 MiB per reply, from the same",
+        Load("consume --fetch-size 1MiB --connections 4 --partitions 4 --fill 512MiB"), BY_BYTES, BOTH_MODES),
     Row("e2e", "latency", "End to end, 1 KB at 1,000 per second", replace(END_TO_END, times_bare_write=True),
         (Measure("e2e_p50_ms", "p50, ms"), Measure("e2e_p99_ms", "p99, ms"), Measure("e2e_p99_9_ms", "p99.9, ms"),
          Measure("bare_write_p50_ms", "p50, ms", BARE_WRITE)), BOTH_MODES),
@@ -134,6 +144,13 @@ ROWS = (
     Row("keyed", "java", "One keyed Java producer, 8 partitions", experiments.keyed_java_producer,
         (CPU_PER_GIB, Measure("request_bytes", "bytes per request"), Measure("produce_requests", "requests"),
          Measure("cross_shard_messages", "cross-shard messages")), tuple(experiments.KEYED_VARIANTS)),
+
+    Row("tailed", "tailing", "Java clients: 4 keyed producers of 1 KB records, 100 partitions, 3 groups",
+        Tailed(partitions=100), BY_BYTES),
+    Row("tailed-wide", "tailing", "The same with 1,000 partitions", Tailed(partitions=1000), BY_BYTES),
+    Row("steady", "steady", "`raudal bench` with 100 partitions and 3 groups, at 100 MB per second for ten minutes",
+        STEADY, (Measure("e2e_p50_ms", "p50, ms"), Measure("e2e_p99_ms", "p99, ms"),
+                 Measure("e2e_p99_9_ms", "p99.9, ms"), BYTE_RATE, CPU_PER_GIB)),
 
     Row("compaction", "compaction", "Compacting 2 GiB with 5 million keys", compaction,
         (Measure("compacted_mb_per_s", "MB of log per second"), Measure("anon_mib", "most anonymous memory, MiB"),
@@ -202,7 +219,7 @@ ROWS = (
 # The slow and less important groups get one round, unless --rounds asks for more.
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3, "groups": 3}
 DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-journal": 1, "sweep-disk": 3}
-DEFAULT_ROUNDS |= {"transactions": 3, "tls": 3, "replication": 3, "failover": 2}
+DEFAULT_ROUNDS |= {"transactions": 3, "tls": 3, "replication": 3, "failover": 2, "tailing": 3, "steady": 1}
 # These groups run in this order, because failover kills a Kafka node, and its replacement JVM is not warmed up.
 CLUSTER_GROUPS = ("replication", "failover")
 # These groups do not use `raudal bench`, so they warm Kafka up with their own loads.
@@ -216,6 +233,7 @@ def warmers(rows: list[Row]) -> list[Warmer]:
     if any(row.group not in (*OWN_WARMERS, *CLUSTER_GROUPS) for row in rows):
         loads += [SPREAD_BATCHED, END_TO_END]
     distinct: list[Warmer] = [*{load.flat_out() + load.kafka_flags(): load.warm for load in loads}.values()]
+    distinct += [row.experiment.warm for row in rows if isinstance(row.experiment, Tailed)]
     return distinct + [warmer for group, warmer in OWN_WARMERS.items() if any(row.group == group for row in rows)]
 
 

@@ -215,11 +215,7 @@ def setup(results: Results) -> str:
 
 
 def commands(rows: Iterable[Row]) -> str:
-    lines = (
-        [f"`{row.name}`", f"`{load.flat_out()}{f' --rate {load.rate_per_s}' if load.rate_per_s else ''}`"]
-        for row in rows
-        if isinstance(load := row.experiment, Load)
-    )
+    lines = ([f"`{row.name}`", f"`{load.paced()}`"] for row in rows if isinstance(load := row.experiment, Load))
     return table(["Row", "`raudal bench`"], lines)
 
 
@@ -238,6 +234,7 @@ def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
         "details": details(results, rows),
         "extra": of_groups("extra", "scaling"),
         "cross-check": of_groups("java"),
+        "tailing": of_groups("tailing", "steady"),
         "compaction": of_groups("compaction"),
         "groups": of_groups("groups"),
         "transactions": of_groups("transactions"),
