@@ -219,7 +219,6 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
                 self.response_queue,
             )
             .await?;
-            self.fetch_state.take_if(|state| !state.is_small());
         } else {
             api::dispatch(self.shard, frame, self.response_queue).await?;
             self.client.login.check_not_failed()?;
@@ -227,6 +226,10 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
         }
         self.client.progress.is_waiting_on_broker.set(false);
         self.client.finish_request(self.shard, header);
+        if let Some(state) = &mut self.fetch_state {
+            state.read_ahead(self.client).await;
+        }
+        self.fetch_state.take_if(|state| !state.is_small());
         Ok(())
     }
 

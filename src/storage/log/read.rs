@@ -288,6 +288,14 @@ impl<D: Disk> Slice<D> {
         }
     }
 
+    /// Returns whether the segment goes on with bytes that must be verified before they are served.
+    #[inline]
+    pub fn precedes_unverified_bytes(&self) -> bool {
+        let end = self.start + self.len as u64;
+        let next_end = self.segment.size_bytes().min(end + self.len as u64);
+        end < next_end && !self.segment.integrity.is_checked(end..next_end)
+    }
+
     /// Returns how many of the slice's first bytes are in the segment's file. The rest are in the tail in memory, so
     /// they cannot be sent by `sendfile`.
     pub fn len_in_file(&self) -> usize {

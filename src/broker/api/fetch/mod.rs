@@ -5,6 +5,7 @@
 
 mod plan;
 mod read;
+mod read_ahead;
 mod replica_selection;
 mod response;
 mod wait;
@@ -13,10 +14,11 @@ use std::time::Duration;
 
 use self::plan::update_plan;
 use self::read::{ReadResults, Reader};
+use self::read_ahead::read_ahead;
 use self::response::ResponseBuilder;
 use self::wait::WatchedLogs;
 use crate::broker::session::{
-    CloseReason, ELEMENT_BYTES, FREE_BYTES, Quota, RequestFrame, ResponseQueue, decode_request,
+    ClientSession, CloseReason, ELEMENT_BYTES, FREE_BYTES, Quota, RequestFrame, ResponseQueue, decode_request,
 };
 use crate::broker::state::{CachedPartition, FetchPlan, Shard, TopicKey};
 use crate::protocol::wire::{FetchRequest, FetchResponse, RequestHeader, encode_response};
@@ -169,6 +171,15 @@ impl<E: Env> FetchState<E> {
             .await;
         self.results.partitions.clear();
         sent
+    }
+
+    /// Prepares the next fetch of a consumer that is reading from the disk. Call it after the response has been sent.
+    #[inline]
+    pub async fn read_ahead(&mut self, client: &ClientSession<E>) {
+        if !self.results.expected_reads.is_empty() {
+            let reads = std::mem::take(&mut self.results.expected_reads);
+            Box::pin(read_ahead(reads, &client.stream)).await;
+        }
     }
 
     /// Returns whether the buffers are small enough to keep for the next fetch. They must be small, because no memory

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::FIRST_WITH_STORAGE_ERROR;
+use super::read_ahead::ExpectedRead;
 use super::replica_selection::{check_fetch_offset, log_to_read, preferred_read_replica};
 use super::wait::WatchedLogs;
 use crate::broker::replicas::{LocalTopic, PartitionLookupError};
@@ -36,6 +37,8 @@ pub(super) struct ReadResults<E: Env> {
     /// The plan index of the first partition whose next batch did not fit into the size limits. The session's next
     /// fetch starts there, because the first batch of a response is sent whatever its size.
     pub first_starved_index: Option<usize>,
+    /// The reads to make after the response, for partitions whose next batches have yet to be verified.
+    pub expected_reads: Vec<ExpectedRead<E>>,
 }
 
 impl<E: Env> Default for ReadResults<E> {
@@ -43,6 +46,7 @@ impl<E: Env> Default for ReadResults<E> {
         Self {
             partitions: Vec::new(),
             first_starved_index: None,
+            expected_reads: Vec::new(),
         }
     }
 }
@@ -86,6 +90,7 @@ impl<'a, E: Env> Reader<'a, E> {
     ) -> Self {
         results.partitions.clear();
         results.first_starved_index = None;
+        results.expected_reads = Vec::new();
         watched_logs.clear();
         Self {
             shard,
@@ -246,6 +251,15 @@ impl<'a, E: Env> Reader<'a, E> {
         };
         if found.slice.is_none() && offset < readable_end {
             self.results.first_starved_index.get_or_insert(index_in_plan);
+        }
+        if let Some(slice) = &found.slice
+            && slice.precedes_unverified_bytes()
+        {
+            self.results.expected_reads.push(ExpectedRead {
+                log: log.clone(),
+                offset: slice.next_offset,
+                max_bytes,
+            });
         }
         Ok(found.slice)
     }
