@@ -82,10 +82,10 @@ class Broker:
         host.wait_until(lambda: self.pid > 0 and protocol.answers(self.port), "a first reply", pause_s=0.001)
         return launched_s
 
-    def stop(self) -> None:
+    def stop(self, timeout_s: float = STOP_TIMEOUT_S) -> None:
         os.kill(self.pid, signal.SIGTERM)
         assert self._process is not None
-        self._process.wait(STOP_TIMEOUT_S)
+        self._process.wait(timeout_s)
 
     def kill(self) -> None:
         if self._process is not None and self._process.poll() is None:

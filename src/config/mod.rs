@@ -80,6 +80,8 @@ pub struct NodeConfig {
     pub may_ignore_acls: bool,
     /// The size of the metadata log after which a snapshot is taken.
     pub metadata_snapshot_bytes: u64,
+    /// The fewest logs for which a stop or a replay syncs the whole file system, instead of each log by itself.
+    pub shared_sync_min_logs: usize,
 }
 
 impl Default for NodeConfig {
@@ -99,6 +101,7 @@ impl Default for NodeConfig {
             security: Policy::default(),
             may_ignore_acls: false,
             metadata_snapshot_bytes: 256 * 1024,
+            shared_sync_min_logs: 256,
         }
     }
 }

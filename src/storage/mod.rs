@@ -10,8 +10,10 @@ pub mod log;
 pub(crate) mod privacy;
 mod producer_budget;
 mod producers;
+mod shared_sync;
 pub(crate) mod stored;
 mod transactions;
 
 pub use epochs::LeaderEpochs;
+pub use shared_sync::SharedSync;
 pub use transactions::AbortedTxn;

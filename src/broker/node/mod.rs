@@ -58,6 +58,7 @@ use crate::net::rpc::{LocalClient, local_channel};
 use crate::protocol::ids::{NodeEpoch, ShardId};
 use crate::runtime::env::{DiskError, Env};
 use crate::security::listener::Protocol;
+use crate::storage::SharedSync;
 use crate::storage::journal::ReplayError;
 
 /// How many calls may wait for the controller. Further callers wait until there is space.
@@ -257,6 +258,7 @@ impl<E: Env> ShardLauncher<E> {
             shard_zero,
             ..
         } = self;
+        let shared_sync = SharedSync::open(&config).await;
         let shard = Shard::<E>::new(id, config.clone(), lease.clone(), controller, local_shards);
         let tasks = run_tasks(
             &shard,
@@ -284,7 +286,7 @@ impl<E: Env> ShardLauncher<E> {
         };
         let (service_outcome, ()) = join(metadata_service, tasks).await;
 
-        let outcomes = shard.replicas.close_logs().await;
+        let outcomes = shard.replicas.close_logs(shared_sync.as_ref()).await;
         if outcomes.iter().all(|outcome| *outcome == CloseOutcome::Cleanly) {
             let _ = closed_cleanly.try_send(());
         }

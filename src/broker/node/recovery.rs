@@ -7,11 +7,11 @@ use crate::config::NodeConfig;
 use crate::metadata::{Image, Topic};
 use crate::protocol::ids::{PartitionIndex, TopicIdPartition};
 use crate::runtime::env::Env;
-use crate::storage::journal;
 use crate::storage::log::{
     Assignment, InventoryEntry, add_journal_ends, clean_data_dir, load_inventories, partition_dir,
     remove_partitions_of,
 };
+use crate::storage::{SharedSync, journal};
 
 /// Removes the directories of the partitions that were deleted or moved away while the node was down. A directory that
 /// the metadata does not explain is renamed and kept for the operator. `stored_image` is the metadata that the node had
@@ -68,6 +68,7 @@ pub async fn replay_journals<E: Env>(
         dir,
         shard_count,
         max_open_files,
+        SharedSync::open(config).await,
         &dir_if_assigned,
     ))
     .await?;

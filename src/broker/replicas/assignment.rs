@@ -14,10 +14,13 @@ use crate::config::TopicSettings;
 use crate::metadata::{Image, Partition, Topic, TopicChange};
 use crate::protocol::ids::{PartitionIndex, TopicIdPartition};
 use crate::runtime::env::Env;
-use crate::storage::log::{InventoryEntry, Log, partition_dir, remove_partition_dirs};
+use crate::storage::SharedSync;
+use crate::storage::log::{InventoryEntry, Log, LogError, partition_dir, remove_partition_dirs};
 
-/// The most logs that a shard opens, syncs or closes at once.
+/// The most logs that a running shard syncs or closes at once.
 pub(in crate::broker) const LOGS_AT_ONCE: usize = 8;
+/// The most logs that a shard opens at once. Their directories are read together, which makes a start much cheaper.
+const OPENS_AT_ONCE: usize = 32;
 
 /// A log that is moving between shards, and that its previous shard failed to close cleanly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +81,7 @@ impl<E: Env> ReplicaManager<E> {
     /// could not be closed cleanly.
     async fn close_moving(&self, moving: &[(Rc<Replica<E>>, &Partition)]) -> Vec<UnclosedLog> {
         let closing = moving.iter().map(async |(replica, partition)| {
-            if close(replica, Some(partition)).await == CloseOutcome::Cleanly {
+            if close(replica, partition).await == CloseOutcome::Cleanly {
                 self.storage.inventory.remove(replica.key);
                 return None;
             }
@@ -132,7 +135,7 @@ impl<E: Env> ReplicaManager<E> {
                 })
             });
         let mut replicas = stream::iter(partitions)
-            .buffered(LOGS_AT_ONCE)
+            .buffered(OPENS_AT_ONCE)
             .collect::<Vec<_>>()
             .await
             .into_iter();
@@ -229,10 +232,24 @@ impl<E: Env> ReplicaManager<E> {
 
     /// Syncs and closes every log and then the journal, when the shard stops. Returns the outcome for each log, and one
     /// more failure if the inventory could not be stored.
-    pub async fn close_logs(&self) -> Vec<CloseOutcome> {
+    pub async fn close_logs(&self, shared_sync: Option<&SharedSync<E>>) -> Vec<CloseOutcome> {
         let replicas: Vec<_> = self.topics().replicas().cloned().collect();
-        let closing = stream::iter(replicas.iter().map(|replica| close(replica, None)));
-        let mut closed: Vec<_> = closing.buffer_unordered(LOGS_AT_ONCE).collect().await;
+        let mut closed = Vec::new();
+        let mut logs = Vec::new();
+        for replica in replicas {
+            match replica.leave(None).await {
+                Some(log) => logs.push(log),
+                None => closed.push(CloseOutcome::Failed),
+            }
+        }
+        let were_online: Vec<_> = logs.iter().map(|log| log.is_online()).collect();
+        let results = Log::close_all(logs, shared_sync).await;
+        closed.extend(
+            results
+                .into_iter()
+                .zip(were_online)
+                .map(|(result, was_online)| CloseOutcome::of(result, was_online)),
+        );
         if let Err(error) = self.storage.inventory.store::<E>().await {
             tracing::error!("{error}");
             closed.push(CloseOutcome::Failed);
@@ -256,18 +273,25 @@ pub enum CloseOutcome {
     Unsynced,
 }
 
-/// Takes a replica off the shard and closes its log. `new_state` is the partition's new metadata, if there is any.
-async fn close<E: Env>(replica: &Replica<E>, new_state: Option<&Partition>) -> CloseOutcome {
-    let Some(log) = replica.leave(new_state).await else {
+impl CloseOutcome {
+    /// Classifies the result of closing a log, and logs any error.
+    fn of(result: Result<(), LogError>, was_online: bool) -> Self {
+        match result {
+            Ok(()) if was_online => Self::Cleanly,
+            Ok(()) => Self::Failed,
+            Err(error) => {
+                tracing::error!("{error}");
+                Self::Unsynced
+            }
+        }
+    }
+}
+
+/// Takes a replica off the shard and closes its log. `new_state` is the partition's new metadata.
+async fn close<E: Env>(replica: &Replica<E>, new_state: &Partition) -> CloseOutcome {
+    let Some(log) = replica.leave(Some(new_state)).await else {
         return CloseOutcome::Failed;
     };
     let was_online = log.is_online();
-    match log.close().await {
-        Ok(()) if was_online => CloseOutcome::Cleanly,
-        Ok(()) => CloseOutcome::Failed,
-        Err(error) => {
-            tracing::error!("{error}");
-            CloseOutcome::Unsynced
-        }
-    }
+    CloseOutcome::of(log.close().await, was_online)
 }

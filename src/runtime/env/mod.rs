@@ -15,7 +15,7 @@ mod task_limit;
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -108,6 +108,24 @@ pub struct DirEntry {
     pub size_bytes: Option<u64>,
 }
 
+/// The largest file that [`Disk::read_dirs`] reads.
+pub const MAX_SMALL_FILE_BYTES: u64 = 64 << 10;
+
+/// A directory as [`Disk::read_dirs`] has found it.
+#[derive(Debug, Default)]
+pub struct DirContent {
+    pub entries: Vec<DirEntry>,
+    /// The name and the content of each file that was read.
+    pub small_files: Vec<(&'static str, Vec<u8>)>,
+}
+
+impl DirContent {
+    pub fn small_file(&self, name: &str) -> Option<&[u8]> {
+        let (_, bytes) = self.small_files.iter().find(|(found, _)| *found == name)?;
+        Some(bytes)
+    }
+}
+
 /// The free and total space of a file system.
 #[derive(Clone, Copy, Debug)]
 pub struct Space {
@@ -118,6 +136,7 @@ pub struct Space {
 /// The file system. No method blocks the shard. A change to a directory is durable only after [`Disk::sync_dir`].
 pub trait Disk: Runtime {
     type File: File;
+    type FileSystem: FileSystem;
 
     /// Opens a file for reading and writing.
     async fn open(path: &Path, how: Open) -> io::Result<Self::File>;
@@ -127,6 +146,9 @@ pub trait Disk: Runtime {
     /// Creates a directory and any missing parents.
     async fn create_dir(path: &Path) -> io::Result<()>;
     async fn list_dir(path: &Path) -> io::Result<Vec<DirEntry>>;
+    /// Lists each of `paths`, and reads those of its files that have one of `names`, all for about the cost of one other
+    /// call. A file that is above [`MAX_SMALL_FILE_BYTES`] or cannot be read is only listed.
+    async fn read_dirs(paths: Vec<PathBuf>, names: &'static [&'static str]) -> Vec<io::Result<DirContent>>;
     async fn sync_dir(path: &Path) -> io::Result<()>;
     /// Renames a file or directory within its parent directory.
     async fn rename(from: &Path, to: &Path) -> io::Result<()>;
@@ -137,6 +159,36 @@ pub trait Disk: Runtime {
     async fn space(path: &Path) -> io::Result<Space>;
     async fn remove_file(path: &Path) -> io::Result<()>;
     async fn remove_dir_all(path: &Path) -> io::Result<()>;
+    /// Opens the file system that holds the directory `path`. Returns `None` unless it can be synced as a whole, with
+    /// the promises of [`FileSystem::sync`].
+    async fn open_file_system(path: &Path) -> Option<Self::FileSystem>;
+}
+
+/// One step of [`FileSystem::change_files`].
+pub enum FileChange {
+    /// Changes nothing, but fails unless the file exists and [`FileSystem::sync`] covers it. A symbolic link or a mount
+    /// may have put it on another file system.
+    Include(PathBuf),
+    /// Opens a file, writes to it and closes it. This too fails if the file is on another file system.
+    Write {
+        path: PathBuf,
+        how: Open,
+        position: u64,
+        bytes: Vec<u8>,
+    },
+}
+
+/// A whole file system, in which many files can be changed and synced for far less than each would cost by itself.
+pub trait FileSystem: 'static {
+    /// Makes the changes of each list in order, as far as its first failure. Returns the outcome of each list.
+    async fn change_files(&self, lists: Vec<Vec<FileChange>>) -> Vec<Result<(), DiskError>>;
+    /// Renames a file like [`Disk::rename`], but many calls can wait for the disk at once. A rename that replaces a
+    /// file frees that file's blocks, which takes a request to the disk on some file systems.
+    async fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Makes all finished writes and all changes to directories durable. It fails if any write has failed to reach the
+    /// disk since the file system was opened or last synced, even if that file is closed by now. A file that has
+    /// stayed open also reports its failure to its own next [`File::sync`].
+    async fn sync(&self) -> io::Result<()>;
 }
 
 /// An open file. Every read and write names its position.

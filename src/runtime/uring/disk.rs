@@ -5,7 +5,7 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
@@ -13,9 +13,10 @@ use glommio::GlommioError;
 use glommio::io::{BufferedFile, OpenOptions};
 use rustix::io::Errno;
 
+use super::file_system::LinuxFileSystem;
 use super::reactor::Reactor;
-use super::{Uring, page_cache};
-use crate::runtime::env::{DirEntry, Disk, File, Open, Runtime, Space};
+use super::{Uring, directories, page_cache};
+use crate::runtime::env::{DirContent, DirEntry, Disk, File, Open, Runtime, Space};
 
 /// Awaits an operation on glommio's ring. An error is stripped of glommio's wording, since our callers add the file's
 /// name themselves.
@@ -59,6 +60,7 @@ pub fn fill_spare(
 
 impl Disk for Uring {
     type File = RingFile;
+    type FileSystem = LinuxFileSystem;
 
     async fn open(path: &Path, how: Open) -> io::Result<RingFile> {
         RingFile::open(path, how, 0).await
@@ -77,23 +79,11 @@ impl Disk for Uring {
     }
 
     async fn list_dir(path: &Path) -> io::Result<Vec<DirEntry>> {
-        offload_with_path(path, |path| {
-            let mut entries = Vec::new();
-            for entry in std::fs::read_dir(path)? {
-                let entry = entry?;
-                let metadata = match std::fs::metadata(entry.path()) {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                    other => other?,
-                };
-                let name = entry.file_name().to_string_lossy().into_owned();
-                entries.push(DirEntry {
-                    name,
-                    size_bytes: (!metadata.is_dir()).then_some(metadata.len()),
-                });
-            }
-            Ok(entries)
-        })
-        .await
+        offload_with_path(path, directories::list_dir).await
+    }
+
+    async fn read_dirs(paths: Vec<PathBuf>, names: &'static [&'static str]) -> Vec<io::Result<DirContent>> {
+        Self::offload(move || directories::read_dirs(&paths, names)).await
     }
 
     async fn sync_dir(path: &Path) -> io::Result<()> {
@@ -132,6 +122,11 @@ impl Disk for Uring {
 
     async fn remove_dir_all(path: &Path) -> io::Result<()> {
         offload_with_path(path, |path| std::fs::remove_dir_all(path)).await
+    }
+
+    async fn open_file_system(path: &Path) -> Option<LinuxFileSystem> {
+        let path = path.to_owned();
+        Self::offload(move || LinuxFileSystem::open(&path)).await
     }
 }
 

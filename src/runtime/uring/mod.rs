@@ -3,7 +3,9 @@
 //!
 //! This is the only module that imports glommio.
 
+mod directories;
 mod disk;
+mod file_system;
 mod meter;
 mod net;
 mod page_cache;

@@ -5,9 +5,12 @@
 //! from shared buffers, which glommio would have to copy.
 
 use std::cell::RefCell;
+use std::ffi::CString;
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::task::{Poll, Waker};
 
 use bytes::{Buf, Bytes};
@@ -32,7 +35,7 @@ enum Progress {
 
 struct Operation {
     progress: Progress,
-    /// The bytes being written. They are kept here because the kernel may read them until the operation completes.
+    /// The bytes being written, or the paths of a rename. They are kept here because the kernel may read them until the operation completes.
     _buffer: Bytes,
 }
 
@@ -110,6 +113,18 @@ impl WriteRing {
     pub async fn sync_data(&self, fd: BorrowedFd<'_>) -> io::Result<()> {
         let sync = opcode::Fsync::new(types::Fd(fd.as_raw_fd())).flags(types::FsyncFlags::DATASYNC);
         self.run(sync.build(), Bytes::new()).await.map(drop)
+    }
+
+    /// Renames a file. This needs Linux 5.11.
+    pub async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let [from, to] = [from, to].map(|path| CString::new(path.as_os_str().as_bytes()));
+        let (from, to) = (from?, to?);
+        let paths = Bytes::from([from.as_bytes_with_nul(), to.as_bytes_with_nul()].concat());
+        let (from, to) = paths.split_at(from.count_bytes() + 1);
+        let current_dir = types::Fd(libc::AT_FDCWD);
+        let rename =
+            opcode::RenameAt::new(current_dir, from.as_ptr().cast(), current_dir, to.as_ptr().cast());
+        self.run(rename.build(), paths).await.map(drop)
     }
 
     /// Submits `entry` and waits for its result. `entry` must not point to any memory other than `buffer`.

@@ -15,6 +15,7 @@ use super::reader::{JournalDamage, JournalReader, parse_incarnation, parse_small
 use crate::protocol::ids::{Offset, ShardId, TopicIdPartition};
 use crate::protocol::wire::Wire;
 use crate::runtime::env::{At, Disk, DiskError, read_file, replace_file, sync_dir};
+use crate::storage::SharedSync;
 use crate::storage::log::replace::remove_if_present;
 use crate::storage::log::restore::LogRestorer;
 use crate::storage::stored::{Magic, encode_checksummed};
@@ -67,6 +68,7 @@ pub async fn replay<D: Disk>(
     data_dir: &Path,
     shard_count: u16,
     max_open_files: usize,
+    shared_sync: Option<SharedSync<D>>,
     partition_dir: &dyn Fn(TopicIdPartition) -> Option<PathBuf>,
 ) -> Result<Vec<(LogId, Offset)>, ReplayError> {
     let dir = JournalDir::of(data_dir);
@@ -94,7 +96,7 @@ pub async fn replay<D: Disk>(
         .iter()
         .filter_map(|(&id, log)| Some((id, log.as_ref()?.end_of_missing_log()?)));
     let missing = missing.collect();
-    replay.finish_logs().await?;
+    replay.finish_logs(shared_sync).await?;
 
     for shard in (0..shard_count)
         .map(ShardId)
@@ -269,8 +271,8 @@ impl<D: Disk> Replay<'_, D> {
 
     /// Syncs the logs that were restored from a synced journal, and advances their *sync marks*, the files that record
     /// how far each log is known to be on the disk.
-    async fn finish_logs(&mut self) -> Result<(), ReplayError> {
-        let restored: Vec<_> = std::mem::take(&mut self.logs)
+    async fn finish_logs(&mut self, shared_sync: Option<SharedSync<D>>) -> Result<(), ReplayError> {
+        let mut restored: Vec<_> = std::mem::take(&mut self.logs)
             .into_values()
             .flatten()
             .filter(LogRestorer::has_written)
@@ -280,6 +282,9 @@ impl<D: Disk> Replay<'_, D> {
         // After an accepted loss a log may have a gap. Its sync mark must then stay behind, so that recovery truncates
         // at the gap and does not report damage.
         let is_complete = !self.is_loss_accepted;
+        if let Some(shared_sync) = &shared_sync {
+            restored = LogRestorer::finish_together(restored, is_complete, shared_sync).await;
+        }
         let finishing = stream::iter(restored).map(|restorer| restorer.finish(is_complete));
         let outcomes: Vec<_> = finishing.buffer_unordered(LOGS_AT_ONCE).collect().await;
         outcomes

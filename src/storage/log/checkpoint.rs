@@ -99,6 +99,22 @@ pub(super) struct PendingCheckpoint {
     pub epochs: LeaderEpochs,
 }
 
+impl PendingCheckpoint {
+    /// Completes the checkpoint with the summaries of the segments up to its end.
+    pub fn into_checkpoint(self, segments: Vec<SegmentSummary>) -> Checkpoint {
+        let checkpoint = Checkpoint {
+            end: self.end,
+            segments,
+            producers: self.producers,
+            cleanup: self.cleanup,
+            transactions: self.transactions,
+            epochs: self.epochs.to_string(),
+        };
+        debug_assert!(checkpoint.is_consistent());
+        checkpoint
+    }
+}
+
 impl<D: Disk> Log<D> {
     /// Captures the log's state as of the last accepted batch.
     pub(super) fn capture_checkpoint(&self) -> PendingCheckpoint {
@@ -113,22 +129,30 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Syncs all accepted batches and their indexes, and stores a checkpoint, unless the last one is up to date.
-    pub(super) async fn checkpoint(&self) -> Result<(), LogError> {
-        let _only_one = self.checkpoints.lock.acquire().await;
+    /// Returns whether the last checkpoint is out of date. A replicated log first takes its high watermark into the
+    /// state that a checkpoint stores.
+    pub(super) fn needs_checkpoint(&self) -> bool {
         if self.has_other_replicas() && self.cleanup.borrow().high_watermark != self.high_watermark() {
             self.cleanup.borrow_mut().high_watermark = self.high_watermark();
             self.checkpoints.stale.set(true);
         }
-        let index_damaged = self
-            .segments
+        self.checkpoints.stale.get()
+            || self.has_damaged_index()
+            || self.checkpoints.end.get() < self.writes.accepted()
+    }
+
+    pub(super) fn has_damaged_index(&self) -> bool {
+        self.segments
             .all()
             .iter()
-            .any(|segment| !segment.index_is_trusted());
-        if self.checkpoints.stale.take()
-            || index_damaged
-            || self.checkpoints.end.get() < self.writes.accepted()
-        {
+            .any(|segment| !segment.index_is_trusted())
+    }
+
+    /// Syncs all accepted batches and their indexes, and stores a checkpoint, unless the last one is up to date.
+    pub(super) async fn checkpoint(&self) -> Result<(), LogError> {
+        let _only_one = self.checkpoints.lock.acquire().await;
+        if self.needs_checkpoint() {
+            self.checkpoints.stale.set(false);
             self.store_checkpoint(self.capture_checkpoint(), |_| {})
                 .await
                 .inspect_err(|_| self.checkpoints.stale.set(true))?;
@@ -158,14 +182,7 @@ impl<D: Disk> Log<D> {
         pending: PendingCheckpoint,
         edit: impl FnOnce(&mut Vec<SegmentSummary>),
     ) -> Result<(), LogError> {
-        let PendingCheckpoint {
-            end,
-            last,
-            producers,
-            transactions,
-            cleanup,
-            epochs,
-        } = pending;
+        let PendingCheckpoint { end, last, .. } = pending;
         self.request_write(self.writes.accepted());
         self.wait_until_reached(|| self.writes.written(), end).await?;
         self.sync_up_to(end).await?;
@@ -180,15 +197,8 @@ impl<D: Disk> Log<D> {
             segment.sync_indexes(&self.storage).await?;
         }
         edit(&mut segments);
-        let checkpoint = Checkpoint {
-            end,
-            segments,
-            producers,
-            cleanup,
-            transactions,
-            epochs: epochs.to_string(),
-        };
-        debug_assert!(checkpoint.is_consistent());
+        let epochs = pending.epochs.clone();
+        let checkpoint = pending.into_checkpoint(segments);
         let files = &self.storage.files;
         if epochs != *self.checkpoints.epochs.borrow() {
             files
@@ -203,12 +213,17 @@ impl<D: Disk> Log<D> {
         files
             .with_descriptor(replace_file::<D>(&self.dir.join(CHECKPOINT_FILE), bytes))
             .await?;
+        self.note_checkpoint_stored(end, checkpoint.segments[0].base, checkpoint.cleanup.start);
+        Ok(())
+    }
+
+    /// Records that a checkpoint with this end, first segment and start offset is on the disk.
+    pub(super) fn note_checkpoint_stored(&self, end: Position, first_segment: Offset, start: Offset) {
         self.storage.inventory.update(self.id.key(), |entry| {
-            entry.first_segment = checkpoint.segments[0].base;
-            entry.start = checkpoint.cleanup.start;
+            entry.first_segment = first_segment;
+            entry.start = start;
         });
         self.checkpoints.end.set(end);
         self.checkpoints.taken_at.set(D::now());
-        Ok(())
     }
 }

@@ -1,14 +1,19 @@
 //! Partition directories: their names, the topic id that each one carries, and their removal.
 
-use std::io::ErrorKind;
+use std::borrow::Cow;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use super::checkpoint::{CHECKPOINT_FILE, EPOCHS_FILE, MAX_CHECKPOINT_BYTES};
+use super::durability::SYNC_MARK_FILE;
 use super::segment::{LOG, parse_segment_name, segment_path};
 use crate::protocol::ids::{Offset, PartitionIndex, Uuid};
-use crate::runtime::env::{At, DirEntry, Disk, DiskError, Open, read_file, sync_dir, write_file};
+use crate::runtime::env::{At, DirContent, DirEntry, Disk, DiskError, Open, read_file, sync_dir, write_file};
 
 /// The name of Kafka's file that holds the topic id of a partition's directory.
 pub const IDENTITY_FILE: &str = "partition.metadata";
+/// The files of a log that are read whole when it is opened.
+pub(super) const SMALL_FILES: &[&str] = &[IDENTITY_FILE, SYNC_MARK_FILE, EPOCHS_FILE, CHECKPOINT_FILE];
 const IDENTITY_PREFIX: &str = "version: 0\ntopic_id: ";
 /// Ends the name of a directory that is waiting to be removed.
 const DELETED_SUFFIX: &str = "-delete";
@@ -28,57 +33,112 @@ pub fn parse_dir_name(name: &str) -> Option<(&str, usize)> {
     Some((topic, index.parse().ok()?))
 }
 
-/// Makes sure that `dir` exists and belongs to `topic_id`, and returns the entries that it already had. Another topic's
-/// directory is set aside. A new directory gets an empty segment at offset `first`. Nothing in it is synced.
+/// A log's directory as it was when it was read, with the content of its [`SMALL_FILES`].
+pub(super) struct LogDir<'a> {
+    pub path: &'a Path,
+    is_missing: bool,
+    content: DirContent,
+}
+
+impl<'a> LogDir<'a> {
+    /// Reads the directory by itself. [`super::dir_reader::DirReader`] is quicker for many at once.
+    pub async fn read<D: Disk>(path: &'a Path) -> Result<Self, DiskError> {
+        let mut contents = D::read_dirs(vec![path.to_owned()], SMALL_FILES).await;
+        Self::new(path, contents.remove(0))
+    }
+
+    /// Wraps the outcome of reading the directory. A missing directory has no entries.
+    pub fn new(path: &'a Path, content: io::Result<DirContent>) -> Result<Self, DiskError> {
+        let is_missing = content
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        let content = match is_missing {
+            true => DirContent::default(),
+            false => content.at("list", path)?,
+        };
+        Ok(Self {
+            path,
+            is_missing,
+            content,
+        })
+    }
+
+    pub fn entries(&self) -> &[DirEntry] {
+        &self.content.entries
+    }
+
+    /// Returns the content of one of the [`SMALL_FILES`], which is empty if the file is missing. A file that was too
+    /// large or unreadable at first is read now, so that any error is reported.
+    pub async fn file<D: Disk>(&self, name: &str) -> Result<Cow<'_, [u8]>, DiskError> {
+        if let Some(bytes) = self.content.small_file(name) {
+            return Ok(bytes.into());
+        }
+        if !self.entries().iter().any(|entry| entry.name == name) {
+            return Ok(Cow::default());
+        }
+        let path = self.path.join(name);
+        let bytes = Box::pin(read_file::<D>(&path, MAX_CHECKPOINT_BYTES)).await?;
+        Ok(bytes.unwrap_or_default().into())
+    }
+
+    /// Returns the topic id in the [`IDENTITY_FILE`], or `None` if that is missing or malformed.
+    async fn topic_id<D: Disk>(&self) -> Result<Option<Uuid>, DiskError> {
+        Ok(parse_identity(&self.file::<D>(IDENTITY_FILE).await?))
+    }
+
+    /// Makes sure that the directory exists and belongs to `topic_id`. Another topic's directory is set aside, which
+    /// leaves no entries. A new directory gets an empty segment at offset `first`. The files that this creates are not
+    /// synced, and are not added to the entries.
+    pub async fn create_or_claim<D: Disk>(&mut self, topic_id: Uuid, first: Offset) -> Result<(), DiskError> {
+        let dir = self.path;
+        match self.topic_id::<D>().await? {
+            Some(found) if found == topic_id => return Ok(()),
+            Some(_) => {
+                set_aside::<D>(dir, UNASSIGNED_REASON).await?;
+                self.content = DirContent::default();
+            }
+            // A power cut can take the identity file from a partition that was never synced, so it is written again.
+            None => {}
+        }
+        D::create_dir(dir).await.at("create", dir)?;
+        write_file::<D>(
+            &dir.join(IDENTITY_FILE),
+            format!("{IDENTITY_PREFIX}{topic_id}").into(),
+        )
+        .await?;
+        if self.entries().is_empty() {
+            let first = segment_path(dir, first, LOG);
+            D::open(&first, Open::Create).await.at("create", &first)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the reason why the directory cannot be a log of `topic_id`, if there is one.
+    pub async fn find_mismatch<D: Disk>(&self, topic_id: Uuid) -> Result<Option<String>, DiskError> {
+        if self.is_missing {
+            return Ok(Some("it is missing".to_owned()));
+        }
+        if !self.entries().iter().any(is_segment) {
+            return Ok(Some("it has no segments".to_owned()));
+        }
+        let other = self.topic_id::<D>().await?.filter(|found| *found != topic_id);
+        Ok(other.map(|found| format!("its {IDENTITY_FILE} names the topic id {found}, and not {topic_id}")))
+    }
+}
+
+/// Reads `dir`, calls [`LogDir::create_or_claim`], and returns the entries that the directory already had.
 pub(super) async fn create_or_claim<D: Disk>(
     dir: &Path,
     topic_id: Uuid,
     first: Offset,
 ) -> Result<Vec<DirEntry>, DiskError> {
-    let mut entries = match D::list_dir(dir).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        other => other.at("list", dir)?,
-    };
-    let identity = dir.join(IDENTITY_FILE);
-    let found_topic_id = if entries.is_empty() {
-        None
-    } else {
-        read_topic_id::<D>(dir).await?
-    };
-    match found_topic_id {
-        Some(found) if found == topic_id => return Ok(entries),
-        Some(_) => {
-            set_aside::<D>(dir, UNASSIGNED_REASON).await?;
-            entries.clear();
-        }
-        // A power cut can take the identity file from a partition that was never synced, so it is written again.
-        None => {}
-    }
-    D::create_dir(dir).await.at("create", dir)?;
-    write_file::<D>(&identity, format!("{IDENTITY_PREFIX}{topic_id}").into()).await?;
-    if entries.is_empty() {
-        let first = segment_path(dir, first, LOG);
-        D::open(&first, Open::Create).await.at("create", &first)?;
-    }
-    Ok(entries)
+    let mut found = LogDir::read::<D>(dir).await?;
+    found.create_or_claim::<D>(topic_id, first).await?;
+    Ok(found.content.entries)
 }
 
 fn is_segment(entry: &DirEntry) -> bool {
     parse_segment_name(&entry.name).is_some_and(|(_, extension)| extension == LOG)
-}
-
-/// Returns the reason why `dir` cannot be a log of `topic_id`, if there is one. Unlike [`create_or_claim`], it changes
-/// nothing.
-pub(super) async fn find_mismatch<D: Disk>(dir: &Path, topic_id: Uuid) -> Result<Option<String>, DiskError> {
-    let entries = match D::list_dir(dir).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Some("it is missing".to_owned())),
-        other => other.at("list", dir)?,
-    };
-    if !entries.iter().any(is_segment) {
-        return Ok(Some("it has no segments".to_owned()));
-    }
-    let other = read_topic_id::<D>(dir).await?.filter(|found| *found != topic_id);
-    Ok(other.map(|found| format!("its {IDENTITY_FILE} names the topic id {found}, and not {topic_id}")))
 }
 
 /// Returns the total size of the segments of a log that is not open, or 0 if they cannot be listed.

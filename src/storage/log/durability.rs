@@ -13,7 +13,7 @@ use super::segment::Segment;
 use super::{Log, LogError, Position, Storage};
 use crate::config::Fsync;
 use crate::protocol::ids::Offset;
-use crate::runtime::env::{Disk, DiskError, Lock, Open, sync_dir};
+use crate::runtime::env::{Disk, DiskError, FileChange, Lock, Open, sync_dir};
 use crate::storage::journal::EntryHeader;
 use crate::storage::stored::{Magic, encode_checksummed};
 
@@ -21,11 +21,23 @@ use crate::storage::stored::{Magic, encode_checksummed};
 pub const SYNC_MARK_FILE: &str = "synced.mark";
 pub const SYNC_MARK_MAGIC: Magic = *b"RAUDALSM";
 
+/// Returns the change that moves the sync mark in `dir` to `synced`.
+pub(super) fn sync_mark_change(dir: &Path, synced: Position) -> FileChange {
+    FileChange::Write {
+        path: dir.join(SYNC_MARK_FILE),
+        how: Open::Create,
+        position: 0,
+        bytes: encode_checksummed(SYNC_MARK_MAGIC, &synced),
+    }
+}
+
 /// How far a log's batches have come on their two ways to the disk: through the journal, and through the segments.
 pub(in crate::storage) struct Durability<D: Disk> {
     /// The segments are synced up to this position.
     synced: Cell<Position>,
     synced_at: Cell<Instant>,
+    /// The log end offset when the log was opened.
+    recovered_end: Offset,
     /// The batches before this position are stored locally.
     local_ack_position: Cell<Position>,
     /// The end of the last batch that the journal has taken.
@@ -51,6 +63,7 @@ impl<D: Disk> Durability<D> {
         Self {
             synced: synced.into(),
             synced_at: D::now().into(),
+            recovered_end: end.offset,
             local_ack_position: end.into(),
             given_to_journal: Cell::default(),
             journaled: Cell::default(),
@@ -69,6 +82,11 @@ impl<D: Disk> Durability<D> {
 
     pub fn synced_at(&self) -> Instant {
         self.synced_at.get()
+    }
+
+    /// Returns whether batches that were written before the log was opened are still unsynced.
+    pub fn has_unsynced_from_earlier_run(&self) -> bool {
+        self.synced().offset < self.recovered_end
     }
 
     #[inline]
@@ -328,12 +346,15 @@ impl<D: Disk> Log<D> {
             }
             self.check_online()?;
         }
-        self.durability.synced.set(to);
-        self.durability.synced_at.set(D::now());
-        self.storage
-            .sync_times
-            .record(self.durability.synced_at() - began);
-        self.advance_local_ack_position();
+        self.storage.sync_times.record(D::now() - began);
+        self.note_synced(to);
         Ok(())
+    }
+
+    /// Records that the segments are synced up to `end`.
+    pub(super) fn note_synced(&self, end: Position) {
+        self.durability.synced.set(end);
+        self.durability.synced_at.set(D::now());
+        self.advance_local_ack_position();
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::open_files::LazyFile;
 use super::storage::Storage;
-use crate::runtime::env::{Disk, DiskError, Lock, Open};
+use crate::runtime::env::{Disk, DiskError, FileChange, Lock, Open};
 
 /// How many entries are read, cached or written together.
 const PAGE_ENTRIES: u32 = 256;
@@ -271,6 +271,16 @@ impl<D: Disk, const N: usize> Index<D, N> {
                 .replace_with(|unwritten| unwritten.split_off(count));
         }
         Ok(())
+    }
+
+    /// Returns the change after which a sync of the whole file system does the work of [`Self::sync`], or `None` if the
+    /// index is on the disk already. The entries stay in memory, so a later [`Self::sync`] writes them again.
+    pub fn change_before_shared_sync(&self) -> Option<FileChange> {
+        let bytes = self.unwritten.borrow().as_flattened().to_vec();
+        (self.unsynced.get() || !bytes.is_empty()).then(|| {
+            self.file
+                .write_change(u64::from(self.stored.get()) * N as u64, bytes)
+        })
     }
 
     /// Writes the entries in memory, and syncs the file if it has changed.

@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::directory::find_mismatch;
+use super::directory::LogDir;
 use super::replace::remove_if_present;
 use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, ShardId, TopicIdPartition, Uuid};
 use crate::protocol::wire::structs;
@@ -154,7 +154,8 @@ pub async fn list_missing_logs<D: Disk>(
         dir,
     ) in logs
     {
-        if find_mismatch::<D>(&dir, topic_id).await?.is_some() {
+        let found = LogDir::read::<D>(&dir).await?;
+        if found.find_mismatch::<D>(topic_id).await?.is_some() {
             missing.push(InventoryEntry {
                 topic_id,
                 partition,
@@ -220,9 +221,10 @@ impl Inventory {
 
     /// Changes a log's entry if it has one. A log that `raudal log import` has opened has none.
     pub fn update(&self, key: TopicIdPartition, change: impl FnOnce(&mut InventoryEntry)) {
-        if let Some(mut entry) = self.get(key) {
-            change(&mut entry);
-            self.insert(entry);
+        if let Some(entry) = self.logs.borrow_mut().get_mut(&key) {
+            let before = *entry;
+            change(entry);
+            self.changes.update(|count| count + u64::from(*entry != before));
         }
     }
 

@@ -17,7 +17,9 @@ mod by_time;
 mod checking;
 mod checkpoint;
 mod cleaned_transactions;
+mod closing;
 mod compaction;
+mod dir_reader;
 mod directory;
 mod disk_budget;
 mod durability;
@@ -261,25 +263,6 @@ impl<D: Disk> Log<D> {
 
     pub fn epochs(&self) -> Ref<'_, LeaderEpochs> {
         self.epochs.borrow()
-    }
-
-    /// Writes and syncs everything, and stores a checkpoint, so that the next start has nothing to scan.
-    pub async fn close(self: &Rc<Self>) -> Result<(), LogError> {
-        if !self.is_online() {
-            // A failure that took the log offline has been logged already. The caller must still learn whether that
-            // failure left acknowledged records unsynced.
-            return self.check_acknowledged_are_synced();
-        }
-        self.enter(State::Closing);
-        self.wait_for_tasks().await;
-        let closed = async {
-            self.check_online()?;
-            self.release_reservation().await?;
-            self.checkpoint().await
-        };
-        let closed = closed.await;
-        self.enter(State::Offline);
-        closed
     }
 
     /// Stops all work on a log whose files are being deleted or truncated, without writing or syncing what is left.

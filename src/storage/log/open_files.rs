@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use crate::runtime::env::{At, Disk, DiskError, File, Lock, Open};
+use crate::runtime::env::{At, Disk, DiskError, File, FileChange, Lock, Open};
 
 /// The state of a [`LazyFile`], which [`OpenFiles`] can also reach in order to close it.
 struct Slot<D: Disk> {
@@ -70,6 +70,22 @@ impl<D: Disk> LazyFile<D> {
         self.0.is_unsynced.set(true);
     }
 
+    /// Returns whether a sync that was made in order to close the file has failed.
+    pub fn has_failed_sync(&self) -> bool {
+        self.0.failed_sync.get().is_some()
+    }
+
+    /// Returns a change that writes to this file through a descriptor of its own. The change fails if the file should
+    /// exist and does not.
+    pub fn write_change(&self, position: u64, bytes: Vec<u8>) -> FileChange {
+        FileChange::Write {
+            path: self.path().to_owned(),
+            how: self.0.how.get().unwrap_or(Open::Existing),
+            position,
+            bytes,
+        }
+    }
+
     /// Returns the descriptor if the file is open.
     #[inline]
     pub fn if_open(&self) -> Option<Rc<D::File>> {
@@ -116,8 +132,13 @@ impl<D: Disk> OpenFiles<D> {
         file.sync().await.at("sync", lazy.path())?;
         // If two syncs share a descriptor, the kernel reports a failure to only one of them. So wait for any sync that
         // is closing a file, and look at its outcome too.
-        drop(self.closing.acquire().await);
+        self.wait_for_closing_sync().await;
         lazy.0.check_no_failed_sync()
+    }
+
+    /// Waits for the syncs that are being made in order to close a file.
+    pub async fn wait_for_closing_sync(&self) {
+        drop(self.closing.acquire().await);
     }
 
     async fn open(&self, slot: &Rc<Slot<D>>) -> Result<Rc<D::File>, DiskError> {

@@ -10,15 +10,16 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::checkpoint::*;
+use super::directory::LogDir;
 use super::durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
 use super::file_sizes::FileSizes;
 use super::scan::Scan;
 use super::segment::*;
-use super::{InventoryEntry, LogError, Position, Storage, directory, recorded_sync, replace};
+use super::{InventoryEntry, LogError, Position, Storage, recorded_sync, replace};
 use crate::config::TopicSettings;
 use crate::protocol::batch::{Header, MAX_MARKER_BYTES, Marker};
 use crate::protocol::ids::{LeaderEpoch, Offset};
-use crate::runtime::env::{At, DirEntry, Disk, File, Open, read_file, sync_dir};
+use crate::runtime::env::{At, DirEntry, Disk, File, Open, sync_dir};
 use crate::storage::epochs::LeaderEpochs;
 use crate::storage::journal::LogId;
 use crate::storage::producers::Producers;
@@ -35,8 +36,6 @@ struct Recovery<'a, D: Disk> {
     storage: &'a Storage<D>,
     dir: &'a Path,
     settings: TopicSettings,
-    /// The listing of the log's directory.
-    entries: Vec<DirEntry>,
     /// The files of the segments that are not yet in `segments`, by base offset.
     unread: BTreeMap<Offset, FileSizes>,
     segments: Vec<Rc<Segment<D>>>,
@@ -82,24 +81,22 @@ pub(super) async fn recover<D: Disk>(
         .map(|entry| entry.opened_in);
     let first_segment = listed.map(|entry| entry.first_segment);
     let listed = listed.unwrap_or_default();
-    check_directory_survives(storage, dir, id, listed.end).await?;
-    let entries = storage
+    let mut found = LogDir::new(dir, storage.dirs.read::<D>(dir).await)?;
+    check_directory_survives(storage, &found, id, listed.end).await?;
+    storage
         .files
-        .with_descriptor(directory::create_or_claim::<D>(dir, id.topic_id, Offset(0)))
+        .with_descriptor(found.create_or_claim::<D>(id.topic_id, Offset(0)))
         .await?;
-    let is_new = entries.is_empty();
-    let mut recovery = Recovery::new(storage, dir, settings, entries);
-    let mark = recovery
-        .load(SYNC_MARK_FILE, |bytes| {
-            decode_checksummed::<Position>(SYNC_MARK_MAGIC, bytes).ok()
-        })
-        .await?;
-    let stored_epochs = recovery
-        .load(EPOCHS_FILE, |bytes| {
-            LeaderEpochs::parse(str::from_utf8(bytes).ok()?)
-        })
-        .await?;
-    let checkpoint = recovery.load(CHECKPOINT_FILE, parse_checkpoint).await?;
+    let is_new = found.entries().is_empty();
+    let mark = load(storage, &found, SYNC_MARK_FILE, |bytes| {
+        decode_checksummed::<Position>(SYNC_MARK_MAGIC, bytes).ok()
+    })
+    .await?;
+    let stored_epochs = load(storage, &found, EPOCHS_FILE, |bytes| {
+        LeaderEpochs::parse(str::from_utf8(bytes).ok()?)
+    })
+    .await?;
+    let checkpoint = load(storage, &found, CHECKPOINT_FILE, parse_checkpoint).await?;
     let checkpoint_end = checkpoint.as_ref().map(|checkpoint| checkpoint.end);
     let synced = mark.max(checkpoint_end).unwrap_or_default();
     // The journal's replay may have moved the sync mark beyond the end that the inventory lists. Raise that end before
@@ -111,13 +108,14 @@ pub(super) async fn recover<D: Disk>(
         .files
         .with_descriptor(replace::finish_interrupted::<D>(
             dir,
-            &recovery.entries,
+            found.entries(),
             checkpoint.as_ref(),
         ))
         .await?
     {
-        recovery = Recovery::new(storage, dir, settings, D::list_dir(dir).await.at("list", dir)?);
+        found = LogDir::read::<D>(dir).await?;
     }
+    let mut recovery = Recovery::new(storage, dir, settings, found.entries());
     recovery.check_first_segment(checkpoint.as_ref(), first_segment)?;
     let mut cleanup = checkpoint
         .as_ref()
@@ -126,7 +124,7 @@ pub(super) async fn recover<D: Disk>(
     cleanup.start = cleanup.start.max(listed.start);
     // A checkpoint is replaced atomically, so an unreadable one still proves that there was a sync, but not how far it
     // went.
-    let all_may_be_synced = mark.is_none() && checkpoint.is_none() && recovery.has(CHECKPOINT_FILE);
+    let all_may_be_synced = mark.is_none() && checkpoint.is_none() && has_file(&found, CHECKPOINT_FILE);
     let epochs = checkpoint
         .as_ref()
         .and_then(|checkpoint| checkpoint.leader_epochs().or_else(|| stored_epochs.clone()));
@@ -171,28 +169,51 @@ pub(super) async fn recover<D: Disk>(
 /// belongs to another topic.
 async fn check_directory_survives<D: Disk>(
     storage: &Storage<D>,
-    dir: &Path,
+    dir: &LogDir<'_>,
     id: LogId,
     listed_end: Offset,
 ) -> Result<(), LogError> {
     if listed_end > Offset(0)
         && let Some(fault) = storage
             .files
-            .with_descriptor(directory::find_mismatch::<D>(dir, id.topic_id))
+            .with_descriptor(dir.find_mismatch::<D>(id.topic_id))
             .await?
     {
-        let mark = read_file::<D>(&dir.join(SYNC_MARK_FILE), MAX_CHECKPOINT_BYTES)
-            .await?
-            .unwrap_or_default();
+        let mark = dir.file::<D>(SYNC_MARK_FILE).await?;
         storage
             .inventory
             .update(id.key(), |entry| entry.raise_end(recorded_sync(&mark).offset));
         return Err(lost(
-            dir,
+            dir.path,
             format!("it held offsets below {listed_end}, but {fault}"),
         ));
     }
     Ok(())
+}
+
+/// Returns whether the directory has a non-empty file of this name.
+fn has_file(dir: &LogDir<'_>, name: &str) -> bool {
+    dir.entries()
+        .iter()
+        .any(|entry| entry.name == name && entry.size_bytes > Some(0))
+}
+
+/// Parses one of the log's small files. A missing or damaged one yields `None`, because recovery can do without it by
+/// reading the segments.
+async fn load<D: Disk, T>(
+    storage: &Storage<D>,
+    dir: &LogDir<'_>,
+    name: &str,
+    parse: impl Fn(&[u8]) -> Option<T>,
+) -> Result<Option<T>, LogError> {
+    if !has_file(dir, name) {
+        return Ok(None);
+    }
+    let parsed = parse(&storage.files.with_descriptor(dir.file::<D>(name)).await?);
+    if parsed.is_none() {
+        tracing::warn!("{} is damaged, so it is ignored", dir.path.join(name).display());
+    }
+    Ok(parsed)
 }
 
 fn parse_checkpoint(bytes: &[u8]) -> Option<Checkpoint> {
@@ -209,9 +230,9 @@ fn lost(dir: &Path, reason: String) -> LogError {
 }
 
 impl<'a, D: Disk> Recovery<'a, D> {
-    fn new(storage: &'a Storage<D>, dir: &'a Path, settings: TopicSettings, entries: Vec<DirEntry>) -> Self {
+    fn new(storage: &'a Storage<D>, dir: &'a Path, settings: TopicSettings, entries: &[DirEntry]) -> Self {
         let mut unread = BTreeMap::<_, FileSizes>::new();
-        for entry in &entries {
+        for entry in entries {
             match parse_segment_name(&entry.name) {
                 Some((base, LOG)) => unread.entry(base).or_default().log = entry.size_bytes,
                 Some((base, OFFSET_INDEX)) => unread.entry(base).or_default().offsets = entry.size_bytes,
@@ -225,7 +246,6 @@ impl<'a, D: Disk> Recovery<'a, D> {
             storage,
             dir,
             settings,
-            entries,
             unread,
             segments: Vec::new(),
             producers,
@@ -233,32 +253,6 @@ impl<'a, D: Disk> Recovery<'a, D> {
             end: Position::default(),
             rebuilt_index: false,
         }
-    }
-
-    /// Returns whether the directory has a non-empty file of this name.
-    fn has(&self, name: &str) -> bool {
-        self.entries
-            .iter()
-            .any(|entry| entry.name == name && entry.size_bytes > Some(0))
-    }
-
-    /// Reads and parses one of the log's small files. A missing or damaged one yields `None`, because recovery can do
-    /// without it by reading the segments.
-    async fn load<T>(&self, name: &str, parse: impl Fn(&[u8]) -> Option<T>) -> Result<Option<T>, LogError> {
-        let path = self.dir.join(name);
-        if !self.has(name) {
-            return Ok(None);
-        }
-        let bytes = self
-            .storage
-            .files
-            .with_descriptor(read_file::<D>(&path, MAX_CHECKPOINT_BYTES))
-            .await?;
-        let parsed = parse(&bytes.unwrap_or_default());
-        if parsed.is_none() {
-            tracing::warn!("{} is damaged, so it is ignored", path.display());
-        }
-        Ok(parsed)
     }
 
     fn damage(&self, base: Offset, position: u64, reason: impl ToString) -> LogError {

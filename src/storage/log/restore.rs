@@ -2,15 +2,17 @@
 //! while the partition's log is not open.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint, MAX_CHECKPOINT_BYTES};
-use super::directory::{self, IDENTITY_FILE};
-use super::durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
+use futures_util::{StreamExt, stream};
+
+use super::checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint};
+use super::directory::{IDENTITY_FILE, LogDir};
+use super::durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC, sync_mark_change};
 use super::{LOG, Position, parse_segment_name, segment_path};
 use crate::protocol::ids::{Offset, Uuid};
-use crate::runtime::env::{At, Disk, DiskError, File, Open, read_file, sync_dir};
+use crate::runtime::env::{At, Disk, DiskError, File, FileChange, Open, sync_dir};
+use crate::storage::SharedSync;
 use crate::storage::journal::Entry;
 use crate::storage::stored::{decode_checksummed, encode_checksummed};
 
@@ -53,39 +55,40 @@ pub(in crate::storage) struct LogRestorer<D: Disk> {
 impl<D: Disk> LogRestorer<D> {
     /// Looks at the partition's directory, and prepares to write entries into it.
     pub async fn begin(dir: PathBuf, topic_id: Uuid, is_synced: bool) -> Result<Self, DiskError> {
-        let is_dir_missing = match D::list_dir(&dir).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => true,
-            listed => listed.at("list", &dir)?.is_empty(),
-        };
+        let found = LogDir::read::<D>(&dir).await?;
         let mut restorer = Self {
-            dir,
+            dir: dir.clone(),
             topic_id,
             is_synced,
-            is_dir_missing,
+            is_dir_missing: found.entries().is_empty(),
             segments: BTreeSet::new(),
             already_synced: Position::default(),
             unsynced: None,
             written_bytes: 0,
             complete_to: Position::default(),
         };
-        if !is_dir_missing {
-            restorer.read_dir().await?;
+        if !restorer.is_dir_missing {
+            restorer.claim(found).await?;
         }
         Ok(restorer)
     }
 
     /// Finds the segments and how far they are synced. It first creates the directory or its identity file if that is
     /// missing.
-    async fn read_dir(&mut self) -> Result<(), DiskError> {
-        let entries = directory::create_or_claim::<D>(&self.dir, self.topic_id, Offset(0)).await?;
-        let segments = entries.iter().filter_map(|entry| parse_segment_name(&entry.name));
+    async fn claim(&mut self, mut found: LogDir<'_>) -> Result<(), DiskError> {
+        found.create_or_claim::<D>(self.topic_id, Offset(0)).await?;
+        let segments = found
+            .entries()
+            .iter()
+            .filter_map(|entry| parse_segment_name(&entry.name));
         self.segments = segments
             .filter(|(_, extension)| *extension == LOG)
             .map(|(base, _)| base)
             .collect();
         for name in SYNC_RECORDS {
-            let bytes = read_file::<D>(&self.dir.join(name), MAX_CHECKPOINT_BYTES).await?;
-            self.already_synced = self.already_synced.max(recorded_sync(&bytes.unwrap_or_default()));
+            self.already_synced = self
+                .already_synced
+                .max(recorded_sync(&found.file::<D>(name).await?));
         }
         Ok(())
     }
@@ -133,7 +136,8 @@ impl<D: Disk> LogRestorer<D> {
                 return Ok(());
             }
             self.is_dir_missing = false;
-            self.read_dir().await?;
+            let dir = self.dir.clone();
+            self.claim(LogDir::read::<D>(&dir).await?).await?;
         }
         let needed = &entries[entries.partition_point(|entry| entry.header.end <= self.already_synced)..];
         let are_adjacent = |one: &Entry<'_>, next: &Entry<'_>| {
@@ -186,7 +190,7 @@ impl<D: Disk> LogRestorer<D> {
         sync_file::<D>(&self.dir.join(IDENTITY_FILE)).await?;
         sync_dir::<D>(&self.dir).await?;
         sync_dir::<D>(self.dir.parent().unwrap_or(&self.dir)).await?;
-        if is_complete && self.complete_to > self.already_synced {
+        if self.moves_sync_mark(is_complete) {
             let path = self.dir.join(SYNC_MARK_FILE);
             let mark = D::open(&path, Open::Create).await.at("open", &path)?;
             mark.write(0, encode_checksummed(SYNC_MARK_MAGIC, &self.complete_to).into())
@@ -194,6 +198,47 @@ impl<D: Disk> LogRestorer<D> {
                 .at("write", &path)?;
         }
         Ok(())
+    }
+
+    fn moves_sync_mark(&self, is_complete: bool) -> bool {
+        is_complete && self.complete_to > self.already_synced
+    }
+
+    /// Does the work of [`Self::finish`] for many logs with one sync. Returns the logs that must still be finished by
+    /// themselves.
+    pub async fn finish_together(
+        mut logs: Vec<Self>,
+        is_complete: bool,
+        shared_sync: &SharedSync<D>,
+    ) -> Vec<Self> {
+        logs.retain(|log| log.is_synced);
+        if !shared_sync.is_worthwhile_for(logs.len()) {
+            return logs;
+        }
+        let with_files = |(number, log): (usize, &Self)| {
+            let segment = log.unsynced.as_ref().map(|(path, _)| path.clone());
+            let paths = segment.into_iter().chain([log.dir.join(IDENTITY_FILE)]);
+            (number, paths.map(FileChange::Include).collect())
+        };
+        let included = shared_sync
+            .change_files(stream::iter(logs.iter().enumerate().map(with_files)))
+            .await;
+        if !shared_sync.sync().await {
+            return logs;
+        }
+        let marks = stream::iter(included).map(|number| {
+            let log = &logs[number];
+            let mark = log
+                .moves_sync_mark(is_complete)
+                .then(|| sync_mark_change(&log.dir, log.complete_to));
+            (number, Vec::from_iter(mark))
+        });
+        let finished = BTreeSet::from_iter(shared_sync.change_files(marks).await);
+        (0..)
+            .zip(logs)
+            .filter(|(number, _)| !finished.contains(number))
+            .map(|(_, log)| log)
+            .collect()
     }
 }
 

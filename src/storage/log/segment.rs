@@ -15,7 +15,7 @@ use crate::config::TopicSettings;
 use crate::protocol::batch::Header;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::structs;
-use crate::runtime::env::{Disk, DiskError, File, Open};
+use crate::runtime::env::{Disk, DiskError, File, FileChange, Open};
 use crate::storage::transactions::AbortedTxn;
 
 pub const LOG: &str = "log";
@@ -393,6 +393,21 @@ impl<D: Disk> Segment<D> {
         self.offsets.sync(storage).await?;
         self.times.sync(storage).await?;
         self.aborts.sync(storage).await
+    }
+
+    /// Returns the changes after which a sync of the whole file system does the work of [`Self::sync_indexes`].
+    pub fn index_changes(&self) -> impl Iterator<Item = FileChange> {
+        let changes = [
+            self.offsets.change_before_shared_sync(),
+            self.times.change_before_shared_sync(),
+            self.aborts.change_before_shared_sync(),
+        ];
+        changes.into_iter().flatten()
+    }
+
+    /// Returns whether a sync that was made in order to close one of the segment's files has failed.
+    pub fn has_failed_sync(&self) -> bool {
+        self.files().any(LazyFile::has_failed_sync)
     }
 
     /// Finishes a segment that stops being the active one. It ends the time index with the segment's largest timestamp,

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::checking::DamageStats;
+use super::dir_reader::DirReader;
 use super::disk_budget::DiskBudget;
 use super::index::PageCache;
 use super::inventory::Inventory;
@@ -61,6 +62,7 @@ pub struct Storage<D: Disk> {
     pub(super) fsync: Fsync,
     pub(in crate::storage) settings: Settings,
     pub(super) files: OpenFiles<D>,
+    pub(super) dirs: DirReader,
     pub(super) index_pages: PageCache,
     append_io: AppendIo,
     /// The time until which writes go through the ring because of a stall.
@@ -99,6 +101,7 @@ impl<D: Disk> Storage<D> {
             fsync: config.fsync,
             settings: config.settings.clone(),
             files: OpenFiles::new(config.open_files_per_shard),
+            dirs: DirReader::default(),
             index_pages: PageCache::default(),
             append_io,
             ring_until: Cell::new(None),

@@ -1,15 +1,20 @@
 //! Implements the `Disk` and `File` traits on the simulated file system. Operations take simulated time, so that a
 //! crash can happen before an operation, after it, or in the middle of a write.
 
+use std::cell::Cell;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::file_system::{Content, Directory, Faults, Inode, InodeData};
 use super::{Sim, SimHost, delay, world};
-use crate::runtime::env::{DIRECT_IO_BYTES, DirEntry, Disk, File, Open, Runtime, Space};
+use crate::runtime::env::{
+    At, DIRECT_IO_BYTES, DirContent, DirEntry, Disk, DiskError, File, FileChange, FileSystem,
+    MAX_SMALL_FILE_BYTES, Open, Runtime, Space,
+};
 
 const DISK_BYTES: u64 = 1 << 40;
 
@@ -42,16 +47,37 @@ fn random_up_to(len: usize) -> usize {
 /// Runs `operation` on the file system, with a random delay before it and another after it.
 async fn with_latency<T>(operation: impl FnOnce(&mut super::FileSystem) -> T) -> T {
     delay().await;
-    let result = world(|world| operation(&mut world.files));
+    let result = world(|world| {
+        world.files.path_requests += 1;
+        operation(&mut world.files)
+    });
     delay().await;
     result
 }
 
+/// Counts a sync, and decides at random whether it fails.
+fn sync_fails() -> bool {
+    world(|world| world.files.syncs += 1);
+    fault_occurs(|faults| faults.failed_syncs)
+}
+
+fn list(files: &mut super::FileSystem, path: &Path) -> io::Result<Vec<DirEntry>> {
+    let entries = files.directory(path)?.entries.clone().into_iter();
+    let mut size = |inode| files.content(inode).map(|content| content.cached.len() as u64);
+    Ok(entries
+        .map(|(name, inode)| DirEntry {
+            name,
+            size_bytes: size(inode),
+        })
+        .collect())
+}
+
 impl Disk for Sim {
     type File = SimFile;
+    type FileSystem = SimFileSystem;
 
     async fn open(path: &Path, how: Open) -> io::Result<SimFile> {
-        let inode = with_latency(|files| {
+        let opened = with_latency(|files| {
             let inode = match files.find(path) {
                 Err(_) if how != Open::Existing => files.create(path, InodeData::File(Content::default()))?,
                 found => found?,
@@ -60,9 +86,13 @@ impl Disk for Sim {
             if how == Open::Replace {
                 content.cached.clear();
             }
-            io::Result::Ok(inode)
+            io::Result::Ok((inode, content.failed_write_backs))
         });
-        let file = SimFile(inode.await?);
+        let (inode, failed_write_backs) = opened.await?;
+        let file = SimFile {
+            inode,
+            known_failures: failed_write_backs.into(),
+        };
         world(|world| {
             world.files.open_files += 1;
             world.files.most_open_files = world.files.most_open_files.max(world.files.open_files);
@@ -85,21 +115,29 @@ impl Disk for Sim {
     }
 
     async fn list_dir(path: &Path) -> io::Result<Vec<DirEntry>> {
-        with_latency(|files| {
-            let entries = files.directory(path)?.entries.clone().into_iter();
-            let mut size = |inode| files.content(inode).map(|content| content.cached.len() as u64);
-            Ok(entries
-                .map(|(name, inode)| DirEntry {
-                    name,
-                    size_bytes: size(inode),
-                })
-                .collect())
-        })
-        .await
+        with_latency(|files| list(files, path)).await
+    }
+
+    async fn read_dirs(paths: Vec<PathBuf>, names: &'static [&'static str]) -> Vec<io::Result<DirContent>> {
+        // A cold read stands for any reason for which the real disk only lists a file.
+        let names: Vec<_> = names
+            .iter()
+            .filter(|_| !fault_occurs(|faults| faults.cold_reads))
+            .collect();
+        let read_dir = |files: &mut super::FileSystem, path: &Path| {
+            let entries = list(files, path)?;
+            let read = |&&name: &&&'static str| {
+                let content = files.content(files.find(&path.join(name)).ok()?)?;
+                (content.cached.len() as u64 <= MAX_SMALL_FILE_BYTES).then(|| (name, content.cached.clone()))
+            };
+            let small_files = names.iter().filter_map(read).collect();
+            Ok(DirContent { entries, small_files })
+        };
+        with_latency(|files| paths.iter().map(|path| read_dir(files, path)).collect()).await
     }
 
     async fn sync_dir(path: &Path) -> io::Result<()> {
-        if fault_occurs(|faults| faults.failed_syncs) {
+        if sync_fails() {
             return Err(io::Error::other("simulated failure"));
         }
         with_latency(|files| files.directory(path).map(Directory::sync)).await
@@ -128,10 +166,60 @@ impl Disk for Sim {
     async fn remove_dir_all(path: &Path) -> io::Result<()> {
         Self::remove_file(path).await
     }
+
+    async fn open_file_system(path: &Path) -> Option<SimFileSystem> {
+        Some(SimFileSystem(path.to_owned()))
+    }
+}
+
+/// Everything under one directory, which stands for a host's file system.
+pub struct SimFileSystem(PathBuf);
+
+impl SimFileSystem {
+    async fn apply(change: FileChange) -> Result<(), DiskError> {
+        match change {
+            FileChange::Include(path) => Sim::fingerprint(&path).await.map(drop).at("find", &path),
+            FileChange::Write {
+                path,
+                how,
+                position,
+                bytes,
+            } => {
+                let file = Sim::open(&path, how).await.at("open", &path)?;
+                file.write(position, bytes.into()).await.at("write", &path)
+            }
+        }
+    }
+}
+
+impl FileSystem for SimFileSystem {
+    async fn change_files(&self, lists: Vec<Vec<FileChange>>) -> Vec<Result<(), DiskError>> {
+        let apply_list = |list| stream::iter(list).map(Ok).try_for_each(Self::apply);
+        stream::iter(lists).then(apply_list).collect().await
+    }
+
+    async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        Sim::rename(from, to).await
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        delay().await;
+        let fails = sync_fails();
+        world(|world| world.files.sync_under(&self.0, fails, &mut world.random));
+        delay().await;
+        if fails {
+            return Err(io::Error::other("simulated failure"));
+        }
+        Ok(())
+    }
 }
 
 /// An open file on the simulated disk.
-pub struct SimFile(Inode);
+pub struct SimFile {
+    inode: Inode,
+    /// The file's `failed_write_backs` when it was opened or last synced. A sync reports only later failures.
+    known_failures: Cell<u32>,
+}
 
 impl Drop for SimFile {
     fn drop(&mut self) {
@@ -144,7 +232,7 @@ impl SimFile {
     fn with<T>(&self, operation: impl FnOnce(&mut Content, &mut fastrand::Rng) -> T) -> T {
         world(|world| {
             operation(
-                world.files.content(self.0).expect("it was opened as a file"),
+                world.files.content(self.inode).expect("it was opened as a file"),
                 &mut world.random,
             )
         })
@@ -242,7 +330,8 @@ impl File for SimFile {
         // A sync guarantees only the bytes that were written before it began.
         let pending_sync = self.with(|content, _| content.begin_sync());
         delay().await;
-        if fault_occurs(|faults| faults.failed_syncs) {
+        let failed_write_backs = self.with(|content, _| content.failed_write_backs);
+        if sync_fails() || self.known_failures.replace(failed_write_backs) != failed_write_backs {
             self.with(Content::lose_unsynced);
             return Err(io::Error::other("simulated failure"));
         }

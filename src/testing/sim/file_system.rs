@@ -43,6 +43,8 @@ pub struct Content {
     begun_syncs: u64,
     /// The sequence number of the sync that last replaced `durable`.
     finished_sync: u64,
+    /// How often a failed sync of the whole file system has lost some of the file's writes.
+    pub failed_write_backs: u32,
 }
 
 /// A sync of one file that has begun and has not yet finished.
@@ -169,6 +171,10 @@ pub struct FileSystem {
     pub open_files: usize,
     /// The highest value that `open_files` has reached.
     pub most_open_files: usize,
+    /// The number of requests that have named a path, such as opens, listings and renames.
+    pub path_requests: usize,
+    /// The number of syncs of files, directories and whole file systems.
+    pub syncs: usize,
 }
 
 impl Default for FileSystem {
@@ -177,6 +183,8 @@ impl Default for FileSystem {
             nodes: vec![InodeData::Directory(Directory::default())],
             open_files: 0,
             most_open_files: 0,
+            path_requests: 0,
+            syncs: 0,
         }
     }
 }
@@ -296,6 +304,30 @@ impl FileSystem {
         self.directory(links[0].0.parent().ok_or(ErrorKind::InvalidInput)?)?
             .change(change);
         Ok(())
+    }
+
+    /// Makes everything under `dir` durable. If `fails`, a random half of the files lose unsynced writes instead, and
+    /// the directories stay unsynced.
+    pub fn sync_under(&mut self, dir: &Path, fails: bool, random: &mut Rng) {
+        let mut inodes = vec![self.find(dir).expect("the directory exists")];
+        while let Some(inode) = inodes.pop() {
+            match &mut self.nodes[inode] {
+                InodeData::File(content) if fails && content.cached != content.durable && random.bool() => {
+                    content.lose_unsynced(random);
+                    content.failed_write_backs += 1;
+                }
+                InodeData::File(content) => {
+                    let sync = content.begin_sync();
+                    content.finish_sync(sync);
+                }
+                InodeData::Directory(dir) => {
+                    if !fails {
+                        dir.sync();
+                    }
+                    inodes.extend(dir.entries.values());
+                }
+            }
+        }
     }
 
     pub fn cut_power(&mut self, random: &mut Rng) {

@@ -94,7 +94,7 @@ pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Re
         is_held.then(|| partition_dir(data_dir, &topic.name, index))
     };
     let shard_count = image.nodes.get(&node).map_or(1, |node| node.shards.len() as u16);
-    let missing = journal::replay::<Uring>(data_dir, shard_count, OPEN_FILES, &dir_if_held).await?;
+    let missing = journal::replay::<Uring>(data_dir, shard_count, OPEN_FILES, None, &dir_if_held).await?;
     let mut held = load_inventories::<Uring>(data_dir, 1).await?;
     add_journal_ends(&mut held, missing);
     Ok(held.into_values().collect())

@@ -33,7 +33,10 @@ async fn fill(log: &Rc<Log<Sim>>, offsets: std::ops::Range<i64>) {
 fn prepare(count: i64, close: bool) {
     sim::reset(1);
     sim::run(async {
-        let log = open(&config(), settings(), 0).await.unwrap();
+        // The batches bypass the journal, because its replay could undo the damage that a test does.
+        let mut config = config();
+        config.settings.journal_max_batch_bytes = 0;
+        let log = open(&config, settings(), 0).await.unwrap();
         fill(&log, 0..count).await;
         if close {
             log.close().await.unwrap();

@@ -1,6 +1,7 @@
 //! Tests of the log on the simulated disk, and the helpers that they share with the journal's tests.
 
 mod damage;
+mod many_logs;
 mod model;
 mod retention_and_compaction;
 
@@ -15,6 +16,7 @@ use crate::protocol::ids::{
     LeaderEpoch, Offset, PartitionIndex, ProducerId, ShardId, TopicIdPartition, Uuid,
 };
 use crate::runtime::env::Disk;
+use crate::storage::SharedSync;
 use crate::storage::journal::{self, JournalDir, LogId, ReplayError, SHARD_COUNT_MAGIC};
 use crate::storage::stored::encode_checksummed;
 use crate::testing::sim::{Sim, world};
@@ -62,7 +64,15 @@ pub(in crate::storage) async fn start_shard(config: &NodeConfig) -> Result<Rc<St
         });
     }
     let dir_of = |key: TopicIdPartition| Some(format!("/topic-{}", key.index).into());
-    journal::replay::<Sim>(&config.data_dir, 1, config.open_files_per_shard, &dir_of).await?;
+    let shared_sync = SharedSync::open(config).await;
+    journal::replay::<Sim>(
+        &config.data_dir,
+        1,
+        config.open_files_per_shard,
+        shared_sync,
+        &dir_of,
+    )
+    .await?;
     Ok(Storage::new(config, Some(ShardId(0))))
 }
 

@@ -218,6 +218,7 @@ impl Model {
         epoch: i32,
         random: &mut Rng,
     ) -> Result<(), LogError> {
+        let shared_sync = SharedSync::open(config).await;
         let log = open(config, settings, epoch).await?;
         self.check_recovered(&log);
         let mut offset = Offset(0);
@@ -252,7 +253,9 @@ impl Model {
         );
         if random.u8(..5) == 0 {
             log.check_online()?;
-            log.close().await?;
+            Log::close_all(vec![log.clone()], shared_sync.as_ref())
+                .await
+                .remove(0)?;
             assert_eq!(log.durability.synced().offset, self.end());
         }
         self.observe(&log, config.fsync);
@@ -277,6 +280,7 @@ fn simulate(seed: u64) -> Model {
         config.settings.writeback_bytes = random.u64(..2) * 10_000;
         config.settings.journal_max_batch_bytes = [0, 1000, 1 << 20, 1 << 20][random.usize(..4)];
         config.settings.journal_writes_in_flight = random.usize(1..4);
+        config.shared_sync_min_logs = random.usize(1..=2);
         let mut rate = |rate| if random.u8(..4) == 0 { rate } else { 0 };
         let faults = Faults {
             failed_writes: rate(10),

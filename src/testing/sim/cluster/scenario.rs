@@ -142,6 +142,7 @@ impl Scenario {
             fsync: self.fsync,
             append_io: pick(&[AppendIo::Auto, AppendIo::Ring, AppendIo::Inline]),
             open_files_per_shard: pick(&[16, 1000]),
+            shared_sync_min_logs: pick(&[1, 1, usize::MAX]),
             peers: (1..=VOTERS)
                 .map(|id| (NodeId(id), cluster_address(SimHost(id))))
                 .collect(),
