@@ -28,7 +28,9 @@ def write_to_each_partition(broker: Broker, topics: int) -> None:
     partitions = max(1, int(TOPIC_PARTITIONS * broker.options.data_fraction))
     flags = f"--partitions {partitions} --records {partitions} --batch-size 0 --warmup 0"
     for topic in range(topics):
-        load.bench(broker, f"produce --topic {TOPIC_PREFIX}{topic} --keep-topic {flags} --duration {load.LONGEST_RUN_S}")
+        load.bench(
+            broker, f"produce --topic {TOPIC_PREFIX}{topic} --keep-topic {flags} --duration {load.LONGEST_RUN_S}"
+        )
 
 
 @contextlib.contextmanager

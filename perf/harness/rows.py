@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from . import experiments, groups, host, transactions
+from . import experiments, groups, host, lifecycle_scale, transactions
 from .compaction import compaction
 from .experiments import Load
 from .lab import Lab, Warmer
@@ -196,6 +196,13 @@ ROWS = (
     Row("scale-stored", "scaling", "From 1 to 10 GiB stored",
         SMALL.with_stored, (CPU_PER_REQUEST,), ("1 GiB", "10 GiB")),
 
+    Row("start-partitions", "lifecycle-scale", "Start with 100,000 written partitions, after a clean stop",
+        lifecycle_scale.start_with_many_partitions,
+        (Measure("start_cpu_s", "broker CPU, s"), Measure("start_s", "time to first reply, s")), (RAUDAL,)),
+    Row("stop-partitions", "lifecycle-scale", "Stop with 10,000 written partitions, on a busy disk",
+        lifecycle_scale.stop_on_busy_disk,
+        (Measure("first_stop_s", "first stop, s"), Measure("later_stop_s", "a later stop, s")), (RAUDAL,)),
+
     Row("sweep-small", "sweep", "100 B requests", replace(SPREAD_SMALL, length=0.6, warmup=0.3).with_serve_flags,
         SWEPT_REQUESTS, SWEEP_GRID),
     Row("sweep-16k", "sweep", "16 KiB batches", replace(SPREAD_BATCHED, length=0.6, warmup=0.3).with_serve_flags,
@@ -220,6 +227,7 @@ ROWS = (
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3, "groups": 3}
 DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-journal": 1, "sweep-disk": 3}
 DEFAULT_ROUNDS |= {"transactions": 3, "tls": 3, "replication": 3, "failover": 2, "tailing": 3, "steady": 1}
+DEFAULT_ROUNDS |= {"lifecycle-scale": 1}
 # These groups run in this order, because failover kills a Kafka node, and its replacement JVM is not warmed up.
 CLUSTER_GROUPS = ("replication", "failover")
 # These groups do not use `raudal bench`, so they warm Kafka up with their own loads.

@@ -188,6 +188,17 @@ def scaling(results: Results, rows: Iterable[Row]) -> str:
     return sourced_table(["Step", "Measure", "Before", "After", "Growth"], filter(None, lines))
 
 
+def raudal_alone(results: Results, rows: Iterable[Row], group: str) -> str:
+    """Returns a line for each measure of a group whose rows run only Raudal with its defaults."""
+    lines = (
+        Line([row.title, measure.title, cell(spread)], source(results.origin(row.name, RAUDAL)))
+        for row in rows
+        for measure in row.measures
+        if row.group == group and (spread := results.spread(row.name, RAUDAL, measure.key))
+    )
+    return sourced_table(["Workload", "Measure", "Raudal"], lines)
+
+
 def replication_cost(results: Results, rows: Iterable[Row]) -> str:
     lines = (
         growth_line(results, row, (UNREPLICATED, RAUDAL), row.measures[0].key, [row.measures[0].title])
@@ -243,6 +254,7 @@ def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
         "replication-cost": replication_cost(results, rows),
         "keyed": by_variant(results, rows, "java", "Run"),
         "scaling": scaling(results, rows),
+        "lifecycle-scale": raudal_alone(results, rows, "lifecycle-scale"),
         "sweep": by_variant(results, rows, "sweep", "Flags"),
         "sweep-journal": by_variant(results, rows, "sweep-journal", "Flags"),
         "sweep-disk": by_variant(results, rows, "sweep-disk", "Flags"),

@@ -55,6 +55,38 @@ fn every_acknowledged_record_survives_a_kill_amid_writes() {
 }
 
 #[test]
+fn many_partitions_that_share_their_syncs_keep_their_records_and_need_no_scan_after_a_stop() {
+    // A shard shares its syncs from 256 partitions on.
+    const PARTITIONS: i32 = 300;
+    let mut node = Node::start(1, &[]);
+    let topic = node.topic(PARTITIONS, &[]);
+    let sent = batch(&["one"]);
+    let batches: Vec<_> = (0..PARTITIONS).map(|index| (index, &sent[..])).collect();
+    for stop in [Stop::Terminate, Stop::Kill, Stop::Terminate] {
+        let mut connection = node.connect();
+        connection.send(
+            newest::<ProduceRequest>(),
+            &topic.produce_request(-1, &batches),
+            &vec![&sent[..]; batches.len()],
+        );
+        connection.receive::<ProduceRequest>();
+        node.restart(stop);
+    }
+    assert_eq!(
+        node.logged::<u64>("shard recovered", "checked_bytes").last(),
+        Some(&0)
+    );
+    let mut connection = node.connect();
+    let response = connection.call(&topic.fetch_request((0..PARTITIONS).map(|index| (index, 0))));
+    let found: Vec<_> = connection
+        .fetched(&response)
+        .iter()
+        .flat_map(|(_, bytes)| values(bytes))
+        .collect();
+    assert_eq!(found, vec!["one"; 3 * batches.len()]);
+}
+
+#[test]
 fn a_torn_tail_is_cut_and_writing_goes_on() {
     let next = altered(&batch(&["torn"]), |header, _| header.base_offset.0 = 2);
     let mut bad_checksum = next.clone();
