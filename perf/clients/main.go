@@ -33,6 +33,7 @@ var (
 	workloads = map[string]func(){
 		"commit":   commit,
 		"create":   create,
+		"crowded":  crowded,
 		"failover": failover,
 		"in-sync":  inSync,
 		"settle":   settle,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from . import experiments, groups, host, lifecycle_scale, transactions
+from .balancing import balancing
 from .compaction import compaction
 from .experiments import Load
 from .lab import Lab, Warmer
@@ -202,6 +203,12 @@ ROWS = (
     Row("stop-partitions", "lifecycle-scale", "Stop with 10,000 written partitions, on a busy disk",
         lifecycle_scale.stop_on_busy_disk,
         (Measure("first_stop_s", "first stop, s"), Measure("later_stop_s", "a later stop, s")), (RAUDAL,)),
+    Row("balancing", "balancing", "8 busy partitions on one of two shards", balancing,
+        (Measure("even_s", "time until the load is even, s"), Measure("moves", "moves until then"),
+         Measure("later_moves", "moves in the next minute"),
+         Measure("later_share_percent", "the less busy shard's CPU in that minute, % of the other's"),
+         Measure("client_errors", "errors that reached the clients"),
+         Measure("longest_wait_ms", "longest wait for an acknowledgement, ms")), (RAUDAL,)),
 
     Row("sweep-small", "sweep", "100 B requests", replace(SPREAD_SMALL, length=0.6, warmup=0.3).with_serve_flags,
         SWEPT_REQUESTS, SWEEP_GRID),
@@ -227,7 +234,7 @@ ROWS = (
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3, "groups": 3}
 DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-journal": 1, "sweep-disk": 3}
 DEFAULT_ROUNDS |= {"transactions": 3, "tls": 3, "replication": 3, "failover": 2, "tailing": 3, "steady": 1}
-DEFAULT_ROUNDS |= {"lifecycle-scale": 1}
+DEFAULT_ROUNDS |= {"lifecycle-scale": 1, "balancing": 1}
 # These groups run in this order, because failover kills a Kafka node, and its replacement JVM is not warmed up.
 CLUSTER_GROUPS = ("replication", "failover")
 # These groups do not use `raudal bench`, so they warm Kafka up with their own loads.

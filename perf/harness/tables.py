@@ -177,6 +177,17 @@ def by_variant(results: Results, rows: Iterable[Row], group: str, head: str) -> 
     return sourced_table([head, *heads], lines)
 
 
+def raudal_alone(results: Results, rows: Iterable[Row], group: str) -> str:
+    """Returns a line for each measure of a group's rows, which have no counterpart in Kafka."""
+    lines = (
+        Line([row.title, measure.title, cell(spread)], source(results.origin(row.name, RAUDAL)))
+        for row in rows
+        for measure in row.measures
+        if row.group == group and (spread := results.spread(row.name, RAUDAL, measure.key))
+    )
+    return sourced_table(["Workload", "Measure", "Raudal"], lines)
+
+
 def scaling(results: Results, rows: Iterable[Row]) -> str:
     measures = {"anon_mib": "anonymous memory, MiB", "cpu_us_per_request": "broker CPU, µs per request"}
     lines = (
@@ -255,6 +266,7 @@ def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
         "keyed": by_variant(results, rows, "java", "Run"),
         "scaling": scaling(results, rows),
         "lifecycle-scale": raudal_alone(results, rows, "lifecycle-scale"),
+        "balancing": raudal_alone(results, rows, "balancing"),
         "sweep": by_variant(results, rows, "sweep", "Flags"),
         "sweep-journal": by_variant(results, rows, "sweep-journal", "Flags"),
         "sweep-disk": by_variant(results, rows, "sweep-disk", "Flags"),

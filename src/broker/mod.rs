@@ -1,6 +1,7 @@
 //! The broker: the state of a shard, the Kafka APIs, and what wires shards into a node.
 
 pub mod api;
+pub(crate) mod balancer;
 pub(crate) mod coordinators;
 pub(crate) mod metrics;
 pub mod node;

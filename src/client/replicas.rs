@@ -12,7 +12,8 @@ use crate::protocol::wire::{
     AlterPartitionReassignmentsRequest, DescribeClusterRequest, DescribeClusterResponse,
     DescribeLogDirsRequest, DescribeQuorumRequest, DescribedQuorum, ElectLeadersRequest, ErrorCode,
     ListPartitionReassignmentsRequest, METADATA_TOPIC, MovingPartition, PartitionToReassign, QuorumPartition,
-    QuorumTopic, TopicToElect, TopicToReassign, UnregisterBrokerRequest, election_type, resource_type,
+    QuorumTopic, SizedPartition, TopicToElect, TopicToReassign, UnregisterBrokerRequest, election_type,
+    resource_type,
 };
 
 const THROTTLE_SETTINGS: [&str; 2] = [
@@ -234,17 +235,29 @@ impl Cluster {
 
     /// Returns the size in bytes of each replica that a broker holds.
     pub fn replica_sizes(&mut self, broker: BrokerId) -> Result<BTreeMap<PartitionName, u64>> {
-        let response = self
-            .broker(broker)?
-            .call(&DescribeLogDirsRequest { topics: None })?;
-        let mut sizes = BTreeMap::new();
-        for topic in response.results.iter().flat_map(|dir| &dir.topics) {
-            for found in &topic.partitions {
-                let size_bytes = found.partition_size.max(0) as u64;
-                sizes.insert(PartitionName::new(&topic.name, found.partition_index), size_bytes);
+        let replicas = self.replica_usage(broker)?.into_iter();
+        Ok(replicas
+            .map(|(name, found)| (name, found.partition_size.max(0) as u64))
+            .collect())
+    }
+
+    /// Returns the size of each replica that a broker holds, and its traffic if the broker reports that.
+    pub fn replica_usage(&mut self, broker: BrokerId) -> Result<BTreeMap<PartitionName, SizedPartition>> {
+        let request = DescribeLogDirsRequest {
+            topics: None,
+            wants_traffic: true,
+        };
+        let response = self.broker(broker)?.call(&request)?;
+        check(response.error_code, None, || {
+            "describe the log directories".to_owned()
+        })?;
+        let mut replicas = BTreeMap::new();
+        for topic in response.results.into_iter().flat_map(|dir| dir.topics) {
+            for found in topic.partitions {
+                replicas.insert(PartitionName::new(&topic.name, found.partition_index), found);
             }
         }
-        Ok(sizes)
+        Ok(replicas)
     }
 }
 

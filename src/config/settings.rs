@@ -140,6 +140,12 @@ settings! {
     rebalances_leaders: bool = "auto.leader.rebalance.enable", Boolean 1, 0..=1;
     /// The pause between two checks for partitions whose leadership should return to the preferred replica.
     leader_check_seconds: u64 = "leader.imbalance.check.interval.seconds", Long 15, 1..=INT_MAX;
+    /// Whether the node moves partitions from a busy shard to its less busy shards.
+    balances_shards: bool = "raudal.balance.shards.enable", Boolean 1, 0..=1, flag "balance-shards";
+    /// The pause between two measurements of the shards' load. Partitions move only after five in a row show the need.
+    balance_interval_ms: u64 = "raudal.balance.interval.ms", Int 5000, 10..=60_000;
+    /// The percentage of its time for which a shard must be busy before partitions move away from it.
+    balance_busy_percent: u8 = "raudal.balance.busy.percent", Int 50, 1..=100;
     /// The most bytes per second that each shard sends to new replicas that are catching up during a reassignment.
     leader_throttle_bytes: u64 = "leader.replication.throttled.rate", Long 100 * MIB, 1..=i64::MAX;
     /// The most bytes per second that each shard fetches for its new replicas that are catching up during a reassignment.

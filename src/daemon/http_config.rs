@@ -38,7 +38,7 @@ pub(super) fn serve_http(
     listener: TcpListener,
     host: &HostConfig,
     launchers: &[ShardLauncher<Uring>],
-    cores: &[usize],
+    cores: &[Option<usize>],
     sockets: &[TcpListener],
     is_ready: Arc<AtomicBool>,
 ) -> Result<(), HostError> {

@@ -36,7 +36,7 @@ pub struct HostConfig {
     pub file_protects_cluster: bool,
     /// The number of shards. `None` means one for each CPU.
     pub shards: Option<u16>,
-    /// The CPUs to pin the shards to. `None` means all that this process may use.
+    /// The CPUs to pin the shards to. `None` means all that this process may use, or no pinning under a CPU quota.
     pub cpus: Option<Vec<usize>>,
     /// The address for probes, metrics and the dashboard. `None` turns HTTP off.
     pub http: Option<HostPort>,
@@ -84,6 +84,11 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let mut cluster_listener = bind_cluster_port(&mut config, &host, &addresses[0].host)?;
 
     announce_start(&config);
+    if cores.contains(&None) {
+        tracing::info!(
+            "the shards are not pinned, since the CPU quota is below the number of CPUs; --cpus pins them"
+        );
+    }
     let http_listener = http_config::bind_http(&mut config, &host)?;
     let (launchers, stopper) = node::prepare_shards::<Uring>(config, addresses);
     let is_ready = Arc::new(AtomicBool::new(false));
@@ -161,7 +166,7 @@ fn log_listeners(
     launcher: &ShardLauncher<Uring>,
     sockets: &[TcpListener],
     listens: &[Listen],
-    core: usize,
+    core: Option<usize>,
 ) -> Result<(), HostError> {
     let shard = launcher.id.0;
     let broker_id = BrokerId::of(launcher.config.node_id, launcher.id).0;
@@ -182,7 +187,7 @@ fn log_listeners(
 fn spawn_shard(
     launcher: ShardLauncher<Uring>,
     sockets: ShardSockets,
-    core: usize,
+    core: Option<usize>,
     events: flume::Sender<Event>,
 ) -> Result<(), HostError> {
     let thread = std::thread::Builder::new().name(format!("shard-{}", launcher.id.0));
@@ -254,14 +259,16 @@ fn bind_listeners(
     Ok(by_shard)
 }
 
-/// Pins the current thread to `core`, and runs a shard on it until the shard stops.
+/// Pins the current thread to `core` if there is one, and runs a shard on the thread until the shard stops.
 fn run_shard(
     launcher: ShardLauncher<Uring>,
     sockets: ShardSockets,
-    core: usize,
+    core: Option<usize>,
     events: flume::Sender<Event>,
 ) -> Result<(), HostError> {
-    if !core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
+    if let Some(core) = core
+        && !core_affinity::set_for_current(core_affinity::CoreId { id: core })
+    {
         return Err(HostError(format!(
             "cannot pin shard {} to CPU {core}; choose others with --cpus",
             launcher.id

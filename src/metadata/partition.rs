@@ -165,6 +165,17 @@ impl Partition {
         !self.adding_replicas.is_empty() || !self.removing_replicas.is_empty()
     }
 
+    /// Returns whether the partition has a leader and all of its replicas in sync and intact, and no reassignment or
+    /// change of leader is in progress.
+    pub fn is_settled(&self) -> bool {
+        self.has_leader()
+            && !self.is_under_replicated()
+            && !self.is_reassigning()
+            && self.successors.is_empty()
+            && self.damaged_replicas.is_empty()
+            && self.lost_logs.is_empty()
+    }
+
     /// Returns whether a reassignment is adding `node`, and its replica has not joined the ISR yet.
     pub fn is_new_replica_catching_up(&self, node: NodeId) -> bool {
         self.adding_replicas.contains(&node) && !self.isr.contains(&node)

@@ -18,21 +18,37 @@ const DESCRIPTORS_PER_NODE: u64 = 32 + MAX_HTTP_CONNECTIONS as u64;
 /// The fewest log files that each shard must be able to keep open.
 const MIN_FILES_PER_SHARD: u64 = 32;
 
-/// Returns the CPU to pin each shard to. `chosen` and `shards` are the values of `--cpus` and `--shards`. By default
-/// there is one shard for each usable CPU. If there are more shards than CPUs, the CPUs repeat.
-pub fn shard_cpus(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec<usize>, HostError> {
-    let allowed: Vec<_> = core_affinity::get_core_ids()
-        .unwrap_or_default()
-        .iter()
-        .map(|core| core.id)
-        .collect();
+/// Returns the CPUs in the process's affinity mask.
+pub fn allowed_cpus() -> Vec<usize> {
+    let cores = core_affinity::get_core_ids().unwrap_or_default();
+    cores.iter().map(|core| core.id).collect()
+}
+
+/// Returns the CPU to pin each shard to, or `None` for a shard that the kernel should place. `chosen` and `shards`
+/// are the values of `--cpus` and `--shards`.
+pub fn shard_cpus(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec<Option<usize>>, HostError> {
+    let allowed = allowed_cpus();
     if let Some(cpu) = chosen.iter().flatten().find(|cpu| !allowed.contains(cpu)) {
         return Err(HostError(format!(
             "--cpus names CPU {cpu}, but this process may use only {allowed:?}"
         )));
     }
-    // The standard library's count respects a cgroup's CPU quota.
+    // The standard library's count respects the CPU quota of a cgroup of either version.
     let quota = std::thread::available_parallelism().map_or(1, usize::from);
+    place_shards(allowed, quota, chosen, shards)
+}
+
+/// Places one shard on each usable CPU, unless `shards` gives their number. With more shards, the CPUs repeat.
+///
+/// A `quota` below the number of `allowed` CPUs means that other containers use those CPUs too. Pinned shards would
+/// then crowd onto the same first CPUs in every container, and only the kernel knows which CPUs are free.
+fn place_shards(
+    allowed: Vec<usize>,
+    quota: usize,
+    chosen: Option<Vec<usize>>,
+    shards: Option<u16>,
+) -> Result<Vec<Option<usize>>, HostError> {
+    let pins = chosen.is_some() || quota >= allowed.len();
     let cpus = chosen.unwrap_or(allowed);
     if cpus.is_empty() {
         return Err(HostError(
@@ -44,7 +60,12 @@ pub fn shard_cpus(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec
     if shards > usable {
         tracing::warn!("{shards} shards will share {usable} CPU(s), which is slower than one shard for each");
     }
-    Ok(cpus.into_iter().cycle().take(shards).collect())
+    Ok(cpus
+        .into_iter()
+        .cycle()
+        .take(shards)
+        .map(|cpu| pins.then_some(cpu))
+        .collect())
 }
 
 /// Raises a resource's soft limit to its hard limit, and returns the limit that is then in force.
@@ -129,4 +150,19 @@ pub fn descriptors_needed(shards: usize, peers: usize, connections: Option<u64>)
     // three fifths.
     let lowest_limit = connections.map_or((least * 5).div_ceil(3), |connections| least + connections);
     DescriptorsNeeded { fixed, lowest_limit }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shards_are_pinned_unless_a_quota_is_below_the_allowed_cpus_and_none_were_chosen() {
+        let place = |quota, chosen, shards| place_shards(vec![2, 4, 6], quota, chosen, shards).unwrap();
+        assert_eq!(place(3, None, None), [Some(2), Some(4), Some(6)]);
+        assert_eq!(place(3, None, Some(2)), [Some(2), Some(4)]);
+        assert_eq!(place(2, None, None), [None, None]);
+        assert_eq!(place(2, None, Some(1)), [None]);
+        assert_eq!(place(2, Some(vec![6, 4, 2]), None), [Some(6), Some(4)]);
+    }
 }

@@ -40,7 +40,7 @@ fn each_shard_reports_the_size_of_its_own_partitions_in_every_version() {
         for version in DescribeLogDirsRequest::VERSIONS {
             let reply = node
                 .connect_to(broker)
-                .call_in(version, &DescribeLogDirsRequest { topics: None });
+                .call_in(version, &DescribeLogDirsRequest::default());
             let [dir] = &reply.results[..] else {
                 panic!("{reply:?}")
             };
@@ -67,7 +67,10 @@ fn only_the_partitions_that_were_asked_for_and_exist_are_reported() {
         sizes(
             &node
                 .connect()
-                .call(&DescribeLogDirsRequest { topics: Some(topics) })
+                .call(&DescribeLogDirsRequest {
+                    topics: Some(topics),
+                    ..Default::default()
+                })
                 .results[0],
         )
     };

@@ -8,6 +8,7 @@ mod admin_durability;
 mod admin_quotas;
 mod admin_users;
 mod alter_configs;
+mod balancing;
 mod cli_acl;
 mod cli_consume;
 mod cli_consume_group;

@@ -366,7 +366,10 @@ fn describe_log_dirs(w: &mut World) {
             partitions: vec![index],
         }]),
     ]);
-    w.call(&DescribeLogDirsRequest { topics });
+    w.call(&DescribeLogDirsRequest {
+        topics,
+        ..Default::default()
+    });
 }
 
 pub fn describe_producers(w: &mut World) {

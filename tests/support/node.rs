@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use super::{Connection, Process, raudal, temp_dir, wait_for};
 
 /// Returns the `serve` command. The node listens on free ports and has no HTTP port, unless `args` says otherwise.
+/// It also leaves partitions on their shards, because the tests' connections do not follow a move.
 pub fn serve(data_dir: &Path, shards: usize, args: &[&str]) -> Command {
     let mut command = raudal();
     command
@@ -23,6 +24,9 @@ pub fn serve(data_dir: &Path, shards: usize, args: &[&str]) -> Command {
         if !args.iter().any(|arg| arg.starts_with(default[0])) {
             command.args(default);
         }
+    }
+    if !args.iter().any(|arg| arg.starts_with("raudal.balance.shards")) {
+        command.args(["--balance-shards", "false"]);
     }
     command
 }

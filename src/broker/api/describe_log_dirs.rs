@@ -43,18 +43,21 @@ pub(super) async fn handle<E: Env>(
     };
     for (name, indexes) in requested {
         let describe_partition = |partition_index| {
-            let log = shard
-                .replicas
-                .topics()
-                .named(name)
-                .ok()?
-                .leader_or_follower_log(PartitionIndex(partition_index), LeaderEpoch::NONE)
+            let local_topic = shard.replicas.topics().named(name).ok()?;
+            let replica = local_topic
+                .replica(PartitionIndex(partition_index), LeaderEpoch::NONE)
                 .ok()?;
-            Some(SizedPartition {
+            let mut described = SizedPartition {
                 partition_index,
-                partition_size: log.size_bytes() as i64,
+                partition_size: replica.log()?.size_bytes() as i64,
                 ..Default::default()
-            })
+            };
+            if request.wants_traffic {
+                let rates = shard.replicas.activity.rates(replica);
+                described.written_bytes_per_second = rates.written_bytes_per_second as i64;
+                described.fetched_bytes_per_second = rates.fetched_bytes_per_second as i64;
+            }
+            Some(described)
         };
         let partitions: Vec<_> = indexes.into_iter().filter_map(describe_partition).collect();
         if !partitions.is_empty() {

@@ -150,11 +150,14 @@ pub fn prepare_shards<E: Env>(
 
     let mut update_senders = Vec::new();
     let mut connection_senders = Vec::new();
+    let mut balancer_senders = Vec::new();
     let mut shards = Vec::new();
     for (id, local_requests) in (0..).zip(local_servers) {
         let (update_sender, metadata_updates) = flume::bounded(1);
         let (connection_sender, peer_connections) = flume::bounded(MAX_QUEUED_PEER_CONNECTIONS);
         let (metrics_sender, metrics_requests) = flume::bounded(MAX_METRICS_REQUESTS);
+        let (balancer_sender, balancer_requests) = flume::bounded(1);
+        balancer_senders.push(balancer_sender);
         update_senders.push(update_sender);
         connection_senders.push(connection_sender);
         shards.push(ShardLauncher {
@@ -168,6 +171,8 @@ pub fn prepare_shards<E: Env>(
                 local_requests,
                 peer_connections,
                 metrics_requests,
+                balancer_requests,
+                balanced_shards: Vec::new(),
                 handover: HandoverChannels {
                     begun: handover_begun.clone(),
                     done: handover_done.clone(),
@@ -187,6 +192,7 @@ pub fn prepare_shards<E: Env>(
             handover_results,
             halt: halt_sender,
         };
+        first.inputs.balanced_shards = balancer_senders;
         first.shard_zero = Some(ShardZeroInputs {
             registration,
             channels: ServiceChannels {
@@ -236,6 +242,12 @@ impl<E: Env> ShardLauncher<E> {
     /// Returns the channel on which another thread may ask for the shard's metrics.
     pub fn metrics_requests(&self) -> flume::Sender<MetricsRequest> {
         self.metrics_sender.clone()
+    }
+
+    /// Returns the channels on which shard 0's balancer reaches the node's shards, for the simulator.
+    #[cfg(test)]
+    pub(crate) fn balanced_shards(&self) -> Vec<flume::Sender<crate::broker::balancer::BalancerRequest>> {
+        self.inputs.balanced_shards.clone()
     }
 
     /// Recovers the shard's logs, calls `on_ready`, and serves clients until the node stops. It then syncs and closes

@@ -8,6 +8,7 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use super::dispatch::{PeerConnection, serve_local_requests, serve_peer_connections};
 use super::memory_release::release_memory;
 use super::metadata_updates::{MetadataUpdate, apply_metadata_updates};
+use crate::broker::balancer::{BalancerRequest, run_balancer, serve_balancer_requests};
 use crate::broker::metrics::{MetricsRequest, serve_metrics_requests};
 use crate::broker::replicas::{Cleaner, Flusher, LogRepairer, Scrubber};
 use crate::broker::replication::{HandoverChannels, Replication};
@@ -24,6 +25,9 @@ pub struct ShardInputs<E: Env> {
     pub local_requests: LocalServer<ShardRequest, ShardResponse>,
     pub peer_connections: flume::Receiver<PeerConnection<E>>,
     pub metrics_requests: flume::Receiver<MetricsRequest>,
+    pub balancer_requests: flume::Receiver<BalancerRequest>,
+    /// The senders for every shard's `balancer_requests`. Only shard 0, which runs the balancer, has them.
+    pub balanced_shards: Vec<flume::Sender<BalancerRequest>>,
     pub handover: HandoverChannels,
     /// Closes when the shard should stop serving.
     pub halt: flume::Receiver<()>,
@@ -43,6 +47,8 @@ pub async fn run_tasks<E: Env>(
         local_requests,
         peer_connections,
         metrics_requests,
+        balancer_requests,
+        balanced_shards,
         handover,
         halt,
     } = inputs;
@@ -68,6 +74,8 @@ pub async fn run_tasks<E: Env>(
         ),
         cancel_on_stop(shard, serve_metrics_requests(shard, metrics_requests)),
         cancel_on_stop(shard, release_memory(shard)),
+        cancel_on_stop(shard, serve_balancer_requests(shard, balancer_requests)),
+        cancel_on_stop(shard, run_balancer(shard, balanced_shards)),
         Flusher::new(replicas).run().boxed_local(),
         Cleaner::new(replicas).run_retention().boxed_local(),
         Cleaner::new(replicas).run_compaction().boxed_local(),

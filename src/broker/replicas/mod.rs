@@ -4,6 +4,7 @@
 //! decides the high watermark. Produce requests append through an [`OnlineReplica`]. [`Flusher`], [`Cleaner`],
 //! [`Scrubber`] and [`LogRepairer`] work on the logs in the background.
 
+mod activity;
 mod assignment;
 mod cleaner;
 mod damage_state;
@@ -23,6 +24,7 @@ mod replica;
 mod replica_manager;
 mod scrubber;
 
+pub use activity::{ActivityTracker, Rates, Work};
 pub use assignment::{CloseOutcome, UnclosedLog};
 pub use cleaner::Cleaner;
 pub use dirty_partitions::DirtyPartitions;

@@ -7,6 +7,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::activity::Activity;
 use super::damage_state::DamageState;
 use super::dirty_partitions::DirtyPartitions;
 use super::followers::{FollowerOffsets, Followers, LeaderLogOffsets};
@@ -37,6 +38,9 @@ pub struct Replica<D: Disk> {
     pub(super) lease: Arc<Lease>,
     /// The current step of a planned change of leader.
     pub(super) handover: Cell<Handover>,
+    /// Whether the balancer is about to move the replica to another shard (`balancer/mover.rs`).
+    pub(in crate::broker) is_changing_shard: Cell<bool>,
+    pub(super) activity: Activity,
     /// On a follower, the highest high watermark that the leader has sent in this leader epoch.
     leader_high_watermark: Cell<Offset>,
     /// On a follower, the leader's log start offset. The follower adopts it only up to its own high watermark.
@@ -68,6 +72,8 @@ impl<D: Disk> Replica<D> {
             followers: RefCell::default(),
             lease,
             handover: Cell::default(),
+            is_changing_shard: Cell::new(false),
+            activity: Activity::default(),
             leader_high_watermark: Cell::default(),
             leader_start: Cell::default(),
             subscribers: RefCell::default(),

@@ -4,6 +4,7 @@ use std::cell::{Ref, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::activity::ActivityTracker;
 use super::local_topics::LocalTopics;
 use super::node_lease::Lease;
 use crate::broker::state::{Counter, Lifecycle, Meters};
@@ -40,6 +41,7 @@ pub struct ReplicaManager<E: Env> {
     /// A counter that rises each time `run_lease_watcher` finds the lease expired. A consumer's fetch that is waiting
     /// for records (`api/fetch/wait.rs`) then looks its partitions up again, which checks the lease.
     pub lease_expirations: Counter,
+    pub activity: ActivityTracker<E>,
 }
 
 impl<E: Env> ReplicaManager<E> {
@@ -64,6 +66,7 @@ impl<E: Env> ReplicaManager<E> {
             image_applied: Signal::default(),
             lease,
             lease_expirations: Counter::default(),
+            activity: ActivityTracker::default(),
         }
     }
 

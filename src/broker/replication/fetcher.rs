@@ -397,6 +397,12 @@ impl<E: Env> Fetcher<'_, E> {
             self.replication.follower_throttle.record(records.len(), E::now());
         }
         self.replication.meters.bytes_from_leaders.add(records.len());
+        if !records.is_empty() {
+            self.replication
+                .replicas
+                .activity
+                .count_write(replica, records.len());
+        }
         log.append_as_follower(records, response.leader_epoch)
             .map_err(|error| {
                 PeerError::Other(format!(

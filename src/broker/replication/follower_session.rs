@@ -376,6 +376,9 @@ impl<E: Env> FollowerSession<'_, E> {
             if let Some(throttle) = throttle {
                 throttle.record(response.records.len, E::now());
             }
+            if let Some(slice) = &slice {
+                replicas.activity.count_replica_fetch(&replica, slice.len);
+            }
             received.is_pending = slice.is_none();
         } else if received.sent_offsets.is_none() {
             // The follower was told to truncate or restart, so the leader's offsets may not apply to its log yet.

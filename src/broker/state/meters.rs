@@ -121,6 +121,8 @@ pub struct Meters {
     pub isr_shrinks: Counter,
     pub isr_expansions: Counter,
     pub leader_changes: Counter,
+    /// The replicas that the balancer has moved from this shard to another.
+    pub balancer_moves: Counter,
     /// The size and free space of the data directory's file system, as last measured.
     pub space: Cell<Option<Space>>,
 }

@@ -38,7 +38,7 @@ enum Action {
         #[arg(long)]
         wait: bool,
     },
-    /// Even out replicas and leaders over racks, nodes and shards
+    /// Even out replicas, leaders, bytes and traffic over racks, nodes and shards
     Rebalance(RebalanceArgs),
     /// Move every replica off a node
     Drain {
@@ -126,6 +126,9 @@ fn rebalance(cluster: &mut Cluster, args: &RebalanceArgs, json: bool) -> Command
             .map(usize::from)
             .filter(|_| !partition.is_internal || !args.topic.is_empty())
     };
+    if let Some(missing) = layout.read_usage(cluster) {
+        eprintln!("warning: {missing}");
+    }
     let changes = rebalance::rebalance(&layout, factor)?;
     execute_plan(cluster, &layout, &changes, &args.reassign, json)
 }

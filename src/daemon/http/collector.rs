@@ -26,7 +26,7 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One shard, with its latest replies.
 struct TrackedShard {
-    core: usize,
+    core: Option<usize>,
     requests: flume::Sender<MetricsRequest>,
     /// Whether the shard answered the latest request for its `ShardMetrics`.
     is_responsive: Cell<bool>,
@@ -51,7 +51,7 @@ impl TrackedShard {
 
 /// One shard's metrics. If the shard is not responsive, they are the last that it sent.
 pub struct ShardSnapshot {
-    pub core: usize,
+    pub core: Option<usize>,
     pub is_responsive: bool,
     pub metrics: Rc<ShardMetrics>,
 }

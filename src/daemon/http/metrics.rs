@@ -128,6 +128,7 @@ const SHARD_METRICS: &[Metric<ShardMetrics>] = &[
     metric("raudal_isr_shrinks_total", "Replicas that left the ISR of a partition that this shard leads.", |it| it.meters.isr_shrinks.get().into()),
     metric("raudal_isr_expansions_total", "Replicas that joined the ISR of a partition that this shard leads.", |it| it.meters.isr_expansions.get().into()),
     metric("raudal_leader_changes_total", "Times that a replica on this shard became the leader.", |it| it.meters.leader_changes.get().into()),
+    metric("raudal_balancer_moves_total", "Replicas that moved from this shard to another of the node, to even out the load.", |it| it.meters.balancer_moves.get().into()),
 ];
 
 #[rustfmt::skip]

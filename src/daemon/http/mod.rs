@@ -66,7 +66,7 @@ pub struct HttpConfig {
 /// The HTTP thread's link to one shard.
 pub struct ShardHandle {
     /// The CPU that the shard is pinned to.
-    pub core: usize,
+    pub core: Option<usize>,
     pub requests: flume::Sender<MetricsRequest>,
 }
 

@@ -1,10 +1,10 @@
-//! Acts on what shards report about their replicas: ISR changes as in Kafka's AlterPartition, failures, log ends and
-//! handovers.
+//! Acts on what shards report about their replicas: ISR changes as in Kafka's AlterPartition, failures, log ends,
+//! handovers, and moves to another shard.
 
 use super::losses::MAX_RESUME_AT;
 use super::{Operation, Proposal};
 use crate::metadata::{Image, LogEnd, NodeInEpoch, Partition};
-use crate::protocol::ids::{LeaderEpoch, NodeId, Offset, PartitionIndex, Uuid};
+use crate::protocol::ids::{LeaderEpoch, NodeId, Offset, PartitionIndex, ShardId, Uuid};
 use crate::protocol::wire::structs;
 
 structs! {
@@ -16,7 +16,8 @@ structs! {
         index: PartitionIndex,
         /// The leader epoch that the sender knows. A report from another leader epoch is ignored.
         leader_epoch: LeaderEpoch,
-        /// The partition epoch that the sender knows. A new ISR or a handover from another partition epoch is ignored.
+        /// The partition epoch that the sender knows. A new ISR, a handover or a move from another partition epoch is
+        /// ignored.
         partition_epoch: i32,
         /// The ISR that the leader proposes. The leader itself need not be listed.
         new_isr: Option<Vec<NodeInEpoch>>,
@@ -36,6 +37,8 @@ structs! {
         20 => hands_over_to: NodeId [0..] = NodeId::NONE,
         /// The offset below which the leader has removed the records for DeleteRecords.
         21 => deleted_below: Offset [0..],
+        /// The shard of the sender's node to which its balancer wants to move the replica.
+        30 => moves_to: Option<ShardId> [0..],
     }
 }
 
@@ -76,6 +79,23 @@ impl ReplicaReport {
         self.apply_log_state(sender, partition, image);
         if sender == partition.leader {
             self.apply_from_leader(partition, image);
+        }
+        self.apply_move(sender, partition, image);
+    }
+
+    /// Moves the sender's replica to another shard. The partition must not have changed since the report, so that the
+    /// move cannot undo an operator's, or disturb a reassignment or an election that has begun meanwhile.
+    fn apply_move(&self, sender: NodeId, partition: &mut Partition, image: &Image) {
+        if let Some(shard) = self.moves_to
+            && usize::from(shard.0) < image.nodes[&sender].shards.len()
+            && self.partition_epoch == partition.partition_epoch
+            && partition.is_settled()
+            && let Some(replica) = partition
+                .replicas
+                .iter_mut()
+                .find(|replica| replica.node == sender)
+        {
+            replica.shard = shard;
         }
     }
 

@@ -169,9 +169,11 @@ fn file_system(data_dir: &Path, unchecked: &mut UncheckedList) -> Option<Finding
     })
 }
 
-fn governor(cores: &[usize], unchecked: &mut UncheckedList) -> Option<Finding> {
+fn governor(cores: &[Option<usize>], unchecked: &mut UncheckedList) -> Option<Finding> {
     let mut slow = BTreeMap::new();
-    for core in cores {
+    // A shard that is not pinned may run on any CPU that the process may use.
+    let cores = cores.iter().copied().collect::<Option<Vec<_>>>();
+    for core in cores.unwrap_or_else(limits::allowed_cpus) {
         let path = format!("/sys/devices/system/cpu/cpu{core}/cpufreq/scaling_governor");
         match std::fs::read_to_string(&path) {
             Ok(name) => slow.extend(

@@ -1,5 +1,5 @@
-//! The working copy of a plan, and the steps that choose the nodes of replicas. Only these steps cause data to be
-//! copied, while those in `leaders.rs` and `shards.rs` keep each replica on its node.
+//! The working copy of a plan, and the steps that choose the nodes of replicas. Only these steps and `swaps.rs` cause
+//! data to be copied, while those in `leaders.rs` and `shards.rs` keep each replica on its node.
 
 use std::cmp::Reverse;
 
@@ -185,7 +185,7 @@ impl<'a> DraftPlan<'a> {
             .collect()
     }
 
-    fn move_replica(&mut self, index: usize, from: usize, to: usize) {
+    pub fn move_replica(&mut self, index: usize, from: usize, to: usize) {
         let Assignment { topic, replicas } = &mut self.partitions[index];
         self.load.transfer(from, to, *topic);
         for replica in replicas.iter_mut().filter(|replica| replica.node == from) {
@@ -253,20 +253,26 @@ impl<'a> DraftPlan<'a> {
     /// It prefers a move that adds no copy to the plan, such as that of a replica which the plan itself put on `from`,
     /// and then one that evens out the partition's own topic.
     fn best_partition_to_move(&self, from: usize, to: usize) -> Option<usize> {
-        let can_move = |&index: &usize| {
-            let assignment = &self.partitions[index];
-            assignment.position_of(from).is_some()
-                && assignment.position_of(to).is_none()
-                && self.is_movable(index)
-                && self.replicas_in_rack(index, to, Some(from))
-                    <= self.replicas_in_rack(index, from, Some(from))
-        };
-        (0..self.partitions.len()).filter(can_move).min_by_key(|&index| {
-            let copies = i8::from(self.had_replica(index, from)) - i8::from(self.had_replica(index, to));
+        let movable = (0..self.partitions.len()).filter(|&index| self.can_move(index, from, to));
+        movable.min_by_key(|&index| {
             (
-                copies,
+                self.added_copies(index, from, to),
                 Reverse(self.load.excess(from, to, self.partitions[index].topic)),
             )
         })
+    }
+
+    /// Returns whether the partition has a replica on `from` that may move to `to`, and would then span no fewer racks.
+    pub fn can_move(&self, index: usize, from: usize, to: usize) -> bool {
+        let assignment = &self.partitions[index];
+        assignment.position_of(from).is_some()
+            && assignment.position_of(to).is_none()
+            && self.is_movable(index)
+            && self.replicas_in_rack(index, to, Some(from)) <= self.replicas_in_rack(index, from, Some(from))
+    }
+
+    /// Returns by how many the plan's copies grow if the partition's replica moves between two nodes: 1, 0 or -1.
+    pub fn added_copies(&self, index: usize, from: usize, to: usize) -> i8 {
+        i8::from(self.had_replica(index, from)) - i8::from(self.had_replica(index, to))
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::PlanError;
+use super::usage::Usage;
 use crate::client::{self, Cluster, PartitionName};
 use crate::protocol::ids::{BrokerId, NodeId, ShardId};
 use crate::protocol::wire::{DescribedBroker, MovingPartition};
@@ -43,6 +44,8 @@ pub struct Partition {
     pub adding: Vec<BrokerId>,
     /// The replicas that a reassignment is removing.
     pub removing: Vec<BrokerId>,
+    /// This is all zeros until [`Layout::read_usage`] fills it in.
+    pub usage: Usage,
 }
 
 /// Returns the node that a broker is a shard of, or an id that no node has if the broker id is not valid.
@@ -133,6 +136,7 @@ impl Layout {
                     isr: found.isr_nodes,
                     adding,
                     removing,
+                    usage: Usage::default(),
                 });
             }
         }

@@ -5,8 +5,10 @@ pub mod layout;
 mod leaders;
 mod load;
 mod shards;
+mod swaps;
 #[cfg(test)]
 mod tests;
+pub mod usage;
 
 use self::draft::DraftPlan;
 use crate::client::PartitionName;
@@ -77,8 +79,8 @@ impl Change {
     }
 }
 
-/// Plans an even spread of replicas and leaders over the live nodes and their shards. A partition for which `factor`
-/// returns a number also gets that replication factor.
+/// Plans an even spread of replicas, leaders, bytes and traffic over the live nodes and their shards. A partition for
+/// which `factor` returns a number also gets that replication factor.
 pub fn rebalance(
     layout: &Layout,
     factor: impl Fn(&Partition) -> Option<usize>,
@@ -97,8 +99,14 @@ pub fn rebalance(
         }
     }
     draft.spread_over_racks();
-    draft.even_out_replicas();
-    draft.even_out_leaders();
+    // A swap can open a way to even out the numbers that the racks or the partitions' replicas had blocked.
+    loop {
+        draft.even_out_replicas();
+        draft.even_out_leaders();
+        if !draft.even_out_usage() {
+            break;
+        }
+    }
     draft.assign_shards(true);
     Ok(draft.changes())
 }

@@ -1,7 +1,11 @@
-//! Chooses each replica's shard within its node.
+//! Chooses each replica's shard within its node. Busy replicas are spread by their traffic, and the others by number.
 
 use super::draft::DraftPlan;
 use super::load::Load;
+use super::swaps::{MAX_OVERSHOOT, MIN_EXCESS, TRAFFIC, is_overloaded};
+
+/// A replica with less traffic than this is not busy.
+const BUSY_BYTES_PER_SECOND: f64 = 1024.0;
 
 /// Identifies one replica in the plan.
 #[derive(Clone, Copy)]
@@ -25,11 +29,55 @@ impl DraftPlan<'_> {
                     position: assignment.position_of(node)?,
                 })
             });
+            let on_node: Vec<_> = on_node.collect();
+            let has_traffic =
+                on_node.iter().map(|&replica| self.traffic(replica)).sum::<f64>() > 2.0 * MIN_EXCESS[TRAFFIC];
+            let (busy, quiet): (Vec<_>, Vec<_>) = (on_node.into_iter())
+                .partition(|&replica| has_traffic && self.traffic(replica) >= BUSY_BYTES_PER_SECOND);
+            self.spread_by_traffic(node, busy);
             // Leaders do the most work, so they are spread first and the followers fill the gaps.
-            let (leaders, followers): (Vec<_>, Vec<_>) = on_node.partition(|replica| replica.position == 0);
+            let (leaders, followers): (Vec<_>, Vec<_>) =
+                quiet.into_iter().partition(|replica| replica.position == 0);
             for replicas in [leaders, followers] {
                 self.assign_missing_shards(node, &replicas, &mut load);
                 while even_out && self.move_one_replica(node, &replicas, &mut load) {}
+            }
+        }
+    }
+
+    fn traffic(&self, ReplicaRef { index, position }: ReplicaRef) -> f64 {
+        self.amounts(index, position)[TRAFFIC]
+    }
+
+    /// Puts each of the `busy` replicas that has no shard on the shard with the least traffic, and moves others there
+    /// while their own shard is overloaded. The busiest go first.
+    fn spread_by_traffic(&mut self, node: usize, mut busy: Vec<ReplicaRef>) {
+        busy.sort_by(|&a, &b| self.traffic(b).total_cmp(&self.traffic(a)));
+        let mut by_shard = vec![0.0; self.layout.nodes[node].shards];
+        let fair = busy.iter().map(|&replica| self.traffic(replica)).sum::<f64>() / by_shard.len() as f64;
+        for &replica in &busy {
+            if let Some(shard) = self.partitions[replica.index].replicas[replica.position].shard {
+                by_shard[shard] += self.traffic(replica);
+            }
+        }
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            for &replica in &busy {
+                let traffic = self.traffic(replica);
+                let to = (0..by_shard.len())
+                    .min_by(|&a, &b| by_shard[a].total_cmp(&by_shard[b]))
+                    .unwrap_or(0);
+                if let Some(from) = self.partitions[replica.index].replicas[replica.position].shard {
+                    let helps = is_overloaded(TRAFFIC, by_shard[from], fair)
+                        && traffic <= MAX_OVERSHOOT * (by_shard[from] - by_shard[to]) / 2.0;
+                    if !helps || !self.is_movable(replica.index) {
+                        continue;
+                    }
+                    by_shard[from] -= traffic;
+                }
+                by_shard[to] += traffic;
+                self.partitions[replica.index].replicas[replica.position].shard = Some(to);
+                has_changed = true;
             }
         }
     }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::usage::{MissingUsage, Usage};
 use super::*;
+use crate::protocol::wire::SizedPartition;
 use crate::tools::rebalance::layout::{Node, broker_numbers};
 
 /// Returns a layout with nodes numbered from 1, each with the given rack and number of shards.
@@ -39,9 +41,26 @@ impl Layout {
                 damaged: Vec::new(),
                 adding: Vec::new(),
                 removing: Vec::new(),
+                usage: Usage::default(),
             });
         }
         self
+    }
+
+    /// Gives the last `count` partitions this size in GiB and this rate of writes in MiB per second.
+    fn using(mut self, count: usize, size_gib: f64, written_mib: f64) -> Self {
+        for partition in self.partitions.iter_mut().rev().take(count) {
+            partition.usage.size_bytes = size_gib * 1024.0 * MIB;
+            partition.usage.written_bytes_per_second = written_mib * MIB;
+        }
+        self
+    }
+
+    /// Returns the layout with only one topic.
+    fn only(&self, topic: &str) -> Self {
+        let mut layout = self.clone();
+        layout.keep_topics(&[topic.to_owned()]).unwrap();
+        layout
     }
 
     /// Applies a plan to the layout, and returns the number of copies that it needs.
@@ -70,6 +89,7 @@ impl Layout {
     }
 }
 
+const MIB: f64 = 1024.0 * 1024.0;
 const LEADERS: usize = 1;
 const ALL: usize = usize::MAX;
 
@@ -200,6 +220,90 @@ fn a_move_replaces_the_replica_on_the_same_node_or_else_the_preferred_leader() {
 }
 
 #[test]
+fn large_or_busy_replicas_are_swapped_for_others_until_the_nodes_are_even() {
+    for (size_gib, written_mib) in [(10.0, 0.0), (0.0, 10.0)] {
+        let layout = single_shard_nodes(2)
+            .with("heavy", 4, &[1])
+            .using(4, size_gib, written_mib);
+        let mut layout = layout.with("light", 4, &[2]);
+        assert_eq!(layout.rebalance(None), 4);
+        assert_eq!(layout.only("heavy").counts(ALL, [1, 2]), [2, 2]);
+        assert_eq!(layout.counts(ALL, [1, 2]), [4, 4]);
+    }
+}
+
+#[test]
+fn traffic_is_evened_out_by_changing_leaders_where_that_is_enough() {
+    let layout = single_shard_nodes(2)
+        .with("busy", 4, &[1, 2])
+        .using(4, 10.0, 10.0);
+    let mut layout = layout.with("idle", 4, &[2, 1]);
+    assert_eq!(layout.rebalance(None), 0);
+    assert_eq!(layout.only("busy").counts(LEADERS, [1, 2]), [2, 2]);
+    assert_eq!(layout.counts(LEADERS, [1, 2]), [4, 4]);
+}
+
+#[test]
+fn a_busy_replica_gets_a_shard_to_itself_and_keeps_it() {
+    let layout = layout(&[("a", 2)]).with("hot", 1, &[1]).using(1, 0.0, 60.0);
+    let mut layout = layout.with("warm", 6, &[1]).using(6, 0.0, 10.0);
+    assert_eq!(layout.rebalance(None), 0);
+    assert_eq!(layout.counts(ALL, [1, 1001]), [6, 1]);
+    assert_eq!(layout.only("hot").counts(ALL, [1, 1001]), [0, 1]);
+    assert_eq!(rebalance(&layout, |_| None), Ok(Vec::new()));
+}
+
+#[test]
+fn nothing_is_copied_for_small_amounts_small_differences_or_one_huge_partition() {
+    let two_nodes = || single_shard_nodes(2);
+    for layout in [
+        two_nodes()
+            .with("t", 4, &[1])
+            .using(4, 0.05, 0.05)
+            .with("u", 4, &[2]),
+        (two_nodes().with("t", 9, &[1]).using(9, 11.0, 11.0))
+            .with("u", 9, &[2])
+            .using(9, 10.0, 10.0),
+        (two_nodes()
+            .with("t", 9, &[1])
+            .using(9, 0.1, 0.1)
+            .using(1, 500.0, 500.0))
+        .with("u", 9, &[2]),
+    ] {
+        assert_eq!(rebalance(&layout, |_| None), Ok(Vec::new()));
+    }
+}
+
+#[test]
+fn one_broker_that_does_not_report_traffic_leaves_only_the_sizes() {
+    let usage_with = |follower_written| {
+        let mut layout = single_shard_nodes(2).with("t", 1, &[1, 2]);
+        let answer = |broker, partition_size, written_bytes_per_second| {
+            let replica = SizedPartition {
+                partition_size,
+                written_bytes_per_second,
+                fetched_bytes_per_second: 5,
+                ..Default::default()
+            };
+            (BrokerId(broker), [(PartitionName::new("t", 0), replica)].into())
+        };
+        let missing = layout.set_usage(&[answer(1, 100, 7), answer(2, 90, follower_written)]);
+        let usage = layout.partitions[0].usage;
+        let figures = [
+            usage.size_bytes,
+            usage.written_bytes_per_second,
+            usage.fetched_bytes_per_second,
+        ];
+        (figures, missing)
+    };
+    assert!(matches!(usage_with(50), ([100.0, 7.0, 10.0], None)));
+    assert!(matches!(
+        usage_with(-1),
+        ([100.0, 0.0, 0.0], Some(MissingUsage::Traffic(BrokerId(2))))
+    ));
+}
+
+#[test]
 fn any_plan_spans_the_racks_keeps_the_factor_and_leaves_nothing_for_a_second_one() {
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -211,6 +315,13 @@ fn any_plan_spans_the_racks_keeps_the_factor_and_leaves_nothing_for_a_second_one
             let mut ids: Vec<_> = (1..=nodes.len() as i32).collect();
             random.shuffle(&mut ids);
             layout = layout.with(topic, random.usize(1..15), &ids[..random.usize(1..=ids.len())]);
+        }
+        for partition in layout.partitions.iter_mut().filter(|_| seed % 2 == 1) {
+            partition.usage = Usage {
+                size_bytes: random.f64().powi(4) * 100_000.0 * MIB,
+                written_bytes_per_second: random.f64().powi(4) * 100.0 * MIB,
+                fetched_bytes_per_second: random.f64().powi(4) * 100.0 * MIB,
+            };
         }
         let before = layout.clone();
         let factor = random.bool().then(|| random.usize(1..=nodes.len()));

@@ -8,7 +8,7 @@ use super::replica_selection::{check_fetch_offset, log_to_read, preferred_read_r
 use super::wait::WatchedLogs;
 use crate::broker::replicas::{LocalTopic, PartitionLookupError};
 use crate::broker::session::{Authorizer, ClientSession};
-use crate::broker::state::{CachedPartition, FetchPlan, SentOffsets, Shard, TopicKey, Traffic};
+use crate::broker::state::{CachedPartition, FetchPlan, SentOffsets, Shard, TopicKey};
 use crate::protocol::ids::{BrokerId, Offset};
 use crate::protocol::wire::{
     AbortedTransaction, DivergingEpoch, ErrorCode, FetchPartition, FetchRequest, FetchedPartition,
@@ -27,8 +27,8 @@ pub(super) struct PartitionResult<E: Env> {
     pub response: FetchedPartition,
     /// The range of the log to send, if there are records.
     pub slice: Option<Slice<E>>,
-    /// The traffic counters of the partition's topic, if there are records.
-    pub traffic: Option<Rc<Traffic>>,
+    /// The partition's topic, for counting the traffic, if there are records.
+    pub local_topic: Option<Rc<LocalTopic<E>>>,
 }
 
 /// The results of one pass over a fetch's partitions.
@@ -118,8 +118,8 @@ impl<'a, E: Env> Reader<'a, E> {
                 break;
             };
             current_topic.take_if(|(current_key, _)| *current_key != key);
-            let (_, local_topic) = current_topic.get_or_insert_with(|| (key, self.find_readable_topic(key)));
-            let local_topic = local_topic.as_deref().map_err(|&code| code);
+            let (_, found_topic) = current_topic.get_or_insert_with(|| (key, self.find_readable_topic(key)));
+            let local_topic = found_topic.as_deref().map_err(|&code| code);
 
             let mut response = FetchedPartition {
                 partition_index: partition_index.0,
@@ -137,15 +137,12 @@ impl<'a, E: Env> Reader<'a, E> {
             response.records = Records::hole(slice.as_ref().map_or(0, |slice| slice.len));
             self.read_bytes += response.records.len;
             if slice.is_some() || has_changed(cached, &response) {
-                let traffic = local_topic
-                    .ok()
-                    .filter(|_| slice.is_some())
-                    .map(|topic| topic.traffic.clone());
+                let local_topic = found_topic.as_ref().ok().filter(|_| slice.is_some()).cloned();
                 self.results.partitions.push(PartitionResult {
                     index_in_plan,
                     response,
                     slice,
-                    traffic,
+                    local_topic,
                 });
             }
             if (step + 1) % PARTITIONS_PER_YIELD == 0 {

@@ -32,21 +32,24 @@ impl ResponseBuilder {
             index_in_plan,
             response: partition,
             slice,
-            traffic,
+            local_topic,
         } in &results.partitions
         {
-            let Some(((key, _), cached)) = plan.partitions.get_index_mut(*index_in_plan) else {
+            let Some(((key, index), cached)) = plan.partitions.get_index_mut(*index_in_plan) else {
                 continue;
             };
             cached.last_sent_offsets = (!partition.error_code.is_error()).then_some(SentOffsets {
                 high_watermark: partition.high_watermark,
                 log_start_offset: partition.log_start_offset,
             });
-            if let Some((slice, traffic)) = slice.as_ref().zip(traffic.as_ref()) {
+            if let Some((slice, local_topic)) = slice.as_ref().zip(local_topic.as_ref()) {
                 plan.first_index = index_in_plan + 1;
                 let record_count = (slice.next_offset - cached.request.fetch_offset).max(0) as usize;
-                traffic.fetched.add(record_count, slice.len);
+                local_topic.traffic.fetched.add(record_count, slice.len);
                 shard.meters.traffic.fetched.add(record_count, slice.len);
+                if let Some(Some(replica)) = local_topic.replicas().get(index.position()) {
+                    shard.replicas.activity.count_fetch(replica, slice.len);
+                }
             }
             add_leader_endpoint(
                 shard,

@@ -317,6 +317,11 @@ impl<'a, E: Env> Appender<'a, E> {
             for traffic in topic_traffic.into_iter().chain([&self.shard.meters.traffic]) {
                 traffic.produced.add(header.record_count as usize, batch.len());
             }
+            let activity = &self.shard.replicas.activity;
+            activity.count_write(&leader.replica, batch.len());
+            if self.request.acks == ACKS_NONE {
+                activity.note_acks_none(&leader.replica);
+            }
         }
         Ok(Header {
             base_offset,

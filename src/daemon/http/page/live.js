@@ -32,7 +32,7 @@ function core(shard, index, rate) {
   const title = element(
     "span",
     "",
-    element("b", "", `Core ${shard.core}`),
+    element("b", "", shard.core === null ? "Any core" : `Core ${shard.core}`),
     element("span", "quiet", ` shard ${index}`),
   );
   const load = shard.responsive ? element("b", "", `${percent}%`) : tag("bad", "not answering");

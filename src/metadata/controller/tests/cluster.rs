@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::metadata::{LogEnd, NodeInEpoch, Partition, ProtocolUpgrade, ProtocolVersion};
-use crate::protocol::ids::{NodeEpoch, Offset, PartitionIndex, TopicIdPartition, Uuid};
+use crate::protocol::ids::{NodeEpoch, Offset, PartitionIndex, ShardId, TopicIdPartition, Uuid};
 use crate::protocol::wire::{
     AlterPartitionReassignmentsRequest, ElectLeadersRequest, PartitionToReassign, UnregisterBrokerRequest,
     election_type,
@@ -198,6 +198,19 @@ impl Cluster {
                 ..ReplicaReport::default()
             },
         );
+    }
+
+    /// Reports that the balancer of the node `id` wants to move its replica, and had last seen the partition as `seen`.
+    pub fn move_to_shard(&mut self, id: u16, shard: u16, seen: &Partition) {
+        let reports = vec![ReplicaReport {
+            topic_id: self.image.topics[TOPIC].id,
+            leader_epoch: seen.leader_epoch,
+            partition_epoch: seen.partition_epoch,
+            moves_to: Some(ShardId(shard)),
+            ..ReplicaReport::default()
+        }];
+        let sender = self.in_epoch(id);
+        self.run(|proposal| ReportReplicas { sender, reports }.decide(proposal));
     }
 
     /// Stops a node that has acknowledged records which no follower has.

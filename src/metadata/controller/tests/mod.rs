@@ -5,6 +5,7 @@ mod cluster;
 mod elections;
 mod handovers;
 mod placement;
+mod shard_moves;
 
 use super::*;
 use crate::metadata::{Address, Node, Topic};

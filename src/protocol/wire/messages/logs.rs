@@ -17,7 +17,10 @@ structs! {
 
 api!(DescribeLogDirs = 35, DescribeLogDirsRequest => DescribeLogDirsResponse, versions 1..=5, flexible 2);
 structs! {
-    DescribeLogDirsRequest { topics: Option<Vec<TopicToSize>> }
+    DescribeLogDirsRequest { topics: Option<Vec<TopicToSize>> } + {
+        /// This field is Raudal's own, for `raudal cluster rebalance`. It asks for each replica's recent traffic.
+        10_000 => wants_traffic: bool [2..],
+    }
     TopicToSize { topic: String, partitions: Vec<i32> }
     DescribeLogDirsResponse { throttle_time_ms: i32, error_code: ErrorCode [3..], results: Vec<LogDir> }
     LogDir {
@@ -29,5 +32,9 @@ structs! {
         is_cordoned: bool [5..],
     }
     SizedTopic { name: String, partitions: Vec<SizedPartition> }
-    SizedPartition { partition_index: i32, partition_size: i64, offset_lag: i64, is_future_key: bool }
+    SizedPartition { partition_index: i32, partition_size: i64, offset_lag: i64, is_future_key: bool } + {
+        /// This field and the next are Raudal's own, and are set only for a request with `wants_traffic`.
+        10_000 => written_bytes_per_second: i64 [2..] = -1,
+        10_001 => fetched_bytes_per_second: i64 [2..] = -1,
+    }
 }

@@ -41,8 +41,13 @@ const NEWER_FIELDS: [&str; 5] = [
     "topic_id",
 ];
 
-/// Raudal's own tagged field in ElectLeaders, which the oracle keeps as an unknown tag.
-const OWN_FIELD: &str = "resume_at";
+/// Raudal's own tagged fields in ElectLeaders and DescribeLogDirs, which the oracle keeps as unknown tags.
+const OWN_FIELDS: [&str; 4] = [
+    "resume_at",
+    "wants_traffic",
+    "written_bytes_per_second",
+    "fetched_bytes_per_second",
+];
 
 fn assert_same_fields(ours: &Value, theirs: &Value, path: &str) {
     match (ours, theirs) {
@@ -50,7 +55,7 @@ fn assert_same_fields(ours: &Value, theirs: &Value, path: &str) {
             for (name, value) in ours {
                 match theirs.get(name) {
                     Some(other) => assert_same_fields(value, other, &format!("{path}.{name}")),
-                    None if name == OWN_FIELD => {}
+                    None if OWN_FIELDS.contains(&name.as_str()) => {}
                     None => assert!(
                         NEWER_FIELDS.contains(&name.as_str()),
                         "the oracle has no {path}.{name}"

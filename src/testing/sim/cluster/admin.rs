@@ -2,7 +2,9 @@
 
 use super::client::{Connection, back_off, first_broker};
 use super::{Cluster, Partition, SimHost, draw, milestones, one_in, pick, world};
-use crate::protocol::ids::{BrokerId, NodeId, ShardId};
+use crate::broker::balancer::{BalancerRequest, Move};
+use crate::net::rpc::reply_channel;
+use crate::protocol::ids::{BrokerId, NodeId, PartitionIndex, ShardId, TopicIdPartition};
 use crate::protocol::wire::*;
 
 /// The default replication factor of the simulated cluster.
@@ -90,6 +92,31 @@ impl Cluster {
             milestones::record("moved between shards", partition);
         }
         Some(())
+    }
+
+    /// Asks a shard to give all of its partitions to the node's other shard, as the balancer would. The
+    /// balancer never does so by itself here, because simulated work takes no time.
+    pub(super) async fn move_as_balancer(&self) -> Option<()> {
+        let topics = self.call_any_node(&MetadataRequest::default()).await?.topics;
+        let shards = pick(&self.nodes).balanced_shards.borrow().clone();
+        let from = draw(0..2);
+        let source = shards.get(from).filter(|_| shards.len() == 2)?;
+        let keys = topics.iter().flat_map(|topic| {
+            let topic_id = topic.topic_id;
+            PartitionIndex::enumerate(&topic.partitions)
+                .map(move |(index, _)| TopicIdPartition { topic_id, index })
+        });
+        let moves = keys.map(|key| Move {
+            key,
+            from: ShardId(from as u16),
+            to: ShardId(1 - from as u16),
+            cpu: 0.0,
+        });
+        // Nobody waits for the reply, so that the next fault can strike during the moves.
+        let (reply_to, _) = reply_channel();
+        source
+            .try_send(BalancerRequest::Move(moves.collect(), reply_to))
+            .ok()
     }
 
     /// Sends one reassignment, and returns whether the controller accepted it. `None` cancels a reassignment.

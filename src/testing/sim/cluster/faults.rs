@@ -181,6 +181,7 @@ impl FaultInjector<'_> {
             15 | 16 => self.shrink_isrs_and_lose_data().await,
             14 => _ = race(cluster.elect_preferred_leaders(), sleep_ms(0..200)).await,
             17 | 18 if is_durable => self.cut_all_power().await,
+            19 if one_in(2) => _ = race(cluster.move_as_balancer(), sleep_ms(0..200)).await,
             19 => _ = race(cluster.move_between_shards(), sleep_ms(0..200)).await,
             20 | 21 if is_durable => self.cut_power_after_truncation(&self.pick_leader()).await,
             22..25 => self.damage_stopped_node(target).await,

@@ -16,6 +16,7 @@ const MILESTONES: &[&str] = &[
     "aborted batch passed over",
     "all power cut at once",
     "another shard count",
+    "balancing the shards",
     "bit flipped",
     "bit rot",
     "clean stop",

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::scenario::{CLIENT_PORT, CLUSTER_PORT};
 use super::{Sim, SimHost, draw, milestones, one_in, sleep_ms, with_timeout};
+use crate::broker::balancer::BalancerRequest;
 use crate::broker::node::{self, NodeError, StopOnDrop};
 use crate::config::{Address, NodeConfig};
 use crate::runtime::env::{Runtime, Signal};
@@ -21,6 +22,8 @@ pub struct Node {
     /// The handle that asks the running process to stop when it is dropped. It is `None` once the node has begun to
     /// stop, and while no process runs.
     stopper: Cell<Option<StopOnDrop>>,
+    /// The channels on which the balancer of the latest process reaches its shards.
+    pub balanced_shards: RefCell<Vec<flume::Sender<BalancerRequest>>>,
     running_shards: Cell<u16>,
     ready_shards: Cell<u16>,
     /// Notified when a shard becomes ready and when the process ends.
@@ -38,6 +41,7 @@ impl Node {
 
             generation: Cell::new(0),
             stopper: Cell::new(None),
+            balanced_shards: RefCell::default(),
             running_shards: Cell::new(0),
             ready_shards: Cell::new(0),
             changed: Signal::default(),
@@ -70,6 +74,7 @@ impl Node {
         let (seeds, stopper) = node::prepare_shards::<Sim>(self.config.borrow().clone(), addresses);
         self.generation.update(|generation| generation + 1);
         self.stopper.set(Some(stopper));
+        self.balanced_shards.replace(seeds[0].balanced_shards());
         self.running_shards.set(self.shard_count.get());
         let mut cluster_listener = Some(self.host.listen(CLUSTER_PORT));
         for (seed, port) in seeds.into_iter().zip(ports) {

@@ -14,11 +14,12 @@ impl Cluster {
             }
             self.start_burst();
             sleep_ms(0..20).await;
-            match draw(0..7) {
+            match draw(0..8) {
                 0 | 1 => self.restart_a_node().await,
                 2 | 3 => self.reassign().await,
                 4 => self.elect_preferred_leaders().await,
                 5 => _ = self.delete_records().await,
+                6 => _ = self.move_as_balancer().await,
                 _ => _ = self.move_between_shards().await,
             }
             sleep_ms(400..500).await;

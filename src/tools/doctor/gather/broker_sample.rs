@@ -251,7 +251,7 @@ fn describe_log_dirs(broker: &mut Connection, id: BrokerId, context: &mut JobCon
     const WHAT: &str = "disks of brokers";
     let action = || format!("describe the log directories of broker {id}");
     let found = context.try_request(WHAT, 1, || {
-        let response = broker.call(&DescribeLogDirsRequest { topics: None })?;
+        let response = broker.call(&DescribeLogDirsRequest::default())?;
         check(response.error_code, None, action).map(|()| response.results)
     });
     let mut dirs = Vec::new();
