@@ -143,7 +143,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Compaction on shard {{ $labels.shard }} of {{ $labels.instance }} does not keep up."
-          description: "Look for errors in the node's log, or raise log.cleaner.io.max.bytes.per.second."
+          description: "Look for errors in the node's log, or raise log.cleaner.dedupe.buffer.size and any log.cleaner.io.max.bytes.per.second."
       - alert: RaudalCertificateExpiring
         expr: raudal_certificate_expiry_time_seconds - time() < 14 * 86400
         for: 15m

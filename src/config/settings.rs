@@ -109,7 +109,7 @@ settings! {
     /// The memory for each shard's map of keys during compaction. If a log's keys do not fit, compaction takes several passes.
     cleaner_buffer_bytes: usize = "log.cleaner.dedupe.buffer.size", Long 128 * MIB, KIB..=INT_MAX;
     /// How much each shard's compaction may read and write in a second.
-    cleaner_bytes_per_second: u64 = "log.cleaner.io.max.bytes.per.second", Long 512 * MIB, KIB..=i64::MAX;
+    cleaner_bytes_per_second: u64 = "log.cleaner.io.max.bytes.per.second", Long i64::MAX, KIB..=i64::MAX;
     /// How many bytes per second the node's scrub reads. The scrub checks the stored logs for damage in the background.
     scrub_bytes_per_second: u64 = "raudal.scrub.bytes.per.second", Long 8 * MIB, KIB..=i64::MAX;
     /// The least time from the start of one pass of the scrub to the start of the next.

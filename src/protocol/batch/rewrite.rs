@@ -35,7 +35,7 @@ pub fn retain(
         ..header
     };
     let mut iter = RecordIter::new(&header, records);
-    let mut kept = Vec::new();
+    let mut kept = Vec::with_capacity(records.len());
     let mut start = 0;
     while let Some(record) = iter.next().transpose()? {
         let end = records.len() - iter.remaining_bytes();

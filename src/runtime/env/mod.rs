@@ -218,6 +218,9 @@ pub trait File: 'static {
     async fn preallocate(&self, len: u64) -> io::Result<()>;
     /// Sets the size, and releases any space reserved beyond it.
     async fn truncate(&self, len: u64) -> io::Result<()>;
+    /// Closes a file that has been deleted. Unlike dropping it, this frees its space in small steps, so that the disk
+    /// can serve other writes in between.
+    async fn close_deleted(self);
 }
 
 /// Everything that a whole node needs: the runtime, the disk and the network.

@@ -257,4 +257,11 @@ impl File for RingFile {
     async fn truncate(&self, len: u64) -> io::Result<()> {
         on_ring(self.0.truncate(len)).await
     }
+
+    async fn close_deleted(self) {
+        // After a failure, dropping the file frees the rest of its space.
+        if let Ok(fd) = self.fd().try_clone_to_owned() {
+            let _ = super::deleted_file::empty_in_steps(fd.into()).await;
+        }
+    }
 }

@@ -3,6 +3,7 @@
 //!
 //! This is the only module that imports glommio.
 
+mod deleted_file;
 mod directories;
 mod disk;
 mod file_system;

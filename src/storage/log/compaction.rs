@@ -5,69 +5,25 @@
 
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::batch_reader::BatchReader;
 use super::checkpoint::Cleaning;
 use super::cleaned_transactions::CleanedTransactions;
-use super::scan::Scan;
+use super::compaction_pass::{CompactionPass, lock};
+use super::rewrite::Rewriter;
 use super::segment::Segment;
 use super::{Log, LogError, State};
-use crate::protocol::batch::{Header, Record, RecordIter};
+use crate::protocol::batch::Header;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
-use crate::storage::key_map::KeyMap;
 
-/// How much a pass reads or writes at a time. It is small because each read and write occupies the shard.
-pub(super) const STEP_BYTES: usize = 32 << 10;
 /// A pass yields to other tasks after this many bytes, which take some tens of microseconds.
 const YIELD_BYTES: usize = 8 << 10;
 /// The most passes whose tombstones expire separately. A further pass replaces the last entry, so the tombstones of
 /// both expire at the later time.
 const MAX_CLEANINGS: usize = 64;
-
-/// The state that decides which records a pass keeps. It is shared behind a mutex, because a helper thread filters
-/// large batches.
-pub(super) struct CompactionPass {
-    keys: KeyMap,
-    /// The tombstones below this offset have been kept for long enough, and are removed.
-    tombstones_expire_below: Offset,
-    /// The offsets whose keys are in `keys`.
-    mapped: Range<Offset>,
-    /// Whether the pass has kept a tombstone or a marker in `mapped`, whose `delete.retention.ms` starts with this
-    /// pass.
-    kept_new_tombstone: bool,
-}
-
-impl CompactionPass {
-    /// Returns whether a record of the batch at `base_offset` survives the pass.
-    pub fn keeps(&mut self, base_offset: Offset, record: &Record<'_>) -> bool {
-        let offset = base_offset + i64::from(record.offset_delta);
-        if offset >= self.mapped.end {
-            return true;
-        }
-        // A record without a key dates from before compaction was turned on for the topic. It is dropped, as in Kafka.
-        let is_latest = record
-            .key
-            .is_some_and(|key| self.keys.latest(key).is_none_or(|latest| latest <= offset));
-        let is_tombstone = record.value.is_none();
-        self.kept_new_tombstone |= is_latest && is_tombstone && offset >= self.mapped.start;
-        is_latest && !(is_tombstone && offset < self.tombstones_expire_below)
-    }
-
-    /// Returns whether the marker at `offset` is too young to remove. A marker is kept for the same time as a
-    /// tombstone, so that a consumer or replica that has read the transaction's records also learns how the transaction
-    /// ended.
-    pub fn keeps_marker(&mut self, offset: Offset) -> bool {
-        self.kept_new_tombstone |= self.mapped.contains(&offset);
-        offset >= self.tombstones_expire_below
-    }
-}
-
-/// Locks the pass's state. Poisoning is ignored, because a panic ends the process anyway.
-pub(super) fn lock(pass: &Mutex<CompactionPass>) -> MutexGuard<'_, CompactionPass> {
-    pass.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Keeps a pass at low priority and within its I/O rate. It also ends the pass when the log or the shard stops, or the
 /// topic is no longer compacted.
@@ -209,24 +165,18 @@ impl<D: Disk> Log<D> {
         throttler.throttle(0).await?;
         let dirty_range = self.dirty_range();
         let tombstones_expire_below = self.tombstones_expire_below();
-        let mapped = dirty_range.start..dirty_range.end.max(dirty_range.start);
         let budget_bytes = self.storage.settings.cleaner_buffer_bytes;
-        let max_keys = (mapped.end - mapped.start) as usize;
-        let keys = D::offload(move || KeyMap::new(budget_bytes, max_keys)).await;
-        let pass = Arc::new(Mutex::new(CompactionPass {
-            keys,
-            tombstones_expire_below,
-            mapped,
-            kept_new_tombstone: false,
-        }));
+        let dirty = dirty_range.clone();
+        let pass =
+            D::offload(move || CompactionPass::new(budget_bytes, dirty, tombstones_expire_below)).await;
+        let pass = Arc::new(Mutex::new(pass));
         let rewritten = async {
             self.build_key_map(&pass, &mut throttler).await?;
             let mut next = self.segments.first_base();
             let end = lock(&pass).mapped.end;
-            let mut transactions = CleanedTransactions::default();
+            let mut rewriter = Rewriter::new(self, &pass, throttler);
             while let Some((group, after)) = self.group_from(next, end) {
-                self.rewrite(group, &pass, &mut transactions, &mut throttler)
-                    .await?;
+                rewriter.rewrite(group).await?;
                 next = after;
             }
             Ok::<_, LogError>(())
@@ -269,40 +219,21 @@ impl<D: Disk> Log<D> {
         throttler: &mut Throttler<'_, D>,
     ) -> Result<(), LogError> {
         let mut offset = lock(pass).mapped.start;
-        let mut batch = Vec::new();
+        let mapped_end = || lock(pass).mapped.end;
         let mut transactions = CleanedTransactions::default();
-        while offset < lock(pass).mapped.end {
+        while offset < mapped_end() {
             let segment = self.segments.at(offset);
-            let mut scan = Scan::new(&self.storage, &segment, segment.size_bytes(), STEP_BYTES);
-            let (mut position, first) = scan.locate(offset).await?;
-            let mut expected = first.base_offset;
-            while position < scan.end && offset < lock(pass).mapped.end {
-                let header = scan.batch(position, &mut batch).await?;
-                scan.check_offset(position, &header, Some(expected))?;
-                expected = header.next_offset();
-                let pass = pass.clone();
-                let map_keys = move |header: Header, _: &[u8], records: &[u8]| {
-                    let CompactionPass { keys, mapped, .. } = &mut *lock(&pass);
-                    for record in RecordIter::new(&header, records) {
-                        let Record {
-                            key, offset_delta, ..
-                        } = record?;
-                        let offset = header.base_offset + i64::from(offset_delta);
-                        if mapped.contains(&offset) && key.is_some_and(|key| !keys.insert(key, offset)) {
-                            mapped.end = offset;
-                        }
-                    }
-                    Ok(())
-                };
+            let mut reader = BatchReader::new(&self.storage, &segment, segment.size_bytes());
+            reader.seek(offset).await?;
+            while offset < mapped_end()
+                && let Some(header) = reader.read_next().await?
+            {
                 if !header.is_control() && !transactions.is_aborted(self, &header).await? {
-                    let noted = self
-                        .storage
-                        .buffers
-                        .with_records_heavy(header, &batch, map_keys)
-                        .await;
-                    noted.map_err(|error| scan.damage(position, error))?;
+                    let pass = pass.clone();
+                    let map_keys =
+                        move |header: Header, records: &[u8]| lock(&pass).map_keys(&header, records);
+                    reader.with_records(header, map_keys).await?;
                 }
-                position += header.size_bytes as u64;
                 offset = header.next_offset();
                 throttler.throttle(header.size_bytes).await?;
             }

@@ -13,15 +13,18 @@
 
 mod append;
 mod background_tasks;
+mod batch_reader;
 mod by_time;
 mod checking;
 mod checkpoint;
 mod cleaned_transactions;
 mod closing;
 mod compaction;
+mod compaction_pass;
 mod dir_reader;
 mod directory;
 mod disk_budget;
+mod draft_writer;
 mod durability;
 #[cfg(test)]
 pub(crate) mod end_observer;

@@ -12,7 +12,10 @@ use super::segment::{
     segment_path,
 };
 use super::{Log, LogError};
-use crate::runtime::env::{At, DirEntry, Disk, DiskError, sync_dir};
+use crate::runtime::env::{At, DirEntry, Disk, DiskError, File, sync_dir};
+
+/// The space of a larger segment is freed in steps.
+const FREED_AT_ONCE_BYTES: u64 = 16 << 20;
 
 impl<D: Disk> Log<D> {
     /// Replaces the consecutive segments `old` by `new`, or only removes them. The files of `new` must be synced
@@ -67,26 +70,45 @@ impl<D: Disk> Log<D> {
         if new.is_some() && old[0].aborts.len() > 0 {
             remove_if_present::<D>(&segment_path(&self.dir, first, ABORT_INDEX)).await?;
         }
-        for segment in old
-            .into_iter()
-            .filter(|segment| new.is_none() || segment.base != first)
-        {
-            self.forget_reservation(&segment);
-            if Rc::strong_count(&segment) > 1 {
-                // A fetch is still using the segment, so keep its files open.
-                segment.pin(&self.storage).await?;
-            }
-            let base = segment.base;
-            drop(segment);
-            for path in ALL_EXTENSIONS.map(|extension| segment_path(&self.dir, base, extension)) {
-                remove_if_present::<D>(&path).await?;
-            }
+        for segment in old {
+            let has_files = new.is_none() || segment.base != first;
+            self.dispose_of(segment, has_files).await?;
         }
         Ok(self
             .storage
             .files
             .with_descriptor(sync_dir::<D>(&self.dir))
             .await?)
+    }
+
+    /// Gets rid of a segment that the checkpoint no longer lists. `has_files` is false if its paths already lead to the
+    /// segment that has replaced it.
+    async fn dispose_of(&self, segment: Rc<Segment<D>>, has_files: bool) -> Result<(), DiskError> {
+        let files = &self.storage.files;
+        if has_files {
+            self.forget_reservation(&segment);
+            if Rc::strong_count(&segment) > 1 {
+                // A fetch is still using the segment, so keep its files open.
+                segment.pin(&self.storage).await?;
+            }
+        }
+        let large_file = if segment.size_bytes() > FREED_AT_ONCE_BYTES {
+            files.get(&segment.file).await.ok()
+        } else {
+            None
+        };
+        let base = segment.base;
+        drop(segment);
+        if has_files {
+            for path in ALL_EXTENSIONS.map(|extension| segment_path(&self.dir, base, extension)) {
+                remove_if_present::<D>(&path).await?;
+            }
+        }
+        // If a fetch shares the file, its space is freed when that fetch ends.
+        if let Some(file) = large_file.and_then(Rc::into_inner) {
+            files.with_descriptor(file.close_deleted()).await;
+        }
+        Ok(())
     }
 }
 

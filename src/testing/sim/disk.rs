@@ -240,11 +240,13 @@ impl SimFile {
 
     /// Appends up to `len` bytes from `position` to `out`, with no delay or fault. Returns how many it appended.
     pub(super) fn copy(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
-        self.with(|content, _| {
+        let copied = self.with(|content, _| {
             let rest = content.cached.get(position as usize..).unwrap_or_default();
             out.extend_from_slice(&rest[..len.min(rest.len())]);
             len.min(rest.len())
-        })
+        });
+        world(|world| world.files.read_bytes += copied as u64);
+        copied
     }
 }
 
@@ -319,6 +321,7 @@ impl File for SimFile {
             bytes.len()
         };
         self.with(|content, _| content.write(position, &bytes[..len]));
+        world(|world| world.files.written_bytes += len as u64);
         if fails {
             Err([ErrorKind::StorageFull, ErrorKind::Other][random_up_to(1)].into())
         } else {
@@ -352,5 +355,9 @@ impl File for SimFile {
         delay().await;
         self.with(|content, _| content.cached.resize(len as usize, 0));
         Ok(())
+    }
+
+    async fn close_deleted(self) {
+        delay().await;
     }
 }

@@ -39,6 +39,8 @@ pub struct Content {
     pub durable: Vec<u8>,
     /// The positions of bytes that have left the page cache. The next read of each must wait for the disk.
     pub evicted: Vec<usize>,
+    /// The most by which `cached` has been longer than `durable` after a write.
+    pub most_unsynced_bytes: usize,
     /// The number of syncs that have begun, which gives each sync its sequence number.
     begun_syncs: u64,
     /// The sequence number of the sync that last replaced `durable`.
@@ -120,6 +122,8 @@ impl Content {
         let end = position as usize + bytes.len();
         self.cached.resize(self.cached.len().max(end), 0);
         self.cached[position as usize..end].copy_from_slice(bytes);
+        let unsynced_bytes = self.cached.len().saturating_sub(self.durable.len());
+        self.most_unsynced_bytes = self.most_unsynced_bytes.max(unsynced_bytes);
     }
 }
 
@@ -175,6 +179,10 @@ pub struct FileSystem {
     pub path_requests: usize,
     /// The number of syncs of files, directories and whole file systems.
     pub syncs: usize,
+    /// The bytes that have been read from all files.
+    pub read_bytes: u64,
+    /// The bytes that have been written to all files.
+    pub written_bytes: u64,
 }
 
 impl Default for FileSystem {
@@ -185,6 +193,8 @@ impl Default for FileSystem {
             most_open_files: 0,
             path_requests: 0,
             syncs: 0,
+            read_bytes: 0,
+            written_bytes: 0,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Tests of the log on the simulated disk, and the helpers that they share with the journal's tests.
 
+mod compaction_work;
 mod damage;
 mod many_logs;
 mod model;
