@@ -46,7 +46,7 @@ def parse_args() -> argparse.Namespace:
         "--rounds",
         type=int,
         metavar="N",
-        help="default: 3; 2 for failover; 1 for java, compaction, scaling, sweep and sweep-journal",
+        help="default: 3; 2 for failover; 1 for java, compaction, scaling, growth, sweep and sweep-journal",
     )
     flag("--binary", type=Path, metavar="PATH", help="the raudal to measure; default: build a release")
     flag(

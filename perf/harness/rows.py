@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from . import experiments, groups, host, lifecycle_scale, transactions
+from . import experiments, groups, growth, host, lifecycle_scale, transactions
 from .balancing import balancing
 from .compaction import compaction
 from .experiments import Load
@@ -209,6 +209,14 @@ ROWS = (
          Measure("later_share_percent", "the less busy shard's CPU in that minute, % of the other's"),
          Measure("client_errors", "errors that reached the clients"),
          Measure("longest_wait_ms", "longest wait for an acknowledgement, ms")), (RAUDAL,)),
+    Row("growth-topics", "growth", "From 1,000 to 10,000 topics", growth.change_beside_topics,
+        (Measure("create_cpu_ms", "CPU to create a topic, ms"), Measure("alter_cpu_ms", "CPU to alter a topic, ms"),
+         Measure("delete_cpu_ms", "CPU to delete a topic, ms")), growth.TOPIC_COUNTS),
+    Row("growth-groups", "growth", "From 10,000 to 100,000 groups", growth.delete_beside_groups,
+        (Measure("delete_cpu_ms", "CPU to delete a topic, ms"),), growth.GROUP_COUNTS),
+    Row("growth-memory", "growth", "Memory after connections, topics or groups have gone", growth.memory_after,
+        (Measure("before_mib", "Before, MiB"), Measure("loaded_mib", "With them, MiB"),
+         Measure("after_mib", "A minute after they have gone, MiB")), tuple(growth.MEMORY_LOADS)),
 
     Row("sweep-small", "sweep", "100 B requests", replace(SPREAD_SMALL, length=0.6, warmup=0.3).with_serve_flags,
         SWEPT_REQUESTS, SWEEP_GRID),
@@ -234,7 +242,7 @@ ROWS = (
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3, "groups": 3}
 DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-journal": 1, "sweep-disk": 3}
 DEFAULT_ROUNDS |= {"transactions": 3, "tls": 3, "replication": 3, "failover": 2, "tailing": 3, "steady": 1}
-DEFAULT_ROUNDS |= {"lifecycle-scale": 1, "balancing": 1}
+DEFAULT_ROUNDS |= {"lifecycle-scale": 1, "growth": 1, "balancing": 1}
 # These groups run in this order, because failover kills a Kafka node, and its replacement JVM is not warmed up.
 CLUSTER_GROUPS = ("replication", "failover")
 # These groups do not use `raudal bench`, so they warm Kafka up with their own loads.

@@ -22,6 +22,7 @@ HEADLINE = {
 }
 HEADLINE_BROKERS = ("Kafka's default: does not sync", "Raudal's default: syncs before it acknowledges")
 SCALING_ROWS = ("scale-partitions", "scale-connections", "scale-stored")
+CHANGE_COST_ROWS = ("growth-topics", "growth-groups")
 MISSING = "–"
 SHOWN_ABOVE = "above"
 
@@ -210,6 +211,16 @@ def raudal_alone(results: Results, rows: Iterable[Row], group: str) -> str:
     return sourced_table(["Workload", "Measure", "Raudal"], lines)
 
 
+def change_cost(results: Results, rows: Iterable[Row]) -> str:
+    lines = (
+        growth_line(results, row, row.variants, measure.key, [row.title, measure.title])
+        for row in rows
+        for measure in row.measures
+        if row.name in CHANGE_COST_ROWS
+    )
+    return sourced_table(["Step", "Measure", "Before", "After", "Growth"], filter(None, lines))
+
+
 def replication_cost(results: Results, rows: Iterable[Row]) -> str:
     lines = (
         growth_line(results, row, (UNREPLICATED, RAUDAL), row.measures[0].key, [row.measures[0].title])
@@ -267,6 +278,8 @@ def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
         "scaling": scaling(results, rows),
         "lifecycle-scale": raudal_alone(results, rows, "lifecycle-scale"),
         "balancing": raudal_alone(results, rows, "balancing"),
+        "growth": change_cost(results, rows),
+        "growth-memory": by_variant(results, (row for row in rows if row.name == "growth-memory"), "growth", "Load"),
         "sweep": by_variant(results, rows, "sweep", "Flags"),
         "sweep-journal": by_variant(results, rows, "sweep-journal", "Flags"),
         "sweep-disk": by_variant(results, rows, "sweep-disk", "Flags"),
