@@ -104,6 +104,30 @@ fn a_topic_that_was_there_is_used_and_kept() {
 }
 
 #[test]
+fn a_run_starts_again_when_its_partition_moves_to_another_shard() {
+    let node = Node::start(2, &[]);
+    let topic = node.topic(1, &[]);
+    assert_eq!(node.connect().reassign(&topic, Some(&[1])), ErrorCode::NONE);
+    let flags = "--rate 200 --records 1000 --batch-size 0 --groups 1 --warmup 0 --duration 1m --json";
+    let mut run = node.spawn(&format!("bench e2e --topic {} {flags}", topic.name), "");
+    wait_for("the first record", || {
+        (!node.partition(&topic, 0).fetch(0).ok()?.is_empty()).then_some(())
+    });
+    // The pause keeps the run from ending before the move, however slow the host is.
+    run.pause();
+    assert_eq!(node.connect().reassign(&topic, Some(&[1001])), ErrorCode::NONE);
+    wait_for("the move", || {
+        (node.connect().describe(&topic.name).partitions[0].leader_id.0 == 1001).then_some(())
+    });
+    run.signal(Signal::CONT);
+    let status = run.wait().code();
+    assert!(matches!(status, Some(0 | TOO_SLOW)), "{}", run.stderr());
+    assert!(run.stderr().contains("the run starts again"), "{}", run.stderr());
+    let report: Value = serde_json::from_slice(&run.stdout()).unwrap();
+    assert_eq!(report["consumed"]["records"], 1000);
+}
+
+#[test]
 fn a_refused_request_fails_the_run_and_the_topic_still_goes() {
     let node = Node::start(1, &[]);
     let topic = fresh_name();

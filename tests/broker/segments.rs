@@ -96,3 +96,33 @@ fn cold_bytes_are_read_through_the_ring() {
         "this test needs a target directory on a disk, not in memory"
     );
 }
+
+#[test]
+fn a_cold_consumers_next_batch_is_read_before_it_asks() {
+    let mut node = Node::start(1, &[]);
+    let mut partition = node.new_partition(&[]);
+    let batch = bulky_batch(900_000);
+    for _ in 0..6 {
+        partition.append(&batch);
+    }
+    let topic = partition.topic;
+    node.stop(Stop::Terminate);
+    // The third batch is damaged, so the node's count of damage shows how far it has read.
+    let path = node.files(&topic, 0, ".log").remove(0);
+    let mut stored = fs::read(&path).unwrap();
+    stored[batch.len() * 5 / 2] ^= 1;
+    fs::write(&path, stored).unwrap();
+    // The scrub is slowed down, so that it does not find the damage instead.
+    let slow_scrub = ["--set", "raudal.scrub.bytes.per.second=1024"];
+    node.start_again(1, &[&WITH_HTTP[..], &slow_scrub].concat());
+
+    let mut partition = node.partition(&topic, 0);
+    for offset in 0..2 {
+        let mut request = partition.fetch_request(offset);
+        request.topics[0].partitions[0].partition_max_bytes = 1;
+        assert_eq!(partition.fetch_with(&request).1.len(), batch.len());
+    }
+    node.wait_for_metrics("the read of the third batch", |metrics| {
+        metrics.sum("raudal_damaged_ranges_total") > 0.0
+    });
+}

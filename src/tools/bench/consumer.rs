@@ -9,7 +9,7 @@ use super::checks::{Cursor, UnreceivedBatches};
 use super::connection::NonblockingConnection;
 use super::groups::Positions;
 use super::stats::{Latency, ThreadStats};
-use super::{BenchError, FetchSettings, Result, explain_leader_change, system};
+use super::{BenchError, FetchSettings, Result, system};
 use crate::client::{MAX_RESPONSE_BYTES, Topic, check};
 use crate::protocol::batch::batches;
 use crate::protocol::ids::{Offset, ProducerId};
@@ -161,11 +161,9 @@ impl Consumer {
         stats.traffic.consumed.requests += 1;
         for fetched in response.responses.iter().flat_map(|topic| &topic.partitions) {
             let partition = fetched.partition_index;
-            check(
-                fetched.error_code,
-                explain_leader_change(fetched.error_code),
-                || format!("fetch from partition {partition}"),
-            )?;
+            check(fetched.error_code, None, || {
+                format!("fetch from partition {partition}")
+            })?;
             let Ok(index) = self
                 .assigned
                 .binary_search_by_key(&partition, |assigned| assigned.cursor.partition)

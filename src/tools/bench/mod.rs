@@ -13,6 +13,7 @@ mod consumer;
 mod groups;
 mod hdr_log;
 mod html;
+mod leader_changes;
 mod limit;
 mod node_metrics;
 mod pacer;
@@ -42,7 +43,6 @@ pub use settings::{CommonSettings, Consume, EndToEnd, FetchSettings, Produce, Se
 
 use crate::client::ClientError;
 use crate::protocol::batch::BatchError;
-use crate::protocol::wire::ErrorCode;
 
 type Result<T> = std::result::Result<T, BenchError>;
 
@@ -65,13 +65,6 @@ pub enum BenchError {
     System(&'static str, std::io::Error),
     #[error("interrupted")]
     Interrupted,
-}
-
-/// Returns the reason to show for a partition's error code, if the code means that its leader has changed.
-fn explain_leader_change(code: ErrorCode) -> Option<&'static str> {
-    let reason = "its leader has moved, and a run does not follow it; Raudal moves partitions between unevenly loaded \
-                  shards unless it has --balance-shards false";
-    (code == ErrorCode::NOT_LEADER_OR_FOLLOWER).then_some(reason)
 }
 
 /// Returns a function for `map_err` that reports a failed system call as "cannot ACTION".

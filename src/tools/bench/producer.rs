@@ -8,7 +8,7 @@ use super::checks::{AcknowledgedOffsets, UnreceivedBatches, sequence_after};
 use super::connection::NonblockingConnection;
 use super::stats::{Counts, Latency, SendTimes, ThreadStats};
 use super::template::{BatchFields, RequestFields, RequestTemplate};
-use super::{Produce, Result, explain_leader_change, system};
+use super::{Produce, Result, system};
 use crate::client::check;
 use crate::protocol::batch::Header;
 use crate::protocol::ids::{ProducerId, ProducerIdAndEpoch};
@@ -171,8 +171,7 @@ impl Producer {
                 .flat_map(|topic| &topic.partition_responses)
             {
                 let partition = result.index;
-                let reason = explain_leader_change(result.error_code.0).or(result.error_message.as_deref());
-                check(result.error_code.0, reason, || {
+                check(result.error_code.0, result.error_message.as_deref(), || {
                     format!("produce to partition {partition}")
                 })?;
                 let index = self

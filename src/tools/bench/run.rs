@@ -10,6 +10,7 @@ use super::cluster_info::ClusterInfo;
 use super::connection::NonblockingConnection;
 use super::consumer::{AssignedPartition, Consumer, ReadMode, UnreceivedByProducer};
 use super::groups::{Positions, with_groups};
+use super::leader_changes::with_stable_leaders;
 use super::node_metrics::MetricsSources;
 use super::pacer::{Pacer, Schedule};
 use super::plan::ConnectionPlan;
@@ -54,36 +55,35 @@ pub fn run(
         .clone()
         .unwrap_or_else(|| format!("raudal-bench-{:016x}", fastrand::u64(..)));
     let created = create_topic_if_missing(&mut cluster, &name, settings)?;
-    let result = cluster
-        .wait_for_leaders(&name)
-        .map_err(BenchError::from)
-        .and_then(|topic| {
-            let mut run = Run {
-                inputs: inputs(bootstrap, &options, workload),
-                metrics: MetricsSources::find(&mut cluster, settings),
-                cluster: &mut cluster,
-                topic: &topic,
-                interrupted,
-            };
-            let connect = || Cluster::connect(bootstrap, options.clone());
-            match workload {
-                Workload::Produce(produce) => run.produce(produce, None, &[]),
-                Workload::E2e(end_to_end) => with_groups(
-                    end_to_end.fetching.groups.unwrap_or(0),
-                    connect,
-                    &topic,
-                    |groups| run.produce(&end_to_end.produce, Some(end_to_end), groups),
-                ),
-                Workload::Consume(consume) => {
-                    if created {
-                        run.produce(&fill_settings(consume, topic.leaders.len()), None, &[])?;
-                    }
-                    with_groups(consume.fetching.groups.unwrap_or(0), connect, &topic, |groups| {
-                        run.consume(consume, groups)
-                    })
+    let mut needs_fill = created;
+    let result = with_stable_leaders(&mut cluster, &name, interrupted, |cluster, topic| {
+        let mut run = Run {
+            inputs: inputs(bootstrap, &options, workload),
+            metrics: MetricsSources::find(cluster, settings),
+            cluster,
+            topic,
+            interrupted,
+        };
+        let connect = || Cluster::connect(bootstrap, options.clone());
+        match workload {
+            Workload::Produce(produce) => run.produce(produce, None, &[]),
+            Workload::E2e(end_to_end) => with_groups(
+                end_to_end.fetching.groups.unwrap_or(0),
+                connect,
+                topic,
+                |groups| run.produce(&end_to_end.produce, Some(end_to_end), groups),
+            ),
+            Workload::Consume(consume) => {
+                if needs_fill {
+                    run.produce(&fill_settings(consume, topic.leaders.len()), None, &[])?;
+                    needs_fill = false;
                 }
+                with_groups(consume.fetching.groups.unwrap_or(0), connect, topic, |groups| {
+                    run.consume(consume, groups)
+                })
             }
-        });
+        }
+    });
     if created && !settings.keep_topic {
         match (cluster.delete_topic(&name), &result) {
             (Err(error), Ok(_)) => return Err(error.into()),

@@ -178,7 +178,9 @@ impl<E: Env> FetchState<E> {
     pub async fn read_ahead(&mut self, client: &ClientSession<E>) {
         if !self.results.expected_reads.is_empty() {
             let reads = std::mem::take(&mut self.results.expected_reads);
+            client.progress.is_waiting_on_broker.set(true);
             Box::pin(read_ahead(reads, &client.stream)).await;
+            client.progress.is_waiting_on_broker.set(false);
         }
     }
 
