@@ -17,7 +17,7 @@ use crate::runtime::env::Env;
 use crate::storage::SharedSync;
 use crate::storage::log::{InventoryEntry, Log, LogError, partition_dir, remove_partition_dirs};
 
-/// The most logs that a running shard syncs or closes at once.
+/// How many logs the periodic flush syncs at once, and how many are closed at once when they move to another shard.
 pub(in crate::broker) const LOGS_AT_ONCE: usize = 8;
 /// The most logs that a shard opens at once. Their directories are read together, which makes a start much cheaper.
 const OPENS_AT_ONCE: usize = 32;

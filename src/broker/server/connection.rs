@@ -226,6 +226,7 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
         }
         self.client.progress.is_waiting_on_broker.set(false);
         self.client.finish_request(self.shard, header);
+        // This comes last, so that it does not count towards the fetch's time. After other requests it does nothing.
         if let Some(state) = &mut self.fetch_state {
             state.read_ahead(self.client).await;
         }

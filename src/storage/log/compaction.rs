@@ -108,7 +108,7 @@ impl<D: Disk> Log<D> {
 
     /// Returns the base offset of the first segment that must not be compacted, because it is the active one, or its
     /// records may still be truncated or aborted.
-    fn last_committed_segment(&self) -> Offset {
+    fn first_uncleanable_segment(&self) -> Offset {
         self.segments
             .at(self.last_stable_offset())
             .base
@@ -125,7 +125,7 @@ impl<D: Disk> Log<D> {
         let start = self.cleanup.borrow().compacted_below.max(self.start_offset());
         let lag_ms = self.settings().min_compaction_lag_ms;
         let segments = self.segments.all();
-        let last = self.last_committed_segment();
+        let last = self.first_uncleanable_segment();
         let now_ms = D::wall_ms();
         let is_young =
             |segment: &Segment<D>| lag_ms > 0 && now_ms.saturating_sub(segment.newest_ms()) < lag_ms;
@@ -152,8 +152,8 @@ impl<D: Disk> Log<D> {
             .map_or(Offset(0), |last| last.below)
     }
 
-    /// Runs one compaction pass. After an error, the segments that were already replaced stay replaced. An error while
-    /// a checkpoint is stored or a draft is renamed may also take the log offline.
+    /// Runs one compaction pass. After an error, the segments that were already replaced stay replaced. A failure to
+    /// store the checkpoint, or to rename a `.cleaned` file into place, may also take the log offline.
     pub async fn compact(&self, is_stopping: &dyn Fn() -> bool) -> Result<(), LogError> {
         let _rewriting = self.rewriting.acquire().await;
         let mut throttler = Throttler {
@@ -246,7 +246,7 @@ impl<D: Disk> Log<D> {
     /// segment.
     fn group_from(&self, base: Offset, end: Offset) -> Option<(Vec<Rc<Segment<D>>>, Offset)> {
         let segments = self.segments.all();
-        let last = self.last_committed_segment();
+        let last = self.first_uncleanable_segment();
         let mut group = Vec::new();
         let mut size_bytes = 0;
         let mut after = base;

@@ -271,7 +271,8 @@ impl<'a> DraftPlan<'a> {
             && self.replicas_in_rack(index, to, Some(from)) <= self.replicas_in_rack(index, from, Some(from))
     }
 
-    /// Returns by how many the plan's copies grow if the partition's replica moves between two nodes: 1, 0 or -1.
+    /// Returns how this move changes the number of replicas that the plan must copy to a new node: 1 if only `from` held
+    /// the partition before the plan, -1 if only `to` did, and otherwise 0.
     pub fn added_copies(&self, index: usize, from: usize, to: usize) -> i8 {
         i8::from(self.had_replica(index, from)) - i8::from(self.had_replica(index, to))
     }
