@@ -32,13 +32,21 @@ impl<D: Disk> SharedSync<D> {
         })
     }
 
+    /// Adapts the threshold for a caller that has only one shard's logs. A sync covers those of the other shards too.
+    pub fn for_one_of(self, shard_count: usize) -> Self {
+        Self {
+            min_logs: self.min_logs.div_ceil(shard_count),
+            ..self
+        }
+    }
+
     /// Returns whether there are enough logs to justify a shared sync, which also waits for other programs' writes.
     pub(super) fn is_worthwhile_for(&self, log_count: usize) -> bool {
         log_count >= self.min_logs
     }
 
     /// Makes each log's changes, and returns the logs for which all of them have succeeded. Errors are dropped, because
-    /// the caller meets them again when it deals with the other logs by themselves.
+    /// the caller then deals with each of the other logs by itself, and reports what fails there.
     pub(super) async fn change_files<T>(&self, logs: impl Stream<Item = (T, Vec<FileChange>)>) -> Vec<T> {
         let change_chunk = |chunk: Vec<(T, Vec<FileChange>)>| {
             let (logs, lists): (Vec<_>, Vec<_>) = chunk.into_iter().unzip();

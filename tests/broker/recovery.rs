@@ -70,7 +70,17 @@ fn many_partitions_that_share_their_syncs_keep_their_records_and_need_no_scan_af
             &vec![&sent[..]; batches.len()],
         );
         connection.receive::<ProduceRequest>();
-        node.restart(stop);
+        node.stop(stop);
+        let can_share = !node
+            .process
+            .stderr()
+            .contains("a stop will sync each partition by itself");
+        let expected = (can_share && matches!(stop, Stop::Terminate)).then_some(PARTITIONS);
+        assert_eq!(
+            node.logged::<i32>("stored checkpoints with shared syncs", "shared"),
+            Vec::from_iter(expected)
+        );
+        node.start_again(1, &[]);
     }
     assert_eq!(
         node.logged::<u64>("shard recovered", "checked_bytes").last(),

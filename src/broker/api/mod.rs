@@ -58,7 +58,7 @@ mod unregister_broker;
 
 use std::pin::Pin;
 
-pub use fetch::{FetchState, fetch};
+pub use fetch::{FetchState, ReadAhead, fetch};
 pub use produce::{ProduceState, produce};
 
 use self::authorization::handle_authorized;

@@ -43,7 +43,10 @@ impl LoadMeter {
             return ShardLoad::default();
         }
         let cpu = (self.totals.cpu - before.totals.cpu).div_duration_f64(length);
-        let busy = (self.totals.busy - before.totals.busy).div_duration_f64(length);
+        // A shard sleeps while its helper threads use its core, for example to compress batches.
+        let busy = (self.totals.busy - before.totals.busy)
+            .div_duration_f64(length)
+            .max(cpu.min(1.0));
         let typical_cpu = |work: &Work| typical_seconds(work) / length.as_secs_f64();
         let times_typical = times_typical(cpu, active.iter().map(|(_, work)| typical_cpu(work)).sum());
         if active.len() > MAX_REPORTED_REPLICAS {

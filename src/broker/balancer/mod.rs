@@ -29,14 +29,14 @@ const MOVES_AT_ONCE: usize = 32;
 pub enum BalancerRequest {
     /// Asks for the shard's load since the previous such request.
     Measure(ReplyTo<ShardLoad>),
-    /// Asks the shard to give replicas up. The reply is the number that have moved.
-    Move(Vec<Move>, ReplyTo<usize>),
+    /// Asks the shard to give replicas up. The reply names those that have moved.
+    Move(Vec<Move>, ReplyTo<Vec<TopicIdPartition>>),
 }
 
 /// The load of one shard in one round. The figures are shares of the round's length, so 1.0 is a whole core.
 #[derive(Clone, Debug, Default)]
 pub struct ShardLoad {
-    /// The time for which the shard's thread ran.
+    /// The CPU time of the shard's thread, and of the jobs that it gave to its helper threads.
     pub cpu: f64,
     /// The time for which the shard was not idle, which includes waiting for its core.
     pub busy: f64,
@@ -96,22 +96,24 @@ pub async fn run_balancer<E: Env>(shard: &Shard<E>, shards: Vec<flume::Sender<Ba
             // With thousands of busy replicas on each of many shards, the decision takes milliseconds.
             let moves;
             (moves, policy) = E::offload(move || (policy.next_round(loads), policy)).await;
-            execute::<E>(&moves, &shards).await;
+            policy.hold(execute::<E>(&moves, &shards).await);
         }
     }
 }
 
-/// Has the shards make the moves, a few at a time. It gives up once none of those few succeeds, because the controller
-/// is then probably out of reach, and each further try would refuse producers for nothing.
-async fn execute<E: Env>(moves: &[Move], shards: &[flume::Sender<BalancerRequest>]) {
+/// Has the shards make the moves, a few at a time. Returns the replicas that have moved.
+async fn execute<E: Env>(moves: &[Move], shards: &[flume::Sender<BalancerRequest>]) -> Vec<TopicIdPartition> {
+    let mut moved = Vec::new();
     let by_shard = moves.chunk_by(|a, b| a.from == b.from);
     for few in by_shard.flat_map(|of_shard| of_shard.chunks(MOVES_AT_ONCE)) {
         let request = |reply_to| BalancerRequest::Move(few.to_vec(), reply_to);
-        let moved = ask::<E, _>(&shards[usize::from(few[0].from.0)], request).await;
-        if moved.unwrap_or(0) == 0 {
-            return;
-        }
+        moved.extend(
+            ask::<E, _>(&shards[usize::from(few[0].from.0)], request)
+                .await
+                .unwrap_or_default(),
+        );
     }
+    moved
 }
 
 /// Sends a request to a shard and returns its reply, or `None` if the shard has stopped.

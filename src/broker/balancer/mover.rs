@@ -4,7 +4,6 @@
 //! log, so a producer without idempotence would store them again with its retry. A leader therefore first refuses
 //! producers until its whole log is committed, and only then asks the controller for the move.
 
-use std::future::pending;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,12 +12,14 @@ use crate::broker::replicas::{Replica, Role};
 use crate::broker::state::Shard;
 use crate::metadata::controller::{ReplicaReport, ReportReplicas};
 use crate::metadata::{NodeInEpoch, ProtocolVersion};
+use crate::protocol::ids::TopicIdPartition;
 use crate::runtime::env::{Env, race};
 use crate::storage::log::Log;
 
-/// How long leaders refuse producers while they wait for their followers, and how long they then go on refusing them
-/// while they wait for the controller.
+/// How long leaders refuse producers while they wait for their followers.
 const MAX_PAUSE: Duration = Duration::from_millis(500);
+/// The pause before a request that the controller has not answered is sent again.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Returns whether the balancer may move a replica now.
 pub fn may_move<E: Env>(shard: &Shard<E>, replica: &Replica<E>) -> bool {
@@ -87,8 +88,8 @@ impl<E: Env> Drop for Departure<E> {
     }
 }
 
-/// Makes those of the moves that are possible now, and returns their number.
-pub async fn move_replicas<E: Env>(shard: &Shard<E>, moves: Vec<Move>) -> usize {
+/// Makes those of the moves that are possible now, and returns the replicas that have moved.
+pub async fn move_replicas<E: Env>(shard: &Shard<E>, moves: Vec<Move>) -> Vec<TopicIdPartition> {
     let mut departures: Vec<_> = moves
         .into_iter()
         .filter_map(|planned| Departure::begin(shard, planned))
@@ -100,15 +101,18 @@ pub async fn move_replicas<E: Env>(shard: &Shard<E>, moves: Vec<Move>) -> usize 
     };
     race(all_ready, E::sleep(MAX_PAUSE)).await;
     departures.retain(Departure::is_ready);
-    let requested: Vec<_> = departures.iter().map(|departure| departure.planned).collect();
-    ask_controller(shard, departures).await;
-    let moved = requested.iter().filter(|planned| confirm(shard, planned)).count();
-    shard.meters.balancer_moves.add(moved);
+    ask_controller(shard, &departures).await;
+    let moved: Vec<_> = (departures.iter())
+        .filter(|departure| confirm(shard, &departure.planned))
+        .map(|departure| departure.planned.key)
+        .collect();
+    shard.meters.balancer_moves.add(moved.len());
     moved
 }
 
-/// Asks the controller for the moves, and waits until this node has applied its decision or the call has failed.
-async fn ask_controller<E: Env>(shard: &Shard<E>, departures: Vec<Departure<E>>) {
+/// Asks the controller for the moves, and waits until this node has applied its decision. Until then a move may take
+/// effect at any moment, so the leaders must go on refusing producers.
+async fn ask_controller<E: Env>(shard: &Shard<E>, departures: &[Departure<E>]) {
     let id = shard.config.node_id;
     let epoch = shard
         .replicas
@@ -123,13 +127,10 @@ async fn ask_controller<E: Env>(shard: &Shard<E>, departures: Vec<Departure<E>>)
         sender: NodeInEpoch { id, epoch },
         reports: departures.iter().map(Departure::report).collect(),
     };
-    let accept_producers_again = async {
-        E::sleep(MAX_PAUSE).await;
-        drop(departures);
-        pending::<()>().await;
-    };
     // The reply is ignored, because only the metadata shows which moves the controller has made.
-    race(shard.controller.call(&request), accept_producers_again).await;
+    while shard.controller.call(&request).await.is_err() {
+        E::sleep(RETRY_PAUSE).await;
+    }
 }
 
 /// Returns whether the metadata shows the move, and logs it if so.

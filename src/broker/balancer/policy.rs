@@ -41,7 +41,8 @@ impl Policy {
         }
     }
 
-    /// Takes the load of each shard in the latest round, and returns the moves to make, grouped by their source.
+    /// Takes the load of each shard in the latest round, and returns the moves to make, grouped by their source. The
+    /// caller must pass those that succeed to [`Self::hold`].
     pub fn next_round(&mut self, loads: Vec<ShardLoad>) -> Vec<Move> {
         self.round_count += 1;
         self.held_until.retain(|_, until| *until > self.round_count);
@@ -53,7 +54,6 @@ impl Policy {
         let moves = plan_moves(self.window.make_contiguous(), self.min_busy, is_held);
         if !moves.is_empty() {
             self.window.clear();
-            self.hold(moves.iter().map(|planned| planned.key));
             self.begin_pause();
         }
         moves
@@ -68,9 +68,10 @@ impl Policy {
         self.window.push_back(round);
     }
 
-    fn hold(&mut self, keys: impl Iterator<Item = TopicIdPartition>) {
+    /// Keeps replicas that have just moved on their new shards for [`HOLD_ROUNDS`].
+    pub fn hold(&mut self, keys: impl IntoIterator<Item = TopicIdPartition>) {
         let until = self.round_count + HOLD_ROUNDS;
-        self.held_until.extend(keys.map(|key| (key, until)));
+        self.held_until.extend(keys.into_iter().map(|key| (key, until)));
     }
 
     /// Makes plans rarer while they keep being needed. That happens if the load moves on after each plan, and following

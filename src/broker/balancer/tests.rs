@@ -17,6 +17,8 @@ struct Node {
     shard_of: Vec<usize>,
     /// The replicas that report that they may not move.
     fixed: Vec<usize>,
+    /// The first round in which a planned move succeeds.
+    moves_fail_until: usize,
     /// For each shard, the share of its time for which it waits for its core.
     waiting: Vec<f64>,
     /// Each measurement of a replica is off by up to this share.
@@ -34,6 +36,7 @@ impl Node {
             shard_count,
             shard_of: shard_of.into_iter().collect(),
             fixed: Vec::new(),
+            moves_fail_until: 0,
             waiting: vec![0.0; shard_count],
             noise: 0.05,
             random: fastrand::Rng::with_seed(1),
@@ -50,6 +53,10 @@ impl Node {
             for planned in self.policy.next_round(loads) {
                 let replica = planned.key.index.position();
                 assert_eq!(self.shard_of[replica], usize::from(planned.from.0));
+                if self.round < self.moves_fail_until {
+                    continue;
+                }
+                self.policy.hold([planned.key]);
                 self.shard_of[replica] = planned.to.0.into();
                 self.moves.push((self.round, replica));
             }
@@ -111,6 +118,13 @@ fn busy_replicas_on_one_shard_are_spread_by_one_plan_and_then_stay() {
         assert_eq!(node.run(1, |_, _| demand), replicas - expected[0]);
         assert_eq!((node.run(HOUR, |_, _| demand), node.counts()), (0, expected));
     }
+}
+
+#[test]
+fn moves_that_have_failed_are_planned_again_after_the_usual_pause() {
+    let mut node = Node::new(2, [0; 8]);
+    node.moves_fail_until = 2 * WINDOW_ROUNDS;
+    assert_eq!(node.run(HOLD_ROUNDS as usize / 2, |_, _| 0.1), 4);
 }
 
 #[test]

@@ -270,7 +270,14 @@ impl<E: Env> ShardLauncher<E> {
             shard_zero,
             ..
         } = self;
-        let shared_sync = SharedSync::open(&config).await;
+        let shared_sync = SharedSync::open(&config)
+            .await
+            .map(|sync| sync.for_one_of(local_shards.len()));
+        if shared_sync.is_none() && id == ShardId(0) {
+            tracing::info!(
+                "a stop will sync each partition by itself, since shared syncs need ext4 or XFS and Linux 5.17"
+            );
+        }
         let shard = Shard::<E>::new(id, config.clone(), lease.clone(), controller, local_shards);
         let tasks = run_tasks(
             &shard,

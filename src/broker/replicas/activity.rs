@@ -20,11 +20,11 @@ const ACKS_NONE_SECONDS: f64 = 600.0;
 pub struct Work {
     /// The number of appends, and of reads that found records.
     pub operations: u64,
-    /// The bytes from producers or from the leader.
+    /// The bytes from producers or, for a follower in the ISR, from the leader.
     pub written_bytes: u64,
     /// The bytes sent to consumers.
     pub fetched_bytes: u64,
-    /// The bytes sent to followers.
+    /// The bytes sent to followers, or copied from the leader to catch up.
     pub replicated_bytes: u64,
 }
 
@@ -119,7 +119,7 @@ impl<D: Disk> ActivityTracker<D> {
     }
 
     #[inline]
-    pub fn count_replica_fetch(&self, replica: &Rc<Replica<D>>, bytes: usize) {
+    pub fn count_replication(&self, replica: &Rc<Replica<D>>, bytes: usize) {
         self.count(replica, |work| work.replicated_bytes += bytes as u64);
     }
 
@@ -196,7 +196,7 @@ mod tests {
             tracker.count_write(&busy, 100);
             tracker.count_write(&deleted, 1);
             tracker.count_fetch(&busy, 20);
-            tracker.count_replica_fetch(&busy, 3);
+            tracker.count_replication(&busy, 3);
             drop(deleted);
             let ended = tracker.end_period(PERIOD).await;
             let expected = Work {

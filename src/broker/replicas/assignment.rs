@@ -17,10 +17,11 @@ use crate::runtime::env::Env;
 use crate::storage::SharedSync;
 use crate::storage::log::{InventoryEntry, Log, LogError, partition_dir, remove_partition_dirs};
 
-/// How many logs the periodic flush syncs at once, and how many are closed at once when they move to another shard.
+/// How many logs a serving shard opens at once, closes at once for a move, and syncs at once in its periodic flush.
+/// This leaves most of the kernel's workers to the partitions that are in use.
 pub(in crate::broker) const LOGS_AT_ONCE: usize = 8;
-/// The most logs that a shard opens at once. Their directories are read together, which makes a start much cheaper.
-const OPENS_AT_ONCE: usize = 32;
+/// How many logs a starting shard opens at once. Their directories are read together, which makes a start much cheaper.
+const OPENS_AT_START: usize = 32;
 
 /// A log that is moving between shards, and that its previous shard failed to close cleanly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,8 +135,13 @@ impl<E: Env> ReplicaManager<E> {
                     self.replica_for(topic, index, settings, before.as_deref(), unclosed_logs)
                 })
             });
+        let at_once = if self.lifecycle.is_starting() {
+            OPENS_AT_START
+        } else {
+            LOGS_AT_ONCE
+        };
         let mut replicas = stream::iter(partitions)
-            .buffered(OPENS_AT_ONCE)
+            .buffered(at_once)
             .collect::<Vec<_>>()
             .await
             .into_iter();

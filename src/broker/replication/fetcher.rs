@@ -398,10 +398,12 @@ impl<E: Env> Fetcher<'_, E> {
         }
         self.replication.meters.bytes_from_leaders.add(records.len());
         if !records.is_empty() {
-            self.replication
-                .replicas
-                .activity
-                .count_write(replica, records.len());
+            // The rate at which a replica catches up says nothing about its partition's producers.
+            let activity = &self.replication.replicas.activity;
+            match replica.state().isr.contains(&self.replication.config.node_id) {
+                true => activity.count_write(replica, records.len()),
+                false => activity.count_replication(replica, records.len()),
+            }
         }
         log.append_as_follower(records, response.leader_epoch)
             .map_err(|error| {

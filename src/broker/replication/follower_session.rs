@@ -377,7 +377,7 @@ impl<E: Env> FollowerSession<'_, E> {
                 throttle.record(response.records.len, E::now());
             }
             if let Some(slice) = &slice {
-                replicas.activity.count_replica_fetch(&replica, slice.len);
+                replicas.activity.count_replication(&replica, slice.len);
             }
             received.is_pending = slice.is_none();
         } else if received.sent_offsets.is_none() {

@@ -70,6 +70,8 @@ struct RequestLoop<'a, 'q, E: Env> {
     response_queue: &'q mut ResponseQueue<'a, E>,
     produce_state: &'q SharedProduceState<E>,
     fetch_state: Option<Box<FetchState<E>>>,
+    /// The reads that prepare the next fetch, if the request that has just been answered was a fetch of old records.
+    read_ahead: api::ReadAhead<E>,
 }
 
 impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
@@ -87,6 +89,7 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
             response_queue,
             produce_state,
             fetch_state: None,
+            read_ahead: api::ReadAhead::default(),
         }
     }
 
@@ -106,8 +109,11 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
                     Box::pin(self.pause_reading()).await?;
                 }
                 self.response_queue.release_charge();
+                let read_ahead = std::mem::take(&mut self.read_ahead);
                 if self.inbox.frame()?.is_some() {
                     E::yield_if_needed().await;
+                } else if !read_ahead.is_empty() {
+                    Box::pin(read_ahead.run(&self.client.stream)).await;
                 }
             }
         }
@@ -212,13 +218,10 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
         self.response_queue.flush().await?;
         self.client.progress.is_waiting_on_broker.set(true);
         if header.api_key == FetchRequest::KEY {
-            api::fetch(
-                self.shard,
-                frame,
-                self.fetch_state.get_or_insert_default(),
-                self.response_queue,
-            )
-            .await?;
+            let state = self.fetch_state.get_or_insert_default();
+            api::fetch(self.shard, frame, state, self.response_queue).await?;
+            self.read_ahead = state.take_read_ahead();
+            self.fetch_state.take_if(|state| !state.is_small());
         } else {
             api::dispatch(self.shard, frame, self.response_queue).await?;
             self.client.login.check_not_failed()?;
@@ -226,11 +229,6 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
         }
         self.client.progress.is_waiting_on_broker.set(false);
         self.client.finish_request(self.shard, header);
-        // This comes last, so that it does not count towards the fetch's time. After other requests it does nothing.
-        if let Some(state) = &mut self.fetch_state {
-            state.read_ahead(self.client).await;
-        }
-        self.fetch_state.take_if(|state| !state.is_small());
         Ok(())
     }
 

@@ -116,7 +116,7 @@ const SHARD_METRICS: &[Metric<ShardMetrics>] = &[
     metric("raudal_failed_authentications_total", "Connections closed for a failed handshake or login.", |it| it.counters.failed_authentications.get().into()),
     metric("raudal_denied_operations_total", "Operations that ACLs have refused.", |it| it.counters.denials.get().into()),
     metric("raudal_throttled_seconds_total", "Time for which quotas have throttled clients.", |it| (it.counters.throttled_ms.get() as f64 / 1e3).into()),
-    metric("raudal_shard_cpu_seconds_total", "CPU time of the shard's thread.", |it| it.load.cpu.as_secs_f64().into()),
+    metric("raudal_shard_cpu_seconds_total", "CPU time of the shard's thread, and of the jobs that it gave to its helper threads.", |it| it.load.cpu.as_secs_f64().into()),
     metric("raudal_shard_busy_seconds_total", "Time that the shard was not idle, including time blocked in a system call or waiting for its CPU.", |it| it.load.busy.as_secs_f64().into()),
     metric("raudal_shard_stalls_total", "Times that the shard went 50 ms or more without looking for new work.", |it| it.load.stalls.into()),
     metric("raudal_shard_stalled_seconds_total", "Total length of the shard's stalls.", |it| it.load.stalled.as_secs_f64().into()),

@@ -86,9 +86,16 @@ impl ReplicaReport {
     /// Moves the sender's replica to another shard. The partition must not have changed since the report, so that the
     /// move cannot undo an operator's, or disturb a reassignment or an election that has begun meanwhile.
     fn apply_move(&self, sender: NodeId, partition: &mut Partition, image: &Image) {
-        if let Some(shard) = self.moves_to
-            && usize::from(shard.0) < image.nodes[&sender].shards.len()
-            && self.partition_epoch == partition.partition_epoch
+        let Some(shard) = self
+            .moves_to
+            .filter(|_| self.partition_epoch == partition.partition_epoch)
+        else {
+            return;
+        };
+        // The epoch rises even if the move is refused. Otherwise a delayed copy of the report could still be accepted
+        // after the sender has begun to serve producers again.
+        partition.partition_epoch = partition.partition_epoch.wrapping_add(1);
+        if usize::from(shard.0) < image.nodes[&sender].shards.len()
             && partition.is_settled()
             && let Some(replica) = partition
                 .replicas

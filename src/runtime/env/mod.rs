@@ -77,7 +77,7 @@ pub trait Runtime: 'static {
 /// A shard's use of its thread, for the metrics. The times and the stalls are totals since it started.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Load {
-    /// The CPU time that the thread has used.
+    /// The CPU time of the thread, and of the jobs that it gave to [`Runtime::offload`].
     pub cpu: Duration,
     /// The time spent outside the wait for events. It includes time blocked in a system call or waiting for the core.
     pub busy: Duration,
@@ -219,8 +219,8 @@ pub trait File: 'static {
     /// Sets the size, and releases any space reserved beyond it.
     async fn truncate(&self, len: u64) -> io::Result<()>;
     /// Closes a file that has been deleted. Unlike dropping it, this frees its space in small steps, so that the disk
-    /// can serve other writes in between.
-    async fn close_deleted(self);
+    /// can serve other writes in between. Once `may_go_on` returns false, the rest is freed at once, in the background.
+    async fn close_deleted(self, may_go_on: impl Fn() -> bool);
 }
 
 /// Everything that a whole node needs: the runtime, the disk and the network.

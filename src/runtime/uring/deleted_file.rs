@@ -16,15 +16,18 @@ use crate::runtime::env::Runtime;
 /// cut inside a group would zero the rest of it, although `sendfile` may have left those pages in a socket's queue.
 const STEP_PAGES: u64 = 2048;
 
-/// Shortens `file` to nothing, unless it still has a name or is open elsewhere.
-pub async fn empty_in_steps(file: File) -> io::Result<()> {
+/// Shortens `file` to nothing, unless it still has a name or is open elsewhere. It asks `may_go_on` before each step.
+pub async fn empty_in_steps(file: File, may_go_on: impl Fn() -> bool) -> io::Result<()> {
     let metadata = file.metadata()?;
     if metadata.nlink() > 0 || !is_open_only_once(&file) {
         return Ok(());
     }
     let step_bytes = STEP_PAGES * rustix::param::page_size() as u64;
     let file = Arc::new(file);
-    for step in (0..metadata.len().div_ceil(step_bytes)).rev() {
+    for step in (0..metadata.len().div_ceil(step_bytes))
+        .rev()
+        .take_while(|_| may_go_on())
+    {
         let file = file.clone();
         Uring::offload(move || file.set_len(step * step_bytes)).await?;
     }
@@ -63,7 +66,7 @@ mod tests {
         let _held = meddle(&path);
         std::fs::remove_file(&path).unwrap();
         let duplicate = file.try_clone().unwrap();
-        let emptied = crate::runtime::uring::run(|| empty_in_steps(duplicate));
+        let emptied = crate::runtime::uring::run(|| empty_in_steps(duplicate, || true));
         emptied.unwrap().unwrap();
         file.metadata().unwrap().len()
     }

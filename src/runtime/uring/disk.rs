@@ -258,10 +258,10 @@ impl File for RingFile {
         on_ring(self.0.truncate(len)).await
     }
 
-    async fn close_deleted(self) {
+    async fn close_deleted(self, may_go_on: impl Fn() -> bool) {
         // After a failure, dropping the file frees the rest of its space.
         if let Ok(fd) = self.fd().try_clone_to_owned() {
-            let _ = super::deleted_file::empty_in_steps(fd.into()).await;
+            let _ = super::deleted_file::empty_in_steps(fd.into(), may_go_on).await;
         }
     }
 }

@@ -16,6 +16,8 @@ pub struct Meter {
     /// When the current iteration began, or `None` while the shard sleeps.
     awake_since: Cell<Option<Instant>>,
     busy: Cell<Duration>,
+    /// The CPU time of the jobs that the shard's helper threads have finished.
+    helper_cpu: Cell<Duration>,
     stalls: Cell<u64>,
     stalled: Cell<Duration>,
 }
@@ -41,14 +43,17 @@ impl Meter {
         }
     }
 
+    pub fn add_helper_cpu(&self, cpu: Duration) {
+        self.helper_cpu.update(|total| total + cpu);
+    }
+
     /// Returns the totals. The shard's own thread must call this, since it reads the calling thread's CPU time.
     pub fn load(&self, ring_operations: usize) -> Load {
-        let cpu = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
         let busy = self.busy.get();
         let stalls = self.stalls.get();
         let stalled = self.stalled.get();
         Load {
-            cpu: cpu.try_into().unwrap_or_default(),
+            cpu: thread_cpu_time() + self.helper_cpu.get(),
             busy,
             stalls,
             stalled,
@@ -57,9 +62,32 @@ impl Meter {
     }
 }
 
+/// Returns the CPU time that the calling thread has used.
+pub fn thread_cpu_time() -> Duration {
+    let cpu = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    cpu.try_into().unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::runtime::env::Runtime;
+    use crate::runtime::uring::{Uring, run};
+
+    #[test]
+    fn a_job_on_a_helper_thread_counts_as_the_shards_cpu_time() {
+        const JOB: Duration = Duration::from_millis(50);
+        let used = run(|| async {
+            let before = Uring::load().cpu;
+            Uring::offload(|| {
+                let start = thread_cpu_time();
+                while thread_cpu_time() - start < JOB {}
+            })
+            .await;
+            Uring::load().cpu - before
+        });
+        assert!(used.unwrap() >= JOB);
+    }
 
     #[test]
     fn a_long_iteration_is_a_stall_and_a_long_sleep_is_not() {

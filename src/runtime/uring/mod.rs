@@ -117,9 +117,16 @@ impl Runtime for Uring {
     }
 
     async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-        Reactor::get()
-            .on_ring(glommio::executor().spawn_blocking(work))
-            .await
+        let timed_work = move || {
+            let start = meter::thread_cpu_time();
+            (work(), meter::thread_cpu_time() - start)
+        };
+        let reactor = Reactor::get();
+        let (result, cpu) = reactor
+            .on_ring(glommio::executor().spawn_blocking(timed_work))
+            .await;
+        reactor.meter.add_helper_cpu(cpu);
+        result
     }
 
     async fn offload_low_priority<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {

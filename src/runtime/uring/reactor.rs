@@ -79,7 +79,7 @@ pub struct Reactor {
     slice_start: Cell<Option<Instant>>,
     /// The tasks that wait for the next iteration.
     yielded: RefCell<Vec<Waker>>,
-    meter: Meter,
+    pub meter: Meter,
 
     /// The number of operations on glommio's ring, and of jobs on its helper threads, that tasks are waiting for.
     ring_operations: Cell<usize>,

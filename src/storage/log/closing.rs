@@ -23,8 +23,8 @@ use crate::storage::SharedSync;
 use crate::storage::epochs::LeaderEpochs;
 use crate::storage::stored::encode_checksummed;
 
-/// The most logs that [`Log::close_all`] writes, syncs or renames at once. No client waits for the disk by then, so this is as
-/// many as the kernel has workers for a shard.
+/// The most logs that [`Log::close_all`] writes, syncs or renames at once. No client waits for the disk by then, so
+/// this is as many as the kernel has workers for a shard.
 const CLOSES_AT_ONCE: usize = 32;
 
 /// A log's last checkpoint, whose files are written under temporary names.
@@ -150,6 +150,11 @@ async fn checkpoint_together<D: Disk>(logs: &[Rc<Log<D>>], shared_sync: &SharedS
         .collect()
         .await;
     if shared_sync.sync().await {
+        tracing::info!(
+            shared = committed.len(),
+            due = checkpoint_locks.len(),
+            "stored checkpoints with shared syncs"
+        );
         committed.into_iter().for_each(StagedCheckpoint::note_stored);
     }
 }

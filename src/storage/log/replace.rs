@@ -11,7 +11,7 @@ use super::segment::{
     ABORT_INDEX, ALL_EXTENSIONS, DRAFT, EXTENSIONS, Segment, SegmentSummary, draft_path, parse_segment_name,
     segment_path,
 };
-use super::{Log, LogError};
+use super::{Log, LogError, State};
 use crate::runtime::env::{At, DirEntry, Disk, DiskError, File, sync_dir};
 
 /// The space of a larger segment is freed in steps.
@@ -106,7 +106,9 @@ impl<D: Disk> Log<D> {
         }
         // If a fetch shares the file, its space is freed when that fetch ends.
         if let Some(file) = large_file.and_then(Rc::into_inner) {
-            files.with_descriptor(file.close_deleted()).await;
+            // A stop, a move or a deletion waits for this, so it ends the steps.
+            let is_open = || self.state.get() == State::Open;
+            files.with_descriptor(file.close_deleted(is_open)).await;
         }
         Ok(())
     }

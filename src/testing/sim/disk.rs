@@ -357,7 +357,10 @@ impl File for SimFile {
         Ok(())
     }
 
-    async fn close_deleted(self) {
+    async fn close_deleted(self, may_go_on: impl Fn() -> bool) {
         delay().await;
+        if may_go_on() && !world(|world| world.files.has_name(self.inode)) {
+            self.with(|content, _| content.cached.clear());
+        }
     }
 }

@@ -221,6 +221,12 @@ impl FileSystem {
         }
     }
 
+    pub fn has_name(&self, inode: Inode) -> bool {
+        self.nodes.iter().any(
+            |node| matches!(node, InodeData::Directory(dir) if dir.entries.values().any(|&entry| entry == inode)),
+        )
+    }
+
     /// Returns the content of a file, or `None` if the inode is a directory.
     pub fn content(&mut self, inode: Inode) -> Option<&mut Content> {
         match &mut self.nodes[inode] {

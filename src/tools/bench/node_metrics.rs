@@ -228,7 +228,8 @@ impl Reading {
                 found.map_or(0.0, |(_, rate)| rate.min(1.0))
             };
             ShardLoad {
-                busy: share("raudal_shard_busy_seconds_total"),
+                // A shard sleeps while its helper threads use its core.
+                busy: share("raudal_shard_busy_seconds_total").max(share("raudal_shard_cpu_seconds_total")),
                 journal_writing: share("raudal_journal_sync_duration_seconds_sum"),
                 journal_push_back: share("raudal_journal_push_back_seconds_total"),
             }

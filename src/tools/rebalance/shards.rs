@@ -30,8 +30,9 @@ impl DraftPlan<'_> {
                 })
             });
             let on_node: Vec<_> = on_node.collect();
-            let has_traffic =
-                on_node.iter().map(|&replica| self.traffic(replica)).sum::<f64>() > 2.0 * MIN_EXCESS[TRAFFIC];
+            // With less traffic than this, no shard might count as overloaded even while others are empty.
+            let min_traffic = 2.0 * MIN_EXCESS[TRAFFIC] * self.layout.nodes[node].shards as f64;
+            let has_traffic = on_node.iter().map(|&replica| self.traffic(replica)).sum::<f64>() > min_traffic;
             let (busy, quiet): (Vec<_>, Vec<_>) = (on_node.into_iter())
                 .partition(|&replica| has_traffic && self.traffic(replica) >= BUSY_BYTES_PER_SECOND);
             self.spread_by_traffic(node, busy);

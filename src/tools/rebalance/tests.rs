@@ -254,6 +254,14 @@ fn a_busy_replica_gets_a_shard_to_itself_and_keeps_it() {
 }
 
 #[test]
+fn replicas_with_a_trickle_of_traffic_are_spread_over_the_shards_by_number() {
+    let layout = layout(&[("a", 8)]).with("t", 240, &[1]).with("u", 240, &[1001]);
+    let mut layout = layout.using(480, 0.0, 1.2 / 1024.0);
+    assert_eq!(layout.rebalance(None), 0);
+    assert_eq!(layout.counts(ALL, [1, 1001, 7001]), [60, 60, 60]);
+}
+
+#[test]
 fn nothing_is_copied_for_small_amounts_small_differences_or_one_huge_partition() {
     let two_nodes = || single_shard_nodes(2);
     for layout in [

@@ -14,11 +14,11 @@ use std::time::Duration;
 
 use self::plan::update_plan;
 use self::read::{ReadResults, Reader};
-use self::read_ahead::read_ahead;
+pub use self::read_ahead::ReadAhead;
 use self::response::ResponseBuilder;
 use self::wait::WatchedLogs;
 use crate::broker::session::{
-    ClientSession, CloseReason, ELEMENT_BYTES, FREE_BYTES, Quota, RequestFrame, ResponseQueue, decode_request,
+    CloseReason, ELEMENT_BYTES, FREE_BYTES, Quota, RequestFrame, ResponseQueue, decode_request,
 };
 use crate::broker::state::{CachedPartition, FetchPlan, Shard, TopicKey};
 use crate::protocol::wire::{FetchRequest, FetchResponse, RequestHeader, encode_response};
@@ -173,15 +173,10 @@ impl<E: Env> FetchState<E> {
         sent
     }
 
-    /// Prepares the next fetch of a consumer that is reading from the disk. Call it after the response has been sent.
+    /// Takes the reads that would prepare the client's next fetch.
     #[inline]
-    pub async fn read_ahead(&mut self, client: &ClientSession<E>) {
-        if !self.results.expected_reads.is_empty() {
-            let reads = std::mem::take(&mut self.results.expected_reads);
-            client.progress.is_waiting_on_broker.set(true);
-            Box::pin(read_ahead(reads, &client.stream)).await;
-            client.progress.is_waiting_on_broker.set(false);
-        }
+    pub fn take_read_ahead(&mut self) -> ReadAhead<E> {
+        std::mem::take(&mut self.results.read_ahead)
     }
 
     /// Returns whether the buffers are small enough to keep for the next fetch. They must be small, because no memory

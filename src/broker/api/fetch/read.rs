@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::FIRST_WITH_STORAGE_ERROR;
-use super::read_ahead::ExpectedRead;
+use super::read_ahead::ReadAhead;
 use super::replica_selection::{check_fetch_offset, log_to_read, preferred_read_replica};
 use super::wait::WatchedLogs;
 use crate::broker::replicas::{LocalTopic, PartitionLookupError};
@@ -38,7 +38,7 @@ pub(super) struct ReadResults<E: Env> {
     /// fetch starts there, because the first batch of a response is sent whatever its size.
     pub first_starved_index: Option<usize>,
     /// The reads to make after the response, for partitions whose next batches have yet to be verified.
-    pub expected_reads: Vec<ExpectedRead<E>>,
+    pub read_ahead: ReadAhead<E>,
 }
 
 impl<E: Env> Default for ReadResults<E> {
@@ -46,7 +46,7 @@ impl<E: Env> Default for ReadResults<E> {
         Self {
             partitions: Vec::new(),
             first_starved_index: None,
-            expected_reads: Vec::new(),
+            read_ahead: ReadAhead::default(),
         }
     }
 }
@@ -90,7 +90,7 @@ impl<'a, E: Env> Reader<'a, E> {
     ) -> Self {
         results.partitions.clear();
         results.first_starved_index = None;
-        results.expected_reads = Vec::new();
+        results.read_ahead = ReadAhead::default();
         watched_logs.clear();
         Self {
             shard,
@@ -252,11 +252,7 @@ impl<'a, E: Env> Reader<'a, E> {
         if let Some(slice) = &found.slice
             && slice.precedes_unverified_bytes()
         {
-            self.results.expected_reads.push(ExpectedRead {
-                log: log.clone(),
-                offset: slice.next_offset,
-                max_bytes,
-            });
+            self.results.read_ahead.add(log, slice.next_offset, max_bytes);
         }
         Ok(found.slice)
     }

@@ -20,8 +20,10 @@ fn a_move_is_ignored_if_it_is_stale_names_no_shard_or_finds_the_partition_unsett
         let mut cluster = Cluster::with_partition(&[1, 2]).with_leases();
         let old = cluster.partition().clone();
         change(&mut cluster);
-        let current = cluster.partition().clone();
+        let mut current = cluster.partition().clone();
         cluster.move_to_shard(1, shard, if is_stale { &old } else { &current });
+        // The new epoch keeps a delayed copy of the report from being accepted.
+        current.partition_epoch += i32::from(!is_stale);
         assert_eq!(*cluster.partition(), current);
     };
     assert_ignored(|cluster| _ = cluster.reassign(Some(&[2, 1])), true, 1);

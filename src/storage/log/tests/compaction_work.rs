@@ -162,6 +162,31 @@ fn a_large_draft_is_synced_in_steps() {
 }
 
 #[test]
+fn a_large_segment_stays_whole_for_a_fetch_while_it_is_compacted_or_deleted() {
+    for is_deleted in [false, true] {
+        sim::reset(1);
+        sim::run(async {
+            let log = open_compacted(1 << 20).await;
+            append(&log, 0..1, 0);
+            append(&log, 0..200, 100_000);
+            roll(&log).await;
+            let expected = read(&log, Offset(0), usize::MAX / 2).await.unwrap();
+            let slice = log.read(Offset(0), expected.len(), true).await.unwrap().slice;
+            if is_deleted {
+                log.delete_records_before(log.end_offset()).await.unwrap();
+                log.apply_retention().await.unwrap();
+                assert_eq!(log.size_bytes(), 0);
+            } else {
+                assert_eq!(compact_fully(&log).await.passes, 1);
+            }
+            let mut sent = Vec::new();
+            slice.unwrap().copy_to(&mut sent).await.unwrap();
+            assert!(sent.len() > 16 << 20 && sent == expected);
+        });
+    }
+}
+
+#[test]
 fn more_dirty_offsets_than_a_map_can_cover_take_a_further_pass() {
     sim::reset(1);
     sim::run(async {
