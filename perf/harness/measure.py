@@ -31,23 +31,18 @@ def names(text: str) -> list[str]:
 
 
 def parse_args() -> argparse.Namespace:
-    listing = "\n".join(f"  {row.group:<13} {row.name:<23} {row.title}" for row in ROWS)
+    listing = "\n".join(f"  {row.group:<15} {DEFAULT_ROUNDS[row.group]} {row.name:<23} {row.title}" for row in ROWS)
     parser = argparse.ArgumentParser(
         prog="perf/run",
         description=__doc__,
-        epilog=f"groups and rows:\n{listing}",
+        epilog=f"groups, their rounds, and rows:\n{listing}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     flag = parser.add_argument
     flag("--groups", type=names, default=[], metavar="LIST", help="default: all, unless --rows is given")
     flag("--rows", type=names, default=[], metavar="LIST")
     flag("--brokers", type=names, default=[KAFKA, RAUDAL], metavar="LIST", help="default: kafka,raudal")
-    flag(
-        "--rounds",
-        type=int,
-        metavar="N",
-        help="default: 3; 2 for failover; 1 for java, compaction, scaling, growth, sweep and sweep-journal",
-    )
+    flag("--rounds", type=int, metavar="N", help="default: as listed below")
     flag("--binary", type=Path, metavar="PATH", help="the raudal to measure; default: build a release")
     flag(
         "--baseline",
@@ -67,7 +62,7 @@ def parse_args() -> argparse.Namespace:
     flag("--serve-args", type=shlex.split, default=[], metavar="=ARGS", help="more flags for raudal serve")
     flag("--sweep", action="append", metavar="=ARGS", help="serve flags to sweep in place of the grid; repeats")
     flag("--kafka-set", action="append", default=[], metavar="KEY=VALUE", help="a Kafka setting; repeats")
-    flag("--work-dir", type=Path, default=SCRATCH, metavar="DIR", help="for the brokers' data; needs 15 GiB")
+    flag("--work-dir", type=Path, default=SCRATCH, metavar="DIR", help="for the brokers' data")
     flag("--port", type=int, default=29092, help="the first of the loopback ports to use (29092)")
     flag(
         "--results",
