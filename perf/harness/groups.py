@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from . import clients, host, protocol
+from . import clients, protocol
 from .brokers import TOPIC_PREFIX, Broker, Kafka
 from .lab import Lab
 from .results import Sample

@@ -200,17 +200,6 @@ def scaling(results: Results, rows: Iterable[Row]) -> str:
     return sourced_table(["Step", "Measure", "Before", "After", "Growth"], filter(None, lines))
 
 
-def raudal_alone(results: Results, rows: Iterable[Row], group: str) -> str:
-    """Returns a line for each measure of a group whose rows run only Raudal with its defaults."""
-    lines = (
-        Line([row.title, measure.title, cell(spread)], source(results.origin(row.name, RAUDAL)))
-        for row in rows
-        for measure in row.measures
-        if row.group == group and (spread := results.spread(row.name, RAUDAL, measure.key))
-    )
-    return sourced_table(["Workload", "Measure", "Raudal"], lines)
-
-
 def change_cost(results: Results, rows: Iterable[Row]) -> str:
     lines = (
         growth_line(results, row, row.variants, measure.key, [row.title, measure.title])
