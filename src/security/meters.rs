@@ -83,9 +83,9 @@ impl Debts {
 pub struct ClientQuotaManager(RefCell<Debts>);
 
 impl ClientQuotaManager {
-    /// Charges `bytes` to the account, and returns how long its client must be throttled. A change to any quota cancels
+    /// Adds `bytes` to the account's usage, and returns how long its client must be throttled. A change to any quota cancels
     /// the debts of all accounts.
-    pub fn charge(
+    pub fn record(
         &self,
         quotas: &Arc<Quotas>,
         account: &QuotaAccount,
@@ -141,7 +141,7 @@ mod tests {
         let start = Instant::now();
         let pause_ms = |bytes, at_ms| {
             manager
-                .charge(
+                .record(
                     &quotas,
                     &account("a"),
                     bytes,
@@ -160,7 +160,7 @@ mod tests {
         );
         assert_eq!(pause_ms(3000, 60_000), 2000);
         assert_eq!(
-            manager.charge(&Arc::default(), &account("a"), 0, start),
+            manager.record(&Arc::default(), &account("a"), 0, start),
             Duration::ZERO
         );
     }
@@ -173,13 +173,13 @@ mod tests {
         let pauses: Vec<_> = (0..MAX_ACCOUNTS + 3)
             .map(|id| {
                 manager
-                    .charge(&quotas, &account(&id.to_string()), 1000, now)
+                    .record(&quotas, &account(&id.to_string()), 1000, now)
                     .as_secs()
             })
             .collect();
         assert_eq!(pauses[MAX_ACCOUNTS - 1..], [0, 0, 1, 2]);
         assert_eq!(manager.0.borrow().paid_off_at.len(), MAX_ACCOUNTS + 1);
-        manager.charge(&quotas, &account("later"), 1, now + 5 * BURST);
+        manager.record(&quotas, &account("later"), 1, now + 5 * BURST);
         assert_eq!(manager.0.borrow().paid_off_at.len(), 1);
     }
 }

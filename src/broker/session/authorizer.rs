@@ -22,7 +22,7 @@ const MAX_LOGGED_NAME_BYTES: usize = 255;
 /// methods that return a `bool` do neither, so they suit decisions such as which topics to list.
 #[derive(Clone, Copy)]
 pub struct Authorizer<'a> {
-    /// The client's identity. This is `None` until the client has authenticated, and then nothing is allowed.
+    /// The client's identity, or `None` before it has authenticated. Without an identity, nothing is allowed.
     identity: Option<&'a Rc<Identity>>,
     metadata: &'a MetadataCache,
     connection_id: u64,

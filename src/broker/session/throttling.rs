@@ -102,9 +102,9 @@ impl Quota {
         Ok(())
     }
 
-    /// Charges `bytes` to the quota, and returns the response's `throttle_time_ms`. If that is not zero, the connection
+    /// Counts `bytes` against the quota, and returns the response's `throttle_time_ms`. If that is not zero, the connection
     /// will be throttled after this request.
-    pub fn charge<E: Env>(&self, shard: &Shard<E>, client: &ClientSession<E>, bytes: usize) -> i32 {
+    pub fn record<E: Env>(&self, shard: &Shard<E>, client: &ClientSession<E>, bytes: usize) -> i32 {
         let throttle_time = self.record_usage(shard, bytes);
         let throttle_time_ms = throttle_time.as_millis() as i32;
         client
@@ -123,7 +123,7 @@ impl Quota {
             shard
                 .clients
                 .quota_meters
-                .charge(&self.quotas, &self.account, bytes, E::now())
+                .record(&self.quotas, &self.account, bytes, E::now())
         } else {
             Duration::ZERO
         }

@@ -33,7 +33,7 @@ impl<D: Disk> PendingGroup<D> {
 
     /// Tells the logs that the journal has written their entries. It goes backwards, so that a log with several entries
     /// advances only once.
-    pub fn acknowledge(&self) {
+    pub fn notify_journaled(&self) {
         for entry in self.entry_ends.iter().rev() {
             entry.log.upgrade().inspect(|log| log.note_journaled(entry.end));
         }

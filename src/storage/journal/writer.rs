@@ -141,7 +141,7 @@ impl<D: Disk> Journal<D> {
             self.progress.last_write_at.set(D::iteration_start());
         }
         if fault_point!(AcknowledgesBeforeJournalWrite) {
-            group.acknowledge();
+            group.notify_journaled();
         }
         let written = if self.is_synced {
             let began = D::now();
@@ -174,7 +174,7 @@ impl<D: Disk> Journal<D> {
             self.fail(storage, &error);
         }
         match self.state.get() {
-            State::Running => group.acknowledge(),
+            State::Running => group.notify_journaled(),
             _ => group.bypass(),
         }
         self.progress.finished_below.update(|sequence| sequence + 1);

@@ -103,7 +103,7 @@ async fn search_segment<D: Disk>(
         start = start.max(scan.locate(min_offset).await?.0);
     }
     while let Some((position, _)) = scan
-        .find_checked(start, |header| header.max_timestamp_ms >= timestamp_ms)
+        .find_verified(start, |header| header.max_timestamp_ms >= timestamp_ms)
         .await?
     {
         let header = scan.batch(position, &mut batch).await?;

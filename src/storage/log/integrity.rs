@@ -7,7 +7,7 @@ use super::Position;
 
 /// The most verified ranges that are remembered. Beyond this the smallest is forgotten, and verified again when it is
 /// next read.
-const MAX_CHECKED_RANGES: usize = 32;
+const MAX_VERIFIED_RANGES: usize = 32;
 /// The most damaged ranges that are remembered. Beyond this a new range is merged with its neighbour, and the intact
 /// batches between them count as damaged.
 const MAX_DAMAGED_RANGES: usize = 256;
@@ -28,60 +28,60 @@ pub(super) struct Integrity {
     appended_from: Cell<u64>,
     /// The ranges before `appended_from` that have been verified since they last came from the disk. No two of them
     /// touch.
-    checked: RefCell<Vec<Range<u64>>>,
+    verified: RefCell<Vec<Range<u64>>>,
     /// The damaged ranges, in order.
     damaged: RefCell<Vec<DamagedRange>>,
 }
 
 impl Integrity {
-    /// Creates the state of a segment whose first `unchecked_bytes` have not been verified in this run.
-    pub fn new(unchecked_bytes: u64) -> Self {
+    /// Creates the state of a segment whose first `unverified_bytes` have not been verified in this run.
+    pub fn new(unverified_bytes: u64) -> Self {
         Self {
-            appended_from: unchecked_bytes.into(),
-            checked: RefCell::default(),
+            appended_from: unverified_bytes.into(),
+            verified: RefCell::default(),
             damaged: RefCell::default(),
         }
     }
 
     /// Returns whether all of these bytes have been verified.
     #[inline]
-    pub fn is_checked(&self, bytes: Range<u64>) -> bool {
+    pub fn is_verified(&self, bytes: Range<u64>) -> bool {
         let older_end = bytes.end.min(self.appended_from.get());
         bytes.start >= older_end
             || self
-                .checked
+                .verified
                 .borrow()
                 .iter()
                 .any(|known| known.start <= bytes.start && older_end <= known.end)
     }
 
     /// Records that these bytes have been verified, and merges them with the ranges that they touch.
-    pub fn note_checked(&self, mut bytes: Range<u64>) {
-        let mut checked = self.checked.borrow_mut();
-        checked.retain(|known| {
+    pub fn mark_verified(&self, mut bytes: Range<u64>) {
+        let mut verified = self.verified.borrow_mut();
+        verified.retain(|known| {
             let touches = known.start <= bytes.end && bytes.start <= known.end;
             if touches {
                 bytes = known.start.min(bytes.start)..known.end.max(bytes.end);
             }
             !touches
         });
-        if checked.len() >= MAX_CHECKED_RANGES {
-            checked.sort_by_key(|known| known.end - known.start);
-            checked.swap_remove(0);
+        if verified.len() >= MAX_VERIFIED_RANGES {
+            verified.sort_by_key(|known| known.end - known.start);
+            verified.swap_remove(0);
         }
-        checked.push(bytes);
+        verified.push(bytes);
     }
 
-    /// Forgets the checks from the page of `byte` to the segment's end, after a read from the disk. The kernel reads
-    /// ahead without telling, so later pages may also have come from the disk although they now look cached.
-    pub fn forget_checks_from(&self, byte: u64, size_bytes: u64) {
+    /// Marks everything from the page of `byte` to the segment's end as unverified, after a read from the disk. The
+    /// kernel reads ahead without telling, so later pages may also have come from the disk although they look cached.
+    pub fn mark_unverified_from(&self, byte: u64, size_bytes: u64) {
         let byte = byte - byte % PAGE_BYTES;
         let appended_from = self.appended_from.get();
         if appended_from < byte {
-            self.note_checked(appended_from..byte);
+            self.mark_verified(appended_from..byte);
         }
         self.appended_from.set(appended_from.max(size_bytes));
-        self.checked.borrow_mut().retain_mut(|known| {
+        self.verified.borrow_mut().retain_mut(|known| {
             known.end = known.end.min(byte);
             known.start < known.end
         });
@@ -151,16 +151,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_read_from_the_disk_voids_the_checks_from_its_page_on() {
+    fn a_read_from_the_disk_makes_all_from_its_page_on_unverified() {
         let integrity = Integrity::new(20_000);
-        assert!(integrity.is_checked(20_000..30_000) && !integrity.is_checked(19_999..30_000));
-        integrity.note_checked(0..9000);
-        integrity.note_checked(9000..20_000);
-        assert!(integrity.is_checked(0..30_000));
+        assert!(integrity.is_verified(20_000..30_000) && !integrity.is_verified(19_999..30_000));
+        integrity.mark_verified(0..9000);
+        integrity.mark_verified(9000..20_000);
+        assert!(integrity.is_verified(0..30_000));
 
-        integrity.forget_checks_from(9000, 30_000);
+        integrity.mark_unverified_from(9000, 30_000);
         let found =
-            [0..8192, 0..8193, 25_000..26_000, 30_000..31_000].map(|bytes| integrity.is_checked(bytes));
+            [0..8192, 0..8193, 25_000..26_000, 30_000..31_000].map(|bytes| integrity.is_verified(bytes));
         assert_eq!(found, [true, false, false, true]);
     }
 }

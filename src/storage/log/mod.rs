@@ -15,7 +15,6 @@ mod append;
 mod background_tasks;
 mod batch_reader;
 mod by_time;
-mod checking;
 mod checkpoint;
 mod cleaned_transactions;
 mod closing;
@@ -53,6 +52,7 @@ mod tail;
 mod tail_memory;
 mod transactions;
 mod truncation;
+mod verification;
 mod write_queue;
 
 use std::cell::{Cell, Ref, RefCell};

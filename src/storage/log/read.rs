@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::checking::{CHECK_WINDOW_BYTES, none_if_damaged};
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
 use super::segment::Segment;
+use super::verification::{VERIFY_WINDOW_BYTES, none_if_damaged};
 use super::{Log, LogError, Position, Storage};
 use crate::protocol::batch::Header;
 use crate::protocol::ids::Offset;
@@ -139,11 +139,11 @@ impl<D: Disk> Log<D> {
             self.find_range(&mut scan, offset, end, max_bytes as u64, at_least_one)
                 .await
         };
-        let unchecked = none_if_damaged(lookup.await).map(Option::flatten);
+        let unverified = none_if_damaged(lookup.await).map(Option::flatten);
         drop(scan);
         // The range was found from headers alone. Unless it is already verified and in memory, it is found again while
         // each batch is verified.
-        let checked = match unchecked {
+        let verified = match unverified {
             Ok(Some((start_byte, slice_end)))
                 if start_byte <= slice_end.byte
                     && segment.may_serve_without_verifying(start_byte..slice_end.byte) =>
@@ -151,7 +151,7 @@ impl<D: Disk> Log<D> {
                 Ok((start_byte, slice_end))
             }
             Ok(_) => {
-                Box::pin(self.checked_range(
+                Box::pin(self.verified_range(
                     &segment,
                     scan_end_in_segment,
                     offset,
@@ -163,7 +163,7 @@ impl<D: Disk> Log<D> {
             }
             Err(error) => Err(error),
         };
-        let (start_byte, slice_end) = checked.map_err(|error| self.read_failure(&segment, error))?;
+        let (start_byte, slice_end) = verified.map_err(|error| self.read_failure(&segment, error))?;
         if slice_end.byte > start_byte {
             self.cursors.remember(segment.offsets.id, slice_end);
         }
@@ -222,8 +222,8 @@ impl<D: Disk> Log<D> {
             byte,
         };
         let start_byte = self.position_of(scan, offset).await?.byte;
-        // Such a range is probably on the disk. Reading a header at its far end first would make the kernel take the
-        // reader for a random one, and read ahead in small pieces.
+        // A range whose first batch is unverified is probably not in the page cache. Reading a header at its far end
+        // first would make the kernel take the reader for a random one, and read ahead in small pieces.
         if !scan.segment.is_known_intact(start_byte..start_byte + 1) {
             return Ok(None);
         }
@@ -261,7 +261,7 @@ impl<D: Disk> Slice<D> {
             Ok(0) => Ok(()),
             Ok(cold_bytes) => {
                 self.storage.count_cold_read(cold_bytes);
-                Box::pin(self.check_again()).await
+                Box::pin(self.verify_again()).await
             }
             Err(error) => Err(error),
         };
@@ -271,11 +271,11 @@ impl<D: Disk> Slice<D> {
 
     /// Verifies the slice again. It was verified when it was found, but the page cache has since dropped some of it,
     /// and the disk may have returned other bytes.
-    async fn check_again(&self) -> Result<(), LogError> {
+    async fn verify_again(&self) -> Result<(), LogError> {
         let end = self.start + self.len as u64;
-        let mut scan = Scan::new(&self.storage, &self.segment, end, CHECK_WINDOW_BYTES);
+        let mut scan = Scan::new(&self.storage, &self.segment, end, VERIFY_WINDOW_BYTES);
         let is_last = |header: &Header| header.next_offset() >= self.next_offset;
-        match scan.find_checked(self.start, is_last).await? {
+        match scan.find_verified(self.start, is_last).await? {
             Some((byte, last))
                 if (byte + last.size_bytes as u64, last.next_offset()) == (end, self.next_offset) =>
             {
@@ -283,7 +283,7 @@ impl<D: Disk> Slice<D> {
             }
             _ => Err(scan.damage(
                 self.start,
-                "the batches from here on have changed since they were checked",
+                "the batches from here on have changed since they were verified",
             )),
         }
     }
@@ -293,7 +293,7 @@ impl<D: Disk> Slice<D> {
     pub fn precedes_unverified_bytes(&self) -> bool {
         let end = self.start + self.len as u64;
         let next_end = self.segment.size_bytes().min(end + self.len as u64);
-        end < next_end && !self.segment.integrity.is_checked(end..next_end)
+        end < next_end && !self.segment.integrity.is_verified(end..next_end)
     }
 
     /// Returns how many of the slice's first bytes are in the segment's file. The rest are in the tail in memory, so

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
 
-use super::checking::{CHECK_WINDOW_BYTES, CheckOutcome};
 use super::checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint, EPOCHS_FILE, MAX_CHECKPOINT_BYTES};
 use super::durability::SYNC_MARK_FILE;
 use super::replace::remove_if_present;
 use super::scan::Scan;
 use super::segment::*;
+use super::verification::{VERIFY_WINDOW_BYTES, VerifyOutcome};
 use super::{Log, LogError, Position, Storage, directory};
 use crate::protocol::batch::{Header, Marker, filler};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};
@@ -328,7 +328,7 @@ impl<D: Disk> Salvage<'_, D> {
         end: Position,
         draft: Option<DraftFile<'_, D>>,
     ) -> Result<bool, LogError> {
-        let mut scan = Scan::new(self.storage, segment, end.byte, CHECK_WINDOW_BYTES).in_background();
+        let mut scan = Scan::new(self.storage, segment, end.byte, VERIFY_WINDOW_BYTES).in_background();
         let known = self
             .checkpoint
             .as_ref()
@@ -348,8 +348,8 @@ impl<D: Disk> Salvage<'_, D> {
                 }
                 _ => (self.last_epoch..=self.current_epoch).contains(&header.leader_epoch),
             };
-            match scan.check_batch(at, end, has_expected_epoch).await? {
-                CheckOutcome::Batch(next) => {
+            match scan.verify_batch(at, end, has_expected_epoch).await? {
+                VerifyOutcome::Batch(next) => {
                     let header = scan.header(at.byte).await?;
                     if draft.is_some() {
                         scan.verify(at.byte, &header, Some(&mut unwritten)).await?;
@@ -363,8 +363,8 @@ impl<D: Disk> Salvage<'_, D> {
                     self.last_epoch = header.leader_epoch;
                     at = next;
                 }
-                CheckOutcome::Damage(_) if draft.is_none() => return Ok(false),
-                CheckOutcome::Damage(range) => {
+                VerifyOutcome::Damage(_) if draft.is_none() => return Ok(false),
+                VerifyOutcome::Damage(range) => {
                     // Offsets lost at the segment's end are not filled here, but by `fill_up_to` before whatever
                     // follows.
                     let to = if range.to == end {
@@ -379,7 +379,7 @@ impl<D: Disk> Salvage<'_, D> {
                 }
             }
             if let Some(DraftFile { file, path }) = &draft
-                && (unwritten.len() >= CHECK_WINDOW_BYTES || at.byte >= end.byte)
+                && (unwritten.len() >= VERIFY_WINDOW_BYTES || at.byte >= end.byte)
             {
                 let position = written_bytes;
                 written_bytes += unwritten.len() as u64;

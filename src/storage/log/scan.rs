@@ -1,10 +1,10 @@
 //! Reads the batches of one segment through a small window, so that a corrupt length field never decides the size of a
 //! buffer.
 
-use super::checking::none_if_damaged;
 use super::index::Bisection;
 use super::segment::{OFFSET_ENTRY_BYTES, OffsetEntry, Segment};
 use super::storage::Storage;
+use super::verification::none_if_damaged;
 use super::{LogError, Position};
 use crate::protocol::batch::{BatchError, Header};
 use crate::protocol::ids::Offset;
@@ -155,7 +155,7 @@ impl<'a, D: Disk> Scan<'a, D> {
 
     /// Like [`Self::find`], but verifies each batch that is not known to be intact. A search needs this if it goes by a
     /// field whose corruption only the checksum would reveal.
-    pub async fn find_checked(
+    pub async fn find_verified(
         &mut self,
         mut position: u64,
         is_wanted: impl Fn(&Header) -> bool,
@@ -281,7 +281,7 @@ impl<'a, D: Disk> Scan<'a, D> {
     pub async fn locate(&mut self, offset: Offset) -> Result<(u64, Header), LogError> {
         let start = self.indexed_start(|last_offset, _| last_offset <= offset).await?;
         match self
-            .find_checked(start, |header| header.last_offset() >= offset)
+            .find_verified(start, |header| header.last_offset() >= offset)
             .await?
         {
             Some((position, header)) if header.base_offset <= offset => Ok((position, header)),

@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 
-use super::checking::{CHECK_WINDOW_BYTES, CheckOutcome};
 use super::integrity::DamagedRange;
 use super::scan::Scan;
+use super::verification::{VERIFY_WINDOW_BYTES, VerifyOutcome};
 use super::{Log, LogError};
 use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
@@ -117,15 +117,15 @@ impl<D: Disk> Log<D> {
             });
         }
         let (segment, end) = self.segments.within(offset, written);
-        let mut scan = Scan::new(&self.storage, &segment, end.byte, CHECK_WINDOW_BYTES).in_background();
+        let mut scan = Scan::new(&self.storage, &segment, end.byte, VERIFY_WINDOW_BYTES).in_background();
         let first = scan
             .indexed_position(|last_offset, _| last_offset <= offset)
             .await?;
         let mut at = first;
         while at.byte < end.byte && (at.offset <= offset || at.byte < first.byte + STEP_BYTES) {
-            at = match self.check_batch(&mut scan, at, end).await? {
-                CheckOutcome::Batch(next) => next,
-                CheckOutcome::Damage(range) => range.to,
+            at = match self.verify_batch(&mut scan, at, end).await? {
+                VerifyOutcome::Batch(next) => next,
+                VerifyOutcome::Damage(range) => range.to,
             };
         }
         if at.byte >= end.byte {

@@ -222,7 +222,7 @@ impl<D: Disk> Segment<D> {
             let cold_bytes = *read.as_ref().unwrap_or(&len_in_file);
             if cold_bytes > 0 {
                 let first_cold = position + (len_in_file - cold_bytes) as u64;
-                self.integrity.forget_checks_from(first_cold, self.size_bytes());
+                self.integrity.mark_unverified_from(first_cold, self.size_bytes());
             }
             all_cold_bytes += read?;
             position += len_in_file as u64;
@@ -234,7 +234,7 @@ impl<D: Disk> Segment<D> {
     /// Returns whether these bytes have been verified, and have no known damage.
     #[inline]
     pub(super) fn is_known_intact(&self, bytes: Range<u64>) -> bool {
-        self.integrity.is_checked(bytes.clone()) && !self.integrity.has_damage_in(bytes)
+        self.integrity.is_verified(bytes.clone()) && !self.integrity.has_damage_in(bytes)
     }
 
     /// Returns whether these bytes may be sent without verifying them: they are known to be intact, and would not have

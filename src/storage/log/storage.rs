@@ -11,13 +11,13 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::checking::DamageStats;
 use super::dir_reader::DirReader;
 use super::disk_budget::DiskBudget;
 use super::index::PageCache;
 use super::inventory::Inventory;
 use super::open_files::{LazyFile, OpenFiles};
 use super::tail_memory::TailMemory;
+use super::verification::DamageStats;
 use crate::config::{AppendIo, Fsync, NodeConfig, Settings};
 use crate::protocol::ids::ShardId;
 use crate::runtime::env::{At, Budget, BufferPool, Disk, DiskError, File, sync_dir};

@@ -4,9 +4,9 @@ use std::cell::Ref;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::checking::none_if_damaged;
 use super::read::ReadResult;
 use super::segment::{Segment, SegmentSummary};
+use super::verification::none_if_damaged;
 use super::{Log, LogError, Storage};
 use crate::protocol::batch::Marker;
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};

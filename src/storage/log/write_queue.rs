@@ -35,7 +35,7 @@ pub(in crate::storage) struct WriteQueue {
     /// Whether the shard's `TailMemory` has this log in its queue, and will request a write in time.
     has_deadline: Cell<bool>,
     /// The signal that the writer task waits on.
-    changed: Signal,
+    writer_wakeup: Signal,
     /// Whether the writer task has found the disk full, and is retrying.
     awaits_disk_space: Cell<bool>,
     /// Whether writes are paused for a preallocation. Preallocating locks the file, so an inline write would block the
@@ -53,7 +53,7 @@ impl WriteQueue {
             written: end.into(),
             waiting_bytes: Cell::new(0),
             has_deadline: Cell::new(false),
-            changed: Signal::default(),
+            writer_wakeup: Signal::default(),
             awaits_disk_space: Cell::new(false),
             is_paused: Cell::new(false),
             last_chunk_bytes: Cell::new(0),
@@ -85,7 +85,7 @@ impl WriteQueue {
     }
 
     pub fn wake_writer(&self) {
-        self.changed.notify();
+        self.writer_wakeup.notify();
     }
 }
 
@@ -232,7 +232,7 @@ impl<D: Disk> Log<D> {
         loop {
             let has_work = || writes.written() < writes.requested.get() && !writes.is_paused.get();
             writes
-                .changed
+                .writer_wakeup
                 .until(|| has_work() || self.state.get() != State::Open)
                 .await;
             if !self.is_online() || writes.written() == writes.accepted() {

@@ -16,7 +16,7 @@ pub struct Usage {
     pub fetched_bytes_per_second: f64,
 }
 
-/// The reason why a plan cannot weigh everything.
+/// The figures that a broker did not report, and that the rebalancing plan must therefore ignore.
 #[derive(Debug, thiserror::Error)]
 pub enum MissingUsage {
     #[error("broker {0} does not report traffic, so the plan weighs only the partitions' number and sizes")]

@@ -123,7 +123,7 @@ pub async fn fetch<E: Env>(
         .builder
         .build(shard, client, &state.results, &mut state.plan);
     response.throttle_time_ms = quota.map_or(0, |quota| {
-        quota.charge(shard, client, state.results.record_bytes())
+        quota.record(shard, client, state.results.record_bytes())
     });
     response.session_id = session_id.map_or(0, |id| plan::return_to_session(shard, id, &mut state.plan));
     state.send_response(header, response_queue).await

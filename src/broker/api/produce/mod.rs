@@ -74,7 +74,7 @@ pub async fn produce<E: Env>(
     appender.append_to_each_partition(&mut state.response).await?;
     let summary = appender.into_summary();
 
-    state.response.throttle_time_ms = quota.map_or(0, |quota| quota.charge(shard, client, frame.len()));
+    state.response.throttle_time_ms = quota.map_or(0, |quota| quota.record(shard, client, frame.len()));
     queue_response(state, header, response_queue);
 
     let unreported_error = summary.first_error.filter(|_| state.request.acks == ACKS_NONE);

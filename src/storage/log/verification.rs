@@ -12,7 +12,7 @@ use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::runtime::env::{Disk, Signal};
 
 /// How much of a segment is read at a time while it is being verified.
-pub(super) const CHECK_WINDOW_BYTES: usize = 256 << 10;
+pub(super) const VERIFY_WINDOW_BYTES: usize = 256 << 10;
 
 /// Counters of the damage that a shard's logs have found, and a signal for the tasks that scrub, repair and report it.
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl DamageStats {
 }
 
 /// The outcome of verifying the batch at one position.
-pub(super) enum CheckOutcome {
+pub(super) enum VerifyOutcome {
     /// The batch is intact, and ends at this position.
     Batch(Position),
     /// The batch is damaged, and so is the rest of this range.
@@ -65,13 +65,13 @@ impl Position {
 impl<D: Disk> Scan<'_, D> {
     /// Verifies the batch at `at`, in a segment that may be read up to `end`. No checksum covers a batch's offset or
     /// its leader epoch, so those two are compared with their expected values.
-    pub(super) async fn check_batch(
+    pub(super) async fn verify_batch(
         &mut self,
         at: Position,
         end: Position,
         has_expected_epoch: impl Fn(&Header) -> bool,
-    ) -> Result<CheckOutcome, LogError> {
-        let checked = async {
+    ) -> Result<VerifyOutcome, LogError> {
+        let verified = async {
             let header = self.header(at.byte).await?;
             self.check_offset(at.byte, &header, Some(at.offset))?;
             self.verify(at.byte, &header, None).await?;
@@ -80,13 +80,13 @@ impl<D: Disk> Scan<'_, D> {
                 false => Err(self.damage(at.byte, format!("leader epoch {} is wrong", header.leader_epoch))),
             }
         };
-        let reason = match checked.await {
-            Ok(next) => return Ok(CheckOutcome::Batch(next)),
+        let reason = match verified.await {
+            Ok(next) => return Ok(VerifyOutcome::Batch(next)),
             Err(LogError::Damaged { reason, .. }) => reason,
             Err(LogError::Disk(error)) if error.has_lost_bytes() => error.source.to_string(),
             Err(error) => return Err(error),
         };
-        Ok(CheckOutcome::Damage(DamagedRange {
+        Ok(VerifyOutcome::Damage(DamagedRange {
             from: at,
             to: self.next_intact(at, end).await?,
             reason,
@@ -140,11 +140,11 @@ impl<D: Disk> Scan<'_, D> {
 
     /// Returns the header at `byte`, if a batch with a correct checksum starts there.
     async fn intact_header(&mut self, byte: u64) -> Result<Option<Header>, LogError> {
-        let checked = async {
+        let verified = async {
             let header = self.header(byte).await?;
             self.verify(byte, &header, None).await.map(|()| header)
         };
-        none_if_damaged(checked.await)
+        none_if_damaged(verified.await)
     }
 }
 
@@ -163,26 +163,26 @@ impl<D: Disk> Log<D> {
         [header.leader_epoch, LeaderEpoch::NONE].contains(&self.epochs().epoch_at(header.base_offset))
     }
 
-    /// Like [`Scan::check_batch`], and also records the outcome in the segment. New damage is logged and counted.
-    pub(super) async fn check_batch(
+    /// Like [`Scan::verify_batch`], and also records the outcome in the segment. New damage is logged and counted.
+    pub(super) async fn verify_batch(
         &self,
         scan: &mut Scan<'_, D>,
         at: Position,
         end: Position,
-    ) -> Result<CheckOutcome, LogError> {
+    ) -> Result<VerifyOutcome, LogError> {
         let segment = scan.segment;
         if let Some(known) = segment.integrity.damage_at(at.byte) {
-            return Ok(CheckOutcome::Damage(known));
+            return Ok(VerifyOutcome::Damage(known));
         }
         let outcome = scan
-            .check_batch(at, end, |header| self.has_expected_epoch(header))
+            .verify_batch(at, end, |header| self.has_expected_epoch(header))
             .await?;
         // If the log was truncated or deleted meanwhile, its bytes are gone on purpose and must not count as damage.
         self.check_online()?;
         segment.check_not_truncated()?;
         match &outcome {
-            CheckOutcome::Batch(next) => segment.integrity.note_checked(at.byte..next.byte),
-            CheckOutcome::Damage(range) if segment.integrity.damage_at(at.byte).is_none() => {
+            VerifyOutcome::Batch(next) => segment.integrity.mark_verified(at.byte..next.byte),
+            VerifyOutcome::Damage(range) if segment.integrity.damage_at(at.byte).is_none() => {
                 let error = segment.damage(range);
                 let first = range.from.offset;
                 let last = range.to.offset + -1;
@@ -191,7 +191,7 @@ impl<D: Disk> Log<D> {
                 self.storage.damage_stats.damaged_ranges.update(|count| count + 1);
                 self.note_damage();
             }
-            CheckOutcome::Damage(_) => {}
+            VerifyOutcome::Damage(_) => {}
         }
         Ok(outcome)
     }
@@ -199,7 +199,7 @@ impl<D: Disk> Log<D> {
     /// Finds the batches that [`Self::read`] would return, and verifies them on the way. `end` is how far `segment` may
     /// be read. Returns the first byte and the end of the batches. Damage to the first batch is an error, while later
     /// damage only ends the range early.
-    pub(super) async fn checked_range(
+    pub(super) async fn verified_range(
         &self,
         segment: &Rc<Segment<D>>,
         end: Position,
@@ -210,7 +210,7 @@ impl<D: Disk> Log<D> {
     ) -> Result<(u64, Position), LogError> {
         let window_bytes = max_bytes
             .saturating_add(LOOKUP_WINDOW_BYTES)
-            .min(CHECK_WINDOW_BYTES);
+            .min(VERIFY_WINDOW_BYTES);
         let mut scan = Scan::new(&self.storage, segment, end.byte, window_bytes);
         let mut at = scan
             .indexed_position(|last_offset, _| last_offset <= offset)
@@ -223,32 +223,32 @@ impl<D: Disk> Log<D> {
             if at.byte > start && claimed.is_some_and(is_too_far) {
                 break;
             }
-            // A batch before the wanted offset is only skipped, so an earlier check of it is enough.
+            // A batch before the wanted offset is only skipped, so it is enough that it was verified earlier.
             let outcome = match claimed.filter(|next| segment.is_known_intact(at.byte..next.byte)) {
-                Some(next) if next.offset <= offset => CheckOutcome::Batch(next),
-                _ => self.check_batch(&mut scan, at, end).await?,
+                Some(next) if next.offset <= offset => VerifyOutcome::Batch(next),
+                _ => self.verify_batch(&mut scan, at, end).await?,
             };
             match outcome {
-                CheckOutcome::Batch(next) if next.offset <= offset => {
+                VerifyOutcome::Batch(next) if next.offset <= offset => {
                     at = next;
                     start = next.byte;
                 }
-                CheckOutcome::Batch(next) if is_too_far(next) && (!at_least_one || next.offset > below) => {
+                VerifyOutcome::Batch(next) if is_too_far(next) && (!at_least_one || next.offset > below) => {
                     break;
                 }
-                CheckOutcome::Batch(next) => at = next,
-                CheckOutcome::Damage(range) if range.to.offset <= offset => {
+                VerifyOutcome::Batch(next) => at = next,
+                VerifyOutcome::Damage(range) if range.to.offset <= offset => {
                     at = range.to;
                     start = range.to.byte;
                     intact_from = range.to.byte;
                 }
-                CheckOutcome::Damage(range) if at.byte == start => return Err(segment.damage(&range)),
-                CheckOutcome::Damage(_) => break,
+                VerifyOutcome::Damage(range) if at.byte == start => return Err(segment.damage(&range)),
+                VerifyOutcome::Damage(_) => break,
             }
         }
-        // Each read from the disk during this walk cleared the checks of the page that it shared with an earlier batch.
-        // Record the whole range as checked again.
-        segment.integrity.note_checked(intact_from..at.byte);
+        // Each read from the disk during this walk marked the page that it shared with an earlier batch as unverified.
+        // Record the whole range as verified again.
+        segment.integrity.mark_verified(intact_from..at.byte);
         Ok((start, at))
     }
 
