@@ -56,8 +56,8 @@ fn change_for_newcomer<E: Env>(
 /// registered and has caught up becomes a voter or a learner, whichever its heartbeats ask for.
 fn change_for_member<E: Env>(raft_id: RaftId, quorum: &Quorum<E>, liveness: &Liveness) -> Option<Membership> {
     let is_voter = quorum.voters().contains(&raft_id);
-    // The controller never removes or demotes itself. It is skipped only while it is a voter, because it may have to
-    // promote itself. Raft can elect a node before that node has applied the entry that made it a learner.
+    // The controller never removes or demotes itself, so no change is due while it is a voter. It is a learner if Raft
+    // elected it before it applied the entry that demoted it, and it may then have to promote itself.
     if raft_id == quorum.id() && is_voter {
         return None;
     }

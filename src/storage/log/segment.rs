@@ -308,8 +308,8 @@ impl<D: Disk> Segment<D> {
         }
     }
 
-    /// Forbids opening the segment's files again, because they are being deleted. A reader that then fails reports no
-    /// damage.
+    /// Forbids this `Segment` to open its files again, because its log is being deleted or truncated, and the paths may
+    /// then lead to another log's files. A reader that then fails reports no damage.
     pub fn retire(&self) {
         self.damage_reported.set(true);
         self.files().for_each(LazyFile::retire);

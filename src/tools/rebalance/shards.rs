@@ -10,7 +10,7 @@ const BUSY_BYTES_PER_SECOND: f64 = 1024.0;
 /// Identifies one replica in the plan.
 #[derive(Clone, Copy)]
 struct ReplicaRef {
-    /// The index of the partition.
+    /// The partition's position in `DraftPlan::partitions`.
     index: usize,
     /// The replica's position in the partition's list, where 0 is the preferred leader.
     position: usize,

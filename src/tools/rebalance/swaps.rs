@@ -42,7 +42,7 @@ enum Kind {
 /// One half of a swap.
 #[derive(Clone, Copy)]
 struct Transfer {
-    /// The index of the partition.
+    /// The partition's position in `DraftPlan::partitions`.
     index: usize,
     from: usize,
     to: usize,
