@@ -156,7 +156,7 @@ impl Transactions {
             ..ended
         });
         if self.unreplicated.len() > MAX_UNREPLICATED {
-            self.forget_committed(self.unreplicated[0].marker_offset + 1);
+            self.forget_replicated(self.unreplicated[0].marker_offset + 1);
         }
         let last_stable_offset = self.open_first_offsets.first().copied().unwrap_or(marker + 1);
         Some(AbortedTxn {
@@ -170,7 +170,7 @@ impl Transactions {
     /// Forgets the ended transactions whose markers are below the high watermark. Only a truncation after an unclean
     /// election can remove such a marker, and it checks [`Self::remembers`] first.
     #[inline]
-    pub fn forget_committed(&mut self, high_watermark: Offset) {
+    pub fn forget_replicated(&mut self, high_watermark: Offset) {
         while let Some(committed) = self
             .unreplicated
             .pop_front_if(|txn| txn.marker_offset < high_watermark)
@@ -183,7 +183,7 @@ impl Transactions {
     /// watermark if that is lower. `read_committed` consumers read only below this offset.
     #[inline]
     pub fn last_stable_offset(&mut self, high_watermark: Offset) -> Offset {
-        self.forget_committed(high_watermark);
+        self.forget_replicated(high_watermark);
         let firsts = self
             .unreplicated
             .iter()
@@ -292,7 +292,7 @@ mod tests {
         let mut transactions = interleaved();
         transactions.end(ProducerId(1), Offset(13));
         assert!(transactions.remembers(Offset(13)));
-        transactions.forget_committed(Offset(14));
+        transactions.forget_replicated(Offset(14));
         assert_eq!(
             [13, 14].map(|offset| transactions.remembers(Offset(offset))),
             [false, true]

@@ -104,7 +104,7 @@ impl<D: Disk> Log<D> {
         if let Some(aborted) = producers.remember(header, Marker::parse(header, body), now_ms) {
             segment.index_abort(aborted);
         }
-        producers.transactions.forget_committed(self.high_watermark());
+        producers.transactions.forget_replicated(self.high_watermark());
         let end = Position {
             offset: header.next_offset(),
             segment: segment.base,

@@ -45,8 +45,8 @@ impl<'a, D: Disk> Rewriter<'a, D> {
         let outcome = match self.write_draft(&group, planned).await {
             Ok(None) => return Ok(()),
             Ok(Some(summary)) => match log.replace_segments(group, Some(summary)).await {
-                // The checkpoint may have committed the draft before the log failed. Recovery then needs its files, so
-                // they stay.
+                // `replace_segments` may have stored a checkpoint that lists the draft before the log failed. Recovery
+                // then needs the draft's files, so they are not removed.
                 Err(error) if !log.is_online() => return Err(error),
                 outcome => outcome,
             },
