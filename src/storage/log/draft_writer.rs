@@ -38,17 +38,17 @@ impl<'a, D: Disk> DraftWriter<'a, D> {
         }
     }
 
-    /// Adds a batch after its records were filtered. An empty batch becomes part of the filler, unless it is its
-    /// producer's last.
+    /// Adds a batch after its records were filtered. An empty batch becomes part of the filler, unless its
+    /// producer may still retry it.
     pub async fn add_batch(
         &mut self,
         header: &Header,
         body: &[u8],
         throttler: &mut Throttler<'_, D>,
     ) -> Result<(), LogError> {
-        // A producer's last batch stays even when it is empty, so that its sequence number can be recovered from the
-        // log.
-        if header.record_count > 0 || self.log.producers.borrow().is_latest(header) {
+        // A replica that copies this log learns the producers' sequence numbers only from its batches. Without the empty
+        // batch, it would refuse a retry as out of order, and the producer would then send the records again as new.
+        if header.record_count > 0 || self.log.producers.borrow().may_be_retried(header) {
             self.close_gap();
             self.append(header, body);
         } else {

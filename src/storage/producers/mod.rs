@@ -330,14 +330,9 @@ impl Producers {
         )
     }
 
-    /// Returns whether this stored batch is the last one of a producer that is still remembered.
-    pub fn is_latest(&self, header: &Header) -> bool {
-        self.by_id.get(&header.producer_id).is_some_and(|producer| {
-            producer
-                .batches()
-                .first()
-                .is_some_and(|batch| batch.base_offset == header.base_offset)
-        })
+    /// Returns whether this stored batch is one of its producer's remembered batches, which the producer may still retry.
+    pub fn may_be_retried(&self, header: &Header) -> bool {
+        self.max_timestamp_of(header).is_some()
     }
 
     /// Updates the state for a batch that is now in the log. `marker` is the batch's content if it is a transaction

@@ -168,12 +168,20 @@ impl Disk for Sim {
     }
 
     async fn open_file_system(path: &Path) -> Option<SimFileSystem> {
-        Some(SimFileSystem(path.to_owned()))
+        Some(SimFileSystem {
+            dir: path.to_owned(),
+            known_failures: world(|world| world.files.failed_syncs_under(path)).into(),
+        })
     }
 }
 
 /// Everything under one directory, which stands for a host's file system.
-pub struct SimFileSystem(PathBuf);
+pub struct SimFileSystem {
+    dir: PathBuf,
+    /// The number of failed syncs when this was opened or last synced. Like `syncfs`, a sync reports every later failure,
+    /// also one that another shard's sync has met.
+    known_failures: Cell<usize>,
+}
 
 impl SimFileSystem {
     async fn apply(change: FileChange) -> Result<(), DiskError> {
@@ -205,9 +213,10 @@ impl FileSystem for SimFileSystem {
     async fn sync(&self) -> io::Result<()> {
         delay().await;
         let fails = sync_fails();
-        world(|world| world.files.sync_under(&self.0, fails, &mut world.random));
+        world(|world| world.files.sync_under(&self.dir, fails, &mut world.random));
+        let failures = world(|world| world.files.failed_syncs_under(&self.dir));
         delay().await;
-        if fails {
+        if self.known_failures.replace(failures) < failures {
             return Err(io::Error::other("simulated failure"));
         }
         Ok(())

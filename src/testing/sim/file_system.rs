@@ -179,6 +179,8 @@ pub struct FileSystem {
     pub path_requests: usize,
     /// The number of syncs of files, directories and whole file systems.
     pub syncs: usize,
+    /// The number of syncs of a whole file system that have failed, for each directory that stands for one.
+    failed_syncs_under: BTreeMap<PathBuf, usize>,
     /// The bytes that have been read from all files.
     pub read_bytes: u64,
     /// The bytes that have been written to all files.
@@ -193,6 +195,7 @@ impl Default for FileSystem {
             most_open_files: 0,
             path_requests: 0,
             syncs: 0,
+            failed_syncs_under: BTreeMap::new(),
             read_bytes: 0,
             written_bytes: 0,
         }
@@ -325,6 +328,7 @@ impl FileSystem {
     /// Makes everything under `dir` durable. If `fails`, a random half of the files lose unsynced writes instead, and
     /// the directories stay unsynced.
     pub fn sync_under(&mut self, dir: &Path, fails: bool, random: &mut Rng) {
+        *self.failed_syncs_under.entry(dir.to_owned()).or_default() += usize::from(fails);
         let mut inodes = vec![self.find(dir).expect("the directory exists")];
         while let Some(inode) = inodes.pop() {
             match &mut self.nodes[inode] {
@@ -344,6 +348,11 @@ impl FileSystem {
                 }
             }
         }
+    }
+
+    /// Returns how many calls of [`Self::sync_under`] have failed for `dir`.
+    pub fn failed_syncs_under(&self, dir: &Path) -> usize {
+        self.failed_syncs_under.get(dir).copied().unwrap_or_default()
     }
 
     pub fn cut_power(&mut self, random: &mut Rng) {

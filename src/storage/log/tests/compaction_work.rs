@@ -1,10 +1,12 @@
 //! Tests of how much a compaction reads and writes, and of the cases that its shortcuts must not get wrong.
 
 use std::ops::Range;
+use std::path::Path;
 
 use super::*;
 use crate::protocol::batch::{RecordIter, batches};
-use crate::runtime::env::Space;
+use crate::runtime::env::{Runtime, Space};
+use crate::storage::log::checkpoint::CHECKPOINT_FILE;
 use crate::storage::log::draft_writer::SYNC_BYTES;
 use crate::storage::log::segment::DRAFT;
 use crate::testing::sim;
@@ -142,6 +144,42 @@ fn a_segment_that_loses_only_a_late_record_keeps_all_the_others() {
         compact_fully(&log).await;
         let expected = Vec::from_iter((0..=5000).filter(|&offset| offset != 4870));
         assert_eq!(record_offsets(&log).await, expected);
+    });
+}
+
+#[test]
+fn a_log_whose_producers_are_rebuilt_from_compacted_batches_recognises_every_possible_retry() {
+    sim::reset(1);
+    sim::run(async {
+        let log = open_compacted(1 << 20).await;
+        let with_sequence = |sequence| {
+            let mut builder = BatchBuilder::default();
+            builder.push(Sim::wall_ms(), Some(b"key"), Some(b"value"), &[]);
+            let producer = ProducerSequence::new(ProducerId(1), 0, sequence);
+            let mut bytes = Vec::new();
+            let header = builder
+                .finish(Compression::None, Some(producer), &mut bytes)
+                .unwrap();
+            (header, bytes.split_off(Header::LEN))
+        };
+        let sent = Vec::from_iter((0..8).map(with_sequence));
+        for (header, body) in &sent {
+            log.append(*header, body).unwrap();
+        }
+        roll(&log).await;
+        compact_fully(&log).await;
+        assert_eq!(record_offsets(&log).await, [7]);
+
+        // Without its checkpoint, a log knows as little as a replica that has just copied it.
+        log.close().await.unwrap();
+        log.storage.journal.close().await.unwrap();
+        Sim::remove_file(&Path::new(DIR).join(CHECKPOINT_FILE))
+            .await
+            .unwrap();
+        let log = open_compacted(1 << 20).await;
+        for (offset, (header, body)) in (0..).zip(&sent).skip(3) {
+            assert_eq!(log.append(*header, body), Ok(Offset(offset)));
+        }
     });
 }
 
