@@ -279,6 +279,11 @@ impl<E: Env> Fetcher<'_, E> {
     ) -> Result<(), PeerError> {
         let key = response.key;
         let Some(follower) = self.follower(key) else {
+            // The log may only be closed for a repair. The leader answers a fetch once, so the same fetch must be sent
+            // again when the log has reopened.
+            if let Some(sent) = self.sent.get_mut(&key) {
+                sent.is_pending = false;
+            }
             return Ok(());
         };
         if follower.replica.state().leader_epoch != response.leader_epoch {
