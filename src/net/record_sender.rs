@@ -5,7 +5,9 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::rc::Rc;
 use std::task::Poll;
+use std::time::Duration;
 
 use super::channel::{Channel, MAX_SEND_BYTES};
 use crate::runtime::env::{BufferPool, Env, Stream};
@@ -16,6 +18,13 @@ use crate::storage::log::{LogError, Slice};
 const SENDFILE_FROM_BYTES: usize = 24 << 10;
 /// How many bytes are brought into the page cache, and then sent, at a time.
 const SENDFILE_WINDOW_BYTES: usize = 1 << 20;
+/// How many bytes a paced connection sends before it lets the other tasks run. They fit in one packet as TCP builds it,
+/// before segmentation. The pause that must follow that packet then passes while the shard does other work. If the next
+/// packet were already waiting, the kernel would set a timer for it, and those timers double the cost of a large fetch.
+const PACED_TURN_BYTES: usize = 60 << 10;
+/// If the other tasks take longer than this between two turns, the rest of the frame is sent without turns. On a busy
+/// shard, small turns would let a consumer or follower fall behind the producers.
+const MAX_WAIT_FOR_TURN: Duration = Duration::from_micros(100);
 /// The space reserved after copied records for the fields that follow them, so that those do not force a larger buffer.
 const TRAILER_BYTES: usize = 64;
 /// The unused bytes at the start of the send buffer. rustls copies the plaintext to 5 bytes past the start of a buffer
@@ -47,6 +56,8 @@ pub struct RecordSender<'a, E: Env, O> {
     unsent: Vec<u8>,
     /// The size of the frame without its records.
     frame_bytes: usize,
+    /// Whether a wait between two turns has taken longer than [`MAX_WAIT_FOR_TURN`].
+    is_shard_busy: bool,
 }
 
 impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
@@ -57,6 +68,7 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
             observer,
             unsent: Vec::new(),
             frame_bytes: 0,
+            is_shard_busy: false,
         }
     }
 
@@ -166,18 +178,47 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
             .await?;
             let len = SENDFILE_WINDOW_BYTES.min((end - position) as usize);
             let file = slice.load_into_page_cache(position, len).await?;
-            match channel.send_file(&file, position, len) {
-                Ok(0) => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
-                Ok(sent_bytes) => {
-                    position += sent_bytes as u64;
-                    self.observer.on_sent_from_file(sent_bytes);
-                }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Err(error) => return Err(error.into()),
-            }
-            drop(file);
+            position += self.send_cached(slice, file, position, len).await? as u64;
             E::yield_if_needed().await;
         }
         Ok(())
+    }
+
+    /// Sends up to `len` bytes of `slice` from `position` on, which must be in the page cache. Returns how many the
+    /// socket took before it was full.
+    async fn send_cached(
+        &mut self,
+        slice: &Slice<E>,
+        file: Rc<E::File>,
+        position: u64,
+        len: usize,
+    ) -> Result<usize, O::Error> {
+        let mut all_sent_bytes = 0;
+        loop {
+            let takes_turns = !self.is_shard_busy && self.channel.is_paced();
+            let turn_bytes = if takes_turns { PACED_TURN_BYTES } else { len };
+            let wanted_bytes = turn_bytes.min(len - all_sent_bytes);
+            let sent_bytes =
+                match self
+                    .channel
+                    .send_file(&file, position + all_sent_bytes as u64, wanted_bytes)
+                {
+                    Ok(0) => return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()),
+                    Ok(sent_bytes) => sent_bytes,
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(all_sent_bytes),
+                    Err(error) => return Err(error.into()),
+                };
+            self.observer.on_sent_from_file(sent_bytes);
+            all_sent_bytes += sent_bytes;
+            if takes_turns {
+                let yielded_at = E::now();
+                E::yield_now().await;
+                self.is_shard_busy = E::now() - yielded_at > MAX_WAIT_FOR_TURN;
+            }
+            if sent_bytes < wanted_bytes || all_sent_bytes == len {
+                return Ok(all_sent_bytes);
+            }
+            slice.check_not_truncated()?;
+        }
     }
 }

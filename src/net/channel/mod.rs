@@ -227,6 +227,10 @@ impl<E: Env> Stream for Channel<E> {
         self.stream.send_file(file, position, len)
     }
 
+    fn is_paced(&self) -> bool {
+        self.stream.is_paced()
+    }
+
     fn poll_hangup(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.stream.poll_hangup(cx)
     }

@@ -262,6 +262,10 @@ pub trait Stream: 'static {
     /// Sends part of a file straight from the page cache, and returns how many bytes it sent. It stalls the shard if
     /// the range is not cached, and fails with `WouldBlock` when the socket is full.
     fn send_file(&self, file: &Self::File, position: u64, len: usize) -> io::Result<usize>;
+    /// Returns whether the kernel *paces* this connection, which means that it leaves a pause after each packet.
+    fn is_paced(&self) -> bool {
+        false
+    }
     /// Is ready once the other side has finished sending, even if some of its bytes are still unread.
     fn poll_hangup(&self, cx: &mut Context<'_>) -> Poll<()>;
     /// Shuts down the sending half, so that the other side reads the end of the stream.

@@ -1,5 +1,6 @@
 //! Implements `Listener` and `Stream` with non-blocking TCP sockets in the shard's epoll set.
 
+use std::cell::OnceCell;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
@@ -26,6 +27,8 @@ struct Socket {
     fd: OwnedFd,
     key: usize,
     reactor: &'static Reactor,
+    /// Whether the congestion control is BBR. It is looked up at the first `sendfile`, which most sockets never make.
+    uses_bbr: OnceCell<bool>,
 }
 
 impl Socket {
@@ -35,6 +38,7 @@ impl Socket {
             key: reactor.watch(fd.as_fd())?,
             fd,
             reactor,
+            uses_bbr: OnceCell::new(),
         })
     }
 
@@ -239,6 +243,12 @@ impl Stream for TcpStream {
             self.0.set_full();
         }
         Ok(sent?)
+    }
+
+    fn is_paced(&self) -> bool {
+        let uses_bbr =
+            || rustix::net::sockopt::tcp_congestion(&self.0.fd).is_ok_and(|name| name.starts_with("bbr"));
+        *self.0.uses_bbr.get_or_init(uses_bbr)
     }
 
     fn poll_hangup(&self, cx: &mut Context<'_>) -> Poll<()> {

@@ -296,6 +296,11 @@ impl<D: Disk> Slice<D> {
         end < next_end && !self.segment.integrity.is_verified(end..next_end)
     }
 
+    /// Fails if the log has been truncated since the slice was found, so that its bytes may now be other batches.
+    pub fn check_not_truncated(&self) -> Result<(), LogError> {
+        self.segment.check_not_truncated()
+    }
+
     /// Returns how many of the slice's first bytes are in the segment's file. The rest are in the tail in memory, so
     /// they cannot be sent by `sendfile`.
     pub fn len_in_file(&self) -> usize {
