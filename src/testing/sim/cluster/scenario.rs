@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{SimHost, draw, one_in, pick, world};
 use crate::config::{Address, AppendIo, Fsync, NodeConfig};
 use crate::protocol::ids::NodeId;
+use crate::testing::sim::Bug;
 use crate::testing::sim::skew::Skew;
 
 /// The number of nodes that vote in the metadata quorum at the start.
@@ -95,7 +96,8 @@ impl Scenario {
                 .chain(others)
                 .map(|(topic, index)| Partition { topic, index })
                 .collect(),
-            has_faults: !one_in(10),
+            // Only a run without faults can expose `Bug::HandsOverAtOnce`, because a fault may lose `acks=1` records.
+            has_faults: !one_in(10) && !Bug::HandsOverAtOnce.is_planted(),
             has_watchers: !one_in(3),
             has_skew: one_in(2),
             has_transactions: one_in(2),
