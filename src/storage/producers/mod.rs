@@ -319,20 +319,22 @@ impl Producers {
         Ok(None)
     }
 
-    /// Returns the largest timestamp of the producer's remembered batch that has the same base offset as `header`.
-    pub fn max_timestamp_of(&self, header: &Header) -> Option<i64> {
+    /// Returns the producer's remembered batch that has the same base offset as `header`.
+    fn remembered_batch(&self, header: &Header) -> Option<&Batch> {
         let batches = self.by_id.get(&header.producer_id)?.batches();
-        Some(
-            batches
-                .iter()
-                .find(|batch| batch.base_offset == header.base_offset)?
-                .max_timestamp_ms,
-        )
+        batches
+            .iter()
+            .find(|batch| batch.base_offset == header.base_offset)
     }
 
-    /// Returns whether this stored batch is one of its producer's remembered batches, which the producer may still retry.
+    /// Returns the largest timestamp of this stored batch, if it is one of its producer's remembered batches.
+    pub fn max_timestamp_of(&self, header: &Header) -> Option<i64> {
+        self.remembered_batch(header).map(|batch| batch.max_timestamp_ms)
+    }
+
+    /// Returns whether this stored batch is one of its producer's remembered batches, which the producer may retry.
     pub fn may_be_retried(&self, header: &Header) -> bool {
-        self.max_timestamp_of(header).is_some()
+        self.remembered_batch(header).is_some()
     }
 
     /// Updates the state for a batch that is now in the log. `marker` is the batch's content if it is a transaction
