@@ -184,8 +184,8 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
         Ok(())
     }
 
-    /// Sends up to `len` bytes of `slice` from `position` on, which must be in the page cache. Returns how many the
-    /// socket took before it was full.
+    /// Sends up to `len` bytes of `slice` from `position` on, which must be in the page cache. A paced connection
+    /// sends them in *turns* of [`PACED_TURN_BYTES`]. Returns how many bytes the socket took before it was full.
     async fn send_cached(
         &mut self,
         slice: &Slice<E>,

@@ -1,7 +1,8 @@
 //! Counts each replica's traffic, for the balancer and for `raudal cluster rebalance`.
 //!
-//! The data path only adds to two cells of the replica. A replica joins its shard's list with its first traffic in a
-//! period, and only that list is visited when the period ends. So an idle replica causes no work.
+//! The data path only adds to two cells of the replica. A *period* is one round of the balancer. A replica joins its
+//! shard's list with its first traffic in a period, and only that list is visited when the period ends. So an idle
+//! replica causes no work.
 
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};

@@ -279,8 +279,8 @@ impl<E: Env> Fetcher<'_, E> {
     ) -> Result<(), PeerError> {
         let key = response.key;
         let Some(follower) = self.follower(key) else {
-            // The log may only be closed for a repair. The leader answers a fetch once, so the same fetch must be sent
-            // again when the log has reopened.
+            // If the log is closed for a repair, it will reopen at the same offset. The leader answers each fetch only
+            // once, so that fetch must then be sent again.
             if let Some(sent) = self.sent.get_mut(&key) {
                 sent.is_pending = false;
             }

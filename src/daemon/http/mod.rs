@@ -65,7 +65,7 @@ pub struct HttpConfig {
 
 /// The HTTP thread's link to one shard.
 pub struct ShardHandle {
-    /// The CPU that the shard is pinned to.
+    /// The CPU that the shard is pinned to, or `None` if the kernel places the shard.
     pub core: Option<usize>,
     pub requests: flume::Sender<MetricsRequest>,
 }

@@ -35,7 +35,8 @@ enum Progress {
 
 struct Operation {
     progress: Progress,
-    /// The bytes being written, or the paths of a rename. They are kept here because the kernel may read them until the operation completes.
+    /// The bytes being written, or the paths of a rename. They are kept here because the kernel may read them until the
+    /// operation completes.
     _buffer: Bytes,
 }
 

@@ -1,7 +1,7 @@
 //! Verifies the batches that a consumer of old records will ask for next, while it is busy with the last response.
 //!
-//! Bytes from the disk must be verified before they are sent. Without this step, the broker and the consumer would
-//! take turns, and each would idle while the other works.
+//! Bytes from the disk must be verified before they are sent. Without this step, the consumer would idle while the
+//! broker verifies, and the broker would idle while the consumer handles the response.
 
 use std::future::poll_fn;
 use std::rc::Rc;
