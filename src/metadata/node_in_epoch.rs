@@ -20,3 +20,11 @@ impl NodeInEpoch {
             .is_some_and(|node| node.epoch == self.epoch && !node.is_fenced)
     }
 }
+
+impl Image {
+    /// Returns a registered node with its current epoch.
+    pub fn node_in_epoch(&self, id: NodeId) -> Option<NodeInEpoch> {
+        let epoch = self.nodes.get(&id)?.epoch;
+        Some(NodeInEpoch { id, epoch })
+    }
+}

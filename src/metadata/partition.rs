@@ -45,6 +45,9 @@ structs! {
         /// The offset below which DeleteRecords has removed the records. A replica that missed the deletion learns of
         /// it here. A deletion in a partition with only one replica is not recorded.
         21 => deleted_below: Offset [0..],
+        /// The place to which the leader's replica is about to move, which is another shard of the same node. The leader
+        /// first commits its whole log, as it does before it hands over to a successor.
+        30 => shard_move: Option<Replica> [0..],
     }
     /// A replica's log that has lost records or is gone.
     #[derive(Copy)]
@@ -162,7 +165,7 @@ impl Partition {
 
     /// Returns whether a reassignment is in progress.
     pub fn is_reassigning(&self) -> bool {
-        !self.adding_replicas.is_empty() || !self.removing_replicas.is_empty()
+        !self.adding_replicas.is_empty() || !self.removing_replicas.is_empty() || self.shard_move.is_some()
     }
 
     /// Returns whether the partition has a leader and all of its replicas in sync and intact, and no reassignment or
@@ -182,9 +185,13 @@ impl Partition {
     }
 
     /// Returns the replicas that the partition will have once any reassignment in progress has finished.
-    pub fn target_replicas(&self) -> impl Iterator<Item = &Replica> {
-        self.replicas
-            .iter()
-            .filter(|replica| !self.removing_replicas.contains(&replica.node))
+    pub fn target_replicas(&self) -> impl Iterator<Item = Replica> {
+        let staying =
+            (self.replicas.iter()).filter(|replica| !self.removing_replicas.contains(&replica.node));
+        staying.map(|&replica| {
+            self.shard_move
+                .filter(|to| to.node == replica.node)
+                .unwrap_or(replica)
+        })
     }
 }

@@ -133,3 +133,26 @@ fn a_partition_waits_for_a_terminated_leader_whose_records_no_follower_could_tak
     cluster.start(&[leader]);
     assert_eq!(cluster.agreed_values(&topic), ["a"]);
 }
+
+#[test]
+fn a_leader_moves_to_another_shard_only_after_it_has_acknowledged_what_it_accepted() {
+    let cluster = &mut Cluster::of_three(2, &STEADY);
+    let [controller, leader, follower] = cluster.roles();
+    let topic = cluster.topic_on(&[leader, follower], &[]);
+    let mut partition = cluster.leader(&topic);
+    partition.append(&batch(&["committed"]));
+    cluster.pause(follower);
+    // The first record may still reach the paused follower's socket, but it cannot be confirmed.
+    partition.send_produce(newest::<ProduceRequest>(), -1, &batch(&["waiting"]));
+    wait_for("the leader to accept the record", || {
+        let log = std::fs::read(cluster[leader].files(&topic, 0, ".log").first()?).ok()?;
+        (values(&log).len() == 2).then_some(())
+    });
+    let mut admin = cluster[controller].connect();
+    assert_eq!(admin.reassign(&topic, Some(&[leader + 1000, follower])), OK);
+    assert_eq!(admin.reassignments(), [(vec![leader + 1000], vec![leader])]);
+    cluster.resume(follower);
+    assert_eq!(partition.receive_produce().error_code.0, OK);
+    cluster.wait_for_leader(&topic, leader + 1000);
+    assert_values(cluster, &topic, &["committed", "waiting"].map(String::from));
+}

@@ -66,11 +66,9 @@ fn a_move_to_another_shard_keeps_the_very_same_files() {
     let before = open();
     let epoch = cluster.state(&topic).leader_epoch;
     let mut admin = cluster[1].connect();
-    assert_eq!(
-        (admin.reassign(&topic, Some(&[1001, 1002])), admin.reassignments()),
-        (OK, vec![])
-    );
+    assert_eq!(admin.reassign(&topic, Some(&[1001, 1002])), OK);
     cluster.wait_for_leader(&topic, 1001);
+    assert_eq!(admin.reassignments(), []);
     assert!(cluster.state(&topic).leader_epoch > epoch);
     assert_eq!(cluster.leader(&topic).append(&batch(&["b"])), 1);
     assert_eq!(

@@ -207,3 +207,27 @@ fn a_small_journal_is_reused_and_stays_within_its_size() {
         150
     );
 }
+
+#[test]
+fn journaled_partitions_are_not_synced_while_they_wait_for_their_checkpoints() {
+    let node = Node::with_http(1, &["log.flush.scheduler.interval.ms=100"]);
+    let topic = node.topic(200, &[]);
+    let record = batch(&["one"]);
+    let batches = Vec::from_iter((0..200).map(|index| (index, &record[..])));
+    let mut connection = node.connect();
+    connection.send(
+        newest::<ProduceRequest>(),
+        &topic.produce_request(-1, &batches),
+        &[&record[..]; 200],
+    );
+    connection.receive::<ProduceRequest>();
+    let checkpoints = || {
+        (0..200)
+            .flat_map(|index| node.files(&topic, index, "recovery.checkpoint"))
+            .count()
+    };
+    wait_for("several rounds", || (checkpoints() > 16).then_some(()));
+    let syncs = node.metrics().sum("raudal_fsync_duration_seconds_count") as usize;
+    // The four checkpoints of the current round may have had their syncs already.
+    assert!(syncs <= checkpoints() + 4, "{syncs}");
+}

@@ -10,8 +10,8 @@ use crate::broker::replicas::{OnlineReplica, Role};
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::metadata::controller::{ReplicaReport, ReportReplicas};
-use crate::metadata::{INTERNAL_TOPICS, NodeInEpoch, ProtocolVersion};
-use crate::protocol::ids::{LeaderEpoch, NodeEpoch, Offset, PartitionIndex, TopicIdPartition};
+use crate::metadata::{INTERNAL_TOPICS, ProtocolVersion};
+use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::{
     DeleteRecordsRequest, DeleteRecordsResponse, ErrorCode, PartitionToTrim, TrimmedPartition, TrimmedTopic,
 };
@@ -106,20 +106,17 @@ async fn delete_on_leader<E: Env>(
 /// Sends the new start offsets to the controller. Returns whether it has answered, or `true` if there is nothing to
 /// send.
 async fn report_to_controller<E: Env>(shard: &Shard<E>, reports: Vec<ReplicaReport>) -> bool {
-    let id = shard.config.node_id;
-    let epoch = shard
+    let Some(sender) = shard
         .metadata
         .published_image()
-        .nodes
-        .get(&id)
-        .map_or(NodeEpoch::NONE, |node| node.epoch);
+        .node_in_epoch(shard.config.node_id)
+    else {
+        return reports.is_empty();
+    };
     reports.is_empty()
         || shard
             .controller
-            .call(&ReportReplicas {
-                sender: NodeInEpoch { id, epoch },
-                reports,
-            })
+            .call(&ReportReplicas { sender, reports })
             .await
             .is_ok()
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::broker::session::{CloseReason, PARTITION_BYTES, RequestContext};
 use crate::broker::state::Shard;
+use crate::metadata::Partition;
 use crate::protocol::wire::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, MovingPartition, MovingTopic,
 };
@@ -33,12 +34,7 @@ pub(super) async fn handle<E: Env>(
         let moving = (0..)
             .zip(&topic.partitions)
             .filter(|(index, partition)| partition.is_reassigning() && is_requested(*index));
-        let partitions = moving.map(|(partition_index, partition)| MovingPartition {
-            partition_index,
-            replicas: partition.replica_brokers(),
-            adding_replicas: partition.brokers_on(&partition.adding_replicas),
-            removing_replicas: partition.brokers_on(&partition.removing_replicas),
-        });
+        let partitions = moving.map(|(index, partition)| describe(index, partition));
         let partitions: Vec<_> = partitions.collect();
         (!partitions.is_empty()).then(|| MovingTopic {
             name: topic.name.to_string(),
@@ -49,4 +45,26 @@ pub(super) async fn handle<E: Env>(
         topics: topics.collect(),
         ..Default::default()
     })
+}
+
+fn describe(partition_index: i32, partition: &Partition) -> MovingPartition {
+    let mut replicas: Vec<_> = partition
+        .target_replicas()
+        .map(|replica| replica.broker())
+        .collect();
+    let mut adding_replicas = partition.brokers_on(&partition.adding_replicas);
+    let mut removing_replicas = partition.brokers_on(&partition.removing_replicas);
+    // To a client, a leader that moves to another shard leaves one broker for another.
+    if let Some(to) = partition.shard_move {
+        adding_replicas.retain(|&broker| broker != partition.broker_on(to.node));
+        adding_replicas.push(to.broker());
+        removing_replicas.push(partition.broker_on(to.node));
+    }
+    replicas.extend(&removing_replicas);
+    MovingPartition {
+        partition_index,
+        replicas,
+        adding_replicas,
+        removing_replicas,
+    }
 }

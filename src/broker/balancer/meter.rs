@@ -9,7 +9,7 @@ use super::mover::may_move;
 use super::{ReplicaLoad, ShardLoad};
 use crate::broker::replicas::Work;
 use crate::broker::state::Shard;
-use crate::runtime::env::{Env, Load};
+use crate::runtime::env::{Env, Load, core_share};
 
 /// The most replicas that a shard reports in one round.
 const MAX_REPORTED_REPLICAS: usize = 4096;
@@ -43,10 +43,8 @@ impl LoadMeter {
             return ShardLoad::default();
         }
         let cpu = (self.totals.cpu - before.totals.cpu).div_duration_f64(length);
-        // A shard sleeps while its helper threads use its core, for example to compress batches.
-        let busy = (self.totals.busy - before.totals.busy)
-            .div_duration_f64(length)
-            .max(cpu.min(1.0));
+        let busy = (self.totals.busy - before.totals.busy).div_duration_f64(length);
+        let process_cpu = (self.totals.process_cpu - before.totals.process_cpu).div_duration_f64(length);
         let typical_cpu = |work: &Work| typical_seconds(work) / length.as_secs_f64();
         let times_typical = times_typical(cpu, active.iter().map(|(_, work)| typical_cpu(work)).sum());
         if active.len() > MAX_REPORTED_REPLICAS {
@@ -63,7 +61,23 @@ impl LoadMeter {
             });
             E::yield_if_needed().await;
         }
-        ShardLoad { cpu, busy, replicas }
+        ShardLoad {
+            cpu,
+            busy,
+            process_cpu,
+            replicas,
+        }
+    }
+}
+
+/// Raises each shard's busy time to the time for which its core has worked for it. A shard sleeps while its helper
+/// threads compress batches, and while the kernel's workers write them.
+pub fn count_other_threads_as_busy(loads: &mut [ShardLoad]) {
+    let cpu_of_all_shards = loads.iter().map(|load| load.cpu).sum();
+    for load in loads {
+        load.busy = load
+            .busy
+            .max(core_share(load.cpu, cpu_of_all_shards, load.process_cpu));
     }
 }
 

@@ -40,6 +40,8 @@ pub struct ShardLoad {
     pub cpu: f64,
     /// The time for which the shard was not idle, which includes waiting for its core.
     pub busy: f64,
+    /// The CPU time of the whole process.
+    pub process_cpu: f64,
     /// The busiest of the replicas that had traffic.
     pub replicas: Vec<ReplicaLoad>,
 }
@@ -91,8 +93,9 @@ pub async fn run_balancer<E: Env>(shard: &Shard<E>, shards: Vec<flume::Sender<Ba
         if settings.balances_shards
             && shards.len() > 1
             && has_controller
-            && let Some(loads) = loads.into_iter().collect::<Option<Vec<_>>>()
+            && let Some(mut loads) = loads.into_iter().collect::<Option<Vec<_>>>()
         {
+            meter::count_other_threads_as_busy(&mut loads);
             // With thousands of busy replicas on each of many shards, the decision takes milliseconds.
             let moves;
             (moves, policy) = E::offload(move || (policy.next_round(loads), policy)).await;

@@ -1,25 +1,17 @@
 //! Moves replicas from this shard to other shards of its node, so that clients see no more than a retry.
-//!
-//! A leader that closes its log fails the appends that its followers have not confirmed yet. Those records stay in the
-//! log, so a producer without idempotence would store them again with its retry. A leader therefore first refuses
-//! producers until its whole log is committed, and only then asks the controller for the move.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use super::Move;
-use crate::broker::replicas::{Replica, Role};
+use crate::broker::replicas::Replica;
 use crate::broker::state::Shard;
 use crate::metadata::controller::{ReplicaReport, ReportReplicas};
-use crate::metadata::{NodeInEpoch, ProtocolVersion};
+use crate::metadata::{Partition, ProtocolVersion};
 use crate::protocol::ids::TopicIdPartition;
 use crate::runtime::env::{Env, race};
-use crate::storage::log::Log;
 
-/// How long leaders refuse producers while they wait for their followers.
-const MAX_PAUSE: Duration = Duration::from_millis(500);
-/// The pause before a request that the controller has not answered is sent again.
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// How long the next moves wait for leaders that are still committing their logs.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 /// Returns whether the balancer may move a replica now.
 pub fn may_move<E: Env>(shard: &Shard<E>, replica: &Replica<E>) -> bool {
@@ -44,93 +36,50 @@ pub fn may_move<E: Env>(shard: &Shard<E>, replica: &Replica<E>) -> bool {
         && !shard.replicas.lease.is_leaving()
 }
 
-/// A replica that is about to move. If it leads other replicas, it refuses producers until this is dropped.
-struct Departure<E: Env> {
-    replica: Rc<Replica<E>>,
-    log: Rc<Log<E>>,
-    planned: Move,
-}
-
-impl<E: Env> Departure<E> {
-    fn begin(shard: &Shard<E>, planned: Move) -> Option<Self> {
-        let replica = shard.replicas.topics().replica(planned.key)?;
-        let log = replica.log().filter(|_| may_move(shard, &replica))?;
-        replica.is_changing_shard.set(true);
-        Some(Self {
-            replica,
-            log,
-            planned,
-        })
-    }
-
-    /// Returns whether the log can close without failing an append. A sole replica acknowledges its appends even then.
-    fn is_ready(&self) -> bool {
-        matches!(self.replica.leadership.role(), Role::SoleReplica | Role::Follower)
-            || self.log.high_watermark() >= self.log.end_offset()
-    }
-
-    fn report(&self) -> ReplicaReport {
-        let state = self.replica.state();
-        ReplicaReport {
-            topic_id: self.planned.key.topic_id,
-            index: self.planned.key.index,
-            leader_epoch: state.leader_epoch,
-            partition_epoch: state.partition_epoch,
-            moves_to: Some(self.planned.to),
-            ..ReplicaReport::default()
-        }
-    }
-}
-
-impl<E: Env> Drop for Departure<E> {
-    fn drop(&mut self) {
-        self.replica.is_changing_shard.set(false);
-    }
-}
-
-/// Makes those of the moves that are possible now, and returns the replicas that have moved.
-pub async fn move_replicas<E: Env>(shard: &Shard<E>, moves: Vec<Move>) -> Vec<TopicIdPartition> {
-    let mut departures: Vec<_> = moves
-        .into_iter()
-        .filter_map(|planned| Departure::begin(shard, planned))
-        .collect();
-    let all_ready = async {
-        for departure in &departures {
-            departure.log.changed().until(|| departure.is_ready()).await;
-        }
-    };
-    race(all_ready, E::sleep(MAX_PAUSE)).await;
-    departures.retain(Departure::is_ready);
-    ask_controller(shard, &departures).await;
-    let moved: Vec<_> = (departures.iter())
-        .filter(|departure| confirm(shard, &departure.planned))
-        .map(|departure| departure.planned.key)
-        .collect();
-    shard.meters.balancer_moves.add(moved.len());
-    moved
-}
-
-/// Asks the controller for the moves, and waits until this node has applied its decision. Until then a move may take
-/// effect at any moment, so the leaders must go on refusing producers.
-async fn ask_controller<E: Env>(shard: &Shard<E>, departures: &[Departure<E>]) {
-    let id = shard.config.node_id;
-    let epoch = shard
+/// Asks the controller for those of the moves that are possible now. Returns the replicas whose move it has accepted.
+pub async fn move_replicas<E: Env>(shard: &Shard<E>, mut moves: Vec<Move>) -> Vec<TopicIdPartition> {
+    let mut reports = Vec::new();
+    moves.retain(|planned| {
+        request_for(shard, planned)
+            .map(|report| reports.push(report))
+            .is_some()
+    });
+    let Some(sender) = shard
         .replicas
         .applied_image()
-        .nodes
-        .get(&id)
-        .map(|node| node.epoch);
-    let Some(epoch) = epoch.filter(|_| !departures.is_empty()) else {
-        return;
-    };
-    let request = ReportReplicas {
-        sender: NodeInEpoch { id, epoch },
-        reports: departures.iter().map(Departure::report).collect(),
+        .node_in_epoch(shard.config.node_id)
+        .filter(|_| !moves.is_empty())
+    else {
+        return Vec::new();
     };
     // The reply is ignored, because only the metadata shows which moves the controller has made.
-    while shard.controller.call(&request).await.is_err() {
-        E::sleep(RETRY_PAUSE).await;
-    }
+    let _ = shard.controller.call(&ReportReplicas { sender, reports }).await;
+    let is_waiting = |planned: &Move| {
+        let replica = shard.replicas.topics().replica(planned.key);
+        replica.is_some_and(|replica| replica.state().shard_move.is_some())
+    };
+    let all_made = shard
+        .replicas
+        .image_applied
+        .until(|| !moves.iter().any(is_waiting));
+    race(all_made, E::sleep(LONGEST_WAIT)).await;
+    moves.retain(|planned| confirm(shard, planned));
+    shard.meters.balancer_moves.add(moves.len());
+    moves.iter().map(|planned| planned.key).collect()
+}
+
+/// Returns the report that asks for a move, or `None` if the replica may not move now.
+fn request_for<E: Env>(shard: &Shard<E>, planned: &Move) -> Option<ReplicaReport> {
+    let replica = shard.replicas.topics().replica(planned.key)?;
+    let state = replica.state();
+    may_move(shard, &replica).then(|| ReplicaReport {
+        topic_id: planned.key.topic_id,
+        index: planned.key.index,
+        leader_epoch: state.leader_epoch,
+        partition_epoch: state.partition_epoch,
+        moves_to: Some(planned.to),
+        ..ReplicaReport::default()
+    })
 }
 
 /// Returns whether the metadata shows the move, and logs it if so.
@@ -140,9 +89,12 @@ fn confirm<E: Env>(shard: &Shard<E>, &Move { key, from, to, cpu }: &Move) -> boo
         return false;
     };
     let node = shard.config.node_id;
-    let has_moved = topic
-        .partition(key.index)
-        .is_some_and(|partition| partition.broker_on(node).split() == Some((node, to)));
+    let is_moved = |partition: &Partition| {
+        partition
+            .target_replicas()
+            .any(|replica| (replica.node, replica.shard) == (node, to))
+    };
+    let has_moved = topic.partition(key.index).is_some_and(is_moved);
     if has_moved {
         tracing::info!(
             "balancing the shards: moved {}-{}, which used about {:.1}% of a core, from shard {from} to shard {to}",

@@ -13,6 +13,10 @@ use crate::runtime::env::{Env, race};
 
 /// A checkpoint costs several syncs, so each round takes only this many: those that save recovery the most reading.
 const CHECKPOINTS_PER_ROUND: usize = 16;
+/// Checkpoints that save less reading than this cost more time than a recovery would spend on that reading. A shard with
+/// thousands of slow partitions always has some due, so they get only [`SMALL_CHECKPOINTS_PER_ROUND`] of a round.
+const SMALL_CHECKPOINT_BYTES: u64 = 4 << 20;
+const SMALL_CHECKPOINTS_PER_ROUND: usize = 4;
 /// The longest time between two searches for expired producers.
 const LONGEST_PRODUCER_EXPIRY_PAUSE: Duration = Duration::from_secs(600);
 /// The shortest time between two warnings that new producers are being refused.
@@ -78,15 +82,29 @@ impl<'a, E: Env> Flusher<'a, E> {
             }
         }
         due.sort_by_key(|(saved_recovery_bytes, _)| Reverse(*saved_recovery_bytes));
-        let flushes = stream::iter(due.iter().enumerate()).for_each_concurrent(
-            LOGS_AT_ONCE,
-            async |(rank, (saved_recovery_bytes, log))| {
+        let chosen = due
+            .iter()
+            .enumerate()
+            .filter_map(|(rank, (saved_recovery_bytes, log))| {
+                let with_checkpoint =
+                    saved_recovery_bytes.is_some_and(|bytes| is_worth_a_checkpoint(rank, bytes));
+                // A log that must wait for its checkpoint needs no sync meanwhile, unless it has asked for one.
+                (with_checkpoint || log.wants_sync()).then_some((log, with_checkpoint))
+            });
+        let flushes =
+            stream::iter(chosen).for_each_concurrent(LOGS_AT_ONCE, async |(log, with_checkpoint)| {
                 if !self.replicas.lifecycle.is_stopping() {
-                    log.flush(saved_recovery_bytes.is_some() && rank < CHECKPOINTS_PER_ROUND)
-                        .await;
+                    log.flush(with_checkpoint).await;
                 }
-            },
-        );
+            });
         flushes.await;
+    }
+}
+
+/// Returns whether this round takes a checkpoint. `rank` counts the logs whose checkpoints would save more reading.
+fn is_worth_a_checkpoint(rank: usize, saved_recovery_bytes: u64) -> bool {
+    match saved_recovery_bytes < SMALL_CHECKPOINT_BYTES {
+        true => rank < SMALL_CHECKPOINTS_PER_ROUND,
+        false => rank < CHECKPOINTS_PER_ROUND,
     }
 }

@@ -1,4 +1,4 @@
-//! A leader's part in a planned change of leader. The state machine is in `handover_steps.rs`.
+//! A leader's part in a planned change of leader, or in its own move to another shard. The state machine is in `handover_steps.rs`.
 
 use std::time::Instant;
 
@@ -13,14 +13,12 @@ use crate::storage::log::Log;
 use crate::util::fault_point::fault_point;
 
 impl<D: Disk> Replica<D> {
-    /// Returns whether produce requests must be refused, because the partition is being handed over, the replica is
-    /// about to change its shard, or the node is stopping. A sole replica waits for no follower, and never refuses them.
+    /// Returns whether produce requests must be refused, because the partition is being handed over or the node is
+    /// stopping. A sole replica waits for no follower, and never refuses them.
     #[inline]
     pub(in crate::broker) fn refuses_producers(&self) -> bool {
         self.leadership.role() != Role::SoleReplica
-            && (self.handover.get().refuses_producers()
-                || self.is_changing_shard.get()
-                || self.lease.is_leaving())
+            && (self.handover.get().refuses_producers() || self.lease.is_leaving())
     }
 
     /// Returns the followers that the controller could elect if this leader stopped now. They are in the order of the
@@ -47,17 +45,20 @@ impl<D: Disk> Replica<D> {
     /// catches up.
     ///
     /// `is_departing` says that the node is stopping, and the replica then hands over to any of
-    /// [`Self::electable_followers`]. Otherwise it hands over only to a successor that the controller has named.
+    /// [`Self::electable_followers`]. Otherwise it hands over only to a successor that the controller has named. A leader
+    /// that is to move to another shard is its own successor.
     pub fn advance_handover(&self, image: &Image, is_departing: bool, now: Instant) -> bool {
         let state = self.state();
         let followers = self.followers.borrow();
         let step = self.handover.get();
-        let is_wanted = is_departing || !state.successors.is_empty();
+        let is_wanted = is_departing || !state.successors.is_empty() || state.shard_move.is_some();
         if step.offered_to().is_some() || (step == Handover::None && !is_wanted) {
             return false;
         }
         let successors = if is_departing {
             self.electable_followers(image)
+        } else if state.successors.is_empty() {
+            Vec::from_iter(state.shard_move.map(|to| to.node))
         } else {
             state.successors.clone()
         };
@@ -89,18 +90,17 @@ impl<D: Disk> Replica<D> {
             };
         }
         let state = self.state();
-        let successor_at = |offset| {
-            successors
-                .iter()
-                .copied()
-                .find(|node| state.isr.contains(node) && followers.end_of(*node) >= offset)
-        };
         // Below `min.insync.replicas` the high watermark stands still, so there is no commit to wait for.
         let settled_below = if state.is_under_min_isr() {
             Offset(i64::MAX)
         } else {
             log.high_watermark()
         };
+        let is_ready = |node: NodeId, offset| match node == state.leader {
+            true => settled_below >= offset,
+            false => state.isr.contains(&node) && followers.end_of(node) >= offset,
+        };
+        let successor_at = |offset| successors.iter().copied().find(|&node| is_ready(node, offset));
         let progress = HandoverProgress {
             end: log.end_offset(),
             settled_below,
@@ -110,7 +110,10 @@ impl<D: Disk> Replica<D> {
 
         // No successor can copy damaged records, so it is useless to wait for one to get past them. The partition is
         // then offered to the successor in the ISR that is furthest ahead, so no committed record is lost.
-        let in_isr = successors.iter().copied().filter(|node| state.isr.contains(node));
+        let in_isr = successors
+            .iter()
+            .copied()
+            .filter(|node| *node != state.leader && state.isr.contains(node));
         let Some(furthest) = in_isr.max_by_key(|&node| followers.end_of(node)) else {
             return next;
         };

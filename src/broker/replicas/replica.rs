@@ -38,8 +38,6 @@ pub struct Replica<D: Disk> {
     pub(super) lease: Arc<Lease>,
     /// The current step of a planned change of leader.
     pub(super) handover: Cell<Handover>,
-    /// Whether the balancer is about to move the replica to another shard (`balancer/mover.rs`).
-    pub(in crate::broker) is_changing_shard: Cell<bool>,
     pub(super) activity: Activity,
     /// On a follower, the highest high watermark that the leader has sent in this leader epoch.
     leader_high_watermark: Cell<Offset>,
@@ -72,7 +70,6 @@ impl<D: Disk> Replica<D> {
             followers: RefCell::default(),
             lease,
             handover: Cell::default(),
-            is_changing_shard: Cell::new(false),
             activity: Activity::default(),
             leader_high_watermark: Cell::default(),
             leader_start: Cell::default(),

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use super::Replication;
 use crate::broker::replicas::Replica;
+use crate::metadata::Image;
 use crate::metadata::controller::{ReplicaReport, ReportReplicas};
-use crate::metadata::{Image, NodeInEpoch};
 use crate::protocol::ids::TopicIdPartition;
 use crate::runtime::env::{Env, race};
 
@@ -94,17 +94,10 @@ impl<E: Env> Replication<E> {
     }
 
     async fn send_reports(&self, reports: Vec<ReplicaReport>, image: &Image) {
-        let id = self.config.node_id;
         if !reports.is_empty()
-            && let Some(node) = image.nodes.get(&id)
+            && let Some(sender) = image.node_in_epoch(self.config.node_id)
         {
-            let request = ReportReplicas {
-                sender: NodeInEpoch {
-                    id,
-                    epoch: node.epoch,
-                },
-                reports,
-            };
+            let request = ReportReplicas { sender, reports };
             // The reply is ignored, because the next full check finds any change that the controller has not made.
             let _ = self.controller.call(&request).await;
         }

@@ -202,6 +202,11 @@ impl Scrape {
             Some(self.started_seconds),
         );
         set.add_single(
+            "process_cpu_seconds_total",
+            "CPU time of all threads, including the kernel's io_uring workers.",
+            Some(crate::runtime::uring::process_cpu_time().as_secs_f64()),
+        );
+        set.add_single(
             "process_resident_memory_bytes",
             "Resident memory.",
             resident_bytes(),

@@ -92,7 +92,7 @@ pub(super) fn add_missing_replicas(proposal: &mut Proposal<'_>) {
         };
         let mut placement = Placement::new(proposal);
         proposal.change_topic(&topic, |partition, _| {
-            let mut target: Vec<_> = partition.target_replicas().copied().collect();
+            let mut target: Vec<_> = partition.target_replicas().collect();
             placement.add_followers(&mut target, factor);
             partition.reassign(target);
         });

@@ -144,6 +144,9 @@ impl ReplicationSettings {
         }
         partition.successors.retain(|node| partition.isr.contains(node));
         partition.replace_damaged_leader(image);
+        if !partition.shard_move_awaits_leader(image) {
+            partition.finish_shard_move();
+        }
         if partition.has_leader() {
             partition.log_ends.clear();
             // The lost logs are remembered until the leader's own log is open. The leader reports that with

@@ -1,5 +1,6 @@
 //! Decides AlterPartitionReassignments. The new replicas are added first, and the old ones are removed once the new
-//! ones are in the ISR. A replica that only moves to another shard of its node moves at once.
+//! ones are in the ISR. A follower that only moves to another shard of its node moves at once, and a leader once it has
+//! committed its log.
 
 use super::{Operation, Proposal, placement};
 use crate::metadata::{Image, Partition, Replica};
@@ -74,11 +75,47 @@ impl Partition {
             .filter(|&node| !self.has_replica_on(node))
             .collect();
         self.adding_replicas.extend(new_nodes);
+        self.shard_move = None;
+        let target: Vec<_> = target.into_iter().map(|replica| self.place(replica)).collect();
         self.replicas
             .retain(|replica| target.iter().all(|kept| kept.node != replica.node));
         self.removing_replicas = self.replicas.iter().map(|replica| replica.node).collect();
         self.replicas.splice(..0, target);
         self.successors.clear();
+    }
+
+    /// Returns where the replica that should be at `wanted` goes for now. A leader stays on its shard until
+    /// [`Self::finish_shard_move`], because closing its log would fail the appends that are not committed yet. Those
+    /// stay in the log, so a producer without idempotence would store them again with its retry.
+    pub(super) fn place(&mut self, wanted: Replica) -> Replica {
+        match self.replicas.iter().find(|replica| replica.node == self.leader) {
+            Some(&current) if current.node == wanted.node && current != wanted => {
+                self.shard_move = Some(wanted);
+                current
+            }
+            _ => wanted,
+        }
+    }
+
+    /// Returns whether the planned move to another shard must wait for the leader's report that its log is committed.
+    /// A sole replica acknowledges its appends even while its log closes.
+    pub(super) fn shard_move_awaits_leader(&self, image: &Image) -> bool {
+        self.shard_move.is_some_and(|to| to.node == self.leader)
+            && self.replicas.len() > 1
+            && self.needs_handover(image)
+    }
+
+    /// Makes the planned move to another shard, if there is one.
+    pub(super) fn finish_shard_move(&mut self) {
+        if let Some(to) = self.shard_move.take() {
+            self.set_replica(to);
+        }
+    }
+
+    /// Puts the replica of `to`'s node on `to`'s shard.
+    pub(super) fn set_replica(&mut self, to: Replica) {
+        let on_node = self.replicas.iter_mut().filter(|replica| replica.node == to.node);
+        on_node.for_each(|replica| *replica = to);
     }
 
     /// Ends the reassignment in progress by dropping the replicas on the `removed` nodes.
@@ -122,6 +159,7 @@ impl Partition {
             );
         } else {
             self.end_reassignment(&added);
+            self.shard_move = None;
             self.successors.clear();
         }
         Ok(())

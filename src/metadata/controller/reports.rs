@@ -3,7 +3,7 @@
 
 use super::losses::MAX_RESUME_AT;
 use super::{Operation, Proposal};
-use crate::metadata::{Image, LogEnd, NodeInEpoch, Partition};
+use crate::metadata::{Image, LogEnd, NodeInEpoch, Partition, Replica};
 use crate::protocol::ids::{LeaderEpoch, NodeId, Offset, PartitionIndex, ShardId, Uuid};
 use crate::protocol::wire::structs;
 
@@ -33,7 +33,7 @@ structs! {
         /// Whether the leader has opened its log and found it complete. The lost logs can then be forgotten.
         12 => is_log_open: bool [0..],
         /// The follower to which the leader offers the partition. The leader has stopped serving, and this follower has
-        /// all of its records.
+        /// all of its records. A leader names itself when it is ready for the partition's `shard_move`.
         20 => hands_over_to: NodeId [0..] = NodeId::NONE,
         /// The offset below which the leader has removed the records for DeleteRecords.
         21 => deleted_below: Offset [0..],
@@ -92,17 +92,9 @@ impl ReplicaReport {
         else {
             return;
         };
-        // The epoch rises even if the move is refused. Otherwise a delayed copy of the report could still be accepted
-        // after the sender has begun to serve producers again.
-        partition.partition_epoch = partition.partition_epoch.wrapping_add(1);
-        if usize::from(shard.0) < image.nodes[&sender].shards.len()
-            && partition.is_settled()
-            && let Some(replica) = partition
-                .replicas
-                .iter_mut()
-                .find(|replica| replica.node == sender)
-        {
-            replica.shard = shard;
+        if usize::from(shard.0) < image.nodes[&sender].shards.len() && partition.is_settled() {
+            let placed = partition.place(Replica { node: sender, shard });
+            partition.set_replica(placed);
         }
     }
 
@@ -144,7 +136,9 @@ impl ReplicaReport {
         if let Some(proposed) = &self.new_isr {
             partition.set_isr(accepted_isr(proposed, partition, image));
         }
-        if partition.isr.contains(&self.hands_over_to) {
+        if self.hands_over_to == partition.leader {
+            partition.finish_shard_move();
+        } else if partition.isr.contains(&self.hands_over_to) {
             partition.set_leader(self.hands_over_to);
         }
         if self.new_isr.is_some() || self.hands_over_to != NodeId::NONE {

@@ -12,7 +12,8 @@ const SMALLEST_BYTES: usize = 256;
 const LARGEST_BYTES: usize = 4 << 20;
 /// The number of size classes: one for each power of two from the smallest size to the largest.
 const CLASSES: usize = (LARGEST_BYTES / SMALLEST_BYTES).ilog2() as usize + 1;
-const MAX_SPARE_BYTES: usize = 32 << 20;
+/// This is the default memory for a shard's tails, which may all be written, and so given back, at about the same time.
+const MAX_SPARE_BYTES: usize = 64 << 20;
 
 /// Keeps spare buffers by size class, up to [`MAX_SPARE_BYTES`] in all.
 #[derive(Default)]

@@ -87,6 +87,18 @@ pub struct Load {
     pub stalled: Duration,
     /// The number of io_uring operations and helper-thread jobs now in flight.
     pub ring_operations: usize,
+    /// The CPU time of the whole process.
+    pub process_cpu: Duration,
+}
+
+/// Estimates the share of its core that a shard has used together with the kernel's io_uring workers, which write and
+/// sync on that core. Only the process's CPU time includes those workers, so that is divided among the shards in
+/// proportion to their own. All arguments are shares of one core.
+pub fn core_share(shard_cpu: f64, cpu_of_all_shards: f64, process_cpu: f64) -> f64 {
+    // Without this bound, a busy HTTP thread would make idle shards seem busy.
+    const MAX_TIMES_OWN_CPU: f64 = 4.0;
+    let times_own_cpu = process_cpu / cpu_of_all_shards.max(f64::MIN_POSITIVE);
+    (shard_cpu * times_own_cpu.clamp(1.0, MAX_TIMES_OWN_CPU)).min(1.0)
 }
 
 /// How [`Disk::open`] treats a file that exists, and one that does not.

@@ -58,6 +58,7 @@ impl Meter {
             stalls,
             stalled,
             ring_operations,
+            process_cpu: process_cpu_time(),
         }
     }
 }
@@ -65,6 +66,12 @@ impl Meter {
 /// Returns the CPU time that the calling thread has used.
 pub fn thread_cpu_time() -> Duration {
     let cpu = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    cpu.try_into().unwrap_or_default()
+}
+
+/// Returns the CPU time that all threads of the process have used.
+pub fn process_cpu_time() -> Duration {
+    let cpu = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
     cpu.try_into().unwrap_or_default()
 }
 

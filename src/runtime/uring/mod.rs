@@ -25,6 +25,7 @@ use std::time::{Duration, Instant};
 
 use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
 
+pub use meter::process_cpu_time;
 pub use net::{TcpListener, TcpStream};
 use reactor::Reactor;
 pub use resolver::look_up;

@@ -129,13 +129,16 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Returns whether the last checkpoint is out of date. A replicated log first takes its high watermark into the
-    /// state that a checkpoint stores.
-    pub(super) fn needs_checkpoint(&self) -> bool {
+    /// Takes a replicated log's high watermark into the state that a checkpoint stores.
+    pub(super) fn note_high_watermark_for_checkpoint(&self) {
         if self.has_other_replicas() && self.cleanup.borrow().high_watermark != self.high_watermark() {
             self.cleanup.borrow_mut().high_watermark = self.high_watermark();
             self.checkpoints.stale.set(true);
         }
+    }
+
+    /// Returns whether the last checkpoint is out of date.
+    pub(super) fn needs_checkpoint(&self) -> bool {
         self.checkpoints.stale.get()
             || self.has_damaged_index()
             || self.checkpoints.end.get() < self.writes.accepted()
@@ -151,6 +154,7 @@ impl<D: Disk> Log<D> {
     /// Syncs all accepted batches and their indexes, and stores a checkpoint, unless the last one is up to date.
     pub(super) async fn checkpoint(&self) -> Result<(), LogError> {
         let _only_one = self.checkpoints.lock.acquire().await;
+        self.note_high_watermark_for_checkpoint();
         if self.needs_checkpoint() {
             self.checkpoints.stale.set(false);
             self.store_checkpoint(self.capture_checkpoint(), |_| {})

@@ -120,6 +120,8 @@ impl<D: Disk> Log<D> {
 
 /// Brings the checkpoints of closing logs up to date in the steps that the top of this file lists, as far as it can.
 async fn checkpoint_together<D: Disk>(logs: &[Rc<Log<D>>], shared_sync: &SharedSync<D>) {
+    logs.iter()
+        .for_each(|log| log.note_high_watermark_for_checkpoint());
     // A log with a damaged index stores a checkpoint at every close, so it gains nothing here.
     let mut due: Vec<_> = logs
         .iter()

@@ -11,6 +11,7 @@ use super::{CommonSettings, cluster_info};
 use crate::client::{self, Cluster, HttpAddress, Options, address_of};
 use crate::protocol::ids::NodeId;
 use crate::protocol::wire::Endpoint;
+use crate::runtime::env::core_share;
 
 /// The load of one node during the measurement window.
 #[derive(Default, Serialize)]
@@ -228,8 +229,12 @@ impl Reading {
                 found.map_or(0.0, |(_, rate)| rate.min(1.0))
             };
             ShardLoad {
-                // A shard sleeps while its helper threads use its core.
-                busy: share("raudal_shard_busy_seconds_total").max(share("raudal_shard_cpu_seconds_total")),
+                // A shard sleeps while its helper threads and the kernel's workers use its core.
+                busy: share("raudal_shard_busy_seconds_total").max(core_share(
+                    share("raudal_shard_cpu_seconds_total"),
+                    rates.total("raudal_shard_cpu_seconds_total"),
+                    rates.total("process_cpu_seconds_total"),
+                )),
                 journal_writing: share("raudal_journal_sync_duration_seconds_sum"),
                 journal_push_back: share("raudal_journal_push_back_seconds_total"),
             }
@@ -341,6 +346,28 @@ mod tests {
             [syncs.per_s, syncs.mean_ms, syncs.p99_below_ms],
             [25.0, 10.0, 25.0]
         );
+    }
+
+    #[test]
+    fn the_kernels_workers_count_for_the_shard_that_is_at_work() {
+        let reading = |[process, first, second]: [f64; 3]| {
+            let text = format!(
+                "raudal_node_info{{node_id=\"7\"}} 1\n\
+                 process_cpu_seconds_total {process}\n\
+                 raudal_shard_busy_seconds_total{{shard=\"0\"}} {first}\n\
+                 raudal_shard_busy_seconds_total{{shard=\"1\"}} {second}\n\
+                 raudal_shard_cpu_seconds_total{{shard=\"0\"}} {first}\n\
+                 raudal_shard_cpu_seconds_total{{shard=\"1\"}} {second}\n"
+            );
+            Reading::parse(&text).unwrap()
+        };
+        let earlier = reading([0.0; 3]);
+        let later = Reading {
+            time: earlier.time + Duration::from_secs(8),
+            ..reading([8.0, 3.0, 1.0])
+        };
+        let shards = later.load_since(&earlier).shards;
+        assert_eq!([shards[0].busy, shards[1].busy], [0.75, 0.25]);
     }
 
     #[test]
