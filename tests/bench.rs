@@ -48,6 +48,17 @@ fn produce_reaches_every_shard_and_deletes_its_topic() {
 }
 
 #[test]
+fn a_run_may_last_longer_than_the_broker_keeps_an_idle_connection() {
+    let node = Node::start(1, &["--set", "connections.max.idle.ms=1000"]);
+    let mut run = node.spawn(
+        "bench produce --batch-size 0 --in-flight 1 --warmup 0 --duration 3s --json",
+        "",
+    );
+    let report: Value = serde_json::from_str(&run.assert_succeeds()).unwrap();
+    wait_until_deleted(&node, report["topic"].as_str().unwrap());
+}
+
+#[test]
 fn requests_larger_than_the_socket_buffer_arrive_whole_under_any_acks() {
     let node = Node::start(1, &[]);
     for acks in ["all", "1", "0"] {

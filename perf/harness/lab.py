@@ -81,11 +81,9 @@ class Lab(contextlib.ExitStack):
         os.sync()
         try:
             yield kafka
+            kafka.await_deletions()
         finally:
-            try:
-                kafka.await_deletions()
-            finally:
-                os.kill(kafka.pid, signal.SIGSTOP)
+            os.kill(kafka.pid, signal.SIGSTOP)
 
     @contextlib.contextmanager
     def cluster(self, name: str, cpus: list[int]) -> Iterator[list[Broker]]:

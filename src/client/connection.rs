@@ -136,10 +136,10 @@ impl Connection {
         self.stream.certificate_validity()
     }
 
-    /// Returns whether a call failed halfway. Requests and responses may then no longer pair up, so the
-    /// connection cannot be used again.
+    /// Returns whether the connection cannot be used again. Either the broker has closed it, as it does after
+    /// `connections.max.idle.ms`, or a call has failed halfway, so that requests and responses may no longer pair up.
     pub fn is_broken(&self) -> bool {
-        self.broken
+        self.broken || self.stream.is_closed_by_peer()
     }
 
     /// Returns the highest version of `R` that both the client and the broker support.

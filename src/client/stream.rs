@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
 
@@ -75,6 +76,12 @@ impl Stream {
 
     pub fn socket(&self) -> &TcpStream {
         self.socket.get_ref()
+    }
+
+    /// Returns whether the other side has closed the connection. It does not wait.
+    pub fn is_closed_by_peer(&self) -> bool {
+        let mut socket = [PollFd::new(self.socket(), PollFlags::RDHUP)];
+        poll(&mut socket, Some(&Timespec::default())) == Ok(1)
     }
 
     /// Returns whether received bytes are waiting in this stream's buffers, where polling the socket would

@@ -84,12 +84,11 @@ pub fn run(
             }
         }
     });
-    if created && !settings.keep_topic {
-        match (cluster.delete_topic(&name), &result) {
-            (Err(error), Ok(_)) => return Err(error.into()),
-            (Err(error), Err(_)) => eprintln!("warning: topic {name} is left behind: {error}"),
-            (Ok(()), _) => {}
-        }
+    if created
+        && !settings.keep_topic
+        && let Err(error) = cluster.delete_topic(&name)
+    {
+        eprintln!("warning: topic {name} is left behind: {error}");
     }
     result
 }
