@@ -120,6 +120,16 @@ def test_the_baseline_is_compared_with_raudal_that_does_not_sync(tmp_path: Path)
     assert tables.against_baseline(results, baseline, ROWS).endswith("| 5 | 4 | 1.25× |")
 
 
+@pytest.mark.parametrize(
+    ("mb_per_s", "ending"), [(100, "| 90 | 9 | 10.0× |"), (40, "| fell behind the rate | 9 | – |")]
+)
+def test_latencies_are_compared_only_if_kafka_held_the_rate(tmp_path: Path, mb_per_s: int, ending: str) -> None:
+    results = Results(tmp_path / "results.json")
+    save(results, "steady", KAFKA, {"e2e_p99_ms": 90, "mb_per_s": mb_per_s})
+    save(results, "steady", RAUDAL, {"e2e_p99_ms": 9, "mb_per_s": 100})
+    assert body(tables.every(results)["tailing"])[0].endswith(ending)
+
+
 def test_the_bare_write_is_timed_and_shown_beside_the_latency(tmp_path: Path) -> None:
     sample = disk.bare_synced_write(tmp_path, duration_s=0.005)
     assert not any(tmp_path.iterdir())

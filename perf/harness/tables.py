@@ -23,6 +23,8 @@ HEADLINE = {
 HEADLINE_BROKERS = ("Kafka's default: does not sync", "Raudal's default: syncs before it acknowledges")
 SCALING_ROWS = ("scale-partitions", "scale-connections", "scale-stored")
 CHANGE_COST_ROWS = ("growth-topics", "growth-groups")
+# A broker that reaches this share of a fixed rate has held it.
+HELD_SHARE = 0.95
 MISSING = "–"
 SHOWN_ABOVE = "above"
 
@@ -85,11 +87,21 @@ def advantage(results: Results, row: Row, measure: Measure, variant: str = RAUDA
     return times_better(measure, kafka, raudal)
 
 
+def has_kafka_fallen_behind(results: Results, row: Row) -> bool:
+    """Returns whether Kafka missed a fixed rate. Its latency is then the age of a queue that grows with the run."""
+    load, reached = row.experiment, results.spread(row.name, KAFKA, "mb_per_s")
+    if not isinstance(load, Load) or not load.rate_per_s or reached is None:
+        return False
+    return reached.median < HELD_SHARE * load.rate_per_s * load.record_bytes / 1e6
+
+
 def comparison_line(results: Results, row: Row, measure: Measure, variant: str, with_range: bool) -> Line:
     kafka, raudal = (cell(results.spread(row.name, name, measure.key), with_range) for name in (KAFKA, variant))
     if row.kafka_syncs and kafka != MISSING:
         kafka += " with `flush.messages=1`"
     times = advantage(results, row, measure, variant)
+    if measure.key.endswith("_ms") and has_kafka_fallen_behind(results, row):
+        kafka, times = "fell behind the rate", None
     cells = [
         measure.workload or row.title,
         measure.title,
