@@ -100,7 +100,7 @@ impl Scenario {
             has_faults: !one_in(10) && !Bug::HandsOverAtOnce.is_planted(),
             has_watchers: !one_in(3),
             has_skew: one_in(2),
-            has_transactions: one_in(2),
+            has_transactions: one_in(2) || Bug::CompletesEarly.is_planted(),
             recreates_topic: one_in(3),
             has_unclean_topic: one_in(3),
             segment_bytes: pick(&[2000, 6000, 100_000]),

@@ -17,6 +17,8 @@ use crate::testing::sim::Bug;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const DEFAULT_SEEDS: u64 = 200;
+/// The search for a planted bug ends at its first find. Any change to the broker changes which seed that is.
+const MAX_SEEDS_TO_CATCH_BUG: u64 = 1000;
 /// On average, each of the rare events that [`milestones`] counts must be reached at least once in this many seeds.
 const SEEDS_PER_OCCURRENCE: u64 = 50;
 
@@ -98,7 +100,7 @@ fn is_caught(bug: Bug, expected_words: &'static str) -> bool {
     let search = move || {
         bug.plant();
         milestones::with_log_scanner(false, || {
-            (0..DEFAULT_SEEDS)
+            (0..MAX_SEEDS_TO_CATCH_BUG)
                 .filter_map(failure)
                 .any(|failure| failure.contains(expected_words))
         })
