@@ -14,6 +14,7 @@ use super::stdout::{Stdout, print};
 use super::text::{write_json, write_line};
 use crate::client::{self, Cluster};
 use crate::config::units;
+use crate::runtime::io_mode::IoMode;
 use crate::tools::doctor::{self, Options, Report, Severity};
 use crate::util::words::count_with_plural;
 
@@ -43,6 +44,9 @@ pub struct DoctorArgs {
     /// With --host: how many shards the node runs [default: one for each CPU]
     #[arg(long, value_name = "N", env = "RAUDAL_SHARDS", value_parser = value_parser!(u16).range(1..))]
     shards: Option<u16>,
+    /// With --host: what does the node's disk I/O
+    #[arg(long, value_enum, env = "RAUDAL_IO", default_value_t)]
+    io: IoMode,
     #[command(flatten)]
     client: ClientArgs,
 }
@@ -61,7 +65,7 @@ pub fn run(args: DoctorArgs) -> Result<ExitCode, Box<dyn Error>> {
         interval, timeout, ..
     } = args;
     let report = if args.host {
-        doctor::host::examine(&args.data_dir, args.shards)?
+        doctor::host::examine(&args.data_dir, args.shards, args.io)?
     } else {
         let Target { bootstrap, options } = args.client.target()?;
         let options = client::Options {

@@ -50,7 +50,7 @@ pub enum AppendIo {
     /// The ring under `--fsync always`. Otherwise inline while the disk keeps up, and the ring after a write has stalled
     #[default]
     Auto,
-    /// Always through io_uring: never stalls the shard, but costs more CPU
+    /// Always through io_uring, or the threads that replace it: never stalls the shard, but costs more CPU
     Ring,
     /// Always by a write call on the shard
     Inline,

@@ -22,6 +22,7 @@ use crate::broker::node::{self, ShardLauncher, StopOnDrop};
 use crate::config::NodeConfig;
 use crate::protocol::ids::BrokerId;
 use crate::runtime::host_error::{HostError, failed_to, retry_while_in_use};
+use crate::runtime::io_mode::IoMode;
 use crate::runtime::uring::{self, Uring};
 use crate::runtime::{limits, notify};
 use crate::storage::lock;
@@ -38,6 +39,8 @@ pub struct HostConfig {
     pub shards: Option<u16>,
     /// The CPUs to pin the shards to. `None` means all that this process may use, or no pinning under a CPU quota.
     pub cpus: Option<Vec<usize>>,
+    /// How the shards do their disk I/O.
+    pub io: IoMode,
     /// The address for probes, metrics and the dashboard. `None` turns HTTP off.
     pub http: Option<HostPort>,
     /// Whether the operator chose the HTTP address. If not, and the default one is taken, the node runs without HTTP.
@@ -70,7 +73,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     abort_on_panic();
     let cores = limits::shard_cpus(host.cpus.clone(), host.shards)?;
     check_ports(&config, &host, cores.len())?;
-    limits::check_io_uring(cores.len())?;
+    host.io.check()?;
     descriptors::share_descriptors(&mut config, cores.len())?;
     // The channel has room for each shard's `Ready` and `Stopped`, and for two signals.
     let (events_to, events) = flume::bounded(2 * cores.len() + 2);
@@ -83,7 +86,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     certificates::watch(&config.security).map_err(failed_to("start the certificates' thread"))?;
     let mut cluster_listener = bind_cluster_port(&mut config, &host, &addresses[0].host)?;
 
-    announce_start(&config);
+    announce_start(&config, host.io);
     if cores.contains(&None) {
         tracing::info!(
             "the shards are not pinned, since the CPU quota is below the number of CPUs; --cpus pins them"
@@ -108,7 +111,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
             clients,
             cluster: cluster_listener.take(),
         };
-        spawn_shard(launcher, sockets, core, events_to.clone())?;
+        spawn_shard(launcher, sockets, core, host.io, events_to.clone())?;
     }
     supervise(&events, cores.len(), stopper, &is_ready)
 }
@@ -148,7 +151,7 @@ fn bind_cluster_port(
 }
 
 /// Tells the log and the service manager that the node is starting.
-fn announce_start(config: &NodeConfig) {
+fn announce_start(config: &NodeConfig, io: IoMode) {
     let version = env!("CARGO_PKG_VERSION");
     let NodeConfig {
         node_id,
@@ -157,7 +160,7 @@ fn announce_start(config: &NodeConfig) {
         append_io,
         ..
     } = config;
-    tracing::info!(version, node_id = node_id.0, data_dir = %data_dir.display(), ?fsync, ?append_io, "starting");
+    tracing::info!(version, node_id = node_id.0, data_dir = %data_dir.display(), ?fsync, ?append_io, ?io, "starting");
     notify::report_state(notify::STARTING);
 }
 
@@ -188,11 +191,12 @@ fn spawn_shard(
     launcher: ShardLauncher<Uring>,
     sockets: ShardSockets,
     core: Option<usize>,
+    io_mode: IoMode,
     events: flume::Sender<Event>,
 ) -> Result<(), HostError> {
     let thread = std::thread::Builder::new().name(format!("shard-{}", launcher.id.0));
     let run = move || {
-        let outcome = run_shard(launcher, sockets, core, events.clone());
+        let outcome = run_shard(launcher, sockets, core, io_mode, events.clone());
         drop(events.send(Event::Stopped(outcome)));
     };
     thread
@@ -264,15 +268,17 @@ fn run_shard(
     launcher: ShardLauncher<Uring>,
     sockets: ShardSockets,
     core: Option<usize>,
+    io_mode: IoMode,
     events: flume::Sender<Event>,
 ) -> Result<(), HostError> {
     if let Some(core) = core
         && !core_affinity::set_for_current(core_affinity::CoreId { id: core })
     {
-        return Err(HostError(format!(
-            "cannot pin shard {} to CPU {core}; choose others with --cpus",
+        // The process may use this CPU, so it is the call that the host forbids. Pinning only saves time.
+        tracing::warn!(
+            "cannot pin shard {} to CPU {core}, so the kernel places it",
             launcher.id
-        )));
+        );
     }
     let run = async move || {
         let listeners = sockets
@@ -292,7 +298,10 @@ fn run_shard(
             .await
             .map_err(|error| HostError(error.to_string()))
     };
-    uring::run(run).map_err(limits::explain_ring_failure)?
+    io_mode
+        .set_up()?
+        .run(run)
+        .map_err(failed_to("run a shard's event loop"))?
 }
 
 /// Starts a thread that turns SIGTERM and SIGINT into events. It also keeps SIGXFSZ, SIGHUP, SIGUSR1 and SIGUSR2 from

@@ -1,11 +1,8 @@
-//! Checks the host's limits on CPUs, io_uring, locked memory and open files.
-
-use std::io;
+//! Checks the host's limits on CPUs and open files.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::host_error::HostError;
-use crate::runtime::uring;
 
 /// The file descriptors set aside for a shard's rings, event descriptors and listener, and for the files that its
 /// helper threads have open.
@@ -82,51 +79,8 @@ pub fn raise_soft_limit(resource: Resource) -> u64 {
     getrlimit(resource).current.unwrap_or(u64::MAX)
 }
 
-pub const RAISE_MEMLOCK: &str =
-    "raise it with `ulimit -l`, LimitMEMLOCK= in a systemd unit, or `docker run --ulimit memlock=-1`";
 pub const RAISE_NOFILE: &str =
     "raise it with `ulimit -n`, LimitNOFILE= in a systemd unit, or `docker run --ulimit nofile=`";
-pub const ALLOW_IO_URING: &str = "Docker's default seccomp profile blocks it: use a profile that allows \
-    io_uring_setup, io_uring_enter and io_uring_register, or `--security-opt seccomp=unconfined`. \
-    On a host, check that `sysctl kernel.io_uring_disabled` is 0";
-
-/// Checks that the process may use io_uring, and that its memlock limit is at least the minimum that glommio accepts.
-/// Whether the limit is enough for all `shards` shows only when they set up their rings.
-pub fn check_io_uring(shards: usize) -> Result<(), HostError> {
-    let have_kib = raise_soft_limit(Resource::Memlock) >> 10;
-    let need_kib = (uring::MEMLOCK_BYTES_PER_SHARD >> 10) * shards as u64;
-    if have_kib < uring::MEMLOCK_BYTES_PER_SHARD >> 10 {
-        return Err(HostError(format!(
-            "the memlock limit is {have_kib} KiB, and {shards} shard(s) need up to {need_kib} KiB of locked memory; {RAISE_MEMLOCK}"
-        )));
-    }
-    uring::probe().map_err(explain_ring_failure)
-}
-
-/// Returns whether setting up a ring failed because io_uring is forbidden or missing, as opposed to a lack of memory.
-pub fn is_io_uring_blocked(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported
-    )
-}
-
-/// Runs a tool's async work on the calling thread, with the same runtime and disk access that a shard has.
-pub fn run_with_ring<F: Future<Output: 'static> + 'static>(
-    work: impl FnOnce() -> F,
-) -> Result<F::Output, HostError> {
-    uring::run(work).map_err(explain_ring_failure)
-}
-
-/// Turns a failure to set up io_uring into a message that says what the operator can do about it.
-pub fn explain_ring_failure(error: io::Error) -> HostError {
-    HostError(match is_io_uring_blocked(&error) {
-        true => format!("io_uring is blocked or missing: {error}. {ALLOW_IO_URING}"),
-        false => format!(
-            "cannot set up io_uring: {error}. If that is about memory, the memlock limit is too low for this many shards; {RAISE_MEMLOCK}"
-        ),
-    })
-}
 
 /// The file descriptors that a node needs.
 pub struct DescriptorsNeeded {

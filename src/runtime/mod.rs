@@ -2,6 +2,7 @@
 
 pub(crate) mod env;
 pub(crate) mod host_error;
+pub mod io_mode;
 pub mod limits;
 pub(crate) mod notify;
 pub mod uring;

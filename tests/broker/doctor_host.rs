@@ -16,7 +16,13 @@ fn doctor(data_dir: &str) -> Command {
 
 /// Runs the doctor after `restrict` has run in its process. `restrict` may only make system calls.
 fn under(restrict: fn() -> io::Result<()>) -> DoctorReport {
+    with_io_under("auto", restrict)
+}
+
+/// Does what [`under`] does, for a node whose `--io` is `mode`.
+fn with_io_under(mode: &str, restrict: fn() -> io::Result<()>) -> DoctorReport {
     let mut command = doctor(".");
+    command.args(["--io", mode]);
     // SAFETY: `restrict` neither allocates nor takes a lock, so it is safe between fork and exec.
     unsafe { command.pre_exec(restrict) };
     DoctorReport::of(&mut command)
@@ -25,17 +31,29 @@ fn under(restrict: fn() -> io::Result<()>) -> DoctorReport {
 #[test]
 fn a_blocked_io_uring_is_found() {
     const ID: &str = "io-uring-unavailable";
-    assert!(under(block_io_uring).text(ID, "remedy").contains("seccomp"));
-    assert!(!under(|| Ok(())).ids().contains(&ID));
+    let found = under(block_io_uring);
+    assert!(
+        found.text(ID, "evidence").contains("uses threads") && found.text(ID, "remedy").contains("seccomp")
+    );
+    assert_eq!(found.text(ID, "severity"), "warning");
+    assert_eq!(
+        with_io_under("uring", block_io_uring).text(ID, "severity"),
+        "critical"
+    );
+    assert!(!with_io_under("threads", block_io_uring).ids().contains(&ID));
+    assert_eq!(under(|| Ok(())).ids().contains(&ID), !host_allows_io_uring());
 }
 
 #[test]
 fn too_little_locked_memory_is_found() {
     const ID: &str = "memlock-low";
+    let too_little = || limit(Resource::Memlock, 64 << 10);
+    assert_eq!(under(too_little).text(ID, "severity"), "warning");
     assert_eq!(
-        under(|| limit(Resource::Memlock, 64 << 10)).text(ID, "severity"),
+        with_io_under("uring", too_little).text(ID, "severity"),
         "critical"
     );
+    assert!(!with_io_under("threads", too_little).ids().contains(&ID));
     let found = under(|| limit(Resource::Memlock, 512 << 10));
     assert_eq!(
         (found.text(ID, "severity"), found.figure(ID, "needed_bytes")),

@@ -56,6 +56,7 @@ mod http_access;
 mod idempotence;
 mod import_records;
 mod import_sources;
+mod io_modes;
 mod journal;
 mod leaders;
 mod limits;

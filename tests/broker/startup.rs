@@ -82,24 +82,8 @@ fn a_directory_belongs_to_one_node_id() {
 }
 
 #[test]
-fn too_little_locked_memory_is_explained() {
-    let restrict = || {
-        // Root is exempt from the limit while it has this capability. For other users the call fails, but they lack the
-        // capability anyway.
-        let _ = rustix::thread::remove_capability_from_bounding_set(rustix::thread::CapabilitySet::IPC_LOCK);
-        limit(Resource::Memlock, 64 * 1024)
-    };
-    assert_refused_under(restrict, &["ulimit -l"]);
-}
-
-#[test]
 fn too_few_open_files_are_explained() {
     assert_refused_under(|| limit(Resource::Nofile, 20), &["ulimit -n"]);
-}
-
-#[test]
-fn a_blocked_io_uring_is_explained() {
-    assert_refused_under(block_io_uring, &["io_uring", "seccomp"]);
 }
 
 #[test]

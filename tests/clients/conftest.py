@@ -11,7 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import programs  # noqa: E402
+from harness import host, programs  # noqa: E402
 from harness.builds import Command, build_java  # noqa: E402
 from harness.client import Client  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
@@ -36,6 +36,13 @@ def binary() -> Path:
     if "RAUDAL_BIN" not in os.environ:
         pytest.exit("Set RAUDAL_BIN to the raudal binary, or run scripts/test-clients.", returncode=2)
     return Path(os.environ["RAUDAL_BIN"]).resolve(strict=True)
+
+
+@pytest.fixture(scope="session")
+def io_uring() -> None:
+    """Marks a test that cannot run without io_uring. Where that is blocked, pytest's summary lists the test."""
+    if not host.allows_io_uring():
+        pytest.skip("this test needs io_uring, which is blocked here")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The Debian package: what it holds, and that its binary serves as its unit asks."""
 
 import gzip
+import json
 import os
 import pwd
 import re
@@ -13,6 +14,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+from harness import host
 from harness.client import Client, round_trip
 from harness.commands import KAFKA, run
 from harness.node import Node
@@ -81,8 +83,9 @@ def test_the_manual_and_the_completions_know_the_flags(root: Path) -> None:
     assert run("bash", "-c", script) == b"--metadata-dir\n"
 
 
-def test_the_binary_notifies_and_serves_without_root_within_the_units_system_calls(
-    root: Path, scratch: Path, confluent: Client, topic: str
+@pytest.mark.parametrize("io", ["auto", "threads"])
+def test_the_binary_notifies_and_serves_without_root_within_the_allowed_system_calls(
+    root: Path, scratch: Path, confluent: Client, topic: str, io: str
 ) -> None:
     unit, notify, trace = assignments(root / UNIT), scratch / "notify", scratch / "trace"
     user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
@@ -94,7 +97,7 @@ def test_the_binary_notifies_and_serves_without_root_within_the_units_system_cal
         manager.settimeout(DEADLINE_S)
         for path in (scratch, notify) if user else ():
             os.chown(path, user.pw_uid, user.pw_gid)
-        node.start(wrapper=wrapper, user=user, wait=False)
+        node.start("--io", io, wrapper=wrapper, user=user, wait=False)
 
         assert manager.recv(4096).startswith(b"STATUS=")
         assert manager.recv(4096).startswith(b"READY=1\n")
@@ -104,6 +107,10 @@ def test_the_binary_notifies_and_serves_without_root_within_the_units_system_cal
 
     wait_until(lambda: "total" in trace.read_text(), "strace's summary")
     used = set(re.findall(r"^\w+$", trace.read_text(), re.MULTILINE)) - {"syscall", "total"}
-    assert {"io_uring_enter", "sched_setaffinity", "sendfile"} <= used
+    writing_call = "io_uring_enter" if io == "auto" and host.allows_io_uring() else "pwritev2"
+    assert {writing_call, "sched_setaffinity", "sendfile"} <= used
     assert used - system_calls(unit["SystemCallFilter"].split()) == set()
+    profile = json.loads((root / "usr/share/doc/raudal/deploy/seccomp.json").read_text())
+    # The profile fails clone3 with ENOSYS, after which libc uses clone.
+    assert used - {name for rule in profile["syscalls"] for name in rule["names"]} <= {"clone3"}
     assert (scratch / "data/meta.properties").stat().st_uid != 0

@@ -7,6 +7,8 @@ import shutil
 from pathlib import Path
 from urllib.request import urlopen
 
+import pytest
+
 from harness.client import Client, round_trip
 from harness.node import PARTITIONS, Node
 from harness.records import sample_records
@@ -31,6 +33,7 @@ def test_each_shard_is_pinned_to_a_core_of_its_own(node: Node) -> None:
     assert len(set().union(*cores.values())) == min(len(SHARDS), len(os.sched_getaffinity(0)))
 
 
+@pytest.mark.usefixtures("io_uring")
 def test_appends_are_submitted_to_io_uring_and_never_written_directly(
     unstarted_node: Node, scratch: Path, confluent: Client, topic: str
 ) -> None:
@@ -40,6 +43,19 @@ def test_appends_are_submitted_to_io_uring_and_never_written_directly(
     assert stored_bytes(unstarted_node, topic) > 0
     assert log_bytes(calls, WRITES, topic) == 0
     assert {call.thread for call in calls if call.name == "io_uring_enter" and call.result > 0} >= SHARDS
+
+
+def test_io_threads_make_every_append_and_sync_every_journal_write(
+    unstarted_node: Node, scratch: Path, confluent: Client, topic: str
+) -> None:
+    with traced(unstarted_node, scratch, "--io", "threads") as calls:
+        round_trip(confluent, unstarted_node.bootstrap, topic, "none", sample_records(2000))
+
+    other_calls = [call for call in calls if call.thread not in SHARDS]
+    assert log_bytes(other_calls, WRITES, topic) == stored_bytes(unstarted_node, topic)
+    journal_writes = [call for call in calls if call.name in WRITES and ".journal>" in call.arguments]
+    assert {(call.thread, call.arguments.split()[-1]) for call in journal_writes} == {("", "RWF_DSYNC")}
+    assert "io_uring_enter" not in {call.name for call in calls}
 
 
 def test_inline_appends_are_written_directly_by_the_shards(

@@ -27,7 +27,8 @@ MIN_PROGRESS = 2 * MAX_UNACKNOWLEDGED
 
 
 @pytest.fixture(scope="session")
-def old_binary() -> Path:
+def old_binary(io_uring: None) -> Path:
+    """The old release, which does not start without io_uring."""
     if "RAUDAL_FORMAT_1_BIN" not in os.environ:
         pytest.fail("Set RAUDAL_FORMAT_1_BIN to a binary built at commit b3b296c, or run scripts/test-clients.")
     return Path(os.environ["RAUDAL_FORMAT_1_BIN"]).resolve(strict=True)

@@ -15,8 +15,18 @@ pub fn limit(resource: Resource, value: u64) -> io::Result<()> {
     )?)
 }
 
+/// Returns whether the tests themselves may use io_uring. They may not under `scripts/without-io-uring`.
+pub fn host_allows_io_uring() -> bool {
+    io_uring::IoUring::new(1).is_ok()
+}
+
 /// Makes `io_uring_setup` fail as it does under Docker's default profile.
 pub fn block_io_uring() -> io::Result<()> {
+    block_call(libc::SYS_io_uring_setup, libc::EPERM)
+}
+
+/// Installs a seccomp filter that fails the system call `number` with `errno`.
+pub fn block_call(number: libc::c_long, errno: i32) -> io::Result<()> {
     let step = |code: u32, jf, k| libc::sock_filter {
         code: code as u16,
         jt: 0,
@@ -25,15 +35,11 @@ pub fn block_io_uring() -> io::Result<()> {
     };
     let mut steps = [
         step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(
-            libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K,
-            1,
-            libc::SYS_io_uring_setup as u32,
-        ),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, number as u32),
         step(
             libc::BPF_RET | libc::BPF_K,
             0,
-            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
+            libc::SECCOMP_RET_ERRNO | errno as u32,
         ),
         step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
     ];

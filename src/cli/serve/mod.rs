@@ -20,6 +20,7 @@ use super::CommandResult;
 use crate::config::{AppendIo, ConfigFile, ConfigFileError, CpuList, Fsync, NodeConfig};
 use crate::daemon::{self, HostConfig, HostPort};
 use crate::protocol::ids::NodeId;
+use crate::runtime::io_mode::IoMode;
 
 const DEFAULT_DATA_DIR: &str = "./raudal-data";
 const DEFAULT_HTTP: &str = "127.0.0.1:8092";
@@ -58,6 +59,9 @@ pub struct ServeArgs {
     /// When records are synced, and so what a power cut may take
     #[arg(long, value_enum, env = "RAUDAL_FSYNC", default_value_t)]
     fsync: Fsync,
+    /// What does the disk I/O
+    #[arg(long, value_enum, env = "RAUDAL_IO", default_value_t)]
+    io: IoMode,
     /// How appends are written
     #[arg(long, value_enum, env = "RAUDAL_APPEND_IO", default_value_t)]
     append_io: AppendIo,
@@ -140,6 +144,7 @@ pub fn run(args: ServeArgs) -> CommandResult {
         cluster_listen: peers::cluster_listen(args.cluster_listen, &node)?,
         shards: args.shards,
         cpus: args.cpus.map(|cpus| cpus.0),
+        io: args.io,
         http_hosts: args.http_hosts.into_iter().map(|name| name.host).collect(),
         http_is_given: args.http.is_some(),
         http: args.http.map_or_else(|| parse_http(DEFAULT_HTTP), Ok)?.0,

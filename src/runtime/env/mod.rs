@@ -85,14 +85,16 @@ pub struct Load {
     pub stalls: u64,
     /// The total time of those iterations.
     pub stalled: Duration,
-    /// The number of io_uring operations and helper-thread jobs now in flight.
+    /// The number of disk operations and helper-thread jobs now in flight.
     pub ring_operations: usize,
+    /// Whether the shard's disk I/O goes through io_uring, as opposed to threads.
+    pub uses_io_uring: bool,
     /// The CPU time of the whole process.
     pub process_cpu: Duration,
 }
 
-/// Estimates the share of its core that a shard has used together with the kernel's io_uring workers, which write and
-/// sync on that core. Only the process's CPU time includes those workers, so that is divided among the shards in
+/// Estimates the share of its core that a shard has used together with the kernel's io_uring workers or its I/O threads,
+/// which write and sync on that core. Only the process's CPU time includes those, so that is divided among the shards in
 /// proportion to their own. All arguments are shares of one core.
 pub fn core_share(shard_cpu: f64, cpu_of_all_shards: f64, process_cpu: f64) -> f64 {
     // Without this bound, a busy HTTP thread would make idle shards seem busy.

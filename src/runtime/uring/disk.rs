@@ -1,5 +1,5 @@
-//! Implements `Disk` and `File` on the shard's rings. Operations that the rings cannot do run on the shard's helper
-//! threads.
+//! Implements `Disk` and `File` on the shard's back end. Operations that a ring cannot do run on the shard's helper
+//! threads, with either back end.
 
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
@@ -11,10 +11,13 @@ use std::time::UNIX_EPOCH;
 use bytes::Bytes;
 use glommio::GlommioError;
 use glommio::io::{BufferedFile, OpenOptions};
-use rustix::io::Errno;
+use rustix::io::{Errno, ReadWriteFlags};
 
+use super::backend::Backend;
 use super::file_system::LinuxFileSystem;
 use super::reactor::Reactor;
+use super::threads::{JobKind, ThreadFile};
+use super::write_ring::WriteRing;
 use super::{Uring, directories, page_cache};
 use crate::runtime::env::{DirContent, DirEntry, Disk, File, Open, Runtime, Space};
 
@@ -59,15 +62,15 @@ pub fn fill_spare(
 }
 
 impl Disk for Uring {
-    type File = RingFile;
+    type File = LinuxFile;
     type FileSystem = LinuxFileSystem;
 
-    async fn open(path: &Path, how: Open) -> io::Result<RingFile> {
-        RingFile::open(path, how, 0).await
+    async fn open(path: &Path, how: Open) -> io::Result<LinuxFile> {
+        LinuxFile::open(path, how, 0).await
     }
 
-    async fn open_direct(path: &Path, how: Open) -> io::Result<RingFile> {
-        match RingFile::open(path, how, libc::O_DIRECT).await {
+    async fn open_direct(path: &Path, how: Open) -> io::Result<LinuxFile> {
+        match LinuxFile::open(path, how, libc::O_DIRECT).await {
             // Some file systems have no direct I/O. A synced write through the page cache is just as durable.
             Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Self::open(path, how).await,
             other => other,
@@ -87,8 +90,21 @@ impl Disk for Uring {
     }
 
     async fn sync_dir(path: &Path) -> io::Result<()> {
-        let dir = RingFile(on_ring(BufferedFile::open(path)).await?);
-        Reactor::get().write_ring.sync_data(dir.fd()).await
+        match &Reactor::get().backend {
+            Backend::Rings(write_ring) => {
+                let dir = LinuxFile(Handle::Rings(
+                    on_ring(BufferedFile::open(path)).await?,
+                    write_ring,
+                ));
+                write_ring.sync_data(dir.fd()).await
+            }
+            Backend::Threads(threads) => {
+                let path = path.to_owned();
+                threads
+                    .call(JobKind::Sync, move || std::fs::File::open(path)?.sync_data())
+                    .await
+            }
+        }
     }
 
     async fn rename(from: &Path, to: &Path) -> io::Result<()> {
@@ -130,41 +146,72 @@ impl Disk for Uring {
     }
 }
 
-/// An open file. Its async reads go through glommio's ring, and its async writes and syncs through the shard's
-/// `WriteRing`. `read_cached` and `write_inline` are plain system calls.
-pub struct RingFile(BufferedFile);
+/// An open file. Its async operations go through the shard's back end. `read_cached` and `write_inline` are plain system
+/// calls.
+pub struct LinuxFile(Handle);
 
-impl RingFile {
+enum Handle {
+    /// Reads go through glommio's ring, and writes and syncs through the write ring.
+    Rings(BufferedFile, &'static WriteRing),
+    Threads(ThreadFile),
+}
+
+impl LinuxFile {
     async fn open(path: &Path, how: Open, flags: i32) -> io::Result<Self> {
-        let mut options = OpenOptions::new();
-        options
-            .read(true)
-            .write(true)
-            .create(how != Open::Existing)
-            .truncate(how == Open::Replace);
         // Without `O_NOATIME`, every read of a file that is being appended to would update its access time. Only the
         // file's owner may use the flag, so on `EPERM` open the file without it.
-        let file = match on_ring(options.custom_flags(flags | libc::O_NOATIME).buffered_open(path)).await {
+        match Self::open_with_exactly(path, how, flags | libc::O_NOATIME).await {
             Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
-                on_ring(options.custom_flags(flags).buffered_open(path)).await
+                Self::open_with_exactly(path, how, flags).await
             }
             other => other,
-        };
-        Ok(Self(file?))
+        }
+    }
+
+    async fn open_with_exactly(path: &Path, how: Open, flags: i32) -> io::Result<Self> {
+        Ok(Self(match &Reactor::get().backend {
+            Backend::Rings(write_ring) => {
+                let mut options = OpenOptions::new();
+                options
+                    .read(true)
+                    .write(true)
+                    .create(how != Open::Existing)
+                    .truncate(how == Open::Replace)
+                    .custom_flags(flags);
+                Handle::Rings(on_ring(options.buffered_open(path)).await?, write_ring)
+            }
+            Backend::Threads(threads) => Handle::Threads(ThreadFile::open(threads, path, how, flags).await?),
+        }))
     }
 
     pub(super) fn fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the descriptor stays open until `self` is dropped.
-        unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) }
+        match &self.0 {
+            // SAFETY: the descriptor stays open until `self` is dropped.
+            Handle::Rings(file, _) => unsafe { BorrowedFd::borrow_raw(file.as_raw_fd()) },
+            Handle::Threads(file) => file.fd(),
+        }
+    }
+
+    async fn write_with(&self, position: u64, bytes: Bytes, flags: ReadWriteFlags) -> io::Result<()> {
+        match &self.0 {
+            Handle::Rings(_, write_ring) => {
+                write_ring
+                    .write(self.fd(), position, bytes, flags.bits() as i32)
+                    .await
+            }
+            Handle::Threads(file) => file.write(position, bytes, flags).await,
+        }
     }
 }
 
-impl Drop for RingFile {
+impl Drop for LinuxFile {
     fn drop(&mut self) {
-        // glommio only queues the close on its ring, so the reactor must submit it.
-        Reactor::get().submit_soon();
+        if let Handle::Rings(..) = self.0 {
+            // glommio only queues the close on its ring, so the reactor must submit it.
+            Reactor::get().submit_soon();
+        }
         // The last close of a deleted file frees all its blocks, which would stall the shard. So keep a duplicate
-        // descriptor for 10 ms, in which glommio closes the original, and then close the duplicate on a helper thread.
+        // descriptor for 10 ms, in which the original is closed, and then close the duplicate on a helper thread.
         if rustix::fs::fstat(self.fd()).is_ok_and(|stat| stat.st_nlink == 0 && stat.st_size > 0)
             && let Ok(duplicate) = self.fd().try_clone_to_owned()
         {
@@ -176,11 +223,17 @@ impl Drop for RingFile {
     }
 }
 
-impl File for RingFile {
+impl File for LinuxFile {
     async fn read(&self, position: u64, len: usize, out: &mut Vec<u8>) -> io::Result<usize> {
-        let bytes = on_ring(self.0.read_at(position, len)).await?;
-        out.extend_from_slice(&bytes);
-        Ok(bytes.len())
+        let old_len = out.len();
+        match &self.0 {
+            Handle::Rings(file, _) => {
+                let bytes = on_ring(file.read_at(position, len)).await?;
+                out.extend_from_slice(&bytes);
+            }
+            Handle::Threads(file) => out.append(&mut file.read(position, len).await?),
+        }
+        Ok(out.len() - old_len)
     }
 
     fn read_cached(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
@@ -194,7 +247,7 @@ impl File for RingFile {
                 other => other.map(|filled| unsafe { spare[..filled].assume_init_mut() }),
             }
         });
-        // An error counts as nothing read. The caller reads the rest through the ring, which reports a real error.
+        // An error counts as nothing read. The caller reads the rest with `read`, which reports a real error.
         read.unwrap_or(0)
     }
 
@@ -202,18 +255,12 @@ impl File for RingFile {
         page_cache::is_cached(self.fd(), position, len)
     }
 
-    async fn write(&self, position: u64, bytes: Bytes) -> io::Result<()> {
-        Reactor::get()
-            .write_ring
-            .write(self.fd(), position, bytes, 0)
-            .await
+    fn write(&self, position: u64, bytes: Bytes) -> impl Future<Output = io::Result<()>> {
+        self.write_with(position, bytes, ReadWriteFlags::empty())
     }
 
-    async fn write_synced(&self, position: u64, bytes: Bytes) -> io::Result<()> {
-        Reactor::get()
-            .write_ring
-            .write(self.fd(), position, bytes, libc::RWF_DSYNC)
-            .await
+    fn write_synced(&self, position: u64, bytes: Bytes) -> impl Future<Output = io::Result<()>> {
+        self.write_with(position, bytes, ReadWriteFlags::DSYNC)
     }
 
     fn write_inline(&self, mut position: u64, head: &[u8], body: &[u8]) -> io::Result<()> {
@@ -235,7 +282,10 @@ impl File for RingFile {
     }
 
     async fn sync(&self) -> io::Result<()> {
-        let synced = Reactor::get().write_ring.sync_data(self.fd()).await;
+        let synced = match &self.0 {
+            Handle::Rings(_, write_ring) => write_ring.sync_data(self.fd()).await,
+            Handle::Threads(file) => file.sync_data().await,
+        };
         if synced.is_err() {
             // Linux marks pages clean even though it failed to write them. If they stayed in the page cache, they would
             // pass recovery after a restart, count as synced, and vanish at the next power cut. So evict them.
@@ -251,11 +301,17 @@ impl File for RingFile {
     }
 
     async fn preallocate(&self, len: u64) -> io::Result<()> {
-        on_ring(self.0.pre_allocate(len, true)).await
+        match &self.0 {
+            Handle::Rings(file, _) => on_ring(file.pre_allocate(len, true)).await,
+            Handle::Threads(file) => file.preallocate(len).await,
+        }
     }
 
     async fn truncate(&self, len: u64) -> io::Result<()> {
-        on_ring(self.0.truncate(len)).await
+        match &self.0 {
+            Handle::Rings(file, _) => on_ring(file.truncate(len)).await,
+            Handle::Threads(file) => file.truncate(len).await,
+        }
     }
 
     async fn close_deleted(self, may_go_on: impl Fn() -> bool) {

@@ -7,8 +7,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Uring;
+use super::backend::Backend;
 use super::directories::open_dir;
 use super::reactor::Reactor;
+use super::threads::JobKind;
 use crate::runtime::env::{At, DiskError, FileChange, FileSystem, Open, Runtime};
 
 /// The first Linux release whose `syncfs` reports every failure. Before 5.8 it ignored failed writes, and before 5.17
@@ -56,7 +58,15 @@ impl FileSystem for LinuxFileSystem {
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        Reactor::get().write_ring.rename(from, to).await
+        match &Reactor::get().backend {
+            Backend::Rings(write_ring) => write_ring.rename(from, to).await,
+            Backend::Threads(threads) => {
+                let (from, to) = (from.to_owned(), to.to_owned());
+                threads
+                    .call(JobKind::Sync, move || std::fs::rename(from, to))
+                    .await
+            }
+        }
     }
 
     async fn sync(&self) -> io::Result<()> {

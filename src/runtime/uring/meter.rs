@@ -59,6 +59,7 @@ impl Meter {
             stalled,
             ring_operations,
             process_cpu: process_cpu_time(),
+            ..Load::default()
         }
     }
 }

@@ -1,69 +1,69 @@
-//! The production implementation of the `env` traits. Each shard has a glommio executor for tasks, opens and reads, a
-//! second io_uring ring for writes and syncs, and one epoll set for sockets.
+//! The production implementation of the `env` traits. Each shard has one epoll set for sockets, and one of two back ends
+//! for its tasks and its disk I/O (`backend`). The usual one is a glommio executor for tasks, opens and reads, with a
+//! second io_uring ring for writes and syncs. The other (`threads`) needs no io_uring.
+//!
+//! The back end is chosen at run time, so that the broker is compiled only once.
 //!
 //! This is the only module that imports glommio.
 
+mod backend;
 mod deleted_file;
 mod directories;
 mod disk;
 mod file_system;
 mod meter;
 mod net;
+mod operations;
 mod page_cache;
 mod reactor;
 mod resolver;
 mod side_thread;
+mod threads;
 mod timers;
 mod workers;
 mod write_ring;
 
-use std::cell::RefCell;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::pin::Pin;
+use std::time::Instant;
 
-use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
-
+use backend::Backend;
+pub use backend::{Executor, probe};
 pub use meter::process_cpu_time;
 pub use net::{TcpListener, TcpStream};
 use reactor::Reactor;
 pub use resolver::look_up;
+use threads::{JobKind, run_queue};
 
 use crate::runtime::env::{Env, Load, Runtime};
 
 /// The lowest `RLIMIT_MEMLOCK` that glommio accepts.
 pub const MEMLOCK_BYTES_PER_SHARD: u64 = 512 << 10;
 
-/// The production environment. Its functions work only inside [`run`].
+/// The production environment. Its functions work only inside [`Executor::run`].
 pub struct Uring;
 
-/// Sets up an executor and a reactor on the calling thread, and runs the future that `main` returns to its end. A
-/// thread may call this only once. The helper threads inherit this thread's CPU affinity.
+/// Runs the future that `main` returns to its end, on io_uring if the host allows that, and otherwise on threads. This is
+/// for tests and benchmarks. A node goes through `IoMode`, which reports the choice.
 pub fn run<F: Future<Output: 'static> + 'static>(main: impl FnOnce() -> F) -> io::Result<F::Output> {
-    workers::raise_limit()?;
-    let executor = LocalExecutorBuilder::new(Placement::Unbound)
-        // glommio locks these buffers in memory and uses them only for its own direct I/O, which we do not use. So keep
-        // them small.
-        .io_memory(64 << 10)
-        // The reactor decides when a task must yield, so glommio's timer would only wake an idle shard.
-        .preempt_timer(Duration::from_secs(3600))
-        // With two helper threads, one slow unlink or decompression does not hold up every rename.
-        .blocking_thread_pool_placement(PoolPlacement::Unbound(2))
-        .make()?;
-    executor.run(async {
-        let reactor = Reactor::install()?;
-        let output = Rc::new(RefCell::new(None));
-        let main = main();
-        let slot = output.clone();
-        Uring::spawn(async move { drop(slot.replace(Some(main.await))) });
-        reactor.run_until(|| output.take()).await
-    })
+    Executor::on_rings()
+        .or_else(|_| Executor::on_threads())?
+        .run(main)
 }
 
-/// Finds out whether this process may use io_uring at all.
-pub fn probe() -> io::Result<()> {
-    workers::create_ring(1).map(drop)
+/// Does the work of [`Runtime::spawn`]. It is not generic, so that each executor's code is compiled only once.
+fn spawn_boxed(task: Pin<Box<dyn Future<Output = ()>>>) {
+    let reactor = Reactor::get();
+    let task = reactor.track_polls(task);
+    match reactor.backend {
+        Backend::Rings(_) => {
+            // `spawn_local` would poll the task at once, inside the caller. `spawn_local_into` only queues it.
+            let task = glommio::spawn_local_into(task, glommio::executor().current_task_queue());
+            drop(task.expect("the running task's queue exists").detach());
+        }
+        Backend::Threads(_) => run_queue::spawn(task),
+    }
 }
 
 impl Runtime for Uring {
@@ -99,10 +99,7 @@ impl Runtime for Uring {
     }
 
     fn spawn(task: impl Future<Output = ()> + 'static) {
-        // `spawn_local` would poll the task at once, inside the caller. `spawn_local_into` only queues it.
-        let queue = glommio::executor().current_task_queue();
-        let task = glommio::spawn_local_into(Reactor::get().track_polls(task), queue);
-        drop(task.expect("the running task's queue exists").detach());
+        spawn_boxed(Box::pin(task));
     }
 
     fn sleep_until(deadline: Instant) -> impl Future<Output = ()> {
@@ -123,9 +120,14 @@ impl Runtime for Uring {
             (work(), meter::thread_cpu_time() - start)
         };
         let reactor = Reactor::get();
-        let (result, cpu) = reactor
-            .on_ring(glommio::executor().spawn_blocking(timed_work))
-            .await;
+        let (result, cpu) = match &reactor.backend {
+            Backend::Rings(_) => {
+                reactor
+                    .on_ring(glommio::executor().spawn_blocking(timed_work))
+                    .await
+            }
+            Backend::Threads(threads) => threads.call(JobKind::Helper, timed_work).await,
+        };
         reactor.meter.add_helper_cpu(cpu);
         result
     }

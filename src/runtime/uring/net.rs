@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 
 use super::Uring;
-use super::disk::{RingFile, fill_spare};
+use super::disk::{LinuxFile, fill_spare};
 use super::reactor::Reactor;
 use crate::runtime::env::{Listener, Runtime, Stream, race};
 
@@ -186,7 +186,7 @@ impl TcpStream {
 }
 
 impl Stream for TcpStream {
-    type File = RingFile;
+    type File = LinuxFile;
 
     #[inline]
     fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
@@ -236,7 +236,7 @@ impl Stream for TcpStream {
         }
     }
 
-    fn send_file(&self, file: &RingFile, position: u64, len: usize) -> io::Result<usize> {
+    fn send_file(&self, file: &LinuxFile, position: u64, len: usize) -> io::Result<usize> {
         let send = || rustix::fs::sendfile(&self.0.fd, file.fd(), Some(&mut { position }), len);
         let sent = rustix::io::retry_on_intr(send);
         if sent == Err(Errno::AGAIN) {

@@ -1,15 +1,15 @@
 //! A shard's event loop. Each iteration lets the runnable tasks run, and then waits for sockets, timers, other shards
-//! and the rings.
+//! and the disk.
 //!
 //! Sleeping inside glommio costs several system calls and a process-wide barrier. So while glommio's ring is empty, the
 //! shard sleeps in `epoll_wait`. Only while that ring has operations in flight does the shard sleep in glommio, with
-//! the epoll descriptor as one more thing to wait for.
+//! the epoll descriptor as one more thing to wait for. On the thread back end, it always sleeps in `epoll_wait`.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
@@ -19,9 +19,9 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use slab::Slab;
 
+use super::backend::Backend;
 use super::meter::Meter;
 use super::timers::Timers;
-use super::write_ring::WriteRing;
 use crate::runtime::env::{Load, Signal, Subscription};
 
 /// How long one task may run before `yield_if_needed` lets other tasks and new events go first.
@@ -34,7 +34,7 @@ const ROUNDS_PER_ITERATION: usize = 8;
 // An epoll event carries a token: one of these three, or else a socket's key in `Reactor::sockets`.
 const TIMER_TOKEN: u64 = u64::MAX;
 const WAKEUP_TOKEN: u64 = u64::MAX - 1;
-const WRITE_RING_TOKEN: u64 = u64::MAX - 2;
+const COMPLETION_TOKEN: u64 = u64::MAX - 2;
 
 thread_local! {
     static REACTOR: Cell<Option<&'static Reactor>> = const { Cell::new(None) };
@@ -60,12 +60,19 @@ impl Wake for WakeupFd {
     }
 }
 
+/// The descriptors that the reactor has glommio wait for.
+struct GlommioFds {
+    /// The shard's epoll set.
+    events_ready: PollableFd<RawFd>,
+    always_ready: PollableFd<OwnedFd>,
+}
+
 /// The state of one shard's event loop.
 pub struct Reactor {
     epoll: OwnedFd,
     sockets: RefCell<Slab<Readiness>>,
     timers: Timers,
-    pub write_ring: WriteRing,
+    pub backend: Backend,
 
     /// The waker that other threads get. It writes to the shard's [`WakeupFd`].
     remote_waker: Waker,
@@ -92,7 +99,7 @@ pub struct Reactor {
 impl Reactor {
     /// Creates the calling thread's reactor. The reactor is never freed, because the wakers that it holds must not be
     /// dropped after the executor is gone, and a shard ends only with its process.
-    pub fn install() -> io::Result<&'static Self> {
+    pub fn install(backend: Backend) -> io::Result<&'static Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let timers = Timers::new()?;
         let wakeup_fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
@@ -109,18 +116,17 @@ impl Reactor {
             EventData::new_u64(WAKEUP_TOKEN),
             EventFlags::IN | EventFlags::ET,
         )?;
-        let write_ring = WriteRing::new()?;
         epoll::add(
             &epoll,
-            write_ring.fd(),
-            EventData::new_u64(WRITE_RING_TOKEN),
+            backend.fd(),
+            EventData::new_u64(COMPLETION_TOKEN),
             EventFlags::IN | EventFlags::ET,
         )?;
         let reactor = Box::leak(Box::new(Self {
             epoll,
             sockets: RefCell::default(),
             timers,
-            write_ring,
+            backend,
             remote_waker: Arc::new(WakeupFd(wakeup_fd)).into(),
             remote_wakeup: Signal::default(),
             polls: Cell::new(0),
@@ -139,13 +145,18 @@ impl Reactor {
     /// Returns the calling thread's reactor.
     #[inline]
     pub fn get() -> &'static Self {
-        REACTOR.get().expect("the caller runs inside uring::run")
+        REACTOR.get().expect("the caller runs inside Executor::run")
     }
 
     /// Runs the event loop until `finished` returns a value.
     pub async fn run_until<T>(&self, mut finished: impl FnMut() -> Option<T>) -> io::Result<T> {
-        let events_ready = PollableFd::new(self.epoll.as_raw_fd())?;
-        let always_ready = PollableFd::new(eventfd(1, EventfdFlags::CLOEXEC)?)?;
+        let glommio_fds = match self.backend {
+            Backend::Rings(_) => Some(GlommioFds {
+                events_ready: PollableFd::new(self.epoll.as_raw_fd())?,
+                always_ready: PollableFd::new(eventfd(1, EventfdFlags::CLOEXEC)?)?,
+            }),
+            Backend::Threads(_) => None,
+        };
         let mut events_wait = PollState::new();
         let mut events = Vec::with_capacity(EVENTS_PER_ITERATION);
         loop {
@@ -159,11 +170,13 @@ impl Reactor {
             if !is_busy && !must_submit {
                 self.meter.end_iteration(Instant::now());
             }
-            if must_submit || (needs_ring && is_busy) {
-                // This completes at once, but makes glommio submit its queued operations and collect completions.
-                always_ready.readable().await?;
-            } else if needs_ring {
-                self.sleep_in_glommio(&events_ready, &mut events_wait).await?;
+            if needs_ring && let Some(fds) = &glommio_fds {
+                if must_submit || is_busy {
+                    // This completes at once, but makes glommio submit its queued operations and collect completions.
+                    fds.always_ready.readable().await?;
+                } else {
+                    self.sleep_in_glommio(&fds.events_ready, &mut events_wait).await?;
+                }
             }
             // Sleep in `epoll_wait` only if no task is runnable and glommio's ring is empty.
             let timeout = (is_busy || needs_ring).then_some(Timespec::default());
@@ -181,7 +194,7 @@ impl Reactor {
             // Collect completions after the socket events. The connections that those events woke then run before the
             // journal's writer task, which a completed write wakes. So their appends are in time for the journal's next
             // write.
-            self.write_ring.collect_completions();
+            self.backend.collect_completions();
             self.yielded.borrow_mut().drain(..).for_each(Waker::wake);
         }
     }
@@ -213,8 +226,11 @@ impl Reactor {
     }
 
     pub fn load(&self) -> Load {
-        self.meter
-            .load(self.ring_operations.get() + self.write_ring.operations_in_flight())
+        let operations = self.ring_operations.get() + self.backend.operations_in_flight();
+        Load {
+            uses_io_uring: matches!(self.backend, Backend::Rings(_)),
+            ..self.meter.load(operations)
+        }
     }
 
     /// Lets the other tasks run until none is runnable. Returns `false` if some were still running after
@@ -235,8 +251,8 @@ impl Reactor {
         match event.data.u64() {
             TIMER_TOKEN => self.timers.wake_sleepers(),
             WAKEUP_TOKEN => self.remote_wakeup.notify(),
-            // This event only ends the sleep. Every iteration collects the write ring's completions anyway.
-            WRITE_RING_TOKEN => {}
+            // This event only ends the sleep. Every iteration collects the completions anyway.
+            COMPLETION_TOKEN => {}
             key => self.update_socket(key as usize, |socket| {
                 let flags = event.flags;
                 let broken = flags.intersects(EventFlags::HUP | EventFlags::ERR);
@@ -250,8 +266,10 @@ impl Reactor {
 
     /// Wraps a task so that the reactor learns of each poll. A poll is counted, starts a new time slice, and wakes the
     /// reactor if it sleeps in glommio.
-    pub fn track_polls(&'static self, task: impl Future<Output = ()>) -> impl Future<Output = ()> {
-        let mut task = Box::pin(task);
+    pub fn track_polls(
+        &'static self,
+        mut task: Pin<Box<dyn Future<Output = ()>>>,
+    ) -> impl Future<Output = ()> {
         poll_fn(move |cx| {
             self.polls.update(|polls| polls + 1);
             self.slice_start.set(None);

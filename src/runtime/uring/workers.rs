@@ -13,7 +13,7 @@ use rustix::io_uring::{IoringRegisterOp, io_uring_register, io_uring_setup};
 const MAX_WORKERS: u32 = 32;
 
 /// Creates a bare ring with `entries` submission entries.
-pub fn create_ring(entries: u32) -> io::Result<OwnedFd> {
+fn create_ring(entries: u32) -> io::Result<OwnedFd> {
     // SAFETY: the parameters are all zero, so they refer to no other ring and to no memory.
     Ok(unsafe { io_uring_setup(entries, &mut Default::default()) }?)
 }
@@ -43,11 +43,28 @@ pub fn raise_limit() -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use super::*;
+    use crate::runtime::io_mode::is_io_uring_blocked;
+    use crate::runtime::uring::{Executor, probe};
 
     #[test]
     fn a_shard_may_have_many_ring_operations_blocked_at_once() {
-        let limit = crate::runtime::uring::run(async || exchange_limit(&create_ring(1).unwrap(), 0).unwrap());
-        assert_eq!(limit.unwrap(), MAX_WORKERS);
+        // The probe gets a thread of its own, since a thread's first ring decides its limit.
+        if let Err(error) = std::thread::spawn(probe).join().unwrap() {
+            assert!(is_io_uring_blocked(&error), "{error}");
+            // Unlike `eprintln!`, this also appears when the test passes.
+            return writeln!(
+                io::stderr(),
+                "NOT TESTED: the limit on ring workers needs io_uring: {error}"
+            )
+            .unwrap();
+        }
+        let read_limit = async || exchange_limit(&create_ring(1).unwrap(), 0).unwrap();
+        assert_eq!(
+            Executor::on_rings().unwrap().run(read_limit).unwrap(),
+            MAX_WORKERS
+        );
     }
 }

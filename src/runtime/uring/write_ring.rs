@@ -6,16 +6,15 @@
 
 use std::cell::RefCell;
 use std::ffi::CString;
-use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::task::{Poll, Waker};
 
 use bytes::{Buf, Bytes};
 use io_uring::{IoUring, opcode, squeue, types};
-use slab::Slab;
+
+use super::operations::Operations;
 
 /// The size of the submission queue. Each operation is submitted at once, so few entries are ever in use.
 const SUBMISSION_ENTRIES: u32 = 8;
@@ -24,43 +23,12 @@ const COMPLETION_ENTRIES: u32 = 256;
 /// The most bytes in one write operation, whose length and result are 32-bit numbers.
 const MAX_WRITE_BYTES: usize = 1 << 30;
 
-enum Progress {
-    /// The kernel has not finished. The waker is that of the task that waits for the result.
-    Running(Option<Waker>),
-    /// The kernel's result: a number of bytes, or a negated error number.
-    Completed(i32),
-    /// The operation's future was dropped, so nobody will take the result.
-    Abandoned,
-}
-
-struct Operation {
-    progress: Progress,
-    /// The bytes being written, or the paths of a rename. They are kept here because the kernel may read them until the
-    /// operation completes.
-    _buffer: Bytes,
-}
-
 pub struct WriteRing {
     ring: RefCell<IoUring>,
-    /// One entry for each operation in flight. Its key is the `user_data` of the ring's entry.
-    operations: RefCell<Slab<Operation>>,
-}
-
-/// Removes a completed operation when its future is dropped. If the kernel has not finished yet, the operation is only
-/// marked as abandoned, so that its buffer stays alive.
-struct Submitted<'a> {
-    ring: &'a WriteRing,
-    key: usize,
-}
-
-impl Drop for Submitted<'_> {
-    fn drop(&mut self) {
-        let mut operations = self.ring.operations.borrow_mut();
-        match operations[self.key].progress {
-            Progress::Completed(_) => drop(operations.remove(self.key)),
-            _ => operations[self.key].progress = Progress::Abandoned,
-        }
-    }
+    /// The operations in flight, whose keys are the `user_data` of the ring's entries. A result is a number of bytes, or
+    /// a negated error number. An operation keeps the bytes being written, or the paths of a rename, because the kernel
+    /// may read them until it completes.
+    operations: Operations<i32, Bytes>,
 }
 
 impl WriteRing {
@@ -70,7 +38,7 @@ impl WriteRing {
             .build(SUBMISSION_ENTRIES)?;
         Ok(Self {
             ring: ring.into(),
-            operations: RefCell::default(),
+            operations: Operations::default(),
         })
     }
 
@@ -81,7 +49,7 @@ impl WriteRing {
     }
 
     pub fn operations_in_flight(&self) -> usize {
-        self.operations.borrow().len()
+        self.operations.count()
     }
 
     /// Writes all of `bytes`. `flags` are those of `pwritev2`.
@@ -130,28 +98,17 @@ impl WriteRing {
 
     /// Submits `entry` and waits for its result. `entry` must not point to any memory other than `buffer`.
     async fn run(&self, entry: squeue::Entry, buffer: Bytes) -> io::Result<usize> {
-        let key = self.operations.borrow_mut().insert(Operation {
-            progress: Progress::Running(None),
-            _buffer: buffer,
-        });
-        let _submitted = Submitted { ring: self, key };
+        let started = self.operations.start(buffer);
         // SAFETY: the operation keeps the buffer until its completion has been collected.
         let pushed = unsafe {
             self.ring
                 .borrow_mut()
                 .submission()
-                .push(&entry.user_data(key as u64))
+                .push(&entry.user_data(started.key as u64))
         };
         pushed.expect("every earlier entry was submitted");
         self.submit();
-        let result = poll_fn(|cx| match &mut self.operations.borrow_mut()[key].progress {
-            Progress::Completed(result) => Poll::Ready(*result),
-            progress => {
-                *progress = Progress::Running(Some(cx.waker().clone()));
-                Poll::Pending
-            }
-        });
-        let result = result.await;
+        let result = started.await;
         usize::try_from(result).map_err(|_| io::Error::from_raw_os_error(-result))
     }
 
@@ -181,16 +138,9 @@ impl WriteRing {
     }
 
     fn collect_queued_completions(&self) {
-        let mut operations = self.operations.borrow_mut();
         for completion in self.ring.borrow_mut().completion() {
-            let key = completion.user_data() as usize;
-            match std::mem::replace(
-                &mut operations[key].progress,
-                Progress::Completed(completion.result()),
-            ) {
-                Progress::Running(waker) => waker.into_iter().for_each(Waker::wake),
-                Progress::Completed(_) | Progress::Abandoned => drop(operations.remove(key)),
-            }
+            self.operations
+                .complete(completion.user_data() as usize, completion.result());
         }
     }
 }

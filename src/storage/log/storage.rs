@@ -1,8 +1,9 @@
 //! The state that the logs of one shard share, such as the journal and the open files, and their way of reading and
 //! writing files.
 //!
-//! An *inline* write is a system call on the shard's own thread. Any other write goes through the shard's io_uring,
-//! *the ring*. By default, writes are inline only under `--fsync interval` and `never`.
+//! An *inline* write is a system call on the shard's own thread. Any other write goes through *the ring*, which is
+//! the shard's io_uring or the threads that replace it. By default, writes are inline only under `--fsync interval` and
+//! `never`.
 
 use std::cell::Cell;
 use std::path::Path;

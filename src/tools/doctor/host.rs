@@ -8,7 +8,8 @@ use rustix::process::Resource;
 
 use super::report::{Cause, Finding, Report, Severity, UncheckedList};
 use crate::runtime::host_error::HostError;
-use crate::runtime::limits::{self, ALLOW_IO_URING, RAISE_MEMLOCK, RAISE_NOFILE};
+use crate::runtime::io_mode::{ALLOW_IO_URING, IoMode, RAISE_MEMLOCK, is_io_uring_blocked};
+use crate::runtime::limits::{self, RAISE_NOFILE};
 use crate::runtime::uring;
 use crate::util::words::{count, list_briefly};
 
@@ -53,12 +54,12 @@ fn unfit_file_system(magic: u32) -> Option<(&'static str, Flaw)> {
 
 /// Examines this host. The limits that it checks are those of this process, so the doctor should be started in the same
 /// way as the node. Like a node, this function raises the process's soft limits to the hard ones before it checks them.
-pub fn examine(data_dir: &Path, shards: Option<u16>) -> Result<Report, HostError> {
+pub fn examine(data_dir: &Path, shards: Option<u16>, io: IoMode) -> Result<Report, HostError> {
     let cores = limits::shard_cpus(None, shards)?;
     let mut unchecked = UncheckedList::default();
     let findings = [
-        locked_memory(cores.len()),
-        io_uring(),
+        locked_memory(cores.len(), io),
+        io_uring(io),
         open_files(cores.len()),
         file_system(data_dir, &mut unchecked),
         governor(&cores, &mut unchecked),
@@ -80,19 +81,29 @@ fn as_sentence(remedy: &str) -> String {
     format!("{}{}.", remedy[..1].to_uppercase(), &remedy[1..])
 }
 
-fn io_uring() -> Option<Finding> {
+/// Says what becomes of a node that cannot use io_uring. Returns `None` if the node would not try.
+fn without_io_uring(io: IoMode) -> Option<&'static str> {
+    match io {
+        IoMode::Auto => Some("uses threads for disk I/O"),
+        IoMode::Uring => Some("cannot start with --io uring"),
+        IoMode::Threads => None,
+    }
+}
+
+fn io_uring(io: IoMode) -> Option<Finding> {
+    let consequence = without_io_uring(io)?;
     let error = uring::probe().err()?;
     Some(Finding {
         id: "io-uring-unavailable",
-        severity: Severity::Critical,
+        severity: Severity::critical_if(io == IoMode::Uring),
         subject: "io_uring".to_owned(),
-        evidence: format!("a node cannot start, since setting up a ring fails: {error}"),
+        evidence: format!("a node {consequence}, since setting up a ring fails: {error}"),
         figures: error
             .raw_os_error()
             .map(|errno| ("errno", errno.into()))
             .into_iter()
             .collect(),
-        remedy: as_sentence(if limits::is_io_uring_blocked(&error) {
+        remedy: as_sentence(if is_io_uring_blocked(&error) {
             ALLOW_IO_URING
         } else {
             RAISE_MEMLOCK
@@ -100,15 +111,16 @@ fn io_uring() -> Option<Finding> {
     })
 }
 
-fn locked_memory(shards: usize) -> Option<Finding> {
+fn locked_memory(shards: usize, io: IoMode) -> Option<Finding> {
+    let consequence = without_io_uring(io)?;
     let limit = limits::raise_soft_limit(Resource::Memlock);
     let needed = uring::MEMLOCK_BYTES_PER_SHARD * shards as u64;
     (limit < needed).then(|| Finding {
         id: "memlock-low",
-        severity: Severity::critical_if(limit < uring::MEMLOCK_BYTES_PER_SHARD),
+        severity: Severity::critical_if(io == IoMode::Uring && limit < uring::MEMLOCK_BYTES_PER_SHARD),
         subject: "the memlock limit".to_owned(),
         evidence: format!(
-            "it is {} KiB, and a node of {} needs up to {} KiB",
+            "it is {} KiB, and a node of {} needs up to {} KiB for io_uring; with too little, it {consequence}",
             limit >> 10,
             count(shards, "shard"),
             needed >> 10

@@ -15,7 +15,7 @@ use crate::config::{Fsync, NodeConfig};
 use crate::metadata::raft::Quorum;
 use crate::protocol::ids::{NodeId, PartitionIndex};
 use crate::runtime::env::At;
-use crate::runtime::limits;
+use crate::runtime::io_mode;
 use crate::runtime::uring::Uring;
 use crate::storage;
 use crate::storage::journal::{JournalDir, LogId};
@@ -74,7 +74,6 @@ impl Target {
 
     /// Locks the directory, marks it as an unfinished import, and removes what an earlier attempt left.
     pub fn claim(dir: &Path, source: &Source, report: &mut Report) -> Result<Self> {
-        limits::check_io_uring(1)?;
         let (dir, lock) = storage::lock::lock(dir)?;
         // The check is repeated under the lock, because a node may have used the directory since the first one.
         Self::check(&dir, source)?;
@@ -97,7 +96,7 @@ impl Target {
     pub fn finish(&self, plan: Plan, node: NodeId, report: &Report) -> Result<()> {
         let dir = self.dir.clone();
         let progress = report.progress.clone();
-        limits::run_with_ring(async move || {
+        io_mode::run_tool(async move || {
             let storage = Storage::<Uring>::new(
                 &NodeConfig {
                     open_files_per_shard: OPEN_FILES,

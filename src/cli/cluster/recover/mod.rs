@@ -24,7 +24,7 @@ use crate::config::Address;
 use crate::metadata::Image;
 use crate::metadata::raft::Survivor;
 use crate::protocol::ids::NodeId;
-use crate::runtime::limits;
+use crate::runtime::io_mode;
 use crate::runtime::uring::Uring;
 use crate::storage;
 use crate::util::words::count_with_plural;
@@ -73,9 +73,8 @@ pub fn run(
     json: bool,
 ) -> CommandResult {
     check_owner(&data_dir)?;
-    limits::check_io_uring(1)?;
     let (data_dir, lock) = storage::lock::lock(&data_dir)?;
-    let report = limits::run_with_ring(async move || recover(&data_dir, &lock, node_id, dry_run).await)??;
+    let report = io_mode::run_tool(async move || recover(&data_dir, &lock, node_id, dry_run).await)??;
     print(|out| {
         Ok(if json {
             write_json(&report, out)
