@@ -11,7 +11,9 @@ use std::sync::OnceLock;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
-use crate::client::{self, ClientError, Cluster, Login, Mechanism, Options, Pem, Profile};
+use super::key_flags::KeyFlags;
+use crate::client::{self, ClientError, Cluster, Login, Mechanism, Options, Profile};
+use crate::util::text;
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
 const PASSWORD_VARIABLE: &str = "RAUDAL_SASL_PASSWORD";
@@ -20,7 +22,13 @@ const SECURITY_HEADING: &str = "Connecting securely";
 #[derive(Args, Clone, Debug)]
 pub struct ClientArgs {
     /// A broker to start from, or several separated by commas [default: 127.0.0.1:9092]
-    #[arg(long, global = true, value_name = "HOST:PORT", env = "RAUDAL_BOOTSTRAP")]
+    #[arg(
+        long,
+        visible_alias = "bootstrap-server",
+        global = true,
+        value_name = "HOST:PORT",
+        env = "RAUDAL_BOOTSTRAP"
+    )]
     bootstrap: Option<String>,
     /// Print JSON instead of text
     #[arg(long, global = true)]
@@ -31,15 +39,24 @@ pub struct ClientArgs {
     /// Connect with TLS, and trust the system's authorities
     #[arg(long, global = true, env = "RAUDAL_CLIENT_TLS", value_parser = BoolishValueParser::new(), help_heading = SECURITY_HEADING)]
     tls: bool,
-    /// Connect with TLS, and trust the certificates in this PEM file
+    /// Connect with TLS, and trust the certificates in this PEM, JKS or PKCS #12 file
     #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_CA", help_heading = SECURITY_HEADING)]
     tls_ca: Option<PathBuf>,
-    /// Connect with TLS, and show the client certificate in this PEM file
+    /// Connect with TLS, and show the client certificate in this PEM, JKS or PKCS #12 file
     #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_CERT", help_heading = SECURITY_HEADING)]
     tls_cert: Option<PathBuf>,
     /// The client certificate's key, if it has a PEM file of its own
     #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_KEY", help_heading = SECURITY_HEADING)]
     tls_key: Option<PathBuf>,
+    /// A file that holds the password of --tls-ca
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_CA_PASSWORD_FILE", help_heading = SECURITY_HEADING)]
+    tls_ca_password_file: Option<PathBuf>,
+    /// A file that holds the password of --tls-cert
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_CERT_PASSWORD_FILE", help_heading = SECURITY_HEADING)]
+    tls_cert_password_file: Option<PathBuf>,
+    /// A file that holds the password of the private key [default: that of --tls-cert]
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_CLIENT_TLS_KEY_PASSWORD_FILE", help_heading = SECURITY_HEADING)]
+    tls_key_password_file: Option<PathBuf>,
     /// Log in as this user. The password comes from a file, RAUDAL_SASL_PASSWORD or a prompt
     #[arg(long, visible_alias = "user", global = true, value_name = "NAME", env = "RAUDAL_SASL_USER", help_heading = SECURITY_HEADING)]
     sasl_user: Option<String>,
@@ -92,34 +109,26 @@ impl ClientArgs {
         for warning in &profile.warnings {
             eprintln!("warning: {warning}");
         }
-        profile.uses_tls |= self.tls;
-        // `--tls-cert` replaces the certificate that the properties file names, so that certificate's key is dropped
-        // too.
-        if self.tls_cert.is_some() {
-            profile.tls.key = None;
+        let files = [&self.tls_ca, &self.tls_cert, &self.tls_key];
+        profile.uses_tls |= self.tls || files.iter().any(|file| file.is_some());
+        let (key_store, trust_store) = KeyFlags {
+            prefix: "--tls",
+            cert: &self.tls_cert,
+            key: &self.tls_key,
+            ca: &self.tls_ca,
+            cert_password_file: &self.tls_cert_password_file,
+            key_password_file: &self.tls_key_password_file,
+            ca_password_file: &self.tls_ca_password_file,
         }
-        for (flag, path, setting) in [
-            ("--tls-ca", &self.tls_ca, &mut profile.tls.authorities),
-            ("--tls-cert", &self.tls_cert, &mut profile.tls.certificate),
-            ("--tls-key", &self.tls_key, &mut profile.tls.key),
-        ] {
-            if let Some(path) = path {
-                *setting = Some(Pem::File {
-                    origin: flag.to_owned(),
-                    path: path.clone(),
-                });
-                profile.uses_tls = true;
-            }
-        }
+        .stores()?;
+        profile.tls.key_store = key_store.or(profile.tls.key_store);
+        profile.tls.trust_store = trust_store.or(profile.tls.trust_store);
         let tls = profile.uses_tls.then(|| profile.tls.client_config());
         let tls = tls.transpose().map_err(|error| error.to_string())?;
         let login = self.login(&profile)?;
+        let bootstrap = self.bootstrap.as_deref().or(profile.bootstrap.as_deref());
         Ok(Target {
-            bootstrap: self
-                .bootstrap
-                .clone()
-                .or(profile.bootstrap)
-                .unwrap_or(DEFAULT_BOOTSTRAP.to_owned()),
+            bootstrap: without_protocols(bootstrap.unwrap_or(DEFAULT_BOOTSTRAP)),
             options: Options {
                 client_id: profile.client_id.unwrap_or(defaults.client_id),
                 tls,
@@ -160,6 +169,14 @@ impl ClientArgs {
             password,
         }))
     }
+}
+
+/// Removes a prefix such as `PLAINTEXT://` from each address of a list. As in Kafka's Java client, the prefix does not
+/// choose the protocol, because it may be any listener's name.
+fn without_protocols(addresses: &str) -> String {
+    let bare =
+        text::items(addresses).map(|address| address.split_once("://").map_or(address, |(_, bare)| bare));
+    bare.collect::<Vec<_>>().join(",")
 }
 
 /// Prompts for the password on the terminal. Standard input is not read, because it may hold records to

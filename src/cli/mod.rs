@@ -10,6 +10,7 @@ mod doctor;
 mod flag_values;
 mod group;
 mod interrupt;
+mod key_flags;
 mod log;
 mod manual;
 mod partitions;

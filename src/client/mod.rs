@@ -25,7 +25,7 @@ pub use login::{Login, Mechanism};
 pub use profile::{Profile, ProfileError};
 pub use replicas::{PartitionName, QuorumDescription, by_topic};
 pub use stream::Stream;
-pub use tls::{Pem, TlsSettings, TlsSettingsError};
+pub use tls::{TlsSettings, TlsSettingsError, system_authorities};
 
 use crate::protocol::wire::{DecodeError, ErrorCode};
 

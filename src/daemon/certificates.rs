@@ -1,62 +1,18 @@
-//! Reads certificate files, and reloads them while the node runs so that a renewal needs no restart.
+//! Reloads the node's certificates while it runs, so that a renewal needs no restart.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use crate::security::policy::Policy;
-use crate::security::tls::{Tls, TlsError, TlsFiles};
+use crate::security::tls::Tls;
 use crate::security::validity::ValidityError;
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
-/// The pause between two reads of the files. Their contents are compared, and not their modification times, because a
+/// The pause between two reads of the stores. Their contents are compared, and not their modification times, because a
 /// renewal may swap a symbolic link or preserve the time.
 const RELOAD_PAUSE: Duration = Duration::from_secs(1);
-
-/// The reason that a certificate cannot be loaded.
-#[derive(Debug, thiserror::Error)]
-pub enum CertificateError {
-    #[error("{} is too large for a PEM file", path.display())]
-    TooLarge { path: PathBuf },
-    #[error("cannot read {}: {cause}", path.display())]
-    Unreadable { path: PathBuf, cause: io::Error },
-    #[error("{0}")]
-    Unusable(TlsError),
-}
-
-/// The command line reports errors as text.
-impl From<CertificateError> for String {
-    fn from(error: CertificateError) -> Self {
-        error.to_string()
-    }
-}
-
-fn read_file(path: &Path) -> Result<Vec<u8>, CertificateError> {
-    let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
-        Ok(len) if len as u64 == MAX_FILE_BYTES => Err(CertificateError::TooLarge { path: path.into() }),
-        Ok(_) => Ok(bytes),
-        Err(cause) => Err(CertificateError::Unreadable {
-            path: path.into(),
-            cause,
-        }),
-    }
-}
-
-/// Returns the contents of the files, in the order of [`TlsFiles::paths`].
-fn read_files(files: &TlsFiles) -> Result<Vec<Vec<u8>>, CertificateError> {
-    files.paths().map(|path| read_file(path)).collect()
-}
-
-/// Reads a certificate chain, its key and its authorities, and builds the TLS configuration from them.
-pub fn load_certificate(files: TlsFiles) -> Result<Tls, CertificateError> {
-    let contents = read_files(&files)?;
-    Tls::new(files, &contents).map_err(CertificateError::Unusable)
-}
 
 /// Starts the thread that reloads the node's certificates and checks their dates. A node without TLS gets no thread.
 pub fn watch(policy: &Policy) -> io::Result<()> {
@@ -94,19 +50,16 @@ impl WatchedCertificate {
         }
     }
 
-    /// Switches to the certificate in the files if it has changed. [`Tls::replace`] refuses to replace a valid
+    /// Switches to the certificate in the stores if it has changed. [`Tls::reload`] refuses to replace a valid
     /// certificate with one that is not valid yet. Every call tries the new one again, so it comes into use when its
     /// validity begins.
     fn reload(&mut self) {
-        let outcome = read_files(&self.tls.files)
-            .and_then(|contents| {
-                self.tls
-                    .replace(&contents, Timestamp::now())
-                    .map_err(CertificateError::Unusable)
-            })
+        let outcome = self
+            .tls
+            .reload(Timestamp::now())
             .map_err(|error| error.to_string());
         match &outcome {
-            Ok(true) => tracing::info!(file = %self.tls.files.chain.display(), "reloaded the certificate"),
+            Ok(true) => tracing::info!(file = %self.tls.sources, "reloaded the certificate"),
             Err(fault) if self.reload_error.as_ref() != Some(fault) => {
                 tracing::error!("keeping the old certificate: {fault}")
             }
@@ -122,7 +75,7 @@ impl WatchedCertificate {
             .validity()
             .and_then(|validity| validity.violation(Timestamp::now()));
         if let Some(fault) = fault.as_ref().filter(|_| fault != self.date_error) {
-            let file = self.tls.files.chain.display();
+            let file = &self.tls.sources;
             tracing::error!("the certificate in use {fault}, so new connections fail; renew {file}");
         }
         self.date_error = fault;

@@ -15,7 +15,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 
-pub use certificates::load_certificate;
 pub use ports::{HostPort, Listen};
 
 use crate::broker::node::{self, ShardLauncher, StopOnDrop};

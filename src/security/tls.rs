@@ -1,14 +1,19 @@
 //! A certificate with its private key and trusted authorities, which can be replaced while the node runs.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use jiff::Timestamp;
-use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use openssl::sha::Sha256;
+use openssl::x509::X509;
+use rustls::crypto::CryptoProvider;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoClientAuth, NoServerSessionStorage};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
 
-use super::pem;
+use super::keys::{KeyError, KeyStore, TrustStore};
+use super::trust::{ClientVerifier, ServerVerifier};
 use super::validity::{Validity, ValidityError};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -22,100 +27,119 @@ pub enum ClientAuth {
     Required,
 }
 
-/// The reasons why a set of files cannot be used for TLS.
+/// The reasons why [`TlsSources`] cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
-    #[error("cannot use {}: {reason}", path.display())]
-    UnusableFile { path: PathBuf, reason: String },
-    #[error("{} is not the key of the first certificate in {}", key.display(), chain.display())]
-    KeyMismatch { key: PathBuf, chain: PathBuf },
-    #[error("cannot use {} with {}: {error}", key.display(), chain.display())]
-    UnusableKeyPair {
-        key: PathBuf,
-        chain: PathBuf,
-        error: rustls::Error,
-    },
-    #[error("the certificate in {} {error}", chain.display())]
-    InvalidDates { chain: PathBuf, error: ValidityError },
+    #[error(transparent)]
+    Keys(#[from] KeyError),
+    #[error("TLS needs a certificate")]
+    NoCertificate,
+    #[error("cannot set up TLS: {0}")]
+    Setup(#[from] rustls::Error),
+    #[error("the certificate in {chain} {error}")]
+    InvalidDates { chain: String, error: ValidityError },
 }
 
-/// The PEM files that a [`Tls`] is loaded from, and the TLS versions that it allows.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TlsFiles {
-    /// The file with the node's own certificate, followed by any intermediate ones.
-    pub chain: PathBuf,
-    pub key: PathBuf,
-    /// The file with the certificate authorities against which the other side's certificate is verified.
-    pub authorities: Option<PathBuf>,
+/// The stores that a [`Tls`] is loaded from, and the TLS versions that it allows.
+#[derive(Clone)]
+pub struct TlsSources {
+    pub key_store: KeyStore,
+    /// The certificates against which the other side's certificate is verified.
+    pub trust_store: TrustStore,
     /// Whether TLS 1.2 is refused.
     pub needs_tls_1_3: bool,
 }
 
-impl TlsFiles {
-    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        [&self.chain, &self.key].into_iter().chain(&self.authorities)
-    }
-
-    /// Explains why rustls has refused the certificate together with the key.
-    fn key_pair_error(&self, error: rustls::Error) -> TlsError {
-        let key = self.key.clone();
-        let chain = self.chain.clone();
-        match error {
-            rustls::Error::InconsistentKeys(_) => TlsError::KeyMismatch { key, chain },
-            error => TlsError::UnusableKeyPair { key, chain, error },
+impl TlsSources {
+    /// Reads the stores. Returns sources that always give what was read, and a hash of that. The passwords are not
+    /// part of the hash, because a new password matters only together with a new store.
+    fn snapshot(&self) -> Result<(Self, Fingerprint), KeyError> {
+        let mut snapshot = self.clone();
+        let mut hash = Sha256::new();
+        let stores = [
+            &mut snapshot.key_store.certificate,
+            &mut snapshot.key_store.key,
+            &mut snapshot.trust_store.certificates,
+        ];
+        for source in stores.into_iter().flatten() {
+            *source = source.snapshot()?;
+            hash.update(&source.read()?);
         }
+        Ok((snapshot, hash.finish()))
     }
 }
 
-/// Everything that is built from one version of the files.
+/// Shows the file or the property that has the certificate.
+impl fmt::Display for TlsSources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut certificate = self.key_store.certificate.iter();
+        certificate.try_for_each(|source| write!(f, "{source}"))
+    }
+}
+
+/// A hash of the stores' contents, by which a change is detected.
+type Fingerprint = [u8; 32];
+
+/// Everything that is built from one version of the stores.
 struct Configs {
-    /// One configuration for each [`ClientAuth`], in the order of its variants. Without authorities there is only the
+    /// One configuration for each [`ClientAuth`], in the order of its variants. Without a trust store there is only the
     /// first.
     servers: Vec<Arc<ServerConfig>>,
     client: Arc<ClientConfig>,
-    roots: Arc<RootCertStore>,
+    identity: Arc<CertifiedKey>,
+    trusted: Vec<X509>,
     validity: Option<Validity>,
-    /// A hash of the files' contents, by which a change is detected.
-    fingerprint: Vec<u8>,
+    fingerprint: Fingerprint,
 }
 
-/// The current TLS configurations for one set of files. All shards share this. The lock is held only to clone or
+/// The current TLS configurations for one set of stores. All shards share this. The lock is held only to clone or
 /// replace a pointer, and an established connection never takes it.
 pub struct Tls {
-    pub files: TlsFiles,
+    pub sources: TlsSources,
     current: RwLock<Arc<Configs>>,
 }
 
 impl fmt::Debug for Tls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.files.fmt(f)
+        write!(f, "{}", self.sources)
     }
 }
 
 impl Tls {
-    /// Builds the configurations. `contents` holds the bytes of each of [`TlsFiles::paths`], in that order.
-    pub fn new(files: TlsFiles, contents: &[Vec<u8>]) -> Result<Self, TlsError> {
-        let configs = Configs::build(&files, contents)?;
+    /// Reads the stores, and builds the configurations.
+    pub fn load(sources: TlsSources) -> Result<Self, TlsError> {
+        let (snapshot, fingerprint) = sources.snapshot()?;
         Ok(Self {
-            current: Arc::new(configs).into(),
-            files,
+            current: Arc::new(Configs::build(&snapshot, fingerprint)?).into(),
+            sources,
         })
     }
 
-    /// Switches new connections to the files' new contents, and returns whether those had changed. After an error, the
-    /// old certificate stays in use.
-    pub fn replace(&self, contents: &[Vec<u8>], now: Timestamp) -> Result<bool, TlsError> {
-        if self.current().fingerprint == fingerprint(contents) {
+    /// Reads the stores again, switches new connections to them, and returns whether they had changed. After an error,
+    /// the old certificate stays in use. This blocks, so it must not run on a shard.
+    pub fn reload(&self, now: Timestamp) -> Result<bool, TlsError> {
+        let (snapshot, fingerprint) = self.sources.snapshot()?;
+        if self.current().fingerprint == fingerprint {
             return Ok(false);
         }
-        let configs = Arc::new(Configs::build(&self.files, contents)?);
+        let configs = Arc::new(Configs::build(&snapshot, fingerprint)?);
         // A certificate that is expired or not yet valid must not replace a valid one. If the old one is invalid too,
-        // nothing is lost by switching, and the files may bring new authorities.
-        if self.current().check_dates(&self.files, now).is_ok() {
-            configs.check_dates(&self.files, now)?;
+        // nothing is lost by switching, and the stores may bring new authorities.
+        if self.current().check_dates(&self.sources, now).is_ok() {
+            configs.check_dates(&self.sources, now)?;
         }
         *self.current.write().unwrap_or_else(PoisonError::into_inner) = configs;
         Ok(true)
+    }
+
+    /// Returns the current certificate chain and its key.
+    pub fn identity(&self) -> Arc<CertifiedKey> {
+        self.current().identity.clone()
+    }
+
+    /// Returns the certificates that are trusted now.
+    pub fn trusted(&self) -> Vec<X509> {
+        self.current().trusted.clone()
     }
 
     /// Returns the period in which the current certificate is valid.
@@ -142,13 +166,19 @@ impl Tls {
         self.current().client.clone()
     }
 
+    /// Returns whether both trust a certificate with the same key.
     pub fn shares_an_authority_with(&self, other: &Self) -> bool {
-        let theirs = other.current();
-        self.current()
-            .roots
-            .roots
+        let keys = |tls: &Self| -> Vec<_> {
+            tls.current()
+                .trusted
+                .iter()
+                .flat_map(|it| it.public_key())
+                .collect()
+        };
+        let theirs = keys(other);
+        keys(self)
             .iter()
-            .any(|root| theirs.roots.roots.contains(root))
+            .any(|key| theirs.iter().any(|their| their.public_eq(key)))
     }
 }
 
@@ -157,68 +187,58 @@ impl Tls {
     deprecated,
     reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
 )]
-pub fn provider() -> rustls::crypto::CryptoProvider {
+pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-fn fingerprint(contents: &[Vec<u8>]) -> Vec<u8> {
-    ring::digest::digest(&ring::digest::SHA256, &contents.concat())
-        .as_ref()
-        .to_vec()
-}
-
-fn unusable<E: fmt::Display>(path: &Path) -> impl FnOnce(E) -> TlsError {
-    move |error| TlsError::UnusableFile {
-        path: path.to_owned(),
-        reason: error.to_string(),
-    }
+/// Builds the configuration of a client, which presents `identity` if the server asks for a certificate.
+pub(crate) fn client_config(
+    provider: CryptoProvider,
+    versions: &[&'static SupportedProtocolVersion],
+    verifier: ServerVerifier,
+    identity: Option<Arc<CertifiedKey>>,
+) -> Result<ClientConfig, rustls::Error> {
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_protocol_versions(versions)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    Ok(match identity {
+        Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),
+        None => builder.with_no_client_auth(),
+    })
 }
 
 impl Configs {
     /// Fails if the certificate is expired or not yet valid.
-    fn check_dates(&self, files: &TlsFiles, now: Timestamp) -> Result<(), TlsError> {
+    fn check_dates(&self, sources: &TlsSources, now: Timestamp) -> Result<(), TlsError> {
         match self.validity.and_then(|validity| validity.violation(now)) {
             Some(error) => Err(TlsError::InvalidDates {
-                chain: files.chain.clone(),
+                chain: sources.to_string(),
                 error,
             }),
             None => Ok(()),
         }
     }
 
-    fn build(files: &TlsFiles, contents: &[Vec<u8>]) -> Result<Self, TlsError> {
-        let chain = pem::certificates(&contents[0]).map_err(unusable(&files.chain))?;
-        let key = pem::private_key(&contents[1]).map_err(unusable(&files.key))?;
-        let validity = Validity::of_chain(&chain);
-        let provider = Arc::new(provider());
-        let mut verifiers = vec![WebPkiClientVerifier::no_client_auth()];
-        let mut roots = Arc::new(RootCertStore::empty());
-        if let Some(path) = &files.authorities {
-            roots = Arc::new(pem::authorities(&contents[2]).map_err(unusable(path))?);
-            let required = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
-            verifiers.push(
-                required
-                    .clone()
-                    .allow_unauthenticated()
-                    .build()
-                    .map_err(unusable(path))?,
-            );
-            verifiers.push(required.build().map_err(unusable(path))?);
+    fn build(sources: &TlsSources, fingerprint: Fingerprint) -> Result<Self, TlsError> {
+        let identity = sources.key_store.load()?.ok_or(TlsError::NoCertificate)?;
+        let trusted = sources.trust_store.load()?.unwrap_or_default();
+        let mut verifiers: Vec<Arc<dyn ClientCertVerifier>> = vec![Arc::new(NoClientAuth)];
+        if !trusted.is_empty() {
+            for is_required in [false, true] {
+                verifiers.push(Arc::new(ClientVerifier::new(&trusted, is_required)?));
+            }
         }
-        let key_pair_error = |error| files.key_pair_error(error);
-        let versions = if files.needs_tls_1_3 {
+        let versions = if sources.needs_tls_1_3 {
             &[&rustls::version::TLS13]
         } else {
             rustls::ALL_VERSIONS
         };
         let servers = verifiers.into_iter().map(|verifier| {
-            let builder = ServerConfig::builder_with_provider(provider.clone())
-                .with_protocol_versions(versions)
-                .map_err(key_pair_error)?
-                .with_client_cert_verifier(verifier);
-            let mut server = builder
-                .with_single_cert(chain.clone(), key.clone_key())
-                .map_err(key_pair_error)?;
+            let mut server = ServerConfig::builder_with_provider(Arc::new(provider()))
+                .with_protocol_versions(versions)?
+                .with_client_cert_verifier(verifier)
+                .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.clone())));
             // Session resumption is off. A resumed session skips the check of the certificate, so it would still work
             // after its authority was removed. It would also need a cache that all shards share.
             server.session_storage = Arc::new(NoServerSessionStorage {});
@@ -226,20 +246,19 @@ impl Configs {
             Ok(Arc::new(server))
         });
         let servers = servers.collect::<Result<_, TlsError>>()?;
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_protocol_versions(versions)
-            .map_err(key_pair_error)?
-            .with_root_certificates(roots.clone());
-        let mut client = builder
-            .with_client_auth_cert(chain, key)
-            .map_err(key_pair_error)?;
+        let verifier = ServerVerifier {
+            trusted: trusted.clone(),
+            ignores_host_name: false,
+        };
+        let mut client = client_config(provider(), versions, verifier, Some(identity.clone()))?;
         client.resumption = rustls::client::Resumption::disabled();
         Ok(Self {
             servers,
             client: Arc::new(client),
-            roots,
-            validity,
-            fingerprint: fingerprint(contents),
+            validity: Validity::of_chain(&identity.cert),
+            identity,
+            trusted,
+            fingerprint,
         })
     }
 }

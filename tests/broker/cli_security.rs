@@ -9,7 +9,7 @@ use raudal::protocol::wire::MetadataRequest;
 use raudal::security::acl::{Operation, ResourceType};
 use serde_json::Value;
 
-use crate::support::{CertificateAuthority, Node, PASSWORD, Process, acl, raudal, wait_for};
+use crate::support::{CertificateAuthority, DOCTOR, Node, PASSWORD, Process, acl, raudal, wait_for};
 
 const SCRAM: &str = "org.apache.kafka.common.security.scram.ScramLoginModule required";
 
@@ -221,6 +221,35 @@ fn javas_and_librdkafkas_files_are_read() {
 }
 
 #[test]
+fn every_command_takes_bootstrap_server_and_addresses_with_a_protocol() {
+    let node = Node::start(1, &[]);
+    let addresses = format!("PLAINTEXT://{0}, my_listener://{0}", node.address());
+    node.run("topic create t", "");
+    let bench = "bench produce --records 1 --warmup 0 --duration 1m";
+    for words in [
+        "topic list",
+        "consume t",
+        "group list",
+        "cluster status",
+        "user list",
+        bench,
+        DOCTOR,
+    ] {
+        Process::spawn(
+            raudal()
+                .args(words.split(' '))
+                .args(["--bootstrap-server", &addresses]),
+        )
+        .assert_succeeds();
+    }
+    let file = node.dir().join("client.properties");
+    fs::write(&file, format!("bootstrap.servers={addresses}")).unwrap();
+    let mut list = raudal();
+    list.args(["topic", "list", "--command-config"]).arg(file);
+    assert_eq!(Process::spawn(&mut list).assert_succeeds(), "t\n");
+}
+
+#[test]
 fn a_flag_beats_the_file() {
     let secure = SecureNode::start(&[]);
     let stale =
@@ -276,9 +305,9 @@ fn a_command_that_is_turned_away_says_why_at_once_and_shows_no_secret() {
         (
             "SSL",
             &format!("--tls-ca @ca.pem --tls-cert {own} --tls-key @node.pem"),
-            "does not belong",
+            "is not the key of",
         ),
-        ("SSL", "--tls-ca @store.jks", "keytool -importkeystore"),
+        ("SSL", "--tls-ca @store.jks", "it is damaged"),
         ("SASL_SSL", "--tls-ca @ca.pem", "requires a SASL login"),
         ("SASL_PLAINTEXT", "", "requires a SASL login"),
         (

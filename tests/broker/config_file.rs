@@ -32,7 +32,7 @@ log.retention.hours=48
 ";
 
 /// Returns a `serve` command that runs in `dir`, and gets its data directory and its listener only from the file.
-fn serve_file(dir: &Path, contents: impl AsRef<[u8]>) -> Command {
+pub fn serve_file(dir: &Path, contents: impl AsRef<[u8]>) -> Command {
     fs::write(dir.join("server.properties"), contents).unwrap();
     let mut command = raudal();
     command

@@ -274,7 +274,7 @@ fn a_node_does_not_start_with_files_or_flags_that_protect_nothing() {
         (&[ssl][..], "needs a certificate"),
         (&[ssl, "--tls-cert", "absent.pem"], "cannot read absent.pem"),
         (&[ssl, "--tls-cert", &ca], "holds no private key"),
-        (&[ssl, "--tls-cert", &store], "keytool"),
+        (&[ssl, "--tls-cert", &store], "it is damaged"),
         (
             &[ssl, "--tls-cert", &node, "--tls-key", &other],
             "is not the key of",

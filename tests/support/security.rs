@@ -2,17 +2,18 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use raudal::protocol::wire::*;
 use raudal::security::acl::{Operation, PatternType, Permission, ResourceType};
 use raudal::security::listener::SaslMechanism;
-use raudal::security::pem;
 use raudal::security::sasl::scram::{ClientExchange, Mechanism};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::{ClientConfig, ClientConnection};
+use rustls::client::WantsClientCert;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, ClientConnection, ConfigBuilder, RootCertStore};
 use tempfile::TempDir;
 
 use super::{Connection, Node, quick_group_flags, temp_dir};
@@ -102,21 +103,32 @@ impl CertificateAuthority {
         connection
     }
 
+    /// Begins the configuration of a client that trusts this authority.
+    pub fn client_builder(
+        &self,
+        versions: &[&'static rustls::SupportedProtocolVersion],
+    ) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.issuer.der().clone()).unwrap();
+        ClientConfig::builder_with_provider(Arc::new(raudal::security::tls::provider()))
+            .with_protocol_versions(versions)
+            .unwrap()
+            .with_root_certificates(roots)
+    }
+
     pub fn session(
         &self,
         versions: &[&'static rustls::SupportedProtocolVersion],
         own: Option<&str>,
     ) -> ClientConnection {
-        let builder = ClientConfig::builder_with_provider(Arc::new(raudal::security::tls::provider()));
-        let roots = pem::authorities(self.issuer.pem().as_bytes()).unwrap();
-        let builder = builder
-            .with_protocol_versions(versions)
-            .unwrap()
-            .with_root_certificates(roots);
-        let config = match own.map(|path| fs::read(PathBuf::from(path)).unwrap()) {
-            Some(own) => builder
-                .with_client_auth_cert(pem::certificates(&own).unwrap(), pem::private_key(&own).unwrap())
-                .unwrap(),
+        let builder = self.client_builder(versions);
+        let config = match own {
+            Some(path) => {
+                let chain = vec![CertificateDer::from_pem_file(path).unwrap()];
+                builder
+                    .with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(path).unwrap())
+                    .unwrap()
+            }
             None => builder.with_no_client_auth(),
         };
         ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap()

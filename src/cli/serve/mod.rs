@@ -6,6 +6,7 @@ mod logging;
 mod peers;
 mod security;
 mod settings;
+mod tls;
 
 use std::path::PathBuf;
 

@@ -1,42 +1,27 @@
-//! The flags for TLS, SASL and ACLs, and how they combine with the configuration file into the node's
+//! The flags for SASL and ACLs, and how they combine with the configuration file into the node's
 //! security policy.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use clap::Args;
 use ring::rand::SystemRandom;
 
 use super::cluster_secret;
 use super::listeners::ResolvedListener;
+use super::tls::TlsArgs;
 use crate::config::ConfigFile;
-use crate::daemon::load_certificate;
 use crate::protocol::wire::Secret;
 use crate::security::decoy::KEY_BYTES;
 use crate::security::listener::{ListenerConfig, Protocol, SaslMechanism};
-use crate::security::nodes::{ClusterTls, NodeAuthentication};
+use crate::security::nodes::NodeAuthentication;
 use crate::security::policy::{BootstrapUser, Policy};
-use crate::security::principal::{NameRules, USER_PREFIX};
-use crate::security::tls::{ClientAuth, TlsFiles};
+use crate::security::principal::USER_PREFIX;
 
 #[derive(Args)]
 #[command(next_help_heading = "Security")]
 pub struct SecurityArgs {
-    /// The node's certificate and any intermediate ones, in PEM. This and the other PEM files are read again when they change
-    #[arg(long, value_name = "FILE", env = "RAUDAL_TLS_CERT")]
-    tls_cert: Option<PathBuf>,
-    /// Its private key, in PEM [default: in the certificate's file]
-    #[arg(long, value_name = "FILE", env = "RAUDAL_TLS_KEY", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-    /// The authorities that sign clients' certificates, in PEM
-    #[arg(long, value_name = "FILE", env = "RAUDAL_TLS_CA")]
-    tls_ca: Option<PathBuf>,
-    /// Whether SSL listeners ask for a certificate, whose subject is then the user [default: required with --tls-ca, else none]
-    #[arg(long, value_enum, env = "RAUDAL_TLS_CLIENT_AUTH")]
-    tls_client_auth: Option<ClientAuth>,
-    /// How a subject becomes a user's name, as in Kafka's ssl.principal.mapping.rules [default: the whole subject]
-    #[arg(long, value_name = "RULES", env = "RAUDAL_TLS_NAME_RULES")]
-    tls_name_rules: Option<NameRules>,
+    #[command(flatten)]
+    tls: TlsArgs,
     /// What SASL listeners offer [default: PLAIN,SCRAM-SHA-256,SCRAM-SHA-512]
     #[arg(
         long,
@@ -65,53 +50,19 @@ pub struct SecurityArgs {
         value_delimiter = ','
     )]
     pub cluster_secret_file: Vec<PathBuf>,
-    /// The authorities that sign the nodes' certificates, in PEM. It turns on mutual TLS between nodes
-    #[arg(long, value_name = "FILE", env = "RAUDAL_CLUSTER_CA")]
-    cluster_ca: Option<PathBuf>,
-    /// The certificate that the node shows to other nodes [default: as --tls-cert]
-    #[arg(
-        long,
-        value_name = "FILE",
-        env = "RAUDAL_CLUSTER_CERT",
-        requires = "cluster_ca"
-    )]
-    cluster_cert: Option<PathBuf>,
-    /// Its private key [default: in that certificate's file]
-    #[arg(
-        long,
-        value_name = "FILE",
-        env = "RAUDAL_CLUSTER_KEY",
-        requires = "cluster_cert"
-    )]
-    cluster_key: Option<PathBuf>,
     /// Go on without TLS once another node with this flag has proved the cluster's secret
     #[arg(long, env = "RAUDAL_CLUSTER_PLAINTEXT", value_parser = clap::builder::BoolishValueParser::new())]
     pub cluster_plaintext: bool,
 }
 
-/// The PEM files of a certificate chain and of its private key.
-struct CertificateFiles {
-    chain: PathBuf,
-    key: PathBuf,
-}
-
-impl CertificateFiles {
-    /// Returns `None` without a chain. Without a key file, the key is in the chain's file.
-    fn new(chain: Option<&Path>, key: Option<&Path>) -> Option<Self> {
-        let chain = chain?;
-        Some(Self {
-            chain: chain.to_owned(),
-            key: key.unwrap_or(chain).to_owned(),
-        })
-    }
-}
-
 impl SecurityArgs {
     /// Builds the node's security policy, and loads the certificates and secrets that it needs.
     pub fn resolve(&self, file: &ConfigFile, listeners: &[ResolvedListener]) -> Result<Policy, String> {
+        let tls = self.tls.read_passwords()?;
         let mut configs = Vec::new();
         for ResolvedListener { listen, protocol } in listeners {
-            let config = self.listener_config(file, &listen.name, *protocol)?;
+            let mut config = self.listener_config(file, &listen.name, *protocol)?;
+            tls.configure(file, &mut config)?;
             configs.push(ListenerConfig {
                 is_only_listener: listeners.len() == 1,
                 ..config
@@ -135,7 +86,7 @@ impl SecurityArgs {
         let policy = Policy {
             tls: configs.iter().find_map(|config| config.tls.clone()),
             nodes: NodeAuthentication::new(
-                self.cluster_tls(file, &configs)?,
+                tls.cluster_tls(file, &configs)?,
                 cluster_secret::load(&self.cluster_secret_file)?,
                 self.cluster_plaintext,
             ),
@@ -173,7 +124,7 @@ impl SecurityArgs {
         Ok(principals)
     }
 
-    /// Returns the SASL and TLS configuration of one listener.
+    /// Returns the configuration of one listener, apart from TLS.
     fn listener_config(
         &self,
         file: &ConfigFile,
@@ -197,128 +148,20 @@ impl SecurityArgs {
                     .extend(lifetime_ms.map(|lifetime_ms| (mechanism, lifetime_ms)));
             }
         }
-        if protocol.has_tls() {
-            config.client_auth = self.client_auth(file, name, protocol)?;
-            config.name_rules = self.name_rules(file, name)?;
-            let files = self.tls_files(file, name, config.client_auth)?;
-            config.tls = Some(Arc::new(load_certificate(files)?));
-        }
         Ok(config)
-    }
-
-    /// Returns whether a TLS listener asks clients for a certificate. For a SASL_SSL listener, whose clients log in
-    /// with SASL, the flags play no part in this. As in Kafka, only its own `listener.name.NAME.ssl.client.auth`
-    /// counts.
-    fn client_auth(&self, file: &ConfigFile, name: &str, protocol: Protocol) -> Result<ClientAuth, String> {
-        let in_file = file.client_auth(name, protocol.has_sasl())?;
-        if protocol.has_sasl() {
-            return Ok(in_file.unwrap_or_default());
-        }
-        let implied_by_ca = self.tls_ca.is_some().then_some(ClientAuth::Required);
-        Ok(self
-            .tls_client_auth
-            .or(in_file)
-            .or(implied_by_ca)
-            .unwrap_or_default())
-    }
-
-    /// Returns the PEM files of a TLS listener, from the flags or else from the configuration file.
-    fn tls_files(&self, file: &ConfigFile, name: &str, client_auth: ClientAuth) -> Result<TlsFiles, String> {
-        let in_file = CertificateFiles::new(file.pem_file(name, "keystore")?.as_deref(), None);
-        let CertificateFiles { chain, key } = self.tls_certificate().or(in_file).ok_or_else(|| {
-            format!("the listener {name} needs a certificate for TLS; pass --tls-cert, or set ssl.keystore.location to a PEM file")
-        })?;
-        let missing = || {
-            format!(
-                "the listener {name} cannot check clients' certificates without --tls-ca or ssl.truststore.location"
-            )
-        };
-        let authorities = match client_auth {
-            ClientAuth::None => self.tls_ca.clone(),
-            _ => Some(
-                self.tls_ca
-                    .clone()
-                    .or(file.pem_file(name, "truststore")?)
-                    .ok_or_else(missing)?,
-            ),
-        };
-        Ok(TlsFiles {
-            chain,
-            key,
-            authorities,
-            needs_tls_1_3: file.forbids_tls_1_2(name)?,
-        })
-    }
-
-    /// Returns the files of `--tls-cert` and `--tls-key`.
-    fn tls_certificate(&self) -> Option<CertificateFiles> {
-        CertificateFiles::new(self.tls_cert.as_deref(), self.tls_key.as_deref())
-    }
-
-    /// Returns the rules that map a certificate's subject to a user's name.
-    fn name_rules(&self, file: &ConfigFile, listener: &str) -> Result<NameRules, String> {
-        Ok(self
-            .tls_name_rules
-            .clone()
-            .or(file.name_rules(listener)?)
-            .unwrap_or_default())
-    }
-
-    /// Returns the mutual TLS between nodes, if `--cluster-ca` turns it on. The node presents `--cluster-cert`,
-    /// or else `--tls-cert`, or else the certificate of its first TLS listener.
-    fn cluster_tls(
-        &self,
-        file: &ConfigFile,
-        listeners: &[ListenerConfig],
-    ) -> Result<Option<ClusterTls>, String> {
-        let Some(authorities) = self.cluster_ca.clone() else {
-            return Ok(None);
-        };
-        let of_first_listener = listeners
-            .iter()
-            .find_map(|listener| listener.tls.as_ref())
-            .map(|tls| CertificateFiles {
-                chain: tls.files.chain.clone(),
-                key: tls.files.key.clone(),
-            });
-        let CertificateFiles { chain, key } =
-            CertificateFiles::new(self.cluster_cert.as_deref(), self.cluster_key.as_deref())
-                .or(self.tls_certificate())
-                .or(of_first_listener)
-                .ok_or("--cluster-ca needs the node's own certificate; pass --cluster-cert")?;
-        let tls = load_certificate(TlsFiles {
-            chain,
-            key,
-            authorities: Some(authorities),
-            needs_tls_1_3: true,
-        })?;
-        Ok(Some(ClusterTls {
-            tls: Arc::new(tls),
-            name_rules: self.name_rules(file, "")?,
-        }))
     }
 
     /// Fails if one of the flags below is given although no listener would use it. The operator would otherwise believe
     /// that the flag protects the node.
     fn check_all_used(&self, listeners: &[ListenerConfig]) -> Result<(), String> {
-        let has_tls = listeners.iter().any(|listener| listener.protocol.has_tls());
-        let has_ssl = listeners
-            .iter()
-            .any(|listener| listener.protocol == Protocol::Ssl);
         let has_sasl = listeners.iter().any(|listener| listener.protocol.has_sasl());
         let unused = |flag: &str, protocol: &str| {
             Err(format!(
                 "no listener would use {flag}; add one with --listener {protocol}://HOST:PORT"
             ))
         };
-        if self.tls_cert.is_some() && !has_tls && self.cluster_ca.is_none() {
-            return unused("--tls-cert", "SSL");
-        }
-        if self.tls_ca.is_some() && !has_tls {
-            return unused("--tls-ca", "SSL");
-        }
-        if self.tls_client_auth.is_some_and(|auth| auth != ClientAuth::None) && !has_ssl {
-            return unused("--tls-client-auth", "SSL");
+        if let Some(flag) = self.tls.unused_flag(listeners) {
+            return unused(flag, "SSL");
         }
         if !self.sasl_mechanisms.is_empty() && !has_sasl {
             return unused("--sasl-mechanisms", "SASL_SSL");

@@ -4,6 +4,7 @@
 //! line.
 
 mod jaas;
+mod syntax;
 #[cfg(test)]
 mod tests;
 
@@ -12,24 +13,22 @@ use std::path::Path;
 use rustls::SupportedCipherSuite;
 use rustls::crypto::ring::DEFAULT_CIPHER_SUITES;
 
-use super::{Mechanism, Pem, TlsSettings};
-use crate::config::{ConfigFileError, Property, read_properties};
+use super::{Mechanism, TlsSettings};
+use crate::config::{ConfigFileError, Property};
+use crate::security::keys::Source;
 
 /// The security properties that are ignored without a warning, because they would change nothing. For
 /// example, the type of a store is detected from its content.
-const SILENTLY_IGNORED: [&str; 9] = [
+const SILENTLY_IGNORED: [&str; 6] = [
     "ssl.truststore.type",
-    "ssl.truststore.password",
     "ssl.keystore.type",
-    "ssl.keystore.password",
-    "ssl.key.password",
     "ssl.protocol",
     "ssl.keymanager.algorithm",
     "ssl.trustmanager.algorithm",
     "sasl.kerberos.service.name",
 ];
 
-/// The connection settings in a client properties file. The PEM files that it names have not been read yet,
+/// The connection settings in a client properties file. The files that it names have not been read yet,
 /// and flags may still override any setting.
 #[derive(Default)]
 pub struct Profile {
@@ -41,7 +40,7 @@ pub struct Profile {
     pub mechanism: Option<Mechanism>,
     pub user: Option<String>,
     pub password: Option<String>,
-    /// One message for each security property that is not supported.
+    /// One message for each security property that is not supported, or that its own client may read differently.
     pub warnings: Vec<String>,
 }
 
@@ -65,8 +64,8 @@ impl ProfileError {
 impl Profile {
     /// Reads and checks the file at `path`.
     pub fn read(path: &Path) -> Result<Self, ProfileError> {
-        let properties = read_properties(path).map_err(ProfileError::Unreadable)?;
         let mut profile = Self::default();
+        let properties = syntax::read(path, &mut profile.warnings)?;
         // The protocol is applied first, because it decides whether the SASL properties count.
         let protocol = properties
             .iter()
@@ -117,19 +116,8 @@ impl Profile {
     fn apply(&mut self, property: &Property) -> Result<(), &'static str> {
         let value = &property.value;
         let tls = &mut self.tls;
-        let origin = || property.error(&property.name);
-        let file = || {
-            Some(Pem::File {
-                origin: origin(),
-                path: value.into(),
-            })
-        };
-        let text = || {
-            Some(Pem::Text {
-                origin: origin(),
-                text: with_line_breaks(value),
-            })
-        };
+        let file = || Some(Source::file(property.full_location(), value));
+        let text = || Some(Source::fixed(property.full_location(), value.as_str()));
         match &*property.name {
             "bootstrap.servers" | "metadata.broker.list" => self.bootstrap = Some(value.clone()),
             "client.id" => self.client_id = Some(value.clone()),
@@ -146,13 +134,16 @@ impl Profile {
                 self.password = credentials.password;
             }
 
-            "ssl.ca.location" if value == "probe" => tls.authorities = None,
-            "ssl.truststore.location" | "ssl.ca.location" => tls.authorities = file(),
-            "ssl.truststore.certificates" | "ssl.ca.pem" => tls.authorities = text(),
-            "ssl.keystore.location" | "ssl.certificate.location" => tls.certificate = file(),
-            "ssl.keystore.certificate.chain" | "ssl.certificate.pem" => tls.certificate = text(),
-            "ssl.key.location" => tls.key = file(),
-            "ssl.keystore.key" | "ssl.key.pem" => tls.key = text(),
+            "ssl.ca.location" if value == "probe" => tls.trust_store.certificates = None,
+            "ssl.truststore.location" | "ssl.ca.location" => tls.trust_store.certificates = file(),
+            "ssl.truststore.certificates" | "ssl.ca.pem" => tls.trust_store.certificates = text(),
+            "ssl.keystore.location" | "ssl.certificate.location" => tls.key_store.certificate = file(),
+            "ssl.keystore.certificate.chain" | "ssl.certificate.pem" => tls.key_store.certificate = text(),
+            "ssl.key.location" => tls.key_store.key = file(),
+            "ssl.keystore.key" | "ssl.key.pem" => tls.key_store.key = text(),
+            "ssl.truststore.password" => tls.trust_store.password = text(),
+            "ssl.keystore.password" => tls.key_store.password = text(),
+            "ssl.key.password" => tls.key_store.key_password = text(),
             "ssl.endpoint.identification.algorithm" => {
                 tls.ignores_host_name = match &*value.to_ascii_lowercase() {
                     "" | "none" => true,
@@ -210,19 +201,4 @@ impl Profile {
         }
         Ok(())
     }
-}
-
-/// Puts line breaks back around the BEGIN and END lines of inline PEM. The properties format joins the lines
-/// of a continued value, and the PEM parser needs them apart.
-fn with_line_breaks(pem: &str) -> String {
-    // Splitting at the dashes gives base64 at the even places, and labels such as `BEGIN CERTIFICATE` at the
-    // odd ones.
-    let restored = pem
-        .split("-----")
-        .enumerate()
-        .map(|(place, part)| match place % 2 {
-            0 => part.replace(char::is_whitespace, ""),
-            _ => format!("\n-----{part}-----\n"),
-        });
-    restored.collect()
 }

@@ -5,7 +5,7 @@ use super::*;
 const SASL: &str = "security.protocol=SASL_SSL\nsasl.mechanism=SCRAM-SHA-512\n";
 const MODULE: &str = "sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required";
 
-fn read(text: &str) -> Result<Profile, ProfileError> {
+fn read(text: impl AsRef<[u8]>) -> Result<Profile, ProfileError> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     Profile::read(file.path())
@@ -15,7 +15,7 @@ fn read(text: &str) -> Result<Profile, ProfileError> {
 fn a_login_is_read_in_every_spelling() {
     for (text, password) in [
         (format!("{SASL}{MODULE} username=\"ann\" password=\"a b=;'\";"), "a b=;'"),
-        (format!("{SASL}{MODULE} \\\r\n  username='ann' \\\r\n  password = 'añ' ;\r\n"), "añ"),
+        (format!("{SASL}{MODULE} \\\r\n  username='ann' \\\r\n  password = 'a\\u00f1' ;\r\n"), "añ"),
         (format!("{SASL}{MODULE} password=s-3 username=ann"), "s-3"),
         (format!(r#"{SASL}{MODULE} username="ann" password="a\\"b\\\\c";"#), r#"a"b\c"#),
         (
@@ -29,6 +29,73 @@ fn a_login_is_read_in_every_spelling() {
         assert_eq!(
             (profile.mechanism, profile.user.as_deref(), profile.password.as_deref()),
             (Some(Mechanism::ScramSha512), Some("ann"), Some(password))
+        );
+    }
+}
+
+#[test]
+fn a_password_is_what_the_files_own_client_would_read() {
+    for (written, password) in [
+        (r"a\b\\c\n", r"a\b\\c\n"),
+        (r"\user\", r"\user\"),
+        (r"a\:b\=", "a:b="),
+        ("añ", "añ"),
+    ] {
+        let profile = read(format!(
+            "{SASL}sasl.password={written}\r\nsasl.username=site\\ann"
+        ))
+        .unwrap();
+        assert_eq!(
+            (
+                profile.user.as_deref(),
+                profile.password.as_deref(),
+                profile.warnings.len()
+            ),
+            (Some(r"site\ann"), Some(password), 0)
+        );
+    }
+    let latin_1 = [format!("{SASL}{MODULE} password=\"a").as_bytes(), b"\xf1\";"].concat();
+    assert_eq!(read(latin_1).unwrap().password.unwrap(), "añ");
+}
+
+#[test]
+fn a_password_that_both_clients_have_follows_the_files_other_names() {
+    let password = |others: &str| {
+        let profile = read(format!(
+            "security.protocol=SSL\nssl.keystore.password=a\\\\b\n{others}"
+        ));
+        let source = profile
+            .map_err(|error| error.to_string())?
+            .tls
+            .key_store
+            .password
+            .unwrap();
+        Ok::<_, String>(String::from_utf8(source.read().unwrap()).unwrap())
+    };
+    assert_eq!(password("ssl.keystore.type=PKCS12").unwrap(), r"a\b");
+    assert_eq!(password("ssl.ca.location=probe").unwrap(), r"a\\b");
+    for others in ["", "ssl.keystore.type=PKCS12\nssl.ca.location=probe"] {
+        let error = password(others).unwrap_err();
+        assert!(
+            error.contains(":2: ssl.keystore.password: a backslash"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn a_password_that_its_own_client_may_read_differently_gets_a_warning() {
+    for (line, cause) in [
+        (format!("{MODULE} password=\"añ\";"), "Latin-1"),
+        ("sasl.password= añ".to_owned(), "kcat would keep it"),
+    ] {
+        let Profile {
+            password, warnings, ..
+        } = read(format!("{SASL}{line}")).unwrap();
+        assert_eq!(password.unwrap(), "añ");
+        assert!(
+            matches!(&warnings[..], [one] if one.contains(cause)),
+            "{warnings:?}"
         );
     }
 }
@@ -75,7 +142,7 @@ fn a_mistake_is_named_with_its_line_and_never_with_its_value() {
             "providers are not supported",
         ),
     ] {
-        let error = read(&text).err().unwrap().to_string();
+        let error = read(text).err().unwrap().to_string();
         assert!(error.contains(problem) && !error.contains("hunter2"), "{error}");
     }
 }
@@ -97,7 +164,7 @@ fn versions_and_cipher_suites_narrow_each_other() {
         ("TLSv1.3", "TLS13_AES_128_GCM_SHA256"),
         ("TLSv1.1,TLSv1.2", "TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384"),
     ] {
-        let tls = read(&format!("{SASL}{suites}\nssl.enabled.protocols={version}"))
+        let tls = read(format!("{SASL}{suites}\nssl.enabled.protocols={version}"))
             .unwrap()
             .tls;
         assert_eq!(format!("{:?}", tls.cipher_suites.unwrap()), format!("[{kept}]"));

@@ -5,6 +5,7 @@ mod foreign;
 mod listeners;
 mod properties;
 mod security;
+mod tls;
 
 use std::path::{Path, PathBuf};
 
@@ -103,6 +104,8 @@ pub struct ConfigFile {
     pub ignored: Vec<String>,
     /// The entries that correspond to flags or describe listeners, which the accessors parse on demand.
     for_flags: Vec<Property>,
+    /// The arguments of [`Self::read`], unless the file is a pipe and cannot be read again.
+    origin: Option<(PathBuf, bool)>,
 }
 
 fn names_for_flags() -> impl Iterator<Item = &'static str> {
@@ -118,7 +121,10 @@ impl ConfigFile {
     pub fn read(path: &Path, is_standalone: bool) -> Result<Self, ConfigFileError> {
         let mut properties = properties::read(path)?;
         properties.sort_by_key(|property| spelling::precedence(&property.name));
-        let mut file = Self::default();
+        let mut file = Self {
+            origin: path.is_file().then(|| (path.to_owned(), is_standalone)),
+            ..Self::default()
+        };
         let mut errors = Vec::new();
         for property in properties {
             errors.extend(file.add_property(property, is_standalone).err());
@@ -148,7 +154,9 @@ impl ConfigFile {
             }
             // A properties file has no quoting and no trailing comments. A path or a rack would silently get them as
             // part of its name.
-            if value.starts_with(['"', '\'']) || value.contains(" #") || value.contains("\t#") {
+            let looks_quoted =
+                value.starts_with(['"', '\'']) || value.contains(" #") || value.contains("\t#");
+            if looks_quoted && !tls::is_secret(name) {
                 return Err(property.invalid("quotes and a comment would be part of the value; remove them"));
             }
             self.for_flags.push(property);

@@ -24,6 +24,11 @@ impl Property {
         format!("{}: {reason}", self.location)
     }
 
+    /// Returns `FILE:LINE: name`, which identifies the entry in a message.
+    pub fn full_location(&self) -> String {
+        self.error(&self.name)
+    }
+
     /// Returns the error message `FILE:LINE: name: reason`.
     pub fn error_with_name(&self, reason: impl Display) -> String {
         self.error(format_args!("{}: {reason}", self.name))

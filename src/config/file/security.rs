@@ -1,28 +1,16 @@
-//! Reads Kafka's settings for TLS, SASL and ACLs from a configuration file. A listener's settings are checked only if
+//! Reads Kafka's settings for SASL and ACLs from a configuration file. A listener's settings are checked only if
 //! that listener uses the protocol that they are for.
 
 use std::fmt::Display;
-use std::path::PathBuf;
 
 use super::{ConfigFile, ConfigFileError, Property};
 use crate::config::{Settings, spelling};
 use crate::security::listener::SaslMechanism;
-use crate::security::principal::{NameRules, USER_PREFIX};
-use crate::security::tls::ClientAuth;
+use crate::security::principal::USER_PREFIX;
 
 const SESSION_LIFETIME: &str = "connections.max.reauth.ms";
 /// The settings that can also be given for a single listener, with the prefix `listener.name.NAME.`.
-const PER_LISTENER_SETTINGS: [&str; 9] = [
-    SESSION_LIFETIME,
-    "sasl.enabled.mechanisms",
-    "ssl.client.auth",
-    "ssl.enabled.protocols",
-    "ssl.keystore.location",
-    "ssl.keystore.type",
-    "ssl.principal.mapping.rules",
-    "ssl.truststore.location",
-    "ssl.truststore.type",
-];
+const PER_LISTENER_SETTINGS: [&str; 2] = [SESSION_LIFETIME, "sasl.enabled.mechanisms"];
 /// The settings that name a Java class that would decide who a client is.
 const PLUGINS: [&str; 3] = [
     "principal.builder.class",
@@ -36,7 +24,7 @@ const AUTHORIZERS: [&str; 2] = [
 ];
 
 /// Returns whether `name` is one of `names`, either as it is or with a listener's prefix.
-fn is_one_of(names: &[&str], name: &str) -> bool {
+pub(super) fn is_one_of(names: &[&str], name: &str) -> bool {
     let has_listener_prefix = |known: &str| {
         name.starts_with("listener.name.")
             && name
@@ -49,22 +37,22 @@ fn is_one_of(names: &[&str], name: &str) -> bool {
 }
 
 pub(super) fn is_about_listeners(name: &str) -> bool {
-    is_one_of(&PER_LISTENER_SETTINGS, name) || is_one_of(&PLUGINS, name)
+    is_one_of(&PER_LISTENER_SETTINGS, name) || is_one_of(&PLUGINS, name) || super::tls::is_about_tls(name)
 }
 
 impl ConfigFile {
     /// Returns the entry that sets `name` for this listener alone.
-    fn listener_override(&self, listener: &str, name: &str) -> Option<&Property> {
+    pub(super) fn listener_override(&self, listener: &str, name: &str) -> Option<&Property> {
         self.get(&format!("listener.name.{}.{name}", listener.to_ascii_lowercase()))
     }
 
     /// Returns the listener's own entry for `name`, or else the entry for all listeners.
-    fn for_listener(&self, listener: &str, name: &str) -> Option<&Property> {
+    pub(super) fn for_listener(&self, listener: &str, name: &str) -> Option<&Property> {
         self.listener_override(listener, name).or(self.get(name))
     }
 
     /// Parses the entry for `name` that applies to the listener, if there is one.
-    fn parse_for_listener<T, E: Display>(
+    pub(super) fn parse_for_listener<T, E: Display>(
         &self,
         listener: &str,
         name: &str,
@@ -74,43 +62,6 @@ impl ConfigFile {
         property
             .map(|entry| parse(entry).map_err(|reason| entry.invalid(reason)))
             .transpose()
-    }
-
-    /// Returns the path in `ssl.keystore.location` or `ssl.truststore.location`. `store` is `keystore` or `truststore`.
-    pub fn pem_file(&self, listener: &str, store: &str) -> Result<Option<PathBuf>, ConfigFileError> {
-        let location = self.for_listener(listener, &format!("ssl.{store}.location"));
-        Ok(location.map(|location| location.value.clone().into()))
-    }
-
-    /// Returns the listener's `ssl.client.auth`. As in Kafka, a SASL listener ignores the general setting, and asks for
-    /// client certificates only if the setting with its own prefix says so.
-    pub fn client_auth(&self, listener: &str, has_sasl: bool) -> Result<Option<ClientAuth>, ConfigFileError> {
-        if has_sasl && self.listener_override(listener, "ssl.client.auth").is_none() {
-            return Ok(None);
-        }
-        self.parse_for_listener(listener, "ssl.client.auth", |entry| {
-            clap::ValueEnum::from_str(&entry.value, true).map_err(|_| "expected none, requested or required")
-        })
-    }
-
-    /// Returns whether `ssl.enabled.protocols` allows only TLS 1.3.
-    pub fn forbids_tls_1_2(&self, listener: &str) -> Result<bool, ConfigFileError> {
-        let forbids = self.parse_for_listener(listener, "ssl.enabled.protocols", |entry| {
-            let allows_1_2 = entry.items().any(|item| item == "TLSv1.2");
-            let allows_1_3 = entry.items().any(|item| item == "TLSv1.3");
-            if !allows_1_2 && !allows_1_3 {
-                return Err("Raudal speaks only TLSv1.2 and TLSv1.3");
-            }
-            Ok(!allows_1_2)
-        });
-        Ok(forbids? == Some(true))
-    }
-
-    /// Returns the listener's `ssl.principal.mapping.rules`.
-    pub fn name_rules(&self, listener: &str) -> Result<Option<NameRules>, ConfigFileError> {
-        self.parse_for_listener(listener, "ssl.principal.mapping.rules", |entry| {
-            entry.value.parse::<NameRules>()
-        })
     }
 
     /// Returns the listener's `sasl.enabled.mechanisms`, or `None` if it lists none.

@@ -234,7 +234,7 @@ impl Access {
             let both = checked_by
                 .and_then(|checker| checker.tls.as_ref())
                 .zip(listener.tls.as_ref());
-            both.is_some_and(|(used, own)| used.files.authorities == own.files.authorities)
+            both.is_some_and(|(used, own)| used.trusted() == own.trusted())
         };
         let mut listeners = self
             .config

@@ -3,21 +3,21 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::io;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use openssl::x509::X509;
 use serde_json::{Value, json};
 use tokio::task::{JoinError, spawn_blocking, spawn_local};
 
 use super::access::Viewer;
-use crate::client::{self, Cluster, Login, Mechanism, Pem, TlsSettings};
+use crate::client::{self, Cluster, Login, Mechanism};
 use crate::config::NodeConfig;
 use crate::metadata::Image;
 use crate::security::listener::{ListenerConfig, SaslMechanism};
-use crate::security::tls::{ClientAuth, Tls};
+use crate::security::tls::{self, ClientAuth, Tls};
+use crate::security::trust::ServerVerifier;
 use crate::tools::doctor::{self, Report};
 
 /// A viewer's report is renewed when it is this old. A failed run is repeated sooner.
@@ -38,10 +38,8 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 enum RunError {
     #[error("no listener offers a mechanism that this user has a password for")]
     NoUsableListener,
-    #[error("cannot read {}: {cause}", path.display())]
-    UnreadableCertificate { path: PathBuf, cause: io::Error },
     #[error(transparent)]
-    Tls(#[from] client::TlsSettingsError),
+    Tls(#[from] rustls::Error),
     #[error(transparent)]
     Client(#[from] client::ClientError),
     #[error(transparent)]
@@ -231,43 +229,16 @@ fn client_tls(
     tls: &Tls,
     client_auth: ClientAuth,
 ) -> Result<Arc<rustls::ClientConfig>, RunError> {
-    let files = &tls.files;
-    let origin = || "the listener's certificate".to_owned();
-    let cluster_authorities = config
-        .security
-        .nodes
-        .certificate
-        .iter()
-        .flat_map(|cluster| &cluster.tls.files.authorities);
-    let mut trusted = Vec::new();
-    for path in files
-        .authorities
-        .iter()
-        .chain(cluster_authorities)
-        .chain([&files.chain])
-    {
-        let bytes = std::fs::read(path).map_err(|cause| RunError::UnreadableCertificate {
-            path: path.clone(),
-            cause,
-        })?;
-        trusted.extend(bytes);
-        trusted.push(b'\n');
-    }
-    let if_requested = |path: &PathBuf| {
-        (client_auth != ClientAuth::None).then(|| Pem::File {
-            origin: origin(),
-            path: path.clone(),
-        })
+    let identity = tls.identity();
+    let cluster = config.security.nodes.certificate.iter();
+    let trusted = (tls.trusted().into_iter())
+        .chain(cluster.flat_map(|cluster| cluster.tls.trusted()))
+        .chain(identity.cert.iter().flat_map(|der| X509::from_der(der)))
+        .chain(client::system_authorities());
+    let verifier = ServerVerifier {
+        trusted: trusted.collect(),
+        ignores_host_name: false,
     };
-    let settings = TlsSettings {
-        authorities: Some(Pem::Bytes {
-            origin: origin(),
-            bytes: trusted,
-        }),
-        trusts_the_system_too: true,
-        certificate: if_requested(&files.chain),
-        key: if_requested(&files.key),
-        ..Default::default()
-    };
-    Ok(settings.client_config()?)
+    let identity = Some(identity).filter(|_| client_auth != ClientAuth::None);
+    Ok(tls::client_config(tls::provider(), rustls::ALL_VERSIONS, verifier, identity)?.into())
 }
