@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::login::missing_login;
 use super::{ClientError, Login, Result, Stream, check, tls};
+use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{
     ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ErrorCode, Request, SaslHandshakeRequest,
     decode_response, encode_request,
@@ -210,13 +211,25 @@ impl Connection {
         self.stream
     }
 
+    /// Fails unless this connection leads to `broker` of the cluster `cluster_id`. A broker that lacks version 5 of
+    /// ApiVersions cannot tell, and passes.
+    pub fn check_identity(&mut self, cluster_id: &str, broker: BrokerId) -> Result<()> {
+        let request = ApiVersionsRequest {
+            cluster_id: Some(cluster_id.to_owned()),
+            node_id: broker,
+            ..api_versions_request()
+        };
+        match self.call(&request)?.error_code {
+            ErrorCode::REBOOTSTRAP_REQUIRED => {
+                Err(self.protocol_error(format!("leads to another broker than {broker} of this cluster")))
+            }
+            code => check(code, None, || format!("ask {} which broker it is", self.address)),
+        }
+    }
+
     /// Asks the broker which API versions it supports.
     fn negotiate(&mut self) -> Result<()> {
-        let request = ApiVersionsRequest {
-            client_software_name: "raudal".to_owned(),
-            client_software_version: env!("CARGO_PKG_VERSION").to_owned(),
-            ..Default::default()
-        };
+        let request = api_versions_request();
         self.send_at(&request, API_VERSIONS_VERSION, &[])?;
         self.receive(ApiVersionsRequest::NAME)?;
         // A broker that does not support this version of ApiVersions answers in the format of version 0. The
@@ -373,6 +386,14 @@ impl Connection {
     }
 }
 
+fn api_versions_request() -> ApiVersionsRequest {
+    ApiVersionsRequest {
+        client_software_name: "raudal".to_owned(),
+        client_software_version: env!("CARGO_PKG_VERSION").to_owned(),
+        ..Default::default()
+    }
+}
+
 /// Returns `encoded` with each record set inserted at the position of its hole.
 fn fill_holes(encoded: &[u8], holes: &[usize], record_sets: &[&[u8]]) -> Vec<u8> {
     assert_eq!(holes.len(), record_sets.len(), "every hole takes one record set");
@@ -415,7 +436,7 @@ fn connect(address: &str, options: &Options) -> Result<Stream> {
             // A hang-up or a timeout suggests a port without TLS, but a broker that is shutting down causes them too.
             // So they are `Connect` errors, which `cli/retry.rs` retries, and not `Security` errors.
             None if is_hang_up(&cause) => failed(io::Error::other(
-                "it hung up during the TLS handshake; is it a port without TLS?",
+                "it hung up during the TLS handshake; is it a port without TLS, or does the name lead to the wrong node?",
             )),
             None if cause.kind() == ErrorKind::WouldBlock => failed(io::Error::other(
                 "it did not answer the TLS handshake in time; is it a port without TLS?",

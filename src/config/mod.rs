@@ -10,7 +10,7 @@ pub(crate) mod spelling;
 mod topic;
 pub(crate) mod units;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -21,7 +21,7 @@ pub use file::{
 pub use layers::{
     DescribedSetting, HTTP_ADDRESS_SETTING, SettingLayers, Source, SourcedValue, VERSION_SETTING,
 };
-pub use peers::Address;
+pub use peers::{Address, is_same_host};
 pub use setting::{Kind, Setting, SettingError};
 pub use settings::Settings;
 pub use topic::{
@@ -65,6 +65,8 @@ pub struct NodeConfig {
     pub peers: BTreeMap<NodeId, Address>,
     /// The advertised addresses, by listener name and then by shard.
     pub advertised: BTreeMap<String, Vec<Address>>,
+    /// The names of the listeners whose shards share one port, on which only shard 0 accepts connections.
+    pub shared_ports: BTreeSet<String>,
     /// The address at which other nodes reach this one.
     pub cluster_address: Option<Address>,
     /// The address to which the HTTP port is bound, if the node has one.
@@ -91,6 +93,7 @@ impl Default for NodeConfig {
             rack: None,
             peers: BTreeMap::new(),
             advertised: BTreeMap::new(),
+            shared_ports: BTreeSet::new(),
             cluster_address: None,
             http_address: None,
             data_dir: PathBuf::new(),

@@ -1,12 +1,18 @@
-//! Checks the node's ports for missing protection. It warns of an open listener, and refuses a cluster port that would
-//! bypass the clients' authentication.
+//! Checks the node's ports for missing protection. It warns of an open listener and of a name that the certificate
+//! lacks, and refuses a cluster port that would bypass the clients' authentication.
 
 use std::net::SocketAddr;
 
+use rustls::client::verify_server_name;
+use rustls::pki_types::ServerName;
+use rustls::server::ParsedCertificate;
+
 use super::HostError;
+use crate::config::Address;
 use crate::security::listener::ListenerConfig;
 use crate::security::nodes::Proof;
 use crate::security::policy::Policy;
+use crate::util::words::list_briefly;
 
 fn is_loopback(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
@@ -22,6 +28,28 @@ pub fn check_listener(listener: &ListenerConfig, address: SocketAddr) {
     } else if !listener.protocol.has_tls() {
         tracing::warn!(
             "the listener {listener} on {address} has no TLS, so its records and PLAIN passwords can be read on the way"
+        );
+    }
+}
+
+/// Warns if the certificate of a shared port lacks a shard's name. Clients would bootstrap, and then fail only on that
+/// shard's partitions.
+pub fn check_names_certified(listener: &ListenerConfig, advertised: &[Address]) {
+    let Some(tls) = &listener.tls else { return };
+    let identity = tls.identity();
+    // Only a certificate of X.509 version 3 can be parsed here, and no other has alternative names.
+    let certificate = identity.end_entity_cert().and_then(ParsedCertificate::try_from);
+    let is_covered = |name: &str| match (&certificate, ServerName::try_from(name)) {
+        (Ok(certificate), Ok(name)) => verify_server_name(certificate, &name).is_ok(),
+        _ => false,
+    };
+    let names = advertised.iter().map(|address| &address.host);
+    let missing: Vec<_> = names.filter(|name| !is_covered(name)).collect();
+    if !missing.is_empty() {
+        tracing::warn!(
+            "the certificate of the listener {listener} has no subject alternative name for {}, so clients may refuse it \
+             there; a wildcard name covers every shard",
+            list_briefly(missing)
         );
     }
 }

@@ -1,5 +1,6 @@
 //! Binds the HTTP port, and starts the HTTP thread with this host's names and addresses.
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -44,7 +45,8 @@ pub(super) fn serve_http(
 ) -> Result<(), HostError> {
     let config = launchers[0].config.clone();
     let mut names = host.http_hosts.clone();
-    names.extend(host.http.as_ref().map(|address| address.host.clone()));
+    let http_host = host.http.as_ref().map(|address| address.host.clone());
+    names.extend(http_host.filter(|name| !name.is_empty()));
     names.extend(ports::host_name().ok());
     let mut bootstraps = Vec::new();
     for (listen, socket) in host.listens.iter().zip(sockets) {
@@ -55,7 +57,7 @@ pub(super) fn serve_http(
         // and report that the advertised one cannot be reached.
         bootstraps.push(format!(
             "{advertised},{}",
-            local_address_of(socket.local_addr().map_err(failed_to("read a port"))?)
+            local_address_of(socket).map_err(failed_to("read a port"))?
         ));
     }
     let shards = (cores.iter().zip(launchers))
@@ -79,12 +81,17 @@ pub(super) fn serve_http(
     .map_err(failed_to("start the HTTP thread"))
 }
 
-/// Returns the address at which a client on this host reaches a socket. A wildcard becomes the loopback address.
-fn local_address_of(mut bound: SocketAddr) -> SocketAddr {
-    match bound.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => bound.set_ip(Ipv4Addr::LOCALHOST.into()),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => bound.set_ip(Ipv6Addr::LOCALHOST.into()),
-        _ => {}
+/// Returns the address at which a client on this host reaches a socket. A wildcard becomes the loopback address,
+/// that of IPv4 if the socket accepts it, because many containers can bind `::` and yet have no `::1`.
+fn local_address_of(socket: &TcpListener) -> io::Result<SocketAddr> {
+    let mut bound = socket.local_addr()?;
+    if bound.ip().is_unspecified() {
+        let is_ipv6_only = bound.is_ipv6() && rustix::net::sockopt::ipv6_v6only(socket)?;
+        bound.set_ip(if is_ipv6_only {
+            IpAddr::V6(Ipv6Addr::LOCALHOST)
+        } else {
+            IpAddr::V4(Ipv4Addr::LOCALHOST)
+        });
     }
-    bound
+    Ok(bound)
 }

@@ -6,6 +6,7 @@ mod descriptors;
 mod exposure;
 pub mod http;
 mod http_config;
+mod name_template;
 mod ports;
 
 use std::io;
@@ -15,6 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 
+pub use name_template::NameTemplate;
 pub use ports::{HostPort, Listen};
 
 use crate::broker::node::{self, ShardLauncher, StopOnDrop};
@@ -60,7 +62,7 @@ enum Event {
 
 /// The listening sockets of one shard.
 struct ShardSockets {
-    /// One socket for each listener.
+    /// One socket for each listener on which the shard accepts connections.
     clients: Vec<TcpListener>,
     /// The cluster port, which only shard 0 has.
     cluster: Option<TcpListener>,
@@ -80,7 +82,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let (data_dir, _lock) = lock::lock(&config.data_dir)?;
     lock::check_no_unfinished_import(&data_dir)?;
     config.data_dir = data_dir;
-    let listeners = bind_listeners(&mut config, &host.listens, cores.len())?;
+    let (listeners, ports) = bind_listeners(&mut config, &host.listens, cores.len())?;
     let addresses = config.advertised[&host.listens[0].name].clone();
     certificates::watch(&config.security).map_err(failed_to("start the certificates' thread"))?;
     let mut cluster_listener = bind_cluster_port(&mut config, &host, &addresses[0].host)?;
@@ -105,7 +107,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
         )?;
     }
     for ((launcher, clients), &core) in launchers.into_iter().zip(listeners).zip(&cores) {
-        log_listeners(&launcher, &clients, &host.listens, core)?;
+        log_listeners(&launcher, &ports, &host.listens, core);
         let sockets = ShardSockets {
             clients,
             cluster: cluster_listener.take(),
@@ -164,16 +166,11 @@ fn announce_start(config: &NodeConfig, io: IoMode) {
 }
 
 /// Logs the port and the advertised address of each of a shard's listeners.
-fn log_listeners(
-    launcher: &ShardLauncher<Uring>,
-    sockets: &[TcpListener],
-    listens: &[Listen],
-    core: Option<usize>,
-) -> Result<(), HostError> {
+fn log_listeners(launcher: &ShardLauncher<Uring>, ports: &Ports, listens: &[Listen], core: Option<usize>) {
     let shard = launcher.id.0;
     let broker_id = BrokerId::of(launcher.config.node_id, launcher.id).0;
-    for (index, (socket, Listen { name, .. })) in sockets.iter().zip(listens).enumerate() {
-        let port = socket.local_addr().map_err(failed_to("read a port"))?.port();
+    for (index, (ports, Listen { name, .. })) in ports.iter().zip(listens).enumerate() {
+        let port = ports[usize::from(shard)];
         let advertised = &launcher.config.advertised[name][usize::from(shard)];
         let message = if index == 0 {
             "shard listening"
@@ -182,7 +179,6 @@ fn log_listeners(
         };
         tracing::info!(shard, core, broker_id, port, %advertised, listener = %name, "{message}");
     }
-    Ok(())
 }
 
 /// Starts a shard's thread, which sends `events` a message when the shard is ready and another when it has ended.
@@ -239,27 +235,36 @@ fn supervise(
     outcome
 }
 
-/// Binds every listener on every shard, and stores the advertised addresses in `config`. Returns each shard's sockets,
-/// in the order of `listens`.
+/// The bound ports, by listener and then by shard.
+type Ports = Vec<Vec<u16>>;
+
+/// Binds every listener, and stores the advertised addresses in `config`. Returns each shard's sockets, in the order of
+/// `listens`, and the ports. Only shard 0 has a socket for a shared port.
 fn bind_listeners(
     config: &mut NodeConfig,
     listens: &[Listen],
     shards: usize,
-) -> Result<Vec<Vec<TcpListener>>, HostError> {
+) -> Result<(Vec<Vec<TcpListener>>, Ports), HostError> {
     let mut by_shard: Vec<_> = (0..shards).map(|_| Vec::new()).collect();
+    let mut ports = Vec::new();
     for (listen, listener) in listens.iter().zip(&config.security.listeners) {
-        let (sockets, addresses) = listen.bind(shards, &config.settings, listens)?;
+        let bound = listen.bind(shards, config, listens)?;
         exposure::check_listener(
             listener,
-            sockets[0].local_addr().map_err(failed_to("read a port"))?,
+            bound.sockets[0].local_addr().map_err(failed_to("read a port"))?,
         );
+        if listen.is_shared() {
+            exposure::check_names_certified(listener, &bound.advertised);
+            config.shared_ports.insert(listener.name.clone());
+        }
         by_shard
             .iter_mut()
-            .zip(sockets)
+            .zip(bound.sockets)
             .for_each(|(own, socket)| own.push(socket));
-        config.advertised.insert(listener.name.clone(), addresses);
+        config.advertised.insert(listener.name.clone(), bound.advertised);
+        ports.push(bound.ports);
     }
-    Ok(by_shard)
+    Ok((by_shard, ports))
 }
 
 /// Pins the current thread to `core` if there is one, and runs a shard on the thread until the shard stops.

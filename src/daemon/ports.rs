@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::str::FromStr;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
-use super::{HostError, failed_to, retry_while_in_use};
-use crate::config::{Address, Settings};
+use super::{HostError, NameTemplate, failed_to, retry_while_in_use};
+use crate::config::{Address, NodeConfig, Settings};
+use crate::protocol::ids::{BrokerId, ShardId};
 
 /// The length of the queue of connections that wait to be accepted. The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -17,7 +18,8 @@ const BACKLOG: i32 = 65_535;
 /// A host name or IP address with an optional port, as the operator writes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HostPort {
-    /// The name or address. An IPv6 address is stored without its brackets.
+    /// The name or address. An IPv6 address is stored without its brackets. An empty host stands for every
+    /// interface, with IPv4 and IPv6.
     pub host: String,
     pub port: Option<u16>,
 }
@@ -29,7 +31,7 @@ pub enum HostPortError {
     HasScheme { address: String },
     #[error("'{0}' is not a port from 0 to 65535")]
     InvalidPort(String),
-    #[error("expected one host name or address; 0.0.0.0 listens on every interface")]
+    #[error("expected one host name or address; :PORT alone listens on every interface")]
     InvalidHost,
 }
 
@@ -43,7 +45,7 @@ impl From<HostPortError> for String {
 impl FromStr for HostPort {
     type Err = HostPortError;
 
-    /// Parses `HOST`, `HOST:PORT`, `[IPV6]` or `[IPV6]:PORT`.
+    /// Parses `HOST`, `HOST:PORT`, `[IPV6]`, `[IPV6]:PORT` or `:PORT`.
     fn from_str(text: &str) -> Result<Self, HostPortError> {
         if let Some((_, address)) = text.split_once("://") {
             return Err(HostPortError::HasScheme {
@@ -60,8 +62,9 @@ impl FromStr for HostPort {
             ),
             _ => (text, None),
         };
+        let is_port_alone = host.is_empty() && port.is_some();
         let host = host.trim_start_matches('[').trim_end_matches(']');
-        if host.is_empty() || host.len() > 255 || host.contains([' ', ',', '/']) {
+        if (host.is_empty() && !is_port_alone) || host.len() > 255 || host.contains([' ', ',', '/']) {
             return Err(HostPortError::InvalidHost);
         }
         Ok(Self {
@@ -85,6 +88,9 @@ impl fmt::Display for HostPort {
 impl HostPort {
     /// Looks the host up, and returns its first address. `flag` names the option that gave the host, for the error.
     pub(super) fn resolve(&self, flag: &str) -> Result<SocketAddr, HostError> {
+        if self.host.is_empty() {
+            return Ok(SocketAddr::new(every_interface(), self.port.unwrap_or(0)));
+        }
         let addresses = crate::runtime::uring::look_up(&self.host)
             .map_err(failed_to(format_args!("resolve {flag} {self}")))?;
         let mut first = addresses[0];
@@ -96,15 +102,32 @@ impl HostPort {
         self.host.contains(':')
     }
 
-    /// Returns whether the host is `0.0.0.0` or `::`, which stand for every interface.
+    /// Returns whether the host is empty, `0.0.0.0` or `::`, which stand for every interface.
     pub fn is_wildcard(&self) -> bool {
-        self.host
-            .parse::<IpAddr>()
-            .is_ok_and(|address| address.is_unspecified())
+        self.host.is_empty()
+            || self
+                .host
+                .parse::<IpAddr>()
+                .is_ok_and(|address| address.is_unspecified())
     }
 }
 
-/// The addresses of one listener. Each shard has a port of its own for it.
+/// Returns the address that an empty host binds. A socket on `::` accepts IPv4 connections too, but a kernel without
+/// IPv6 cannot create one.
+fn every_interface() -> IpAddr {
+    match rustix::net::socket_with(
+        AddressFamily::INET6,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC,
+        None,
+    ) {
+        Ok(_) => Ipv6Addr::UNSPECIFIED.into(),
+        Err(_) => Ipv4Addr::UNSPECIFIED.into(),
+    }
+}
+
+/// The addresses of one listener. Each shard has a port of its own for it, unless the advertised host is a
+/// [`NameTemplate`].
 pub struct Listen {
     pub name: String,
     /// The address that shard 0 binds. With port 0, each shard takes any free port.
@@ -115,11 +138,35 @@ pub struct Listen {
     pub port_step: u16,
 }
 
+/// A listener whose ports have been bound.
+pub struct BoundListener {
+    /// The socket of each shard. A shared port has only that of shard 0.
+    pub sockets: Vec<TcpListener>,
+    /// The port of each shard.
+    pub ports: Vec<u16>,
+    /// The address that each shard advertises.
+    pub advertised: Vec<Address>,
+}
+
 impl Listen {
+    fn template(&self) -> Option<NameTemplate<'_>> {
+        NameTemplate::of(&self.advertise.as_ref()?.host)
+    }
+
+    /// Returns whether all shards share one port.
+    pub fn is_shared(&self) -> bool {
+        self.template().is_some()
+    }
+
+    /// Returns how many ports the listener has on a node of so many shards.
+    fn port_count(&self, shards: usize) -> usize {
+        if self.is_shared() { 1 } else { shards }
+    }
+
     /// Returns the port of `shard`, given that shard 0 has the port `first`.
     fn port_of(&self, first: u16, shard: usize) -> Result<u16, HostError> {
-        let port = if first == 0 {
-            0
+        let port = if first == 0 || self.is_shared() {
+            usize::from(first)
         } else {
             usize::from(first) + shard * usize::from(self.port_step)
         };
@@ -127,27 +174,58 @@ impl Listen {
         u16::try_from(port).map_err(|_| HostError(format!("shard {shard} would need port {port}; {advice}")))
     }
 
-    /// Binds this listener's port for each shard. Returns the sockets and the addresses to advertise, both indexed by
-    /// shard. `all` are all of the node's listeners.
-    pub fn bind(
+    /// Binds this listener's ports, and works out what each shard advertises. `all` are all of the node's listeners.
+    pub fn bind(&self, shards: usize, config: &NodeConfig, all: &[Self]) -> Result<BoundListener, HostError> {
+        let sockets = self.bind_sockets(self.port_count(shards), &config.settings, all)?;
+        let bound: io::Result<Vec<_>> = sockets.iter().map(TcpListener::local_addr).collect();
+        let bound = bound.map_err(failed_to("read a port"))?;
+        let ports = Vec::from_iter(bound.iter().map(SocketAddr::port).cycle().take(shards));
+        let host = self.advertised_host(bound[0].ip())?;
+        let advertised = ports.iter().enumerate().map(|(shard, &bound_port)| {
+            let broker = BrokerId::of(config.node_id, ShardId(shard as u16));
+            Ok(Address {
+                host: match self.template() {
+                    Some(template) => template.name_of(broker),
+                    None => host.clone(),
+                },
+                port: match self.advertise.as_ref().and_then(|given| given.port) {
+                    Some(first) => self.port_of(first, shard)?,
+                    None => bound_port,
+                },
+            })
+        });
+        Ok(BoundListener {
+            advertised: advertised.collect::<Result<_, HostError>>()?,
+            sockets,
+            ports,
+        })
+    }
+
+    /// Binds the ports of the first `count` shards.
+    fn bind_sockets(
         &self,
-        shards: usize,
+        count: usize,
         settings: &Settings,
         all: &[Self],
-    ) -> Result<(Vec<TcpListener>, Vec<Address>), HostError> {
-        let first = self.address.resolve(if self.name == "PLAINTEXT" {
+    ) -> Result<Vec<TcpListener>, HostError> {
+        let mut first = self.address.resolve(if self.name == "PLAINTEXT" {
             "--listen"
         } else {
             "--listener"
         })?;
-        // A socket on `[::]` accepts IPv4 connections too, unless an IPv4 listener needs the same port.
-        let shares_port = |other: &Self| other.address.port == self.address.port && !other.address.is_ipv6();
-        let is_ipv6_only = self.address.is_ipv6() && first.port() != 0 && all.iter().any(shares_port);
-        let host = self.advertised_host(first.ip())?;
-        let bound = (0..shards).map(|shard| {
+        // A socket on `[::]` accepts IPv4 connections too. But if two listeners have the same port, the one with an
+        // IPv6 address gets only IPv6, and the other only IPv4, even if its host is empty.
+        let is_other_family = |other: &Self| {
+            other.address.port == self.address.port && other.address.is_ipv6() != self.address.is_ipv6()
+        };
+        let has_one_family = first.port() != 0 && all.iter().any(is_other_family);
+        if has_one_family && self.address.host.is_empty() {
+            first.set_ip(Ipv4Addr::UNSPECIFIED.into());
+        }
+        let sockets = (0..count).map(|shard| {
             let address = SocketAddr::new(first.ip(), self.port_of(first.port(), shard)?);
-            let listener = retry_while_in_use(ErrorKind::AddrInUse, || {
-                listen(address, Some(settings), is_ipv6_only)
+            retry_while_in_use(ErrorKind::AddrInUse, || {
+                listen(address, Some(settings), has_one_family)
             })
             .map_err(|error| {
                 explain_bind_failure(
@@ -156,20 +234,9 @@ impl Listen {
                     &format!("shard {shard}"),
                     "--listen or --shard-port-step",
                 )
-            })?;
-            let port = match self.advertise.as_ref().and_then(|given| given.port) {
-                Some(first) => self.port_of(first, shard)?,
-                None => listener.local_addr().map_err(failed_to("read a port"))?.port(),
-            };
-            Ok((
-                listener,
-                Address {
-                    host: host.clone(),
-                    port,
-                },
-            ))
+            })
         });
-        bound.collect()
+        sockets.collect()
     }
 
     /// Returns the host that clients are told to connect to, for a listener that binds `bound_ip`.
@@ -228,7 +295,10 @@ pub fn check_overlaps(
     http: Option<&HostPort>,
     cluster: Option<&HostPort>,
 ) -> Result<(), HostError> {
-    if listens[0].port_step == 0 && shards > 1 {
+    if listens
+        .iter()
+        .any(|listen| listen.port_step == 0 && listen.port_count(shards) > 1)
+    {
         return Err(HostError(
             "with a --shard-port-step of 0 the shards' ports overlap; pass 1 or more".to_owned(),
         ));
@@ -244,7 +314,7 @@ pub fn check_overlaps(
         });
     }
     for listen @ Listen { name, address, .. } in listens {
-        for shard in 0..shards {
+        for shard in 0..listen.port_count(shards) {
             let port = listen.port_of(address.port.unwrap_or(0), shard)?;
             let user = if listens.len() == 1 {
                 format!("shard {shard}")
@@ -324,8 +394,9 @@ fn listen(address: SocketAddr, settings: Option<&Settings>, is_ipv6_only: bool) 
     };
     let socket = rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
-    if is_ipv6_only {
-        sockopt::set_ipv6_v6only(&socket, true)?;
+    // The option is also set when it is off, because `net.ipv6.bindv6only` may have changed its default.
+    if address.is_ipv6() {
+        sockopt::set_ipv6_v6only(&socket, is_ipv6_only)?;
     }
     if let Some(bytes @ 1..) = settings.map(|settings| settings.send_buffer_bytes) {
         sockopt::set_socket_send_buffer_size(&socket, bytes as usize)?;
@@ -354,7 +425,14 @@ mod tests {
 
     #[test]
     fn an_address_may_be_a_name_or_either_kind_of_ip_with_or_without_a_port() {
-        for text in ["broker", "broker:1", "10.0.0.1:9092", "[::1]", "[::1]:9092"] {
+        for text in [
+            "broker",
+            "broker:1",
+            "10.0.0.1:9092",
+            "[::1]",
+            "[::1]:9092",
+            ":9092",
+        ] {
             assert_eq!(text.parse::<HostPort>().unwrap().to_string(), text);
         }
         assert_eq!(
@@ -364,7 +442,14 @@ mod tests {
                 port: None
             })
         );
-        for text in ["", ":9092", "broker:99999", "PLAINTEXT://broker:9092", "a:1,b:2"] {
+        for text in [
+            "",
+            ":",
+            "[]:9092",
+            "broker:99999",
+            "PLAINTEXT://broker:9092",
+            "a:1,b:2",
+        ] {
             assert!(text.parse::<HostPort>().is_err(), "{text}");
         }
     }

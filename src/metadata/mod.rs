@@ -3,6 +3,7 @@
 //!
 //! [`controller`] decides which records to write, and [`raft`] stores and replicates them.
 
+mod address_conflict;
 mod changes;
 pub(crate) mod controller;
 mod image;
@@ -16,6 +17,7 @@ pub(crate) mod raft;
 mod record;
 mod shard_loads;
 
+pub use address_conflict::AddressConflict;
 pub use changes::TopicChange;
 pub use image::{INTERNAL_TOPICS, Image, OFFSETS_TOPIC, ReplayError, TRANSACTIONS_TOPIC, Topic};
 pub use node::{Node, NodeListener, Run};

@@ -27,22 +27,51 @@ pub fn block_io_uring() -> io::Result<()> {
 
 /// Installs a seccomp filter that fails the system call `number` with `errno`.
 pub fn block_call(number: libc::c_long, errno: i32) -> io::Result<()> {
-    let step = |code: u32, jf, k| libc::sock_filter {
+    install_filter(&mut [
+        load(SYSTEM_CALL_OFFSET),
+        skip_unless(number as u32, 1),
+        answer(libc::SECCOMP_RET_ERRNO | errno as u32),
+        answer(libc::SECCOMP_RET_ALLOW),
+    ])
+}
+
+/// Makes the creation of an IPv6 socket fail as it does on a kernel without IPv6.
+pub fn block_ipv6() -> io::Result<()> {
+    install_filter(&mut [
+        load(SYSTEM_CALL_OFFSET),
+        skip_unless(libc::SYS_socket as u32, 3),
+        load(FIRST_ARGUMENT_OFFSET),
+        skip_unless(libc::AF_INET6 as u32, 1),
+        answer(libc::SECCOMP_RET_ERRNO | libc::EAFNOSUPPORT as u32),
+        answer(libc::SECCOMP_RET_ALLOW),
+    ])
+}
+
+const SYSTEM_CALL_OFFSET: usize = std::mem::offset_of!(libc::seccomp_data, nr);
+const FIRST_ARGUMENT_OFFSET: usize = std::mem::offset_of!(libc::seccomp_data, args);
+
+fn load(offset: usize) -> libc::sock_filter {
+    step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, offset as u32)
+}
+
+fn skip_unless(value: u32, skipped_steps: u8) -> libc::sock_filter {
+    step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, skipped_steps, value)
+}
+
+fn answer(action: u32) -> libc::sock_filter {
+    step(libc::BPF_RET | libc::BPF_K, 0, action)
+}
+
+fn step(code: u32, jf: u8, k: u32) -> libc::sock_filter {
+    libc::sock_filter {
         code: code as u16,
         jt: 0,
         jf,
         k,
-    };
-    let mut steps = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, number as u32),
-        step(
-            libc::BPF_RET | libc::BPF_K,
-            0,
-            libc::SECCOMP_RET_ERRNO | errno as u32,
-        ),
-        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW),
-    ];
+    }
+}
+
+fn install_filter(steps: &mut [libc::sock_filter]) -> io::Result<()> {
     let program = libc::sock_fprog {
         len: steps.len() as u16,
         filter: steps.as_mut_ptr(),

@@ -121,6 +121,16 @@ impl CertificateAuthority {
         versions: &[&'static rustls::SupportedProtocolVersion],
         own: Option<&str>,
     ) -> ClientConnection {
+        self.session_with("localhost", versions, own)
+    }
+
+    /// Returns a TLS session with the server `name`.
+    pub fn session_with(
+        &self,
+        name: &str,
+        versions: &[&'static rustls::SupportedProtocolVersion],
+        own: Option<&str>,
+    ) -> ClientConnection {
         let builder = self.client_builder(versions);
         let config = match own {
             Some(path) => {
@@ -131,7 +141,7 @@ impl CertificateAuthority {
             }
             None => builder.with_no_client_auth(),
         };
-        ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap()).unwrap()
+        ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap()).unwrap()
     }
 }
 

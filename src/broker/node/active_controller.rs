@@ -204,6 +204,12 @@ impl<'a, E: Env> ActiveController<'a, E> {
             raft_id,
             is_voter: quorum.voters().contains(&raft_id),
             matched_index: quorum.matched_index(raft_id),
+            running_epoch: if raft_id == quorum.id() {
+                Some(self.node.epoch())
+            } else {
+                let heartbeat = self.liveness.borrow().last_heartbeat(raft_id);
+                heartbeat.map(|heartbeat| heartbeat.node_epoch)
+            },
             last_heartbeat_ms: if raft_id == quorum.id() {
                 E::wall_ms()
             } else {
@@ -280,7 +286,7 @@ impl<'a, E: Env> ActiveController<'a, E> {
     }
 
     /// Returns whether `node` has stopped or failed. A fenced node stays fenced until its registered run sends a
-    /// heartbeat.
+    /// heartbeat. A node that has been silent cannot return while another node has one of its addresses.
     fn should_be_fenced(&self, node: &Node, quorum: &Quorum<E>) -> bool {
         let liveness = self.liveness.borrow();
         let raft_id = node.raft_id();
@@ -292,7 +298,10 @@ impl<'a, E: Env> ActiveController<'a, E> {
         let is_heartbeating = liveness
             .last_heartbeat(raft_id)
             .is_some_and(|heartbeat| heartbeat.node_epoch == node.epoch);
-        node.has_stopped || has_failed || (node.is_fenced && !is_heartbeating)
+        let has_lost_address = is_heartbeating
+            && (node.is_fenced || node.is_lease_revoked)
+            && quorum.image().address_conflict(node, |_| true).is_some();
+        node.has_stopped || has_failed || (node.is_fenced && !is_heartbeating) || has_lost_address
     }
 
     /// Returns the live voter with the most of the metadata log, which should become the next controller. Returns

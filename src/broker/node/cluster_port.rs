@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -62,6 +63,7 @@ impl<E: Env> ClusterPort<E> {
                             .unless_stopped(port.serve_connection(stream, &handshakes))
                             .await;
                         if let Some(Err(error)) = outcome {
+                            let from = SocketAddr::new(from.ip().to_canonical(), from.port());
                             port.connections.log_failure(format_args!("from {from}"), &error);
                         }
                     });

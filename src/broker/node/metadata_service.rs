@@ -238,7 +238,11 @@ impl<E: Env> MetadataService<E> {
                     .map(|result| result.map_err(NodeError::from)),
             ),
             self.stop_on_error(self.publisher.run(stored_image, shards)),
-            self.cancel_on_stop(self.registration.run(clean_epoch)),
+            self.stop_on_error(
+                self.node
+                    .unless_stopped(self.registration.run(clean_epoch))
+                    .map(|refusal| refusal.map_or(Ok(()), Err)),
+            ),
             self.cancel_on_stop(self.heartbeats.run()),
             self.cancel_on_stop(self.lease_grantor.run_expiry_reports()),
             self.cancel_on_stop(self.authentication_switch.run::<E>()),

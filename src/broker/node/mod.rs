@@ -48,12 +48,12 @@ use crate::broker::metrics::{MAX_METRICS_REQUESTS, MetricsRequest};
 use crate::broker::replicas::{CloseOutcome, Lease};
 use crate::broker::replication::HandoverChannels;
 use crate::broker::rpc::{ShardRequest, ShardResponse};
-use crate::broker::server::ConnectionQuotas;
+use crate::broker::server::{ConnectionQuotas, SocketRouter};
 use crate::broker::state::Shard;
 use crate::config::{Address, Fsync, NodeConfig};
 use crate::metadata::controller::Envelope;
 use crate::metadata::raft::QuorumError;
-use crate::metadata::{Node, NodeListener};
+use crate::metadata::{AddressConflict, Node, NodeListener};
 use crate::net::rpc::{LocalClient, local_channel};
 use crate::protocol::ids::{NodeEpoch, ShardId};
 use crate::runtime::env::{DiskError, Env};
@@ -79,6 +79,11 @@ pub enum NodeError {
     Disk(#[from] DiskError),
     #[error(transparent)]
     Journal(#[from] ReplayError),
+    #[error(
+        "{0}. Each shard takes a port of its own, --shard-port-step above the last, so give the nodes ranges that do not \
+         overlap or hosts of their own with --advertise"
+    )]
+    AddressTaken(AddressConflict),
     #[error("{0} partition(s) could not be synced at shutdown")]
     Unsynced(usize),
 }
@@ -93,6 +98,7 @@ pub struct ShardLauncher<E: Env> {
     inputs: ShardInputs<E>,
     metrics_sender: flume::Sender<MetricsRequest>,
     connection_quotas: ConnectionQuotas,
+    router: SocketRouter<E>,
     /// The shard sends one message here if all its logs have closed cleanly.
     closed_cleanly: flume::Sender<()>,
     shard_zero: Option<ShardZeroInputs<E>>,
@@ -152,7 +158,8 @@ pub fn prepare_shards<E: Env>(
     let mut connection_senders = Vec::new();
     let mut balancer_senders = Vec::new();
     let mut shards = Vec::new();
-    for (id, local_requests) in (0..).zip(local_servers) {
+    let routers = SocketRouter::for_shards(shard_count);
+    for ((id, local_requests), router) in (0..).zip(local_servers).zip(routers) {
         let (update_sender, metadata_updates) = flume::bounded(1);
         let (connection_sender, peer_connections) = flume::bounded(MAX_QUEUED_PEER_CONNECTIONS);
         let (metrics_sender, metrics_requests) = flume::bounded(MAX_METRICS_REQUESTS);
@@ -181,6 +188,7 @@ pub fn prepare_shards<E: Env>(
             },
             metrics_sender,
             connection_quotas: connection_quotas.clone(),
+            router,
             closed_cleanly: closed_cleanly.clone(),
             shard_zero: None,
         });
@@ -251,7 +259,8 @@ impl<E: Env> ShardLauncher<E> {
     }
 
     /// Recovers the shard's logs, calls `on_ready`, and serves clients until the node stops. It then syncs and closes
-    /// the logs. Only shard 0 of a node with peers has a `cluster_listener`.
+    /// the logs. `listeners` has a socket for each of [`NodeConfig::listeners_accepting_on`]. Only shard 0 of a node
+    /// with peers has a `cluster_listener`.
     pub async fn run(
         self,
         listeners: Vec<E::Listener>,
@@ -266,6 +275,7 @@ impl<E: Env> ShardLauncher<E> {
             local_shards,
             inputs,
             connection_quotas,
+            router,
             closed_cleanly,
             shard_zero,
             ..
@@ -282,7 +292,7 @@ impl<E: Env> ShardLauncher<E> {
         let tasks = run_tasks(
             &shard,
             inputs,
-            serve_clients(&shard, listeners, connection_quotas, on_ready),
+            serve_clients(&shard, listeners, connection_quotas, router, on_ready),
         );
         let metadata_service = async {
             let ShardZeroInputs {

@@ -13,7 +13,7 @@ use crate::broker::metrics::{MetricsRequest, serve_metrics_requests};
 use crate::broker::replicas::{Cleaner, Flusher, LogRepairer, Scrubber};
 use crate::broker::replication::{HandoverChannels, Replication};
 use crate::broker::rpc::{ShardRequest, ShardResponse};
-use crate::broker::server::{self, ConnectionQuotas};
+use crate::broker::server::{self, ConnectionQuotas, SocketRouter};
 use crate::broker::state::{Phase, Shard};
 use crate::broker::transactions::MarkerSender;
 use crate::net::rpc::LocalServer;
@@ -109,6 +109,7 @@ pub async fn serve_clients<E: Env>(
     shard: &Rc<Shard<E>>,
     listeners: Vec<E::Listener>,
     connection_quotas: ConnectionQuotas,
+    router: SocketRouter<E>,
     on_ready: impl FnOnce(),
 ) {
     shard.lifecycle.reached(Phase::Serving).await;
@@ -120,7 +121,7 @@ pub async fn serve_clients<E: Env>(
         shard.storage.cold_read_bytes.set(0);
         on_ready();
     }
-    server::serve(shard.clone(), listeners, connection_quotas).await;
+    server::serve(shard.clone(), listeners, connection_quotas, router).await;
     shard.controller.disconnect();
 }
 

@@ -8,16 +8,18 @@ use rustls::server::UnbufferedServerConnection;
 
 use crate::broker::session::{ClientSession, CloseReason};
 use crate::broker::state::{Phase, Shard};
-use crate::net::channel::{Channel, Side, tls_error};
+use crate::net::channel::{Channel, Side};
 use crate::runtime::env::{Env, race};
 use crate::security::listener::ListenerConfig;
 use crate::security::principal::{ANONYMOUS, subject_of};
 use crate::security::session::UserSession;
 
-/// A socket that a listener has accepted, and from which nothing has been read yet.
+/// A socket that a listener has accepted, and on which nothing has been sent yet.
 pub struct AcceptedConnection<E: Env> {
     pub id: u64,
     pub stream: E::Stream,
+    /// The bytes that a shared port has read from the socket, to learn which shard the client wants.
+    pub read_ahead: Vec<u8>,
     pub address: IpAddr,
     pub listener_index: usize,
     /// The record of the user that logs in. The server shares it, to close the connection if that user is deleted.
@@ -34,13 +36,14 @@ pub async fn establish_session<E: Env>(
     let AcceptedConnection {
         id,
         stream,
+        read_ahead,
         address,
         listener_index,
         user_session,
     } = accepted;
     let policy = &shard.config.security;
     let listener = &policy.listeners[listener_index];
-    let channel = open_channel(shard, listener, stream, deadline).await?;
+    let channel = open_channel(shard, listener, stream, read_ahead, deadline).await?;
     let mut client = ClientSession::new(id, channel, address, listener_index);
     client.login.user_session = user_session;
     if listener.protocol.has_sasl() {
@@ -63,6 +66,7 @@ async fn open_channel<E: Env>(
     shard: &Shard<E>,
     listener: &ListenerConfig,
     stream: E::Stream,
+    read_ahead: Vec<u8>,
     deadline: Instant,
 ) -> Result<Channel<E>, CloseReason> {
     let Some(tls) = &listener.tls else {
@@ -74,7 +78,8 @@ async fn open_channel<E: Env>(
     let server = config
         .and_then(UnbufferedServerConnection::new)
         .map_err(CloseReason::Tls)?;
-    let handshake = Box::pin(Channel::secure(
+    let handshake = Box::pin(Channel::secure_after(
+        read_ahead,
         stream,
         Side::Server(server.into()),
         &shard.clients.handshakes,
@@ -86,5 +91,5 @@ async fn open_channel<E: Env>(
     .await
     .ok_or(CloseReason::Stopping)?
     .ok_or(CloseReason::HandshakeTimeout)?;
-    result.map_err(|error| tls_error(&error).cloned().map_or(error.into(), CloseReason::Tls))
+    result.map_err(CloseReason::of_handshake)
 }

@@ -3,6 +3,7 @@
 mod connection;
 mod connection_quotas;
 mod handshake;
+mod shared_port;
 mod user_changes;
 mod watchdog;
 
@@ -14,9 +15,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 pub use connection_quotas::ConnectionQuotas;
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
+pub use shared_port::SocketRouter;
 
 use self::connection::SharedProduceState;
+use self::connection_quotas::ConnectionPermit;
 use self::handshake::AcceptedConnection;
 use self::user_changes::UserChanges;
 use crate::broker::session::CloseReason;
@@ -31,28 +34,45 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 struct Server<E: Env> {
     shard: Rc<Shard<E>>,
     connection_quotas: ConnectionQuotas,
+    router: SocketRouter<E>,
     produce_state: SharedProduceState<E>,
     connections: TaskGroup,
     user_changes: UserChanges,
 }
 
-/// Serves clients until the shard stops and all its connections have closed. `listeners` has one socket for each
-/// configured listener, in the order of the configuration.
+/// What is known of a client whose socket has been accepted within the connection limits.
+struct NewClient {
+    from: SocketAddr,
+    listener_index: usize,
+    permit: ConnectionPermit,
+    /// The bytes that a shared port has read from the socket.
+    read_ahead: Vec<u8>,
+}
+
+/// Serves clients until the shard stops and all its connections have closed. `listeners` has one socket for each of
+/// [`crate::config::NodeConfig::listeners_accepting_on`].
 pub async fn serve<E: Env>(
     shard: Rc<Shard<E>>,
     listeners: Vec<E::Listener>,
     connection_quotas: ConnectionQuotas,
+    router: SocketRouter<E>,
 ) {
     let server = Rc::new(Server {
         shard,
         connection_quotas,
+        router,
         produce_state: Default::default(),
         connections: TaskGroup::default(),
         user_changes: UserChanges::default(),
     });
     let serving = async {
-        let listeners = listeners.into_iter().enumerate();
-        join_all(listeners.map(|(index, listener)| server.run_acceptor(index, listener))).await;
+        let listeners = server
+            .shard
+            .config
+            .listeners_accepting_on(server.shard.id)
+            .zip(listeners);
+        let acceptors = join_all(listeners.map(|(index, listener)| server.run_acceptor(index, listener)));
+        join(acceptors, server.receive_routed_sockets()).await;
         server.connections.until_all_ended().await;
     };
     race(serving, server.user_changes.run_watcher(&server.shard)).await;
@@ -64,7 +84,7 @@ impl<E: Env> Server<E> {
         while !self.shard.lifecycle.is_stopping() {
             let accept = poll_fn(|cx| listener.poll_accept(cx));
             match race(accept, self.shard.lifecycle.reached(Phase::Stopping)).await {
-                Some(Ok((stream, from))) => self.spawn_connection(stream, from, listener_index),
+                Some(Ok((stream, from))) => self.admit(stream, from, listener_index),
                 Some(Err(error)) => {
                     self.warn(format_args!("cannot accept a connection: {error}"));
                     E::sleep(ACCEPT_RETRY_DELAY).await;
@@ -75,9 +95,22 @@ impl<E: Env> Server<E> {
         }
     }
 
-    /// Starts the task that serves an accepted socket, or closes the socket if a connection limit has been reached.
-    fn spawn_connection(self: &Rc<Self>, stream: E::Stream, from: SocketAddr, listener_index: usize) {
+    /// Serves the sockets that shard 0 hands over from the shared ports, until the shard stops.
+    async fn receive_routed_sockets(self: &Rc<Self>) {
+        if self.shard.config.shared_ports.is_empty() {
+            return;
+        }
+        while let Some((stream, client)) = self.router.receive(&self.shard).await {
+            self.spawn_connection(stream, client);
+            E::yield_if_needed().await;
+        }
+    }
+
+    /// Starts to serve or route an accepted socket, or closes it if a connection limit has been reached.
+    fn admit(self: &Rc<Self>, stream: E::Stream, from: SocketAddr, listener_index: usize) {
+        // A socket that listens on both IPv4 and IPv6 reports an IPv4 client as `::ffff:a.b.c.d`.
         let address = from.ip().to_canonical();
+        let from = SocketAddr::new(address, from.port());
         let permit = match self
             .connection_quotas
             .acquire(address, &self.shard.config.settings)
@@ -88,6 +121,44 @@ impl<E: Env> Server<E> {
                 return self.warn(format_args!("refused {from}: {limit}"));
             }
         };
+        let client = NewClient {
+            from,
+            listener_index,
+            permit,
+            read_ahead: Vec::new(),
+        };
+        let config = &self.shard.config;
+        if config
+            .shared_ports
+            .contains(&config.security.listeners[listener_index].name)
+        {
+            self.spawn_routing(stream, client);
+        } else {
+            self.spawn_connection(stream, client);
+        }
+    }
+
+    /// Starts the task that takes a socket of a shared port to its shard.
+    fn spawn_routing(self: &Rc<Self>, stream: E::Stream, client: NewClient) {
+        let server = self.clone();
+        let from = client.from;
+        self.connections.spawn::<E>(async move || {
+            match server.router.route(&server.shard, stream, client).await {
+                Ok(Some((stream, client))) => server.spawn_connection(stream, client),
+                Ok(None) => {}
+                Err(reason) => server.report_close(server.shard.clients.next_connection_id(), from, &reason),
+            }
+        });
+    }
+
+    /// Starts the task that serves a socket on this shard.
+    fn spawn_connection(self: &Rc<Self>, stream: E::Stream, client: NewClient) {
+        let NewClient {
+            from,
+            listener_index,
+            permit,
+            read_ahead,
+        } = client;
         let task_slot = self.connections.take_slot();
         let server = self.clone();
         let id = self.shard.clients.next_connection_id();
@@ -96,7 +167,8 @@ impl<E: Env> Server<E> {
             let accepted = AcceptedConnection {
                 id,
                 stream,
-                address,
+                read_ahead,
+                address: from.ip(),
                 listener_index,
                 user_session: user_session.clone(),
             };

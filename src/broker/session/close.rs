@@ -2,7 +2,8 @@
 
 use std::io;
 
-use crate::net::channel::FrameSizeError;
+use crate::net::channel::{FrameSizeError, tls_error};
+use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{DecodeError, ErrorCode, RequestHeader};
 use crate::storage::log::LogError;
 
@@ -17,6 +18,10 @@ pub enum CloseReason {
     Size(#[from] FrameSizeError),
     #[error("its TLS handshake failed: {0}")]
     Tls(rustls::Error),
+    #[error(
+        "it asks for {name}, which is broker {broker} of another node; make that name lead to its own node"
+    )]
+    Misrouted { name: String, broker: BrokerId },
     #[error("it failed to authenticate: {0}")]
     Authentication(String),
     #[error("it did not finish its handshake and login within raudal.handshake.timeout.ms")]
@@ -41,4 +46,11 @@ pub enum CloseReason {
     StaleMetadata,
     #[error("the node is stopping")]
     Stopping,
+}
+
+impl CloseReason {
+    /// Tells a TLS handshake that has failed from one whose socket has.
+    pub fn of_handshake(error: io::Error) -> Self {
+        tls_error(&error).cloned().map_or(error.into(), Self::Tls)
+    }
 }

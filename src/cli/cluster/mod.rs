@@ -2,6 +2,7 @@
 //! it.
 
 mod accept_loss;
+mod addresses;
 mod reassign;
 mod recover;
 mod status;

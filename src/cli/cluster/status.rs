@@ -1,4 +1,4 @@
-//! `raudal cluster status`: shows the quorum, the nodes, and the partitions that need attention.
+//! `raudal cluster status`: shows the quorum, the nodes, and the addresses and partitions that need attention.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::addresses::{UnreachableBroker, find_unreachable};
 use crate::cli::CommandResult;
 use crate::cli::retry::is_retriable;
 use crate::cli::stdout::{Stdout, print};
@@ -14,11 +15,11 @@ use crate::client::{self, Cluster, PartitionName, QuorumDescription};
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{DescribedQuorum, QuorumReplica};
 use crate::tools::rebalance::layout::{Layout, Partition, broker_numbers, node_of};
-use crate::util::words::count_with_plural;
+use crate::util::words::{count_with_plural, list_briefly};
 
 /// The pause between two checks under `--wait`.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// The most partitions that a table shows. One node that is down can leave thousands under-replicated. The
+/// The most rows that a table shows. One node that is down can leave thousands under-replicated. The
 /// JSON output lists them all.
 const MAX_ROWS: usize = 20;
 /// The smallest quorum that survives the loss of one voter.
@@ -34,6 +35,7 @@ struct Status {
     voters: Vec<i32>,
     non_voters: Vec<i32>,
     nodes: Vec<NodeStatus>,
+    unreachable: Vec<UnreachableBroker>,
     partitions: usize,
     offline: Vec<PartitionStatus>,
     under_replicated: Vec<PartitionStatus>,
@@ -100,21 +102,23 @@ pub fn run(
 
 /// Reads the status once. A cluster without a controller still has a status, from the broker's own metadata.
 fn read(cluster: &mut Cluster) -> client::Result<Status> {
-    match cluster.describe_quorum() {
+    let (layout, quorum, peers) = match cluster.describe_quorum() {
         Ok(QuorumDescription { quorum, peers }) if quorum.leader_id.0 >= 0 => {
-            Ok(summarise(&Layout::read(cluster)?, Some(quorum), &peers))
+            (Layout::read(cluster)?, Some(quorum), peers)
         }
-        Err(error) if error.code().is_none() || !is_retriable(&error) => Err(error),
+        Err(error) if error.code().is_none() || !is_retriable(&error) => return Err(error),
         // No controller is known or answers. Only the controller can list the reassignments, so none are shown.
-        _ => Ok(summarise(
-            &Layout::read_with(cluster, BTreeMap::new())?,
-            None,
-            &[],
-        )),
-    }
+        _ => (Layout::read_with(cluster, BTreeMap::new())?, None, Vec::new()),
+    };
+    Ok(summarise(&layout, quorum, &peers, find_unreachable(cluster)?))
 }
 
-fn summarise(layout: &Layout, quorum: Option<DescribedQuorum>, peers: &[BrokerId]) -> Status {
+fn summarise(
+    layout: &Layout,
+    quorum: Option<DescribedQuorum>,
+    peers: &[BrokerId],
+    unreachable: Vec<UnreachableBroker>,
+) -> Status {
     let ids = |replicas: &[QuorumReplica]| {
         Vec::from_iter(BTreeSet::from_iter(
             replicas.iter().map(|replica| replica.replica_id.0),
@@ -157,6 +161,7 @@ fn summarise(layout: &Layout, quorum: Option<DescribedQuorum>, peers: &[BrokerId
             .as_ref()
             .map_or(Vec::new(), |quorum| ids(&quorum.observers)),
         nodes: nodes.collect(),
+        unreachable,
         partitions: layout.partitions.len(),
         offline: partitions_where(|partition| partition.leader.is_none()),
         under_replicated: partitions_where(|partition| {
@@ -217,6 +222,15 @@ impl Status {
                 awaited.map(|node| format!("node {node} is in the controller's --peers and does not vote")),
             );
         }
+        let unreachable = self.unreachable.iter().filter(|broker| !broker.local_only);
+        let addresses: Vec<_> = unreachable.map(|broker| &broker.address).collect();
+        if !addresses.is_empty() {
+            let brokers = count_with_plural(addresses.len(), "broker is", "brokers are");
+            problems.push(format!(
+                "{brokers} unreachable from here, at {}",
+                list_briefly(addresses)
+            ));
+        }
         for (state, list) in self
             .partition_lists()
             .into_iter()
@@ -269,6 +283,7 @@ fn write_status(status: &Status, out: &mut Stdout) -> io::Result<()> {
         rows,
         out,
     )?;
+    write_unreachable(&status.unreachable, out)?;
     for (state, partitions) in status
         .partition_lists()
         .into_iter()
@@ -311,13 +326,35 @@ fn write_status(status: &Status, out: &mut Stdout) -> io::Result<()> {
             rows,
             out,
         )?;
-        if partitions.len() > MAX_ROWS {
-            writeln!(
-                out,
-                "and {} more, which --json lists",
-                partitions.len() - MAX_ROWS
-            )?;
-        }
+        write_rows_left_out(partitions.len(), out)?;
+    }
+    Ok(())
+}
+
+fn write_unreachable(brokers: &[UnreachableBroker], out: &mut Stdout) -> io::Result<()> {
+    if brokers.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    let rows = brokers.iter().take(MAX_ROWS).map(|found| {
+        let reason = if found.local_only {
+            "several nodes advertise this loopback address, so it serves only each node's own host"
+        } else {
+            &found.reason
+        };
+        [
+            found.broker.to_string(),
+            cell(Some(&found.address)),
+            cell(Some(reason)),
+        ]
+    });
+    write_table(["UNREACHABLE", "ADDRESS", "REASON"], rows, out)?;
+    write_rows_left_out(brokers.len(), out)
+}
+
+fn write_rows_left_out(row_count: usize, out: &mut Stdout) -> io::Result<()> {
+    if row_count > MAX_ROWS {
+        writeln!(out, "and {} more, which --json lists", row_count - MAX_ROWS)?;
     }
     Ok(())
 }

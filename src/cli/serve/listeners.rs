@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::parse_host_and_port;
 use crate::config::{ConfigFile, NamedListener};
-use crate::daemon::{HostPort, Listen};
+use crate::daemon::{HostPort, Listen, NameTemplate};
 use crate::security::listener::Protocol;
 use crate::util::lists::repeated;
 
@@ -16,7 +16,7 @@ const MAX_LISTENERS: usize = 16;
 
 #[derive(Args)]
 pub struct ListenerArgs {
-    /// The address of shard 0, in plaintext. With port 0, each shard takes a free port [default: 127.0.0.1:9092, without --listener]
+    /// The address of shard 0, in plaintext. Without a host, it listens on every interface. With port 0, each shard takes a free port [default: 127.0.0.1:9092, without --listener]
     #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_LISTEN", value_parser = parse_host_and_port)]
     listen: Option<HostPort>,
     /// A listener with the protocol PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL, which is also its name unless it has another; may be repeated
@@ -27,7 +27,7 @@ pub struct ListenerArgs {
         value_delimiter = ','
     )]
     listener: Vec<Listener>,
-    /// The address of shard 0 that the clients of a listener are told; may be repeated. Without a name, it is for the first listener [default: as it listens]
+    /// The address of shard 0 that the clients of a listener are told; may be repeated. Without a name, it is for the first listener. With TLS, a host such as b{broker}.example.com puts all shards on one port [default: as it listens]
     #[arg(
         long,
         value_name = "[NAME://]HOST[:PORT]",
@@ -159,12 +159,19 @@ impl ListenerArgs {
     ) -> Result<Vec<Option<HostPort>>, String> {
         let mut advertised = vec![None; listeners.len()];
         let index_of = |name: &str| listeners.iter().position(|listener| listener.name == name);
-        let mut advertise = |index: usize, address| match advertised[index].replace(address) {
-            Some(_) => Err(format!(
-                "the listener {} is advertised twice",
-                listeners[index].name
-            )),
-            None => Ok(()),
+        let mut advertise = |index: usize, address: HostPort| {
+            let Listener { name, protocol, .. } = &listeners[index];
+            if let Some(Err(reason)) =
+                NameTemplate::of(&address.host).map(|template| template.check(*protocol))
+            {
+                return Err(format!(
+                    "the listener {name} cannot advertise {address}: {reason}"
+                ));
+            }
+            match advertised[index].replace(address) {
+                Some(_) => Err(format!("the listener {name} is advertised twice")),
+                None => Ok(()),
+            }
         };
         for Advertised {
             listener_name,

@@ -37,7 +37,7 @@ pub struct ServeArgs {
     data_dir: Option<PathBuf>,
     #[command(flatten)]
     listeners: ListenerArgs,
-    /// How many shards to run, each a broker on a port of its own [default: one for each CPU]
+    /// How many shards to run, each a broker with an address of its own [default: one for each CPU]
     #[arg(long, value_name = "N", env = "RAUDAL_SHARDS", value_parser = clap::value_parser!(u16).range(1..=1024))]
     shards: Option<u16>,
     /// The CPUs to pin the shards to, such as 0-3,8 [default: all that the process may use]

@@ -13,9 +13,9 @@ pub struct NamedListener {
 }
 
 impl ConfigFile {
-    /// Returns the listeners to bind. An empty host means every IPv4 interface.
+    /// Returns the listeners to bind. A host stays empty if it is, which means every interface.
     pub fn listeners(&self) -> Result<Vec<NamedListener>, ConfigFileError> {
-        self.client_listeners("listeners", "0.0.0.0")
+        self.client_listeners("listeners", "")
     }
 
     /// Returns the addresses to advertise to clients. An empty host means this machine's host name.

@@ -1,7 +1,7 @@
 //! Answers DescribeQuorum. This is a controller operation because only the Raft leader knows each member's progress.
 
 use super::{Operation, Proposal};
-use crate::protocol::ids::{BrokerId, NodeId, Offset, RaftId, ShardId, Uuid};
+use crate::protocol::ids::{BrokerId, NodeEpoch, NodeId, Offset, RaftId, ShardId, Uuid};
 use crate::protocol::wire::{
     DescribeQuorumRequest, DescribeQuorumResponse, DescribedQuorum, DescribedQuorumTopic, ErrorCode,
     METADATA_TOPIC, QuorumListener, QuorumNode, QuorumPartition, QuorumReplica, QuorumTopic,
@@ -22,6 +22,8 @@ pub struct QuorumMember {
     pub is_voter: bool,
     /// The index of the last entry that the member is known to have.
     pub matched_index: u64,
+    /// The node epoch of the process that sends the member's heartbeats, or `None` if the member is dead.
+    pub running_epoch: Option<NodeEpoch>,
     /// The wall-clock time of the member's last heartbeat.
     pub last_heartbeat_ms: i64,
 }

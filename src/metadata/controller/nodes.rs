@@ -1,7 +1,7 @@
 //! Decides what happens to a node and its partitions when the node starts, stops, is fenced or is unregistered.
 
 use super::{Operation, Proposal, internal_topics};
-use crate::metadata::{Node, NodeRemoval, Partition, ProtocolUpgrade, ProtocolVersion};
+use crate::metadata::{AddressConflict, Node, NodeRemoval, Partition, ProtocolUpgrade, ProtocolVersion};
 use crate::protocol::ids::{BrokerId, NodeEpoch, NodeId, Offset, ShardId, TopicIdPartition, Uuid};
 use crate::protocol::wire::{
     ApiError, ErrorCode, UnregisterBrokerRequest, UnregisterBrokerResponse, structs,
@@ -12,6 +12,8 @@ structs! {
     ///
     /// Each partition that the node leads gets a new leader epoch. A power cut may have taken the tail of a log, and
     /// the new epoch is how a consumer learns that the offsets which it read there now hold other records.
+    ///
+    /// The node is refused if a running node advertises one of its addresses.
     RegisterNode {
         node: Node,
         /// The node epoch of the node's previous run, if that run ended with every log synced and closed.
@@ -26,9 +28,27 @@ structs! {
 }
 
 impl Operation for RegisterNode {
-    type Reply = ();
+    /// The reason for a refusal. A controller of an older release sends an empty reply, and an older node ignores it.
+    type Reply = Option<AddressConflict>;
 
-    fn decide(self, proposal: &mut Proposal<'_>) {
+    fn decide(self, proposal: &mut Proposal<'_>) -> Option<AddressConflict> {
+        // A node may take the addresses of one that has ended, to replace it or to swap addresses with it. That node is
+        // not always fenced, as when a whole cluster restarts, so the process that registered must still be running.
+        let is_running = |other: &Node| {
+            let mut members = proposal.quorum.members.iter();
+            members
+                .any(|member| member.raft_id == other.raft_id() && member.running_epoch == Some(other.epoch))
+        };
+        let conflict = proposal.draft.address_conflict(&self.node, is_running);
+        if conflict.is_none() {
+            self.register(proposal);
+        }
+        conflict
+    }
+}
+
+impl RegisterNode {
+    fn register(self, proposal: &mut Proposal<'_>) {
         let id = self.node.id;
         let shard_count = self.node.shards.len();
         let previous = proposal.draft.nodes.get(&id);
@@ -68,9 +88,7 @@ impl Operation for RegisterNode {
         );
         internal_topics::add_missing_replicas(proposal);
     }
-}
 
-impl RegisterNode {
     fn kind_of_start(&self, previous: Option<&Node>) -> Start {
         match previous {
             Some(previous) if previous.directory_id == self.node.directory_id => {

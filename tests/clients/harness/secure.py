@@ -14,6 +14,8 @@ PASSWORD = "contraseña del río"
 ADMIN_PASSWORD = "first-secret"
 CERTIFIED_USER = "CN=orders,O=Shop"
 """The subject of the client certificate."""
+DOMAIN = "raudal.test"
+"""The certificates are valid for every host in this domain, and for 127.0.0.1."""
 LISTENERS = {"SSL": "SSL", "MUTUAL": "SSL", "SASL_SSL": "SASL_SSL"}
 """The security protocol of each listener, by the listener's name."""
 
@@ -67,6 +69,7 @@ class SecureNode(Node):
         ports = free_ports(PORTS_PER_NODE + MAX_SHARDS * len(LISTENERS))
         super().__init__(binary, directory / "data", ports=ports)
         self._directory = directory
+        self._client_wrapper: list[str] = []
         self._addresses = {
             name: f"127.0.0.1:{port}" for name, port in zip(LISTENERS, ports[PORTS_PER_NODE::MAX_SHARDS], strict=True)
         }
@@ -99,7 +102,8 @@ class SecureNode(Node):
         """Runs a `raudal` command as the superuser."""
         config = self._directory / "admin.properties"
         config.write_text(properties(self.admin.for_java()))
-        return run(self.binary, *words.split(), "--command-config", config, stdin=stdin.encode()).decode()
+        command = [*self._client_wrapper, self.binary, *words.split(), "--command-config", config]
+        return run(*command, stdin=stdin.encode()).decode()
 
     def _certify(self, name: str, subject: str) -> Path:
         """Returns a file with the certificate and its key. The authority's holds only its certificate."""
@@ -110,6 +114,7 @@ class SecureNode(Node):
             run(*new)
         else:
             signed = ["-CA", self._authority, "-CAkey", self._authority.with_suffix(".key")]
-            run(*new, *signed, "-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=IP:127.0.0.1")
+            names = f"subjectAltName=IP:127.0.0.1,DNS:*.{DOMAIN}"
+            run(*new, *signed, "-addext", "basicConstraints=CA:FALSE", "-addext", names)
             certificate.write_text(certificate.read_text() + key.read_text())
         return certificate

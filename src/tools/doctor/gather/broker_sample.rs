@@ -120,7 +120,7 @@ pub fn take(target: SampleTarget, context: &mut JobContext) -> (BrokerId, Broker
     (target.id, sample)
 }
 
-/// Connects to the broker, and verifies that it belongs to the cluster that is being examined.
+/// Connects to the broker, and verifies that it is the advertised one, of the cluster that is being examined.
 fn connect(target: &SampleTarget, context: &JobContext) -> client::Result<Connection> {
     let mut broker = context.open(&target.address)?;
     let request = MetadataRequest {
@@ -135,6 +135,7 @@ fn connect(target: &SampleTarget, context: &JobContext) -> client::Result<Connec
             problem,
         });
     }
+    broker.check_identity(&target.cluster_id, target.id)?;
     Ok(broker)
 }
 
