@@ -6,13 +6,14 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
 use super::key_flags::KeyFlags;
 use crate::client::{self, ClientError, Cluster, Login, Mechanism, Options, Profile};
+use crate::security::sasl::oauthbearer::Location;
 use crate::util::text;
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
@@ -63,7 +64,10 @@ pub struct ClientArgs {
     /// A file that holds that user's password
     #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_SASL_PASSWORD_FILE", help_heading = SECURITY_HEADING)]
     sasl_password_file: Option<PathBuf>,
-    /// PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-256]
+    /// Log in with OAUTHBEARER, and the access token in this file. It is read again for each login
+    #[arg(long, global = true, value_name = "FILE", env = "RAUDAL_SASL_TOKEN_FILE", help_heading = SECURITY_HEADING)]
+    sasl_token_file: Option<PathBuf>,
+    /// PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER [default: SCRAM-SHA-256]
     #[arg(long, global = true, value_name = "NAME", env = "RAUDAL_SASL_MECHANISM", help_heading = SECURITY_HEADING)]
     sasl_mechanism: Option<Mechanism>,
     /// The resolved arguments. They are cached so that a command that connects again does not prompt for the
@@ -139,9 +143,32 @@ impl ClientArgs {
         })
     }
 
-    /// Returns the SASL credentials, or `None` if no user is given. The password comes from the first of
-    /// these that has one: the password file, the environment, the properties file, and a prompt.
+    /// Returns the SASL login, or `None` if neither a user nor a token is given.
     fn login(&self, profile: &Profile) -> Result<Option<Login>, String> {
+        let implied = self.sasl_token_file.is_some().then_some(Mechanism::OAuthBearer);
+        let mechanism = self
+            .sasl_mechanism
+            .or(implied)
+            .or(profile.mechanism)
+            .unwrap_or_default();
+        if mechanism != Mechanism::OAuthBearer {
+            return self.password_login(profile, mechanism);
+        }
+        if self.sasl_user.is_some() {
+            return Err("a token names its own user, so OAUTHBEARER does not go with --sasl-user".to_owned());
+        }
+        let mut settings = profile.tokens.clone();
+        settings.location = self
+            .sasl_token_file
+            .clone()
+            .map(Location::File)
+            .or(settings.location);
+        Ok(Some(Login::OAuthBearer(Arc::new(settings.token_source()?))))
+    }
+
+    /// Returns the login with a password, or `None` if no user is given. The password comes from the first of
+    /// these that has one: the password file, the environment, the properties file, and a prompt.
+    fn password_login(&self, profile: &Profile, mechanism: Mechanism) -> Result<Option<Login>, String> {
         let Some(user) = self.sasl_user.clone().or(profile.user.clone()) else {
             if profile.uses_sasl || self.sasl_mechanism.is_some() || self.sasl_password_file.is_some() {
                 return Err(
@@ -162,12 +189,7 @@ impl ClientArgs {
         if user.is_empty() || password.is_empty() {
             return Err("neither the user nor the password may be empty".to_owned());
         }
-        let mechanism = self.sasl_mechanism.or(profile.mechanism).unwrap_or_default();
-        Ok(Some(Login {
-            mechanism,
-            user,
-            password,
-        }))
+        Ok(Login::with_password(mechanism, user, password))
     }
 }
 

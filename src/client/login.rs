@@ -1,17 +1,20 @@
-//! The client's side of a SASL login, with PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.
+//! The client's side of a SASL login, with PLAIN, SCRAM or OAUTHBEARER.
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use ring::rand::{SecureRandom, SystemRandom};
 
-use super::{ClientError, Connection, Options, Result, check};
+use super::{ClientError, Connection, Options, Result, TokenSource, check};
 use crate::protocol::wire::{ErrorCode, SaslAuthenticateRequest, SaslHandshakeRequest, Secret};
+use crate::security::sasl::oauthbearer::{self, BearerLogin};
 use crate::security::sasl::plain::{self, PlainLogin};
 use crate::security::sasl::scram::{self, ClientExchange};
+use crate::util::text::printable;
 
 /// A SASL mechanism that the client supports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,16 +23,23 @@ pub enum Mechanism {
     #[default]
     ScramSha256,
     ScramSha512,
+    OAuthBearer,
 }
 
 impl Mechanism {
-    pub const ALL: [Self; 3] = [Self::Plain, Self::ScramSha256, Self::ScramSha512];
+    pub const ALL: [Self; 4] = [
+        Self::Plain,
+        Self::ScramSha256,
+        Self::ScramSha512,
+        Self::OAuthBearer,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Plain => plain::MECHANISM_NAME,
             Self::ScramSha256 => "SCRAM-SHA-256",
             Self::ScramSha512 => "SCRAM-SHA-512",
+            Self::OAuthBearer => oauthbearer::MECHANISM_NAME,
         }
     }
 }
@@ -41,21 +51,58 @@ impl FromStr for Mechanism {
         let known = Self::ALL
             .into_iter()
             .find(|known| known.name().eq_ignore_ascii_case(name));
-        known.ok_or("expected PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+        known.ok_or("expected PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
     }
 }
 
-/// The credentials of a SASL login. Its `Debug` output leaves the password out.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Login {
-    pub mechanism: Mechanism,
+/// The mechanism and the credentials of a SASL login. Its `Debug` output leaves the secrets out.
+#[derive(Clone)]
+pub enum Login {
+    Plain(Password),
+    Scram(scram::Mechanism, Password),
+    OAuthBearer(Arc<TokenSource>),
+}
+
+#[derive(Clone)]
+pub struct Password {
     pub user: String,
     pub password: String,
 }
 
+impl Login {
+    /// Returns `None` if `mechanism` takes no password.
+    pub fn with_password(mechanism: Mechanism, user: String, password: String) -> Option<Self> {
+        let password = Password { user, password };
+        match mechanism {
+            Mechanism::Plain => Some(Self::Plain(password)),
+            Mechanism::ScramSha256 => Some(Self::Scram(scram::Mechanism::Sha256, password)),
+            Mechanism::ScramSha512 => Some(Self::Scram(scram::Mechanism::Sha512, password)),
+            Mechanism::OAuthBearer => None,
+        }
+    }
+
+    pub fn mechanism_name(&self) -> &'static str {
+        match self {
+            Self::Plain(_) => plain::MECHANISM_NAME,
+            Self::Scram(hash, _) => hash.name(),
+            Self::OAuthBearer(_) => oauthbearer::MECHANISM_NAME,
+        }
+    }
+
+    pub fn password(&self) -> Option<&Password> {
+        match self {
+            Self::Plain(password) | Self::Scram(_, password) => Some(password),
+            Self::OAuthBearer(_) => None,
+        }
+    }
+}
+
 impl fmt::Debug for Login {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} with {}", self.user, self.mechanism.name())
+        let user = self
+            .password()
+            .map_or("a token's user", |password| &password.user);
+        write!(f, "{user} with {}", self.mechanism_name())
     }
 }
 
@@ -69,20 +116,35 @@ struct SaslReply {
 impl Connection {
     /// Logs in, and returns how long the session lasts if the broker limits it.
     pub(super) fn log_in(&mut self, login: &Login) -> Result<Option<Duration>> {
-        self.sasl_handshake(login.mechanism)?;
-        match login.mechanism {
-            Mechanism::Plain => {
-                let message = PlainLogin::new(&login.user, &login.password).encode();
+        self.sasl_handshake(login.mechanism_name())?;
+        match login {
+            Login::Plain(Password { user, password }) => {
+                let message = PlainLogin::new(user, password).encode();
                 Ok(self.authenticate(login, message)?.session_lifetime)
             }
-            Mechanism::ScramSha256 => self.log_in_with_scram(login, scram::Mechanism::Sha256),
-            Mechanism::ScramSha512 => self.log_in_with_scram(login, scram::Mechanism::Sha512),
+            Login::Scram(hash, password) => self.log_in_with_scram(login, *hash, password),
+            Login::OAuthBearer(source) => self.log_in_with_token(login, &source.token()?),
         }
     }
 
+    /// Sends a token. A reply that is not empty is a refusal, whose reason comes once it has been acknowledged.
+    fn log_in_with_token(&mut self, login: &Login, token: &str) -> Result<Option<Duration>> {
+        let reply = self.authenticate(login, BearerLogin::new(token).encode())?;
+        if reply.message.is_empty() {
+            return Ok(reply.session_lifetime);
+        }
+        let failure = self.call(&SaslAuthenticateRequest {
+            auth_bytes: Secret(oauthbearer::ACKNOWLEDGEMENT.into()),
+        })?;
+        let reason = failure
+            .error_message
+            .unwrap_or_default()
+            .replace(token, "<token>");
+        Err(self.security_error(format!("refused the token: {}", printable(reason))))
+    }
+
     /// Tells the broker which mechanism the login will use.
-    fn sasl_handshake(&mut self, mechanism: Mechanism) -> Result<()> {
-        let name = mechanism.name();
+    fn sasl_handshake(&mut self, name: &str) -> Result<()> {
         let response = self.call(&SaslHandshakeRequest {
             mechanism: name.to_owned(),
         })?;
@@ -100,12 +162,17 @@ impl Connection {
     }
 
     /// Runs the two rounds of SCRAM, and verifies the broker's signature at the end.
-    fn log_in_with_scram(&mut self, login: &Login, hash: scram::Mechanism) -> Result<Option<Duration>> {
+    fn log_in_with_scram(
+        &mut self,
+        login: &Login,
+        hash: scram::Mechanism,
+        Password { user, password }: &Password,
+    ) -> Result<Option<Duration>> {
         let mut nonce = [0; 24];
         SystemRandom::new()
             .fill(&mut nonce)
             .expect("the kernel has random bytes");
-        let (exchange, client_first) = ClientExchange::begin(hash, &login.user, &BASE64.encode(nonce));
+        let (exchange, client_first) = ClientExchange::begin(hash, user, &BASE64.encode(nonce));
         let address = self.address().to_owned();
         let failed = |error| ClientError::Security {
             address: address.clone(),
@@ -113,7 +180,7 @@ impl Connection {
         };
         let server_first = self.authenticate(login, client_first)?;
         let (proof, client_final) = exchange
-            .answer(login.password.as_bytes(), &server_first.message)
+            .answer(password.as_bytes(), &server_first.message)
             .map_err(failed)?;
         let server_final = self.authenticate(login, client_final)?;
         proof.verify(&server_final.message).map_err(failed)?;
@@ -127,9 +194,10 @@ impl Connection {
         })?;
         if reply.error_code == ErrorCode::SASL_AUTHENTICATION_FAILED {
             // The broker's error message is left out, because it might quote the password that was sent.
-            return Err(self.security_error(format!(
-                "refused the login of {login:?}: the user or the password is wrong"
-            )));
+            return Err(self.security_error(match login {
+                Login::OAuthBearer(_) => "refused the token".to_owned(),
+                _ => format!("refused the login of {login:?}: the user or the password is wrong"),
+            }));
         }
         check(reply.error_code, None, || format!("log in to {}", self.address()))?;
         let lifetime_ms = u64::try_from(reply.session_lifetime_ms).ok().filter(|&ms| ms > 0);
@@ -151,7 +219,7 @@ pub(super) fn missing_login(address: &str, options: &Options) -> Option<ClientEr
     (offer.error_code == ErrorCode::UNSUPPORTED_SASL_MECHANISM).then(|| {
         let offered = offer.mechanisms.join(", ");
         connection.security_error(format!(
-            "requires a SASL login, with {offered:?}; pass --sasl-user or --command-config"
+            "requires a SASL login, with {offered:?}; pass --sasl-user, --sasl-token-file or --command-config"
         ))
     })
 }

@@ -9,9 +9,11 @@ mod groups;
 mod http;
 mod login;
 mod profile;
+mod provider;
 mod replicas;
 mod stream;
 mod tls;
+mod token;
 
 use std::io;
 
@@ -21,11 +23,13 @@ pub use connection::{Connection, MAX_RESPONSE_BYTES, Options};
 pub use coordinator::{Committer, NO_MEMBER, Offsets};
 pub use groups::{Group, GroupMember, Partitions};
 pub use http::{HttpAddress, http_get};
-pub use login::{Login, Mechanism};
+pub use login::{Login, Mechanism, Password};
 pub use profile::{Profile, ProfileError};
+pub use provider::{ProviderClient, ProviderError};
 pub use replicas::{PartitionName, QuorumDescription, by_topic};
 pub use stream::Stream;
 pub use tls::{TlsSettings, TlsSettingsError, system_authorities};
+pub use token::{TokenSettings, TokenSource};
 
 use crate::protocol::wire::{DecodeError, ErrorCode};
 
@@ -62,7 +66,7 @@ pub enum ClientError {
     /// TLS or the login failed in a way that a retry would not fix.
     #[error("{address} {problem}")]
     Security { address: String, problem: String },
-    /// The flags or the properties file that say how to connect are invalid.
+    /// The flags or the properties file that say how to connect are invalid, or yield no token.
     #[error("{0}")]
     Settings(String),
     #[error("no bootstrap address was given")]

@@ -16,7 +16,8 @@ use std::path::PathBuf;
 
 pub use cpus::{CpuList, CpuListError};
 pub use file::{
-    ConfigFile, ConfigFileError, FLAG_EQUIVALENTS, NamedListener, Property, parse_properties, read_properties,
+    ConfigFile, ConfigFileError, FLAG_EQUIVALENTS, NamedListener, Property, SystemProperties,
+    parse_properties, read_properties,
 };
 pub use layers::{
     DescribedSetting, HTTP_ADDRESS_SETTING, SettingLayers, Source, SourcedValue, VERSION_SETTING,

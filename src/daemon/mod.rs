@@ -8,6 +8,7 @@ pub mod http;
 mod http_config;
 mod name_template;
 mod ports;
+mod token_keys;
 
 use std::io;
 use std::net::TcpListener;
@@ -85,6 +86,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     let (listeners, ports) = bind_listeners(&mut config, &host.listens, cores.len())?;
     let addresses = config.advertised[&host.listens[0].name].clone();
     certificates::watch(&config.security).map_err(failed_to("start the certificates' thread"))?;
+    token_keys::watch(&config.security)?;
     let mut cluster_listener = bind_cluster_port(&mut config, &host, &addresses[0].host)?;
 
     announce_start(&config, host.io);

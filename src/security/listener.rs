@@ -5,6 +5,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::principal::NameRules;
+use super::sasl::jaas_users::JaasUsers;
+use super::sasl::oauthbearer::{self, TokenValidator};
 use super::sasl::{plain, scram};
 use super::tls::{ClientAuth, Tls};
 
@@ -56,10 +58,12 @@ impl FromStr for Protocol {
 pub enum SaslMechanism {
     Plain,
     Scram(scram::Mechanism),
+    OAuthBearer,
 }
 
 impl SaslMechanism {
-    pub const ALL: [Self; 3] = [
+    /// The mechanisms in which a client proves that it knows a password.
+    pub const WITH_PASSWORD: [Self; 3] = [
         Self::Plain,
         Self::Scram(scram::Mechanism::Sha256),
         Self::Scram(scram::Mechanism::Sha512),
@@ -69,20 +73,22 @@ impl SaslMechanism {
         match self {
             Self::Plain => plain::MECHANISM_NAME,
             Self::Scram(mechanism) => mechanism.name(),
+            Self::OAuthBearer => oauthbearer::MECHANISM_NAME,
         }
     }
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("'{0}' is not PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")]
+#[error("'{0}' is not PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")]
 pub struct UnknownMechanism(String);
 
 impl FromStr for SaslMechanism {
     type Err = UnknownMechanism;
 
     fn from_str(name: &str) -> Result<Self, UnknownMechanism> {
-        let known = Self::ALL
+        let known = Self::WITH_PASSWORD
             .into_iter()
+            .chain([Self::OAuthBearer])
             .find(|mechanism| mechanism.name().eq_ignore_ascii_case(name.trim()));
         known.ok_or_else(|| UnknownMechanism(name.to_owned()))
     }
@@ -102,6 +108,10 @@ pub struct ListenerConfig {
     pub name_rules: NameRules,
     /// The enabled SASL mechanisms. The list is empty if and only if the protocol does not use SASL.
     pub mechanisms: Vec<SaslMechanism>,
+    /// The users that can log in with PLAIN on this listener alone.
+    pub jaas_users: JaasUsers,
+    /// The check of tokens, which is set if and only if `mechanisms` has OAUTHBEARER.
+    pub token_validator: Option<Arc<TokenValidator>>,
     /// The mechanisms for which this listener overrides the node's `connections.max.reauth.ms`, each with its value.
     pub session_lifetimes_ms: Vec<(SaslMechanism, u64)>,
     /// Whether this is the node's only listener.
@@ -117,6 +127,8 @@ impl Default for ListenerConfig {
             client_auth: ClientAuth::None,
             name_rules: NameRules::default(),
             mechanisms: Vec::new(),
+            jaas_users: JaasUsers::default(),
+            token_validator: None,
             session_lifetimes_ms: Vec::new(),
             is_only_listener: true,
         }

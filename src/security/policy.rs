@@ -9,6 +9,7 @@ use super::decoy::{self, DEFAULT_ITERATIONS, RealUser};
 use super::listener::ListenerConfig;
 use super::nodes::{ClusterTls, NodeAuthentication};
 use super::principal::PrincipalError;
+use super::sasl::oauthbearer::TokenValidator;
 use super::sasl::scram::{Credential, Mechanism};
 use super::subject::subject_of;
 use super::tls::{ClientAuth, Tls};
@@ -145,6 +146,13 @@ impl Policy {
         )
     }
 
+    /// Returns the name and the validator of each listener that offers OAUTHBEARER.
+    pub fn token_validators(&self) -> impl Iterator<Item = (&str, &Arc<TokenValidator>)> {
+        self.listeners
+            .iter()
+            .filter_map(|listener| Some((&*listener.name, listener.token_validator.as_ref()?)))
+    }
+
     /// Returns the identity of a client at `address` that has authenticated as `principal`.
     pub fn identify(&self, principal: String, address: IpAddr) -> Identity {
         let is_limited = self.has_acls && !self.superusers.contains(&principal);
@@ -217,6 +225,17 @@ impl Policy {
             real.map(|_| matches)
         });
         results.contains(&Some(true)) && !results.contains(&Some(false))
+    }
+
+    /// Checks the password of an HTTP login, which is as slow as [`Self::check_password`]. It also accepts a listener's
+    /// JAAS users, unless that listener would demand a certificate from them too.
+    pub fn check_http_password(&self, users: &Users, name: &str, password: &[u8]) -> bool {
+        let is_jaas_user = self
+            .listeners
+            .iter()
+            .filter(|listener| listener.client_auth != ClientAuth::Required)
+            .any(|listener| listener.jaas_users.check_password(name, password));
+        self.check_password(users, name, password) || is_jaas_user
     }
 
     /// Checks that a peer on the cluster port may act as a node. TLS has already verified its certificate. If one

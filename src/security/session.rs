@@ -10,8 +10,8 @@ pub const USER_DELETED: &str = "its user has been deleted";
 /// The link between one connection and its user in the metadata.
 #[derive(Default)]
 pub struct UserSession {
-    /// The user's name. This is `None` until a SASL login, and after a login with the password of the
-    /// [`BootstrapUser`](super::policy::BootstrapUser), who is not in the metadata.
+    /// The user's name. This is `None` until a SASL login, and after a login that the metadata had no part in: with
+    /// a token, as a JAAS user, or as the [`BootstrapUser`](super::policy::BootstrapUser).
     stored_user: RefCell<Option<String>>,
     /// Whether the connection is waiting for its own AlterUserScramCredentials. A user that deletes itself must still
     /// get the reply, so `broker/server/user_changes.rs` leaves the connection open meanwhile. The request's handler
@@ -20,10 +20,9 @@ pub struct UserSession {
 }
 
 impl UserSession {
-    /// Records a successful login as `user`.
-    pub fn begin(&self, user: &str, users: &Users) {
-        self.stored_user
-            .replace(users.contains(user).then(|| user.to_owned()));
+    /// Records a successful login. `stored_user` is the user's name if its password is in the metadata.
+    pub fn begin(&self, stored_user: Option<&str>) {
+        self.stored_user.replace(stored_user.map(str::to_owned));
     }
 
     pub fn is_user_deleted(&self, users: &Users) -> bool {

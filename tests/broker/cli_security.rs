@@ -380,13 +380,8 @@ fn a_self_signed_certificate_is_trusted_only_if_named_and_its_host_is_checked_un
 #[test]
 fn a_connection_logs_in_again_before_its_session_ends() {
     let node = Node::with_sasl_and_acls(&["--set", "connections.max.reauth.ms=1000"]);
-    let login = Login {
-        mechanism: Default::default(),
-        user: "admin".into(),
-        password: PASSWORD.into(),
-    };
     let options = Options {
-        login: Some(login),
+        login: Login::with_password(Default::default(), "admin".into(), PASSWORD.into()),
         ..Options::default()
     };
     let mut connection =

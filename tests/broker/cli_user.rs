@@ -41,7 +41,8 @@ fn the_password_that_was_set_last_logs_in_however_its_file_was_saved() {
     let dir = temp_dir();
     let password = " río ";
     let logs_in = |password| {
-        SaslMechanism::ALL.map(|it| node.connect_without_login().log_in(it, "ann", password).is_ok())
+        SaslMechanism::WITH_PASSWORD
+            .map(|it| node.connect_without_login().log_in(it, "ann", password).is_ok())
     };
     let path = dir.path().join("password");
     let utf16 = "\u{feff} río \r\n".encode_utf16();
@@ -58,7 +59,7 @@ fn the_password_that_was_set_last_logs_in_however_its_file_was_saved() {
     assert_eq!(logs_in(password), [false; 3]);
     assert_eq!(
         logs_in("other"),
-        SaslMechanism::ALL.map(|it| it.name() != "SCRAM-SHA-256")
+        SaslMechanism::WITH_PASSWORD.map(|it| it.name() != "SCRAM-SHA-256")
     );
 }
 

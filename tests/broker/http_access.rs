@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use base64::Engine;
 use raudal::security::acl::{Operation, ResourceType};
 use raudal::security::listener::SaslMechanism;
 use serde_json::Value;
@@ -20,13 +19,6 @@ const PROTECTED_PATHS: [&str; 6] = [
 ];
 const DESCRIBE_CLUSTER: (Operation, ResourceType, &str) =
     (Operation::Describe, ResourceType::Cluster, "kafka-cluster");
-
-fn basic(user: &str, password: &str) -> String {
-    format!(
-        "Authorization: Basic {}",
-        base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"))
-    )
-}
 
 fn get_securely(
     node: &Node,

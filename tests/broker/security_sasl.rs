@@ -22,7 +22,7 @@ fn handshake(mechanism: &str) -> SaslHandshakeRequest {
 fn each_mechanism_lets_in_the_first_superuser_and_a_stored_user() {
     let node = Node::with_sasl_and_acls(&[]);
     node.connect().set_password("a,=é", PASSWORD);
-    for (mechanism, user) in SaslMechanism::ALL
+    for (mechanism, user) in SaslMechanism::WITH_PASSWORD
         .into_iter()
         .flat_map(|it| [(it, ADMIN), (it, "a,=é")])
     {
@@ -40,7 +40,7 @@ fn each_mechanism_lets_in_the_first_superuser_and_a_stored_user() {
 fn a_wrong_name_and_a_wrong_password_fail_alike_and_slowly_and_no_password_is_logged_or_stored() {
     let node = Node::with_sasl_and_acls(&["--set", "connection.failed.authentication.delay.ms=150"]);
     node.connect().set_password("alice", PASSWORD);
-    for mechanism in SaslMechanism::ALL {
+    for mechanism in SaslMechanism::WITH_PASSWORD {
         let [wrong_name, wrong_password] =
             [("nobody", PASSWORD), ("alice", "guessed word")].map(|(user, password)| {
                 let mut connection = node.connect_without_login();
@@ -68,7 +68,7 @@ fn a_wrong_name_and_a_wrong_password_fail_alike_and_slowly_and_no_password_is_lo
 fn a_stored_password_replaces_the_one_in_the_file() {
     let node = Node::with_sasl_and_acls(&[]);
     node.connect().set_password(ADMIN, "another");
-    for mechanism in SaslMechanism::ALL {
+    for mechanism in SaslMechanism::WITH_PASSWORD {
         assert!(
             node.connect_without_login()
                 .log_in(mechanism, ADMIN, PASSWORD)

@@ -16,18 +16,13 @@ import pytest
 
 from harness.builds import build_go, build_java
 from harness.group import QUICK_REBALANCES
-from harness.guests import Confluent, Franz, Guest, Java, Visit
+from harness.guests import LOGIN_REFUSALS, Confluent, Franz, Guest, Java, Visit
 from harness.programs import Program
 from harness.secure import CERTIFIED_USER, PASSWORD, SecureNode
 
 ACL_COMMAND = "org.apache.kafka.tools.AclCommand"
 CONFIG_COMMAND = "org.apache.kafka.tools.ConfigCommand"
 MECHANISMS = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
-LOGIN_REFUSALS = {
-    Java: "SaslAuthenticationException",
-    Confluent: "_AUTHENTICATION",
-    Franz: "SASL_AUTHENTICATION_FAILED",
-}
 VALUES = ["uno", "dos"]
 
 

@@ -4,9 +4,20 @@ use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
 use super::{Node, TEST_TIMEOUT, quick_group_flags, wait_for};
 
 pub const WITH_HTTP: [&str; 2] = ["--http", "127.0.0.1:0"];
+
+/// Returns the header of HTTP Basic authentication.
+pub fn basic(user: &str, password: &str) -> String {
+    format!(
+        "Authorization: Basic {}",
+        BASE64_STANDARD.encode(format!("{user}:{password}"))
+    )
+}
 
 #[derive(Debug)]
 pub struct Reply {

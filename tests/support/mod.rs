@@ -21,6 +21,7 @@ mod replicas;
 mod restrictions;
 mod security;
 mod settings;
+mod tokens;
 mod topics;
 mod transactions;
 
@@ -46,6 +47,7 @@ pub use replicas::*;
 pub use restrictions::*;
 pub use security::*;
 pub use settings::*;
+pub use tokens::*;
 pub use topics::*;
 pub use transactions::*;
 

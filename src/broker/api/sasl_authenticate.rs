@@ -1,9 +1,10 @@
 //! SaslAuthenticate carries one token of the chosen SASL mechanism from the client, and one back.
 
-use crate::broker::session::{CloseReason, RequestContext, handle_sasl_token};
+use crate::broker::session::{CloseReason, LoginError, RequestContext, handle_sasl_token};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{ErrorCode, SaslAuthenticateRequest, SaslAuthenticateResponse, Secret};
 use crate::runtime::env::Env;
+use crate::security::sasl::oauthbearer::TokenError;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
@@ -33,6 +34,10 @@ pub(super) async fn handle<E: Env>(
                 },
                 ..Default::default()
             },
+            // The token may be good. Clients try again after a closed connection, but some give up after a refusal.
+            Err(error @ LoginError::Token(TokenError::KeysUnavailable)) => {
+                return Err(CloseReason::Authentication(error.to_string()));
+            }
             Err(error) => refuse(
                 ErrorCode::SASL_AUTHENTICATION_FAILED,
                 format!("Authentication failed: {error}"),

@@ -52,7 +52,7 @@ pub async fn run<E: Env>(
             response_queue.release_charge();
             Box::pin(linger::<E>(&client.stream)).await;
         }
-        result
+        client.login.check_no_token_refused().and(result)
     };
     select(pin!(serving), pin!(run_watchdog(shard, &client, login_deadline)))
         .await
@@ -279,7 +279,7 @@ async fn handle_before_login<E: Env>(
         let header = RequestHeader::decode(frame)?;
         if !Login::is_allowed_before_login(header.api_key) {
             let reason = match client.identity.get() {
-                Some(_) => "its session has outlasted connections.max.reauth.ms".to_owned(),
+                Some(_) => "its session has outlasted its token or connections.max.reauth.ms".to_owned(),
                 None => format!(
                     "it called API {} before logging in, and this listener needs SASL",
                     header.api_key

@@ -9,6 +9,7 @@ use super::close::CloseReason;
 use crate::protocol::wire::{ApiVersionsRequest, Request, SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::runtime::env::Env;
 use crate::security::listener::SaslMechanism;
+use crate::security::sasl::oauthbearer::TokenError;
 use crate::security::sasl::scram::ServerExchange;
 use crate::security::session::UserSession;
 
@@ -18,6 +19,8 @@ pub(super) enum Stage {
     MechanismChosen(SaslMechanism),
     /// The broker has sent its SCRAM challenge, and the client's proof is next.
     ScramChallengeSent(Box<ServerExchange>),
+    /// The broker has refused an OAUTHBEARER token. The login fails once the client has acknowledged that.
+    TokenRefused(TokenError),
     /// The login has failed, with this reason for the log. The connection closes once its response has been sent.
     Failed(String),
 }
@@ -77,6 +80,21 @@ impl Login {
     pub fn fail(&self, reason: String, now: Instant) {
         self.stage.replace(Some(Stage::Failed(reason)));
         self.require_authentication(now);
+    }
+
+    /// Returns `deadline`, or the end of the session if that comes first.
+    #[inline]
+    pub fn limit_to_session(&self, deadline: Instant) -> Instant {
+        self.required_from.get().map_or(deadline, |end| end.min(deadline))
+    }
+
+    /// Fails if the client has yet to acknowledge that its token was refused. Some clients hang up instead, and the log
+    /// must still show the reason.
+    pub fn check_no_token_refused(&self) -> Result<(), CloseReason> {
+        match &*self.stage.borrow() {
+            Some(Stage::TokenRefused(error)) => Err(CloseReason::Authentication(error.to_string())),
+            _ => Ok(()),
+        }
     }
 
     pub fn check_not_failed(&self) -> Result<(), CloseReason> {

@@ -18,6 +18,7 @@ mod sasl_exchange;
 mod stale_metadata;
 mod throttling;
 mod timing;
+mod token_check;
 mod transfer_progress;
 
 pub use authorizer::Authorizer;
@@ -31,6 +32,6 @@ pub use rejected_sequences::{ProducerPartition, RejectedSequences};
 pub use request_context::RequestContext;
 pub use request_frame::RequestFrame;
 pub use response_queue::{PendingAppend, ResponseQueue};
-pub use sasl_exchange::handle_sasl_token;
+pub use sasl_exchange::{LoginError, handle_sasl_token};
 pub use throttling::{Quota, throttle};
 pub use transfer_progress::{MemoryPermit, TransferProgress};

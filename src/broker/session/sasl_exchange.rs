@@ -1,5 +1,5 @@
-//! The broker's side of a SASL exchange. It passes each token to [`PlainLogin`] or to SCRAM's [`ServerExchange`],
-//! depending on the chosen mechanism, and gives the connection its identity once the client has proved its password.
+//! The broker's side of a SASL exchange. It passes each of the client's messages to the chosen mechanism, and gives the
+//! connection its identity once the client has proved its password or shown a valid access token.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -10,10 +10,12 @@ use ring::rand::SystemRandom;
 
 use super::client_session::ClientSession;
 use super::login::Stage;
+use super::token_check::check_token;
 use crate::broker::state::Shard;
 use crate::runtime::env::Env;
 use crate::security::listener::SaslMechanism;
 use crate::security::principal::USER_PREFIX;
+use crate::security::sasl::oauthbearer::{self, BearerLogin, TokenError};
 use crate::security::sasl::plain::{PlainError, PlainLogin};
 use crate::security::sasl::scram::{ClientFirst, Mechanism, ScramError, ServerExchange};
 
@@ -27,6 +29,8 @@ pub enum LoginError {
     Plain(#[from] PlainError),
     #[error(transparent)]
     Scram(#[from] ScramError),
+    #[error(transparent)]
+    Token(#[from] TokenError),
     #[error("no mechanism has been chosen")]
     NoMechanism,
     #[error("the node has no source of randomness")]
@@ -88,9 +92,11 @@ pub async fn handle_sasl_token<E: Env>(
             match mechanism {
                 SaslMechanism::Plain => verify_plain(shard, client, token).await,
                 SaslMechanism::Scram(mechanism) => begin_scram(shard, client, mechanism, token),
+                SaslMechanism::OAuthBearer => verify_bearer(shard, client, token).await,
             }
         }
         Some(Stage::ScramChallengeSent(exchange)) => finish_scram(shard, client, *exchange, token),
+        Some(Stage::TokenRefused(error)) => Err(Failure::without_user(error)),
         None | Some(Stage::Failed(_)) => Err(Failure::without_user(LoginError::NoMechanism)),
     };
     match result {
@@ -113,11 +119,46 @@ async fn verify_plain<E: Env>(
     let user = login.user().to_owned();
     let config = shard.config.clone();
     let users = shard.metadata.published_image().users.clone();
-    let verified = E::offload_low_priority(move || login.verify(&config.security, &users)).await;
+    let jaas_users = client.listener(shard).jaas_users.clone();
+    let is_jaas_user = jaas_users.contains(&user);
+    let verified = E::offload_low_priority(move || login.verify(&jaas_users, &config.security, &users)).await;
     verified
         .unwrap_or(Err(PlainError::WrongPassword))
         .map_err(|error| Failure::for_user(&user, error))?;
-    complete_login(shard, client, &user)?;
+    if is_jaas_user {
+        begin_session(shard, client, &user)?;
+    } else {
+        begin_stored_users_session(shard, client, &user)?;
+    }
+    Ok(Vec::new())
+}
+
+/// Checks OAUTHBEARER's first message. Returns the empty reply, or the refusal that the client has to acknowledge.
+async fn verify_bearer<E: Env>(
+    shard: &Shard<E>,
+    client: &ClientSession<E>,
+    message: &[u8],
+) -> Result<Vec<u8>, Failure> {
+    let validator = client.listener(shard).token_validator.as_ref();
+    let validator = validator.ok_or(Failure::without_user(LoginError::NoMechanism))?;
+    // A client that logs in again may send frames of any size, and the thread that checks tokens is shared.
+    if message.len() > shard.config.settings.max_login_bytes {
+        return Err(Failure::without_user(TokenError::TooLarge));
+    }
+    let login = BearerLogin::parse(message).map_err(Failure::without_user)?;
+    let token = match check_token::<E>(validator, login).await {
+        Ok(token) => token,
+        Err(error @ TokenError::KeysUnavailable) => return Err(Failure::without_user(error)),
+        Err(error) => {
+            client.login.stage.replace(Some(Stage::TokenRefused(error)));
+            return Ok(oauthbearer::REFUSAL.into());
+        }
+    };
+    client.login.lifetime_ms.update(|limit_ms| match limit_ms {
+        0 => token.lifetime_ms,
+        _ => limit_ms.min(token.lifetime_ms),
+    });
+    begin_session(shard, client, &token.user)?;
     Ok(Vec::new())
 }
 
@@ -159,17 +200,31 @@ fn finish_scram<E: Env>(
     let server_proof = exchange
         .finish(token)
         .map_err(|error| Failure::for_user(&user, error))?;
-    complete_login(shard, client, &user)?;
+    begin_stored_users_session(shard, client, &user)?;
     Ok(server_proof)
 }
 
-/// Gives the connection the identity of `user`, whose password has been proved, and starts the session's lifetime.
-fn complete_login<E: Env>(shard: &Shard<E>, client: &ClientSession<E>, user: &str) -> Result<(), Failure> {
+/// Begins the session of a user in the metadata, or of the bootstrap user.
+fn begin_stored_users_session<E: Env>(
+    shard: &Shard<E>,
+    client: &ClientSession<E>,
+    user: &str,
+) -> Result<(), Failure> {
     // The user may have been deleted since the login began.
     let users = shard.replicas.topics().applied_image.users.clone();
     if !shard.config.security.has_user(&users, user) {
         return Err(Failure::for_user(user, ScramError::WrongPassword));
     }
+    begin_session(shard, client, user)?;
+    client
+        .login
+        .user_session
+        .begin(users.contains(user).then_some(user));
+    Ok(())
+}
+
+/// Gives the connection the identity of `user`, who has been authenticated, and starts the session's lifetime.
+fn begin_session<E: Env>(shard: &Shard<E>, client: &ClientSession<E>, user: &str) -> Result<(), Failure> {
     let identity = shard
         .config
         .security
@@ -178,7 +233,7 @@ fn complete_login<E: Env>(shard: &Shard<E>, client: &ClientSession<E>, user: &st
     if **first_identity != identity {
         return Err(Failure::for_user(user, LoginError::UserChanged));
     }
-    client.login.user_session.begin(user, &users);
+    client.login.user_session.begin(None);
     let lifetime_ms = client.login.lifetime_ms.get();
     let expiry = (lifetime_ms > 0).then(|| E::now() + Duration::from_millis(lifetime_ms));
     client.login.required_from.set(expiry);

@@ -4,6 +4,7 @@ mod cluster_secret;
 mod listeners;
 mod logging;
 mod peers;
+mod sasl;
 mod security;
 mod settings;
 mod tls;

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use ring::rand::SystemRandom;
 
-use super::cluster_secret;
 use super::listeners::ResolvedListener;
 use super::tls::TlsArgs;
+use super::{cluster_secret, sasl};
 use crate::config::ConfigFile;
 use crate::protocol::wire::Secret;
 use crate::security::decoy::KEY_BYTES;
@@ -22,7 +22,7 @@ use crate::security::principal::USER_PREFIX;
 pub struct SecurityArgs {
     #[command(flatten)]
     tls: TlsArgs,
-    /// What SASL listeners offer [default: PLAIN,SCRAM-SHA-256,SCRAM-SHA-512]
+    /// What SASL listeners offer [default: PLAIN,SCRAM-SHA-256,SCRAM-SHA-512, and OAUTHBEARER with sasl.oauthbearer.jwks.endpoint.url]
     #[arg(
         long,
         value_name = "LIST",
@@ -137,16 +137,7 @@ impl SecurityArgs {
             ..ListenerConfig::default()
         };
         if protocol.has_sasl() {
-            config.mechanisms = match &self.sasl_mechanisms[..] {
-                [] => file.mechanisms(name)?.unwrap_or(SaslMechanism::ALL.into()),
-                flagged => flagged.into(),
-            };
-            for &mechanism in &config.mechanisms {
-                let lifetime_ms = file.session_lifetime_ms(name, mechanism)?;
-                config
-                    .session_lifetimes_ms
-                    .extend(lifetime_ms.map(|lifetime_ms| (mechanism, lifetime_ms)));
-            }
+            sasl::configure(&mut config, &self.sasl_mechanisms, file)?;
         }
         Ok(config)
     }

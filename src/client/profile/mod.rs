@@ -4,6 +4,7 @@
 //! line.
 
 mod jaas;
+mod oauthbearer;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,7 @@ use std::path::Path;
 use rustls::SupportedCipherSuite;
 use rustls::crypto::ring::DEFAULT_CIPHER_SUITES;
 
-use super::{Mechanism, TlsSettings};
+use super::{Mechanism, TlsSettings, TokenSettings};
 use crate::config::{ConfigFileError, Property};
 use crate::security::keys::Source;
 
@@ -40,6 +41,7 @@ pub struct Profile {
     pub mechanism: Option<Mechanism>,
     pub user: Option<String>,
     pub password: Option<String>,
+    pub tokens: TokenSettings,
     /// One message for each security property that is not supported, or that its own client may read differently.
     pub warnings: Vec<String>,
 }
@@ -93,7 +95,7 @@ impl Profile {
             && profile.uses_sasl
             && profile.mechanism.is_none()
         {
-            let reason = "SASL needs sasl.mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512";
+            let reason = "SASL needs sasl.mechanism: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
             return Err(ProfileError::invalid(protocol, reason));
         }
         Ok(profile)
@@ -115,6 +117,9 @@ impl Profile {
     /// property is ignored too, with a warning if it is about security and not in [`SILENTLY_IGNORED`].
     fn apply(&mut self, property: &Property) -> Result<(), &'static str> {
         let value = &property.value;
+        if self.uses_sasl && oauthbearer::apply(&mut self.tokens, &property.name, value)? {
+            return Ok(());
+        }
         let tls = &mut self.tls;
         let file = || Some(Source::file(property.full_location(), value));
         let text = || Some(Source::fixed(property.full_location(), value.as_str()));
@@ -128,11 +133,7 @@ impl Profile {
             "sasl.mechanism" | "sasl.mechanisms" => self.mechanism = Some(value.parse()?),
             "sasl.username" => self.user = Some(value.clone()),
             "sasl.password" => self.password = Some(value.clone()),
-            "sasl.jaas.config" => {
-                let credentials = jaas::parse(value)?;
-                self.user = credentials.user;
-                self.password = credentials.password;
-            }
+            "sasl.jaas.config" => jaas::apply(self, value)?,
 
             "ssl.ca.location" if value == "probe" => tls.trust_store.certificates = None,
             "ssl.truststore.location" | "ssl.ca.location" => tls.trust_store.certificates = file(),

@@ -2,14 +2,18 @@
 
 mod error;
 mod foreign;
+mod jaas;
 mod listeners;
+mod oauthbearer;
 mod properties;
+mod sasl;
 mod security;
 mod tls;
 
 use std::path::{Path, PathBuf};
 
 pub use error::ConfigFileError;
+pub use jaas::SystemProperties;
 pub use listeners::NamedListener;
 pub use properties::{Property, parse as parse_properties, read as read_properties};
 
@@ -156,7 +160,7 @@ impl ConfigFile {
             // part of its name.
             let looks_quoted =
                 value.starts_with(['"', '\'']) || value.contains(" #") || value.contains("\t#");
-            if looks_quoted && !tls::is_secret(name) {
+            if looks_quoted && !tls::is_secret(name) && !name.ends_with(sasl::JAAS_CONFIG) {
                 return Err(property.invalid("quotes and a comment would be part of the value; remove them"));
             }
             self.for_flags.push(property);

@@ -1,21 +1,27 @@
-//! Reads Kafka's settings for SASL and ACLs from a configuration file. A listener's settings are checked only if
+//! Reads Kafka's settings for ACLs, and finds each listener's own settings. A listener's settings are checked only if
 //! that listener uses the protocol that they are for.
 
 use std::fmt::Display;
 
-use super::{ConfigFile, ConfigFileError, Property};
-use crate::config::{Settings, spelling};
-use crate::security::listener::SaslMechanism;
+use super::{ConfigFile, ConfigFileError, Property, sasl};
 use crate::security::principal::USER_PREFIX;
 
-const SESSION_LIFETIME: &str = "connections.max.reauth.ms";
-/// The settings that can also be given for a single listener, with the prefix `listener.name.NAME.`.
-const PER_LISTENER_SETTINGS: [&str; 2] = [SESSION_LIFETIME, "sasl.enabled.mechanisms"];
 /// The settings that name a Java class that would decide who a client is.
-const PLUGINS: [&str; 3] = [
+const PLUGINS: [&str; 4] = [
     "principal.builder.class",
+    "sasl.oauthbearer.jwt.validator.class",
     "sasl.server.callback.handler.class",
     "ssl.engine.factory.class",
+];
+/// Kafka's own classes for those settings, whose work Raudal does. Each name follows `org.apache.kafka.common.security.`.
+const BUILT_IN_PLUGINS: [&str; 7] = [
+    "authenticator.DefaultKafkaPrincipalBuilder",
+    "oauthbearer.BrokerJwtValidator",
+    "oauthbearer.DefaultJwtValidator",
+    "oauthbearer.OAuthBearerValidatorCallbackHandler",
+    "oauthbearer.secured.OAuthBearerValidatorCallbackHandler",
+    "plain.internals.PlainServerCallbackHandler",
+    "scram.internals.ScramServerCallbackHandler",
 ];
 /// Kafka's built-in authorizers, whose ACLs Raudal implements.
 const AUTHORIZERS: [&str; 2] = [
@@ -37,7 +43,9 @@ pub(super) fn is_one_of(names: &[&str], name: &str) -> bool {
 }
 
 pub(super) fn is_about_listeners(name: &str) -> bool {
-    is_one_of(&PER_LISTENER_SETTINGS, name) || is_one_of(&PLUGINS, name) || super::tls::is_about_tls(name)
+    sasl::names().any(|known| is_one_of(&[known], name))
+        || is_one_of(&PLUGINS, name)
+        || super::tls::is_about_tls(name)
 }
 
 impl ConfigFile {
@@ -64,42 +72,12 @@ impl ConfigFile {
             .transpose()
     }
 
-    /// Returns the listener's `sasl.enabled.mechanisms`, or `None` if it lists none.
-    pub fn mechanisms(&self, listener: &str) -> Result<Option<Vec<SaslMechanism>>, ConfigFileError> {
-        let listed = self.parse_for_listener(listener, "sasl.enabled.mechanisms", |entry| {
-            entry
-                .items()
-                .map(str::parse::<SaslMechanism>)
-                .collect::<Result<Vec<_>, _>>()
-        })?;
-        Ok(listed.filter(|listed| !listed.is_empty()))
-    }
-
-    /// Returns the `connections.max.reauth.ms` given for this listener and mechanism, or else for this listener. With
-    /// `None`, the node-wide broker setting applies.
-    pub fn session_lifetime_ms(
-        &self,
-        listener: &str,
-        mechanism: SaslMechanism,
-    ) -> Result<Option<u64>, ConfigFileError> {
-        let for_mechanism = format!("{}.{SESSION_LIFETIME}", mechanism.name().to_ascii_lowercase());
-        let Some(listener_override) = self
-            .listener_override(listener, &for_mechanism)
-            .or(self.listener_override(listener, SESSION_LIFETIME))
-        else {
-            return Ok(None);
-        };
-        let mut settings = Settings::default();
-        spelling::assign(&mut settings, SESSION_LIFETIME, &listener_override.value)
-            .map_err(|error| ConfigFileError::Entry(listener_override.error(error)))?;
-        Ok(Some(settings.session_lifetime_ms))
-    }
-
     /// Fails if the file names a custom Java class for authentication. Call this if the node authenticates clients,
     /// since ignoring the class could change who a client is taken to be.
     pub fn check_no_plugins(&self) -> Result<(), ConfigFileError> {
         let is_custom = |entry: &&Property| {
-            !entry.value.is_empty() && !entry.value.ends_with(".DefaultKafkaPrincipalBuilder")
+            let in_kafka = entry.value.strip_prefix("org.apache.kafka.common.security.");
+            !entry.value.is_empty() && !in_kafka.is_some_and(|class| BUILT_IN_PLUGINS.contains(&class))
         };
         let plugin = self
             .for_flags

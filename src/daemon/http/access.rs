@@ -224,8 +224,9 @@ impl Access {
         }
     }
 
-    /// Returns whether the client may log in with a password. It may only if some Kafka listener would let it: one that
-    /// has SASL, and that either requires no client certificate or would trust the one presented.
+    /// Returns whether the client may log in with a password. It may only if some Kafka listener has SASL, and either
+    /// requires no client certificate or would trust the one presented. A listener that offers only OAUTHBEARER counts
+    /// too, because a browser cannot send a token.
     fn accepts_password_from(&self, client: &HttpClient) -> bool {
         let checked_by = self
             .certificate_listener()

@@ -205,7 +205,10 @@ fn login_for(
 ) -> Option<Login> {
     let given = viewer.password.as_ref()?;
     let has_credential = |offered: &&SaslMechanism| match offered {
-        SaslMechanism::Plain => true,
+        SaslMechanism::Plain => {
+            listener.jaas_users.contains(&given.user) || config.security.has_user(&image.users, &given.user)
+        }
+        SaslMechanism::OAuthBearer => false,
         SaslMechanism::Scram(hash) => config
             .security
             .credential(&image.users, &given.user, *hash)
@@ -214,11 +217,7 @@ fn login_for(
     let usable = listener.mechanisms.iter().filter(has_credential);
     let best = usable.min_by_key(|mechanism| **mechanism == SaslMechanism::Plain)?;
     let mechanism: Mechanism = best.name().parse().ok()?;
-    Some(Login {
-        mechanism,
-        user: given.user.clone(),
-        password: given.password.clone(),
-    })
+    Login::with_password(mechanism, given.user.clone(), given.password.clone())
 }
 
 /// Builds the TLS configuration for connecting to one of the node's own listeners. It trusts the authorities of the

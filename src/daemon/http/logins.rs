@@ -98,8 +98,11 @@ impl Logins {
         let config = config.clone();
         let known = users.clone();
         let Password { user, password } = given.clone();
-        let checked =
-            spawn_blocking(move || config.security.check_password(&known, &user, password.as_bytes()));
+        let checked = spawn_blocking(move || {
+            config
+                .security
+                .check_http_password(&known, &user, password.as_bytes())
+        });
         if !checked.await.unwrap_or(false) {
             let user = &given.user[..given.user.floor_char_boundary(MAX_LOGGED_BYTES)];
             tracing::warn!(%address, user, "refused an HTTP login");

@@ -167,6 +167,7 @@ impl Scrape {
     fn to_metric_set(&self) -> MetricSet {
         let mut set = MetricSet::default();
         self.add_node_metrics(&mut set);
+        self.add_token_metrics(&mut set);
         self.add_shard_metrics(&mut set);
         self.add_cluster_metrics(&mut set);
         let omitted = self
@@ -265,6 +266,19 @@ impl Scrape {
             "Time to sync one partition.",
             Some(syncs),
         );
+    }
+
+    fn add_token_metrics(&self, set: &mut MetricSet) {
+        let caches = || {
+            let validators = self.config.security.token_validators();
+            validators.map(|(listener, validator)| ([listener.to_owned()], &validator.cache))
+        };
+        let help = "1 if the latest attempt to fetch the OIDC provider's keys succeeded.";
+        let states = caches().map(|(labels, cache)| (labels, cache.is_provider_up()));
+        set.add("raudal_oauthbearer_provider_up", help, ["listener"], states);
+        let help = "The provider's keys against which tokens are checked.";
+        let counts = caches().map(|(labels, cache)| (labels, cache.keys().count()));
+        set.add("raudal_oauthbearer_keys", help, ["listener"], counts);
     }
 
     fn add_shard_metrics(&self, set: &mut MetricSet) {

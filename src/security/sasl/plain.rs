@@ -1,7 +1,9 @@
 //! SASL PLAIN (RFC 4616). The client sends its user name and password in one message, and the server's reply is empty.
 
 use std::fmt;
+use std::hint::black_box;
 
+use super::jaas_users::JaasUsers;
 use crate::security::policy::Policy;
 use crate::security::users::Users;
 
@@ -59,10 +61,18 @@ impl PlainLogin {
         &self.user
     }
 
-    /// Checks the password against the user's SCRAM credentials. This takes milliseconds, so it must not run on a
-    /// shard.
-    pub fn verify(&self, policy: &Policy, users: &Users) -> Result<(), PlainError> {
-        let is_correct = policy.check_password(users, &self.user, self.password.as_bytes());
+    /// Checks the password against the listener's JAAS users if they include the user, and otherwise against the user's
+    /// SCRAM credentials. This takes milliseconds, so it must not run on a shard.
+    pub fn verify(&self, jaas_users: &JaasUsers, policy: &Policy, users: &Users) -> Result<(), PlainError> {
+        // Both checks always run, so that the time taken does not reveal who is a JAAS user.
+        let password = self.password.as_bytes();
+        let matches_jaas = black_box(jaas_users.check_password(&self.user, password));
+        let matches_stored = black_box(policy.check_password(users, &self.user, password));
+        let is_correct = if jaas_users.contains(&self.user) {
+            matches_jaas
+        } else {
+            matches_stored
+        };
         if is_correct {
             Ok(())
         } else {
@@ -112,7 +122,9 @@ mod tests {
                 4096,
             )),
         );
-        let verify = |user, password| PlainLogin::new(user, password).verify(&Policy::default(), &users);
+        let verify = |user, password| {
+            PlainLogin::new(user, password).verify(&JaasUsers::default(), &Policy::default(), &users)
+        };
         assert_eq!(verify("bo", "pencil"), Ok(()));
         assert_eq!(verify("bo", "pen"), Err(PlainError::WrongPassword));
         assert_eq!(verify("al", "pencil"), Err(PlainError::WrongPassword));

@@ -6,6 +6,7 @@ mod cluster;
 mod recovery;
 mod requests;
 mod scram;
+mod tokens;
 
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 5] = [
+pub const TARGETS: [Target; 6] = [
     Target {
         name: "requests",
         run: requests::run,
@@ -45,6 +46,11 @@ pub const TARGETS: [Target; 5] = [
         name: "scram",
         run: scram::run,
         seeds: scram::seeds,
+    },
+    Target {
+        name: "tokens",
+        run: tokens::run,
+        seeds: tokens::seeds,
     },
 ];
 

@@ -99,8 +99,12 @@ fn inputs(bootstrap: &str, options: &Options, workload: &Workload) -> serde_json
     inputs["bootstrap"] = bootstrap.into();
     inputs["client_id"] = options.client_id.as_str().into();
     inputs["tls"] = options.tls.is_some().into();
-    inputs["sasl_user"] = options.login.as_ref().map(|login| login.user.as_str()).into();
-    inputs["sasl_mechanism"] = options.login.as_ref().map(|login| login.mechanism.name()).into();
+    inputs["sasl_user"] = options
+        .login
+        .as_ref()
+        .and_then(|login| Some(login.password()?.user.as_str()))
+        .into();
+    inputs["sasl_mechanism"] = options.login.as_ref().map(|login| login.mechanism_name()).into();
     inputs
 }
 

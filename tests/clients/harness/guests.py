@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Protocol
 
@@ -114,6 +115,14 @@ class Confluent:
         return visit
 
 
+LOGIN_REFUSALS = {
+    Java: "SaslAuthenticationException",
+    Confluent: "_AUTHENTICATION",
+    Franz: "SASL_AUTHENTICATION_FAILED",
+}
+"""The name by which each client reports a failed login."""
+
+
 def _until_deadline() -> Iterator[None]:
     deadline = time.monotonic() + DEADLINE_S
     while time.monotonic() < deadline:
@@ -135,9 +144,19 @@ def _visiting(access: Access) -> Iterator[tuple[Visit, dict[str, object]]]:
         visit.throttled_ms = max(visit.throttled_ms, round(event.throttle_time * 1000))
 
     try:
-        yield visit, {**access.for_librdkafka(), "error_cb": on_error, "throttle_cb": on_throttle}
+        yield visit, {**_with_token_callback(access.for_librdkafka()), "error_cb": on_error, "throttle_cb": on_throttle}
     except KafkaException as refusal:
         visit.refusal = refusal.args[0].name()
+
+
+def _with_token_callback(settings: Settings) -> dict[str, object]:
+    """Replaces the `file:` URL of a token, which librdkafka does not take, with a callback."""
+    url = settings.get("sasl.oauthbearer.token.endpoint.url", "")
+    if not url.startswith("file:"):
+        return dict(settings)
+    token = Path(url.removeprefix("file:")).read_text()
+    others = {name: value for name, value in settings.items() if not name.startswith("sasl.oauthbearer.")}
+    return others | {"oauth_cb": lambda _: (token, time.time() + DEADLINE_S)}
 
 
 @contextmanager

@@ -77,11 +77,11 @@ class SecureNode(Node):
         self._identity = self._certify("client", "/O=Shop/CN=orders")
         self.admin = self.login("admin", password=ADMIN_PASSWORD)
 
-    def start_securely(self, *flags: str) -> None:
+    def start_securely(self, *flags: str, settings: Settings | None = None) -> None:
         password, config = self._directory / "password", self._directory / "server.properties"
         password.write_text(f"{ADMIN_PASSWORD}\n")
         trust = {"ssl.truststore.type": "PEM", "ssl.truststore.location": str(self._authority)}
-        config.write_text(properties({**trust, "listener.name.mutual.ssl.client.auth": "required"}))
+        config.write_text(properties({**trust, "listener.name.mutual.ssl.client.auth": "required", **(settings or {})}))
         self.start(
             *(f"--listener={name}:{LISTENERS[name]}://{address}" for name, address in self._addresses.items()),
             f"--tls-cert={self._certify('node', '/CN=node')}",
@@ -98,10 +98,10 @@ class SecureNode(Node):
     def login(self, user: str, mechanism: str = "SCRAM-SHA-256", password: str = PASSWORD) -> Access:
         return Access(self._addresses["SASL_SSL"], self._authority, None, mechanism, user, password)
 
-    def command(self, words: str, stdin: str = "") -> str:
-        """Runs a `raudal` command as the superuser."""
+    def command(self, words: str, stdin: str = "", access: Access | None = None) -> str:
+        """Runs a `raudal` command, as the superuser unless `access` is given."""
         config = self._directory / "admin.properties"
-        config.write_text(properties(self.admin.for_java()))
+        config.write_text(properties((access or self.admin).for_java()))
         command = [*self._client_wrapper, self.binary, *words.split(), "--command-config", config]
         return run(*command, stdin=stdin.encode()).decode()
 

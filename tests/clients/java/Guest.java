@@ -56,6 +56,9 @@ record Guest(Properties settings, String topic) {
         try (var file = Files.newBufferedReader(Path.of(words[1]))) {
             guest.settings.load(file);
         }
+        // The Java client gets tokens only from the URLs that this system property lists.
+        String tokenUrl = guest.settings.getProperty("sasl.oauthbearer.token.endpoint.url", "");
+        System.setProperty("org.apache.kafka.sasl.oauthbearer.allowed.urls", tokenUrl);
         try {
             switch (words[0]) {
                 case "send" -> guest.send(List.of(words).subList(3, words.length));

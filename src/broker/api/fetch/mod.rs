@@ -96,7 +96,9 @@ pub async fn fetch<E: Env>(
         }
     };
 
-    let deadline = start + Duration::from_millis(state.request.max_wait_ms.max(0) as u64);
+    // A long poll ends with its session. It would otherwise deliver records long after the client's token has expired.
+    let max_wait = Duration::from_millis(state.request.max_wait_ms.max(0) as u64);
+    let deadline = client.login.limit_to_session(start + max_wait);
     let mut may_wait = deadline > start;
     loop {
         let FetchState {

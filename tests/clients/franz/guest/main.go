@@ -16,6 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
@@ -71,6 +72,8 @@ func (s settings) connect(options ...kgo.Opt) *kgo.Client {
 		options = append(options, kgo.SASL(login.AsSha256Mechanism()))
 	case "SCRAM-SHA-512":
 		options = append(options, kgo.SASL(login.AsSha512Mechanism()))
+	case "OAUTHBEARER":
+		options = append(options, kgo.SASL(oauth.Oauth(s.token)))
 	}
 	return must(kgo.NewClient(append(options, kgo.SeedBrokers(s["bootstrap.servers"]), kgo.DialTLSConfig(config))...))
 }
