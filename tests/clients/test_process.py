@@ -49,7 +49,8 @@ def test_io_threads_make_every_append_and_sync_every_journal_write(
     unstarted_node: Node, scratch: Path, confluent: Client, topic: str
 ) -> None:
     with traced(unstarted_node, scratch, "--io", "threads") as calls:
-        round_trip(confluent, unstarted_node.bootstrap, topic, "none", sample_records(2000))
+        # More records would form batches that are large enough to bypass the journal.
+        round_trip(confluent, unstarted_node.bootstrap, topic, "none", sample_records(100))
 
     other_calls = [call for call in calls if call.thread not in SHARDS]
     assert log_bytes(other_calls, WRITES, topic) == stored_bytes(unstarted_node, topic)
