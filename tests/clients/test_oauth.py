@@ -1,26 +1,27 @@
-"""Real clients log in with the tokens of a real OIDC provider, and go on working when those expire."""
+"""Real clients log in with the tokens of a real OIDC provider, and go on working when those expire.
+
+The node's two shards share one SASL_SSL port.
+"""
 
 import json
 import time
 from base64 import urlsafe_b64encode
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
 
-from harness.builds import build_go, build_java
 from harness.group import QUICK_REBALANCES
 from harness.guests import LOGIN_REFUSALS, Confluent, Franz, Guest, Java, Visit
 from harness.oidc import AUDIENCE, BRIEF_TOKEN_S, Provider, TokenAccess, providers
-from harness.programs import Program
-from harness.secure import SecureNode
+from harness.shared_port import LIBRARIES, SharedPortNode
 from harness.waiting import wait_until
 
 ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "EdDSA"]
-CLIENTS = ["java", "confluent", "franz"]
+KINDS = {"java": Java, "confluent": Confluent, "franz": Franz}
 
 
 @pytest.fixture(scope="module")
@@ -35,29 +36,28 @@ def provider(both_providers: list[Provider]) -> Provider:
 
 
 @pytest.fixture(scope="module")
-def node(binary: Path, provider: Provider) -> Iterator[SecureNode]:
+def node(binary: Path, provider: Provider) -> Iterator[SharedPortNode]:
     settings = {
         "sasl.oauthbearer.jwks.endpoint.url": f"{provider.issuer}/jwks",
         "sasl.oauthbearer.expected.issuer": provider.issuer,
         "sasl.oauthbearer.expected.audience": AUDIENCE,
     }
-    with TemporaryDirectory(prefix="raudal-test-") as directory, closing(SecureNode(binary, Path(directory))) as node:
+    with (
+        TemporaryDirectory(prefix="raudal-test-") as directory,
+        closing(SharedPortNode(binary, Path(directory))) as node,
+    ):
         node.start_securely(*QUICK_REBALANCES, settings=settings)
         yield node
 
 
 @pytest.fixture(scope="module")
-def guests(tmp_path_factory: pytest.TempPathFactory) -> Iterator[dict[str, Guest]]:
-    builds = tmp_path_factory.mktemp("guests")
-    with (
-        closing(Program(*build_java("Guest", builds))) as java,
-        closing(Program(*build_go("franz/guest", builds))) as franz,
-    ):
-        yield {"java": Java(java), "confluent": Confluent(), "franz": Franz(franz)}
+def guests(node: SharedPortNode) -> Iterator[dict[str, Guest]]:
+    with ExitStack() as stack:
+        yield {library: stack.enter_context(node.guest(library)) for library in LIBRARIES}
 
 
 @pytest.fixture
-def name(node: SecureNode, topic: str) -> str:
+def name(node: SharedPortNode, topic: str) -> str:
     """Returns the name of a topic that has one partition on each of the two shards."""
     node.command(f"topic create {topic} --partitions 2")
     partitions = json.loads(node.command(f"topic describe {topic} --json"))["partitions"]
@@ -65,18 +65,18 @@ def name(node: SecureNode, topic: str) -> str:
     return topic
 
 
-def with_credentials(node: SecureNode, provider: Provider, client_id: str) -> TokenAccess:
+def with_credentials(node: SharedPortNode, provider: Provider, client_id: str) -> TokenAccess:
     return TokenAccess.on(node, f"{provider.issuer}/token", client_id)
 
 
-def with_token(node: SecureNode, token: str, directory: Path) -> TokenAccess:
+def with_token(node: SharedPortNode, token: str, directory: Path) -> TokenAccess:
     (directory / "token").write_text(token)
     return TokenAccess.on(node, f"file:{directory / 'token'}", "unused")
 
 
-@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("client", LIBRARIES)
 def test_a_client_uses_both_shards_as_the_subject_of_its_token(
-    node: SecureNode, provider: Provider, guests: dict[str, Guest], client: str, name: str
+    node: SharedPortNode, provider: Provider, guests: dict[str, Guest], client: str, name: str
 ) -> None:
     access = with_credentials(node, provider, "orders")
     node.command(f"acl add --principal orders --producer --consumer --topic {name} --group {name}")
@@ -86,9 +86,14 @@ def test_a_client_uses_both_shards_as_the_subject_of_its_token(
     assert sorted(guests[client].receive(access.plus(group_id=name), name, 2).values) == ["dos", "uno"]
 
 
-@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("client", LIBRARIES)
 def test_expired_foreign_and_unsigned_tokens_are_refused(
-    node: SecureNode, both_providers: list[Provider], guests: dict[str, Guest], client: str, name: str, scratch: Path
+    node: SharedPortNode,
+    both_providers: list[Provider],
+    guests: dict[str, Guest],
+    client: str,
+    name: str,
+    scratch: Path,
 ) -> None:
     own, foreign = both_providers
     valid = own.token("orders")
@@ -99,24 +104,24 @@ def test_expired_foreign_and_unsigned_tokens_are_refused(
     guest = guests[client]
 
     refusals = {kind: guest.send(with_token(node, it, scratch), name, ["uno"]).refusal for kind, it in tokens.items()}
-    assert refusals == dict.fromkeys(tokens, LOGIN_REFUSALS[type(guest)]) | {"valid": None}
+    assert refusals == dict.fromkeys(tokens, LOGIN_REFUSALS[KINDS[client]]) | {"valid": None}
 
 
-def test_a_token_may_be_signed_with_any_common_algorithm(node: SecureNode, provider: Provider, name: str) -> None:
+def test_a_token_may_be_signed_with_any_common_algorithm(node: SharedPortNode, provider: Provider, name: str) -> None:
     node.command(f"acl add --principal * --producer --topic {name}")
     for algorithm in ALGORITHMS:
         assert name in node.command("topic list", access=with_credentials(node, provider, algorithm))
 
 
 def test_consumers_outlast_their_first_token(
-    node: SecureNode, provider: Provider, guests: dict[str, Guest], name: str
+    node: SharedPortNode, provider: Provider, guests: dict[str, Guest], name: str
 ) -> None:
     access = with_credentials(node, provider, "brief")
     node.command(f"acl add --principal brief --consumer --topic {name} --group *")
 
     with ThreadPoolExecutor() as pool:
-        visits = [pool.submit(guests[it].receive, access.plus(group_id=f"{name}-{it}"), name, 1) for it in CLIENTS]
-        wait_until(lambda: node.command("group list").count(name) == len(CLIENTS), "the consumers to join", 0.1)
+        visits = [pool.submit(guests[it].receive, access.plus(group_id=f"{name}-{it}"), name, 1) for it in LIBRARIES]
+        wait_until(lambda: node.command("group list").count(name) == len(LIBRARIES), "the consumers to join", 0.1)
         time.sleep(BRIEF_TOKEN_S)
         node.command(f"produce {name}", "late\n")
-        assert [visit.result() for visit in visits] == [Visit(["late"])] * len(CLIENTS)
+        assert [visit.result() for visit in visits] == [Visit(["late"])] * len(LIBRARIES)

@@ -10,7 +10,7 @@ from harness.builds import SUITE, build_go, build_java
 from harness.guests import Franz, Java
 from harness.node import MAX_SHARDS, broker_ids
 from harness.programs import Program
-from harness.secure import DOMAIN, LISTENERS, PASSWORD, Access, SecureNode
+from harness.secure import DOMAIN, LISTENERS, PASSWORD, Access, SecureNode, Settings
 
 BOOTSTRAP_HOST = f"kafka.{DOMAIN}"
 LIBRARIES = ["java", "confluent", "franz"]
@@ -27,8 +27,9 @@ class SharedPortNode(SecureNode):
         mounts = 'for file in hosts nsswitch.conf; do mount --bind "$0/$file" "/etc/$file" || exit; done; exec "$@"'
         self._client_wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", mounts, str(directory)]
 
-    def start_securely(self, *flags: str) -> None:
-        super().start_securely(*(f"--advertise={name}://b{{broker}}.{DOMAIN}" for name in LISTENERS), *flags)
+    def start_securely(self, *flags: str, settings: Settings | None = None) -> None:
+        templates = (f"--advertise={name}://b{{broker}}.{DOMAIN}" for name in LISTENERS)
+        super().start_securely(*templates, *flags, settings=settings)
 
     def login(self, user: str, mechanism: str = "SCRAM-SHA-256", password: str = PASSWORD) -> Access:
         access = super().login(user, mechanism, password)
