@@ -6,7 +6,7 @@ use crate::broker::state::Shard;
 use crate::coordinator::transaction::{Filter, State};
 use crate::protocol::wire::{ErrorCode, ListTransactionsRequest, ListTransactionsResponse};
 use crate::runtime::env::Env;
-use crate::util::pattern;
+use crate::util::pattern::{Alphabet, Pattern};
 
 /// The transaction states that Kafka has and this broker never reports. If a filter names one, the response does not
 /// list it in `unknown_state_filters`.
@@ -38,7 +38,10 @@ pub(super) async fn handle<E: Env>(
         })
     };
     let pattern = transactional_id_pattern.filter(|text| !text.is_empty());
-    let Ok(pattern) = pattern.map(|text| pattern::compile(&text)).transpose() else {
+    let Ok(pattern) = pattern
+        .map(|text| Pattern::compile(&text, Alphabet::Unicode))
+        .transpose()
+    else {
         return refuse(ErrorCode::INVALID_REGULAR_EXPRESSION);
     };
     let requested_states = State::ALL

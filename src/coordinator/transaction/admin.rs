@@ -3,11 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use regex::bytes::Regex;
-
 use super::{Coordinator, OperationContext, State, TxnMetadata};
 use crate::protocol::ids::{PartitionIndex, ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::{DescribedTransaction, ErrorCode, ListedTransaction};
+use crate::util::pattern::Pattern;
 
 /// The size of a transactional id's entry in a ListTransactions response, apart from the id itself.
 const LISTED_BYTES: usize = 128;
@@ -17,7 +16,7 @@ pub struct Filter {
     pub states: Option<Vec<State>>,
     pub producer_ids: Option<BTreeSet<ProducerId>>,
     pub begun_before_ms: Option<i64>,
-    pub pattern: Option<Regex>,
+    pub pattern: Option<Pattern>,
 }
 
 impl Filter {
@@ -32,10 +31,7 @@ impl Filter {
             && self
                 .begun_before_ms
                 .is_none_or(|before_ms| txn.begun_ms < before_ms)
-            && self
-                .pattern
-                .as_ref()
-                .is_none_or(|pattern| pattern.is_match(id.as_bytes()))
+            && self.pattern.as_ref().is_none_or(|pattern| pattern.matches(id))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::coordinator::group::{Caller, OperationContext};
 use crate::metadata::{Image, TopicChange};
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::security::acl::{Operation, ResourceType};
-use crate::util::pattern::compile;
+use crate::util::pattern::{Alphabet, Pattern};
 
 /// The most regular expressions in one group. After each change of the cluster's metadata, the group's next
 /// ConsumerGroupHeartbeat compiles each of them and matches it against the topics that have changed.
@@ -39,11 +39,13 @@ impl ConsumerGroup {
                 "a group may subscribe with at most {MAX_REGEXES} regular expressions"
             )));
         }
-        compile(regex).map(drop).map_err(|error| {
-            refuse(format!(
-                "the subscription is not a valid regular expression: {error}"
-            ))
-        })
+        Pattern::compile(regex, Alphabet::Ascii)
+            .map(drop)
+            .map_err(|error| {
+                refuse(format!(
+                    "the subscription is not a valid regular expression: {error}"
+                ))
+            })
     }
 
     /// Remembers the identity of a member that subscribes with a regular expression. If the identity is new, this
@@ -182,7 +184,7 @@ impl ConsumerGroup {
             return None;
         }
         identities.dedup();
-        let Ok(compiled) = compile(regex) else {
+        let Ok(compiled) = Pattern::compile(regex, Alphabet::Ascii) else {
             return Some(Vec::new());
         };
         let acls = &context.image.acls;
@@ -191,7 +193,7 @@ impl ConsumerGroup {
             restricted
                 .all(|identity| identity.is_allowed(acls, Operation::Describe, ResourceType::Topic, name))
         };
-        let is_match = |name: &&str| compiled.is_match(name.as_bytes()) && all_may_describe(name);
+        let is_match = |name: &&str| compiled.matches(name) && all_may_describe(name);
         let Some((matched_image, matched)) = matched_image.zip(self.regexes.get(regex)) else {
             let names = context.image.topics.keys().map(|name| &**name);
             return Some(names.filter(is_match).map(str::to_owned).collect());
