@@ -133,8 +133,7 @@ impl Cluster {
         Ok(results)
     }
 
-    /// Returns the byte rate quotas of users and client ids, sorted by entity. Kafka's other kinds of quota
-    /// are left out.
+    /// Returns the quotas, sorted by entity. Those that Kafka holds for a host name are left out.
     pub fn list_quotas(&mut self) -> Result<Vec<(Entity, Rates)>> {
         let response = self.any_broker()?.call(&DescribeClientQuotasRequest::default())?;
         check(response.error_code, response.error_message.as_deref(), || {
@@ -145,7 +144,7 @@ impl Cluster {
             let mut rates = Rates::default();
             for QuotaValue { key, value } in values {
                 if let Some(kind) = QuotaKind::from_key(&key) {
-                    rates.set(kind, Some(value as u64));
+                    rates.set(kind, Some(value));
                 }
             }
             if let Ok(entity) = Entity::from_wire(&entity)
@@ -159,10 +158,10 @@ impl Cluster {
     }
 
     /// Sets each quota whose rate is `Some`, and removes each quota whose rate is `None`.
-    pub fn alter_quotas(&mut self, entity: &Entity, changes: &[(QuotaKind, Option<u64>)]) -> Result<()> {
+    pub fn alter_quotas(&mut self, entity: &Entity, changes: &[(QuotaKind, Option<f64>)]) -> Result<()> {
         let ops = changes.iter().map(|(kind, rate)| QuotaOperation {
             key: kind.key().to_owned(),
-            value: rate.unwrap_or_default() as f64,
+            value: rate.unwrap_or_default(),
             remove: rate.is_none(),
         });
         let entries = vec![QuotasToAlter {

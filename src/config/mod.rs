@@ -27,7 +27,7 @@ pub use setting::{Kind, Setting, SettingError};
 pub use settings::Settings;
 pub use topic::{
     INERT_SETTINGS, InertSetting, Overrides, TOPIC_SETTINGS, TopicSetting, TopicSettings,
-    check_broker_override, check_topic_override,
+    USUAL_DECOMPRESSED_BATCH_BYTES, check_broker_override, check_topic_override,
 };
 
 use crate::protocol::ids::NodeId;

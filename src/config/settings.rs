@@ -168,8 +168,10 @@ settings! {
     max_request_bytes: usize = "socket.request.max.bytes", Int 100 * MIB, KIB..=FRAME_MAX;
     /// The most record bytes in one fetch response, unless its first batch is larger.
     max_fetch_bytes: usize = "fetch.max.bytes", Int 55 * MIB, KIB..=FRAME_MAX;
-    /// The most that one batch may decompress to.
-    max_decompressed_bytes: usize = "raudal.max.decompressed.bytes", Int 64 * MIB, KIB..=INT_MAX;
+    /// The largest record in a compressed batch that a producer may send, measured after decompression.
+    max_decompressed_record_bytes: usize = "max.decompressed.message.bytes", Int INT_MAX - 8, 1..=INT_MAX - 8;
+    /// The most that a producer's batch may decompress to. If this is left at its default, a topic allows only 64 MiB unless its own size limits call for more.
+    max_decompressed_bytes: usize = "raudal.max.decompressed.bytes", Int 256 * MIB, KIB..=INT_MAX;
     /// Each connection's kernel send buffer, or -1 to let the kernel tune it.
     send_buffer_bytes: i32 = "socket.send.buffer.bytes", Int -1, -1..=INT_MAX;
     /// Each connection's kernel receive buffer, or -1 to let the kernel tune it.
@@ -178,6 +180,8 @@ settings! {
     max_connections: usize = "max.connections", Int INT_MAX, 1..=INT_MAX, flag "max-connections";
     /// The most connections to the node from one IP address.
     max_connections_per_address: usize = "max.connections.per.ip", Int INT_MAX, 0..=INT_MAX;
+    /// The most new connections that each shard accepts in a second. Further ones wait.
+    max_connections_per_second: u32 = "max.connection.creation.rate", Int INT_MAX, 0..=INT_MAX;
     /// How long a new connection may take for its TLS handshake and its SASL login together.
     handshake_timeout_ms: u64 = "raudal.handshake.timeout.ms", Int 10_000, 1..=INT_MAX;
     /// The largest request on a SASL listener before the client has logged in.

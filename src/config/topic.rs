@@ -34,6 +34,7 @@ pub const TOPIC_SETTINGS: &[TopicSetting] = &[
     TopicSetting { name: "flush.ms", broker_name: "log.flush.interval.ms" },
     TopicSetting { name: "index.interval.bytes", broker_name: "log.index.interval.bytes" },
     TopicSetting { name: "max.compaction.lag.ms", broker_name: "log.cleaner.max.compaction.lag.ms" },
+    TopicSetting { name: "max.decompressed.message.bytes", broker_name: "max.decompressed.message.bytes" },
     TopicSetting { name: "max.message.bytes", broker_name: "message.max.bytes" },
     TopicSetting { name: "message.timestamp.after.max.ms", broker_name: "log.message.timestamp.after.max.ms" },
     TopicSetting { name: "message.timestamp.before.max.ms", broker_name: "log.message.timestamp.before.max.ms" },
@@ -48,7 +49,8 @@ pub const TOPIC_SETTINGS: &[TopicSetting] = &[
     TopicSetting { name: "unclean.leader.election.enable", broker_name: "unclean.leader.election.enable" },
 ];
 /// The broker settings, besides those of [`TOPIC_SETTINGS`], that can be altered while the node runs.
-const THROTTLES: [&str; 2] = [
+const THROTTLES: [&str; 3] = [
+    "max.connection.creation.rate",
     "leader.replication.throttled.rate",
     "follower.replication.throttled.rate",
 ];
@@ -131,12 +133,20 @@ const REMOTE_STORAGE: &str = "remote.storage.enable";
 /// The longest value of an inert list setting, which is the longest string that the protocol can carry.
 const MAX_INERT_LIST_BYTES: usize = i16::MAX as usize;
 
+/// What a producer's batch may decompress to in a topic whose size limits call for no more. It is also what nodes of the
+/// first protocol version can read by default.
+pub const USUAL_DECOMPRESSED_BATCH_BYTES: usize = 64 << 20;
+
 /// The settings in force for one topic, in the form that its logs use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TopicSettings {
     pub segment_bytes: u64,
     pub segment_ms: i64,
     pub max_message_bytes: usize,
+    /// The value of `max.decompressed.message.bytes`.
+    pub max_decompressed_record_bytes: usize,
+    /// The most that a producer's batch may decompress to.
+    pub max_decompressed_batch_bytes: usize,
     pub index_interval_bytes: u64,
     /// Whether `cleanup.policy` includes `delete`.
     pub deletes: bool,
@@ -180,6 +190,8 @@ impl TopicSettings {
             segment_bytes: merged.segment_bytes,
             segment_ms: merged.segment_ms,
             max_message_bytes: merged.max_message_bytes,
+            max_decompressed_record_bytes: merged.max_decompressed_record_bytes,
+            max_decompressed_batch_bytes: max_decompressed_batch_bytes(&merged),
             index_interval_bytes: merged.index_interval_bytes,
             // `log.cleanup.policy` holds one bit for each of its words, in the order "compact", "delete".
             compacts: merged.cleanup_policy & 1 != 0,
@@ -219,6 +231,22 @@ impl TopicSettings {
         }
         Ok(())
     }
+}
+
+/// Returns the most that a producer's batch may decompress to, given a topic's `merged` settings. A batch is
+/// decompressed into memory as a whole, so there must be such a limit, although Kafka has none.
+fn max_decompressed_batch_bytes(merged: &Settings) -> usize {
+    if merged.is_given("raudal.max.decompressed.bytes") {
+        return merged.max_decompressed_bytes;
+    }
+    // Kafka's default means that records have no limit of their own, and not that records of 2 GiB are expected.
+    let record_bytes = Some(merged.max_decompressed_record_bytes)
+        .filter(|&bytes| bytes != Settings::default().max_decompressed_record_bytes);
+    let largest_bytes = merged.max_message_bytes.max(record_bytes.unwrap_or(0));
+    // The factor leaves space for other records beside the largest one.
+    (2 * largest_bytes)
+        .max(USUAL_DECOMPRESSED_BATCH_BYTES)
+        .min(merged.max_decompressed_bytes)
 }
 
 /// Returns `base` with the named broker settings replaced. An invalid stored value is logged and skipped.
@@ -309,6 +337,26 @@ mod tests {
         );
         assert!(with("message.timestamp.type", "LogAppendTime").stamps_append_time);
         assert_eq!(with("min.cleanable.dirty.ratio", "0.25").min_dirty_ratio, 0.25);
+    }
+
+    #[test]
+    fn a_topics_size_limits_raise_what_its_batches_may_decompress_to_unless_the_operator_has_set_that() {
+        let limit_mib = |broker: &Settings, name, bytes: usize| {
+            TopicSettings::new(broker, &overrides(name, &bytes.to_string())).max_decompressed_batch_bytes
+                >> 20
+        };
+        let mut broker = Settings::default();
+        assert_eq!(
+            limit_mib(&broker, "max.decompressed.message.bytes", 2_147_483_639),
+            64
+        );
+        for name in ["max.message.bytes", "max.decompressed.message.bytes"] {
+            let limits = [1, 100, 2000].map(|mib| limit_mib(&broker, name, mib << 20));
+            assert_eq!(limits, [64, 200, 256], "{name}");
+        }
+        broker.set("raudal.max.decompressed.bytes", "134217728").unwrap();
+        let limits = [1, 100].map(|mib| limit_mib(&broker, "max.message.bytes", mib << 20));
+        assert_eq!(limits, [128, 128]);
     }
 
     #[test]

@@ -16,6 +16,8 @@ impl ProtocolVersion {
     pub const FIRST: Self = Self(1);
     /// From this version on, leaders need a lease, and planned changes of leader wait for a handover.
     pub const LEASES: Self = Self(2);
+    /// From this version on, there are other quotas than byte rates.
+    pub const ALL_QUOTAS: Self = Self(2);
     /// The highest version that this release speaks. Version 2 adds [`super::ProtocolUpgrade`] and [`super::DecoyKey`].
     pub const NEWEST: Self = Self(2);
 }

@@ -1,10 +1,12 @@
-//! Counts clients' bytes against their quotas, and computes how long to throttle each client.
+//! Counts what clients use against their quotas, and computes how long to throttle each client.
 //!
-//! Each account has a debt, which is the time that its quota takes to cover the bytes used so far. The debt shrinks as
-//! time passes. A client is throttled for the part of the debt that exceeds [`BURST`].
+//! Each account has a debt, which is the time that its quota takes to cover the usage so far. The debt shrinks as time
+//! passes. A client is throttled for the part of the debt that exceeds the account's burst. Usage is counted in bytes,
+//! nanoseconds, partitions or connections, depending on the kind of quota.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -14,7 +16,16 @@ use super::quotas::{MAX_ENTITY_NAME_BYTES, QuotaKind, Quotas};
 /// that a client that keeps making up ids can neither exhaust the memory nor get a fresh quota for each further id.
 const MAX_ACCOUNTS: usize = 10_000;
 /// How much unused quota a client may save up, as a time at its full rate.
-const BURST: Duration = Duration::from_secs(1);
+pub const BURST: Duration = Duration::from_secs(1);
+/// The burst of a mutation quota, which is the same as with Kafka's default `controller.quota.window.num`.
+const MUTATION_BURST: Duration = Duration::from_secs(11);
+/// The longest throttle for request time, as in Kafka. Every request counts towards that quota, so a longer one would make
+/// a consumer miss its heartbeats after one slow request.
+const MAX_REQUEST_TIME_THROTTLE: Duration = Duration::from_secs(1);
+/// The cap on a debt of request time, which is the time after which Kafka forgets a request. Because its throttles are
+/// short, such a debt could otherwise grow for hours.
+const MAX_REQUEST_TIME_DEBT: Duration = Duration::from_secs(11);
+const NANOSECONDS_PER_PERCENT: f64 = 1e7;
 /// The cap on a debt, which is the longest time that `throttle_time_ms` can hold.
 const MAX_DEBT: Duration = Duration::from_millis(i32::MAX as u64);
 /// Separates the user from the client id in an account's key. UTF-8 never contains this byte.
@@ -28,11 +39,12 @@ pub struct QuotaAccount {
     /// The length of the part of `key` before the client id. That part is the key of the account that a user's new
     /// client ids share once the shard has [`MAX_ACCOUNTS`] accounts.
     user_key_len: usize,
-    bytes_per_second: f64,
+    kind: QuotaKind,
+    usage_per_second: f64,
 }
 
 impl QuotaAccount {
-    /// Returns the account to which a client's bytes are charged, or `None` if no quota applies to the client.
+    /// Returns the account to which a client's usage is charged, or `None` if no quota applies to the client.
     pub fn of(quotas: &Quotas, kind: QuotaKind, user: &str, client_id: &str) -> Option<Self> {
         let limit = quotas.resolve(kind, user, client_id)?;
         let scope = [kind as u8, limit.per_user.into(), limit.per_client_id.into()];
@@ -47,13 +59,42 @@ impl QuotaAccount {
         Some(Self {
             key: [&scope, user.as_bytes(), &[KEY_SEPARATOR], client_id].concat(),
             user_key_len: scope.len() + user.len(),
-            bytes_per_second: limit.bytes_per_second,
+            kind,
+            usage_per_second: match kind {
+                QuotaKind::RequestTime => limit.rate * NANOSECONDS_PER_PERCENT,
+                _ => limit.rate,
+            },
         })
+    }
+
+    /// Returns the account to which new connections from `address` are charged, or `None` if it has no quota.
+    pub fn of_address(quotas: &Quotas, address: IpAddr) -> Option<Self> {
+        let kind = QuotaKind::Connection;
+        let address = quotas.has(kind).then(|| address.to_string())?;
+        Some(Self {
+            usage_per_second: quotas.resolve_address(&address)?,
+            key: address.into_bytes(),
+            user_key_len: 0,
+            kind,
+        })
+    }
+
+    /// Returns the time that the quota takes to cover `usage`.
+    pub fn cost(&self, usage: usize) -> Duration {
+        Duration::try_from_secs_f64(usage as f64 / self.usage_per_second).unwrap_or(MAX_DEBT)
+    }
+
+    fn burst(&self) -> Duration {
+        if self.kind == QuotaKind::Mutation {
+            MUTATION_BURST
+        } else {
+            BURST
+        }
     }
 
     /// Returns the number of bytes in a full burst, which is the most that one fetch response should hold.
     pub fn burst_bytes(&self) -> usize {
-        (self.bytes_per_second * BURST.as_secs_f64()) as usize
+        (self.usage_per_second * BURST.as_secs_f64()) as usize
     }
 }
 
@@ -83,15 +124,31 @@ impl Debts {
 pub struct ClientQuotaManager(RefCell<Debts>);
 
 impl ClientQuotaManager {
-    /// Adds `bytes` to the account's usage, and returns how long its client must be throttled. A change to any quota cancels
-    /// the debts of all accounts.
+    /// Adds to the account's usage, and returns how long its client must be throttled.
     pub fn record(
         &self,
         quotas: &Arc<Quotas>,
         account: &QuotaAccount,
-        bytes: usize,
+        usage: usize,
         now: Instant,
     ) -> Duration {
+        let throttle_time = self
+            .add_debt(quotas, account, usage, now)
+            .saturating_sub(account.burst());
+        match account.kind {
+            QuotaKind::RequestTime => throttle_time.min(MAX_REQUEST_TIME_THROTTLE),
+            _ => throttle_time,
+        }
+    }
+
+    /// Returns how much more the account may use before it is over its quota. The result is negative if it already is.
+    pub fn available(&self, quotas: &Arc<Quotas>, account: &QuotaAccount, now: Instant) -> f64 {
+        let debt = self.add_debt(quotas, account, 0, now);
+        (account.burst().as_secs_f64() - debt.as_secs_f64()) * account.usage_per_second
+    }
+
+    /// Adds to the account's usage, and returns its debt. A change to any quota cancels the debts of all accounts.
+    fn add_debt(&self, quotas: &Arc<Quotas>, account: &QuotaAccount, usage: usize, now: Instant) -> Duration {
         let debts = &mut *self.0.borrow_mut();
         if debts.quotas.as_ptr() != Arc::as_ptr(quotas) {
             *debts = Debts {
@@ -107,7 +164,10 @@ impl ClientQuotaManager {
         } else {
             &account.key[..account.user_key_len]
         };
-        let cost = Duration::try_from_secs_f64(bytes as f64 / account.bytes_per_second).unwrap_or(MAX_DEBT);
+        let max_debt = match account.kind {
+            QuotaKind::RequestTime => MAX_REQUEST_TIME_DEBT,
+            _ => MAX_DEBT,
+        };
         // Looking the key up first avoids the allocation that `entry` would need on every call.
         let paid_off_at = match debts.paid_off_at.get_mut(key) {
             Some(paid_off_at) => paid_off_at,
@@ -115,22 +175,24 @@ impl ClientQuotaManager {
         };
         let debt = paid_off_at
             .saturating_duration_since(now)
-            .saturating_add(cost)
-            .min(MAX_DEBT);
+            .saturating_add(account.cost(usage))
+            .min(max_debt);
         *paid_off_at = now + debt;
-        debt.saturating_sub(BURST)
+        debt
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::security::quotas::{Entity, Name, Rates};
 
     fn account(client_id: &str) -> QuotaAccount {
         QuotaAccount {
             key: [b"user", client_id.as_bytes()].concat(),
             user_key_len: 4,
-            bytes_per_second: 1000.0,
+            kind: QuotaKind::Produce,
+            usage_per_second: 1000.0,
         }
     }
 
@@ -163,6 +225,33 @@ mod tests {
             manager.record(&Arc::default(), &account("a"), 0, start),
             Duration::ZERO
         );
+    }
+
+    #[test]
+    fn a_throttle_for_request_time_is_short_and_its_debt_is_soon_forgotten() {
+        let manager = ClientQuotaManager::default();
+        let mut quotas = Quotas::default();
+        let entity = Entity {
+            client_id: Name::Default,
+            ..Entity::default()
+        };
+        quotas.set(
+            &entity,
+            Rates {
+                request_time: Some(10.0),
+                ..Rates::default()
+            },
+        );
+        let quotas = Arc::new(quotas);
+        let account = QuotaAccount::of(&quotas, QuotaKind::RequestTime, "", "app").unwrap();
+        let start = Instant::now();
+        let pauses_ms = [(100, 0), (50, 0), (60_000, 0), (0, 9750)].map(|(used_ms, at_ms): (usize, u64)| {
+            let now = start + Duration::from_millis(at_ms);
+            manager
+                .record(&quotas, &account, used_ms * 1_000_000, now)
+                .as_millis()
+        });
+        assert_eq!(pauses_ms, [0, 500, 1000, 250]);
     }
 
     #[test]

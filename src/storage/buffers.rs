@@ -1,10 +1,11 @@
 //! A shard's reusable memory: the pool of byte buffers that its sockets and logs share, and the decompression of
 //! batches.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::rc::Rc;
+use std::time::Duration;
 
 use crate::protocol::batch::{BatchError, Compression, Decompressor, Header};
 use crate::runtime::env::{BufferPool, Disk, Lock};
@@ -21,8 +22,6 @@ pub struct ShardBuffers<D: Disk> {
     pool: Rc<BufferPool>,
     /// Decompresses small batches into a buffer that it reuses.
     inflater: RefCell<Decompressor>,
-    /// The most that one batch may decompress to.
-    max_decompressed_bytes: usize,
     /// Held while a helper thread has a batch, so that a shard holds only one large decompressed batch at a time.
     offloading: Lock,
     runtime: PhantomData<D>,
@@ -38,14 +37,40 @@ impl<D: Disk> Deref for ShardBuffers<D> {
 }
 
 impl<D: Disk> ShardBuffers<D> {
+    /// Creates the buffers. `max_decompressed_bytes` is the value of `raudal.max.decompressed.bytes`.
     pub fn new(pool: Rc<BufferPool>, max_decompressed_bytes: usize) -> Self {
         Self {
             pool,
             inflater: Decompressor::new(INLINE_INFLATE_BYTES.min(max_decompressed_bytes)).into(),
-            max_decompressed_bytes,
             offloading: Lock::default(),
             runtime: PhantomData,
         }
+    }
+
+    /// Returns a decoder that refuses a batch if it decompresses to more than `max_bytes`.
+    #[inline]
+    pub fn decoder(&self, max_bytes: usize) -> BatchDecoder<'_, D> {
+        BatchDecoder {
+            buffers: self,
+            max_bytes,
+            helper_time: Cell::default(),
+        }
+    }
+}
+
+/// Gives access to the records of batches, and decompresses them in a shard's buffers.
+pub struct BatchDecoder<'a, D: Disk> {
+    buffers: &'a ShardBuffers<D>,
+    /// The most that one batch may decompress to.
+    max_bytes: usize,
+    helper_time: Cell<Duration>,
+}
+
+impl<D: Disk> BatchDecoder<'_, D> {
+    /// Returns how long helper threads have worked for this decoder.
+    #[inline]
+    pub fn helper_time(&self) -> Duration {
+        self.helper_time.get()
     }
 
     /// Calls `inspect` with a batch's header, its bytes and its uncompressed records, and returns the result. If the
@@ -57,9 +82,8 @@ impl<D: Disk> ShardBuffers<D> {
         batch: &[u8],
         inspect: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
     ) -> Result<T, BatchError> {
-        match self.inflater.borrow_mut().records(&header, batch) {
-            Err(BatchError::DecompressedTooLarge(tried_bytes))
-                if tried_bytes < self.max_decompressed_bytes => {}
+        match self.buffers.inflater.borrow_mut().records(&header, batch) {
+            Err(BatchError::DecompressedTooLarge(tried_bytes)) if tried_bytes < self.max_bytes => {}
             records => return inspect(header, batch, records?),
         }
         self.on_helper_thread(header, batch, inspect).await
@@ -75,7 +99,7 @@ impl<D: Disk> ShardBuffers<D> {
     ) -> Result<T, BatchError> {
         if header.compression()? != Compression::Gzip
             && batch.len() <= INLINE_HEAVY_WORK_BYTES
-            && let Ok(records) = self.inflater.borrow_mut().records(&header, batch)
+            && let Ok(records) = self.buffers.inflater.borrow_mut().records(&header, batch)
             && records.len() <= INLINE_HEAVY_WORK_BYTES
         {
             return work(header, batch, records);
@@ -90,16 +114,19 @@ impl<D: Disk> ShardBuffers<D> {
         batch: &[u8],
         work: impl Fn(Header, &[u8], &[u8]) -> Result<T, BatchError> + Send + 'static,
     ) -> Result<T, BatchError> {
-        let max_bytes = self.max_decompressed_bytes;
-        let _only_one = self.offloading.acquire().await;
+        let max_bytes = self.max_bytes;
+        let _only_one = self.buffers.offloading.acquire().await;
         let batch = batch.to_vec();
-        D::offload(move || {
+        let start = D::now();
+        let result = D::offload(move || {
             work(
                 header,
                 &batch,
                 Decompressor::new(max_bytes).records(&header, &batch)?,
             )
         })
-        .await
+        .await;
+        self.helper_time.update(|time| time + (D::now() - start));
+        result
     }
 }

@@ -7,6 +7,7 @@ use crate::support::*;
 
 const PRODUCE: &str = "producer_byte_rate";
 const FETCH: &str = "consumer_byte_rate";
+const CONNECTIONS: &str = "connection_creation_rate";
 
 /// Returns the quota changes for one entity, which is written like `user=ann client-id`. A type without a name means
 /// that type's default entity. A value of `None` removes the quota.
@@ -176,6 +177,33 @@ fn filters_select_entities_by_name_default_or_type() {
 }
 
 #[test]
+fn an_address_is_found_in_any_spelling_and_every_kind_of_quota_outlasts_a_restart() {
+    let mut node = Node::start(1, &[]);
+    let entries = [
+        entry("ip=2001:DB8:0:0:0:0:0:1", &[(CONNECTIONS, Some(1.0))]),
+        entry("ip", &[(CONNECTIONS, Some(200.0))]),
+        entry(
+            "user=ann",
+            &[
+                ("request_percentage", Some(30.0)),
+                ("controller_mutation_rate", Some(4.0)),
+            ],
+        ),
+    ];
+    assert_eq!(alter(&mut node.connect(), &entries), [ErrorCode::NONE; 3]);
+    node.restart(Stop::Kill);
+    let connection = &mut node.connect();
+    assert_eq!(rates(connection, &[], false), Ok(vec![1, 4, 30, 200]));
+    assert_eq!(
+        rates(connection, &[("ip", EXACT, Some("[2001:db8::0:1]"))], true),
+        Ok(vec![1])
+    );
+    assert_eq!(rates(connection, &[("ip", DEFAULT, None)], true), Ok(vec![200]));
+    alter(connection, &[entry("ip=2001:db8::1", &[(CONNECTIONS, None)])]);
+    assert_eq!(rates(connection, &[("ip", ANY, None)], true), Ok(vec![200]));
+}
+
+#[test]
 fn a_bad_quota_is_refused_with_its_cause_and_leaves_its_entity_as_it_was() {
     let node = Node::start(1, &[]);
     let connection = &mut node.connect();
@@ -189,14 +217,27 @@ fn a_bad_quota_is_refused_with_its_cause_and_leaves_its_entity_as_it_was() {
             "512 bytes",
         ),
         (entry("user=a user=b", &[good]), "more than once"),
+        (entry("rack=a", &[good]), "not for 'rack'"),
+        (entry("ip=10.0.0.1", &[good]), "only for a user or a client-id"),
+        (entry("user", &[(CONNECTIONS, Some(1.0))]), "only for an ip"),
         (
-            entry("ip=10.0.0.1", &[("connection_creation_rate", Some(1.0))]),
-            "not for 'ip'",
+            entry("ip user", &[(CONNECTIONS, Some(1.0))]),
+            "cannot be combined",
+        ),
+        (
+            entry("ip=10.0.0.0/8", &[(CONNECTIONS, Some(1.0))]),
+            "an IP address",
+        ),
+        (entry("ip", &[(CONNECTIONS, Some(1.5))]), "whole number"),
+        (entry("ip", &[(CONNECTIONS, Some(3e9))]), "2147483647"),
+        (
+            entry("user", &[("controller_mutation_rate", Some(f64::NAN))]),
+            "above 0",
         ),
         (entry("user", &[good, good]), "more than once"),
         (
-            entry("user", &[good, ("request_percentage", Some(50.0))]),
-            "'request_percentage' is not supported",
+            entry("user", &[good, ("request_percentage", Some(0.0))]),
+            "above 0",
         ),
         (
             entry("user", &[good, ("producer_rate", None)]),

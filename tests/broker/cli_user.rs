@@ -91,19 +91,31 @@ fn quotas_are_set_listed_and_unset() {
     node.run("user quota set --client-id app --produce 1MB --fetch 2MB", "");
     node.run("user quota set --default-user --produce 5 --fetch 6", "");
     node.run("user quota unset --default-user --fetch", "");
-    let expected = "USER       CLIENT-ID  PRODUCE-BYTES/S  FETCH-BYTES/S\n\
-                    -          app        1000000          2000000\n\
-                    (default)  -          5                -\n\
-                    ann        (default)  1024             -\n";
+    node.run(
+        "user quota set --default-user --request-time 12.5% --mutations 3",
+        "",
+    );
+    node.run("user quota set --ip 10.0.0.1 --connections 7", "");
+    let expected = "\
+        USER       CLIENT-ID  PRODUCE-BYTES/S  FETCH-BYTES/S  REQUEST-%  MUTATIONS/S  IP        CONNECTIONS/S\n\
+        -          -          -                -              -          -            10.0.0.1  7\n\
+        -          app        1000000          2000000        -          -            -         -\n\
+        (default)  -          5                -              12.5       3            -         -\n\
+        ann        (default)  1024             -              -          -            -         -\n";
     assert_eq!(node.run("user quota list", ""), expected);
 
     node.run("user quota unset --client-id app", "");
     node.run("user quota unset --default-user", "");
+    node.run("user quota unset --ip 10.0.0.1", "");
     let expected = json!({
         "user": "ann", "default_user": false, "client_id": null, "default_client_id": true,
-        "producer_byte_rate": 1024, "consumer_byte_rate": null,
+        "ip": null, "default_ip": false,
+        "producer_byte_rate": 1024, "consumer_byte_rate": null, "request_percentage": null,
+        "controller_mutation_rate": null, "connection_creation_rate": null,
     });
     assert_eq!(node.run_json("user quota list"), [json!([expected])]);
+    node.spawn("user quota set ann --connections 1", "")
+        .assert_fails_with(&["only for an ip"]);
     node.spawn("user quota set --produce 1", "")
         .assert_fails_with(&["--default-user"]);
     node.spawn("user quota set ann", "")

@@ -450,7 +450,7 @@ fn an_acl_that_cannot_be_carried_over_stops_the_import() {
 }
 
 #[test]
-fn byte_rate_quotas_are_kept_and_the_others_are_told_of() {
+fn quotas_are_kept_and_one_for_a_host_name_is_told_of() {
     let (mut kafka, _) = with_one_record();
     let [ann, any_client] = [("user", Some("ann")), ("client-id", None)];
     set_quota(&mut kafka, &[ann, any_client], "producer_byte_rate", Some(1000.0));
@@ -469,6 +469,13 @@ fn byte_rate_quotas_are_kept_and_the_others_are_told_of() {
         "connection_creation_rate",
         Some(9.0),
     );
+    set_quota(&mut kafka, &[ann], "controller_mutation_rate", Some(0.5));
+    set_quota(
+        &mut kafka,
+        &[("ip", Some("gateway"))],
+        "connection_creation_rate",
+        Some(1.0),
+    );
 
     let (node, warnings) = kafka.imported(&[]);
 
@@ -477,12 +484,11 @@ fn byte_rate_quotas_are_kept_and_the_others_are_told_of() {
         "user quota set ann --default-client-id --produce 1000 --fetch 2000",
         "",
     );
+    same.run("user quota set ann --request-time 12.5 --mutations 0.5", "");
+    same.run("user quota set --ip 10.0.0.1 --connections 9", "");
     assert_eq!(node.run_json("user quota list"), same.run_json("user quota list"));
-    assert!(
-        warnings.contains("'request_percentage' is not supported"),
-        "{warnings}"
-    );
-    assert!(warnings.contains("ip 10.0.0.1"), "{warnings}");
+    assert!(warnings.contains("must be an IP address"), "{warnings}");
+    assert!(warnings.contains("ip gateway"), "{warnings}");
 }
 
 #[test]

@@ -40,6 +40,7 @@ mod configs;
 mod connections;
 mod costly_requests;
 mod damage;
+mod decompression;
 mod delete_records;
 mod doctor_cluster;
 mod doctor_groups;

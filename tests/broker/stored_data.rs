@@ -238,8 +238,8 @@ fn check_access(node: &Node) {
     assert!(
         quota
             .split_whitespace()
-            .skip(4)
-            .eq(["ann", "app", "1000000", "2000000"]),
+            .skip(8)
+            .eq(["ann", "app", "1000000", "2000000", "-", "-", "-", "-"]),
         "{quota}"
     );
 }

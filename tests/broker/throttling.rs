@@ -119,3 +119,166 @@ fn a_client_that_hangs_up_in_a_long_pause_gives_up_its_connection() {
         .unwrap();
     partition.connection.assert_closed("a client that has hung up");
 }
+
+#[test]
+fn request_time_throttles_every_kind_of_request_for_at_most_a_second_and_only_its_own_client() {
+    let node = Node::start(1, &[]);
+    let topic = node.topic(1, &[]);
+    let partition = || node.partition(&topic, 0);
+    // This quota is one nanosecond in each second, so that any request exceeds it.
+    node.run("user quota set --client-id other --request-time 0.0000001", "");
+    assert_eq!(produce(&mut partition(), 1), 0);
+    let [mut producer, mut consumer] = [(); 2].map(|()| partition());
+    node.run("user quota set --client-id test --request-time 0.0000001", "");
+
+    assert_eq!(produce(&mut producer, 1), 1000);
+    let request = consumer.fetch_request(0);
+    assert_eq!(consumer.connection.call(&request).throttle_time_ms, 1000);
+    let mut connection = node.connect();
+    let start = Instant::now();
+    assert_eq!(
+        connection.call(&MetadataRequest::default()).throttle_time_ms,
+        1000
+    );
+    connection.assert_serves();
+    assert!(start.elapsed() >= Duration::from_secs(1));
+}
+
+#[test]
+fn waiting_for_records_is_not_request_time() {
+    let node = Node::start(1, &[]);
+    let mut partition = node.new_partition(&[]);
+    node.run("user quota set --client-id test --request-time 40", "");
+    let request = FetchRequest {
+        max_wait_ms: 600,
+        min_bytes: 1,
+        ..partition.fetch_request(0)
+    };
+    assert_eq!(partition.connection.call(&request).throttle_time_ms, 0);
+}
+
+/// Starts a node on which the tests' client may create or delete 1.1 partitions at once, and one more every ten seconds.
+fn node_with_mutation_quota() -> (Node, Topic) {
+    let node = Node::start(1, &[]);
+    let topic = node.topic(1, &[]);
+    node.run("user quota set --client-id test --mutations 0.1", "");
+    (node, topic)
+}
+
+#[test]
+fn a_client_over_its_mutation_quota_has_its_topics_refused_unless_they_would_change_nothing() {
+    const EXCEEDED: ErrorCode = ErrorCode::THROTTLING_QUOTA_EXCEEDED;
+    let (node, existing) = node_with_mutation_quota();
+    let create = |topics: &[NewTopic], validate_only| {
+        let request = CreateTopicsRequest {
+            topics: topics.into(),
+            validate_only,
+            ..Default::default()
+        };
+        let response = node.connect().call(&request);
+        let code_of = |topic: &NewTopic| {
+            response
+                .topics
+                .iter()
+                .find(|it| it.name == topic.name)
+                .unwrap()
+                .error_code
+        };
+        (
+            Vec::from_iter(topics.iter().map(code_of)),
+            response.throttle_time_ms,
+        )
+    };
+    let invalid = new_topic(50, &[("no.such.setting", "1")]);
+    assert_eq!(create(&[invalid], false), (vec![ErrorCode::INVALID_CONFIG], 0));
+    let topics = [1, 20, 1].map(|partitions| new_topic(partitions, &[]));
+    assert_eq!(create(&topics, true), (vec![ErrorCode::NONE; 3], 0));
+    let (codes, throttle_time_ms) = create(&topics, false);
+    assert_eq!(codes, [ErrorCode::NONE, ErrorCode::NONE, EXCEEDED]);
+    assert!(
+        (190_000..=199_000).contains(&throttle_time_ms),
+        "{throttle_time_ms}"
+    );
+    assert_eq!(
+        create(&topics[1..], false).0,
+        [ErrorCode::TOPIC_ALREADY_EXISTS, EXCEEDED]
+    );
+
+    let growth = TopicToGrow {
+        name: existing.name.clone(),
+        count: 2,
+        assignments: None,
+    };
+    assert_eq!(node.connect().grow(growth, false), EXCEEDED);
+    assert_eq!(node.connect().delete(None, existing.id).error_code, EXCEEDED);
+    let response = node.connect().call(&metadata_request("automatic", true));
+    assert_eq!(
+        (response.topics[0].error_code, response.throttle_time_ms),
+        (ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, 0)
+    );
+    assert_eq!(node.connect().describe(&existing.name).partitions.len(), 1);
+}
+
+#[test]
+fn an_old_client_is_throttled_for_its_mutations_instead_and_gains_nothing_by_reconnecting() {
+    let (node, existing) = node_with_mutation_quota();
+    let topics = vec![TopicToGrow {
+        name: existing.name.clone(),
+        count: 21,
+        assignments: None,
+    }];
+    let grown = node.connect().call_in(
+        2,
+        &CreatePartitionsRequest {
+            topics,
+            ..Default::default()
+        },
+    );
+    assert_eq!(grown.results[0].error_code, ErrorCode::NONE);
+    assert_eq!(grown.throttle_time_ms, 189_000);
+
+    let mut connection = node.connect();
+    let deletion = DeleteTopicsRequest {
+        topic_names: vec![existing.name.clone()],
+        ..Default::default()
+    };
+    connection.send(4, &deletion, &[]);
+    assert_eq!(node.connect().describe(&existing.name).partitions.len(), 21);
+    connection.assert_no_reply_yet();
+    node.run("user quota unset --client-id test", "");
+    assert_eq!(
+        connection.receive::<DeleteTopicsRequest>().responses[0].error_code,
+        ErrorCode::NONE
+    );
+}
+
+#[test]
+fn connections_beyond_the_rate_of_their_address_wait_for_a_second_at_most_and_are_otherwise_closed() {
+    let node = Node::start(1, &[]);
+    let mut admin = node.connect();
+    set_quota(&node, ("ip", Some("127.0.0.1")), "connection_creation_rate", 1);
+    // The node accepts all the connections at once when it continues.
+    node.process.pause();
+    let [mut first, mut second, mut third] = [(); 3].map(|()| node.connect());
+    let start = Instant::now();
+    node.process.signal(rustix::process::Signal::CONT);
+    first.assert_serves();
+    third.assert_closed("a connection beyond the rate");
+    second.assert_serves();
+    assert!(start.elapsed() >= Duration::from_secs(1));
+    admin.assert_serves();
+    node.wait_for_log("connection_creation_rate");
+}
+
+#[test]
+fn connections_beyond_the_brokers_rate_wait_and_the_rate_can_be_altered() {
+    let node = Node::start(1, &["--set", "max.connection.creation.rate=1000"]);
+    let change = (config_operation::SET, "max.connection.creation.rate", "10");
+    assert_eq!(
+        node.connect().change((resource_type::BROKER, ""), &[change]),
+        ErrorCode::NONE
+    );
+    let start = Instant::now();
+    (0..15).for_each(|_| node.connect().assert_serves());
+    assert!(start.elapsed() >= Duration::from_millis(500));
+}

@@ -181,3 +181,19 @@ def test_config_command_sets_quotas_that_throttle_a_client(
     config_command(f"{user} {client} --alter --delete-config producer_byte_rate")
     assert "producer_byte_rate" not in config_command(f"{user} {client} --describe")
     assert guest.send(greedy, name, values) == Visit()
+
+
+def test_config_command_sets_request_time_mutation_and_connection_quotas(
+    node: SecureNode, java: Java, name: str
+) -> None:
+    config_command = partial(java.tool, CONFIG_COMMAND, node.admin)
+    user, address = f"--entity-type users --entity-name {name}", "--entity-type ips --entity-name 192.0.2.1"
+
+    config_command(f"{address} --alter --add-config connection_creation_rate=20")
+    assert "connection_creation_rate=20.0" in config_command(f"{address} --describe")
+    config_command(f"{address} --alter --delete-config connection_creation_rate")
+    assert "connection_creation_rate" not in config_command("--entity-type ips --describe")
+    config_command(f"{user} --alter --add-config request_percentage=12.5,controller_mutation_rate=0.5")
+    described = config_command(f"{user} --describe")
+    assert "request_percentage=12.5" in described
+    assert "controller_mutation_rate=0.5" in described

@@ -37,7 +37,6 @@ pub const INTENDED: &[Intended] = &[
         answers: ["Listed", "Not listed"],
         signs: &[
             ["", ".configs[errors.deadletterqueue.", "", "missing"],
-            ["", ".configs[max.decompressed.message.bytes]", "", "missing"],
             ["", ".configs[remote.copy.lag.", "", "missing"],
         ],
     },

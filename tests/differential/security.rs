@@ -100,7 +100,14 @@ fn alter_quotas(w: &mut World) {
             vec![part("planet", w.name("p"))],
         ],
     );
-    let key = w.pick(&["producer_byte_rate", "consumer_byte_rate"]);
+    // These entities take no `connection_creation_rate`, so both brokers must refuse to set that one.
+    let key = w.pick(&[
+        "producer_byte_rate",
+        "consumer_byte_rate",
+        "request_percentage",
+        "controller_mutation_rate",
+        "connection_creation_rate",
+    ]);
     let operation = QuotaOperation {
         key: w.mostly(key, &["no_such_rate"]).into(),
         value: w.mostly(1e6, &[0.0, -1.0, 1.5]),

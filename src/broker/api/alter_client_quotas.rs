@@ -1,5 +1,5 @@
-//! AlterClientQuotas sets or removes the quotas of users and client ids. The request is forwarded to the controller,
-//! and is answered once every shard of this node has applied the change.
+//! AlterClientQuotas sets or removes the quotas of users, client ids and IP addresses. The request is forwarded to the
+//! controller, and is answered once every shard of this node has applied the change.
 
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;

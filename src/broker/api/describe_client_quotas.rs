@@ -8,12 +8,12 @@ use crate::protocol::wire::{
     ErrorCode, QuotaFilter, QuotaValue,
 };
 use crate::runtime::env::Env;
-use crate::security::quotas::{CLIENT_ID, IP, QuotaKind, USER};
+use crate::security::quotas::{CLIENT_ID, IP, QuotaKind, USER, canonical_address};
 use crate::util::lists::repeated;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
-    request: DescribeClientQuotasRequest,
+    mut request: DescribeClientQuotasRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<DescribeClientQuotasResponse, CloseReason> {
     if let Err(error) = validate_filters(&request.components) {
@@ -25,6 +25,16 @@ pub(super) async fn handle<E: Env>(
             ..Default::default()
         });
     }
+    for filter in request
+        .components
+        .iter_mut()
+        .filter(|filter| filter.entity_type == IP)
+    {
+        filter._match = filter
+            ._match
+            .take()
+            .map(|text| canonical_address(&text).unwrap_or(text));
+    }
     let quotas = shard.metadata.published_image().quotas.clone();
     context.charge_memory(quotas.len() * ELEMENT_BYTES).await?;
     let entries = quotas.iter().filter_map(|(entity, rates)| {
@@ -32,7 +42,7 @@ pub(super) async fn handle<E: Env>(
         let value = |kind: QuotaKind| {
             Some(QuotaValue {
                 key: kind.key().into(),
-                value: rates.get(kind)? as f64,
+                value: rates.get(kind)?,
             })
         };
         is_selected(&request, &entity).then(|| DescribedQuotas {

@@ -4,7 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::create_topics;
-use crate::broker::session::{Authorizer, CloseReason, ELEMENT_BYTES, PARTITION_BYTES, RequestContext};
+use crate::broker::session::{
+    Authorizer, CloseReason, ELEMENT_BYTES, OverQuota, PARTITION_BYTES, RequestContext,
+};
 use crate::broker::state::Shard;
 use crate::metadata::controller::{check_not_reserved, check_topic_name};
 use crate::metadata::{INTERNAL_TOPICS, Image, Topic};
@@ -249,17 +251,11 @@ async fn create_missing<E: Env>(
     if topics.is_empty() {
         return Ok(creation_errors);
     }
-    context
-        .charge_memory(create_topics::response_bytes(topics.len()))
-        .await?;
-    let created = shard
-        .controller
-        .call(&CreateTopicsRequest {
-            topics,
-            ..Default::default()
-        })
-        .await
-        .unwrap_or_default();
+    let request = CreateTopicsRequest {
+        topics,
+        ..Default::default()
+    };
+    let created = create_topics::create(shard, request, OverQuota::LeaveOut, context).await?;
     let permanent_errors = [
         ErrorCode::INVALID_TOPIC_EXCEPTION,
         ErrorCode::INVALID_REPLICATION_FACTOR,

@@ -7,7 +7,8 @@ use std::time::Duration;
 use crate::broker::replicas::{OnlineReplica, Replica, RequiredOffset, Role};
 use crate::coordinator::state_machine::LogEntry;
 use crate::protocol::batch::{
-    BatchBuilder, BatchError, Compression, Header, Marker, ProducerSequence, RecordIter, batches,
+    BatchBuilder, BatchError, Compression, Header, MAX_STORED_RECORDS_BYTES, Marker, ProducerSequence,
+    RecordIter, batches,
 };
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerIdAndEpoch};
 use crate::protocol::wire::{DecodeError, ErrorCode};
@@ -227,23 +228,24 @@ impl<D: Disk> CoordinatorLog<D> {
             );
         }
         let producer = header.is_transactional().then(|| header.producer());
-        let decoding =
-            self.leader
-                .log
-                .storage()
-                .buffers
-                .with_records(header, batch, move |header, _, records| {
-                    let records = RecordIter::new(&header, records).filter(|_| !header.is_control());
-                    let decoded = records.map(|record| {
-                        let record = record?;
-                        Ok(DecodedRecord {
-                            offset: header.base_offset + record.offset_delta.into(),
-                            timestamp_ms: record.timestamp_ms,
-                            result: decode(record.key.unwrap_or_default(), record.value),
-                        })
-                    });
-                    decoded.collect::<Result<Vec<_>, _>>()
-                });
+        let decoder = self
+            .leader
+            .log
+            .storage()
+            .buffers
+            .decoder(MAX_STORED_RECORDS_BYTES);
+        let decoding = decoder.with_records(header, batch, move |header, _, records| {
+            let records = RecordIter::new(&header, records).filter(|_| !header.is_control());
+            let decoded = records.map(|record| {
+                let record = record?;
+                Ok(DecodedRecord {
+                    offset: header.base_offset + record.offset_delta.into(),
+                    timestamp_ms: record.timestamp_ms,
+                    result: decode(record.key.unwrap_or_default(), record.value),
+                })
+            });
+            decoded.collect::<Result<Vec<_>, _>>()
+        });
         let records = decoding.await.map_err(|error| LoadError::Batch(offset, error))?;
         for DecodedRecord {
             offset,

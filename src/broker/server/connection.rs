@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use futures_util::future::select;
 
+use super::connection_rates::wait_for_address_quota;
 use super::handshake::{AcceptedConnection, establish_session};
 use super::watchdog::run_watchdog;
 use crate::broker::api::{self, FetchState, ProduceState};
@@ -33,14 +34,19 @@ pub async fn run<E: Env>(
     produce_state: &SharedProduceState<E>,
     accepted: AcceptedConnection<E>,
 ) -> Result<(), CloseReason> {
+    wait_for_address_quota(shard, accepted.address).await?;
     let login_deadline = E::now() + Duration::from_millis(shard.config.settings.handshake_timeout_ms);
     let client = establish_session(shard, accepted, login_deadline).await?;
     let _gauge_guard = client.register_in_gauges(shard);
     let serving = async {
         let mut response_queue = ResponseQueue::new(shard, &client);
-        let result = RequestLoop::new(shard, produce_state, &mut response_queue)
-            .run()
-            .await;
+        let result = {
+            let mut request_loop = RequestLoop::new(shard, produce_state, &mut response_queue);
+            client
+                .request_time
+                .measure::<E, _>(pin!(request_loop.run()))
+                .await
+        };
         client.progress.is_waiting_on_broker.set(false);
         // The client still gets the responses to its earlier requests, unless the socket has failed or a response could
         // not be sent in full.
@@ -191,6 +197,7 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
 
         let header = RequestHeader::decode(frame)?;
         client.begin_request(shard);
+        client.find_request_time_quota(shard, frame)?;
         if header.api_key == ProduceRequest::KEY {
             // Produce validates and appends its batches straight from the read buffer.
             let mut state = self.produce_state.take().unwrap_or_default();

@@ -2,6 +2,7 @@
 
 mod connection;
 mod connection_quotas;
+mod connection_rates;
 mod handshake;
 mod shared_port;
 mod user_changes;
@@ -20,6 +21,7 @@ pub use shared_port::SocketRouter;
 
 use self::connection::SharedProduceState;
 use self::connection_quotas::ConnectionPermit;
+use self::connection_rates::AcceptRate;
 use self::handshake::AcceptedConnection;
 use self::user_changes::UserChanges;
 use crate::broker::session::CloseReason;
@@ -35,6 +37,7 @@ struct Server<E: Env> {
     shard: Rc<Shard<E>>,
     connection_quotas: ConnectionQuotas,
     router: SocketRouter<E>,
+    accept_rate: AcceptRate,
     produce_state: SharedProduceState<E>,
     connections: TaskGroup,
     user_changes: UserChanges,
@@ -61,6 +64,7 @@ pub async fn serve<E: Env>(
         shard,
         connection_quotas,
         router,
+        accept_rate: AcceptRate::default(),
         produce_state: Default::default(),
         connections: TaskGroup::default(),
         user_changes: UserChanges::default(),
@@ -84,7 +88,10 @@ impl<E: Env> Server<E> {
         while !self.shard.lifecycle.is_stopping() {
             let accept = poll_fn(|cx| listener.poll_accept(cx));
             match race(accept, self.shard.lifecycle.reached(Phase::Stopping)).await {
-                Some(Ok((stream, from))) => self.admit(stream, from, listener_index),
+                Some(Ok((stream, from))) => {
+                    self.accept_rate.pace(&self.shard).await;
+                    self.admit(stream, from, listener_index);
+                }
                 Some(Err(error)) => {
                     self.warn(format_args!("cannot accept a connection: {error}"));
                     E::sleep(ACCEPT_RETRY_DELAY).await;

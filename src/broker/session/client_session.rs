@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::login::Login;
 use super::memory_charge::MemoryCharge;
+use super::request_time::RequestTimeMeter;
 use super::stale_metadata::StaleMetadataTracker;
 use super::throttling::ThrottleState;
 use super::timing::RequestTiming;
@@ -37,6 +38,7 @@ pub struct ClientSession<E: Env> {
     /// Fetch's wait for records, a rebalance or a throttle, so that the wait does not count as idle time.
     pub active_until: Cell<Instant>,
     pub throttle: ThrottleState,
+    pub request_time: RequestTimeMeter,
     pub stale_metadata: StaleMetadataTracker,
     pub progress: TransferProgress,
     pub charge: MemoryCharge,
@@ -55,6 +57,7 @@ impl<E: Env> ClientSession<E> {
             is_librdkafka: Cell::new(false),
             active_until: Cell::new(E::now()),
             throttle: ThrottleState::default(),
+            request_time: RequestTimeMeter::default(),
             stale_metadata: StaleMetadataTracker::default(),
             progress: TransferProgress::default(),
             charge: MemoryCharge::default(),

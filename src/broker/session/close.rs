@@ -26,6 +26,8 @@ pub enum CloseReason {
     Authentication(String),
     #[error("it did not finish its handshake and login within raudal.handshake.timeout.ms")]
     HandshakeTimeout,
+    #[error("its address opens connections faster than its connection_creation_rate allows")]
+    ConnectionRate,
     #[error("it is too slow with {0} bytes of a request or reply, and the shard is short of memory for them")]
     Stalled(usize),
     #[error(

@@ -1,4 +1,4 @@
-//! Enforces the byte-rate quotas of Produce and Fetch.
+//! Throttles clients that are over their quotas.
 //!
 //! A handler charges its request to the client's [`Quota`]. If the client is over the quota, the response says for how
 //! long it is throttled, and the connection calls [`throttle`] to read nothing from it for that time (KIP-219).
@@ -41,6 +41,21 @@ impl ThrottleState {
     pub fn is_pending(&self) -> bool {
         self.pending.get().is_some()
     }
+
+    /// Returns the `throttle_time_ms` for the latest request's response, which is the longest that any quota demands.
+    #[inline]
+    pub fn time_ms(&self) -> i32 {
+        self.pending.get().map_or(0, |time| time.as_millis() as i32)
+    }
+
+    /// Has the connection throttled for at least `time` after the latest request.
+    pub(super) fn extend_to<E: Env>(&self, shard: &Shard<E>, time: Duration) {
+        let added_ms = time.as_millis() as i32 - self.time_ms();
+        if added_ms > 0 {
+            self.pending.set(Some(time));
+            shard.counters.throttled_ms.add(added_ms as usize);
+        }
+    }
 }
 
 /// The quota that applies to one request.
@@ -59,26 +74,29 @@ impl Quota {
         kind: QuotaKind,
         frame: &[u8],
     ) -> Result<Option<Box<Self>>, CloseReason> {
-        let quotas = &shard.metadata.borrow_published_image().quotas;
-        if quotas.is_empty() {
+        if !shard.metadata.borrow_published_image().quotas.has(kind) {
             return Ok(None);
         }
+        Ok(Self::of_client(shard, client, kind, &RequestHeader::client_id(frame)?).map(Box::new))
+    }
+
+    /// Returns the quota for the client's user and for `client_id`, or `None` if none applies.
+    pub(super) fn of_client<E: Env>(
+        shard: &Shard<E>,
+        client: &ClientSession<E>,
+        kind: QuotaKind,
+        client_id: &str,
+    ) -> Option<Self> {
+        let quotas = &shard.metadata.borrow_published_image().quotas;
         let user = client
             .identity
             .get()
             .and_then(|identity| identity.principal.strip_prefix(USER_PREFIX));
-        let account = QuotaAccount::of(
-            quotas,
-            kind,
-            user.unwrap_or_default(),
-            &RequestHeader::client_id(frame)?,
-        );
-        Ok(account.map(|account| {
-            Box::new(Self {
-                quotas: quotas.clone(),
-                account,
-            })
-        }))
+        let account = QuotaAccount::of(quotas, kind, user.unwrap_or_default(), client_id)?;
+        Some(Self {
+            quotas: quotas.clone(),
+            account,
+        })
     }
 
     /// Returns the size of one *burst*, which is the most unused quota that a client may save up: one second's worth.
@@ -95,38 +113,55 @@ impl Quota {
         response_queue: &mut ResponseQueue<'_, E>,
         held_bytes: usize,
     ) -> Result<(), CloseReason> {
-        let client = response_queue.client;
         response_queue.flush().await?;
+        self.wait_until_within(shard, response_queue.client, held_bytes)
+            .await
+    }
+
+    /// Does what [`Self::wait_for_quota`] does, for a connection that has no queued responses.
+    pub(super) async fn wait_until_within<E: Env>(
+        &self,
+        shard: &Shard<E>,
+        client: &ClientSession<E>,
+        held_bytes: usize,
+    ) -> Result<(), CloseReason> {
         pause(shard, client, self.record_usage(shard, 0), held_bytes).await?;
         client.timing.request_start.set(E::now());
         Ok(())
     }
 
-    /// Counts `bytes` against the quota, and returns the response's `throttle_time_ms`. If that is not zero, the connection
-    /// will be throttled after this request.
-    pub fn record<E: Env>(&self, shard: &Shard<E>, client: &ClientSession<E>, bytes: usize) -> i32 {
-        let throttle_time = self.record_usage(shard, bytes);
-        let throttle_time_ms = throttle_time.as_millis() as i32;
-        client
-            .throttle
-            .pending
-            .set((throttle_time_ms > 0).then_some(throttle_time));
-        shard.counters.throttled_ms.add(throttle_time_ms as usize);
-        throttle_time_ms
+    /// Counts `usage` against the quota. If that exceeds it, the connection will be throttled after this request.
+    pub fn record<E: Env>(&self, shard: &Shard<E>, client: &ClientSession<E>, usage: usize) {
+        client.throttle.extend_to(shard, self.record_usage(shard, usage));
     }
 
-    /// Adds `bytes` to the usage of all the clients that share the quota, and returns how long they must now wait.
-    fn record_usage<E: Env>(&self, shard: &Shard<E>, bytes: usize) -> Duration {
-        // The quotas may have been replaced while the request waited, and then the old limit no longer applies.
-        let is_current = Arc::ptr_eq(&self.quotas, &shard.metadata.borrow_published_image().quotas);
-        if is_current {
+    /// Adds to the usage of all the clients that share the quota, and returns how long they must now wait.
+    pub(super) fn record_usage<E: Env>(&self, shard: &Shard<E>, usage: usize) -> Duration {
+        if self.is_current(shard) {
             shard
                 .clients
                 .quota_meters
-                .record(&self.quotas, &self.account, bytes, E::now())
+                .record(&self.quotas, &self.account, usage, E::now())
         } else {
             Duration::ZERO
         }
+    }
+
+    /// Returns how much more the clients that share the quota may use. The result is negative if they are over it.
+    pub(super) fn available<E: Env>(&self, shard: &Shard<E>) -> f64 {
+        if self.is_current(shard) {
+            shard
+                .clients
+                .quota_meters
+                .available(&self.quotas, &self.account, E::now())
+        } else {
+            f64::INFINITY
+        }
+    }
+
+    /// Returns `false` if the quotas have been replaced while the request waited. The old limit then no longer applies.
+    fn is_current<E: Env>(&self, shard: &Shard<E>) -> bool {
+        Arc::ptr_eq(&self.quotas, &shard.metadata.borrow_published_image().quotas)
     }
 }
 

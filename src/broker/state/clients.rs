@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::config::Settings;
 use crate::protocol::ids::ShardId;
-use crate::runtime::env::{Budget, Share, Signal};
+use crate::runtime::env::{Budget, Lock, Share, Signal};
 use crate::security::meters::ClientQuotaManager;
 
 /// Clients can cause warnings at will, so each [`WarningLimiter`] lets at most this many be logged each second.
@@ -33,6 +33,10 @@ pub struct Clients {
     pub handshakes: Budget,
     /// The clients' usage of their quotas.
     pub quota_meters: ClientQuotaManager,
+    /// The IP addresses' usage of their quotas. It is kept apart, so that many addresses cannot crowd the clients out.
+    pub address_quota_meters: ClientQuotaManager,
+    /// Lets one request at a time create or delete partitions under a mutation quota.
+    pub mutation_turn: Lock,
     connection_count: Cell<u64>,
     pub warnings: WarningLimiter,
     /// Limits the warnings about denied operations and failed logins. They have a limiter of their own, so that a flood
@@ -76,6 +80,8 @@ impl Clients {
             shortage: Signal::default(),
             handshakes: Budget::new(1),
             quota_meters: ClientQuotaManager::default(),
+            address_quota_meters: ClientQuotaManager::default(),
+            mutation_turn: Lock::default(),
             connection_count: Cell::new(0),
             warnings: WarningLimiter::default(),
             security_warnings: WarningLimiter::default(),

@@ -9,10 +9,10 @@ use serde::Serialize;
 use super::fetched::{AbortFilter, Fetched};
 use crate::cli::record_json::RecordJson;
 use crate::cli::text::write_json;
-use crate::protocol::batch::{BatchError, Decompressor, Record, RecordIter, batches};
+use crate::protocol::batch::{
+    BatchError, Decompressor, MAX_STORED_RECORDS_BYTES, Record, RecordIter, batches,
+};
 use crate::protocol::ids::Offset;
-
-const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 
 /// How a record is printed.
 pub enum Format {
@@ -37,7 +37,7 @@ impl Printer {
             topic,
             format,
             records_left: max_records,
-            inflater: Decompressor::new(MAX_DECOMPRESSED_BYTES),
+            inflater: Decompressor::new(MAX_STORED_RECORDS_BYTES),
         }
     }
 

@@ -1,4 +1,7 @@
-//! `raudal user quota`: lists, sets and unsets the byte rate quotas of users and client ids.
+//! `raudal user quota`: lists, sets and unsets the quotas of users, client ids and IP addresses.
+
+use std::net::IpAddr;
+use std::num::ParseFloatError;
 
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::{Value, json};
@@ -8,14 +11,14 @@ use crate::cli::flag_values::parse_rate;
 use crate::cli::stdout::Stdout;
 use crate::cli::text::{cell, write_line, write_table};
 use crate::client::Cluster;
-use crate::security::quotas::QuotaKind::{self, Fetch, Produce};
+use crate::security::quotas::QuotaKind::{self, Connection, Fetch, Mutation, Produce, RequestTime};
 use crate::security::quotas::{Entity, Name, Rates};
 
 #[derive(Subcommand)]
 pub enum Action {
     /// List the quotas
     List,
-    /// Limit how fast a user or a client id may write to or read from each shard
+    /// Limit what a user, a client id or an IP address may use of each shard
     #[command(group(ArgGroup::new("rates").required(true).multiple(true)))]
     Set {
         #[command(flatten)]
@@ -26,8 +29,17 @@ pub enum Action {
         /// The most to fetch in a second
         #[arg(long, value_name = "RATE", value_parser = parse_rate, group = "rates")]
         fetch: Option<usize>,
+        /// The percentage of a shard's time that requests may take
+        #[arg(long, value_name = "PERCENT", value_parser = parse_percentage, group = "rates")]
+        request_time: Option<f64>,
+        /// The most partitions to create or delete in a second
+        #[arg(long, value_name = "RATE", group = "rates")]
+        mutations: Option<f64>,
+        /// The most connections to open in a second. This is the only quota for an IP address
+        #[arg(long, value_name = "RATE", group = "rates")]
+        connections: Option<u32>,
     },
-    /// Remove both rates, or the one that is named
+    /// Remove the quotas that are named, or else all of them
     Unset {
         #[command(flatten)]
         entity: EntityArgs,
@@ -37,7 +49,20 @@ pub enum Action {
         /// Remove the fetch rate
         #[arg(long)]
         fetch: bool,
+        /// Remove the limit on request time
+        #[arg(long)]
+        request_time: bool,
+        /// Remove the mutation rate
+        #[arg(long)]
+        mutations: bool,
+        /// Remove the connection rate
+        #[arg(long)]
+        connections: bool,
     },
+}
+
+fn parse_percentage(text: &str) -> Result<f64, ParseFloatError> {
+    text.strip_suffix('%').unwrap_or(text).parse()
 }
 
 #[derive(Args)]
@@ -54,6 +79,12 @@ pub struct EntityArgs {
     /// Each client id that has no quota of its own
     #[arg(long, conflicts_with = "client_id")]
     default_client_id: bool,
+    /// The connections from this IP address
+    #[arg(long, value_name = "ADDRESS")]
+    ip: Option<IpAddr>,
+    /// Each IP address that has no quota of its own
+    #[arg(long, conflicts_with = "ip")]
+    default_ip: bool,
 }
 
 impl From<EntityArgs> for Entity {
@@ -67,6 +98,7 @@ impl From<EntityArgs> for Entity {
         Self {
             user: name(args.user, args.default_user),
             client_id: name(args.client_id, args.default_client_id),
+            ip: name(args.ip.map(|ip| ip.to_string()), args.default_ip),
         }
     }
 }
@@ -78,26 +110,42 @@ pub fn run(cluster: &mut Cluster, action: Action, json: bool, out: &mut Stdout) 
             entity,
             produce,
             fetch,
+            request_time,
+            mutations,
+            connections,
         } => {
-            let mut changes = Vec::new();
-            changes.extend(produce.map(|rate| (Produce, Some(rate as u64))));
-            changes.extend(fetch.map(|rate| (Fetch, Some(rate as u64))));
+            let rates = [
+                (Produce, produce.map(|rate| rate as f64)),
+                (Fetch, fetch.map(|rate| rate as f64)),
+                (RequestTime, request_time),
+                (Mutation, mutations),
+                (Connection, connections.map(f64::from)),
+            ];
+            let changes = Vec::from_iter(rates.into_iter().filter(|(_, rate)| rate.is_some()));
             alter(cluster, entity.into(), &changes, json, out)
         }
         Action::Unset {
             entity,
             produce,
             fetch,
+            request_time,
+            mutations,
+            connections,
         } => {
-            let unsets_both = !produce && !fetch;
-            let mut changes = Vec::new();
-            if produce || unsets_both {
-                changes.push((Produce, None));
-            }
-            if fetch || unsets_both {
-                changes.push((Fetch, None));
-            }
-            alter(cluster, entity.into(), &changes, json, out)
+            let entity = Entity::from(entity);
+            let named = [
+                (Produce, produce),
+                (Fetch, fetch),
+                (RequestTime, request_time),
+                (Mutation, mutations),
+                (Connection, connections),
+            ];
+            let unsets_all = named.iter().all(|(_, is_named)| !is_named);
+            let removed = named
+                .into_iter()
+                .filter(|&(kind, is_named)| is_named || (unsets_all && entity.takes(kind)));
+            let changes = Vec::from_iter(removed.map(|(kind, _)| (kind, None)));
+            alter(cluster, entity, &changes, json, out)
         }
     }
 }
@@ -106,7 +154,7 @@ pub fn run(cluster: &mut Cluster, action: Action, json: bool, out: &mut Stdout) 
 fn alter(
     cluster: &mut Cluster,
     entity: Entity,
-    changes: &[(QuotaKind, Option<u64>)],
+    changes: &[(QuotaKind, Option<f64>)],
     json: bool,
     out: &mut Stdout,
 ) -> CommandResult {
@@ -115,7 +163,7 @@ fn alter(
         let mut entry = entity_json(&entity);
         changes
             .iter()
-            .for_each(|(kind, rate)| entry[kind.key()] = json!(rate));
+            .for_each(|(kind, rate)| entry[kind.key()] = rate_json(*kind, *rate));
         return Ok(write_line(entry, out)?);
     }
     for (kind, rate) in changes {
@@ -133,9 +181,9 @@ fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> CommandResult {
     if json {
         let entry = |(entity, rates): (Entity, Rates)| {
             let mut entry = entity_json(&entity);
-            [Produce, Fetch]
+            QuotaKind::ALL
                 .into_iter()
-                .for_each(|kind| entry[kind.key()] = json!(rates.get(kind)));
+                .for_each(|kind| entry[kind.key()] = rate_json(kind, rates.get(kind)));
             entry
         };
         write_line(quotas.map(entry).collect::<Value>(), out)?;
@@ -153,10 +201,23 @@ fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> CommandResult {
                 name(&entity.client_id),
                 cell(rates.produce),
                 cell(rates.fetch),
+                cell(rates.request_time),
+                cell(rates.mutation),
+                name(&entity.ip),
+                cell(rates.connection),
             ]
         });
         write_table(
-            ["USER", "CLIENT-ID", "PRODUCE-BYTES/S", "FETCH-BYTES/S"],
+            [
+                "USER",
+                "CLIENT-ID",
+                "PRODUCE-BYTES/S",
+                "FETCH-BYTES/S",
+                "REQUEST-%",
+                "MUTATIONS/S",
+                "IP",
+                "CONNECTIONS/S",
+            ],
             rows,
             out,
         )?;
@@ -173,12 +234,22 @@ fn exact_name(name: &Name) -> Option<&str> {
     }
 }
 
-fn entity_json(Entity { user, client_id }: &Entity) -> Value {
+fn rate_json(kind: QuotaKind, rate: Option<f64>) -> Value {
+    if kind.allows_fraction() {
+        json!(rate)
+    } else {
+        json!(rate.map(|rate| rate as u64))
+    }
+}
+
+fn entity_json(Entity { user, client_id, ip }: &Entity) -> Value {
     json!({
         "user": exact_name(user),
         "default_user": *user == Name::Default,
         "client_id": exact_name(client_id),
         "default_client_id": *client_id == Name::Default,
+        "ip": exact_name(ip),
+        "default_ip": *ip == Name::Default,
     })
 }
 

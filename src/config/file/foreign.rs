@@ -21,7 +21,7 @@ const IGNORED: &str = "
     log.flush.offset.checkpoint.interval.ms log.flush.start.offset.checkpoint.interval.ms
     log.index.size.max.bytes log.initial.task.delay.ms log.local.retention. log.message.downconversion.enable
     log.message.format.version log.message.timestamp.difference.max.ms log.preallocate log.remote.
-    log.roll.jitter. log.segment.delete.delay.ms max.connection.creation.rate metadata. metric.reporters
+    log.roll.jitter. log.segment.delete.delay.ms metadata. metric.reporters
     metrics. num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica.alter.log.dirs.threads num.replica.fetchers offsets.
     password.encoder. port producer.id.expiration.check.interval.ms

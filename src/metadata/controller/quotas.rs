@@ -1,16 +1,12 @@
 //! Decides AlterClientQuotas. The changes to one entity are applied either all or not at all.
 
 use super::{Operation, Proposal};
-use crate::metadata::QuotaChange;
+use crate::metadata::{ProtocolVersion, QuotaChange};
 use crate::protocol::wire::{
     AlterClientQuotasRequest, AlterClientQuotasResponse, AlteredQuotas, ApiError, ErrorCode, QuotaOperation,
 };
 use crate::security::quotas::{Entity, MAX_ENTITY_NAME_BYTES, MAX_QUOTA_ENTITIES, Name, QuotaKind};
 use crate::util::lists::repeated;
-
-/// Kafka's quotas that Raudal does not support. Removing one succeeds and does nothing, because tools that set all of
-/// an entity's quotas at once also send a removal for every quota that they do not want.
-const UNSUPPORTED_QUOTAS: [&str; 2] = ["request_percentage", "controller_mutation_rate"];
 
 impl Operation for AlterClientQuotasRequest {
     type Reply = AlterClientQuotasResponse;
@@ -68,22 +64,20 @@ fn alter(entity: &Entity, changes: &[QuotaOperation], proposal: &mut Proposal<'_
     let old = proposal.draft.quotas.get(entity);
     let mut rates = old;
     for QuotaOperation { key, value, remove } in changes {
-        match QuotaKind::from_key(key) {
-            Some(kind) => rates.set(
-                kind,
-                if *remove {
-                    None
-                } else {
-                    Some(parse_rate(key, *value)?)
-                },
-            ),
-            None if *remove && UNSUPPORTED_QUOTAS.contains(&key.as_str()) => {}
-            None => {
-                let [produce, fetch] = QuotaKind::ALL.map(QuotaKind::key);
-                return Err(refuse(format!(
-                    "the quota '{key}' is not supported, only {produce} and {fetch}"
-                )));
-            }
+        let Some(kind) = QuotaKind::from_key(key) else {
+            let known = QuotaKind::ALL.map(QuotaKind::key).join(", ");
+            return Err(refuse(format!(
+                "the quota '{key}' is not supported, only {known}"
+            )));
+        };
+        // Any quota may be removed, because tools that set all of an entity's quotas at once also send a removal for
+        // every quota that they do not want.
+        if *remove {
+            rates.set(kind, None);
+        } else {
+            check_settable(kind, entity, proposal.draft.protocol_version)?;
+            check_rate(kind, *value)?;
+            rates.set(kind, Some(*value));
         }
     }
     if rates != old {
@@ -99,11 +93,41 @@ fn alter(entity: &Entity, changes: &[QuotaOperation], proposal: &mut Proposal<'_
     Ok(())
 }
 
-/// Converts a quota's value to bytes per second. The protocol carries a float, which must be a positive whole number. A
-/// fraction of up to 1e-6 counts as a rounding error, and is dropped.
-fn parse_rate(key: &str, value: f64) -> Result<u64, ApiError> {
-    let is_valid = (1.0..=i64::MAX as f64).contains(&value) && value.fract() <= 1e-6;
+fn check_settable(kind: QuotaKind, entity: &Entity, version: ProtocolVersion) -> Result<(), ApiError> {
+    let key = kind.key();
+    if !entity.takes(kind) {
+        let takers = if entity.is_address() {
+            "a user or a client-id"
+        } else {
+            "an ip"
+        };
+        Err(refuse(format!("{key} can be set only for {takers}")))
+    } else if !kind.is_byte_rate() && version < ProtocolVersion::ALL_QUOTAS {
+        Err(refuse(format!(
+            "{key} can be set only once every node of the cluster has been upgraded and has run"
+        )))
+    } else {
+        Ok(())
+    }
+}
+
+/// Checks a quota's value. The protocol carries a float even where a whole number is needed. A fraction of up to 1e-6
+/// then counts as a rounding error.
+fn check_rate(kind: QuotaKind, value: f64) -> Result<(), ApiError> {
+    let is_whole_up_to = |max: f64| (1.0..=max).contains(&value) && value.fract() <= 1e-6;
+    let (is_valid, expected) = match kind {
+        QuotaKind::Produce | QuotaKind::Fetch => {
+            (is_whole_up_to(i64::MAX as f64), "a whole number from 1 to 2^63")
+        }
+        QuotaKind::Connection => (
+            is_whole_up_to(i32::MAX.into()),
+            "a whole number from 1 to 2147483647",
+        ),
+        QuotaKind::RequestTime | QuotaKind::Mutation => {
+            (value > 0.0 && value.is_finite(), "a number above 0")
+        }
+    };
     is_valid
-        .then_some(value as u64)
-        .ok_or_else(|| refuse(format!("{key} must be a whole number from 1 to 2^63")))
+        .then_some(())
+        .ok_or_else(|| refuse(format!("{} must be {expected}", kind.key())))
 }

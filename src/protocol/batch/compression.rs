@@ -16,6 +16,17 @@ const XERIAL_HEADER_LEN: usize = 16;
 /// rounded up. A block that claims a higher ratio is invalid, and is rejected before memory is allocated for it.
 const SNAPPY_MAX_RATIO: usize = 22;
 
+/// The size limit for decompressing a batch that is already stored. No setting lets a producer send more, so a batch
+/// stays readable whichever limit it was accepted under. The fuzzer has a low limit, because it forbids large
+/// allocations.
+pub const MAX_STORED_RECORDS_BYTES: usize = if cfg!(fuzzing) {
+    64 << 10
+} else {
+    i32::MAX as usize
+};
+/// The most that is reserved for the first attempt to decompress a batch in zstd.
+const FIRST_ZSTD_ATTEMPT_BYTES: usize = 64 << 20;
+
 /// A compression codec. The discriminants are the values in a batch's attributes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Compression {
@@ -153,19 +164,20 @@ impl Decompressor {
     }
 
     /// Decompresses zstd in one call, which uses the output as its window. A streaming decoder would allocate whatever
-    /// window size the frame asks for. Reserving the whole limit is cheap, since the buffer's pages take no memory
-    /// until they are written.
+    /// window size the frame asks for. Reserving much is cheap, since the buffer's pages take no memory until they are
+    /// written. The kernel may refuse to reserve gigabytes, though, so the buffer grows only if it proves too small.
     fn zstd(&mut self, body: &[u8]) -> io::Result<bool> {
         const TOO_SMALL: usize = (ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall as usize).wrapping_neg();
-        self.buffer.reserve_exact(self.max_bytes);
-        match self
-            .zstd
-            .get_or_insert_with(DCtx::create)
-            .decompress(&mut self.buffer, body)
-        {
-            Ok(len) => Ok(len <= self.max_bytes),
-            Err(TOO_SMALL) => Ok(false),
-            Err(code) => Err(io::Error::other(zstd_safe::get_error_name(code))),
+        let context = self.zstd.get_or_insert_with(DCtx::create);
+        let mut wanted_bytes = FIRST_ZSTD_ATTEMPT_BYTES;
+        loop {
+            self.buffer.reserve_exact(wanted_bytes.min(self.max_bytes));
+            match context.decompress(&mut self.buffer, body) {
+                Ok(len) => return Ok(len <= self.max_bytes),
+                Err(TOO_SMALL) if self.buffer.capacity() >= self.max_bytes => return Ok(false),
+                Err(TOO_SMALL) => wanted_bytes = 4 * std::mem::take(&mut self.buffer).capacity(),
+                Err(code) => return Err(io::Error::other(zstd_safe::get_error_name(code))),
+            }
         }
     }
 }

@@ -10,14 +10,15 @@ mod rewrite;
 mod validate;
 
 pub use builder::{BatchBuilder, ProducerSequence};
-pub use compression::{Compression, Decompressor};
+pub use compression::{Compression, Decompressor, MAX_STORED_RECORDS_BYTES};
 pub use framing::check_framing;
 pub use header::{Header, batches};
 pub use marker::{MAX_MARKER_BYTES, Marker};
 pub use record::{Record, RecordIter};
 pub use rewrite::{RewrittenBatch, filler, recompress, retain};
 pub use validate::{
-    RecordRules, check_header_and_checksum, check_records, faulty_records, first_record_from,
+    RecordRules, check_header_and_checksum, check_record_sizes, check_records, faulty_records,
+    first_record_from,
 };
 
 use crate::protocol::wire::{ApiError, ErrorCode};
@@ -42,6 +43,10 @@ pub enum BatchError {
     Framing(Compression, &'static str),
     #[error("the batch decompresses to more than {0} bytes")]
     DecompressedTooLarge(usize),
+    #[error(
+        "record {0} of the batch decompresses to {1} bytes, and the topic's max.decompressed.message.bytes is {2}"
+    )]
+    RecordTooLarge(i32, usize, usize),
     #[error("{0}")]
     Invalid(&'static str),
     #[error("record {0} of the batch is malformed")]

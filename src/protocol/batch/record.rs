@@ -88,6 +88,11 @@ impl<'a> Iterator for RecordIter<'a> {
     }
 }
 
+/// Returns the size of each of `records`, without the length that precedes it. It stops at a malformed length.
+pub(super) fn record_sizes(mut records: &[u8]) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || Some(length_prefixed(&mut records)??.len()))
+}
+
 /// Reads one record header's name and value, or returns `None` if it is malformed.
 #[inline(always)]
 fn record_header<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {

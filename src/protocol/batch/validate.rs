@@ -1,5 +1,6 @@
 //! Validates a producer's batch before it is stored.
 
+use super::record::record_sizes;
 use super::{BatchError, Header, Record, RecordIter, check_framing};
 use crate::protocol::ids::Offset;
 
@@ -91,6 +92,21 @@ pub fn check_records(
         header.crc = header.checksum(&batch[Header::LEN..]);
     }
     Ok(header)
+}
+
+/// Fails if one of a batch's decompressed `records` is larger than `max_bytes`. As in Kafka, a record's size does not
+/// include the length that precedes it.
+pub fn check_record_sizes(records: &[u8], max_bytes: usize) -> Result<(), BatchError> {
+    if records.len() <= max_bytes {
+        return Ok(());
+    }
+    match (0..)
+        .zip(record_sizes(records))
+        .find(|&(_, bytes)| bytes > max_bytes)
+    {
+        Some((index, bytes)) => Err(BatchError::RecordTooLarge(index, bytes, max_bytes)),
+        None => Ok(()),
+    }
 }
 
 /// Checks the record that has position `index` in its batch.

@@ -188,16 +188,23 @@ pub(crate) use one_of;
 /// api!(Produce = 0, ProduceRequest => ProduceResponse, versions 0..=13, flexible 9);
 /// ```
 ///
-/// `flexible` is the first flexible version. For an API that has none, give a number above its last version.
+/// `flexible` is the first flexible version. For an API that has none, give a number above its last version. Add
+/// `unthrottled` at the end if the response has no `throttle_time_ms`.
 macro_rules! api {
-    ($name:ident = $key:literal, $request:ty => $response:ty, versions $versions:expr, flexible $flexible:literal) => {
+    ($name:ident = $key:literal, $request:ty => $response:ty, versions $versions:expr, flexible $flexible:literal $(, $unthrottled:ident)?) => {
         impl $crate::protocol::wire::Request for $request {
             const NAME: &'static str = stringify!($name);
             const KEY: i16 = $key;
             const VERSIONS: std::ops::RangeInclusive<i16> = $versions;
             const FIRST_FLEXIBLE: i16 = $flexible;
             type Response = $response;
+
+            fn throttle_time_ms(_response: &mut $response) -> Option<&mut i32> {
+                api!(@throttle_time _response $($unthrottled)?)
+            }
         }
     };
+    (@throttle_time $response:ident) => { Some(&mut $response.throttle_time_ms) };
+    (@throttle_time $response:ident unthrottled) => { None };
 }
 pub(crate) use api;

@@ -14,6 +14,9 @@ pub trait Request: Wire {
     const VERSIONS: RangeInclusive<i16>;
     const FIRST_FLEXIBLE: i16;
     type Response: Wire;
+
+    /// Returns the response's `throttle_time_ms`, or `None` if the API has no such field.
+    fn throttle_time_ms(response: &mut Self::Response) -> Option<&mut i32>;
 }
 
 /// The part of a request's header that is the same in every version.

@@ -1,86 +1,47 @@
-//! The byte-rate quotas of users and client ids, and the lookup of the quota that applies to a client.
+//! The quotas of users, client ids and IP addresses, and the lookup of the quota that applies to a client.
 
 mod entity;
+mod rates;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use self::entity::{CLIENT_ID, IP, USER};
+pub use self::entity::{CLIENT_ID, IP, USER, canonical_address};
+pub use self::rates::{QuotaKind, Rates};
 use crate::protocol::wire::{DecodeError, Reader, Wire, Writer, structs};
 
 pub const MAX_QUOTA_ENTITIES: usize = 10_000;
 /// The longest user name or client id in a quota. The limit is large enough for the subject of a certificate.
 pub const MAX_ENTITY_NAME_BYTES: usize = 512;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum QuotaKind {
-    Produce,
-    Fetch,
-}
-
-impl QuotaKind {
-    pub const ALL: [Self; 2] = [Self::Produce, Self::Fetch];
-
-    /// Returns the quota's name in Kafka's admin APIs.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Produce => "producer_byte_rate",
-            Self::Fetch => "consumer_byte_rate",
-        }
-    }
-
-    pub fn from_key(key: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.key() == key)
-    }
-}
-
 /// The quota that applies to a client.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limit {
-    pub bytes_per_second: f64,
+    /// The value, in the unit of its [`QuotaKind`].
+    pub rate: f64,
     /// Whether each user gets this rate separately. Otherwise all users share it.
     pub per_user: bool,
     /// Whether each client id gets this rate separately. Otherwise all client ids share it.
     pub per_client_id: bool,
 }
 
-/// The user part or the client id part of a quota's entity.
+/// The user, the client id or the address in a quota's entity.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Name {
     /// The entity has no such part, so all users, or all client ids, share the quota.
     #[default]
     Absent,
-    /// Kafka's `<default>`. Each user or client id that has no quota of its own gets this rate separately.
+    /// Kafka's `<default>`. Each user, client id or address that has no quota of its own gets this rate separately.
     Default,
     Exactly(String),
 }
 
 structs! {
-    /// The user, the client id, or the combination of both for which quotas are set.
+    /// The user, the client id, the combination of both, or the IP address for which quotas are set.
     #[derive(Eq, PartialOrd, Ord)]
-    Entity { user: Name, client_id: Name }
-    /// An entity's quotas, in bytes per second.
-    #[derive(Copy)]
-    Rates { produce: Option<u64>, fetch: Option<u64> }
-}
-
-impl Rates {
-    pub fn get(&self, kind: QuotaKind) -> Option<u64> {
-        match kind {
-            QuotaKind::Produce => self.produce,
-            QuotaKind::Fetch => self.fetch,
-        }
-    }
-
-    pub fn set(&mut self, kind: QuotaKind, rate: Option<u64>) {
-        match kind {
-            QuotaKind::Produce => self.produce = rate,
-            QuotaKind::Fetch => self.fetch = rate,
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
+    Entity { user: Name, client_id: Name } + {
+        /// The address, in its canonical spelling. The field needs protocol version 2.
+        0 => ip: Name [0..],
     }
 }
 
@@ -141,8 +102,11 @@ impl<T: Default + PartialEq> ByName<T> {
 pub struct Quotas {
     /// The rates by user, and within a user by client id.
     rates: ByName<ByName<Rates>>,
+    by_address: ByName<Rates>,
     /// The number of entities that have a quota.
     len: usize,
+    /// The number of entities that have each kind of quota.
+    len_by_kind: [usize; QuotaKind::ALL.len()],
 }
 
 impl Quotas {
@@ -154,6 +118,12 @@ impl Quotas {
         self.len == 0
     }
 
+    /// Returns whether any entity has a quota of this kind.
+    #[inline]
+    pub fn has(&self, kind: QuotaKind) -> bool {
+        self.len_by_kind[kind as usize] > 0
+    }
+
     /// Returns the quota that applies to a client, by Kafka's order of precedence. The user's own entities come first,
     /// then the default user's, and then those without a user. Within each of these, the client id is looked up in the
     /// same order.
@@ -163,7 +133,7 @@ impl Quotas {
                 .matching(client_id)
                 .find_map(|(rates, per_client_id)| {
                     Some(Limit {
-                        bytes_per_second: rates.get(kind)? as f64,
+                        rate: rates.get(kind)?,
                         per_user,
                         per_client_id,
                     })
@@ -171,36 +141,63 @@ impl Quotas {
         })
     }
 
+    /// Returns the new connections per second that are allowed from an address: its own rate, or else the default.
+    pub fn resolve_address(&self, address: &str) -> Option<f64> {
+        let mut matching = self.by_address.matching(address);
+        matching.find_map(|(rates, _)| rates.get(QuotaKind::Connection))
+    }
+
     /// Returns the quotas that are set for exactly this entity, without falling back to defaults.
     pub fn get(&self, entity: &Entity) -> Rates {
-        let rates = self
-            .rates
-            .get(&entity.user)
-            .and_then(|by_client_id| by_client_id.get(&entity.client_id));
+        let rates = if entity.is_address() {
+            self.by_address.get(&entity.ip)
+        } else {
+            let by_client_id = self.rates.get(&entity.user);
+            by_client_id.and_then(|by_client_id| by_client_id.get(&entity.client_id))
+        };
         rates.copied().unwrap_or_default()
     }
 
     /// Replaces all the quotas of an entity.
     pub fn set(&mut self, entity: &Entity, rates: Rates) {
-        self.len = self.len + usize::from(!rates.is_empty()) - usize::from(!self.get(entity).is_empty());
-        self.rates.change(&entity.user, |by_client_id| {
-            by_client_id.change(&entity.client_id, |old| *old = rates)
-        });
+        let old = self.get(entity);
+        self.len = self.len + usize::from(!rates.is_empty()) - usize::from(!old.is_empty());
+        old.kinds().for_each(|kind| self.len_by_kind[kind as usize] -= 1);
+        rates
+            .kinds()
+            .for_each(|kind| self.len_by_kind[kind as usize] += 1);
+        if entity.is_address() {
+            self.by_address.change(&entity.ip, |old| *old = rates);
+        } else {
+            self.rates.change(&entity.user, |by_client_id| {
+                by_client_id.change(&entity.client_id, |old| *old = rates)
+            });
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Entity, Rates)> {
-        self.rates.iter().flat_map(|(user, by_client_id)| {
-            let set = by_client_id.iter().filter(|(_, rates)| !rates.is_empty());
-            set.map(move |(client_id, rates)| {
-                (
-                    Entity {
-                        user: user.clone(),
-                        client_id,
-                    },
-                    *rates,
-                )
+        let of_clients = self.rates.iter().flat_map(|(user, by_client_id)| {
+            by_client_id.iter().map(move |(client_id, rates)| {
+                let entity = Entity {
+                    user: user.clone(),
+                    client_id,
+                    ip: Name::Absent,
+                };
+                (entity, *rates)
             })
-        })
+        });
+        let of_addresses = self.by_address.iter().map(|(ip, rates)| {
+            (
+                Entity {
+                    ip,
+                    ..Entity::default()
+                },
+                *rates,
+            )
+        });
+        of_clients
+            .chain(of_addresses)
+            .filter(|(_, rates)| !rates.is_empty())
     }
 }
 
@@ -246,7 +243,15 @@ mod tests {
             (Name::Absent, Name::Default, false, true),
         ]
         .map(|(user, client_id, per_user, per_client_id)| {
-            (Entity { user, client_id }, per_user, per_client_id)
+            (
+                Entity {
+                    user,
+                    client_id,
+                    ip: Name::Absent,
+                },
+                per_user,
+                per_client_id,
+            )
         });
         let mut quotas = Quotas::default();
         for (rate, (entity, ..)) in (1..).zip(&levels) {
@@ -255,11 +260,12 @@ mod tests {
                 Rates {
                     produce: Some(rate),
                     fetch: (rate == 7).then_some(70),
+                    ..Rates::default()
                 },
             );
         }
         assert_eq!((quotas.len(), quotas.iter().count()), (8, 8));
-        let rate = |kind, user, id| quotas.resolve(kind, user, id).map(|limit| limit.bytes_per_second);
+        let rate = |kind, user, id| quotas.resolve(kind, user, id).map(|limit| limit.rate);
         assert_eq!(rate(QuotaKind::Produce, "bob", "other"), Some(5.0));
         assert_eq!(
             rate(QuotaKind::Fetch, "alice", "app"),
@@ -270,7 +276,7 @@ mod tests {
 
         for (rate, (entity, per_user, per_client_id)) in (1..).zip(levels) {
             let expected = Limit {
-                bytes_per_second: f64::from(rate),
+                rate: f64::from(rate),
                 per_user,
                 per_client_id,
             };

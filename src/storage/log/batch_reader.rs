@@ -4,7 +4,7 @@ use super::LogError;
 use super::scan::Scan;
 use super::segment::Segment;
 use super::storage::Storage;
-use crate::protocol::batch::{BatchError, Header};
+use crate::protocol::batch::{BatchError, Header, MAX_STORED_RECORDS_BYTES};
 use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
 
@@ -70,8 +70,8 @@ impl<'a, D: Disk> BatchReader<'a, D> {
         header: Header,
         work: impl Fn(Header, &[u8]) -> Result<T, BatchError> + Send + 'static,
     ) -> Result<T, LogError> {
-        let buffers = &self.scan.storage().buffers;
-        buffers
+        let decoder = self.scan.storage().buffers.decoder(MAX_STORED_RECORDS_BYTES);
+        decoder
             .with_records_heavy(header, &self.batch, move |header, _, records| {
                 work(header, records)
             })

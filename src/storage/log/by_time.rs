@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
 use super::segment::{SegmentSummary, TimeEntry};
 use super::{Log, LogError};
-use crate::protocol::batch::first_record_from;
+use crate::protocol::batch::{MAX_STORED_RECORDS_BYTES, first_record_from};
 use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
 
@@ -110,7 +110,8 @@ async fn search_segment<D: Disk>(
         let first = move |header, _: &[u8], records: &[u8]| {
             first_record_from(&header, records, min_offset, timestamp_ms)
         };
-        let found = scan.storage().buffers.with_records(header, &batch, first).await;
+        let decoder = scan.storage().buffers.decoder(MAX_STORED_RECORDS_BYTES);
+        let found = decoder.with_records(header, &batch, first).await;
         match found.map_err(|error| scan.damage(position, error))? {
             None => start = position + header.size_bytes as u64,
             found => return Ok(found),

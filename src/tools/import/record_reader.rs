@@ -3,10 +3,8 @@
 use std::path::Path;
 
 use super::{ImportError, Result};
-use crate::protocol::batch::{Decompressor, Header, Record, RecordIter};
+use crate::protocol::batch::{Decompressor, Header, MAX_STORED_RECORDS_BYTES, Record, RecordIter};
 use crate::protocol::ids::Offset;
-
-const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 
 /// Decompresses batches and reads their records. It is used for Kafka's internal logs and its metadata.
 pub struct RecordReader<'a> {
@@ -18,7 +16,7 @@ impl<'a> RecordReader<'a> {
     pub fn new(path: &'a Path) -> Self {
         Self {
             path,
-            inflater: Decompressor::new(MAX_DECOMPRESSED_BYTES),
+            inflater: Decompressor::new(MAX_STORED_RECORDS_BYTES),
         }
     }
 

@@ -5,17 +5,15 @@ use std::io;
 use super::indexes::IndexCheck;
 use super::reader::{SegmentPart, SegmentReader};
 use super::{Damage, Event, SegmentFile};
-use crate::protocol::batch::{BatchError, Decompressor, Header, RecordIter};
+use crate::protocol::batch::{BatchError, Decompressor, Header, MAX_STORED_RECORDS_BYTES, RecordIter};
 use crate::protocol::ids::Offset;
-
-const MAX_DECOMPRESSED_BYTES: usize = 256 << 20;
 
 /// Calls `visit` for every segment, batch and piece of damage in `segments`. Fails only if `visit` does, because a file
 /// that cannot be read is reported as damage.
 pub fn walk(segments: &[SegmentFile], visit: impl FnMut(Event<'_>) -> io::Result<()>) -> io::Result<()> {
     let mut walk = Walk {
         visit,
-        inflater: Decompressor::new(MAX_DECOMPRESSED_BYTES),
+        inflater: Decompressor::new(MAX_STORED_RECORDS_BYTES),
         next: None,
         alternative_next: None,
     };

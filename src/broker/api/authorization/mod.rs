@@ -64,7 +64,7 @@ pub(super) async fn handle_authorized<E: Env, R: Authorize>(
     let filtered = authorizer
         .is_subject_to_acls()
         .then(|| request.filter_request(&authorizer, header.version));
-    let response = match filtered.transpose() {
+    let mut response = match filtered.transpose() {
         Ok(denied) => {
             let mut response = handler(shard, request, &context).await?;
             if let Some(denied) = denied {
@@ -74,6 +74,10 @@ pub(super) async fn handle_authorized<E: Env, R: Authorize>(
         }
         Err(response) => response,
     };
+    if let Some(throttle_time_ms) = R::throttle_time_ms(&mut response) {
+        client.charge_request_time(shard);
+        *throttle_time_ms = client.throttle.time_ms();
+    }
     response_queue.push::<R>(&response, header);
     Ok(())
 }

@@ -85,8 +85,10 @@ pub async fn fetch<E: Env>(
     let session_id = match update_plan(shard, &state.request, header.version, &mut state.plan, start) {
         Ok(session_id) => session_id,
         Err(error_code) => {
+            client.charge_request_time(shard);
             response_queue.push::<FetchRequest>(
                 &FetchResponse {
+                    throttle_time_ms: client.throttle.time_ms(),
                     error_code,
                     ..Default::default()
                 },
@@ -124,9 +126,11 @@ pub async fn fetch<E: Env>(
     let response = state
         .builder
         .build(shard, client, &state.results, &mut state.plan);
-    response.throttle_time_ms = quota.map_or(0, |quota| {
-        quota.record(shard, client, state.results.record_bytes())
-    });
+    if let Some(quota) = quota {
+        quota.record(shard, client, state.results.record_bytes());
+    }
+    client.charge_request_time(shard);
+    response.throttle_time_ms = client.throttle.time_ms();
     response.session_id = session_id.map_or(0, |id| plan::return_to_session(shard, id, &mut state.plan));
     state.send_response(header, response_queue).await
 }

@@ -76,8 +76,7 @@ impl<'a, E: Env> Appender<'a, E> {
         pending_appends: &'a mut Vec<PendingAppend<E>>,
         response_queue: &'a mut ResponseQueue<'_, E>,
     ) -> Self {
-        let decompression =
-            DecompressionBudget::new(frame.len(), request.acks != ACKS_NONE, &shard.config.settings);
+        let decompression = DecompressionBudget::new(frame.len(), request.acks != ACKS_NONE);
         Self {
             shard,
             client: response_queue.client,

@@ -74,7 +74,15 @@ pub async fn produce<E: Env>(
     appender.append_to_each_partition(&mut state.response).await?;
     let summary = appender.into_summary();
 
-    state.response.throttle_time_ms = quota.map_or(0, |quota| quota.record(shard, client, frame.len()));
+    if let Some(quota) = quota {
+        quota.record(shard, client, frame.len());
+    }
+    if state.request.acks == ACKS_NONE {
+        // As in Kafka, only the byte rate limits a producer that cannot be told of a throttle.
+        client.request_time.exempt_request();
+    }
+    client.charge_request_time(shard);
+    state.response.throttle_time_ms = client.throttle.time_ms();
     queue_response(state, header, response_queue);
 
     let unreported_error = summary.first_error.filter(|_| state.request.acks == ACKS_NONE);

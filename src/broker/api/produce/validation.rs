@@ -4,10 +4,11 @@
 use super::FIRST_WITH_ZSTD;
 use crate::broker::session::{ClientSession, DecompressionBudget};
 use crate::broker::state::Shard;
-use crate::config::TopicSettings;
+use crate::config::{TopicSettings, USUAL_DECOMPRESSED_BATCH_BYTES};
+use crate::metadata::ProtocolVersion;
 use crate::protocol::batch::{
-    BatchError, Compression, Header, RecordRules, RewrittenBatch, check_header_and_checksum, check_records,
-    faulty_records, recompress,
+    BatchError, Compression, Header, RecordRules, RewrittenBatch, check_header_and_checksum,
+    check_record_sizes, check_records, faulty_records, recompress,
 };
 use crate::protocol::wire::{ApiError, ErrorCode, RecordError};
 use crate::runtime::env::Env;
@@ -52,27 +53,51 @@ pub(super) async fn validate_records<E: Env>(
         });
     }
 
-    decompression.check(client).await?;
+    let max_batch_bytes = max_decompressed_batch_bytes(shard, settings);
+    decompression.check(client, max_batch_bytes).await?;
+    // As in Kafka, a record that was sent uncompressed is limited only by `max.message.bytes`.
+    let max_record_bytes = match codec {
+        Compression::None => usize::MAX,
+        _ => settings.max_decompressed_record_bytes,
+    };
     let inspect = move |header, batch: &[u8], records: &[u8]| {
-        let result = check_and_recompress(header, batch, records, &rules, new_codec);
+        let result = check_record_sizes(records, max_record_bytes)
+            .and_then(|()| check_and_recompress(header, batch, records, &rules, new_codec));
         Ok(Inspection {
             decompressed_bytes: records.len(),
             result,
         })
     };
+    let decoder = shard.storage.buffers.decoder(max_batch_bytes);
     let inspection = match new_codec {
-        Some(_) => Box::pin(shard.storage.buffers.with_records_heavy(header, batch, inspect)).await,
-        None => shard.storage.buffers.with_records(header, batch, inspect).await,
+        Some(_) => Box::pin(decoder.with_records_heavy(header, batch, inspect)).await,
+        None => decoder.with_records(header, batch, inspect).await,
     };
+    client.request_time.add(decoder.helper_time());
     decompression.spend(match &inspection {
         Ok(inspection) => inspection.decompressed_bytes,
         // A codec that fails does not say how much it had decompressed, so the maximum is assumed.
-        Err(_) => shard.config.settings.max_decompressed_bytes,
+        Err(_) => max_batch_bytes,
     });
     let validated = inspection?.result?;
     // Recompression may have made the batch larger.
     check_size(validated.header.size_bytes, settings)?;
     Ok(validated)
+}
+
+/// Returns the most that a batch for a topic may decompress to. During a rolling upgrade a topic's settings do not raise
+/// that limit yet, because a follower of the previous release would take a larger batch for damage when it compacts.
+#[inline]
+fn max_decompressed_batch_bytes<E: Env>(shard: &Shard<E>, settings: &TopicSettings) -> usize {
+    let limit = settings.max_decompressed_batch_bytes;
+    let must_wait_for_upgrade = limit > USUAL_DECOMPRESSED_BATCH_BYTES
+        && shard.metadata.borrow_published_image().protocol_version == ProtocolVersion::FIRST
+        && !shard.config.settings.is_given("raudal.max.decompressed.bytes");
+    if must_wait_for_upgrade {
+        USUAL_DECOMPRESSED_BATCH_BYTES
+    } else {
+        limit
+    }
 }
 
 /// Checks a batch's decompressed `records`, and compresses them with `new_codec` if there is one.
@@ -111,9 +136,11 @@ pub(super) async fn record_errors<E: Env>(
     };
     let find_faults =
         move |header, _: &[u8], records: &[u8]| Ok(faulty_records(&header, records, &rules, limit));
-    let faults = shard
+    let decoder = shard
         .storage
         .buffers
+        .decoder(log.settings().max_decompressed_batch_bytes);
+    let faults = decoder
         .with_records(header, batch, find_faults)
         .await
         .unwrap_or_default();

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::*;
 use crate::protocol::wire::*;
 use crate::security::acl::{ANY, Acl, MAX_ACLS};
-use crate::security::quotas::{Entity, MAX_QUOTA_ENTITIES, Name};
+use crate::security::quotas::{Entity, MAX_QUOTA_ENTITIES, Name, QuotaKind};
 use crate::security::users::MAX_USERS;
 
 const OVER_LIMIT: ErrorCode = ErrorCode::POLICY_VIOLATION;
@@ -62,7 +62,7 @@ fn set_quotas(image: &mut Image, numbers: impl Iterator<Item = usize>, value: f6
     let entries = numbers.map(|number| QuotasToAlter {
         entity: Entity {
             user: Name::Exactly(format!("u{number}")),
-            client_id: Name::Absent,
+            ..Entity::default()
         }
         .to_wire(),
         ops: vec![QuotaOperation {
@@ -141,4 +141,42 @@ fn repeating_a_change_does_not_copy_the_acls_users_or_quotas() {
     assert!(Arc::ptr_eq(&before.acls, &image.acls));
     assert!(Arc::ptr_eq(&before.users, &image.users));
     assert!(Arc::ptr_eq(&before.quotas, &image.quotas));
+}
+
+#[test]
+fn only_byte_rates_can_be_set_while_a_node_of_the_first_protocol_version_may_run() {
+    let mut image = Image::default();
+    let set_each_kind = |image: &mut Image| {
+        QuotaKind::ALL.map(|kind| {
+            let entity = vec![EntityPart {
+                entity_type: if kind == QuotaKind::Connection {
+                    "ip"
+                } else {
+                    "user"
+                }
+                .into(),
+                entity_name: None,
+            }];
+            let ops = vec![QuotaOperation {
+                key: kind.key().into(),
+                value: 5.0,
+                remove: false,
+            }];
+            let request = AlterClientQuotasRequest {
+                entries: vec![QuotasToAlter { entity, ops }],
+                validate_only: false,
+            };
+            run(image, request).entries[0].error_code == ErrorCode::NONE
+        })
+    };
+    assert_eq!(set_each_kind(&mut image), [true, true, false, false, false]);
+    start(&mut image, 1);
+    assert_eq!(set_each_kind(&mut image), [true; 5]);
+
+    let mut restored = Image::default();
+    image
+        .snapshot_records()
+        .iter()
+        .for_each(|record| restored.replay(record).unwrap());
+    assert_eq!(restored.quotas, image.quotas);
 }

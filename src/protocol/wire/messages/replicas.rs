@@ -7,7 +7,7 @@ use crate::protocol::wire::declare::{api, structs};
 /// The only topic that DescribeQuorum describes. Its only partition is 0.
 pub const METADATA_TOPIC: &str = "__cluster_metadata";
 
-api!(DescribeQuorum = 55, DescribeQuorumRequest => DescribeQuorumResponse, versions 0..=2, flexible 0);
+api!(DescribeQuorum = 55, DescribeQuorumRequest => DescribeQuorumResponse, versions 0..=2, flexible 0, unthrottled);
 structs! {
     DescribeQuorumRequest { topics: Vec<QuorumTopic> }
     QuorumTopic { topic_name: String, partitions: Vec<QuorumPartition> }

@@ -6,8 +6,8 @@ use crate::protocol::wire::declare::{api, structs};
 use crate::protocol::wire::{ErrorCode, Secret};
 
 // SaslHandshake has no flexible version.
-api!(SaslHandshake = 17, SaslHandshakeRequest => SaslHandshakeResponse, versions 0..=1, flexible 2);
-api!(SaslAuthenticate = 36, SaslAuthenticateRequest => SaslAuthenticateResponse, versions 0..=2, flexible 2);
+api!(SaslHandshake = 17, SaslHandshakeRequest => SaslHandshakeResponse, versions 0..=1, flexible 2, unthrottled);
+api!(SaslAuthenticate = 36, SaslAuthenticateRequest => SaslAuthenticateResponse, versions 0..=2, flexible 2, unthrottled);
 structs! {
     SaslHandshakeRequest { mechanism: String }
     SaslHandshakeResponse { error_code: ErrorCode, mechanisms: Vec<String> }
