@@ -17,7 +17,7 @@ use crate::security::sasl::oauthbearer::Location;
 use crate::util::text;
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
-const PASSWORD_VARIABLE: &str = "RAUDAL_SASL_PASSWORD";
+pub(super) const PASSWORD_VARIABLE: &str = "RAUDAL_SASL_PASSWORD";
 const SECURITY_HEADING: &str = "Connecting securely";
 
 #[derive(Args, Clone, Debug)]

@@ -23,6 +23,7 @@ mod stdout;
 mod text;
 mod topic;
 mod user;
+mod variables;
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -100,6 +101,14 @@ pub fn main() -> ExitCode {
     // several lines. Any other error may quote a name that a client chose, so its control characters are
     // escaped.
     let is_serve = matches!(cli.command, Command::Serve(_));
+    if !is_serve {
+        for unknown in variables::unknown(&variables::read())
+            .iter()
+            .filter(|unknown| unknown.is_misspelt)
+        {
+            eprintln!("warning: {}", text::printable(&unknown.message));
+        }
+    }
     cli.run().unwrap_or_else(|error| {
         eprintln!(
             "error: {}",

@@ -16,8 +16,9 @@ use std::path::PathBuf;
 
 pub use cpus::{CpuList, CpuListError};
 pub use file::{
-    ConfigFile, ConfigFileError, FLAG_EQUIVALENTS, NamedListener, Property, SystemProperties,
-    parse_properties, read_properties,
+    ConfigFile, ConfigFileError, KafkaVariables, NamedListener, Origin, Property, Roles, StartupSetting,
+    SystemProperties, Variables, is_secret_name, is_service_link, looks_like_setting, nearest_name,
+    parse_properties, read_properties, setting_of_variable,
 };
 pub use layers::{
     DescribedSetting, HTTP_ADDRESS_SETTING, SettingLayers, Source, SourcedValue, VERSION_SETTING,
@@ -30,7 +31,7 @@ pub use topic::{
     USUAL_DECOMPRESSED_BATCH_BYTES, check_broker_override, check_topic_override,
 };
 
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{NodeId, Uuid};
 use crate::security::policy::Policy;
 
 /// When partition data is synced to the disk, which decides what a power cut can lose.
@@ -61,6 +62,8 @@ pub enum AppendIo {
 #[derive(Clone, Debug)]
 pub struct NodeConfig {
     pub node_id: NodeId,
+    /// The id that a new cluster gets, and that an existing one must have. Without it, a new cluster's id is random.
+    pub cluster_id: Option<Uuid>,
     pub rack: Option<String>,
     /// The cluster address of each voter, from `--peers`. It is empty on a standalone node.
     pub peers: BTreeMap<NodeId, Address>,
@@ -78,6 +81,8 @@ pub struct NodeConfig {
     /// How many segment, index and checkpoint files each shard may hold open.
     pub open_files_per_shard: usize,
     pub settings: Settings,
+    /// What the node took from its configuration besides `settings`, for DescribeConfigs.
+    pub startup_settings: Vec<StartupSetting>,
     pub security: Policy,
     /// Whether the node may start without enforcing the ACLs that its cluster holds.
     pub may_ignore_acls: bool,
@@ -91,6 +96,7 @@ impl Default for NodeConfig {
     fn default() -> Self {
         Self {
             node_id: NodeId::default(),
+            cluster_id: None,
             rack: None,
             peers: BTreeMap::new(),
             advertised: BTreeMap::new(),
@@ -102,6 +108,7 @@ impl Default for NodeConfig {
             append_io: AppendIo::default(),
             open_files_per_shard: 0,
             settings: Settings::default(),
+            startup_settings: Vec::new(),
             security: Policy::default(),
             may_ignore_acls: false,
             metadata_snapshot_bytes: 256 * 1024,

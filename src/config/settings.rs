@@ -176,7 +176,7 @@ settings! {
     send_buffer_bytes: i32 = "socket.send.buffer.bytes", Int -1, -1..=INT_MAX;
     /// Each connection's kernel receive buffer, or -1 to let the kernel tune it.
     receive_buffer_bytes: i32 = "socket.receive.buffer.bytes", Int -1, -1..=INT_MAX;
-    /// The most connections to the node. If this is left at its default, the limit is two fifths of the open-file limit.
+    /// The most connections to the node. If this is left at its default or exceeds the open files allowed, the limit is two fifths of the open-file limit.
     max_connections: usize = "max.connections", Int INT_MAX, 1..=INT_MAX, flag "max-connections";
     /// The most connections to the node from one IP address.
     max_connections_per_address: usize = "max.connections.per.ip", Int INT_MAX, 0..=INT_MAX;

@@ -67,6 +67,13 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
         .chain(ALIASES.map(|alias| alias.name))
 }
 
+/// Returns the setting that `name` stands for, which is its own name or an alias.
+pub(super) fn setting_of(name: &str) -> Option<&'static Setting> {
+    let alias = ALIASES.iter().find(|alias| alias.name == name);
+    let name = alias.map_or(name, |alias| alias.setting);
+    Settings::ALL.iter().find(|setting| setting.name == name)
+}
+
 /// Returns a sort key for a setting's name. When the settings from one source are assigned in this order, a value in
 /// milliseconds overrides one in minutes, which overrides one in hours, as in Kafka.
 pub fn precedence(name: &str) -> usize {

@@ -119,6 +119,14 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     supervise(&events, cores.len(), stopper, &is_ready)
 }
 
+/// Makes those of the checks of [`serve`] that bind no port and write no file.
+pub fn check(config: &NodeConfig, host: &HostConfig) -> Result<(), HostError> {
+    let cores = limits::shard_cpus(host.cpus.clone(), host.shards)?;
+    check_ports(config, host, cores.len())?;
+    host.listens.iter().try_for_each(Listen::check)?;
+    lock::check_no_unfinished_import(&config.data_dir)
+}
+
 /// Makes a panic on any thread end the process. Otherwise the remaining shards would go on serving half a node.
 fn abort_on_panic() {
     let report_panic = std::panic::take_hook();

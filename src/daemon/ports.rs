@@ -239,6 +239,12 @@ impl Listen {
         sockets.collect()
     }
 
+    /// Fails if the listener's host is unknown, or if clients could not connect to the address that it advertises.
+    pub fn check(&self) -> Result<(), HostError> {
+        self.advertised_host(self.address.resolve("the listener")?.ip())
+            .map(drop)
+    }
+
     /// Returns the host that clients are told to connect to, for a listener that binds `bound_ip`.
     fn advertised_host(&self, bound_ip: IpAddr) -> Result<String, HostError> {
         match &self.advertise {

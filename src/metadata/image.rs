@@ -358,7 +358,7 @@ impl Image {
             node_id: broker,
             host: host.clone(),
             port: (*port).into(),
-            rack: Some(node.rack.clone()),
+            rack: node.reported_rack(),
         })
     }
 

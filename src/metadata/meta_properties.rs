@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{Property, parse_properties};
+use crate::config::{NodeConfig, Property, parse_properties};
 use crate::protocol::ids::{NodeId, RaftId, Uuid};
 use crate::runtime::env::{At, Disk, DiskError, read_file, replace_file, sync_dir};
 use crate::storage::journal::JournalDir;
@@ -28,6 +28,8 @@ pub enum DataDirError {
     UnknownFormat { dir: PathBuf, format: String },
     #[error("{} belongs to node {owner}; pass --node-id {owner}, or choose another --data-dir", dir.display())]
     OtherNode { dir: PathBuf, owner: String },
+    #[error("{} belongs to the cluster {stored}, not to {given}; correct CLUSTER_ID or --cluster-id, or choose another --data-dir", dir.display())]
+    OtherCluster { dir: PathBuf, stored: Uuid, given: Uuid },
     #[error("{} holds data but no {FILE}; restore that file, or choose an empty --data-dir", dir.display())]
     FileMissing { dir: PathBuf },
 }
@@ -37,6 +39,32 @@ fn damaged(data_dir: &Path, reason: impl ToString) -> DataDirError {
         path: data_dir.join(FILE),
         reason: reason.to_string(),
     }
+}
+
+/// Fails if the data directory belongs to the cluster `stored`, and `config` names another.
+pub fn check_cluster_id(config: &NodeConfig, stored: Uuid) -> Result<(), DataDirError> {
+    match config.cluster_id {
+        Some(given) if given != stored => Err(DataDirError::OtherCluster {
+            dir: config.data_dir.clone(),
+            stored,
+            given,
+        }),
+        _ => Ok(()),
+    }
+}
+
+/// Checks that a node with `config` may use its data directory, without locking or changing it. `read` returns a file's
+/// bytes, or `None` if there is no such file.
+pub fn check_data_dir(
+    config: &NodeConfig,
+    read: impl FnOnce(&Path) -> Option<Vec<u8>>,
+) -> Result<(), DataDirError> {
+    let Some(bytes) = read(&config.data_dir.join(FILE)) else {
+        return Ok(());
+    };
+    let properties = Properties::parse(&config.data_dir, &bytes)?;
+    properties.check_usable_by(config.node_id)?;
+    check_cluster_id(config, properties.required_id("cluster.id")?)
 }
 
 /// The contents of `meta.properties`.

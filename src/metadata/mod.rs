@@ -20,6 +20,7 @@ mod shard_loads;
 pub use address_conflict::AddressConflict;
 pub use changes::TopicChange;
 pub use image::{INTERNAL_TOPICS, Image, OFFSETS_TOPIC, ReplayError, TRANSACTIONS_TOPIC, Topic};
+pub use meta_properties::{check_cluster_id, check_data_dir};
 pub use node::{Node, NodeListener, Run};
 pub use node_in_epoch::NodeInEpoch;
 pub use partition::{LogEnd, LostLog, Partition, Replica, UncleanElection};

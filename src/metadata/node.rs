@@ -37,6 +37,8 @@ structs! {
         /// Whether the voters must refuse the node any lease, as of the entry `lease_from_index`. The controller fences
         /// the node once its last lease has run out.
         21 => is_lease_revoked: bool [0..],
+        /// Whether `rack` is a name that the node made up, because it was given none.
+        40 => has_default_rack: bool [0..],
     }
     /// Identifies one start of a node on a data directory, so that the cluster can recognise an old copy of the
     /// directory.
@@ -94,6 +96,12 @@ impl Node {
             same_name
         };
         Some(&listener?.shards)
+    }
+
+    /// Returns the rack that clients are told. A made-up one only serves to show that several brokers share a host, so a
+    /// node of one shard reports none in its place, as Kafka does.
+    pub fn reported_rack(&self) -> Option<String> {
+        (!self.has_default_rack || self.shards.len() > 1).then(|| self.rack.clone())
     }
 
     /// Returns whether the node may have a lease while its shards have applied the metadata up to the entry `index`.

@@ -42,7 +42,7 @@ pub fn serve_file(dir: &Path, contents: impl AsRef<[u8]>) -> Command {
     command
 }
 
-fn start(contents: impl AsRef<[u8]>, variables: &[(&str, &str)], flags: &[&str]) -> Node {
+pub fn start(contents: impl AsRef<[u8]>, variables: &[(&str, &str)], flags: &[&str]) -> Node {
     Node::start_command(|dir| {
         let mut command = serve_file(dir, contents);
         command
@@ -53,7 +53,7 @@ fn start(contents: impl AsRef<[u8]>, variables: &[(&str, &str)], flags: &[&str])
     })
 }
 
-fn setting(node: &Node, name: &str) -> String {
+pub fn setting(node: &Node, name: &str) -> String {
     let asked = request(
         resource_type::BROKER,
         &node.brokers[0].0.to_string(),
@@ -68,7 +68,7 @@ fn setting(node: &Node, name: &str) -> String {
 
 /// Checks that a file with `lines` is refused with these words. They start at line 2, after a listener on a free port.
 #[track_caller]
-fn assert_refused(lines: impl AsRef<[u8]>, words: &[&str]) {
+pub fn assert_refused(lines: impl AsRef<[u8]>, words: &[&str]) {
     let contents = [b"listeners=PLAINTEXT://127.0.0.1:0\n", lines.as_ref()].concat();
     Process::spawn(&mut serve_file(temp_dir().path(), contents)).assert_fails_with(words);
 }
@@ -101,7 +101,12 @@ fn settings_that_only_kafka_uses_share_one_warning() {
         .filter(|line| line.contains("server.properties"))
         .collect();
     assert_eq!(warnings.len(), 1, "{log}");
-    for name in ["WARN", "process.roles", "num.io.threads", "num.network.threads"] {
+    for name in [
+        "WARN",
+        "transaction.state.log.min.isr",
+        "num.io.threads",
+        "num.network.threads",
+    ] {
         assert!(warnings[0].contains(name), "{name}");
     }
     assert!(!warnings[0].contains("num.partitions"));
@@ -221,12 +226,8 @@ fn protection_that_the_node_cannot_give_is_refused_with_its_line() {
         ("listeners=OUT://127.0.0.1:0", "listener.security.protocol.map"),
         ("advertised.listeners=SASL_SSL://localhost:9092", "SASL_SSL"),
         ("authorizer.class.name=com.example.Authorizer", "authorizer"),
-        (
-            "controller.quorum.voters=1@localhost:9093,2@localhost:9094",
-            "quorum",
-        ),
+        ("security.protocol=SSL", "client's setting"),
         ("process.roles=controller", "both roles"),
-        ("offsets.topic.replication.factor=3", "one copy"),
         ("min.insync.replicas=2", "one copy"),
         ("log.dirs=one,two", "one directory"),
     ] {

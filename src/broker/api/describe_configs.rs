@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
-use crate::config::{DescribedSetting, SourcedValue};
+use crate::config::{DescribedSetting, Source, SourcedValue, StartupSetting};
 use crate::metadata::controller::check_topic_name;
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{
@@ -12,6 +12,8 @@ use crate::protocol::wire::{
     DescribedConfig, DescribedResource, ErrorCode, resource_type,
 };
 use crate::runtime::env::Env;
+
+const RACK: &str = "broker.rack";
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
@@ -82,13 +84,62 @@ fn describe_resource<E: Env>(
     resource: &ConfigResource,
     request: &DescribeConfigsRequest,
 ) -> Result<Vec<DescribedConfig>, ApiError> {
-    let mut settings = settings_of(shard, resource)?;
+    let settings = settings_of(shard, resource)?;
     let keys = resource.configuration_keys.as_deref().unwrap_or_default();
-    settings.retain(|setting| keys.is_empty() || keys.iter().any(|key| key == setting.name));
-    Ok(settings
+    let is_asked = |name: &str| keys.is_empty() || keys.iter().any(|key| key == name);
+    let asked = settings.iter().filter(|setting| is_asked(setting.name));
+    let mut configs: Vec<_> = asked.map(|setting| describe(setting, request)).collect();
+    if resource.resource_type == resource_type::BROKER && !resource.resource_name.is_empty() {
+        let is_new = |name: &str| settings.iter().all(|setting| setting.name != name);
+        let others = startup_configs(shard, request);
+        configs.extend(others.filter(|config| is_asked(&config.name) && is_new(&config.name)));
+    }
+    Ok(configs)
+}
+
+/// Describes the node's rack, and what else it took from its configuration besides the table of broker settings.
+fn startup_configs<E: Env>(
+    shard: &Shard<E>,
+    request: &DescribeConfigsRequest,
+) -> impl Iterator<Item = DescribedConfig> {
+    let describe = |name: &str, value: Option<String>, source: Source, is_sensitive| {
+        let synonym = ConfigSynonym {
+            name: name.to_owned(),
+            value: value.clone(),
+            source: source as i8,
+        };
+        let has_synonym = request.include_synonyms && source != Source::Default;
+        DescribedConfig {
+            name: name.to_owned(),
+            value,
+            read_only: true,
+            config_source: source as i8,
+            is_sensitive,
+            synonyms: has_synonym.then_some(synonym).into_iter().collect(),
+            config_type: StartupSetting::type_code(name),
+            documentation: None,
+        }
+    };
+    let image = shard.metadata.published_image();
+    let rack = image
+        .nodes
+        .get(&shard.config.node_id)
+        .and_then(|node| node.reported_rack());
+    let source = if rack.is_some() {
+        Source::Broker
+    } else {
+        Source::Default
+    };
+    let rack = describe(RACK, rack, source, false);
+    let others = shard
+        .config
+        .startup_settings
         .iter()
-        .map(|setting| describe(setting, request))
-        .collect())
+        .filter(|setting| setting.name != RACK);
+    let others = others.map(move |StartupSetting { name, value, .. }| {
+        describe(name, value.clone(), Source::Broker, value.is_none())
+    });
+    others.chain([rack])
 }
 
 /// Returns all the settings of a topic, of one of this node's brokers, or, for an empty broker name, the cluster's

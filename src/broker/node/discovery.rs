@@ -11,8 +11,8 @@ use super::local_node::LocalNode;
 use super::old_copy::OldCopyGuard;
 use super::quorum_view::QuorumView;
 use crate::config::NodeConfig;
-use crate::metadata::Image;
 use crate::metadata::raft::{Quorum, QuorumError, Survivor};
+use crate::metadata::{Image, check_cluster_id};
 use crate::net::internode::{Hello, PeerError, dial};
 use crate::protocol::ids::{NodeId, Uuid};
 use crate::runtime::env::{BufferPool, Env};
@@ -40,8 +40,17 @@ impl<E: Env> Discovery<E> {
             if cluster.is_none() {
                 tracing::info!("founding a new cluster, since {} is empty", dir.display());
             }
-            Quorum::<E>::create(dir, node, cluster).await?;
+            match (cluster, self.node.config.cluster_id) {
+                (None, Some(given)) => Quorum::<E>::found_with_id(dir, node, given).await?,
+                (Some(theirs), Some(given)) if theirs != given => {
+                    return Err(QuorumError::Refused(format!(
+                        "the voters belong to the cluster {theirs}, not to {given}; correct CLUSTER_ID or --cluster-id, or the list of voters"
+                    )));
+                }
+                _ => Quorum::<E>::create(dir, node, cluster).await?,
+            }
         } else {
+            check_cluster_id(&self.node.config, self.node.cluster_id.get())?;
             self.check_not_foreign().await?;
             self.old_copy_guard.rejoin_if_old_copy().await?;
         }

@@ -237,6 +237,7 @@ fn new_registration<E: Env>(config: &NodeConfig, shard_addresses: Vec<Address>) 
             .rack
             .clone()
             .unwrap_or_else(|| format!("node-{}", config.node_id)),
+        has_default_rack: config.rack.is_none(),
         shards: shard_addresses,
         listeners: listeners.collect(),
         epoch: NodeEpoch(E::random().max(1)),

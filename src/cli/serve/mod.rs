@@ -1,12 +1,16 @@
 //! `raudal serve`: turns flags, variables and a file into a node's configuration.
 
+mod check;
+mod cluster_id;
 mod cluster_secret;
 mod listeners;
 mod logging;
 mod peers;
+mod problems;
 mod sasl;
 mod security;
 mod settings;
+mod sources;
 mod tls;
 
 use std::path::PathBuf;
@@ -16,10 +20,11 @@ use clap::Args;
 use self::listeners::ListenerArgs;
 use self::logging::LogFormat;
 use self::peers::Peers;
+use self::problems::Problems;
 use self::security::SecurityArgs;
 use self::settings::SettingArgs;
-use super::CommandResult;
-use crate::config::{AppendIo, ConfigFile, ConfigFileError, CpuList, Fsync, NodeConfig};
+use super::{CommandResult, variables};
+use crate::config::{AppendIo, ConfigFileError, CpuList, Fsync, NodeConfig};
 use crate::daemon::{self, HostConfig, HostPort};
 use crate::protocol::ids::NodeId;
 use crate::runtime::io_mode::IoMode;
@@ -30,9 +35,17 @@ const DEFAULT_NODE_ID: NodeId = NodeId(1);
 
 #[derive(Args)]
 pub struct ServeArgs {
+    #[command(flatten)]
+    matches: check::AllMatches,
     /// A Kafka server.properties. Flags and variables beat it
     #[arg(long, value_name = "FILE", env = "RAUDAL_CONFIG")]
     config: Option<PathBuf>,
+    /// Take settings from KAFKA_* variables and CLUSTER_ID, as the apache/kafka image does. They beat the file
+    #[arg(long, env = "RAUDAL_KAFKA_ENV", value_parser = clap::builder::BoolishValueParser::new())]
+    kafka_env: bool,
+    /// Report every problem of the configuration, print the settings in force with their sources, and exit
+    #[arg(long)]
+    check: bool,
     /// Where logs and metadata are kept [default: ./raudal-data]
     #[arg(long, value_name = "DIR", env = "RAUDAL_DATA_DIR")]
     data_dir: Option<PathBuf>,
@@ -70,14 +83,22 @@ pub struct ServeArgs {
     /// This node's id. Shard i is the broker with this id + 1000 × i [default: 1]
     #[arg(long, value_name = "N", env = "RAUDAL_NODE_ID", value_parser = clap::value_parser!(u16).range(..=i64::from(NodeId::MAX.0)))]
     node_id: Option<u16>,
-    /// The rack that this node's brokers report [default: node-<id>]
+    /// The rack that this node's brokers report [default: node-<id> with several shards, else none]
     #[arg(long, value_name = "NAME", env = "RAUDAL_RACK")]
     rack: Option<String>,
-    /// The voters of the cluster and their cluster ports, the same on every node [default: a standalone node]
+    /// The id of a new cluster. The node refuses the data or the peers of another [default: a random id]
+    #[arg(
+        long,
+        value_name = "ID",
+        env = "RAUDAL_CLUSTER_ID",
+        allow_hyphen_values = true
+    )]
+    cluster_id: Option<String>,
+    /// The voters of the cluster and their cluster ports, the same on every node [default: controller.quorum.voters, else a standalone node]
     #[arg(long, value_name = "ID@HOST:PORT,...", env = "RAUDAL_PEERS")]
     peers: Option<Peers>,
-    /// Where other nodes connect [default: this node's entry in --peers]
-    #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_CLUSTER_LISTEN", value_parser = parse_host_and_port, requires = "peers")]
+    /// Where other nodes connect [default: this node's entry in --peers, or the file's controller listener]
+    #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_CLUSTER_LISTEN", value_parser = parse_host_and_port)]
     cluster_listen: Option<HostPort>,
     #[command(flatten)]
     security: SecurityArgs,
@@ -118,32 +139,44 @@ fn or_file<T>(
     if flag.is_some() { Ok(flag) } else { file() }
 }
 
-/// Builds the node's configuration, starts logging, and runs the node until it stops.
+/// Starts logging, builds the node's configuration, and runs the node until it stops.
 pub fn run(args: ServeArgs) -> CommandResult {
-    let file = match &args.config {
-        Some(path) => ConfigFile::read(path, args.peers.is_none())?,
-        None => ConfigFile::default(),
-    };
-    let mut settings = file.settings.clone();
-    args.settings.apply(&mut settings)?;
-    let listeners = args.listeners.resolve(&file)?;
+    logging::start(args.log_format);
+    let mut problems = Problems::default();
+    let variables = variables::read();
+    let file = sources::read(&args, &variables, &mut problems)?;
+    let flags = check::given_flags(&args.matches);
+    let cluster_id = cluster_id::given(&args, &variables);
+    let listeners = problems.note(args.listeners.resolve(&file)).unwrap_or_default();
+    // Without listeners, every flag for TLS or SASL would be reported as unused.
+    let security = (!listeners.is_empty()).then(|| args.security.resolve(&file, &listeners));
+    let listens: Vec<_> = listeners.into_iter().map(|listener| listener.listen).collect();
+    let node_id = problems.note(or_file(args.node_id.map(NodeId), || file.node_id()));
+    let node_id = node_id.flatten().unwrap_or(DEFAULT_NODE_ID);
+    let data_dir = problems.note(or_file(args.data_dir, || file.data_dir()));
+    let membership = peers::resolve(args.peers, args.cluster_listen, node_id, &file, &listens);
+    let membership = problems.note(membership).unwrap_or_default();
     let mut node = NodeConfig {
-        security: args.security.resolve(&file, &listeners)?,
-        node_id: or_file(args.node_id.map(NodeId), || file.node_id())?.unwrap_or(DEFAULT_NODE_ID),
+        security: security
+            .and_then(|policy| problems.note(policy))
+            .unwrap_or_default(),
+        node_id,
+        cluster_id,
         rack: args.rack.or_else(|| file.rack()),
-        data_dir: or_file(args.data_dir, || file.data_dir())?.unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
-        peers: args.peers.map(|peers| peers.0).unwrap_or_default(),
+        data_dir: data_dir.flatten().unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
+        peers: membership.peers,
         may_ignore_acls: args.ignore_acls,
         fsync: args.fsync,
         append_io: args.append_io,
-        settings,
+        settings: file.settings.clone(),
+        startup_settings: check::startup_settings(&file, &flags, &listens),
         ..Default::default()
     };
     node.apply_cluster_defaults();
     let host = HostConfig {
-        listens: listeners.into_iter().map(|listener| listener.listen).collect(),
-        file_protects_cluster: file.protects_cluster(),
-        cluster_listen: peers::cluster_listen(args.cluster_listen, &node)?,
+        listens,
+        file_protects_cluster: file.protects_cluster() || file.protects_listeners_between_nodes(),
+        cluster_listen: membership.cluster_listen,
         shards: args.shards,
         cpus: args.cpus.map(|cpus| cpus.0),
         io: args.io,
@@ -151,14 +184,11 @@ pub fn run(args: ServeArgs) -> CommandResult {
         http_is_given: args.http.is_some(),
         http: args.http.map_or_else(|| parse_http(DEFAULT_HTTP), Ok)?.0,
     };
-    logging::start(args.log_format);
     cluster_secret::warn_if_readable_by_all(&args.security.cluster_secret_file);
-    if let Some(path) = args.config.filter(|_| !file.ignored.is_empty()) {
-        tracing::warn!(
-            "{}: ignoring what only Kafka uses: {}",
-            path.display(),
-            file.ignored.join(", ")
-        );
+    sources::warn_of_ignored(&file, args.config.as_deref(), &host.listens);
+    if args.check {
+        return check::run(&node, &host, &file, &flags, problems);
     }
+    problems.into_result()?;
     daemon::serve(node, host).map_err(|error| args.log_format.fatal(error.into()))
 }

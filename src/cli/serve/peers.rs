@@ -1,10 +1,13 @@
-//! Parses `--peers`, and derives from it the address on which this node listens for other nodes.
+//! Works out the node's place in its cluster, from `--peers` or else from `controller.quorum.voters`: who the voters
+//! are, and where this node listens for other nodes.
 
 use std::collections::BTreeMap;
+use std::net::UdpSocket;
 use std::str::FromStr;
 
-use crate::config::{Address, NodeConfig};
-use crate::daemon::HostPort;
+use super::parse_host_and_port;
+use crate::config::{Address, ConfigFile, Property, Roles};
+use crate::daemon::{HostPort, Listen};
 use crate::protocol::ids::NodeId;
 use crate::util::text::items;
 
@@ -23,7 +26,7 @@ impl FromStr for Peers {
                 .ok_or_else(|| format!("'{entry}' is not ID@HOST:PORT"))?;
             let node = id.parse().ok().map(NodeId).filter(|node| *node <= NodeId::MAX);
             let node = node.ok_or_else(|| format!("'{id}' is not a node id from 0 to {}", NodeId::MAX))?;
-            let given: HostPort = address
+            let given: HostPort = without_scheme(address)
                 .parse()
                 .map_err(|reason| format!("in '{entry}', {reason}"))?;
             let port = given.port.filter(|port| *port != 0 && !given.is_wildcard());
@@ -49,18 +52,141 @@ impl FromStr for Peers {
     }
 }
 
-/// Returns the address to listen on for other nodes: `--cluster-listen`, or else this node's entry in
-/// `--peers`. A standalone node has none.
-pub fn cluster_listen(given: Option<HostPort>, config: &NodeConfig) -> Result<Option<HostPort>, String> {
-    let own = config.peers.get(&config.node_id).map(|own| HostPort {
+/// Kafka lets a listener's name precede a controller's address, and passes over it.
+fn without_scheme(address: &str) -> &str {
+    address.split_once("://").map_or(address, |(_, address)| address)
+}
+
+/// The node's place in its cluster. The default is that of a standalone node.
+#[derive(Default)]
+pub struct Membership {
+    pub peers: BTreeMap<NodeId, Address>,
+    /// The address to listen on for other nodes.
+    pub cluster_listen: Option<HostPort>,
+}
+
+/// Returns the membership that the flags describe, or else the one that the file does.
+pub fn resolve(
+    peers: Option<Peers>,
+    cluster_listen: Option<HostPort>,
+    node: NodeId,
+    file: &ConfigFile,
+    listens: &[Listen],
+) -> Result<Membership, String> {
+    if let Some(Peers(peers)) = peers {
+        let address = cluster_listen.or(own_entry(&peers, node)).ok_or_else(|| {
+            format!("node {node} is not in --peers; pass its --node-id if it is one of them, or --cluster-listen to join as a non-voter")
+        })?;
+        return Ok(Membership {
+            peers,
+            cluster_listen: Some(address),
+        });
+    }
+    match file.voters() {
+        Some(voters) => of_voters(voters, cluster_listen, node, file, listens),
+        None if cluster_listen.is_some() => {
+            Err("--cluster-listen needs --peers or controller.quorum.voters".to_owned())
+        }
+        None => check_standalone(file, listens).map(|()| Membership::default()),
+    }
+}
+
+fn own_entry(peers: &BTreeMap<NodeId, Address>, node: NodeId) -> Option<HostPort> {
+    peers.get(&node).map(|own| HostPort {
         host: own.host.clone(),
         port: Some(own.port),
-    });
-    match given.or(own) {
-        None if !config.is_standalone() => Err(format!(
-            "node {} is not in --peers; pass its --node-id if it is one of them, or --cluster-listen to join as a non-voter",
-            config.node_id
-        )),
-        address => Ok(address),
+    })
+}
+
+/// Returns the membership that `controller.quorum.voters` describes.
+fn of_voters(
+    voters: &Property,
+    cluster_listen: Option<HostPort>,
+    node: NodeId,
+    file: &ConfigFile,
+    listens: &[Listen],
+) -> Result<Membership, String> {
+    let parsed = voters.value.parse::<Peers>();
+    let is_voter = parsed.as_ref().is_ok_and(|peers| peers.0.contains_key(&node));
+    // A single node needs no cluster port, and so no secret to protect one. But a file that asks for several copies
+    // expects brokers to join its only voter.
+    let expects_others = is_voter && file.entries_asking_for_copies().next().is_some();
+    if file.is_only_voter(node) && !expects_others && cluster_listen.is_none() {
+        return Ok(Membership::default());
     }
+    let Peers(peers) = parsed.map_err(|reason| voters.error_with_name(reason))?;
+    let address = if let Some(address) = cluster_listen {
+        address
+    } else if !is_voter && file.roles().is_ok_and(|roles| roles == Roles::Both) {
+        return Err(voters.error_with_name(format_args!(
+            "node {node} is not among them; correct its node.id, or set process.roles=broker to join as a non-voter"
+        )));
+    } else if let Some(listener) = file.controller_listener() {
+        parse_host_and_port(&listener.value).map_err(|reason| listener.error_with_name(reason))?
+    } else {
+        own_entry(&peers, node).unwrap_or_else(|| free_port_for_non_voter(file, listens))
+    };
+    if !is_voter && peers.len() == 1 {
+        tracing::info!(
+            "a lone voter accepts this node only if it has a replication factor above 1, or --cluster-listen"
+        );
+    }
+    Ok(Membership {
+        peers,
+        cluster_listen: Some(address),
+    })
+}
+
+/// A Kafka broker that is no controller has no controller listener. Other nodes learn a non-voter's address from the
+/// node itself, so it takes a free port on the host at which Kafka's brokers would reach it.
+fn free_port_for_non_voter(file: &ConfigFile, listens: &[Listen]) -> HostPort {
+    let name = file.inter_broker_listener();
+    let listen = listens
+        .iter()
+        .find(|listen| listen.name == name)
+        .or(listens.first());
+    let address = listen.map(|listen| listen.advertise.as_ref().unwrap_or(&listen.address));
+    HostPort {
+        host: address.map_or("127.0.0.1", |address| &address.host).to_owned(),
+        port: Some(0),
+    }
+}
+
+/// Fails if a file without voters belongs to a node that is not meant to run alone.
+fn check_standalone(file: &ConfigFile, listens: &[Listen]) -> Result<(), String> {
+    match file.bootstrap_servers() {
+        Some(servers) if !lists_only_this_node(servers, file, listens) => {
+            return Err(servers.error_with_name(
+                "Raudal needs the ids of the quorum's voters; list them as ID@HOST:PORT in controller.quorum.voters",
+            ));
+        }
+        Some(_) => {}
+        None => file.check_one_copy_suffices()?,
+    }
+    for entry in file.entries_asking_for_copies() {
+        let warning = entry.error_with_name("this node is alone, and keeps one copy until it is given peers");
+        tracing::warn!("{warning}");
+    }
+    Ok(())
+}
+
+/// Returns whether `controller.quorum.bootstrap.servers` is just this node's own controller listener. The other nodes
+/// of a dynamic quorum may also list only that one, and each of them would found a cluster of its own.
+fn lists_only_this_node(servers: &Property, file: &ConfigFile, listens: &[Listen]) -> bool {
+    let Ok(server) = parse_host_and_port(without_scheme(&servers.value)) else {
+        return false;
+    };
+    let own = file.controller_listener();
+    let own = own.and_then(|listener| parse_host_and_port(&listener.value).ok());
+    let mut advertised = listens.iter().filter_map(|listen| listen.advertise.as_ref());
+    // Only an address of this host can be bound.
+    let mut is_this_host = || {
+        server.is_wildcard()
+            || advertised.any(|address| address.host == server.host)
+            || UdpSocket::bind((server.host.as_str(), 0)).is_ok()
+    };
+    !servers.value.contains(',')
+        && file.roles().ok() != Some(Roles::BrokerOnly)
+        && own.is_none_or(|own| own.port == server.port)
+        && is_this_host()
 }

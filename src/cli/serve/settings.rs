@@ -4,78 +4,80 @@
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
-use crate::config::{FLAG_EQUIVALENTS, Setting, Settings, spelling};
+use super::problems::Problems;
+use crate::cli::variables::SET_VARIABLE;
+use crate::config::{Origin, Property, Setting, Settings, is_secret_name, looks_like_setting};
 
-const SET_VARIABLE: &str = "RAUDAL_SET";
-
-/// The settings from the environment and the command line, in rising precedence: `RAUDAL_SET`, the flags' variables,
-/// `--set`, and the flags. They are applied in that order, so the last assignment to a setting wins.
-pub struct SettingArgs(Vec<Assignment>);
-
-/// One `KEY=VALUE`.
-#[derive(Clone)]
-struct Assignment {
-    name: String,
-    value: String,
-}
+/// The arguments of `serve` as clap has matched them, which say where each value came from.
+pub struct SettingArgs(ArgMatches);
 
 impl SettingArgs {
-    /// Applies the assignments to `settings`. Fails for an invalid assignment, and for a Kafka setting that has a flag
-    /// in its place ([`FLAG_EQUIVALENTS`]).
-    pub fn apply(&self, settings: &mut Settings) -> Result<(), String> {
-        for Assignment { name, value } in &self.0 {
-            if let Some(equivalent) = FLAG_EQUIVALENTS
+    /// Returns the entries of four sources, in rising precedence: `RAUDAL_SET`, the flags' variables, `--set`, and the
+    /// flags. `variable` is the value of `RAUDAL_SET`. Clap does not read it, because it would ignore all of it as soon
+    /// as one `--set` is given.
+    pub fn sources(&self, variable: &str, problems: &mut Problems) -> [Vec<Property>; 4] {
+        let mut parse = |text: &str, location| problems.note(parse_assignment(text, location));
+        let in_variable = split_variable(variable);
+        let set = self.0.get_many::<String>("set").into_iter().flatten();
+        [
+            in_variable
                 .iter()
-                .find(|equivalent| equivalent.setting == name)
-            {
-                return Err(format!("use {} in place of the setting {name}", equivalent.flag));
-            }
-            spelling::assign(settings, name, value)?;
-        }
-        Ok(())
+                .filter_map(|text| parse(text, SET_VARIABLE))
+                .collect(),
+            self.flag_entries(ValueSource::EnvVariable),
+            set.filter_map(|text| parse(text, "--set")).collect(),
+            self.flag_entries(ValueSource::CommandLine),
+        ]
+    }
+
+    /// Returns the settings that have a flag of their own and got their value from `source`.
+    fn flag_entries(&self, source: ValueSource) -> Vec<Property> {
+        let given = named_flags().filter(|(_, flag)| self.0.value_source(flag) == Some(source));
+        let entries = given.filter_map(|(setting, flag)| {
+            let location = match source {
+                ValueSource::EnvVariable => variable_of(flag),
+                _ => format!("--{flag}"),
+            };
+            let value = self.0.get_one::<String>(flag)?;
+            Some(Property::new(setting.name, value, Origin::Flag, &location))
+        });
+        entries.collect()
     }
 }
 
-/// Parses `RAUDAL_SET`, whose assignments are separated by commas or spaces. A word without `=` continues the
-/// previous value, as in `log.cleanup.policy=compact,delete`.
-fn parse_variable(variable: &str) -> Result<Vec<Assignment>, String> {
-    let mut assignments = Vec::<Assignment>::new();
-    for word in variable.replace(',', " ").split_whitespace() {
+/// Splits `RAUDAL_SET` at each comma or space that a setting's name and `=` follow. Any other one is part of a value, as
+/// in `log.cleanup.policy=compact,delete` or `super.users=User:CN=a,O=b`.
+fn split_variable(variable: &str) -> Vec<String> {
+    let is_separator = |letter: char| letter == ',' || letter.is_whitespace();
+    let mut assignments = Vec::<String>::new();
+    for word in variable
+        .trim_start_matches(is_separator)
+        .split_inclusive(is_separator)
+    {
+        let starts_assignment = word
+            .split_once('=')
+            .is_some_and(|(name, _)| looks_like_setting(name));
         match assignments.last_mut() {
-            Some(previous) if !word.contains('=') => previous.value.extend([",", word]),
-            _ => assignments.push(parse_assignment(word)?),
+            Some(previous) if !starts_assignment => *previous += word,
+            _ => assignments.push(word.to_owned()),
         }
     }
-    Ok(assignments)
-}
-
-/// Sorts the assignments so that, of several names for one setting, the one that Kafka prefers comes last and so wins.
-/// For example, `log.retention.ms` comes after `log.retention.hours`.
-fn by_precedence(mut assignments: Vec<Assignment>) -> Vec<Assignment> {
-    assignments.sort_by_key(|assignment| spelling::precedence(&assignment.name));
     assignments
+        .iter()
+        .map(|text| text.trim_end_matches(is_separator).to_owned())
+        .collect()
 }
 
-fn parse_assignment(text: &str) -> Result<Assignment, String> {
-    let (name, value) = text
-        .split_once('=')
-        .ok_or_else(|| format!("expected KEY=VALUE, not '{text}'"))?;
-    Ok(Assignment {
-        name: name.trim().to_owned(),
-        value: value.to_owned(),
-    })
+fn parse_assignment(text: &str, location: &str) -> Result<Property, String> {
+    match text.split_once('=') {
+        Some((name, value)) => Ok(Property::new(name.trim(), value, Origin::Set, location)),
+        None if is_secret_name(text) => Err(format!("{location}: expected KEY=VALUE")),
+        None => Err(format!("{location}: expected KEY=VALUE, not '{text}'")),
+    }
 }
 
-/// Returns the settings that have a flag of their own and got their value from `source`.
-fn flag_assignments(matches: &ArgMatches, source: ValueSource) -> impl Iterator<Item = Assignment> {
-    let given = named_flags().filter(move |(_, flag)| matches.value_source(flag) == Some(source));
-    given.filter_map(|(setting, flag)| {
-        let value = matches.get_one::<String>(flag)?.clone();
-        Some(Assignment {
-            name: setting.name.to_owned(),
-            value,
-        })
-    })
+fn variable_of(flag: &str) -> String {
+    format!("RAUDAL_{}", flag.to_uppercase().replace('-', "_"))
 }
 
 /// Returns each setting that has a flag of its own, with that flag.
@@ -88,20 +90,19 @@ fn named_flags() -> impl Iterator<Item = (&'static Setting, &'static str)> {
 impl Args for SettingArgs {
     fn augment_args(command: Command) -> Command {
         let help = format!(
-            "A broker setting by Kafka's name, with units such as 1GiB or 7d; may be repeated [env: {SET_VARIABLE}, separated by commas or spaces]"
+            "Any line of a server.properties, with units such as 1GiB or 7d; may be repeated [env: {SET_VARIABLE}, separated by commas or spaces]"
         );
         let set = Arg::new("set")
             .long("set")
             .value_name("KEY=VALUE")
             .action(ArgAction::Append)
-            .value_parser(parse_assignment)
             .help(help);
         let flags = named_flags().map(|(setting, flag)| {
             Arg::new(flag)
                 .long(flag)
                 .value_name("VALUE")
                 .allow_negative_numbers(true)
-                .env(format!("RAUDAL_{}", flag.to_uppercase().replace('-', "_")))
+                .env(variable_of(flag))
                 .help(format!(
                     "{} [{}, default: {}]",
                     setting.help,
@@ -119,25 +120,11 @@ impl Args for SettingArgs {
 
 impl FromArgMatches for SettingArgs {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let invalid = |reason: &str| {
-            clap::Error::raw(
-                clap::error::ErrorKind::InvalidValue,
-                format!("{SET_VARIABLE}: {reason}"),
-            )
-        };
-        // The variable is read here and not by clap, which would ignore all of it as soon as one `--set` is given.
-        let variable = std::env::var_os(SET_VARIABLE).unwrap_or_default();
-        let variable = variable.to_str().ok_or_else(|| invalid("it is not UTF-8"))?;
-        let mut assignments = by_precedence(parse_variable(variable).map_err(|reason| invalid(&reason))?);
-        assignments.extend(flag_assignments(matches, ValueSource::EnvVariable));
-        assignments.extend(by_precedence(
-            matches.get_many("set").into_iter().flatten().cloned().collect(),
-        ));
-        assignments.extend(flag_assignments(matches, ValueSource::CommandLine));
-        Ok(Self(assignments))
+        Ok(Self(matches.clone()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|updated| self.0.extend(updated.0))
+        self.0 = matches.clone();
+        Ok(())
     }
 }

@@ -14,17 +14,6 @@ pub enum ConfigFileError {
     /// One entry is not acceptable. The message starts with the entry's file and line.
     #[error("{0}")]
     Entry(String),
-    /// Every problem that was found in the file, printed one to a line.
-    #[error("{}", one_to_a_line(.0))]
-    Several(Vec<ConfigFileError>),
-}
-
-fn one_to_a_line(errors: &[ConfigFileError]) -> String {
-    errors
-        .iter()
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join("\n")
 }
 
 /// Lets the command line, whose errors are plain messages, use `?`.

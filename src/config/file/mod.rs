@@ -1,24 +1,47 @@
-//! Reads a Kafka `server.properties` file, given with `--config`, into a node's configuration.
+//! Reads Kafka's broker settings into a node's configuration. They come from a `server.properties` file, from the
+//! variables of Kafka's image and from `--set`, and every source takes the same names.
 
 mod error;
 mod foreign;
+mod in_force;
 mod jaas;
+mod kafka_settings;
+mod kafka_variables;
 mod listeners;
+mod merge;
+mod names;
 mod oauthbearer;
 mod properties;
+mod providers;
+mod quorum;
+mod reread;
 mod sasl;
+mod secrets;
 mod security;
 mod tls;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use error::ConfigFileError;
+pub use in_force::StartupSetting;
 pub use jaas::SystemProperties;
+pub use kafka_variables::{KafkaVariables, is_service_link, setting_of_variable};
 pub use listeners::NamedListener;
-pub use properties::{Property, parse as parse_properties, read as read_properties};
+pub use names::{looks_like_setting, nearest_name};
+pub use properties::{Origin, Property, parse as parse_properties, read as read_properties};
+pub use quorum::Roles;
+pub use secrets::is_secret_name;
 
-use super::{SettingError, Settings, spelling};
+use self::kafka_settings::Substitute;
+use self::providers::Providers;
+use self::reread::Inputs;
+use super::{Setting, Settings, spelling};
 use crate::protocol::ids::NodeId;
+
+/// The process's environment variables, by name.
+pub type Variables = BTreeMap<String, String>;
 
 /// A Kafka setting that is a flag in Raudal.
 pub struct FlagEquivalent {
@@ -95,21 +118,24 @@ const LISTENER_SETTINGS: [&str; 3] = [
     "security.inter.broker.protocol",
 ];
 
-/// A parsed `server.properties` file.
+/// The entries of a `server.properties` file, merged with those of the variables and of `--set`.
 ///
 /// Most entries that correspond to a flag are checked only when their accessor is called, so a flag can override a
-/// value that would be rejected. The listeners and `authorizer.class.name` are checked when the file is read, so no
-/// flag can hide an error in them.
+/// value that would be rejected. The listeners and `authorizer.class.name` are checked at once, so no flag can hide an
+/// error in them.
 #[derive(Debug, Default)]
 pub struct ConfigFile {
-    /// The broker settings, with the file's values applied.
+    /// The broker settings, with the entries' values applied.
     pub settings: Settings,
-    /// The names of the Kafka settings in the file that have no effect in Raudal.
-    pub ignored: Vec<String>,
+    /// A message for each value that Kafka allows and that Raudal has replaced.
+    pub warnings: Vec<String>,
+    /// The entries that have no effect in Raudal.
+    ignored: Vec<Property>,
+    /// The entry that gave each broker setting its value, by the setting's name.
+    assigned: BTreeMap<&'static str, Property>,
     /// The entries that correspond to flags or describe listeners, which the accessors parse on demand.
     for_flags: Vec<Property>,
-    /// The arguments of [`Self::read`], unless the file is a pipe and cannot be read again.
-    origin: Option<(PathBuf, bool)>,
+    inputs: Arc<Inputs>,
 }
 
 fn names_for_flags() -> impl Iterator<Item = &'static str> {
@@ -117,61 +143,97 @@ fn names_for_flags() -> impl Iterator<Item = &'static str> {
         .into_iter()
         .map(|equivalent| equivalent.setting)
         .chain(LISTENER_SETTINGS)
+        .chain(quorum::SETTINGS)
+}
+
+/// Returns whether an entry with this name is kept for the accessors.
+fn is_for_flags(name: &str) -> bool {
+    names_for_flags().any(|known| known == name) || security::is_about_listeners(name)
 }
 
 impl ConfigFile {
-    /// Reads and checks the file. The error has a line for each problem that is found here, so that the operator can
-    /// fix them all at once. The accessors may find more problems later.
-    pub fn read(path: &Path, is_standalone: bool) -> Result<Self, ConfigFileError> {
-        let mut properties = properties::read(path)?;
-        properties.sort_by_key(|property| spelling::precedence(&property.name));
-        let mut file = Self {
-            origin: path.is_file().then(|| (path.to_owned(), is_standalone)),
-            ..Self::default()
-        };
+    /// Merges and checks the entries of `sources`, which are in rising precedence. Also returns every problem that is
+    /// found here, so that the operator can fix them all at once. The accessors may find more. `path` is the file
+    /// that the first source was read from.
+    pub fn from_sources(
+        path: Option<&Path>,
+        sources: Vec<Vec<Property>>,
+        variables: &Variables,
+    ) -> (Self, Vec<ConfigFileError>) {
+        let properties = merge::merge(sources);
+        let providers = Providers::new(&properties, variables);
+        let mut file = Self::default();
         let mut errors = Vec::new();
-        for property in properties {
-            errors.extend(file.add_property(property, is_standalone).err());
+        for property in &properties {
+            errors.extend(file.add_property(property, &providers).err());
         }
-        // The listeners and the authorizer are checked now, so that a flag cannot hide an error in them.
+        errors.extend(file.check_guarded());
         errors.extend(file.listeners().err());
         errors.extend(file.advertised().err());
         errors.extend(file.has_acls().err());
-        if errors.is_empty() {
-            Ok(file)
-        } else {
-            Err(ConfigFileError::Several(errors))
-        }
+        errors.extend(file.roles().err());
+        file.inputs = Arc::new(Inputs {
+            path: path.filter(|path| path.is_file()).map(Path::to_owned),
+            entries: properties,
+            variables: variables.clone(),
+        });
+        (file, errors)
     }
 
     /// Applies one entry as a broker setting, keeps it for the accessors, or notes it as ignored. Fails if its name is
-    /// unknown or its value is not acceptable.
-    fn add_property(&mut self, property: Property, is_standalone: bool) -> Result<(), ConfigFileError> {
-        let Property { name, value, .. } = &property;
-        let is_ignorable = foreign::is_ignorable(&property, is_standalone)?;
-        if spelling::names().any(|known| known == name) {
-            spelling::assign(&mut self.settings, name, value)
-                .map_err(|error| ConfigFileError::Entry(property.error(error)))?;
-        } else if names_for_flags().any(|known| known == name) || security::is_about_listeners(name) {
-            if value.contains(char::REPLACEMENT_CHARACTER) {
-                return Err(property.invalid("the value is not UTF-8; save the file as UTF-8"));
-            }
-            // A properties file has no quoting and no trailing comments. A path or a rack would silently get them as
-            // part of its name.
-            let looks_quoted =
-                value.starts_with(['"', '\'']) || value.contains(" #") || value.contains("\t#");
-            if looks_quoted && !tls::is_secret(name) && !name.ends_with(sasl::JAAS_CONFIG) {
-                return Err(property.invalid("quotes and a comment would be part of the value; remove them"));
-            }
-            self.for_flags.push(property);
-        } else if is_ignorable {
-            self.ignored.push(property.name);
+    /// misspelt or its value is not acceptable.
+    fn add_property(&mut self, property: &Property, providers: &Providers) -> Result<(), ConfigFileError> {
+        let name = &property.name;
+        if let Some(setting) = spelling::setting_of(name) {
+            self.assign(setting, providers.resolve(property)?)
+        } else if is_for_flags(name) {
+            self.keep(providers.resolve(property)?)
+        } else if providers::is_about_providers(name) {
+            Ok(())
         } else {
-            let known = spelling::names().chain(names_for_flags()).chain(foreign::names());
-            return Err(ConfigFileError::Entry(
-                property.error(SettingError::unknown(name, known)),
-            ));
+            names::check_not_misspelt(property)?;
+            // A vendor's line may use a provider that only its vendor has, so a failure here is no error.
+            let resolved = providers.resolve(property).unwrap_or_else(|_| property.clone());
+            self.ignored.push(resolved);
+            Ok(())
         }
+    }
+
+    /// Gives `setting` the entry's value. If only Kafka allows that value, a substitute is used.
+    fn assign(&mut self, setting: &'static Setting, property: Property) -> Result<(), ConfigFileError> {
+        if let Err(error) = spelling::assign(&mut self.settings, &property.name, &property.value) {
+            let substitute = kafka_settings::substitute(setting, &property)
+                .ok_or_else(|| ConfigFileError::Entry(property.error(error)))?;
+            let Substitute::Value(value) = substitute else {
+                self.ignored.push(property);
+                return Ok(());
+            };
+            let value = setting.format_value(value);
+            self.settings
+                .set(setting.name, &value)
+                .expect("a substitute is in range");
+            self.warnings.push(property.error_with_name(format_args!(
+                "using {value}, since Raudal takes {}",
+                setting.expected()
+            )));
+        }
+        self.assigned.insert(setting.name, property);
+        Ok(())
+    }
+
+    /// Keeps an entry for the accessors.
+    fn keep(&mut self, property: Property) -> Result<(), ConfigFileError> {
+        let value = &property.value;
+        if value.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(property.invalid("the value is not UTF-8; save the file as UTF-8"));
+        }
+        // A properties file has no quoting and no trailing comments. A path or a rack would silently get them as part
+        // of its name. A password may really contain them.
+        let has_extras = value.starts_with(['"', '\'']) || value.contains(" #") || value.contains("\t#");
+        if has_extras && !is_secret_name(&property.name) {
+            return Err(property.invalid("quotes and a comment would be part of the value; remove them"));
+        }
+        self.for_flags.push(property);
         Ok(())
     }
 

@@ -6,27 +6,57 @@ use std::path::Path;
 use encoding_rs::UTF_8;
 use java_properties::{LineContent, PropertiesError, PropertiesIter};
 
-use super::ConfigFileError;
+use super::{ConfigFileError, secrets};
 use crate::util::text;
 
-/// One `name=value` entry of a properties file.
+/// One `name=value` entry of a properties file, or a variable or a flag that stands for one.
 #[derive(Clone, Debug)]
 pub struct Property {
     pub name: String,
     pub value: String,
-    /// Where the entry stands, as `FILE:LINE`.
-    location: String,
+    pub origin: Origin,
+    /// Where the entry stands: `FILE:LINE`, or the name of a variable or a flag.
+    pub(super) location: String,
+    /// Whether a provider has put a secret into the value.
+    pub(super) has_provided_secret: bool,
+}
+
+/// The kind of source that an entry comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    File,
+    /// A variable of Kafka's image.
+    KafkaVariable,
+    /// `--set` or `RAUDAL_SET`.
+    Set,
+    /// The setting's own flag, or that flag's variable.
+    Flag,
 }
 
 impl Property {
-    /// Returns the error message `FILE:LINE: reason`.
+    pub fn new(name: &str, value: &str, origin: Origin, location: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            value: value.trim().to_owned(),
+            origin,
+            location: location.to_owned(),
+            has_provided_secret: false,
+        }
+    }
+
+    /// Returns the error message `FILE:LINE: reason`. The reason is left out if a provider has put a secret into a
+    /// setting that normally has none, because the messages about such settings quote their values.
     pub fn error(&self, reason: impl Display) -> String {
-        format!("{}: {reason}", self.location)
+        let Self { location, name, .. } = self;
+        if self.has_provided_secret && !secrets::is_secret_name(name) {
+            return format!("{location}: {name}: the secret that its placeholder names is not a valid value");
+        }
+        format!("{location}: {reason}")
     }
 
     /// Returns `FILE:LINE: name`, which identifies the entry in a message.
     pub fn full_location(&self) -> String {
-        self.error(&self.name)
+        format!("{}: {}", self.location, self.name)
     }
 
     /// Returns the error message `FILE:LINE: name: reason`.
@@ -79,13 +109,8 @@ pub fn parse(path: &Path, text: &str) -> Result<Vec<Property>, PropertiesError> 
         let line = line?;
         if let LineContent::KVPair(name, value) = line.content() {
             properties.retain(|earlier| earlier.name != *name);
-            let name = name.clone();
-            let value = value.trim().to_owned();
-            properties.push(Property {
-                name,
-                value,
-                location: location(line.line_number()),
-            });
+            let location = location(line.line_number());
+            properties.push(Property::new(name, value, Origin::File, &location));
         }
     }
     Ok(properties)

@@ -28,12 +28,7 @@ const SECRETS: [&str; 6] = [
 ];
 
 pub(super) fn is_about_tls(name: &str) -> bool {
-    is_one_of(&SETTINGS, name) || is_secret(name)
-}
-
-/// Returns whether the setting's value may hold any character, and must never be shown.
-pub(super) fn is_secret(name: &str) -> bool {
-    is_one_of(&SECRETS, name)
+    is_one_of(&SETTINGS, name) || is_one_of(&SECRETS, name)
 }
 
 impl ConfigFile {
@@ -97,19 +92,6 @@ impl ConfigFile {
         let (current_value, first) = (self.follow(entry), entry.value.clone());
         let read = move || Ok(current_value().unwrap_or_else(|_| first.clone()).into_bytes());
         Some(Source::new(entry.full_location(), read))
-    }
-
-    /// Returns a function that reads the configuration file again, and returns the entry's value as it is then.
-    fn follow(&self, entry: &Property) -> impl Fn() -> Result<String, String> + use<> {
-        let (origin, entry) = (self.origin.clone(), entry.clone());
-        move || {
-            let Some((path, is_standalone)) = &origin else {
-                return Ok(entry.value.clone());
-            };
-            let file = Self::read(path, *is_standalone)?;
-            let current = file.get(&entry.name).ok_or("it is no longer set")?;
-            Ok(current.value.clone())
-        }
     }
 
     /// Returns the listener's `ssl.client.auth`. As in Kafka, a SASL listener ignores the general setting, and asks for

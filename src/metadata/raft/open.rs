@@ -33,24 +33,30 @@ impl<D: Disk> Quorum<D> {
     /// Prepares an unused directory to join `cluster`. If that is `None`, founds a new cluster whose only voter is
     /// `node`.
     pub async fn create(data_dir: &Path, node: NodeId, cluster: Option<Uuid>) -> Result<(), QuorumError> {
-        Self::create_with(data_dir, node, cluster, Vec::new()).await
+        let properties = MetaProperties::generate::<D>(node, cluster);
+        Self::create_with(data_dir, properties, cluster.is_none(), Vec::new()).await
+    }
+
+    /// Founds a new cluster with the id `cluster`, whose only voter is `node`.
+    pub async fn found_with_id(data_dir: &Path, node: NodeId, cluster: Uuid) -> Result<(), QuorumError> {
+        let properties = MetaProperties::generate::<D>(node, Some(cluster));
+        Self::create_with(data_dir, properties, true, Vec::new()).await
     }
 
     /// Founds a cluster of one node whose metadata starts with `records`.
     pub async fn found(data_dir: &Path, node: NodeId, records: Vec<Record>) -> Result<(), QuorumError> {
-        Self::create_with(data_dir, node, None, records).await
+        Self::create_with(data_dir, MetaProperties::generate::<D>(node, None), true, records).await
     }
 
     /// Writes the first snapshot and an empty log. `meta.properties` is written last, so that a crash on the way leaves
     /// a directory that still counts as unused.
     async fn create_with(
         data_dir: &Path,
-        node: NodeId,
-        cluster: Option<Uuid>,
+        properties: MetaProperties,
+        is_founder: bool,
         mut records: Vec<Record>,
     ) -> Result<(), QuorumError> {
         let dir = data_dir.join(METADATA_DIR);
-        let properties = MetaProperties::generate::<D>(node, cluster);
         records.insert(
             0,
             Founding {
@@ -58,18 +64,19 @@ impl<D: Disk> Quorum<D> {
             }
             .into(),
         );
-        let snapshot = match cluster {
-            None => StoredSnapshot {
+        let snapshot = if is_founder {
+            StoredSnapshot {
                 index: 1,
                 term: 1,
                 voters: vec![properties.raft_id()],
                 records,
                 learners: vec![],
-            },
-            Some(_) => StoredSnapshot {
+            }
+        } else {
+            StoredSnapshot {
                 records,
                 ..StoredSnapshot::default()
-            },
+            }
         };
         D::create_dir(&dir).await.at("create", &dir)?;
         reset_to_snapshot::<D>(&dir, &snapshot).await?;
