@@ -7,8 +7,9 @@ use std::str::FromStr;
 
 use super::parse_host_and_port;
 use crate::config::{Address, ConfigFile, Property, Roles};
+use crate::daemon::NameTemplate;
 use crate::daemon::{HostPort, Listen};
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{BrokerId, NodeId, ShardId};
 use crate::util::text::items;
 
 /// The value of `--peers`: the cluster address of each voter.
@@ -124,7 +125,7 @@ fn of_voters(
     } else if let Some(listener) = file.controller_listener() {
         parse_host_and_port(&listener.value).map_err(|reason| listener.error_with_name(reason))?
     } else {
-        own_entry(&peers, node).unwrap_or_else(|| free_port_for_non_voter(file, listens))
+        own_entry(&peers, node).unwrap_or_else(|| free_port_for_non_voter(node, file, listens))
     };
     if !is_voter && peers.len() == 1 {
         tracing::info!(
@@ -139,15 +140,17 @@ fn of_voters(
 
 /// A Kafka broker that is no controller has no controller listener. Other nodes learn a non-voter's address from the
 /// node itself, so it takes a free port on the host at which Kafka's brokers would reach it.
-fn free_port_for_non_voter(file: &ConfigFile, listens: &[Listen]) -> HostPort {
+fn free_port_for_non_voter(node: NodeId, file: &ConfigFile, listens: &[Listen]) -> HostPort {
     let name = file.inter_broker_listener();
     let listen = listens
         .iter()
         .find(|listen| listen.name == name)
         .or(listens.first());
     let address = listen.map(|listen| listen.advertise.as_ref().unwrap_or(&listen.address));
+    let host = address.map_or("127.0.0.1", |address| &address.host);
+    let first_broker = BrokerId::of(node, ShardId(0));
     HostPort {
-        host: address.map_or("127.0.0.1", |address| &address.host).to_owned(),
+        host: NameTemplate::of(host).map_or_else(|| host.to_owned(), |names| names.name_of(first_broker)),
         port: Some(0),
     }
 }
