@@ -335,6 +335,8 @@ fn every_declared_metric_is_served() {
         raudal::daemon::http::catalogue()
             .iter()
             .map(|family| family.name)
+            // Only a listener that takes tokens has these, and `security_oauth.rs` checks them there.
+            .filter(|name| !name.starts_with("raudal_oauthbearer_"))
             .collect()
     );
 }
