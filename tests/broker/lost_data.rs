@@ -198,6 +198,9 @@ fn after_an_accepted_loss_no_offset_is_given_out_again_and_a_consumer_misses_no_
         );
         assert_eq!(append_once_online(&node, &topic, "new"), 3, "{how:?}");
         node.restart(how);
+        // The restart may come before the controller has heard that the log is open again. The partition then gets its
+        // leader only once the node has reported the log's end.
+        node.wait_for_leader(&topic, 1);
         assert_eq!(values(&node.partition(&topic, 0).fetch(1).unwrap()), ["new"]);
     }
 }
