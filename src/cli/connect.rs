@@ -196,9 +196,7 @@ impl ClientArgs {
 /// Removes a prefix such as `PLAINTEXT://` from each address of a list. As in Kafka's Java client, the prefix does not
 /// choose the protocol, because it may be any listener's name.
 fn without_protocols(addresses: &str) -> String {
-    let bare =
-        text::items(addresses).map(|address| address.split_once("://").map_or(address, |(_, bare)| bare));
-    bare.collect::<Vec<_>>().join(",")
+    Vec::from_iter(text::items(addresses).map(text::without_scheme)).join(",")
 }
 
 /// Prompts for the password on the terminal. Standard input is not read, because it may hold records to

@@ -28,3 +28,8 @@ pub fn printable(text: impl Display) -> String {
     }
     safe
 }
+
+/// Returns an address without a prefix such as `PLAINTEXT://`.
+pub fn without_scheme(address: &str) -> &str {
+    address.split_once("://").map_or(address, |(_, bare)| bare)
+}

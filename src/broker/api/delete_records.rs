@@ -106,19 +106,19 @@ async fn delete_on_leader<E: Env>(
 /// Sends the new start offsets to the controller. Returns whether it has answered, or `true` if there is nothing to
 /// send.
 async fn report_to_controller<E: Env>(shard: &Shard<E>, reports: Vec<ReplicaReport>) -> bool {
-    let Some(sender) = shard
+    if reports.is_empty() {
+        return true;
+    }
+    let sender = shard
         .metadata
         .published_image()
-        .node_in_epoch(shard.config.node_id)
-    else {
-        return reports.is_empty();
-    };
-    reports.is_empty()
-        || shard
-            .controller
-            .call(&ReportReplicas { sender, reports })
-            .await
-            .is_ok()
+        .node_in_epoch(shard.config.node_id);
+    let Some(sender) = sender else { return false };
+    shard
+        .controller
+        .call(&ReportReplicas { sender, reports })
+        .await
+        .is_ok()
 }
 
 impl<E: Env> Deletion<E> {

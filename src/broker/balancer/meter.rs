@@ -70,8 +70,8 @@ impl LoadMeter {
     }
 }
 
-/// Raises each shard's busy time to the time for which its core has worked for it. A shard sleeps while its helper
-/// threads compress batches, and while the kernel's workers write them.
+/// Counts a shard as busy also while other threads work for it on its core. The shard's own thread sleeps while its
+/// helper threads compress batches, and while the kernel's workers write them, although its core has no time to spare.
 pub fn count_other_threads_as_busy(loads: &mut [ShardLoad]) {
     let cpu_of_all_shards = loads.iter().map(|load| load.cpu).sum();
     for load in loads {

@@ -37,13 +37,11 @@ pub fn may_move<E: Env>(shard: &Shard<E>, replica: &Replica<E>) -> bool {
 }
 
 /// Asks the controller for those of the moves that are possible now. Returns the replicas whose move it has accepted.
-pub async fn move_replicas<E: Env>(shard: &Shard<E>, mut moves: Vec<Move>) -> Vec<TopicIdPartition> {
-    let mut reports = Vec::new();
-    moves.retain(|planned| {
-        request_for(shard, planned)
-            .map(|report| reports.push(report))
-            .is_some()
-    });
+pub async fn move_replicas<E: Env>(shard: &Shard<E>, moves: Vec<Move>) -> Vec<TopicIdPartition> {
+    let possible = moves
+        .into_iter()
+        .filter_map(|planned| request_for(shard, &planned).map(|report| (planned, report)));
+    let (mut moves, reports): (Vec<_>, Vec<_>) = possible.unzip();
     let Some(sender) = shard
         .replicas
         .applied_image()

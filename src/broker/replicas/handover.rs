@@ -1,4 +1,5 @@
-//! A leader's part in a planned change of leader, or in its own move to another shard. The state machine is in `handover_steps.rs`.
+//! A leader's part in a planned change of leader, or in its own move to another shard. The state machine is in
+//! `handover_steps.rs`.
 
 use std::time::Instant;
 

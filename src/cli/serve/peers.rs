@@ -10,7 +10,7 @@ use crate::config::{Address, ConfigFile, Property, Roles};
 use crate::daemon::NameTemplate;
 use crate::daemon::{HostPort, Listen};
 use crate::protocol::ids::{BrokerId, NodeId, ShardId};
-use crate::util::text::items;
+use crate::util::text::{items, without_scheme};
 
 /// The value of `--peers`: the cluster address of each voter.
 #[derive(Clone)]
@@ -51,11 +51,6 @@ impl FromStr for Peers {
             Ok(Self(peers))
         }
     }
-}
-
-/// Kafka lets a listener's name precede a controller's address, and passes over it.
-fn without_scheme(address: &str) -> &str {
-    address.split_once("://").map_or(address, |(_, address)| address)
 }
 
 /// The node's place in its cluster. The default is that of a standalone node.
