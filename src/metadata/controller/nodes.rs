@@ -82,6 +82,8 @@ impl RegisterNode {
                 };
                 if has_new_shard_count {
                     partition.replicas[position].shard = shards.next_shard(position == 0);
+                    // A move that still waits may name a shard that the node no longer has.
+                    partition.shard_move.take_if(|to| to.node == id);
                 }
                 start.update_partition(partition, id);
             },

@@ -137,6 +137,12 @@ impl Cluster {
         self.register(self.node(id), NodeEpoch::NONE);
     }
 
+    pub fn restart_with_one_shard(&mut self, id: u16) {
+        let mut node = self.node(id);
+        node.shards.truncate(1);
+        self.register(node, NodeEpoch::NONE);
+    }
+
     pub fn restart_wiped(&mut self, id: u16) {
         self.register(
             Node {

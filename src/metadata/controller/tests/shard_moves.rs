@@ -58,3 +58,13 @@ fn a_leader_stays_on_its_shard_until_it_is_ready_or_no_longer_leads() {
         }
     }
 }
+
+#[test]
+fn a_new_shard_count_drops_the_move_that_still_waits() {
+    let mut cluster = Cluster::with_partition(&[1, 2, 3]).with_leases();
+    _ = cluster.reassign(Some(&[1001, 2, 3]));
+    assert!(cluster.partition().is_reassigning());
+    cluster.restart_with_one_shard(1);
+    assert_eq!(cluster.partition().replica_brokers(), [1, 2, 3].map(BrokerId));
+    assert!(!cluster.partition().is_reassigning());
+}
