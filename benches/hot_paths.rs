@@ -12,7 +12,7 @@ use raudal::protocol::batch::{
 };
 use raudal::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, Uuid};
 use raudal::protocol::wire::*;
-use raudal::runtime::uring::{self, Uring};
+use raudal::runtime::linux::{self, Linux};
 use raudal::storage::journal::LogId;
 use raudal::storage::log::{Log, Storage};
 
@@ -104,7 +104,7 @@ fn validation(criterion: &mut Criterion) {
 /// Runs `measure` on a new log, on a shard of its own.
 fn with_log(
     append_io: AppendIo,
-    measure: impl AsyncFnOnce(Rc<Log<Uring>>) -> Duration + Send + 'static,
+    measure: impl AsyncFnOnce(Rc<Log<Linux>>) -> Duration + Send + 'static,
 ) -> Duration {
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let path = dir.path().join("bench-0");
@@ -129,13 +129,13 @@ fn with_log(
         log.abandon().await;
         took
     };
-    std::thread::spawn(move || uring::run(shard).unwrap())
+    std::thread::spawn(move || linux::run(shard).unwrap())
         .join()
         .unwrap()
 }
 
 /// Appends `batch` `count` times, each as a producer with one request in flight would.
-async fn append_each(log: &Rc<Log<Uring>>, (header, bytes): &(Header, Vec<u8>), count: u64) {
+async fn append_each(log: &Rc<Log<Linux>>, (header, bytes): &(Header, Vec<u8>), count: u64) {
     for _ in 0..count {
         log.append(*header, &bytes[Header::LEN..]).unwrap();
         log.changed()

@@ -13,7 +13,7 @@ use raudal::config::{Address, Fsync, NodeConfig};
 use raudal::protocol::batch::{BatchBuilder, Compression, ProducerSequence};
 use raudal::protocol::ids::{Offset, ProducerId};
 use raudal::protocol::wire::*;
-use raudal::runtime::uring::{self, Uring};
+use raudal::runtime::linux::{self, Linux};
 
 static SHARD_ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 static SHARD_ALLOCATED_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -83,13 +83,13 @@ fn with_shard(fsync: Fsync, test: impl FnOnce([TcpStream; 2])) {
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     }
     let (mut launchers, stopper) =
-        raudal::broker::node::prepare_shards::<Uring>(config, vec![Address::default()]);
+        raudal::broker::node::prepare_shards::<Linux>(config, vec![Address::default()]);
     let shard = std::thread::spawn(move || {
         IS_SHARD.set(true);
-        uring::run(async move || {
+        linux::run(async move || {
             launchers
                 .remove(0)
-                .run(vec![uring::TcpListener::new(listener).unwrap()], None, || ())
+                .run(vec![linux::TcpListener::new(listener).unwrap()], None, || ())
                 .await
         })
     });

@@ -107,7 +107,7 @@ fn a_layer_imports_only_those_before_it() {
 #[test]
 fn only_uring_imports_glommio() {
     for file in LAYERS.into_iter().flat_map(source_files) {
-        let is_allowed = file.path.starts_with("src/runtime/uring");
+        let is_allowed = file.path.starts_with("src/runtime/linux");
         assert!(
             is_allowed || !file.code.contains("glommio::"),
             "{} imports glommio",

@@ -9,7 +9,7 @@ use super::{HostConfig, HostError, failed_to, ports};
 use crate::broker::node::ShardLauncher;
 use crate::config::NodeConfig;
 use crate::daemon::http::{self, HttpConfig, ShardHandle};
-use crate::runtime::uring::Uring;
+use crate::runtime::linux::Linux;
 
 /// Binds the HTTP port and stores its address in `config`, unless HTTP is turned off or its default port is taken.
 pub(super) fn bind_http(
@@ -38,7 +38,7 @@ pub(super) fn bind_http(
 pub(super) fn serve_http(
     listener: TcpListener,
     host: &HostConfig,
-    launchers: &[ShardLauncher<Uring>],
+    launchers: &[ShardLauncher<Linux>],
     cores: &[Option<usize>],
     sockets: &[TcpListener],
     is_ready: Arc<AtomicBool>,

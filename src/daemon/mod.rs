@@ -25,7 +25,7 @@ use crate::config::NodeConfig;
 use crate::protocol::ids::BrokerId;
 use crate::runtime::host_error::{HostError, failed_to, retry_while_in_use};
 use crate::runtime::io_mode::IoMode;
-use crate::runtime::uring::{self, Uring};
+use crate::runtime::linux::{self, Linux};
 use crate::runtime::{limits, notify};
 use crate::storage::lock;
 
@@ -96,7 +96,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
         );
     }
     let http_listener = http_config::bind_http(&mut config, &host)?;
-    let (launchers, stopper) = node::prepare_shards::<Uring>(config, addresses);
+    let (launchers, stopper) = node::prepare_shards::<Linux>(config, addresses);
     let is_ready = Arc::new(AtomicBool::new(false));
     if let Some(listener) = http_listener {
         http_config::serve_http(
@@ -176,7 +176,7 @@ fn announce_start(config: &NodeConfig, io: IoMode) {
 }
 
 /// Logs the port and the advertised address of each of a shard's listeners.
-fn log_listeners(launcher: &ShardLauncher<Uring>, ports: &Ports, listens: &[Listen], core: Option<usize>) {
+fn log_listeners(launcher: &ShardLauncher<Linux>, ports: &Ports, listens: &[Listen], core: Option<usize>) {
     let shard = launcher.id.0;
     let broker_id = BrokerId::of(launcher.config.node_id, launcher.id).0;
     for (index, (ports, Listen { name, .. })) in ports.iter().zip(listens).enumerate() {
@@ -193,7 +193,7 @@ fn log_listeners(launcher: &ShardLauncher<Uring>, ports: &Ports, listens: &[List
 
 /// Starts a shard's thread, which sends `events` a message when the shard is ready and another when it has ended.
 fn spawn_shard(
-    launcher: ShardLauncher<Uring>,
+    launcher: ShardLauncher<Linux>,
     sockets: ShardSockets,
     core: Option<usize>,
     io_mode: IoMode,
@@ -279,7 +279,7 @@ fn bind_listeners(
 
 /// Pins the current thread to `core` if there is one, and runs a shard on the thread until the shard stops.
 fn run_shard(
-    launcher: ShardLauncher<Uring>,
+    launcher: ShardLauncher<Linux>,
     sockets: ShardSockets,
     core: Option<usize>,
     io_mode: IoMode,
@@ -298,12 +298,12 @@ fn run_shard(
         let listeners = sockets
             .clients
             .into_iter()
-            .map(uring::TcpListener::new)
+            .map(linux::TcpListener::new)
             .collect::<io::Result<_>>()
             .map_err(failed_to("listen"))?;
         let cluster_listener = sockets
             .cluster
-            .map(uring::TcpListener::new)
+            .map(linux::TcpListener::new)
             .transpose()
             .map_err(failed_to("listen"))?;
         let on_ready = || drop(events.send(Event::Ready));

@@ -91,7 +91,7 @@ impl HostPort {
         if self.host.is_empty() {
             return Ok(SocketAddr::new(every_interface(), self.port.unwrap_or(0)));
         }
-        let addresses = crate::runtime::uring::look_up(&self.host)
+        let addresses = crate::runtime::linux::look_up(&self.host)
             .map_err(failed_to(format_args!("resolve {flag} {self}")))?;
         let mut first = addresses[0];
         first.set_port(self.port.unwrap_or(0));

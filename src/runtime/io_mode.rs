@@ -7,7 +7,7 @@ use rustix::process::Resource;
 
 use super::host_error::{HostError, failed_to};
 use super::limits::raise_soft_limit;
-use super::uring::{self, Executor, MEMLOCK_BYTES_PER_SHARD};
+use super::linux::{self, Executor, MEMLOCK_BYTES_PER_SHARD};
 
 pub const RAISE_MEMLOCK: &str =
     "raise it with `ulimit -l`, LimitMEMLOCK= in a systemd unit, or `docker run --ulimit memlock=-1`";
@@ -35,7 +35,7 @@ impl IoMode {
             return Ok(());
         }
         check_memlock()
-            .and_then(|()| uring::probe().map_err(explain_ring_failure))
+            .and_then(|()| linux::probe().map_err(explain_ring_failure))
             .map_err(refuse_to_start)
     }
 

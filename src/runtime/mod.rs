@@ -4,5 +4,5 @@ pub(crate) mod env;
 pub(crate) mod host_error;
 pub mod io_mode;
 pub mod limits;
+pub mod linux;
 pub(crate) mod notify;
-pub mod uring;

@@ -206,7 +206,7 @@ impl Scrape {
         set.add_single(
             "process_cpu_seconds_total",
             "CPU time of all threads, including the kernel's io_uring workers.",
-            Some(crate::runtime::uring::process_cpu_time().as_secs_f64()),
+            Some(crate::runtime::linux::process_cpu_time().as_secs_f64()),
         );
         set.add_single(
             "process_resident_memory_bytes",

@@ -1,6 +1,6 @@
 //! The traits through which the broker uses the clock, tasks, disk and network.
 //!
-//! Production implements them in `runtime::uring`, and tests run the same broker code on `testing::sim`. Dispatch is
+//! Production implements them in `runtime::linux`, and tests run the same broker code on `testing::sim`. Dispatch is
 //! static, and an implementation keeps its state in thread-local storage, so no handle is passed around.
 
 // A shard's futures never leave its thread, so they need no `Send` bound.
@@ -81,7 +81,7 @@ pub struct Load {
     pub cpu: Duration,
     /// The time spent outside the wait for events. It includes time blocked in a system call or waiting for the core.
     pub busy: Duration,
-    /// The number of loop iterations that took at least `STALL_THRESHOLD` (`runtime/uring/meter.rs`).
+    /// The number of loop iterations that took at least `STALL_THRESHOLD` (`runtime/linux/meter.rs`).
     pub stalls: u64,
     /// The total time of those iterations.
     pub stalled: Duration,

@@ -10,7 +10,7 @@ use super::report::{Cause, Finding, Report, Severity, UncheckedList};
 use crate::runtime::host_error::HostError;
 use crate::runtime::io_mode::{ALLOW_IO_URING, IoMode, RAISE_MEMLOCK, is_io_uring_blocked};
 use crate::runtime::limits::{self, RAISE_NOFILE};
-use crate::runtime::uring;
+use crate::runtime::linux;
 use crate::util::words::{count, list_briefly};
 
 /// An open file limit that is enough for some thousands of connections and as many busy partitions.
@@ -92,7 +92,7 @@ fn without_io_uring(io: IoMode) -> Option<&'static str> {
 
 fn io_uring(io: IoMode) -> Option<Finding> {
     let consequence = without_io_uring(io)?;
-    let error = uring::probe().err()?;
+    let error = linux::probe().err()?;
     Some(Finding {
         id: "io-uring-unavailable",
         severity: Severity::critical_if(io == IoMode::Uring),
@@ -114,10 +114,10 @@ fn io_uring(io: IoMode) -> Option<Finding> {
 fn locked_memory(shards: usize, io: IoMode) -> Option<Finding> {
     let consequence = without_io_uring(io)?;
     let limit = limits::raise_soft_limit(Resource::Memlock);
-    let needed = uring::MEMLOCK_BYTES_PER_SHARD * shards as u64;
+    let needed = linux::MEMLOCK_BYTES_PER_SHARD * shards as u64;
     (limit < needed).then(|| Finding {
         id: "memlock-low",
-        severity: Severity::critical_if(io == IoMode::Uring && limit < uring::MEMLOCK_BYTES_PER_SHARD),
+        severity: Severity::critical_if(io == IoMode::Uring && limit < linux::MEMLOCK_BYTES_PER_SHARD),
         subject: "the memlock limit".to_owned(),
         evidence: format!(
             "it is {} KiB, and a node of {} needs up to {} KiB for io_uring; with too little, it {consequence}",

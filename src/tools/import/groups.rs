@@ -16,7 +16,7 @@ use crate::metadata::OFFSETS_TOPIC;
 use crate::protocol::batch::{BatchBuilder, Compression, Header, Marker};
 use crate::protocol::ids::{Offset, PartitionIndex};
 use crate::runtime::env::Runtime;
-use crate::runtime::uring::Uring;
+use crate::runtime::linux::Linux;
 use crate::storage::log::partition_dir;
 
 const BATCH_BYTES: usize = 256 << 10;
@@ -33,7 +33,7 @@ pub fn copy(
     let Some(PlannedTopic { partitions, .. }) = &mut plan.offsets else {
         return Ok(());
     };
-    let now_ms = Uring::wall_ms();
+    let now_ms = Linux::wall_ms();
     let partition_count = partitions.len();
     for (index, partition) in PartitionIndex::enumerate(partitions) {
         let mut offset_import = partition

@@ -12,7 +12,7 @@ use super::{ImportError, Report, Result, TopicReport, damaged};
 use crate::protocol::batch::{Header, Marker};
 use crate::protocol::ids::{PartitionIndex, ProducerId, ProducerIdAndEpoch};
 use crate::runtime::env::Runtime;
-use crate::runtime::uring::Uring;
+use crate::runtime::linux::Linux;
 use crate::storage::log::partition_dir;
 
 const MAX_OPEN_TRANSACTIONS: usize = 1 << 20;
@@ -59,7 +59,7 @@ pub fn copy(
         settings,
         partitions,
     } = topic;
-    let now_ms = Uring::wall_ms();
+    let now_ms = Linux::wall_ms();
     let mut highest_id = ProducerId::NONE;
     let mut counts = TopicReport {
         name: name.clone(),

@@ -16,7 +16,7 @@ use crate::metadata::raft::Quorum;
 use crate::protocol::ids::{NodeId, PartitionIndex};
 use crate::runtime::env::At;
 use crate::runtime::io_mode;
-use crate::runtime::uring::Uring;
+use crate::runtime::linux::Linux;
 use crate::storage;
 use crate::storage::journal::{JournalDir, LogId};
 use crate::storage::lock::UNFINISHED_IMPORT;
@@ -97,7 +97,7 @@ impl Target {
         let dir = self.dir.clone();
         let progress = report.progress.clone();
         io_mode::run_tool(async move || {
-            let storage = Storage::<Uring>::new(
+            let storage = Storage::<Linux>::new(
                 &NodeConfig {
                     open_files_per_shard: OPEN_FILES,
                     fsync: Fsync::Interval,
@@ -131,7 +131,7 @@ impl Target {
                 .buffer_unordered(LOGS_AT_ONCE)
                 .try_collect::<()>()
                 .await?;
-            Ok::<_, ImportError>(Quorum::<Uring>::found(&dir, node, plan.records(node)).await?)
+            Ok::<_, ImportError>(Quorum::<Linux>::found(&dir, node, plan.records(node)).await?)
         })??;
         // Closing an empty log syncs nothing, so the whole file system is synced before the marker is removed.
         rustix::fs::syncfs(&self.lock)

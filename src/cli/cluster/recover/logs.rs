@@ -19,7 +19,7 @@ use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::protocol::batch::{BatchBuilder, Compression, Header, RecordIter};
 use crate::protocol::ids::{NodeId, Offset, PartitionIndex, ProducerId, TopicIdPartition};
 use crate::runtime::env::Runtime;
-use crate::runtime::uring::Uring;
+use crate::runtime::linux::Linux;
 use crate::storage::journal::{self, LogId};
 use crate::storage::log::{InventoryEntry, Log, Storage, add_journal_ends, load_inventories, partition_dir};
 use crate::tools::inspect::{self, Event};
@@ -39,7 +39,7 @@ struct LogPreparer<'a> {
     data_dir: &'a Path,
     /// The image of the new cluster.
     image: &'a Image,
-    storage: Rc<Storage<Uring>>,
+    storage: Rc<Storage<Linux>>,
     /// The broker settings that apply where a topic has no override.
     defaults: Settings,
     highest_commits: BTreeMap<TopicIdPartition, HighestCommits>,
@@ -76,7 +76,7 @@ pub async fn prepare(
     // `replay_journals` has emptied the journals, so only the entries from `held` still say how far each log had
     // reached. Store them now in the inventory (`storage/log/inventory.rs`), so that an interruption does not lose
     // them.
-    logs.storage.inventory.store::<Uring>().await?;
+    logs.storage.inventory.store::<Linux>().await?;
     stream::iter(findings)
         .map(|finding| logs.prepare(finding))
         .buffer_unordered(CONCURRENT_LOGS)
@@ -94,8 +94,8 @@ pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Re
         is_held.then(|| partition_dir(data_dir, &topic.name, index))
     };
     let shard_count = image.nodes.get(&node).map_or(1, |node| node.shards.len() as u16);
-    let missing = journal::replay::<Uring>(data_dir, shard_count, OPEN_FILES, None, &dir_if_held).await?;
-    let mut held = load_inventories::<Uring>(data_dir, 1).await?;
+    let missing = journal::replay::<Linux>(data_dir, shard_count, OPEN_FILES, None, &dir_if_held).await?;
+    let mut held = load_inventories::<Linux>(data_dir, 1).await?;
     add_journal_ends(&mut held, missing);
     Ok(held.into_values().collect())
 }
@@ -189,7 +189,7 @@ impl LogPreparer<'_> {
 
     /// For each transactional id in this `__transaction_state` log, appends a record that fences its producer. The
     /// latest record of every id is held in memory meanwhile, as it was in the partition's coordinator.
-    fn fence_producers(&self, log: &Rc<Log<Uring>>) -> Result<()> {
+    fn fence_producers(&self, log: &Rc<Log<Linux>>) -> Result<()> {
         let mut latest = BTreeMap::new();
         for_each_record(log.dir(), |key, value| {
             match transaction::Record::decode(key, value) {
@@ -205,7 +205,7 @@ impl LogPreparer<'_> {
             record
                 .fenced(|| self.take_unused_id())
                 .encode(&mut key, &mut value);
-            builder.push(Uring::wall_ms(), Some(&key), Some(&value), &[]);
+            builder.push(Linux::wall_ms(), Some(&key), Some(&value), &[]);
             if latest.is_empty() || builder.size_bytes() >= BATCH_BYTES {
                 let mut batch = Vec::new();
                 let header = builder.finish(Compression::None, None, &mut batch)?;

@@ -25,7 +25,7 @@ use crate::metadata::Image;
 use crate::metadata::raft::Survivor;
 use crate::protocol::ids::NodeId;
 use crate::runtime::io_mode;
-use crate::runtime::uring::Uring;
+use crate::runtime::linux::Linux;
 use crate::storage;
 use crate::util::words::count_with_plural;
 
@@ -92,7 +92,7 @@ async fn recover(
     node_id: NodeId,
     dry_run: bool,
 ) -> Result<Report, Box<dyn Error>> {
-    let mut survivor = Survivor::<Uring>::read(data_dir, node_id).await?;
+    let mut survivor = Survivor::<Linux>::read(data_dir, node_id).await?;
     if survivor.is_alone {
         return Err(
             format!("node {node_id} is a cluster of its own already; start it without --peers").into(),

@@ -13,7 +13,7 @@ use futures_util::stream::FuturesUnordered;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 
-use super::Uring;
+use super::Linux;
 use super::disk::{LinuxFile, fill_spare};
 use super::reactor::Reactor;
 use crate::runtime::env::{Listener, Runtime, Stream, race};
@@ -137,7 +137,7 @@ impl TcpStream {
             let ended = if untried.len() == 0 {
                 attempts.next().await
             } else {
-                let next_attempt_due = Uring::sleep(ALL_ATTEMPTS_STARTED_WITHIN / addresses.len() as u32);
+                let next_attempt_due = Linux::sleep(ALL_ATTEMPTS_STARTED_WITHIN / addresses.len() as u32);
                 race(attempts.next(), next_attempt_due).await.flatten()
             };
             match ended {

@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use super::Uring;
+use super::Linux;
 use crate::runtime::env::Runtime;
 
 /// How many pages one step frees. The page cache groups at most this many pages, and aligns each group to its size. A
@@ -29,7 +29,7 @@ pub async fn empty_in_steps(file: File, may_go_on: impl Fn() -> bool) -> io::Res
         .take_while(|_| may_go_on())
     {
         let file = file.clone();
-        Uring::offload(move || file.set_len(step * step_bytes)).await?;
+        Linux::offload(move || file.set_len(step * step_bytes)).await?;
     }
     Ok(())
 }
@@ -66,7 +66,7 @@ mod tests {
         let _held = meddle(&path);
         std::fs::remove_file(&path).unwrap();
         let duplicate = file.try_clone().unwrap();
-        let emptied = crate::runtime::uring::run(|| empty_in_steps(duplicate, || true));
+        let emptied = crate::runtime::linux::run(|| empty_in_steps(duplicate, || true));
         emptied.unwrap().unwrap();
         file.metadata().unwrap().len()
     }

@@ -80,19 +80,19 @@ pub fn process_cpu_time() -> Duration {
 mod tests {
     use super::*;
     use crate::runtime::env::Runtime;
-    use crate::runtime::uring::{Uring, run};
+    use crate::runtime::linux::{Linux, run};
 
     #[test]
     fn a_job_on_a_helper_thread_counts_as_the_shards_cpu_time() {
         const JOB: Duration = Duration::from_millis(50);
         let used = run(|| async {
-            let before = Uring::load().cpu;
-            Uring::offload(|| {
+            let before = Linux::load().cpu;
+            Linux::offload(|| {
                 let start = thread_cpu_time();
                 while thread_cpu_time() - start < JOB {}
             })
             .await;
-            Uring::load().cpu - before
+            Linux::load().cpu - before
         });
         assert!(used.unwrap() >= JOB);
     }

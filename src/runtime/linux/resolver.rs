@@ -10,7 +10,7 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::{Uring, side_thread};
+use super::{Linux, side_thread};
 use crate::runtime::env::Runtime;
 use crate::util::text::printable;
 
@@ -50,12 +50,12 @@ pub async fn addresses_of(host: &str) -> io::Result<Vec<SocketAddr>> {
     if let Ok(address) = host.parse::<IpAddr>() {
         return Ok(vec![(address, 0).into()]);
     }
-    let deadline = Uring::now() + FIRST_LOOKUP_TIMEOUT;
-    while Uring::now() < deadline {
-        if let Some(answer) = RESOLVER.last_answer(host, Uring::now()) {
+    let deadline = Linux::now() + FIRST_LOOKUP_TIMEOUT;
+    while Linux::now() < deadline {
+        if let Some(answer) = RESOLVER.last_answer(host, Linux::now()) {
             return answer;
         }
-        Uring::sleep(Duration::from_millis(2)).await;
+        Linux::sleep(Duration::from_millis(2)).await;
     }
     Err(io::Error::other(format!(
         "no name server has answered for {} yet",

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Uring;
+use super::Linux;
 use super::backend::Backend;
 use super::directories::open_dir;
 use super::reactor::Reactor;
@@ -54,7 +54,7 @@ impl FileSystem for LinuxFileSystem {
         let device = self.device;
         let apply_list =
             move |list: Vec<FileChange>| list.iter().try_for_each(|change| apply(change, device));
-        Uring::offload(move || lists.into_iter().map(apply_list).collect()).await
+        Linux::offload(move || lists.into_iter().map(apply_list).collect()).await
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -71,7 +71,7 @@ impl FileSystem for LinuxFileSystem {
 
     async fn sync(&self) -> io::Result<()> {
         let dir = self.dir.clone();
-        Uring::offload(move || {
+        Linux::offload(move || {
             rustix::fs::syncfs(&*dir)?;
             // On ext4 without a journal, `syncfs` writes the last metadata after it has flushed the disk's cache. Syncing
             // the directory flushes that cache again.

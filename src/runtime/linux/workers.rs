@@ -47,7 +47,7 @@ mod tests {
 
     use super::*;
     use crate::runtime::io_mode::is_io_uring_blocked;
-    use crate::runtime::uring::{Executor, probe};
+    use crate::runtime::linux::{Executor, probe};
 
     #[test]
     fn a_shard_may_have_many_ring_operations_blocked_at_once() {

@@ -42,7 +42,7 @@ use crate::runtime::env::{Env, Load, Runtime};
 pub const MEMLOCK_BYTES_PER_SHARD: u64 = 512 << 10;
 
 /// The production environment. Its functions work only inside [`Executor::run`].
-pub struct Uring;
+pub struct Linux;
 
 /// Runs the future that `main` returns to its end, on io_uring if the host allows that, and otherwise on threads. This is
 /// for tests and benchmarks. A node goes through `IoMode`, which reports the choice.
@@ -66,7 +66,7 @@ fn spawn_boxed(task: Pin<Box<dyn Future<Output = ()>>>) {
     }
 }
 
-impl Runtime for Uring {
+impl Runtime for Linux {
     #[inline]
     fn now() -> Instant {
         Instant::now()
@@ -146,7 +146,7 @@ impl Runtime for Uring {
     }
 }
 
-impl Env for Uring {
+impl Env for Linux {
     type Stream = TcpStream;
     type Listener = TcpListener;
     type Detached = OwnedFd;

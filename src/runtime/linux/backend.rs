@@ -12,7 +12,7 @@ use io_uring::{IoUring, Probe};
 use super::reactor::Reactor;
 use super::threads::{HELPER_THREADS, IoThreads, run_queue};
 use super::write_ring::WriteRing;
-use super::{Uring, workers};
+use super::{Linux, workers};
 use crate::runtime::env::Runtime;
 
 /// What does a shard's disk I/O. It never changes while the shard runs.
@@ -97,7 +97,7 @@ impl Executor {
             let output = Rc::new(RefCell::new(None));
             let main = main();
             let slot = output.clone();
-            Uring::spawn(async move { drop(slot.replace(Some(main.await))) });
+            Linux::spawn(async move { drop(slot.replace(Some(main.await))) });
             reactor.run_until(|| output.take()).await
         };
         match glommio {

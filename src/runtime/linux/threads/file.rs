@@ -14,7 +14,7 @@ use rustix::io::{ReadWriteFlags, pread, retry_on_intr};
 use super::job::Job;
 use super::{IoThreads, JobKind};
 use crate::runtime::env::Open;
-use crate::runtime::uring::disk::fill_spare;
+use crate::runtime::linux::disk::fill_spare;
 
 /// An open file. Each job shares the descriptor, so its number cannot pass to another file while a job still needs it.
 pub struct ThreadFile {

@@ -18,7 +18,7 @@ use super::file_system::LinuxFileSystem;
 use super::reactor::Reactor;
 use super::threads::{JobKind, ThreadFile};
 use super::write_ring::WriteRing;
-use super::{Uring, directories, page_cache};
+use super::{Linux, directories, page_cache};
 use crate::runtime::env::{DirContent, DirEntry, Disk, File, Open, Runtime, Space};
 
 /// Awaits an operation on glommio's ring. An error is stripped of glommio's wording, since our callers add the file's
@@ -39,7 +39,7 @@ async fn offload_with_path<T: Send + 'static>(
     work: fn(&Path) -> io::Result<T>,
 ) -> io::Result<T> {
     let path = path.to_owned();
-    Uring::offload(move || work(&path)).await
+    Linux::offload(move || work(&path)).await
 }
 
 /// Lets `fill` write into `len` bytes of the spare capacity of `out`, which avoids zeroing them first. `fill` must
@@ -61,7 +61,7 @@ pub fn fill_spare(
     Ok(filled)
 }
 
-impl Disk for Uring {
+impl Disk for Linux {
     type File = LinuxFile;
     type FileSystem = LinuxFileSystem;
 
@@ -215,9 +215,9 @@ impl Drop for LinuxFile {
         if rustix::fs::fstat(self.fd()).is_ok_and(|stat| stat.st_nlink == 0 && stat.st_size > 0)
             && let Ok(duplicate) = self.fd().try_clone_to_owned()
         {
-            Uring::spawn(async move {
-                Uring::sleep(std::time::Duration::from_millis(10)).await;
-                Uring::offload(move || drop(duplicate)).await;
+            Linux::spawn(async move {
+                Linux::sleep(std::time::Duration::from_millis(10)).await;
+                Linux::offload(move || drop(duplicate)).await;
             });
         }
     }
@@ -290,14 +290,14 @@ impl File for LinuxFile {
             // Linux marks pages clean even though it failed to write them. If they stayed in the page cache, they would
             // pass recovery after a restart, count as synced, and vanish at the next power cut. So evict them.
             let fd = self.fd().try_clone_to_owned()?;
-            Uring::offload(move || rustix::fs::fadvise(fd, 0, None, rustix::fs::Advice::DontNeed)).await?;
+            Linux::offload(move || rustix::fs::fadvise(fd, 0, None, rustix::fs::Advice::DontNeed)).await?;
         }
         synced
     }
 
     async fn start_writeback(&self, position: u64, len: u64) -> io::Result<()> {
         let fd = self.fd().try_clone_to_owned()?;
-        Uring::offload(move || page_cache::start_writeback(&fd, position, len)).await
+        Linux::offload(move || page_cache::start_writeback(&fd, position, len)).await
     }
 
     async fn preallocate(&self, len: u64) -> io::Result<()> {
