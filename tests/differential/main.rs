@@ -51,7 +51,8 @@ fn numbers(variable: &str) -> Option<Vec<u64>> {
 }
 
 /// Runs one episode for each seed against a broker, and returns their exchanges. Each episode has its own topics,
-/// groups and users, so episodes can run concurrently.
+/// groups and users, so episodes can run concurrently. Those of one theme share a thread, though: Kafka verifies
+/// concurrent transactions in one request, and gives all of them the error codes of the first one's version.
 fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchange>> {
     let episode = |&seed: &u64| {
         let mut world = World::new(address, seed, start_ms);
@@ -75,9 +76,12 @@ fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchan
         (seed, world.transcript)
     };
     std::thread::scope(|scope| {
-        let shares = seeds.chunks(seeds.len().div_ceil(EPISODES_AT_ONCE));
-        let threads: Vec<_> = shares
-            .map(|seeds| scope.spawn(move || Vec::from_iter(seeds.iter().map(episode))))
+        let play_share = move |thread| {
+            let is_ours = |seed: &&u64| **seed as usize % THEMES.len() % EPISODES_AT_ONCE == thread;
+            Vec::from_iter(seeds.iter().filter(is_ours).map(episode))
+        };
+        let threads: Vec<_> = (0..EPISODES_AT_ONCE)
+            .map(|thread| scope.spawn(move || play_share(thread)))
             .collect();
         threads
             .into_iter()
