@@ -37,15 +37,17 @@ pub fn shard_cpus(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec
 
 /// Places one shard on each usable CPU, unless `shards` gives their number. With more shards, the CPUs repeat.
 ///
-/// A `quota` below the number of `allowed` CPUs means that other containers use those CPUs too. Pinned shards would
-/// then crowd onto the same first CPUs in every container, and only the kernel knows which CPUs are free.
+/// Other nodes may be using the `allowed` CPUs too if the `quota` is below their number, or if the shards take at most
+/// half of them. Pinned shards would then crowd onto the same first CPUs in every node, and only the kernel knows which
+/// CPUs are free.
 fn place_shards(
     allowed: Vec<usize>,
     quota: usize,
     chosen: Option<Vec<usize>>,
     shards: Option<u16>,
 ) -> Result<Vec<Option<usize>>, HostError> {
-    let pins = chosen.is_some() || quota >= allowed.len();
+    let takes_most = shards.is_none_or(|shards| usize::from(shards) > allowed.len() / 2);
+    let pins = chosen.is_some() || (quota >= allowed.len() && takes_most);
     let cpus = chosen.unwrap_or(allowed);
     if cpus.is_empty() {
         return Err(HostError(
@@ -111,10 +113,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn shards_are_pinned_unless_a_quota_is_below_the_allowed_cpus_and_none_were_chosen() {
+    fn shards_are_pinned_if_they_have_most_of_the_allowed_cpus_or_cpus_were_chosen() {
         let place = |quota, chosen, shards| place_shards(vec![2, 4, 6], quota, chosen, shards).unwrap();
         assert_eq!(place(3, None, None), [Some(2), Some(4), Some(6)]);
         assert_eq!(place(3, None, Some(2)), [Some(2), Some(4)]);
+        assert_eq!(place(3, None, Some(1)), [None]);
+        assert_eq!(place(3, Some(vec![4]), Some(1)), [Some(4)]);
         assert_eq!(place(2, None, None), [None, None]);
         assert_eq!(place(2, None, Some(1)), [None]);
         assert_eq!(place(2, Some(vec![6, 4, 2]), None), [Some(6), Some(4)]);

@@ -12,7 +12,6 @@ voters: 3
 # The shards of each node. Give each a CPU in `resources`.
 shards: 1
 
-# Keep a CPU limit. Without one, the shards are pinned to the host's first CPUs, which other pods may use too.
 resources:
   requests:
     cpu: 1
