@@ -78,6 +78,8 @@ def plus(base: Load, flags: str) -> Load:
 SPREAD_SMALL = plus(SMALL, "--partitions 16")
 SPREAD_BATCHED = plus(BATCHED, "--partitions 8")
 SPREAD_WIDE = plus(WIDE, "--partitions 1000")
+EQUAL_BATCHED = replace(SPREAD_BATCHED, equal_bytes=True)
+EQUAL_LARGE = replace(plus(LARGE, "--partitions 4"), equal_bytes=True)
 
 SWEEP_GRID = (
     "--fsync always",
@@ -93,6 +95,7 @@ JOURNAL_GRID = (
     "--journal-writes-in-flight 2",
 )
 DISK_GRID = (DEFAULT_FLAGS, "--preallocate-bytes 0", "--writeback-bytes 8388608")
+IO_GRID = ("--io uring", "--io threads")
 SWEPT_REQUESTS = (Measure("requests_per_s", "per second"), Measure("cpu_us_per_request", "CPU µs each"))
 SWEPT_BYTES = (BYTE_RATE, Measure("cpu_s_per_gib", "CPU s per GiB"))
 IDLE = "Idle, one shard"
@@ -104,11 +107,11 @@ ROWS = (
     Row("produce-small", "produce", "Produce, one 100 B record per request, 16 connections, 16 partitions",
         SPREAD_SMALL, BY_REQUESTS, BOTH_MODES),
     Row("produce-16k", "produce", "Produce, 16 KiB batches of 1 KB records, 8 connections, 8 partitions",
-        replace(SPREAD_BATCHED, equal_bytes=True), BY_BYTES, BOTH_MODES),
+        EQUAL_BATCHED, BY_BYTES, BOTH_MODES),
     Row("produce-16k-100b", "produce", "Produce, 16 KiB batches of 100 B records, 8 connections, 8 partitions",
         replace(SPREAD_BATCHED, record_bytes=100, equal_bytes=True), BY_BYTES, BOTH_MODES),
     Row("produce-1m", "produce", "Produce, 1 MB batches, 4 connections, 4 partitions",
-        replace(plus(LARGE, "--partitions 4"), equal_bytes=True), BY_BYTES, BOTH_MODES),
+        EQUAL_LARGE, BY_BYTES, BOTH_MODES),
     Row("produce-partitions", "produce", "Produce to 1,000 partitions, 50 × 1 KB per request",
         SPREAD_WIDE, BY_BYTES, BOTH_MODES),
     Row("produce-connections", "produce", "Produce, 1,000 connections, 1 KB, one in flight each, 16 partitions",
@@ -235,6 +238,14 @@ ROWS = (
     Row("disk-steady", "sweep-disk", "16 KiB batches at 150 MB per second",
         replace(BATCHED, rate_per_s=150_000, warmup=0.3).with_serve_flags,
         (Measure("ack_p50_ms", "p50, ms"), Measure("ack_p99_ms", "p99, ms")), DISK_GRID),
+
+    Row("io-small", "io", "Produce, 100 B requests", SPREAD_SMALL.with_serve_flags, (CPU_PER_REQUEST,), IO_GRID),
+    Row("io-16k", "io", "Produce, 16 KiB batches", EQUAL_BATCHED.with_serve_flags, (CPU_PER_GIB,), IO_GRID),
+    Row("io-1m", "io", "Produce, 1 MB batches", EQUAL_LARGE.with_serve_flags, (CPU_PER_GIB,), IO_GRID),
+    Row("io-partitions", "io", "Produce to 1,000 partitions", SPREAD_WIDE.with_serve_flags, (CPU_PER_GIB,), IO_GRID),
+    Row("io-fetch", "io", "Fetch, 16 KiB per reply", FETCHED.with_serve_flags, (CPU_PER_GIB,), IO_GRID),
+    Row("io-e2e", "io", "End to end, 1,000 per second", replace(END_TO_END, length=1).with_serve_flags,
+        (Measure("broker_percent", "broker CPU, % of a core"), Measure("e2e_p50_ms", "p50, ms")), IO_GRID),
 )
 # fmt: on
 
@@ -242,7 +253,7 @@ ROWS = (
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3, "groups": 3}
 DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-journal": 1, "sweep-disk": 3}
 DEFAULT_ROUNDS |= {"transactions": 3, "tls": 3, "replication": 3, "failover": 2, "tailing": 3, "steady": 1}
-DEFAULT_ROUNDS |= {"lifecycle-scale": 1, "growth": 1, "balancing": 1}
+DEFAULT_ROUNDS |= {"lifecycle-scale": 1, "growth": 1, "balancing": 1, "io": 3}
 # These groups run in this order, because failover kills a Kafka node, and its replacement JVM is not warmed up.
 CLUSTER_GROUPS = ("replication", "failover")
 # These groups do not use `raudal bench`, so they warm Kafka up with their own loads.

@@ -212,14 +212,24 @@ def scaling(results: Results, rows: Iterable[Row]) -> str:
     return sourced_table(["Step", "Measure", "Before", "After", "Growth"], filter(None, lines))
 
 
-def change_cost(results: Results, rows: Iterable[Row]) -> str:
+def between_variants(results: Results, rows: Iterable[Row], heads: list[str]) -> str:
+    """Returns a line for each measure of rows that have two variants, with the ratio of the second to the first."""
     lines = (
         growth_line(results, row, row.variants, measure.key, [row.title, measure.title])
         for row in rows
         for measure in row.measures
-        if row.name in CHANGE_COST_ROWS
     )
-    return sourced_table(["Step", "Measure", "Before", "After", "Growth"], filter(None, lines))
+    return sourced_table(heads, filter(None, lines))
+
+
+def change_cost(results: Results, rows: Iterable[Row]) -> str:
+    rows = (row for row in rows if row.name in CHANGE_COST_ROWS)
+    return between_variants(results, rows, ["Step", "Measure", "Before", "After", "Growth"])
+
+
+def back_ends(results: Results, rows: Iterable[Row]) -> str:
+    rows = (row for row in rows if row.group == "io")
+    return between_variants(results, rows, ["Workload", "Measure", "io_uring", "Threads", "Ratio"])
 
 
 def replication_cost(results: Results, rows: Iterable[Row]) -> str:
@@ -284,6 +294,7 @@ def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
         "sweep": by_variant(results, rows, "sweep", "Flags"),
         "sweep-journal": by_variant(results, rows, "sweep-journal", "Flags"),
         "sweep-disk": by_variant(results, rows, "sweep-disk", "Flags"),
+        "io": back_ends(results, rows),
     }
 
 
