@@ -13,6 +13,7 @@ mod interrupt;
 mod key_flags;
 mod log;
 mod manual;
+mod object_store_flags;
 mod partitions;
 mod password;
 mod produce;

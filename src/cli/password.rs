@@ -26,7 +26,7 @@ pub fn read(file: Option<&Path>, user: &str) -> Result<String, String> {
 
 /// Reads an input that must consist of one line. A byte order mark and trailing line ends are removed, and
 /// spaces are kept.
-fn read_single_line(input: impl Read) -> io::Result<String> {
+pub fn read_single_line(input: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     if input.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_INPUT_BYTES {
         return Err(io::Error::other(format!(

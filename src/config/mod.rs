@@ -32,6 +32,7 @@ pub use topic::{
 };
 
 use crate::protocol::ids::{NodeId, Uuid};
+use crate::runtime::object_store::StoreConfig;
 use crate::security::policy::Policy;
 
 /// When partition data is synced to the disk, which decides what a power cut can lose.
@@ -78,6 +79,8 @@ pub struct NodeConfig {
     pub data_dir: PathBuf,
     pub fsync: Fsync,
     pub append_io: AppendIo,
+    /// The store to which topics may be tiered.
+    pub object_store: Option<StoreConfig>,
     /// How many segment, index and checkpoint files each shard may hold open.
     pub open_files_per_shard: usize,
     pub settings: Settings,
@@ -106,6 +109,7 @@ impl Default for NodeConfig {
             data_dir: PathBuf::new(),
             fsync: Fsync::default(),
             append_io: AppendIo::default(),
+            object_store: None,
             open_files_per_shard: 0,
             settings: Settings::default(),
             startup_settings: Vec::new(),

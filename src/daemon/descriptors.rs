@@ -5,13 +5,25 @@ use rustix::process::Resource;
 use crate::config::NodeConfig;
 use crate::runtime::host_error::{HostError, failed_to};
 use crate::runtime::limits::{DescriptorsNeeded, RAISE_NOFILE, descriptors_needed, raise_soft_limit};
+use crate::runtime::object_store;
 
 /// Raises the open-file limit as far as allowed, and divides it between connections and each shard's files so that
 /// neither can starve the other. Connections get two fifths, unless the operator has set a `max.connections` that fits.
 pub fn share_descriptors(config: &mut NodeConfig, shards: usize) -> Result<(), HostError> {
     const MAX_CONNECTIONS: &str = "max.connections";
     let limit = raise_soft_limit(Resource::Nofile).min(i32::MAX as u64);
-    let needed = |connections| descriptors_needed(shards, config.peers.len(), connections);
+    let for_store = config
+        .object_store
+        .as_ref()
+        .map_or(0, |_| object_store::MAX_DESCRIPTORS);
+    let needed = |connections| {
+        let others = descriptors_needed(shards, config.peers.len(), connections);
+        DescriptorsNeeded {
+            fixed: others.fixed + for_store,
+            // Connections may get two fifths of any rise in the limit.
+            lowest_limit: others.lowest_limit + 2 * for_store,
+        }
+    };
     // The default, which a file may spell out, means that the operator sets no limit.
     let asked = Some(config.settings.max_connections as u64).filter(|asked| *asked < i32::MAX as u64);
     let given = asked.filter(|_| needed(asked).lowest_limit <= limit);

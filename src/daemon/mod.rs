@@ -26,6 +26,7 @@ use crate::protocol::ids::BrokerId;
 use crate::runtime::host_error::{HostError, failed_to, retry_while_in_use};
 use crate::runtime::io_mode::IoMode;
 use crate::runtime::linux::{self, Linux};
+use crate::runtime::object_store::{StoreClient, StoreConfig};
 use crate::runtime::{limits, notify};
 use crate::storage::lock;
 
@@ -96,7 +97,11 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
         );
     }
     let http_listener = http_config::bind_http(&mut config, &host)?;
-    let (launchers, stopper) = node::prepare_shards::<Linux>(config, addresses);
+    let object_store = config.object_store.as_ref().map(start_object_store).transpose()?;
+    let (mut launchers, stopper) = node::prepare_shards::<Linux>(config, addresses);
+    for launcher in &mut launchers {
+        launcher.object_store = object_store.clone();
+    }
     let is_ready = Arc::new(AtomicBool::new(false));
     if let Some(listener) = http_listener {
         http_config::serve_http(
@@ -124,7 +129,16 @@ pub fn check(config: &NodeConfig, host: &HostConfig) -> Result<(), HostError> {
     let cores = limits::shard_cpus(host.cpus.clone(), host.shards)?;
     check_ports(config, host, cores.len())?;
     host.listens.iter().try_for_each(Listen::check)?;
+    config.object_store.as_ref().map(StoreClient::start).transpose()?;
     lock::check_no_unfinished_import(&config.data_dir)
+}
+
+/// Starts the object store's threads. A store that is out of reach does not stop the node, which can serve without it.
+fn start_object_store(config: &StoreConfig) -> Result<StoreClient, HostError> {
+    if let Err(error) = config.url.create_directory() {
+        tracing::warn!("{error}");
+    }
+    StoreClient::start(config)
 }
 
 /// Makes a panic on any thread end the process. Otherwise the remaining shards would go on serving half a node.

@@ -6,3 +6,4 @@ pub mod io_mode;
 pub mod limits;
 pub mod linux;
 pub(crate) mod notify;
+pub mod object_store;

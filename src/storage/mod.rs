@@ -1,6 +1,7 @@
 //! Everything that a node keeps on its disk: the partition logs, the write-ahead journal, and each log's producer
 //! state, transactions and leader epochs.
 
+pub mod bucket;
 mod buffers;
 mod epochs;
 pub mod journal;

@@ -93,6 +93,8 @@ pub struct ShardLauncher<E: Env> {
     pub id: ShardId,
     pub config: Arc<NodeConfig>,
     pub lease: Arc<Lease>,
+    /// The handle on the store that `config` names. The caller of [`prepare_shards`] provides it.
+    pub object_store: Option<E::ObjectStore>,
     controller: LocalClient<Envelope, Bytes>,
     local_shards: Vec<LocalClient<ShardRequest, ShardResponse>>,
     inputs: ShardInputs<E>,
@@ -171,6 +173,7 @@ pub fn prepare_shards<E: Env>(
             id: ShardId(id),
             config: config.clone(),
             lease: lease.clone(),
+            object_store: None,
             controller: controller.clone(),
             local_shards: local_shards.clone(),
             inputs: ShardInputs {
@@ -272,6 +275,7 @@ impl<E: Env> ShardLauncher<E> {
             id,
             config,
             lease,
+            object_store,
             controller,
             local_shards,
             inputs,
@@ -289,7 +293,14 @@ impl<E: Env> ShardLauncher<E> {
                 "a stop will sync each partition by itself, since shared syncs need ext4 or XFS and Linux 5.17"
             );
         }
-        let shard = Shard::<E>::new(id, config.clone(), lease.clone(), controller, local_shards);
+        let shard = Shard::<E>::new(
+            id,
+            config.clone(),
+            lease.clone(),
+            controller,
+            local_shards,
+            object_store,
+        );
         let tasks = run_tasks(
             &shard,
             inputs,

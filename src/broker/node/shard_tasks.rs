@@ -74,6 +74,7 @@ pub async fn run_tasks<E: Env>(
         ),
         cancel_on_stop(shard, serve_metrics_requests(shard, metrics_requests)),
         cancel_on_stop(shard, release_memory(shard)),
+        cancel_on_stop(shard, claim_object_store(shard)),
         cancel_on_stop(shard, serve_balancer_requests(shard, balancer_requests)),
         cancel_on_stop(shard, run_balancer(shard, balanced_shards)),
         Flusher::new(replicas).run().boxed_local(),
@@ -91,6 +92,16 @@ pub async fn run_tasks<E: Env>(
 async fn send_markers<E: Env>(shard: Rc<Shard<E>>) {
     let sender = MarkerSender::new(shard.replicas.clone(), shard.rpc.clone());
     cancel_on_stop(&shard, sender.run(&shard.coordinators)).await;
+}
+
+/// Tries the object store once at the start, so that a wrong key or prefix is logged before any topic needs the store.
+async fn claim_object_store<E: Env>(shard: &Shard<E>) {
+    if let Some(bucket) = shard.bucket.as_ref().filter(|_| shard.id.0 == 0) {
+        shard.lifecycle.reached(Phase::Serving).await;
+        if bucket.claim().await.is_ok() {
+            tracing::info!("the object store is usable");
+        }
+    }
 }
 
 /// Wraps a task that has nothing to finish, so that it is dropped when the shard stops.

@@ -32,8 +32,9 @@ use crate::broker::transactions::{HangingTransactions, MarkerWriter, Transaction
 use crate::config::NodeConfig;
 use crate::metadata::controller::Envelope;
 use crate::net::rpc::{LocalClient, RpcClient};
-use crate::protocol::ids::{BrokerId, ShardId};
+use crate::protocol::ids::{BrokerId, ShardId, Uuid};
 use crate::runtime::env::{BufferPool, Env};
+use crate::storage::bucket::Bucket;
 use crate::storage::log::Storage;
 
 /// One thread of a node, which clients see as one Kafka broker.
@@ -47,6 +48,8 @@ pub struct Shard<E: Env> {
     pub lifecycle: Rc<Lifecycle>,
     pub metadata: Rc<MetadataCache>,
     pub storage: Rc<Storage<E>>,
+    /// The object store, if the node has one.
+    pub bucket: Option<Rc<Bucket<E>>>,
     /// The spare buffers of the sockets and the logs. They share one pool, so that one limit bounds them all.
     pub buffers: Rc<BufferPool>,
     pub replicas: Rc<ReplicaManager<E>>,
@@ -76,6 +79,7 @@ impl<E: Env> Shard<E> {
         lease: Arc<Lease>,
         controller: LocalClient<Envelope, Bytes>,
         local_shards: Vec<LocalClient<ShardRequest, ShardResponse>>,
+        object_store: Option<E::ObjectStore>,
     ) -> Rc<Self> {
         let broker_id = BrokerId::of(config.node_id, id);
         let lifecycle = Rc::<Lifecycle>::default();
@@ -84,6 +88,12 @@ impl<E: Env> Shard<E> {
         let meters = Rc::<Meters>::default();
         let buffers = Rc::<BufferPool>::default();
         let storage = Storage::with_buffer_pool(&config, Some(id), buffers.clone());
+        let bucket = object_store.map(|store| {
+            let metadata = metadata.clone();
+            let cluster_id =
+                move || Some(metadata.borrow_published_image().cluster_id).filter(|id| *id != Uuid::NONE);
+            Rc::new(Bucket::new(store, cluster_id))
+        });
         let controller = Rc::new(ControllerClient::new(controller, counters.clone()));
         let producer_ids = Rc::new(ProducerIds::new(controller.clone()));
         let coordinators = Rc::new(Coordinators::new(&config));
@@ -129,6 +139,7 @@ impl<E: Env> Shard<E> {
             lifecycle,
             metadata,
             storage,
+            bucket,
             buffers,
             replicas,
             coordinators,

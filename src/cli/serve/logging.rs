@@ -3,6 +3,9 @@
 use std::error::Error;
 use std::io::{self, Write};
 
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
 use crate::util::text::printable;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -48,8 +51,12 @@ pub fn start(format: LogFormat) {
         .with_writer(|| OneLine)
         .with_target(false)
         .log_internal_errors(false);
+    // This library would log every retry, in words that may quote the server. The node logs a failed request itself.
+    let filter = Targets::new()
+        .with_default(LevelFilter::INFO)
+        .with_target("object_store", LevelFilter::OFF);
     match format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
+        LogFormat::Text => log.finish().with(filter).init(),
+        LogFormat::Json => log.json().flatten_event(true).finish().with(filter).init(),
     }
 }

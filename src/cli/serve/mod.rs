@@ -5,6 +5,7 @@ mod cluster_id;
 mod cluster_secret;
 mod listeners;
 mod logging;
+mod object_store;
 mod peers;
 mod problems;
 mod sasl;
@@ -23,11 +24,13 @@ use self::peers::Peers;
 use self::problems::Problems;
 use self::security::SecurityArgs;
 use self::settings::SettingArgs;
+use super::object_store_flags::{self, ObjectStoreFlags};
 use super::{CommandResult, variables};
 use crate::config::{AppendIo, ConfigFileError, CpuList, Fsync, NodeConfig};
 use crate::daemon::{self, HostConfig, HostPort};
 use crate::protocol::ids::NodeId;
 use crate::runtime::io_mode::IoMode;
+use crate::runtime::object_store::StoreUrl;
 
 const DEFAULT_DATA_DIR: &str = "./raudal-data";
 const DEFAULT_HTTP: &str = "127.0.0.1:8092";
@@ -100,6 +103,11 @@ pub struct ServeArgs {
     /// Where other nodes connect [default: this node's entry in --peers, or the file's controller listener]
     #[arg(long, value_name = "HOST:PORT", env = "RAUDAL_CLUSTER_LISTEN", value_parser = parse_host_and_port)]
     cluster_listen: Option<HostPort>,
+    /// Where topics with remote.storage.enable=true keep their older records: s3://BUCKET/PREFIX or file:///DIRECTORY
+    #[arg(long, value_name = "URL", env = "RAUDAL_OBJECT_STORE", hide_env_values = true, help_heading = object_store_flags::HEADING)]
+    object_store: Option<StoreUrl>,
+    #[command(flatten)]
+    object_store_access: ObjectStoreFlags,
     #[command(flatten)]
     security: SecurityArgs,
     /// Without --acls, start although the cluster has ACLs, and let every client do everything
@@ -156,6 +164,7 @@ pub fn run(args: ServeArgs) -> CommandResult {
     let data_dir = problems.note(or_file(args.data_dir, || file.data_dir()));
     let membership = peers::resolve(args.peers, args.cluster_listen, node_id, &file, &listens);
     let membership = problems.note(membership).unwrap_or_default();
+    let object_store = object_store::resolve(args.object_store, &args.object_store_access, &file);
     let mut node = NodeConfig {
         security: security
             .and_then(|policy| problems.note(policy))
@@ -168,6 +177,7 @@ pub fn run(args: ServeArgs) -> CommandResult {
         may_ignore_acls: args.ignore_acls,
         fsync: args.fsync,
         append_io: args.append_io,
+        object_store: problems.note(object_store).flatten(),
         settings: file.settings.clone(),
         startup_settings: check::startup_settings(&file, &flags, &listens),
         ..Default::default()

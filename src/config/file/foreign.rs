@@ -37,11 +37,6 @@ const GUARDED: &[Guarded] = &[
         reason: "Raudal has one limit for all addresses",
     },
     Guarded {
-        name: "remote.log.storage.system.enable",
-        harmless: Some("false"),
-        reason: "Raudal has no tiered storage",
-    },
-    Guarded {
         name: CLIENT_PROTOCOL,
         harmless: Some("PLAINTEXT"),
         reason: "that is a client's setting, and a node takes its protocols from `listeners`",

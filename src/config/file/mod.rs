@@ -14,6 +14,7 @@ mod oauthbearer;
 mod properties;
 mod providers;
 mod quorum;
+mod remote_storage;
 mod reread;
 mod sasl;
 mod secrets;
@@ -49,7 +50,7 @@ pub struct FlagEquivalent {
     pub flag: &'static str,
 }
 
-pub const FLAG_EQUIVALENTS: [FlagEquivalent; 15] = [
+pub const FLAG_EQUIVALENTS: [FlagEquivalent; 16] = [
     FlagEquivalent {
         setting: "advertised.listeners",
         flag: "--advertise",
@@ -85,6 +86,10 @@ pub const FLAG_EQUIVALENTS: [FlagEquivalent; 15] = [
     FlagEquivalent {
         setting: "node.id",
         flag: "--node-id",
+    },
+    FlagEquivalent {
+        setting: remote_storage::SETTING,
+        flag: "--object-store",
     },
     FlagEquivalent {
         setting: "sasl.enabled.mechanisms",

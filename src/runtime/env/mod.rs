@@ -9,6 +9,7 @@
 mod budget;
 mod buffers;
 mod files;
+mod object_store;
 mod prefetch;
 mod signal;
 mod task_limit;
@@ -24,6 +25,7 @@ use bytes::Bytes;
 pub use budget::{Budget, Share};
 pub use buffers::{BufferPool, DIRECT_IO_BYTES, align_for_direct_io};
 pub use files::{At, DiskError, read_file, replace_file, sync_dir, temporary_path_of, write_file};
+pub use object_store::{ObjectInfo, ObjectStore, StoreError, StoreErrorKind};
 pub use prefetch::prefetch;
 pub use signal::{Lock, Signal, Subscription, race};
 pub use task_limit::{TaskGroup, TaskLimit};
@@ -151,6 +153,8 @@ pub struct Space {
 pub trait Disk: Runtime {
     type File: File;
     type FileSystem: FileSystem;
+    /// A handle on the store to which logs are tiered.
+    type ObjectStore: ObjectStore + Clone + Send;
 
     /// Opens a file for reading and writing.
     async fn open(path: &Path, how: Open) -> io::Result<Self::File>;

@@ -20,6 +20,7 @@ use super::threads::{JobKind, ThreadFile};
 use super::write_ring::WriteRing;
 use super::{Linux, directories, page_cache};
 use crate::runtime::env::{DirContent, DirEntry, Disk, File, Open, Runtime, Space};
+use crate::runtime::object_store::StoreClient;
 
 /// Awaits an operation on glommio's ring. An error is stripped of glommio's wording, since our callers add the file's
 /// name themselves.
@@ -64,6 +65,7 @@ pub fn fill_spare(
 impl Disk for Linux {
     type File = LinuxFile;
     type FileSystem = LinuxFileSystem;
+    type ObjectStore = StoreClient;
 
     async fn open(path: &Path, how: Open) -> io::Result<LinuxFile> {
         LinuxFile::open(path, how, 0).await

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::file_system::{Content, Directory, Faults, Inode, InodeData};
-use super::{Sim, SimHost, delay, world};
+use super::{Sim, SimHost, SimObjectStore, delay, world};
 use crate::runtime::env::{
     At, DIRECT_IO_BYTES, DirContent, DirEntry, Disk, DiskError, File, FileChange, FileSystem,
     MAX_SMALL_FILE_BYTES, Open, Runtime, Space,
@@ -75,6 +75,7 @@ fn list(files: &mut super::FileSystem, path: &Path) -> io::Result<Vec<DirEntry>>
 impl Disk for Sim {
     type File = SimFile;
     type FileSystem = SimFileSystem;
+    type ObjectStore = SimObjectStore;
 
     async fn open(path: &Path, how: Open) -> io::Result<SimFile> {
         let opened = with_latency(|files| {

@@ -12,6 +12,7 @@ mod host;
 #[cfg(test)]
 mod log_ends;
 mod network;
+mod object_store;
 mod skew;
 mod tasks;
 mod tcp;
@@ -26,6 +27,7 @@ pub use file_system::{Faults, FileSystem};
 pub use host::SimHost;
 #[cfg(test)]
 pub use log_ends::LogEnds;
+pub use object_store::{SimBucket, SimObjectStore};
 pub use tasks::run;
 
 #[cfg(test)]
@@ -80,6 +82,7 @@ pub struct World {
     /// The files of all hosts. Each host uses only its own directory.
     pub files: FileSystem,
     pub faults: Faults,
+    pub bucket: SimBucket,
     /// Whether the disk of `faulty_host` is full.
     pub is_disk_full: bool,
     /// Whether synced writes take much longer than a round trip between hosts.
@@ -104,6 +107,11 @@ impl World {
     fn latency(&mut self) -> Duration {
         let most_micros = if self.random.u8(..20) == 0 { 20_000 } else { 300 };
         Duration::from_micros(self.random.u64(..most_micros))
+    }
+
+    /// Returns the wall-clock time without any host's error.
+    fn true_wall_ms(&self) -> i64 {
+        1_700_000_000_000 + self.clock.elapsed.as_millis() as i64
     }
 
     /// Returns the clock error of the host whose task is running.
@@ -147,6 +155,7 @@ pub fn reset(seed: u64) {
         random: fastrand::Rng::with_seed(seed),
         files: FileSystem::default(),
         faults: Faults::default(),
+        bucket: SimBucket::default(),
         is_disk_full: false,
         are_disks_slow: false,
         faulty_host: SimHost::TEST,
@@ -180,7 +189,7 @@ impl Runtime for Sim {
     }
 
     fn wall_ms() -> i64 {
-        world(|world| 1_700_000_000_000 + world.clock.elapsed.as_millis() as i64 + world.skew().wall_ms)
+        world(|world| world.true_wall_ms() + world.skew().wall_ms)
     }
 
     fn random() -> u64 {
