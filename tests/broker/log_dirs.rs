@@ -1,4 +1,4 @@
-//! DescribeLogDirs: each shard reports the partitions that it owns.
+//! DescribeLogDirs and AlterReplicaLogDirs on a node with one data directory. Each shard answers for its own replicas.
 
 use std::path::Path;
 
@@ -80,4 +80,25 @@ fn only_the_partitions_that_were_asked_for_and_exist_are_reported() {
     });
     assert_eq!(ask(asked.into()), [(topic, 1, 0)]);
     assert_eq!(ask(Vec::new()), []);
+}
+
+#[test]
+fn a_replica_may_be_sent_only_to_the_directory_that_it_is_in() {
+    let node = Node::start(2, &[]);
+    let topic = node.topic(1, &[]);
+    let own = node.connect().describe(&topic.name).partitions[0].leader_id;
+    let other = node.brokers.iter().find(|(id, _)| *id != own).unwrap().0;
+    let dir = node.dir().canonicalize().unwrap();
+    for version in AlterReplicaLogDirsRequest::VERSIONS {
+        let alter = |broker, index, dir: &Path| {
+            let reply = node
+                .connect_to(broker)
+                .call_in(version, &topic.dir_request(index, dir));
+            reply.results[0].partitions[0].error_code
+        };
+        assert_eq!(alter(own, 0, &dir), ErrorCode::NONE);
+        assert_eq!(alter(own, 0, &dir.join("other")), ErrorCode::LOG_DIR_NOT_FOUND);
+        assert_eq!(alter(own, 1, &dir), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+        assert_eq!(alter(other, 0, &dir), ErrorCode::REPLICA_NOT_AVAILABLE);
+    }
 }

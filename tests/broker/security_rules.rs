@@ -363,6 +363,7 @@ impl Table {
             &on(AlterConfigs),
         );
         self.row(DescribeLogDirsRequest::default(), &on(Describe));
+        self.row(topic.dir_request(0, "/nowhere".as_ref()), &on(Alter));
         self.row(quorum_request(), &on(Describe));
         self.row(topic.election_request(election_type::PREFERRED), &on(Alter));
         self.row(topic.reassign_request(None), &on(Alter));

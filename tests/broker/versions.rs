@@ -7,7 +7,7 @@ use raudal::protocol::wire::*;
 use crate::support::*;
 
 /// Each API's key with the versions that Kafka 4.4 serves to clients.
-const SERVED: [(i16, i16, i16); 51] = [
+const SERVED: [(i16, i16, i16); 52] = [
     (ProduceRequest::KEY, 0, 13),
     (FetchRequest::KEY, 4, 18),
     (ListOffsetsRequest::KEY, 1, 11),
@@ -37,6 +37,7 @@ const SERVED: [(i16, i16, i16); 51] = [
     (DeleteAclsRequest::KEY, 1, 3),
     (DescribeConfigsRequest::KEY, 1, 4),
     (AlterConfigsRequest::KEY, 0, 2),
+    (AlterReplicaLogDirsRequest::KEY, 1, 2),
     (DescribeLogDirsRequest::KEY, 1, 5),
     (SaslAuthenticateRequest::KEY, 0, 2),
     (CreatePartitionsRequest::KEY, 0, 3),

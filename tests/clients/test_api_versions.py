@@ -20,6 +20,7 @@ REQUIRED_APIS = {
     "AlterClientQuotas",
     "AlterConfigs",
     "AlterPartitionReassignments",
+    "AlterReplicaLogDirs",
     "AlterUserScramCredentials",
     "ApiVersions",
     "ConsumerGroupDescribe",

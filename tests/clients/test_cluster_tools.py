@@ -69,6 +69,12 @@ def test_reassign_partitions_command_generates_throttles_lists_cancels_and_compl
     audit.check_records(cluster.bootstrap, topic, acknowledged, FLAT_OUT)
     wait_until(lambda: not (cluster.nodes[1].data_dir / f"{topic}-0").exists(), "the old replica to be removed")
 
+    # The plan for a rollback names each replica's directory, so the tool also calls AlterReplicaLogDirs.
+    assert json.loads(current)["partitions"][0]["log_dirs"] == [str(cluster.nodes[1].data_dir.resolve())]
+    move.write_text(current)
+    assert "Successfully started moving log directory" in with_move("--execute")
+    cluster.wait_for(lambda view: view.topics[topic] == [(1, [1], {1})], "the rollback to end")
+
 
 def test_leader_election_command_brings_the_preferred_leader_back(unstarted_cluster: Cluster, topic: str) -> None:
     cluster = unstarted_cluster

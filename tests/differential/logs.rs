@@ -24,6 +24,7 @@ pub const STEPS: &[Step] = &[
     ("OffsetForLeaderEpoch", epoch_end),
     ("DeleteRecords", delete_records),
     ("DescribeLogDirs", describe_log_dirs),
+    ("AlterReplicaLogDirs", alter_replica_log_dirs),
     ("DescribeProducers", describe_producers),
 ];
 
@@ -370,6 +371,25 @@ fn describe_log_dirs(w: &mut World) {
         topics,
         ..Default::default()
     });
+}
+
+fn alter_replica_log_dirs(w: &mut World) {
+    let own_dir = w
+        .quietly(&DescribeLogDirsRequest::default())
+        .results
+        .remove(0)
+        .log_dir;
+    let (name, _, index) = w.partition();
+    let topics = vec![TopicForDir {
+        name,
+        partitions: w.pick(&[vec![index], vec![index, index], vec![0, index], vec![]]),
+    }];
+    let paths = w.pick(&[vec![&*own_dir], vec!["/nowhere"], vec!["/nowhere", &*own_dir]]);
+    let dirs = paths.into_iter().map(|path| DestinationDir {
+        path: path.to_owned(),
+        topics: topics.clone(),
+    });
+    w.call(&AlterReplicaLogDirsRequest { dirs: dirs.collect() });
 }
 
 pub fn describe_producers(w: &mut World) {

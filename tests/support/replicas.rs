@@ -23,6 +23,22 @@ pub fn quorum_request() -> DescribeQuorumRequest {
     }
 }
 
+impl Topic {
+    /// Returns the request that puts a partition's replica in the data directory `dir`.
+    pub fn dir_request(&self, index: i32, dir: &std::path::Path) -> AlterReplicaLogDirsRequest {
+        let topic = TopicForDir {
+            name: self.name.clone(),
+            partitions: vec![index],
+        };
+        AlterReplicaLogDirsRequest {
+            dirs: vec![DestinationDir {
+                path: dir.display().to_string(),
+                topics: vec![topic],
+            }],
+        }
+    }
+}
+
 /// These requests are all about partition 0.
 impl Topic {
     pub fn election_request(&self, election_type: i8) -> ElectLeadersRequest {

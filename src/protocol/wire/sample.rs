@@ -22,6 +22,7 @@ macro_rules! for_each_api {
             IncrementalAlterConfigsResponse
         );
         $check!(DeleteRecordsRequest, DeleteRecordsResponse);
+        $check!(AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse);
         $check!(DescribeLogDirsRequest, DescribeLogDirsResponse);
         $check!(FetchRequest, FetchResponse);
         $check!(ListOffsetsRequest, ListOffsetsResponse);

@@ -6,7 +6,7 @@ use super::{
     Authorize, DENIED, Filtered, all_or_nothing, authorize_each_item, authorize_whole_request,
     pass_unfiltered,
 };
-use crate::broker::api::elect_leaders;
+use crate::broker::api::{alter_replica_log_dirs, elect_leaders};
 use crate::broker::session::Authorizer;
 use crate::protocol::wire::*;
 use crate::security::acl::Operation;
@@ -90,6 +90,14 @@ impl Authorize for ElectLeadersRequest {
     fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
         all_or_nothing(authorizer.authorize_on_cluster(Alter), |code| {
             elect_leaders::refuse_all(std::mem::take(self), code.because(DENIED))
+        })
+    }
+}
+
+impl Authorize for AlterReplicaLogDirsRequest {
+    fn filter_request(&mut self, authorizer: &Authorizer<'_>, _: i16) -> Filtered<Self> {
+        all_or_nothing(authorizer.authorize_on_cluster(Alter), |code| {
+            alter_replica_log_dirs::answer_each(self, |_, _, _| code)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The messages for managing stored data: DeleteRecords and DescribeLogDirs.
+//! The messages for managing stored data: DeleteRecords, AlterReplicaLogDirs and DescribeLogDirs.
 
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::ErrorCode;
@@ -13,6 +13,16 @@ structs! {
     DeleteRecordsResponse { throttle_time_ms: i32, topics: Vec<TrimmedTopic> }
     TrimmedTopic { name: String, partitions: Vec<TrimmedPartition> }
     TrimmedPartition { partition_index: i32, low_watermark: Offset, error_code: ErrorCode }
+}
+
+api!(AlterReplicaLogDirs = 34, AlterReplicaLogDirsRequest => AlterReplicaLogDirsResponse, versions 1..=2, flexible 2);
+structs! {
+    AlterReplicaLogDirsRequest { dirs: Vec<DestinationDir> }
+    DestinationDir { path: String, topics: Vec<TopicForDir> }
+    TopicForDir { name: String, partitions: Vec<i32> }
+    AlterReplicaLogDirsResponse { throttle_time_ms: i32, results: Vec<TopicDirOutcome> }
+    TopicDirOutcome { topic_name: String, partitions: Vec<PartitionDirOutcome> }
+    PartitionDirOutcome { partition_index: i32, error_code: ErrorCode }
 }
 
 api!(DescribeLogDirs = 35, DescribeLogDirsRequest => DescribeLogDirsResponse, versions 1..=5, flexible 2);
