@@ -11,6 +11,7 @@ pub mod log;
 pub(crate) mod privacy;
 mod producer_budget;
 mod producers;
+pub mod remote;
 mod shared_sync;
 pub(crate) mod stored;
 mod transactions;

@@ -29,15 +29,17 @@ structs! {
     }
 }
 
-/// An aborted transaction, as an entry of Kafka's `.txnindex` describes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct AbortedTxn {
-    pub producer_id: ProducerId,
-    pub first_offset: Offset,
-    /// The offset of the abort marker.
-    pub marker_offset: Offset,
-    /// Every transaction that began below this offset had ended when the marker was written.
-    pub last_stable_offset: Offset,
+structs! {
+    /// An aborted transaction, as an entry of Kafka's `.txnindex` describes it.
+    #[derive(Copy, Eq)]
+    AbortedTxn {
+        producer_id: ProducerId,
+        first_offset: Offset,
+        /// The offset of the abort marker.
+        marker_offset: Offset,
+        /// Every transaction that began below this offset had ended when the marker was written.
+        last_stable_offset: Offset,
+    }
 }
 
 impl AbortedTxn {

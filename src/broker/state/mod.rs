@@ -36,6 +36,7 @@ use crate::protocol::ids::{BrokerId, ShardId, Uuid};
 use crate::runtime::env::{BufferPool, Env};
 use crate::storage::bucket::Bucket;
 use crate::storage::log::Storage;
+use crate::storage::remote::ManifestCache;
 
 /// One thread of a node, which clients see as one Kafka broker.
 ///
@@ -50,6 +51,7 @@ pub struct Shard<E: Env> {
     pub storage: Rc<Storage<E>>,
     /// The object store, if the node has one.
     pub bucket: Option<Rc<Bucket<E>>>,
+    pub manifests: Rc<ManifestCache>,
     /// The spare buffers of the sockets and the logs. They share one pool, so that one limit bounds them all.
     pub buffers: Rc<BufferPool>,
     pub replicas: Rc<ReplicaManager<E>>,
@@ -140,6 +142,7 @@ impl<E: Env> Shard<E> {
             metadata,
             storage,
             bucket,
+            manifests: Rc::default(),
             buffers,
             replicas,
             coordinators,

@@ -50,6 +50,7 @@ mod segments;
 mod storage;
 mod tail;
 mod tail_memory;
+mod tiering;
 mod transactions;
 mod truncation;
 mod verification;
@@ -84,6 +85,7 @@ use crate::runtime::env::{Disk, DiskError, Lock, Signal};
 use crate::storage::epochs::LeaderEpochs;
 use crate::storage::journal::LogId;
 use crate::storage::producers::Producers;
+use crate::storage::remote::TieredLog;
 use durability::Durability;
 use segments::Segments;
 use write_queue::WriteQueue;
@@ -192,6 +194,8 @@ pub struct Log<D: Disk> {
     pub(super) durability: Durability<D>,
     replica: replica_state::ReplicaState<D>,
     cleanup: RefCell<checkpoint::CleanupState>,
+    /// What the partition has in the object store. It is boxed because most logs have nothing there.
+    tiered: RefCell<Option<Box<TieredLog>>>,
     /// Retention, compaction and repair hold this lock, so that only one of them changes the segments at a time.
     rewriting: Lock,
     /// The signal that [`Self::changed`] returns. It is also notified when a background task ends.
@@ -228,11 +232,6 @@ impl<D: Disk> Log<D> {
 
     pub fn is_online(&self) -> bool {
         self.state.get() != State::Offline
-    }
-
-    /// Returns the log start offset.
-    pub fn start_offset(&self) -> Offset {
-        self.segments.first_base().max(self.cleanup.borrow().start)
     }
 
     /// Returns the log end offset, which the next batch will get.

@@ -54,6 +54,7 @@ impl<D: Disk> Log<D> {
             durability: Durability::new(storage, &dir, synced.min(end), end),
             replica: ReplicaState::new(high_watermark),
             cleanup: cleanup.into(),
+            tiered: RefCell::new(None),
             rewriting: Default::default(),
             changed: Default::default(),
             scrub: Default::default(),
