@@ -11,4 +11,5 @@ pub(crate) mod rpc;
 pub(crate) mod server;
 pub(crate) mod session;
 pub(crate) mod state;
+pub(crate) mod tiering;
 pub(crate) mod transactions;

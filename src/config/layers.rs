@@ -3,7 +3,7 @@
 use super::topic::overlay;
 use super::{
     INERT_SETTINGS, InertSetting, Kind, NodeConfig, Overrides, Setting, Settings, TOPIC_SETTINGS,
-    TopicSetting,
+    TOPIC_SWITCHES, TopicSetting,
 };
 use crate::protocol::ids::BrokerId;
 
@@ -119,23 +119,25 @@ impl SettingLayers<'_> {
                     ..self.describe(Setting::named(broker_name).ok()?)
                 })
             });
-        let inert = INERT_SETTINGS
-            .iter()
-            .map(|&InertSetting { name, kind, default }| {
-                let sources = vec![SourcedValue {
-                    source: Source::Default,
-                    name,
-                    value: default.to_owned(),
-                }];
-                DescribedSetting {
-                    name,
-                    kind,
-                    help: "Has no effect in Raudal.",
-                    is_alterable: true,
-                    sources,
-                }
-            });
-        let mut all: Vec<_> = effective.chain(inert).collect();
+        let switches =
+            (TOPIC_SWITCHES.iter()).map(|switch| (switch.name, Kind::Boolean, "false", switch.help));
+        let inert = (INERT_SETTINGS.iter())
+            .map(|&InertSetting { name, kind, default }| (name, kind, default, "Has no effect in Raudal."));
+        let without_broker_setting = switches.chain(inert).map(|(name, kind, default, help)| {
+            let sources = vec![SourcedValue {
+                source: Source::Default,
+                name,
+                value: default.to_owned(),
+            }];
+            DescribedSetting {
+                name,
+                kind,
+                help,
+                is_alterable: true,
+                sources,
+            }
+        });
+        let mut all: Vec<_> = effective.chain(without_broker_setting).collect();
         for described in &mut all {
             if let Some(value) = overrides.get(described.name) {
                 let own = SourcedValue {
@@ -257,7 +259,10 @@ mod tests {
             7
         );
         let described = layers.describe_topic(&own);
-        assert_eq!(described.len(), TOPIC_SETTINGS.len() + INERT_SETTINGS.len());
+        assert_eq!(
+            described.len(),
+            TOPIC_SETTINGS.len() + TOPIC_SWITCHES.len() + INERT_SETTINGS.len()
+        );
         let sources = &described
             .iter()
             .find(|described| described.name == "segment.ms")

@@ -7,6 +7,7 @@ mod peers;
 mod setting;
 mod settings;
 pub(crate) mod spelling;
+mod tiering;
 mod topic;
 pub(crate) mod units;
 
@@ -26,6 +27,10 @@ pub use layers::{
 pub use peers::{Address, is_same_host};
 pub use setting::{Kind, Setting, SettingError};
 pub use settings::Settings;
+pub use tiering::{
+    AgeAndSize, REMOTE_STORAGE_ENABLE, TOPIC_SWITCHES, TieringSettings, TopicSwitch, check_tiering_change,
+    is_tiered,
+};
 pub use topic::{
     INERT_SETTINGS, InertSetting, Overrides, TOPIC_SETTINGS, TopicSetting, TopicSettings,
     USUAL_DECOMPRESSED_BATCH_BYTES, check_broker_override, check_topic_override,

@@ -96,6 +96,22 @@ settings! {
     retention_bytes: i64 = "log.retention.bytes", Long -1, -1..=i64::MAX, flag "retention-bytes";
     /// The pause between two checks for segments that retention should delete.
     retention_check_ms: u64 = "log.retention.check.interval.ms", Long 300_000, 1..=365 * DAY_MS;
+    /// How long a tiered topic's uploaded segment stays on the disk after its newest record's timestamp. -1 means for ever, and -2 as long as `retention.ms`.
+    local_retention_ms: i64 = "log.local.retention.ms", Long -2, -2..=i64::MAX;
+    /// How many bytes of each tiered partition stay on the disk once they are uploaded. -1 means no limit, and -2 as many as `retention.bytes`.
+    local_retention_bytes: i64 = "log.local.retention.bytes", Long -2, -2..=i64::MAX;
+    /// How old a segment's newest record must be before the segment is uploaded, unless its lag in bytes is reached first. 0 means no wait, and -1 the local retention time.
+    copy_lag_ms: i64 = "log.remote.copy.lag.ms", Long 0, -1..=i64::MAX;
+    /// How many bytes must follow a segment before it is uploaded, unless its lag in time is reached first. 0 means no wait, and -1 the local retention size.
+    copy_lag_bytes: i64 = "log.remote.copy.lag.bytes", Long -1, -1..=i64::MAX;
+    /// The pause between two checks for records to upload and remote segments to delete.
+    remote_task_interval_ms: u64 = "remote.log.manager.task.interval.ms", Long 1000, 1..=DAY_MS;
+    /// The longest time for which a tiered partition's committed records wait for more before they are uploaded, unless the topic sets a copy lag.
+    upload_interval_ms: u64 = "raudal.remote.upload.interval.ms", Long 600_000, 0..=365 * DAY_MS;
+    /// The largest segment in the object store, unless it is a single batch. A partition uploads whenever this much has collected.
+    remote_segment_bytes: u64 = "raudal.remote.segment.bytes", Int 32 * MIB, KIB..=64 * MIB;
+    /// How many remote segments one page of a partition's manifest lists.
+    manifest_page_segments: usize = "raudal.remote.manifest.page.segments", Int 512, 1..=65_536;
     /// The share of a log that must be new since its last compaction before it is compacted again.
     min_dirty_millionths: i64 = "log.cleaner.min.cleanable.ratio", Double 500_000, 0..=1_000_000;
     /// How long a tombstone is kept after the first compaction that covered it.

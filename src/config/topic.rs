@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Kind, Setting, SettingError, Settings};
+use super::{Kind, Setting, SettingError, Settings, TOPIC_SWITCHES, TieringSettings};
 use crate::protocol::batch::Compression;
 
 /// Settings that were altered through the Kafka protocol, as values by name.
@@ -33,6 +33,8 @@ pub const TOPIC_SETTINGS: &[TopicSetting] = &[
     TopicSetting { name: "flush.messages", broker_name: "log.flush.interval.messages" },
     TopicSetting { name: "flush.ms", broker_name: "log.flush.interval.ms" },
     TopicSetting { name: "index.interval.bytes", broker_name: "log.index.interval.bytes" },
+    TopicSetting { name: "local.retention.bytes", broker_name: "log.local.retention.bytes" },
+    TopicSetting { name: "local.retention.ms", broker_name: "log.local.retention.ms" },
     TopicSetting { name: "max.compaction.lag.ms", broker_name: "log.cleaner.max.compaction.lag.ms" },
     TopicSetting { name: "max.decompressed.message.bytes", broker_name: "max.decompressed.message.bytes" },
     TopicSetting { name: "max.message.bytes", broker_name: "message.max.bytes" },
@@ -42,6 +44,8 @@ pub const TOPIC_SETTINGS: &[TopicSetting] = &[
     TopicSetting { name: "min.cleanable.dirty.ratio", broker_name: "log.cleaner.min.cleanable.ratio" },
     TopicSetting { name: "min.compaction.lag.ms", broker_name: "log.cleaner.min.compaction.lag.ms" },
     TopicSetting { name: "min.insync.replicas", broker_name: "min.insync.replicas" },
+    TopicSetting { name: "remote.copy.lag.bytes", broker_name: "log.remote.copy.lag.bytes" },
+    TopicSetting { name: "remote.copy.lag.ms", broker_name: "log.remote.copy.lag.ms" },
     TopicSetting { name: "retention.bytes", broker_name: "log.retention.bytes" },
     TopicSetting { name: "retention.ms", broker_name: "log.retention.ms" },
     TopicSetting { name: "segment.bytes", broker_name: "log.segment.bytes" },
@@ -87,32 +91,7 @@ pub const INERT_SETTINGS: &[InertSetting] = &[
         default: "",
     },
     InertSetting {
-        name: "local.retention.bytes",
-        kind: Kind::Long,
-        default: "-2",
-    },
-    InertSetting {
-        name: "local.retention.ms",
-        kind: Kind::Long,
-        default: "-2",
-    },
-    InertSetting {
         name: "preallocate",
-        kind: Kind::Boolean,
-        default: "false",
-    },
-    InertSetting {
-        name: "remote.log.copy.disable",
-        kind: Kind::Boolean,
-        default: "false",
-    },
-    InertSetting {
-        name: "remote.log.delete.on.disable",
-        kind: Kind::Boolean,
-        default: "false",
-    },
-    InertSetting {
-        name: REMOTE_STORAGE,
         kind: Kind::Boolean,
         default: "false",
     },
@@ -127,9 +106,6 @@ pub const INERT_SETTINGS: &[InertSetting] = &[
         default: "0",
     },
 ];
-/// A user who turns this setting on expects records to outlive their local copy. Ignoring it would lose those records,
-/// so only `false` is accepted.
-const REMOTE_STORAGE: &str = "remote.storage.enable";
 /// The longest value of an inert list setting, which is the longest string that the protocol can carry.
 const MAX_INERT_LIST_BYTES: usize = i16::MAX as usize;
 
@@ -176,6 +152,7 @@ pub struct TopicSettings {
     pub min_isr: usize,
     /// The value of `unclean.leader.election.enable`.
     pub may_elect_unclean: bool,
+    pub tiering: TieringSettings,
 }
 
 impl TopicSettings {
@@ -211,6 +188,7 @@ impl TopicSettings {
             flush_ms: merged.flush_ms,
             min_isr: merged.min_in_sync_replicas,
             may_elect_unclean: merged.may_elect_unclean,
+            tiering: TieringSettings::new(&merged, overrides),
         }
     }
 
@@ -229,7 +207,7 @@ impl TopicSettings {
                 expected,
             });
         }
-        Ok(())
+        self.check_tiering()
     }
 }
 
@@ -266,16 +244,17 @@ pub fn check_topic_override(name: &str, value: &str) -> Result<String, SettingEr
         let setting = Setting::named(broker_name)?;
         return Ok(setting.format_value(setting.parse(name, value)?));
     }
-    let Some(InertSetting { kind, .. }) = INERT_SETTINGS.iter().find(|known| known.name == name) else {
+    let switches = TOPIC_SWITCHES.iter().map(|known| (known.name, Kind::Boolean));
+    let others = switches.chain(INERT_SETTINGS.iter().map(|known| (known.name, known.kind)));
+    let Some((_, kind)) = others.clone().find(|(known, _)| *known == name) else {
         let known = TOPIC_SETTINGS
             .iter()
             .map(|known| known.name)
-            .chain(INERT_SETTINGS.iter().map(|known| known.name));
+            .chain(others.map(|(known, _)| known));
         return Err(SettingError::unknown(name, known));
     };
     let text = value.trim().to_ascii_lowercase();
     let (is_valid, expected) = match kind {
-        _ if name == REMOTE_STORAGE => (text == "false", "false, since there is no remote storage"),
         Kind::Boolean => (text.parse::<bool>().is_ok(), "true or false"),
         Kind::List => (text.len() <= MAX_INERT_LIST_BYTES, "a shorter list"),
         _ => (text.parse::<i64>().is_ok(), "a whole number"),
@@ -366,7 +345,7 @@ mod tests {
         for (name, value) in [
             ("cleanup.policy", "shrink"),
             ("min.cleanable.dirty.ratio", "NaN"),
-            (REMOTE_STORAGE, "true"),
+            ("remote.storage.enable", "yes"),
         ] {
             assert!(check_topic_override(name, value).is_err(), "{name}");
         }

@@ -78,6 +78,8 @@ pub struct Image {
     topic_names: OrdMap<Uuid, Arc<str>>,
     /// The [`collision_key`] and the id of each topic that has such a key.
     collision_keys: OrdSet<(Arc<str>, Uuid)>,
+    /// The deleted topics that may still have objects in the object store.
+    pub remote_deletions: OrdSet<Uuid>,
     /// The broker settings that were altered at run time. The key is the node, or `None` for the cluster-wide defaults.
     broker_overrides: BTreeMap<Option<NodeId>, Overrides>,
     /// The number of partitions in all topics.
@@ -120,6 +122,15 @@ impl Image {
             Record::ControllerChange(succession) => self.controller = succession.controller,
             Record::TopicCreation(creation) => self.create_topic(creation)?,
             Record::TopicDeletion(deletion) => self.delete_topic(deletion.id)?,
+            Record::RemoteDeletion(RemoteDeletion {
+                topic_id,
+                is_finished,
+            }) => {
+                match is_finished {
+                    true => self.remote_deletions.remove(topic_id),
+                    false => self.remote_deletions.insert(*topic_id),
+                };
+            }
             Record::PartitionChange(change) => self.change_partition(change)?,
             Record::TopicOverrides(TopicOverrides { id, settings }) => {
                 self.topic_mut(*id)?.overrides = Override::map(settings);
@@ -262,6 +273,12 @@ impl Image {
                 .into()
             }));
         }
+        records.extend(self.remote_deletions.iter().map(|&topic_id| {
+            Record::from(RemoteDeletion {
+                topic_id,
+                is_finished: false,
+            })
+        }));
         records.extend(
             self.acls
                 .iter()

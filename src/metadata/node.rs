@@ -39,6 +39,8 @@ structs! {
         21 => is_lease_revoked: bool [0..],
         /// Whether `rack` is a name that the node made up, because it was given none.
         40 => has_default_rack: bool [0..],
+        /// Whether the node was started with an object store, which tiered topics need.
+        41 => has_object_store: bool [0..],
     }
     /// Identifies one start of a node on a data directory, so that the cluster can recognise an old copy of the
     /// directory.

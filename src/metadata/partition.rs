@@ -2,6 +2,7 @@
 
 use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, Offset, ShardId, Uuid};
 use crate::protocol::wire::structs;
+use crate::storage::remote::TieredLog;
 
 structs! {
     /// A partition's state as the controller has recorded it, like Kafka's `PartitionRegistration`.
@@ -48,6 +49,8 @@ structs! {
         /// The place to which the leader's replica is about to move, which is another shard of the same node. The leader
         /// first commits its whole log, as it does before it hands over to a successor.
         30 => shard_move: Option<Replica> [0..],
+        /// What the partition has in the object store, if it has ever had anything there.
+        40 => tiered: Option<Box<TieredLog>> [0..],
     }
     /// A replica's log that has lost records or is gone.
     #[derive(Copy)]
@@ -139,11 +142,16 @@ impl Partition {
     }
 
     /// Returns the lowest offset that a new record may get. Lower offsets may have belonged to records that were lost
-    /// or deleted.
+    /// or deleted, or may have records in the object store.
     pub fn resume_at(&self) -> Offset {
         self.unclean_election
             .map_or(Offset(0), |election| election.resume_at)
             .max(self.deleted_below)
+            .max(self.tiered_or_default().extent.end)
+    }
+
+    pub fn tiered_or_default(&self) -> TieredLog {
+        self.tiered.as_deref().copied().unwrap_or_default()
     }
 
     pub fn has_lost_log_on(&self, node: NodeId) -> bool {

@@ -18,6 +18,8 @@ impl ProtocolVersion {
     pub const LEASES: Self = Self(2);
     /// From this version on, there are other quotas than byte rates.
     pub const ALL_QUOTAS: Self = Self(2);
+    /// From this version on, topics may be tiered.
+    pub const TIERING: Self = Self(2);
     /// The highest version that this release speaks. Version 2 adds [`super::ProtocolUpgrade`] and [`super::DecoyKey`].
     pub const NEWEST: Self = Self(2);
 }

@@ -40,6 +40,9 @@ structs! {
     /// Raises the cluster's protocol version, which every node must speak from here on. The record needs protocol
     /// version 2.
     ProtocolUpgrade { version: ProtocolVersion }
+    /// Records that a deleted topic may have objects in the object store, or that they are gone. The record needs
+    /// protocol version 2.
+    RemoteDeletion { topic_id: Uuid, is_finished: bool }
 }
 
 impl Override {
@@ -79,4 +82,5 @@ one_of!(Record, "kind of metadata record" {
     13 => QuotaChange,
     14 => ProtocolUpgrade,
     15 => DecoyKey,
+    20 => RemoteDeletion,
 });

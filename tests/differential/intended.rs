@@ -35,10 +35,7 @@ pub const INTENDED: &[Intended] = &[
         apis: "CreateTopics",
         case: "Topic settings that Raudal lacks",
         answers: ["Listed", "Not listed"],
-        signs: &[
-            ["", ".configs[errors.deadletterqueue.", "", "missing"],
-            ["", ".configs[remote.copy.lag.", "", "missing"],
-        ],
+        signs: &[["", ".configs[errors.deadletterqueue.", "", "missing"]],
     },
     Intended {
         apis: "CreateTopics",

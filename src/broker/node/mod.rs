@@ -245,6 +245,7 @@ fn new_registration<E: Env>(config: &NodeConfig, shard_addresses: Vec<Address>) 
         listeners: listeners.collect(),
         epoch: NodeEpoch(E::random().max(1)),
         cluster_address: config.cluster_address.clone(),
+        has_object_store: config.object_store.is_some(),
         syncs_always: config.fsync == Fsync::Always,
         ..Node::default()
     }

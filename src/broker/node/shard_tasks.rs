@@ -15,6 +15,7 @@ use crate::broker::replication::{HandoverChannels, Replication};
 use crate::broker::rpc::{ShardRequest, ShardResponse};
 use crate::broker::server::{self, ConnectionQuotas, SocketRouter};
 use crate::broker::state::{Phase, Shard};
+use crate::broker::tiering::run_tiering;
 use crate::broker::transactions::MarkerSender;
 use crate::net::rpc::LocalServer;
 use crate::runtime::env::{Env, race};
@@ -56,6 +57,7 @@ pub async fn run_tasks<E: Env>(
     let replication = Replication::new(shard);
     // The marker sender wakes for every transaction. In the list below, each wake-up would poll all the other tasks too.
     E::spawn(send_markers(shard.clone()));
+    E::spawn(run_tiering(shard.clone()));
     let tasks = [
         apply_metadata_updates(shard, metadata_updates).boxed_local(),
         serve_clients.boxed_local(),

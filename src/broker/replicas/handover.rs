@@ -124,7 +124,7 @@ impl<D: Disk> Replica<D> {
                 .first_damage_from(copied_end)
                 .is_some_and(|damage| damage.from.offset <= copied_end),
             Handover::Postponed { .. } => log
-                .first_damage_from(copied_end.max(log.start_offset()))
+                .first_damage_from(copied_end.max(log.local_start_offset()))
                 .is_some(),
             Handover::None | Handover::Offered { .. } => false,
         };

@@ -171,8 +171,14 @@ impl<D: Disk> Replica<D> {
         self.damage.is_reopening.set(true);
         let reopened = reopen(old).await;
         self.damage.is_reopening.set(false);
-        self.log.replace(Some(reopened?));
+        self.set_log(reopened?);
         Ok(())
+    }
+
+    /// Makes a log that has just been opened this replica's log.
+    fn set_log(&self, log: Rc<Log<D>>) {
+        log.set_tiered(self.state().tiered.as_deref());
+        self.log.replace(Some(log));
     }
 
     /// Returns whether the metadata names this replica as the leader.
@@ -226,6 +232,7 @@ impl<D: Disk> Replica<D> {
         let before = self.state.replace(partition.clone());
         self.update_replication_state(&before, partition);
         let Some(log) = self.log() else { return };
+        log.set_tiered(partition.tiered.as_deref());
         let role = self.role_in(partition);
         match role {
             Role::Follower => self.leadership.follow(&log),
@@ -333,7 +340,16 @@ impl<D: Disk> Replica<D> {
             None => self.leader_high_watermark.get(),
         };
         let has_risen = log.raise_high_watermark(limit);
-        let start = self.leader_start.get().max(self.state().deleted_below);
+        let state = self.state();
+        let expired_below = state
+            .tiered
+            .as_ref()
+            .map_or(Offset(0), |tiered| tiered.extent.base);
+        let start = self
+            .leader_start
+            .get()
+            .max(state.deleted_below)
+            .max(expired_below);
         log.raise_start(start.min(log.high_watermark()));
         has_risen
     }
@@ -431,7 +447,7 @@ impl<D: Disk> Replica<D> {
         match Box::pin(replace(&old)).await {
             Ok(new) => {
                 new.set_owner(Rc::new(ReplicatedLogOwner(Rc::downgrade(self))));
-                self.log.replace(Some(new));
+                self.set_log(new);
             }
             Err(error) if error.is_damage() => {
                 tracing::error!("{error}; the partition is copied from its leader again");

@@ -136,7 +136,7 @@ impl<'a, E: Env> Scrubber<'a, E> {
     /// at a random offset of a random log, so that a node that restarts often still reads everything in the end.
     fn plan_pass(&self) -> Vec<ScrubRange<E>> {
         let mut logs = self.replicas.logs();
-        logs.retain(|log| log.start_offset() < log.end_offset());
+        logs.retain(|log| log.local_start_offset() < log.end_offset());
         let first = E::random() as usize % logs.len().max(1);
         logs.rotate_left(first);
         let part = |log| ScrubRange {
@@ -145,8 +145,8 @@ impl<'a, E: Env> Scrubber<'a, E> {
         };
         let mut ranges: Vec<_> = logs.iter().map(part).collect();
         if let Some(log) = logs.first() {
-            let middle =
-                log.start_offset() + (E::random() % (log.end_offset() - log.start_offset()) as u64) as i64;
+            let middle = log.local_start_offset()
+                + (E::random() % (log.end_offset() - log.local_start_offset()) as u64) as i64;
             ranges[0].to = middle;
             ranges.push(ScrubRange {
                 from: middle,

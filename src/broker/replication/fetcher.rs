@@ -351,7 +351,7 @@ impl<E: Env> Fetcher<'_, E> {
                 .state()
                 .unclean_election
                 .is_some_and(|election| election.epoch > last_committed_epoch);
-        offset.max(log.start_offset()) < high_watermark && !is_loss_accepted
+        offset.max(log.local_start_offset()) < high_watermark && !is_loss_accepted
     }
 
     /// Restarts, truncates or appends to the log, as the response requires.
@@ -367,7 +367,10 @@ impl<E: Env> Fetcher<'_, E> {
         if let Some(offset) = response.restart_at {
             tracing::info!(partition = %log.dir().display(), from = offset.0, "copying a partition afresh");
             replica
-                .replace_log((log, epoch), async |log| log.restart_at(offset).await)
+                .replace_log((log, epoch), async |log| {
+                    log.restart_with_history(offset, response.history.as_deref())
+                        .await
+                })
                 .await;
         } else if let Some(offset) = truncate_to {
             if !(0..log.end_offset().0).contains(&offset.0) {

@@ -339,7 +339,10 @@ impl<E: Env> FollowerSession<'_, E> {
             match compare_logs(&log, &fetch, replica.state().is_electable(node.id)) {
                 LogMatch::Prefix => {}
                 LogMatch::Diverges(diverging) => response.diverging = Some(diverging),
-                LogMatch::RestartAt(offset) => response.restart_at = Some(offset),
+                LogMatch::RestartAt(offset) => {
+                    response.restart_at = Some(offset);
+                    response.history = has_history(&log).then(|| log.history_below(offset).into());
+                }
             }
             if response.diverging.is_some() || response.restart_at.is_some() {
                 received.is_pending = false;
@@ -407,6 +410,12 @@ fn leader_offsets<E: Env>(log: &Log<E>) -> LeaderOffsets {
     }
 }
 
+/// Returns whether the log goes on in the object store before its first segment, and knows its leader epochs there.
+fn has_history<E: Env>(log: &Log<E>) -> bool {
+    let first = log.first_stored_offset();
+    log.start_offset() < first && log.epochs().epoch_at(first + -1) != LeaderEpoch::NONE
+}
+
 /// Compares the follower's log, as `fetch` describes it, with the leader's `log`. `is_electable` says whether the
 /// follower is in the ISR or the ELR.
 fn compare_logs<E: Env>(log: &Log<E>, fetch: &ReplicaFetch, is_electable: bool) -> LogMatch {
@@ -417,8 +426,11 @@ fn compare_logs<E: Env>(log: &Log<E>, fetch: &ReplicaFetch, is_electable: bool) 
     // trusted anywhere within the leader's log. Otherwise it must not skip any record that the leader still serves.
     let max_empty_log_offset = if is_electable {
         log.end_offset()
-    } else {
+    } else if has_history(log) {
+        // The follower must start again, in order to get that history.
         log.start_offset()
+    } else {
+        log.start_offset().max(log.first_stored_offset())
     };
     match log.epochs().end_of(fetch.last_epoch, log.end_offset()) {
         Some((epoch, end_offset)) if epoch < fetch.last_epoch || end_offset < fetch.end => {

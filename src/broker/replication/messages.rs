@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use crate::protocol::ids::{LeaderEpoch, Offset, TopicIdPartition};
 use crate::protocol::wire::{DivergingEpoch, Records, structs};
+use crate::storage::log::LogHistory;
 
 structs! {
     /// One frame from a follower.
@@ -51,6 +52,9 @@ structs! {
         restart_at: Option<Offset>,
         leader_offsets: LeaderOffsets,
         records: Records,
+    } + {
+        /// With `restart_at` in a tiered partition, the state of the batches that the follower does not copy.
+        0 => history: Option<Box<LogHistory>> [0..],
     }
     /// The offsets that a follower learns from its leader.
     #[derive(Copy)]

@@ -28,6 +28,7 @@ use crate::broker::coordinators::Coordinators;
 use crate::broker::node::{ShardClient, ShardService};
 use crate::broker::replicas::{Lease, ReplicaManager};
 use crate::broker::rpc::{ShardRequest, ShardResponse};
+use crate::broker::tiering::UploadStats;
 use crate::broker::transactions::{HangingTransactions, MarkerWriter, TransactionVerifier};
 use crate::config::NodeConfig;
 use crate::metadata::controller::Envelope;
@@ -52,6 +53,7 @@ pub struct Shard<E: Env> {
     /// The object store, if the node has one.
     pub bucket: Option<Rc<Bucket<E>>>,
     pub manifests: Rc<ManifestCache>,
+    pub uploads: Rc<UploadStats>,
     /// The spare buffers of the sockets and the logs. They share one pool, so that one limit bounds them all.
     pub buffers: Rc<BufferPool>,
     pub replicas: Rc<ReplicaManager<E>>,
@@ -143,6 +145,7 @@ impl<E: Env> Shard<E> {
             storage,
             bucket,
             manifests: Rc::default(),
+            uploads: Rc::default(),
             buffers,
             replicas,
             coordinators,

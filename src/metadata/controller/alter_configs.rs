@@ -150,6 +150,7 @@ fn alter_topic(
     let unknown = || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic '{name}'"));
     let topic = topic.ok_or_else(unknown)?;
     TopicSettings::new(&layers.settings(), &overrides).check()?;
+    proposal.check_tiering(&topic.overrides, &overrides)?;
     internal_topics::check_overrides(topic, &overrides)?;
     proposal.add(TopicOverrides {
         id: topic.id,

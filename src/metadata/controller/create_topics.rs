@@ -77,6 +77,7 @@ impl TopicCreator<'_, '_> {
         }
         let overrides = checked_overrides(topic)?;
         TopicSettings::new(&self.proposal.layers().settings(), &overrides).check()?;
+        self.proposal.check_tiering(&Overrides::new(), &overrides)?;
         let assignments = if topic.assignments.is_empty() {
             self.assign_automatically(topic)?
         } else {

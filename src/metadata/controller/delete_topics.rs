@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::internal_topics::check_not_internal;
 use super::{Operation, Proposal};
-use crate::metadata::TopicDeletion;
+use crate::config::is_tiered;
+use crate::metadata::{RemoteDeletion, TopicDeletion};
 use crate::protocol::ids::Uuid;
 use crate::protocol::wire::{ApiError, DeleteTopicsRequest, DeleteTopicsResponse, DeletedTopic, ErrorCode};
 use crate::util::lists::repeated;
@@ -60,6 +61,17 @@ fn delete(name: Option<&str>, id: Uuid, proposal: &mut Proposal<'_>) -> Result<D
         topic_id: topic.id,
         ..Default::default()
     };
+    let may_have_objects = is_tiered(&topic.overrides)
+        || topic
+            .partitions
+            .iter()
+            .any(|partition| partition.tiered.is_some());
     proposal.add(TopicDeletion { id: deleted.topic_id });
+    if may_have_objects {
+        proposal.add(RemoteDeletion {
+            topic_id: deleted.topic_id,
+            is_finished: false,
+        });
+    }
     Ok(deleted)
 }

@@ -87,4 +87,6 @@ operations! {
     15 => DeleteAclsRequest, version 3;
     16 => AlterClientQuotasRequest, version 1;
     17 => AlterUserScramCredentialsRequest, version 0;
+    20 => CommitManifest, version 0;
+    21 => FinishRemoteDeletion, version 0;
 }

@@ -22,6 +22,7 @@ mod producer_ids;
 mod quotas;
 mod reassignments;
 mod reports;
+mod tiering;
 mod topic_name;
 mod users;
 
@@ -32,6 +33,7 @@ pub use nodes::{RegisterNode, StopNode};
 use placement::Placement;
 pub use producer_ids::ReserveProducerIds;
 pub use reports::{ReplicaReport, ReportReplicas};
+pub use tiering::{CommitManifest, FinishRemoteDeletion};
 pub use topic_name::{check_not_reserved, check_topic_name};
 
 use crate::config::{NodeConfig, SettingLayers, Settings};

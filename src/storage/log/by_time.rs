@@ -14,7 +14,7 @@ impl<D: Disk> Log<D> {
     pub async fn first_timestamp_from(&self, mut offset: Offset) -> Result<Option<i64>, LogError> {
         loop {
             self.check_online()?;
-            offset = offset.max(self.start_offset());
+            offset = offset.max(self.local_start_offset());
             if offset >= self.high_watermark() {
                 return Ok(None);
             }
@@ -35,7 +35,7 @@ impl<D: Disk> Log<D> {
     /// Returns the offset and the timestamp of the first record whose timestamp is `timestamp_ms` or later, if that
     /// record is below the high watermark.
     pub async fn offset_for_timestamp(&self, timestamp_ms: i64) -> Result<Option<(Offset, i64)>, LogError> {
-        self.offset_for_timestamp_from(self.start_offset(), timestamp_ms)
+        self.offset_for_timestamp_from(self.local_start_offset(), timestamp_ms)
             .await
     }
 

@@ -89,7 +89,7 @@ impl<D: Disk> Log<D> {
             && (cleanup.is_unfinished
                 || ratio > settings.min_dirty_ratio
                 || dirty.iter().any(|segment| is_overdue(segment)));
-        (has_work || self.tombstones_expire_below() > self.start_offset()).then_some(ratio)
+        (has_work || self.tombstones_expire_below() > self.local_start_offset()).then_some(ratio)
     }
 
     /// Returns the size of the dirty segments that the next pass may compact.
@@ -122,7 +122,11 @@ impl<D: Disk> Log<D> {
 
     /// Returns the offsets that no pass has covered and the next one may. The range ends at a segment boundary.
     fn dirty_range(&self) -> Range<Offset> {
-        let start = self.cleanup.borrow().compacted_below.max(self.start_offset());
+        let start = self
+            .cleanup
+            .borrow()
+            .compacted_below
+            .max(self.local_start_offset());
         let lag_ms = self.settings().min_compaction_lag_ms;
         let segments = self.segments.all();
         let last = self.first_uncleanable_segment();

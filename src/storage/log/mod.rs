@@ -53,6 +53,7 @@ mod tail_memory;
 mod tiering;
 mod transactions;
 mod truncation;
+mod uploading;
 mod verification;
 mod write_queue;
 
@@ -76,6 +77,7 @@ pub use restore::{SYNC_RECORDS, recorded_sync};
 pub use salvage::{MAX_GAP, salvage};
 pub use segment::{ABORT_INDEX, LOG, draft_path, parse_segment_name, segment_path};
 pub use storage::Storage;
+pub use tiering::LogHistory;
 pub use transactions::TxnStateVersion;
 
 use crate::config::TopicSettings;
@@ -85,7 +87,6 @@ use crate::runtime::env::{Disk, DiskError, Lock, Signal};
 use crate::storage::epochs::LeaderEpochs;
 use crate::storage::journal::LogId;
 use crate::storage::producers::Producers;
-use crate::storage::remote::TieredLog;
 use durability::Durability;
 use segments::Segments;
 use write_queue::WriteQueue;
@@ -194,8 +195,7 @@ pub struct Log<D: Disk> {
     pub(super) durability: Durability<D>,
     replica: replica_state::ReplicaState<D>,
     cleanup: RefCell<checkpoint::CleanupState>,
-    /// What the partition has in the object store. It is boxed because most logs have nothing there.
-    tiered: RefCell<Option<Box<TieredLog>>>,
+    tiering: tiering::TieringState,
     /// Retention, compaction and repair hold this lock, so that only one of them changes the segments at a time.
     rewriting: Lock,
     /// The signal that [`Self::changed`] returns. It is also notified when a background task ends.

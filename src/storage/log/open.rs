@@ -54,7 +54,7 @@ impl<D: Disk> Log<D> {
             durability: Durability::new(storage, &dir, synced.min(end), end),
             replica: ReplicaState::new(high_watermark),
             cleanup: cleanup.into(),
-            tiered: RefCell::new(None),
+            tiering: Default::default(),
             rewriting: Default::default(),
             changed: Default::default(),
             scrub: Default::default(),

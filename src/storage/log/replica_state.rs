@@ -93,7 +93,7 @@ impl<D: Disk> Log<D> {
     pub fn may_have_missed_tombstones(&self, all_compacted_below: Offset) -> bool {
         let end = self.end_offset();
         !self.replica.has_checked_against_leader.replace(true)
-            && self.start_offset() < end
+            && self.local_start_offset() < end
             && end < all_compacted_below
     }
 

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::{Log, LogError, State};
+use crate::config::AgeAndSize;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
 
@@ -26,8 +27,8 @@ impl<D: Disk> Log<D> {
     }
 
     /// Deletes the segments that are wholly below the log start offset and, if `cleanup.policy` includes `delete`,
-    /// those beyond `retention.ms` or `retention.bytes`. It also rolls an uncompacted log's active segment after
-    /// `segment.ms`.
+    /// those beyond `retention.ms` or `retention.bytes`. In a tiered log, local retention takes the place of those two.
+    /// It also rolls an uncompacted log's active segment after `segment.ms`.
     pub async fn apply_retention(self: &Rc<Self>) -> Result<(), LogError> {
         // Skip a log that is being compacted or repaired. Compaction may take minutes, and the shard's other logs must
         // not wait for it.
@@ -54,7 +55,7 @@ impl<D: Disk> Log<D> {
     /// Returns how many segments at the start of the log are due for deletion. A segment that reaches beyond the high
     /// watermark never is.
     fn expired_count(&self) -> usize {
-        let settings = self.settings();
+        let (retention, may_expire_below) = self.segment_retention();
         let segments = self.segments.all();
         let now_ms = D::wall_ms();
         let mut remaining_bytes = self.size_bytes();
@@ -65,16 +66,26 @@ impl<D: Disk> Log<D> {
             .chain([self.end_offset()]);
         let expired = segments.iter().zip(ends).take_while(|&(segment, end)| {
             remaining_bytes -= segment.size_bytes();
-            let is_old = settings
-                .retention_ms
-                .is_some_and(|ms| now_ms.saturating_sub(segment.newest_ms()) > ms);
-            let is_surplus = settings
-                .retention_bytes
-                .is_some_and(|bytes| remaining_bytes >= bytes);
-            let is_due = end <= self.start_offset() || (settings.deletes && (is_old || is_surplus));
+            let has_expired =
+                retention.is_passed_by(now_ms.saturating_sub(segment.newest_ms()), remaining_bytes);
+            let is_due = end <= self.start_offset() || (has_expired && end <= may_expire_below);
             is_due && segment.size_bytes() > 0 && end <= self.high_watermark()
         });
         expired.count()
+    }
+
+    /// Returns the limits for the local segments, and the offset beyond which no segment may expire. A tiered log keeps
+    /// what has no confirmed copy, whatever its age. Its records leave the whole log when they expire in the object store.
+    fn segment_retention(&self) -> (AgeAndSize, Offset) {
+        let settings = self.settings();
+        if settings.tiering.uploads() {
+            (settings.local_retention(), self.confirmed_end())
+        } else if self.tiered().is_some_and(|tiered| !tiered.is_empty()) {
+            // Uploads are paused. Deleting a segment after the remote ones would leave a gap.
+            (settings.retention(), self.confirmed_end())
+        } else {
+            (settings.retention(), self.end_offset())
+        }
     }
 
     /// Returns the total size of the log's segments.

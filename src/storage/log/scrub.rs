@@ -50,7 +50,7 @@ impl<D: Disk> Log<D> {
         self.first_damage_from(if self.has_other_replicas() {
             self.first_stored_offset()
         } else {
-            self.start_offset()
+            self.local_start_offset()
         })
     }
 
@@ -108,7 +108,7 @@ impl<D: Disk> Log<D> {
     /// Runs one scrub step. It verifies the stored batches from about `offset` on, even if they were verified before.
     pub async fn scrub_from(&self, offset: Offset) -> Result<ScrubStep, LogError> {
         self.check_online()?;
-        let offset = offset.max(self.start_offset());
+        let offset = offset.max(self.local_start_offset());
         let written = self.writes.written();
         if offset >= written.offset {
             return Ok(ScrubStep {

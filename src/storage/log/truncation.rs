@@ -9,7 +9,7 @@ use super::checkpoint::PendingCheckpoint;
 use super::replace::remove_if_present;
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
 use super::segment::{ALL_EXTENSIONS, Segment, SegmentSummary, TimeEntry, segment_path};
-use super::{InventoryEntry, Log, LogError, Position, State, directory};
+use super::{InventoryEntry, Log, LogError, LogHistory, Position, State, directory};
 use crate::protocol::ids::Offset;
 use crate::runtime::env::{At, Disk, File, sync_dir};
 use crate::storage::journal::LogId;
@@ -17,11 +17,12 @@ use crate::storage::transactions::AbortedTxn;
 
 impl<D: Disk> Log<D> {
     /// Takes this log offline, and returns a new `Log` without the batches from `offset` on. `offset` must be below the
-    /// log end offset. The new log is empty if `offset` is at or below the log start offset, or if the producer state
+    /// log end offset. The new log is empty if `offset` is at or below the local start offset, or if the producer state
     /// cannot be rewound to `offset`.
     pub async fn truncate(&self, offset: Offset) -> Result<Rc<Self>, LogError> {
-        if offset <= self.start_offset() {
-            return self.restart_at(offset).await;
+        if offset <= self.local_start_offset() {
+            let history = self.tiered().map(|_| self.history_below(offset));
+            return self.restart_with_history(offset, history.as_ref()).await;
         } else if !self.producers().transactions.remembers(offset) {
             // The log forgets a transaction once its marker is committed, and can no longer tell which were open at
             // `offset`. So the log is copied again from the start. Normally only an unclean election makes a follower
@@ -55,6 +56,22 @@ impl<D: Disk> Log<D> {
             .with_descriptor(directory::replace_with_empty::<D>(&self.dir, id.topic_id, offset))
             .await?;
         Self::open(&self.storage, self.dir.clone(), id, self.settings()).await
+    }
+
+    /// Like [`Self::restart_at`], but the new log of a tiered partition starts with the `history` of the batches before it.
+    pub async fn restart_with_history(
+        &self,
+        offset: Offset,
+        history: Option<&LogHistory>,
+    ) -> Result<Rc<Self>, LogError> {
+        let log = self.restart_at(offset).await?;
+        if let Some(history) = history
+            && let Err(error) = log.adopt_history(history).await
+        {
+            log.abandon().await;
+            return Err(error);
+        }
+        Ok(log)
     }
 
     /// Ends all appends, syncs the segments and invalidates the log's entries in the journal. Otherwise the journal's

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::producer_budget::ProducerBudget;
 use super::transactions::{AbortedTxn, StoredTransactions, Transactions};
+use crate::config::Settings;
 use crate::protocol::batch::{Header, Marker};
 use crate::protocol::ids::{Offset, ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::{ActiveProducer, ApiError, ErrorCode, structs};
@@ -176,6 +177,12 @@ impl Producers {
             expired_below: Offset(0),
             transactions: Transactions::new(transactions),
         }
+    }
+
+    /// Restores producers that count against no shard's budget, for a state that is only computed and written.
+    pub fn outside_budget(stored: &[StoredProducer]) -> Self {
+        let budget = Rc::new(ProducerBudget::new(&Settings::default()));
+        Self::new(&budget, stored, &StoredTransactions::default())
     }
 
     /// Returns the producers to put in a checkpoint.

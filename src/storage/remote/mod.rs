@@ -9,13 +9,19 @@
 mod index;
 mod manifest;
 mod manifest_cache;
+mod manifest_edit;
 mod names;
+mod new_segment;
+mod orphans;
 mod remote_log;
 
 pub use index::{CHUNK_BYTES, Chunk, EpochStart, IndexBuilder, InvalidBatch, SegmentIndex};
 pub use manifest::{Extent, Manifest, Page, PageRef, RemoteSegment, TieredLog};
 pub use manifest_cache::ManifestCache;
+pub use manifest_edit::{ManifestEdit, StoredManifest};
 pub use names::{ObjectId, ObjectKind, ObjectName, partition_dir, topic_dir};
+pub use new_segment::NewSegment;
+pub use orphans::delete_dir;
 pub use remote_log::RemoteLog;
 
 use crate::protocol::wire::Wire;

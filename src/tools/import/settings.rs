@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::Report;
 use super::kraft::{BROKER_RESOURCE, Metadata, TOPIC_RESOURCE, Unsupported};
-use crate::config::{Overrides, SettingError, check_broker_override, check_topic_override};
+use crate::config::{
+    Overrides, REMOTE_STORAGE_ENABLE, SettingError, check_broker_override, check_topic_override, is_tiered,
+};
 use crate::protocol::ids::BrokerId;
 
 const GROUP_RESOURCE: i8 = 32;
@@ -26,9 +28,18 @@ fn supported(given: &Overrides, check: CheckOverride, owner: &str, report: &mut 
 /// Returns the settings of one topic that are imported.
 pub fn topic_overrides(metadata: &Metadata, name: &str, report: &mut Report) -> Overrides {
     let given = metadata.settings.get(&(TOPIC_RESOURCE, name.to_owned()));
-    given
+    let mut overrides = given
         .map(|given| supported(given, check_topic_override, name, report))
-        .unwrap_or_default()
+        .unwrap_or_default();
+    // Kafka's remote segments are not imported, and the new node may have no object store.
+    if is_tiered(&overrides) {
+        overrides.remove(REMOTE_STORAGE_ENABLE);
+        report.warn(
+            format!("left out {REMOTE_STORAGE_ENABLE}; set it again on a node with --object-store"),
+            name,
+        );
+    }
+    overrides
 }
 
 /// Returns the broker settings that are imported: the cluster-wide ones, and the broker's own if only one broker is

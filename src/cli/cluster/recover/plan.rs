@@ -88,6 +88,7 @@ pub fn standalone_image(before: &Image, node: NodeId) -> Result<Image, ReplayErr
                 isr: vec![node],
                 partition_epoch: old.partition_epoch.saturating_add(SKIPPED_EPOCHS),
                 deleted_below: old.deleted_below,
+                tiered: old.tiered.clone(),
                 ..Partition::default()
             };
             records.push(

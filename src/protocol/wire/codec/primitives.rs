@@ -166,6 +166,16 @@ impl<T: Wire> Wire for Option<T> {
 }
 
 /// Opaque bytes. Unlike a `Vec<u8>`, they do not count one by one against the limit on array elements.
+impl<T: Wire> Wire for Box<T> {
+    fn read(&mut self, from: &mut Reader<'_>) -> Result<()> {
+        (**self).read(from)
+    }
+
+    fn write(&self, to: &mut Writer<'_>) {
+        (**self).write(to);
+    }
+}
+
 impl Wire for Bytes {
     fn read(&mut self, from: &mut Reader<'_>) -> Result<()> {
         self.read_nullable(from)?.then_some(()).ok_or(DecodeError::Null)

@@ -1,0 +1,46 @@
+//! A shard's work on the object store, like Kafka's `RemoteLogManager`. Leaders upload their batches, apply retention to
+//! their remote segments and delete orphans. One shard of the cluster deletes the objects of deleted topics.
+
+mod deleted_topics;
+mod remote_writer;
+mod scheduler;
+mod stats;
+
+use std::rc::Rc;
+
+pub use stats::UploadStats;
+
+use crate::broker::state::{Phase, Shard};
+use crate::config::is_tiered;
+use crate::protocol::ids::ShardId;
+use crate::runtime::env::{Env, race};
+
+/// Runs the shard's tiering tasks until it stops.
+pub async fn run_tiering<E: Env>(shard: Rc<Shard<E>>) {
+    let tasks = async {
+        shard.lifecycle.reached(Phase::Serving).await;
+        match &shard.bucket {
+            Some(bucket) => {
+                let uploads = scheduler::Scheduler::new(&shard, bucket.clone()).run();
+                let deletions = deleted_topics::delete_objects_of_deleted_topics(&shard, bucket);
+                futures_util::future::join(uploads, deletions).await;
+            }
+            None => warn_of_tiered_topics(&shard),
+        }
+    };
+    race(tasks, shard.lifecycle.reached(Phase::Stopping)).await;
+}
+
+/// Logs an error if the node, which has no object store, is part of a cluster with tiered topics.
+fn warn_of_tiered_topics<E: Env>(shard: &Shard<E>) {
+    let image = shard.replicas.applied_image();
+    if shard.id == ShardId(0)
+        && let Some(topic) = image.topics.values().find(|topic| is_tiered(&topic.overrides))
+    {
+        tracing::error!(
+            "topic '{}' is tiered, but this node was started without --object-store. It can neither upload records \
+             nor serve the uploaded ones",
+            topic.name
+        );
+    }
+}

@@ -1,0 +1,226 @@
+//! Makes the leader's changes to one partition's remote segments.
+//!
+//! Each change has three steps. It stores new objects and a new manifest, has the controller commit that manifest, and
+//! only then deletes the objects that the manifest no longer names. A failure at any point leaves only orphans.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::UploadStats;
+use crate::broker::replicas::OnlineReplica;
+use crate::broker::state::ControllerClient;
+use crate::config::NodeConfig;
+use crate::metadata::controller::CommitManifest;
+use crate::protocol::ids::{LeaderEpoch, Offset};
+use crate::runtime::env::{Budget, Env, StoreError, StoreErrorKind};
+use crate::storage::bucket::Bucket;
+use crate::storage::log::LogError;
+use crate::storage::remote::{
+    ManifestCache, ManifestEdit, ObjectId, RemoteLog, RemoteSegment, StoredManifest, TieredLog, partition_dir,
+};
+
+/// Each shard's memory for the segments that it is uploading.
+pub(super) const UPLOAD_MEMORY_BYTES: usize = 96 << 20;
+/// The most segments of one partition that are uploaded at once.
+const CONCURRENT_SEGMENTS: usize = 8;
+/// A manifest is committed after this many new segments or bytes, so that a long backlog is confirmed in steps.
+const MAX_SEGMENTS_PER_COMMIT: usize = 256;
+const MAX_BYTES_PER_COMMIT: u64 = 512 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum TieringError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error("the controller has not confirmed the new manifest")]
+    Unconfirmed,
+}
+
+/// The parts of the shard that its writers share.
+pub(super) struct WriterContext<E: Env> {
+    pub config: Arc<NodeConfig>,
+    pub bucket: Rc<Bucket<E>>,
+    pub manifests: Rc<ManifestCache>,
+    pub controller: Rc<ControllerClient<E>>,
+    pub stats: Rc<UploadStats>,
+    pub memory: Budget,
+}
+
+/// Changes the remote segments of a partition that this shard leads in `epoch`.
+pub(super) struct RemoteWriter<E: Env> {
+    pub context: Rc<WriterContext<E>>,
+    pub leader: OnlineReplica<E>,
+    pub epoch: LeaderEpoch,
+}
+
+impl<E: Env> RemoteWriter<E> {
+    pub fn still_leads(&self) -> bool {
+        let replica = &self.leader.replica;
+        replica.leads() && replica.state().leader_epoch == self.epoch && self.leader.log.is_online()
+    }
+
+    /// Returns the remote segments as they are now.
+    fn remote_log(&self) -> RemoteLog<'_, Bucket<E>> {
+        RemoteLog {
+            store: &*self.context.bucket,
+            cache: &self.context.manifests,
+            key: self.leader.replica.key,
+            tiered: self.leader.replica.state().tiered_or_default(),
+        }
+    }
+
+    /// Returns a new id for the manifest that follows `tiered`, and for the objects that are written for it.
+    fn next_id(&self, tiered: &TieredLog) -> ObjectId {
+        ObjectId {
+            sequence: tiered.manifest.sequence.saturating_add(1),
+            leader_epoch: self.epoch,
+            random: E::random(),
+        }
+    }
+
+    /// Uploads unconfirmed batches below `below`, and has them confirmed. If a segment fails, those before it still are.
+    pub async fn upload(&self, below: Offset) -> Result<(), TieringError> {
+        let mut remote = self.remote_log();
+        remote.tiered.supersedes_below = self.leader.log.superseded_below(&remote.tiered);
+        let id = self.next_id(&remote.tiered);
+        let mut edit = ManifestEdit::begin(&remote, id).await?;
+        let mut segments = Vec::new();
+        let outcome = self.upload_segments(id, below, &mut segments).await;
+        if !self.still_leads() {
+            // The controller has not heard of these segments, so nothing can name them.
+            remote
+                .delete(segments.iter().flat_map(RemoteSegment::objects))
+                .await?;
+        } else if !segments.is_empty() {
+            let WriterContext { config, stats, .. } = &*self.context;
+            edit.append(&segments, config.settings.manifest_page_segments)
+                .await?;
+            let StoredManifest { tiered, replaced } = edit.store().await?;
+            self.commit(&remote, tiered).await?;
+            let size_bytes: u64 = segments.iter().map(|segment| segment.extent.size_bytes).sum();
+            stats.segments.update(|count| count + segments.len() as u64);
+            stats.bytes.update(|bytes| bytes + size_bytes);
+            stats.overdue.borrow_mut().remove(&remote.key);
+            remote.delete(replaced).await?;
+        }
+        outcome
+    }
+
+    /// Copies and uploads segments, and adds each to `uploaded` once it and all before it are stored. The next segment
+    /// is copied while earlier ones are on their way.
+    async fn upload_segments(
+        &self,
+        id: ObjectId,
+        below: Offset,
+        uploaded: &mut Vec<RemoteSegment>,
+    ) -> Result<(), TieringError> {
+        let WriterContext {
+            config,
+            bucket,
+            memory,
+            ..
+        } = &*self.context;
+        let log = &self.leader.log;
+        let dir = &partition_dir(self.leader.replica.key);
+        let segment_bytes = (config.settings.remote_segment_bytes)
+            .min(log.settings().segment_bytes)
+            .min(log.unconfirmed_bytes())
+            .max(1) as usize;
+        let start = (log.first_unconfirmed_offset(), 0, 0);
+        let copies = stream::unfold(start, |(from, count, total_bytes)| async move {
+            let is_full = count >= MAX_SEGMENTS_PER_COMMIT || total_bytes >= MAX_BYTES_PER_COMMIT;
+            if from >= below || is_full || !self.still_leads() {
+                return None;
+            }
+            let share = memory.take(segment_bytes).await;
+            let copy = log.copy_for_upload(id, from, below, segment_bytes).await;
+            let next = match copy.as_ref().map(|segment| segment.entry.extent) {
+                Ok(extent) => (extent.end, count + 1, total_bytes + extent.size_bytes),
+                Err(_) => (below, count, total_bytes),
+            };
+            // A failed copy is reported in its turn, so that the uploads before it can finish.
+            let upload = async move {
+                let _share = share;
+                Ok::<_, TieringError>(copy?.upload(&**bucket, dir).await?)
+            };
+            Some((upload, next))
+        });
+        let mut uploads = pin!(copies.buffered(CONCURRENT_SEGMENTS));
+        while let Some(segment) = uploads.try_next().await? {
+            uploaded.push(segment);
+        }
+        Ok(())
+    }
+
+    /// Removes the remote segments that are below the log start offset or beyond the topic's retention.
+    pub async fn expire(&self) -> Result<(), TieringError> {
+        let remote = self.remote_log();
+        let mut edit = ManifestEdit::begin(&remote, self.next_id(&remote.tiered)).await?;
+        edit.remove_first(self.leader.log.remote_retention(&remote.tiered))
+            .await?;
+        let StoredManifest { tiered, replaced } = edit.store().await?;
+        self.commit(&remote, tiered).await?;
+        Ok(remote.delete(replaced).await?)
+    }
+
+    /// Gives up all remote segments, after tiering was turned off. This reads no manifest, so it works even if that is
+    /// damaged.
+    pub async fn give_up_all(&self) -> Result<(), TieringError> {
+        let remote = self.remote_log();
+        let tiered = TieredLog {
+            manifest: self.next_id(&remote.tiered),
+            ..TieredLog::default()
+        };
+        self.commit(&remote, tiered).await?;
+        self.delete_orphans().await
+    }
+
+    pub async fn delete_orphans(&self) -> Result<(), TieringError> {
+        let leader_epoch = self.leader.replica.state().leader_epoch;
+        let count = self.remote_log().delete_orphans(leader_epoch).await?;
+        if count > 0 {
+            let partition = self.leader.log.dir().display();
+            tracing::info!(%partition, count, "deleted unused objects");
+        }
+        Ok(())
+    }
+
+    /// Replaces the current manifest if the object store no longer has it, but has a newer one.
+    pub async fn replace_manifest_if_lost(&self) -> Result<(), TieringError> {
+        let remote = self.remote_log();
+        let is_lost = remote
+            .manifest()
+            .await
+            .is_err_and(|error| error.kind == StoreErrorKind::NotFound);
+        if is_lost
+            && self.still_leads()
+            && let Some(stored) = remote.replace_lost_manifest(self.next_id(&remote.tiered)).await?
+        {
+            self.commit(&remote, stored.tiered).await?;
+            tracing::warn!(
+                "the object store was ahead of the metadata of {}; its records from offset {} on are given up",
+                self.leader.log.dir().display(),
+                remote.tiered.extent.end
+            );
+        }
+        Ok(())
+    }
+
+    /// Has the controller replace the manifest of `remote` by that of `tiered`. After a failure that may still happen,
+    /// so the caller must then delete nothing that either of them names.
+    async fn commit(&self, remote: &RemoteLog<'_, Bucket<E>>, tiered: TieredLog) -> Result<(), TieringError> {
+        let request = CommitManifest {
+            key: remote.key,
+            previous: remote.tiered.manifest,
+            tiered,
+        };
+        // The reply comes once this shard has applied the change, so the replica's state shows the outcome.
+        let _ = self.context.controller.call(&request).await;
+        let is_committed = self.remote_log().tiered.manifest == tiered.manifest;
+        is_committed.then_some(()).ok_or(TieringError::Unconfirmed)
+    }
+}
