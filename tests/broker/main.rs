@@ -96,6 +96,8 @@ mod shared_port;
 mod startup;
 mod stored_data;
 mod throttling;
+mod tiering_replicas;
+mod tiering_uploads;
 mod topics;
 mod transactions_admin;
 mod transactions_cluster;

@@ -24,6 +24,7 @@ mod settings;
 mod tokens;
 mod topics;
 mod transactions;
+mod uploaded;
 
 use std::time::{Duration, Instant};
 
@@ -50,6 +51,7 @@ pub use settings::*;
 pub use tokens::*;
 pub use topics::*;
 pub use transactions::*;
+pub use uploaded::*;
 
 /// The time after which a test stops waiting for anything and fails.
 pub const TEST_TIMEOUT: Duration = Duration::from_secs(30);

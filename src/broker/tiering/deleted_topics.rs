@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::broker::state::Shard;
+use crate::metadata::Node;
 use crate::metadata::controller::FinishRemoteDeletion;
 use crate::protocol::ids::{ShardId, Uuid};
 use crate::runtime::env::Env;
@@ -14,7 +15,7 @@ use crate::storage::remote::{delete_dir, topic_dir};
 /// How many of the usual intervals pass before the next attempt after a failure.
 const INTERVALS_AFTER_FAILURE: u32 = 10;
 
-/// Runs on the first shard of each node, and works while that node is the controller.
+/// Runs on the first shard of each node, and works on the live node with the lowest id.
 ///
 /// A topic's directory is emptied twice, `log.retention.check.interval.ms` apart, because an upload that was under way
 /// at the deletion may arrive after the first time.
@@ -29,7 +30,13 @@ pub(super) async fn delete_objects_of_deleted_topics<E: Env>(shard: &Shard<E>, b
     loop {
         E::sleep(interval).await;
         let image = shard.replicas.applied_image();
-        if !config.is_standalone() && image.controller != config.node_id {
+        let can_delete = |node: &&Node| node.has_object_store && !node.is_fenced && !node.shards.is_empty();
+        if image
+            .nodes
+            .values()
+            .find(can_delete)
+            .is_none_or(|node| node.id != config.node_id)
+        {
             continue;
         }
         let topic_ids = image.remote_deletions.clone();

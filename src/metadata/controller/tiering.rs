@@ -72,7 +72,12 @@ impl Proposal<'_> {
         if self.draft.protocol_version < ProtocolVersion::TIERING {
             return refuse("not every node runs a release with tiered storage yet".to_owned());
         }
-        match self.draft.nodes.values().find(|node| !node.has_object_store) {
+        match self
+            .draft
+            .nodes
+            .values()
+            .find(|node| !node.shards.is_empty() && !node.has_object_store)
+        {
             Some(node) => refuse(format!("node {} was started without --object-store", node.id)),
             None => Ok(()),
         }

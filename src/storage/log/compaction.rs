@@ -66,7 +66,8 @@ impl<D: Disk> Log<D> {
     pub fn compaction_due(self: &Rc<Self>) -> Option<f64> {
         let settings = self.settings();
         let now_ms = D::wall_ms();
-        if !settings.compacts || self.state.get() != State::Open {
+        // A tiered topic cannot ask for compaction, but the broker's default policy may change to it.
+        if !settings.compacts || settings.tiering.is_enabled || self.state.get() != State::Open {
             return None;
         }
         let is_overdue = |segment: &Segment<D>| {

@@ -4,14 +4,17 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::{Manifest, ObjectName, Page, PageRef, RemoteSegment};
 use crate::protocol::ids::TopicIdPartition;
+use crate::runtime::env::Signal;
 
 const CAPACITY_BYTES: usize = 8 << 20;
 /// The memory that an entry takes besides its lists.
 const ENTRY_BYTES: usize = 256;
+
+type Key = (TopicIdPartition, ObjectName);
 
 #[derive(Clone)]
 pub(super) enum Cached {
@@ -33,11 +36,38 @@ impl Cached {
 #[derive(Default)]
 pub struct ManifestCache {
     /// The entries, oldest first.
-    entries: RefCell<IndexMap<(TopicIdPartition, ObjectName), Cached, FxBuildHasher>>,
+    entries: RefCell<IndexMap<Key, Cached, FxBuildHasher>>,
     size_bytes: Cell<usize>,
+    /// The objects that are being downloaded.
+    loading: RefCell<FxHashSet<Key>>,
+    load_ended: Signal,
+}
+
+/// Marks an object as being downloaded, until it is dropped.
+struct Loading<'a> {
+    cache: &'a ManifestCache,
+    key: Key,
+}
+
+impl Drop for Loading<'_> {
+    fn drop(&mut self) {
+        self.cache.loading.borrow_mut().remove(&self.key);
+        self.cache.load_ended.notify();
+    }
 }
 
 impl ManifestCache {
+    /// Waits until no other task is downloading the object, and makes the others wait until the result is dropped. So
+    /// tasks that miss the same entry share one download.
+    pub(super) async fn claim(&self, partition: TopicIdPartition, name: ObjectName) -> impl Drop {
+        let key = (partition, name);
+        self.load_ended
+            .until(|| !self.loading.borrow().contains(&key))
+            .await;
+        self.loading.borrow_mut().insert(key);
+        Loading { cache: self, key }
+    }
+
     pub(super) fn get(&self, key: TopicIdPartition, name: ObjectName) -> Option<Cached> {
         self.entries.borrow().get(&(key, name)).cloned()
     }

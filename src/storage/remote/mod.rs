@@ -39,3 +39,6 @@ fn damaged(name: &str, reason: impl std::fmt::Display) -> StoreError {
 fn decode_object<T: Wire>(name: &str, magic: Magic, bytes: &[u8]) -> Result<T, StoreError> {
     decode_checksummed(magic, bytes).map_err(|error| damaged(name, error))
 }
+
+#[cfg(test)]
+mod tests;

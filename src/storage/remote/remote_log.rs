@@ -73,6 +73,7 @@ impl<S: ObjectStore> RemoteLog<'_, S> {
     }
 
     pub(super) async fn manifest_named(&self, name: ObjectName) -> Result<Rc<Manifest>, StoreError> {
+        let _claim = self.cache.claim(self.key, name).await;
         if let Some(Cached::Manifest(manifest)) = self.cache.get(self.key, name) {
             return Ok(manifest);
         }
@@ -86,6 +87,7 @@ impl<S: ObjectStore> RemoteLog<'_, S> {
 
     pub async fn page(&self, reference: &PageRef) -> Result<Rc<Page>, StoreError> {
         let name = reference.object();
+        let _claim = self.cache.claim(self.key, name).await;
         if let Some(Cached::Page(page)) = self.cache.get(self.key, name) {
             return Ok(page);
         }

@@ -165,7 +165,6 @@ impl<T: Wire> Wire for Option<T> {
     }
 }
 
-/// Opaque bytes. Unlike a `Vec<u8>`, they do not count one by one against the limit on array elements.
 impl<T: Wire> Wire for Box<T> {
     fn read(&mut self, from: &mut Reader<'_>) -> Result<()> {
         (**self).read(from)
@@ -176,6 +175,7 @@ impl<T: Wire> Wire for Box<T> {
     }
 }
 
+/// Opaque bytes. Unlike a `Vec<u8>`, they do not count one by one against the limit on array elements.
 impl Wire for Bytes {
     fn read(&mut self, from: &mut Reader<'_>) -> Result<()> {
         self.read_nullable(from)?.then_some(()).ok_or(DecodeError::Null)

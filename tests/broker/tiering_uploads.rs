@@ -1,0 +1,331 @@
+//! What a tiered topic uploads, what it keeps on the disk, and how retention and deletion reach the object store.
+
+use std::fs;
+
+use raudal::protocol::ids::Offset;
+use raudal::protocol::wire::config_operation::{DELETE, SET};
+use raudal::protocol::wire::*;
+use raudal::storage::remote::{ObjectId, ObjectKind, ObjectName};
+
+use crate::support::*;
+
+const TIERED: (&str, &str) = ("remote.storage.enable", "true");
+const FAILURE: &str = "has failed, and will be tried again";
+
+fn change(partition: &mut Partition, changes: &[Change]) -> ErrorCode {
+    partition
+        .connection
+        .change((resource_type::TOPIC, &partition.topic.name), changes)
+}
+
+/// Appends one record for each age, and waits for each to be uploaded, so that each is a remote segment by itself.
+fn upload_each(bucket: &BucketDir, partition: &mut Partition, ages_ms: &[i64]) {
+    for &age_ms in ages_ms {
+        let offset = partition.put(age_ms, "k=v");
+        bucket.wait_for_offsets(&partition.topic, 0, offset + 1);
+    }
+}
+
+#[test]
+fn tiering_needs_an_object_store_and_settings_that_agree() {
+    let refusal = |node: &Node, configs: &[(&str, &str)]| {
+        let created = node
+            .connect()
+            .create(new_topic(1, &[&[TIERED], configs].concat()));
+        assert_eq!(created.error_code, ErrorCode::INVALID_CONFIG, "{configs:?}");
+        created.error_message.unwrap()
+    };
+    assert!(refusal(&Node::start(1, &[]), &[]).contains("without --object-store"));
+
+    let bucket = BucketDir::create();
+    let node = bucket.start_node(&[]);
+    for (configs, named) in [
+        (&[("cleanup.policy", "compact,delete")][..], "cleanup.policy"),
+        (&[("local.retention.ms", "-1")], "at most retention.ms"),
+        (
+            &[("retention.bytes", "5"), ("local.retention.bytes", "6")],
+            "at most retention.bytes",
+        ),
+        (
+            &[("local.retention.ms", "5"), ("remote.copy.lag.ms", "6")],
+            "remote.copy.lag.ms",
+        ),
+        (
+            &[("local.retention.ms", "5"), ("remote.log.copy.disable", "true")],
+            "remote.log.copy.disable",
+        ),
+        (&[("local.retention.bytes", "-3")], "local.retention.bytes"),
+    ] {
+        let message = refusal(&node, configs);
+        assert!(message.contains(named), "{message}");
+    }
+    let mut partition = node.new_partition(&[TIERED]);
+    for refused in [
+        (SET, TIERED.0, "false"),
+        (DELETE, TIERED.0, ""),
+        (SET, "cleanup.policy", "compact"),
+    ] {
+        assert_eq!(change(&mut partition, &[refused]), ErrorCode::INVALID_CONFIG);
+    }
+}
+
+#[test]
+fn the_bucket_gets_the_logs_bytes_and_the_disk_keeps_only_the_local_retention() {
+    let bucket = BucketDir::create();
+    // Only rolled segments and full remote segments are uploaded in this test.
+    let settings = [
+        "raudal.remote.upload.interval.ms=3600000",
+        "raudal.remote.segment.bytes=700000",
+    ];
+    let mut node = bucket.start_node(&settings);
+    let mut partition = node.new_partition(&[TIERED, ("segment.bytes", "1048576")]);
+    let topic = partition.topic.clone();
+    let mut expected = Vec::new();
+    for size_bytes in [300_000; 9].into_iter().chain([800_000]) {
+        let offset = partition.append(&bulky_batch(size_bytes));
+        expected.extend(partition.fetch(offset).unwrap());
+    }
+    let uploaded = bucket.wait_for_offsets(&topic, 0, 10);
+    assert!(uploaded.batches == expected);
+    assert!(
+        uploaded
+            .segments
+            .iter()
+            .all(|segment| segment.extent.size_bytes <= 700_000 || segment.extent.base == Offset(9))
+    );
+    assert_eq!(node.first_local_offset(&topic), Some(0));
+
+    partition.set("local.retention.bytes", "1500000");
+    node.wait_for_first_local_offset(&topic, 6);
+    node.stop(Stop::Kill);
+    bucket.start_again(&mut node, &settings);
+    let mut partition = node.partition(&topic, 0);
+    assert_eq!((partition.start_offset(), partition.end_offset()), (0, 10));
+}
+
+#[test]
+fn only_decided_transactions_are_uploaded_and_each_segment_names_its_aborted_ones() {
+    let bucket = BucketDir::create();
+    // Each batch becomes a remote segment of its own.
+    let node = bucket.start_node(&[ONE_COORDINATOR, "raudal.remote.segment.bytes=1024"]);
+    let mut partition = node.new_partition(&[TIERED]);
+    let topic = partition.topic.clone();
+    let mut producer = node.transactional_producer(Generation::Newer);
+    partition.put(0, "k=a");
+    producer.write(&mut partition, &format!("k={}", "x".repeat(2000)));
+    partition.append(&bulky_batch(2000));
+    bucket.wait_for_offsets(&topic, 0, 1);
+    node.wait_for_cleanup();
+    bucket.wait_for_offsets(&topic, 0, 1);
+
+    producer.end(ABORT);
+    let uploaded = bucket.wait_for_offsets(&topic, 0, 4);
+    let aborted = uploaded.indexes.iter().map(|index| {
+        Vec::from_iter(
+            index
+                .aborted
+                .iter()
+                .map(|txn| (txn.first_offset.0, txn.marker_offset.0)),
+        )
+    });
+    assert_eq!(
+        Vec::from_iter(aborted),
+        [vec![], vec![(1, 3)], vec![(1, 3)], vec![(1, 3)]]
+    );
+    assert!(uploaded.segments[1].has_producers);
+}
+
+#[test]
+fn a_copy_lag_holds_segments_back_until_they_are_old_enough() {
+    let bucket = BucketDir::create();
+    let node = bucket.start_node(&[]);
+    let mut partition =
+        node.new_partition(&[TIERED, ("segment.ms", "60000"), ("remote.copy.lag.ms", "3600000")]);
+    for age_minutes in [90, 30, 0] {
+        partition.put(age_minutes * MINUTE_MS, "k=v");
+    }
+    bucket.wait_for_offsets(&partition.topic, 0, 1);
+    node.wait_for_cleanup();
+    bucket.wait_for_offsets(&partition.topic, 0, 1);
+    partition.set("remote.copy.lag.bytes", "1");
+    bucket.wait_for_offsets(&partition.topic, 0, 2);
+}
+
+#[test]
+fn an_outage_deletes_nothing_unconfirmed_and_does_not_stop_producers() {
+    let bucket = BucketDir::create();
+    let node = bucket.start_node(&[]);
+    let mut partition = node.new_partition(&ONLY_REMOTE);
+    let topic = partition.topic.clone();
+    partition.put(0, "k=a");
+    node.wait_for_first_local_offset(&topic, 1);
+    bucket.set_down(true);
+    partition.put(0, "k=b");
+    node.wait_for_log_line(FAILURE);
+    partition.put(0, "k=c");
+    node.wait_for_cleanup();
+    assert_eq!(values(&partition.fetch(1).unwrap()), ["b", "c"]);
+
+    bucket.set_down(false);
+    assert_eq!(
+        values(&bucket.wait_for_offsets(&topic, 0, 3).batches),
+        ["a", "b", "c"]
+    );
+    node.wait_for_first_local_offset(&topic, 3);
+}
+
+#[test]
+fn a_damaged_batch_is_not_uploaded_and_its_segment_stays() {
+    let bucket = BucketDir::create();
+    let mut node = bucket.start_node(&[]);
+    let mut partition = node.new_partition(&[]);
+    let topic = partition.topic.clone();
+    partition.put(0, "k=a");
+    node.stop(Stop::Terminate);
+    flip_bit_on_disk(&node.first_segment(&topic), 64);
+    bucket.start_again(&mut node, &[]);
+    let tiered = ONLY_REMOTE.map(|(name, value)| (SET, name, value));
+    assert_eq!(change(&mut node.partition(&topic, 0), &tiered), OK);
+    node.wait_for_log_line(FAILURE);
+    node.wait_for_cleanup();
+    assert_eq!(bucket.objects(&topic), []);
+    assert_eq!(node.first_local_offset(&topic), Some(0));
+}
+
+#[test]
+fn retention_and_delete_records_remove_remote_segments() {
+    let bucket = BucketDir::create();
+    let node = bucket.start_node(&[]);
+    let mut partition = node.new_partition(&ONLY_REMOTE);
+    let topic = partition.topic.clone();
+    upload_each(&bucket, &mut partition, &[3 * HOUR_MS, 0, 0, 0, 0, 0, 0]);
+    node.wait_for_first_local_offset(&topic, 7);
+    assert_eq!(partition.start_offset(), 0);
+
+    partition.set("retention.ms", &HOUR_MS.to_string());
+    let segment_bytes = bucket.wait_for_offsets(&topic, 1, 7).segments[0]
+        .extent
+        .size_bytes;
+    partition.wait_for_start(1);
+    assert_eq!(partition.trim(3), Ok(3));
+    bucket.wait_for_offsets(&topic, 3, 7);
+    partition.set("retention.bytes", &(2 * segment_bytes).to_string());
+    bucket.wait_for_offsets(&topic, 5, 7);
+    partition.wait_for_start(5);
+
+    partition.set("retention.ms", "0");
+    bucket.wait_until_empty(&topic);
+    partition.wait_for_start(7);
+    partition.set("retention.ms", "-1");
+    partition.put(0, "k=v");
+    bucket.wait_for_offsets(&topic, 7, 8);
+}
+
+#[test]
+fn pausing_uploads_leaves_no_gap_and_turning_tiering_off_deletes_the_objects() {
+    let bucket = BucketDir::create();
+    let node = bucket.start_node(&[]);
+    let mut partition = node.new_partition(&[ONLY_REMOTE[0], ONLY_REMOTE[1], ("segment.ms", "60000")]);
+    let topic = partition.topic.clone();
+    partition.put(0, "k=a");
+    node.wait_for_first_local_offset(&topic, 1);
+    let pause = [
+        (SET, "remote.log.copy.disable", "true"),
+        (DELETE, "local.retention.ms", ""),
+    ];
+    assert_eq!(change(&mut partition, &pause), OK);
+    // This record is beyond the retention, but it follows one that is not.
+    partition.put(30 * 24 * HOUR_MS, "k=b");
+    partition.put(0, "k=c");
+    node.wait_for_cleanup();
+    bucket.wait_for_offsets(&topic, 0, 1);
+    partition.set("remote.log.copy.disable", "false");
+    assert_eq!(
+        values(&bucket.wait_for_offsets(&topic, 0, 3).batches),
+        ["a", "b", "c"]
+    );
+
+    let off = [
+        (SET, TIERED.0, "false"),
+        (SET, "remote.log.delete.on.disable", "true"),
+    ];
+    assert_eq!(change(&mut partition, &off), OK);
+    bucket.wait_until_empty(&topic);
+    partition.wait_for_offsets(&[2]);
+    partition.set(TIERED.0, "true");
+    assert_eq!(values(&bucket.wait_for_offsets(&topic, 2, 3).batches), ["c"]);
+}
+
+#[test]
+fn a_deleted_topics_objects_go_even_after_an_outage_and_a_crash() {
+    let bucket = BucketDir::create();
+    let mut node = bucket.start_node(&[]);
+    let [mut deleted, mut kept] = [(); 2].map(|()| node.new_partition(&[TIERED]));
+    upload_each(&bucket, &mut deleted, &[0]);
+    upload_each(&bucket, &mut kept, &[0]);
+    bucket.set_down(true);
+    assert_eq!(node.connect().delete(None, deleted.topic.id).error_code, OK);
+    node.stop(Stop::Kill);
+    bucket.set_down(false);
+    assert_ne!(bucket.objects(&deleted.topic), []);
+    bucket.start_again(&mut node, &[]);
+    bucket.wait_until_empty(&deleted.topic);
+    bucket.wait_for_offsets(&kept.topic, 0, 1);
+}
+
+#[test]
+fn a_new_leader_deletes_orphans_and_nothing_else() {
+    let bucket = BucketDir::create();
+    let mut node = bucket.start_node(&[]);
+    let mut partition = node.new_partition(&[TIERED]);
+    let topic = partition.topic.clone();
+    upload_each(&bucket, &mut partition, &[0; 5]);
+    let segments = bucket.wait_for_offsets(&topic, 0, 5).segments;
+    node.stop(Stop::Kill);
+    // These are a second attempt at the first segment, and an upload after the last one that was never confirmed.
+    let [mut repeated, last] = [0, 4].map(|index| segments[index].object(ObjectKind::Log));
+    repeated.id.random ^= 1;
+    let unconfirmed = ObjectName {
+        base: Offset(5),
+        end: Offset(6),
+        id: ObjectId {
+            sequence: last.id.sequence + 1,
+            ..last.id
+        },
+        ..last
+    };
+    for name in [
+        repeated.to_string(),
+        unconfirmed.to_string(),
+        "notes.txt".to_owned(),
+    ] {
+        fs::write(bucket.dir_of(&topic).join(name), "content").unwrap();
+    }
+    bucket.start_again(&mut node, &[]);
+    assert_eq!(bucket.wait_for_offsets(&topic, 0, 5).segments, segments);
+    assert!(bucket.dir_of(&topic).join("notes.txt").exists());
+}
+
+#[test]
+fn a_node_whose_metadata_is_older_than_the_bucket_keeps_the_records_that_it_knows() {
+    let bucket = BucketDir::create();
+    let mut node = bucket.start_node(&[]);
+    let mut partition = node.new_partition(&ONLY_REMOTE);
+    let topic = partition.topic.clone();
+    upload_each(&bucket, &mut partition, &[0]);
+    node.wait_for_first_local_offset(&topic, 1);
+    node.stop(Stop::Terminate);
+    let copy = temp_dir();
+    copy_dir(&node.dir(), copy.path());
+    bucket.start_again(&mut node, &[]);
+    upload_each(&bucket, &mut node.partition(&topic, 0), &[0; 3]);
+    node.stop(Stop::Terminate);
+
+    copy_dir(copy.path(), &node.dir());
+    bucket.start_again(&mut node, &[]);
+    assert_eq!(node.partition(&topic, 0).put(0, "k=new"), 1);
+    assert_eq!(
+        values(&bucket.wait_for_offsets(&topic, 0, 2).batches),
+        ["v", "new"]
+    );
+}
