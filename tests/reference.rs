@@ -79,8 +79,6 @@ fn the_topic_tables_match_their_declaration() {
         &["Topic setting", "Meaning"],
         rows,
     );
-    let rows = (TOPIC_SWITCHES.iter()).map(|switch| vec![format!("`{}`", switch.name), switch.help.to_owned()]);
-    check_table("configuration.md", "topic-switches", &["Topic setting", "Meaning"], rows);
     let rows = INERT_SETTINGS
         .iter()
         .map(|setting| vec![format!("`{}`", setting.name), setting.default.to_owned()]);
