@@ -12,8 +12,10 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 
 use super::key_flags::KeyFlags;
-use crate::client::{self, ClientError, Cluster, Login, Mechanism, Options, Profile};
+use crate::client::{self, ClientError, Cluster, Login, Options, Profile};
+use crate::security::listener::SaslMechanism;
 use crate::security::sasl::oauthbearer::Location;
+use crate::security::sasl::scram;
 use crate::util::text;
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9092";
@@ -69,7 +71,7 @@ pub struct ClientArgs {
     sasl_token_file: Option<PathBuf>,
     /// PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER [default: SCRAM-SHA-256]
     #[arg(long, global = true, value_name = "NAME", env = "RAUDAL_SASL_MECHANISM", help_heading = SECURITY_HEADING)]
-    sasl_mechanism: Option<Mechanism>,
+    sasl_mechanism: Option<SaslMechanism>,
     /// The resolved arguments. They are cached so that a command that connects again does not prompt for the
     /// password again.
     #[arg(skip)]
@@ -107,7 +109,9 @@ impl ClientArgs {
     /// Reads the properties file, overrides its settings with the flags, loads the TLS files, and finds the password.
     fn resolve(&self, defaults: Options) -> Result<Target, String> {
         let mut profile = match &self.command_config {
-            Some(path) => Profile::read(path).map_err(|error| error.to_string())?,
+            Some(path) => {
+                Profile::read(path, &super::variables::read()).map_err(|error| error.to_string())?
+            }
             None => Profile::default(),
         };
         for warning in &profile.warnings {
@@ -145,13 +149,16 @@ impl ClientArgs {
 
     /// Returns the SASL login, or `None` if neither a user nor a token is given.
     fn login(&self, profile: &Profile) -> Result<Option<Login>, String> {
-        let implied = self.sasl_token_file.is_some().then_some(Mechanism::OAuthBearer);
+        let implied = self
+            .sasl_token_file
+            .is_some()
+            .then_some(SaslMechanism::OAuthBearer);
         let mechanism = self
             .sasl_mechanism
             .or(implied)
             .or(profile.mechanism)
-            .unwrap_or_default();
-        if mechanism != Mechanism::OAuthBearer {
+            .unwrap_or(SaslMechanism::Scram(scram::Mechanism::Sha256));
+        if mechanism != SaslMechanism::OAuthBearer {
             return self.password_login(profile, mechanism);
         }
         if self.sasl_user.is_some() {
@@ -168,7 +175,7 @@ impl ClientArgs {
 
     /// Returns the login with a password, or `None` if no user is given. The password comes from the first of
     /// these that has one: the password file, the environment, the properties file, and a prompt.
-    fn password_login(&self, profile: &Profile, mechanism: Mechanism) -> Result<Option<Login>, String> {
+    fn password_login(&self, profile: &Profile, mechanism: SaslMechanism) -> Result<Option<Login>, String> {
         let Some(user) = self.sasl_user.clone().or(profile.user.clone()) else {
             if profile.uses_sasl || self.sasl_mechanism.is_some() || self.sasl_password_file.is_some() {
                 return Err(

@@ -5,9 +5,10 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 
+use crate::util::bounded;
 use crate::util::text::printable;
 
-const MAX_INPUT_BYTES: u64 = 1024;
+const MAX_INPUT_BYTES: usize = 1024;
 
 /// Reads a password from `file`. Without a file it reads standard input, and prompts if that is a terminal.
 pub fn read(file: Option<&Path>, user: &str) -> Result<String, String> {
@@ -27,12 +28,7 @@ pub fn read(file: Option<&Path>, user: &str) -> Result<String, String> {
 /// Reads an input that must consist of one line. A byte order mark and trailing line ends are removed, and
 /// spaces are kept.
 pub fn read_single_line(input: impl Read) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    if input.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_INPUT_BYTES {
-        return Err(io::Error::other(format!(
-            "it has more than {MAX_INPUT_BYTES} bytes"
-        )));
-    }
+    let bytes = bounded::read(input, MAX_INPUT_BYTES)?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     let line = text.trim_end_matches(['\r', '\n']);
     if is_malformed {

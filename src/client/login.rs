@@ -1,7 +1,6 @@
 //! The client's side of a SASL login, with PLAIN, SCRAM or OAUTHBEARER.
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,49 +10,11 @@ use ring::rand::{SecureRandom, SystemRandom};
 
 use super::{ClientError, Connection, Options, Result, TokenSource, check};
 use crate::protocol::wire::{ErrorCode, SaslAuthenticateRequest, SaslHandshakeRequest, Secret};
+use crate::security::listener::SaslMechanism;
 use crate::security::sasl::oauthbearer::{self, BearerLogin};
 use crate::security::sasl::plain::{self, PlainLogin};
 use crate::security::sasl::scram::{self, ClientExchange};
 use crate::util::text::printable;
-
-/// A SASL mechanism that the client supports.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mechanism {
-    Plain,
-    #[default]
-    ScramSha256,
-    ScramSha512,
-    OAuthBearer,
-}
-
-impl Mechanism {
-    pub const ALL: [Self; 4] = [
-        Self::Plain,
-        Self::ScramSha256,
-        Self::ScramSha512,
-        Self::OAuthBearer,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Plain => plain::MECHANISM_NAME,
-            Self::ScramSha256 => "SCRAM-SHA-256",
-            Self::ScramSha512 => "SCRAM-SHA-512",
-            Self::OAuthBearer => oauthbearer::MECHANISM_NAME,
-        }
-    }
-}
-
-impl FromStr for Mechanism {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> std::result::Result<Self, Self::Err> {
-        let known = Self::ALL
-            .into_iter()
-            .find(|known| known.name().eq_ignore_ascii_case(name));
-        known.ok_or("expected PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
-    }
-}
 
 /// The mechanism and the credentials of a SASL login. Its `Debug` output leaves the secrets out.
 #[derive(Clone)]
@@ -71,13 +32,12 @@ pub struct Password {
 
 impl Login {
     /// Returns `None` if `mechanism` takes no password.
-    pub fn with_password(mechanism: Mechanism, user: String, password: String) -> Option<Self> {
+    pub fn with_password(mechanism: SaslMechanism, user: String, password: String) -> Option<Self> {
         let password = Password { user, password };
         match mechanism {
-            Mechanism::Plain => Some(Self::Plain(password)),
-            Mechanism::ScramSha256 => Some(Self::Scram(scram::Mechanism::Sha256, password)),
-            Mechanism::ScramSha512 => Some(Self::Scram(scram::Mechanism::Sha512, password)),
-            Mechanism::OAuthBearer => None,
+            SaslMechanism::Plain => Some(Self::Plain(password)),
+            SaslMechanism::Scram(hash) => Some(Self::Scram(hash, password)),
+            SaslMechanism::OAuthBearer => None,
         }
     }
 

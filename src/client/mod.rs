@@ -23,7 +23,7 @@ pub use connection::{Connection, MAX_RESPONSE_BYTES, Options};
 pub use coordinator::{Committer, NO_MEMBER, Offsets};
 pub use groups::{Group, GroupMember, Partitions};
 pub use http::{HttpAddress, http_get};
-pub use login::{Login, Mechanism, Password};
+pub use login::{Login, Password};
 pub use profile::{Profile, ProfileError};
 pub use provider::{ProviderClient, ProviderError};
 pub use replicas::{PartitionName, QuorumDescription, by_topic};

@@ -1,8 +1,6 @@
 //! Reads a document from one endpoint of an OIDC provider: its keys for a node, or a token for a command.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +13,7 @@ use rustls::ClientConfig;
 use super::http::{HttpAddress, block_on, read_body, send};
 use super::{TlsSettings, TlsSettingsError};
 use crate::security::sasl::oauthbearer::{Endpoint, Location};
+use crate::util::bounded;
 use crate::util::text::printable;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -68,7 +67,7 @@ impl ProviderClient {
 
     fn read(&self, request: Builder, body: Bytes) -> Result<String, ProviderError> {
         let bytes = match &self.location {
-            Location::File(path) => read_file(path)?,
+            Location::File(path) => bounded::read_file(path, MAX_DOCUMENT_BYTES)?.into(),
             Location::Http(uri) => block_on(TIMEOUT, self.exchange(uri, request, body))??,
         };
         // Decoding removes the byte order mark that an editor may have added.
@@ -98,18 +97,4 @@ impl ProviderClient {
             None => ProviderError::Refused(response.status()),
         })
     }
-}
-
-fn read_file(path: &Path) -> io::Result<Bytes> {
-    let mut bytes = Vec::new();
-    if File::open(path)?
-        .take(MAX_DOCUMENT_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)?
-        > MAX_DOCUMENT_BYTES
-    {
-        return Err(io::Error::other(format!(
-            "it has more than {MAX_DOCUMENT_BYTES} bytes"
-        )));
-    }
-    Ok(bytes.into())
 }

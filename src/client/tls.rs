@@ -43,6 +43,7 @@ impl TlsSettings {
         let verifier = ServerVerifier {
             trusted: self.trusted_certificates()?,
             ignores_host_name: self.ignores_host_name,
+            allows_sha1: self.trust_store.certificates.is_some(),
         };
         if verifier.trusted.is_empty() {
             return Err(TlsSettingsError::NothingTrusted);

@@ -19,7 +19,7 @@ pub use cpus::{CpuList, CpuListError};
 pub use file::{
     ConfigFile, ConfigFileError, KafkaVariables, NamedListener, Origin, Property, Roles, StartupSetting,
     SystemProperties, Variables, is_secret_name, is_service_link, looks_like_setting, nearest_name,
-    parse_properties, read_properties, setting_of_variable,
+    parse_properties, read_properties, resolve_placeholders, setting_of_variable,
 };
 pub use layers::{
     DescribedSetting, HTTP_ADDRESS_SETTING, SettingLayers, Source, SourcedValue, VERSION_SETTING,

@@ -9,6 +9,7 @@ pub mod keys;
 pub mod listener;
 pub(crate) mod meters;
 pub(crate) mod nodes;
+mod openssl_calls;
 pub(crate) mod policy;
 pub(crate) mod principal;
 pub(crate) mod quotas;

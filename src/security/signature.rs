@@ -1,6 +1,6 @@
 //! Makes and verifies the signature with which a TLS handshake proves that a certificate's key is held. This uses
 //! OpenSSL, because the default of rustls refuses certificates of X.509 version 1 and several kinds of key that Java
-//! accepts.
+//! accepts. Access tokens are verified with the same schemes.
 
 use std::fmt;
 
@@ -21,26 +21,33 @@ use rustls::{
 /// The smallest RSA key with which Java signs a handshake.
 const MIN_RSA_BITS: u32 = 1024;
 
+// rustls has no names for the schemes of RSASSA-PSS keys (RFC 8446, section 4.2.3), and uses them only in TLS 1.3.
+const RSA_PSS_PSS_SHA256: SignatureScheme = SignatureScheme::Unknown(0x0809);
+const RSA_PSS_PSS_SHA384: SignatureScheme = SignatureScheme::Unknown(0x080a);
+const RSA_PSS_PSS_SHA512: SignatureScheme = SignatureScheme::Unknown(0x080b);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Method {
     /// ECDSA on this curve.
     Ecdsa(Nid),
-    Ed25519,
-    RsaPss,
+    /// EdDSA with this kind of key.
+    EdDsa(Id),
+    /// PSS padding with this kind of key, which is plain RSA or RSASSA-PSS.
+    RsaPss(Id),
     RsaPkcs1,
 }
 
 /// How to compute one of TLS's signature schemes.
 #[derive(Clone, Copy)]
-struct Scheme {
+pub(super) struct Scheme {
     name: SignatureScheme,
     method: Method,
-    /// The hash of the message, which Ed25519 does not need.
+    /// The hash of the message, which EdDSA does not need.
     digest: Option<fn() -> MessageDigest>,
 }
 
 /// The supported schemes, the preferred ones first.
-const SCHEMES: [Scheme; 10] = {
+const SCHEMES: [Scheme; 14] = {
     use Method::*;
     use SignatureScheme::*;
     const fn hashed(name: SignatureScheme, method: Method, digest: fn() -> MessageDigest) -> Scheme {
@@ -65,12 +72,20 @@ const SCHEMES: [Scheme; 10] = {
         ),
         Scheme {
             name: ED25519,
-            method: Ed25519,
+            method: EdDsa(Id::ED25519),
             digest: None,
         },
-        hashed(RSA_PSS_SHA256, RsaPss, MessageDigest::sha256),
-        hashed(RSA_PSS_SHA384, RsaPss, MessageDigest::sha384),
-        hashed(RSA_PSS_SHA512, RsaPss, MessageDigest::sha512),
+        Scheme {
+            name: ED448,
+            method: EdDsa(Id::ED448),
+            digest: None,
+        },
+        hashed(RSA_PSS_SHA256, RsaPss(Id::RSA), MessageDigest::sha256),
+        hashed(RSA_PSS_SHA384, RsaPss(Id::RSA), MessageDigest::sha384),
+        hashed(RSA_PSS_SHA512, RsaPss(Id::RSA), MessageDigest::sha512),
+        hashed(RSA_PSS_PSS_SHA256, RsaPss(Id::RSA_PSS), MessageDigest::sha256),
+        hashed(RSA_PSS_PSS_SHA384, RsaPss(Id::RSA_PSS), MessageDigest::sha384),
+        hashed(RSA_PSS_PSS_SHA512, RsaPss(Id::RSA_PSS), MessageDigest::sha512),
         hashed(RSA_PKCS1_SHA256, RsaPkcs1, MessageDigest::sha256),
         hashed(RSA_PKCS1_SHA384, RsaPkcs1, MessageDigest::sha384),
         hashed(RSA_PKCS1_SHA512, RsaPkcs1, MessageDigest::sha512),
@@ -78,14 +93,26 @@ const SCHEMES: [Scheme; 10] = {
 };
 
 impl Scheme {
+    pub(super) fn named(name: SignatureScheme) -> Option<Self> {
+        SCHEMES.into_iter().find(|scheme| scheme.name == name)
+    }
+
+    pub(super) fn is_ecdsa(&self) -> bool {
+        matches!(self.method, Method::Ecdsa(_))
+    }
+
     /// Returns whether this scheme is meant for `key`.
-    fn fits(&self, key: &PKeyRef<impl HasPublic>) -> bool {
+    pub(super) fn fits(&self, key: &PKeyRef<impl HasPublic>) -> bool {
         match self.method {
             Method::Ecdsa(curve) => key
                 .ec_key()
                 .is_ok_and(|key| key.group().curve_name() == Some(curve)),
-            Method::Ed25519 => key.id() == Id::ED25519,
-            Method::RsaPss | Method::RsaPkcs1 => key.id() == Id::RSA && key.bits() >= MIN_RSA_BITS,
+            Method::EdDsa(kind) => key.id() == kind,
+            // An RSASSA-PSS key may be bound to one hash, and OpenSSL then refuses to set up any other.
+            Method::RsaPss(kind) => {
+                key.id() == kind && key.bits() >= MIN_RSA_BITS && self.verifier(key).is_ok()
+            }
+            Method::RsaPkcs1 => key.id() == Id::RSA && key.bits() >= MIN_RSA_BITS,
         }
     }
 
@@ -104,28 +131,33 @@ impl Scheme {
             Some(digest) => Signer::new(digest(), key)?,
             None => Signer::new_without_digest(key)?,
         };
-        if self.method == Method::RsaPss {
+        if let Method::RsaPss(_) = self.method {
             signer.set_rsa_padding(Padding::PKCS1_PSS)?;
             signer.set_rsa_pss_saltlen(RsaPssSaltlen::DIGEST_LENGTH)?;
         }
         signer.sign_oneshot_to_vec(message)
     }
 
-    fn verify(
+    pub(super) fn verify(
         &self,
         key: &PKeyRef<impl HasPublic>,
         message: &[u8],
         signature: &[u8],
     ) -> Result<bool, ErrorStack> {
+        self.verifier(key)?.verify_oneshot(signature, message)
+    }
+
+    fn verifier<'a>(&self, key: &'a PKeyRef<impl HasPublic>) -> Result<Verifier<'a>, ErrorStack> {
         let mut verifier = match self.digest {
             Some(digest) => Verifier::new(digest(), key)?,
             None => Verifier::new_without_digest(key)?,
         };
-        if self.method == Method::RsaPss {
+        if let (Method::RsaPss(_), Some(digest)) = (self.method, self.digest) {
             verifier.set_rsa_padding(Padding::PKCS1_PSS)?;
+            verifier.set_rsa_mgf1_md(digest())?;
             verifier.set_rsa_pss_saltlen(RsaPssSaltlen::DIGEST_LENGTH)?;
         }
-        verifier.verify_oneshot(signature, message)
+        Ok(verifier)
     }
 }
 
@@ -143,9 +175,8 @@ pub(super) fn verify(
 ) -> Result<HandshakeSignatureValid, Error> {
     let key = X509::from_der(certificate).and_then(|certificate| certificate.public_key());
     let key = key.map_err(|_| CertificateError::BadEncoding)?;
-    let scheme = SCHEMES
-        .iter()
-        .find(|scheme| scheme.name == signed.scheme && scheme.is_allowed(&key, version))
+    let scheme = Scheme::named(signed.scheme)
+        .filter(|scheme| scheme.is_allowed(&key, version))
         .ok_or(PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme)?;
     match scheme.verify(&key, message, signed.signature()) {
         Ok(true) => Ok(HandshakeSignatureValid::assertion()),
@@ -155,7 +186,9 @@ pub(super) fn verify(
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "its kind of key is not supported; use RSA of at least {MIN_RSA_BITS} bits, EC on P-256, P-384 or P-521, or Ed25519"
+    "its key is not RSA of at least {MIN_RSA_BITS} bits, EC on P-256, P-384 or P-521, Ed25519 or Ed448, and no key can be \
+     converted to another kind; make a new one with `keytool -genkeypair -keyalg RSA` or `openssl req -newkey rsa:3072`, \
+     and have it signed"
 )]
 pub(super) struct UnsupportedKey;
 
@@ -189,8 +222,9 @@ impl SigningKey for HandshakeKey {
     fn algorithm(&self) -> SignatureAlgorithm {
         match self.schemes[0].method {
             Method::Ecdsa(_) => SignatureAlgorithm::ECDSA,
-            Method::Ed25519 => SignatureAlgorithm::ED25519,
-            Method::RsaPss | Method::RsaPkcs1 => SignatureAlgorithm::RSA,
+            Method::EdDsa(Id::ED448) => SignatureAlgorithm::ED448,
+            Method::EdDsa(_) => SignatureAlgorithm::ED25519,
+            Method::RsaPss(_) | Method::RsaPkcs1 => SignatureAlgorithm::RSA,
         }
     }
 }

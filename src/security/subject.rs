@@ -1,7 +1,7 @@
 //! Formats a certificate's subject as Java's `X500Principal.getName` does, so that ACLs that were written for Kafka
 //! name the same principals here.
 
-use x509_cert::Certificate;
+use openssl::x509::X509;
 use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::der::{Decode, Encode, Tag, Tagged};
 use x509_cert::name::Name;
@@ -24,8 +24,10 @@ const KEYWORDS: [(&str, &str); 9] = [
 
 /// Returns the subject of a DER-encoded certificate, such as `CN=orders,O=Shop`.
 pub fn subject_of(certificate: &[u8]) -> Result<String, PrincipalError> {
-    let subject = Certificate::from_der(certificate)
-        .and_then(|certificate| format_name(certificate.tbs_certificate().subject()));
+    // `x509_cert` gets only the subject, because it refuses certificates that Java accepts, such as one with a long serial
+    // number.
+    let name = X509::from_der(certificate).and_then(|certificate| certificate.subject_name().to_der());
+    let subject = Name::from_der(&name.unwrap_or_default()).and_then(|name| format_name(&name));
     subject.map_err(PrincipalError::MalformedCertificate)
 }
 

@@ -249,6 +249,7 @@ impl Configs {
         let verifier = ServerVerifier {
             trusted: trusted.clone(),
             ignores_host_name: false,
+            allows_sha1: true,
         };
         let mut client = client_config(provider(), versions, verifier, Some(identity.clone()))?;
         client.resumption = rustls::client::Resumption::disabled();

@@ -21,7 +21,7 @@ use rustls::{
     SignatureScheme,
 };
 
-use super::signature;
+use super::{openssl_calls, signature};
 
 /// The most certificates that a peer may present, as in Java. Parsing them takes a shard's time.
 const MAX_CHAIN_LENGTH: usize = 10;
@@ -60,8 +60,11 @@ impl From<Refusal> for CertificateError {
 #[derive(Clone, Copy)]
 enum Role<'a> {
     Client,
-    /// A server, which must have this name if one is given.
-    Server(Option<&'a ServerName<'a>>),
+    Server {
+        /// The name that the server must have, if any.
+        name: Option<&'a ServerName<'a>>,
+        allows_sha1: bool,
+    },
 }
 
 impl Role<'_> {
@@ -73,15 +76,28 @@ impl Role<'_> {
         rules.set_auth_level(SECURITY_LEVEL);
         rules.set_purpose(match self {
             Self::Client => X509PurposeId::SSL_CLIENT,
-            Self::Server(_) => X509PurposeId::SSL_SERVER,
+            Self::Server { .. } => X509PurposeId::SSL_SERVER,
         })?;
         match self {
-            Self::Client | Self::Server(None) => {}
-            Self::Server(Some(ServerName::IpAddress(address))) => rules.set_ip((*address).into())?,
-            Self::Server(Some(name)) => rules.set_host(name.to_str().trim_end_matches('.'))?,
+            Self::Client | Self::Server { name: None, .. } => {}
+            Self::Server {
+                name: Some(ServerName::IpAddress(address)),
+                ..
+            } => rules.set_ip((*address).into())?,
+            Self::Server { name: Some(name), .. } => rules.set_host(name.to_str().trim_end_matches('.'))?,
         }
         let mut store = X509StoreBuilder::new()?;
         store.set_param(&rules)?;
+        if matches!(
+            self,
+            Self::Client
+                | Self::Server {
+                    allows_sha1: true,
+                    ..
+                }
+        ) {
+            openssl_calls::allow_sha1(&mut store);
+        }
         for certificate in trusted {
             store.add_cert(certificate.clone())?;
         }
@@ -160,7 +176,7 @@ impl Chain {
             (codes::X509_V_ERR_INVALID_PURPOSE, _) => CertificateError::InvalidPurpose,
             (
                 codes::X509_V_ERR_HOSTNAME_MISMATCH | codes::X509_V_ERR_IP_ADDRESS_MISMATCH,
-                Role::Server(Some(name)),
+                Role::Server { name: Some(name), .. },
             ) => CertificateError::NotValidForNameContext {
                 expected: name.to_owned(),
                 presented: self.host_names(),
@@ -201,6 +217,9 @@ pub struct ServerVerifier {
     pub trusted: Vec<X509>,
     /// Whether a certificate is accepted even if it is for another host name.
     pub ignores_host_name: bool,
+    /// Whether a certificate may be signed with SHA-1. As in Java, only the operator's own authorities may do that, and
+    /// the system's may not.
+    pub allows_sha1: bool,
 }
 
 impl ServerCertVerifier for ServerVerifier {
@@ -212,7 +231,10 @@ impl ServerCertVerifier for ServerVerifier {
         _ocsp_response: &[u8],
         _now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let role = Role::Server(Some(name).filter(|_| !self.ignores_host_name));
+        let role = Role::Server {
+            name: Some(name).filter(|_| !self.ignores_host_name),
+            allows_sha1: self.allows_sha1,
+        };
         // The host name is a part of the store, so each connection needs its own.
         let store = role.store(&self.trusted).map_err(internal_error)?;
         Chain::parse(own, issuers)?.verify(role, &self.trusted, &store)?;

@@ -1,10 +1,9 @@
 //! The period in which clients accept a certificate.
 
 use jiff::Timestamp;
+use openssl::asn1::{Asn1Time, Asn1TimeRef};
+use openssl::x509::X509;
 use rustls::pki_types::CertificateDer;
-use x509_cert::Certificate;
-use x509_cert::der::Decode;
-use x509_cert::time::Time;
 
 /// Says why a certificate is not valid now. The text continues a sentence whose subject is the certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,15 +25,18 @@ impl Validity {
     /// Certificates further up do not count, because a client may trust a newer root and never look at them. Returns
     /// `None` if the first certificate cannot be parsed.
     pub fn of_chain(chain: &[CertificateDer<'_>]) -> Option<Self> {
-        let own = Certificate::from_der(chain.first()?).ok()?;
-        let issuers = chain[1..]
-            .iter()
-            .filter_map(|other| Certificate::from_der(other).ok());
+        let own = X509::from_der(chain.first()?).ok()?;
+        let issuers = chain[1..].iter().filter_map(|other| X509::from_der(other).ok());
         let issuer = issuers
-            .filter(|other| other.tbs_certificate().subject() == own.tbs_certificate().issuer())
-            .map(|issuer| Self::of(&issuer))
+            .filter(|other| {
+                other
+                    .subject_name()
+                    .try_cmp(own.issuer_name())
+                    .is_ok_and(|order| order.is_eq())
+            })
+            .filter_map(|issuer| Self::of(&issuer))
             .max_by_key(|issuer| issuer.not_after);
-        let own = Self::of(&own);
+        let own = Self::of(&own)?;
         let issuer = issuer.unwrap_or(own);
         Some(Self {
             not_before: own.not_before.max(issuer.not_before),
@@ -42,15 +44,16 @@ impl Validity {
         })
     }
 
-    fn of(certificate: &Certificate) -> Self {
-        let timestamp = |time: Time| {
-            Timestamp::from_second(time.to_unix_duration().as_secs() as i64).unwrap_or(Timestamp::MAX)
+    fn of(certificate: &X509) -> Option<Self> {
+        let timestamp = |time: &Asn1TimeRef| {
+            let since_1970 = Asn1Time::from_unix(0).ok()?.diff(time).ok()?;
+            let seconds = i64::from(since_1970.days) * 86_400 + i64::from(since_1970.secs);
+            Some(Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX))
         };
-        let validity = certificate.tbs_certificate().validity();
-        Self {
-            not_before: timestamp(validity.not_before),
-            not_after: timestamp(validity.not_after),
-        }
+        Some(Self {
+            not_before: timestamp(certificate.not_before())?,
+            not_after: timestamp(certificate.not_after())?,
+        })
     }
 
     /// Returns why the certificate is not valid at `now`, or `None` if it is valid.

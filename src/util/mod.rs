@@ -1,5 +1,6 @@
 //! Small helpers that know nothing of Kafka.
 
+pub mod bounded;
 pub mod fault_point;
 pub mod histogram;
 pub mod lists;

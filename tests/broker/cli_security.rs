@@ -7,6 +7,8 @@ use std::process::Command;
 use raudal::client::{Connection, Login, Options};
 use raudal::protocol::wire::MetadataRequest;
 use raudal::security::acl::{Operation, ResourceType};
+use raudal::security::listener::SaslMechanism;
+use raudal::security::sasl::scram::Mechanism;
 use serde_json::Value;
 
 use crate::support::{CertificateAuthority, DOCTOR, Node, PASSWORD, Process, acl, raudal, wait_for};
@@ -381,7 +383,11 @@ fn a_self_signed_certificate_is_trusted_only_if_named_and_its_host_is_checked_un
 fn a_connection_logs_in_again_before_its_session_ends() {
     let node = Node::with_sasl_and_acls(&["--set", "connections.max.reauth.ms=1000"]);
     let options = Options {
-        login: Login::with_password(Default::default(), "admin".into(), PASSWORD.into()),
+        login: Login::with_password(
+            SaslMechanism::Scram(Mechanism::Sha256),
+            "admin".into(),
+            PASSWORD.into(),
+        ),
         ..Options::default()
     };
     let mut connection =

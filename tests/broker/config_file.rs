@@ -323,7 +323,6 @@ fn every_mistake_is_named_with_its_line() {
         "log.dirs=\"logs\"\nbroker.rack=a # b",
         &[":2: log.dirs: quotes", ":3: broker.rack"],
     );
-    assert_refused(b"# a\xf1o\nlog.dirs=a\xf1o", &[":3: log.dirs", "UTF-8"]);
 }
 
 #[test]

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use openssl::asn1::Asn1Time;
+use openssl::bn::BigNum;
+use openssl::dsa::Dsa;
 use openssl::hash::MessageDigest;
 use openssl::pkey::{PKey, Private};
 use openssl::rsa::Rsa;
@@ -20,7 +22,7 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-/// What a certificate has beyond its subject and its key. With only dates or a hash, it is of X.509 version 1.
+/// What a certificate has beyond its subject and its key. With only dates, a hash or a serial number, it is of X.509 version 1.
 #[derive(Clone, Copy)]
 enum With {
     AuthorityFlag,
@@ -29,7 +31,9 @@ enum With {
     Purpose(&'static str),
     /// The first and the last day of its validity, counted from today.
     Days(i64, i64),
-    Sha1,
+    Hash(fn() -> MessageDigest),
+    /// A serial number of 32 bytes, where RFC 5280 allows 20.
+    LongSerial,
 }
 
 /// A private key, with its certificate followed by all of its issuers.
@@ -41,6 +45,10 @@ struct Identity {
 
 fn p256() -> PKey<Private> {
     PKey::ec_gen("P-256").unwrap()
+}
+
+fn rsa(bits: u32) -> PKey<Private> {
+    PKey::from_rsa(Rsa::generate(bits).unwrap()).unwrap()
 }
 
 fn day(from_today: i64) -> Asn1Time {
@@ -70,8 +78,13 @@ impl Identity {
                     (first_day, last_day) = (first, last);
                     continue;
                 }
-                With::Sha1 => {
-                    hash = MessageDigest::sha1();
+                With::Hash(other) => {
+                    hash = other();
+                    continue;
+                }
+                With::LongSerial => {
+                    let serial = BigNum::from_slice(&[7; 32]).unwrap().to_asn1_integer().unwrap();
+                    builder.set_serial_number(&serial).unwrap();
                     continue;
                 }
             };
@@ -190,7 +203,7 @@ fn version_1_works_as_node_client_and_authority_with_every_kind_of_key() {
         PKey::ec_gen("P-384").unwrap(),
         PKey::ec_gen("P-521").unwrap(),
         PKey::generate_ed25519().unwrap(),
-        PKey::from_rsa(Rsa::generate(1024).unwrap()).unwrap(),
+        rsa(1024),
     ] {
         let own = Identity::new("localhost", key, Some(&authority), &[]);
         assert_eq!([own.chain[0].version(), own.chain[1].version()], [0, 0]);
@@ -198,6 +211,40 @@ fn version_1_works_as_node_client_and_authority_with_every_kind_of_key() {
         site.list_topics(&own).assert_succeeds();
         assert_eq!(VERSIONS.map(|version| site.refusal(&own, version)), [None, None]);
     }
+}
+
+#[test]
+fn sha_1_is_accepted_from_a_named_authority_and_not_from_the_systems() {
+    let authority = Identity::self_signed("ca", &[]);
+    let own = authority.issue("localhost", &[With::Hash(MessageDigest::sha1)]);
+    let site = Site::start(&own, &[&authority]);
+    site.list_topics(&own).assert_succeeds();
+
+    let mut command = raudal();
+    command.env("SSL_CERT_FILE", site.dir.path().join("ca.pem"));
+    command.args(["topic", "list", "--tls", "--bootstrap"]);
+    Process::spawn(command.arg(format!("localhost:{}", site.node.port_of("SSL"))))
+        .assert_fails_with(&["too weak"]);
+}
+
+#[test]
+fn a_certificate_with_a_long_serial_number_has_its_user_and_its_dates() {
+    let authority = Identity::self_signed("ca", &[]);
+    let site = Site::start(&authority.issue("localhost", &[With::LongSerial]), &[&authority]);
+    site.list_topics(&authority.issue("client", &[With::LongSerial]))
+        .assert_succeeds();
+    let expired = authority.issue("localhost", &[With::LongSerial, With::Days(-9, -1)]);
+    std::fs::write(site.dir.path().join("node.pem"), expired.pem()).unwrap();
+    site.node.wait_for_log("expired at");
+}
+
+#[test]
+fn a_dsa_key_is_refused_with_the_command_that_makes_another() {
+    let authority = Identity::self_signed("ca", &[]);
+    let key = PKey::from_dsa(Dsa::generate(1024).unwrap()).unwrap();
+    Site::start(&authority.issue("localhost", &[]), &[&authority])
+        .list_topics(&Identity::new("client", key, Some(&authority), &[]))
+        .assert_fails_with(&["client.pem", "keytool -genkeypair -keyalg RSA"]);
 }
 
 #[test]
@@ -268,12 +315,35 @@ fn unacceptable(authority: &Identity, pinned: &Identity) -> Vec<(Identity, &'sta
         (With::Days(-9, -1), "Expired"),
         (With::Days(1, 9), "NotValidYet"),
         (With::Purpose("codeSigning"), "InvalidPurpose"),
-        (With::Sha1, "too weak"),
     ];
     let by_issuer = issuers.map(|(issuer, reason)| (issuer.issue("localhost", &[]), reason));
     let by_property =
         properties.map(|(property, reason)| (authority.issue("localhost", &[property]), reason));
-    by_issuer.into_iter().chain(by_property).collect()
+    let short_key = Identity::new("short key", rsa(512), Some(authority), &[With::AuthorityFlag]);
+    let with_rsa = Identity::new("RSA", rsa(1024), Some(authority), &[With::AuthorityFlag]);
+    let forger = Identity {
+        key: p256(),
+        ..authority.clone()
+    };
+    // SHA-1 is allowed, and must not excuse any other fault.
+    let sha1 = With::Hash(MessageDigest::sha1);
+    let by_signature = [
+        (
+            with_rsa.issue("localhost", &[With::Hash(MessageDigest::md5)]),
+            "too weak",
+        ),
+        (short_key.issue("localhost", &[sha1]), "too weak"),
+        (
+            authority.issue("localhost", &[sha1, With::Days(-9, -1)]),
+            "Expired",
+        ),
+        (forger.issue("localhost", &[sha1]), "BadSignature"),
+    ];
+    by_issuer
+        .into_iter()
+        .chain(by_property)
+        .chain(by_signature)
+        .collect()
 }
 
 #[test]
@@ -314,10 +384,13 @@ fn a_command_refuses_expired_foreign_and_misused_certificates_and_other_hosts() 
         ),
     ]);
     for (own, reason) in cases {
-        let reason = reason.replace("UnknownIssuer", "no trusted authority has signed");
+        let reason = match reason {
+            "UnknownIssuer" | "BadSignature" => "no trusted authority has signed",
+            other => other,
+        };
         Site::start(&own, &[&authority, &pinned])
             .list_topics(&pinned)
-            .assert_fails_with(&["has a certificate", &reason]);
+            .assert_fails_with(&["has a certificate", reason]);
     }
 }
 

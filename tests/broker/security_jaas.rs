@@ -59,6 +59,8 @@ fn a_listeners_users_log_in_there_and_nowhere_else_and_no_password_is_shown() {
         None,
     );
     log_in(&node, "IN", "ann", "hunter2 #;\"ñ").unwrap();
+    // This is what a Java client sends if its own file has the same password in UTF-8.
+    log_in(&node, "IN", "ann", "hunter2 #;\"Ã±").unwrap();
     log_in(&node, "IN", "bo-b.c", "hunter2-b").unwrap();
     let unknown = log_in(&node, "IN", "nobody", "hunter2-b").unwrap_err();
     for (listener, user, password) in [

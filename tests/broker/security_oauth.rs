@@ -4,9 +4,16 @@
 use std::path::Path;
 use std::process::Command;
 
+use openssl::bn::BigNumContext;
+use openssl::ec::PointConversionForm;
+use openssl::ecdsa::EcdsaSig;
+use openssl::hash::MessageDigest;
+use openssl::pkey::{Id, PKey, Private};
+use openssl::rsa::{Padding, Rsa};
+use openssl::sign::{RsaPssSaltlen, Signer};
 use raudal::protocol::wire::*;
 use ring::hmac;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -116,12 +123,13 @@ fn a_token_with_a_wrong_claim_is_refused_with_the_reason_and_is_not_logged() {
         (json!({"nbf": "99999999999"}), "not a number"),
         (json!({"iss": format!("{ISSUER}/")}), "expected.issuer"),
         (json!({"iss": null}), "expected.issuer"),
+        (json!({"iss": [ISSUER, "other"]}), "expected.issuer"),
         (json!({"iss": 7}), "expected.issuer"),
         (json!({"aud": "shop"}), "expected.audience"),
         (json!({"aud": []}), "expected.audience"),
         (json!({"aud": null}), "expected.audience"),
         (json!({"sub": " "}), "no user name"),
-        (json!({"sub": ["ann"]}), "wrong type"),
+        (json!({"sub": ["ann"]}), "no user name"),
     ] {
         assert_refused(&node, &key.token(changes), reason);
     }
@@ -154,6 +162,14 @@ fn a_token_that_the_provider_did_not_sign_is_refused() {
             format!("{for_hmac}.{}", base64url(mac)),
             "not a JWT that is signed",
         ),
+        (
+            key.sign(&json!({"alg": "ES256", "crit": ["b64"], "b64": false}), &valid),
+            "not a JWT that is signed",
+        ),
+        (
+            key.sign(&json!({"alg": "ES256"}), &json!(["ann"])),
+            "not a JSON object",
+        ),
         ("opaque-token".to_owned(), "not a JWT that is signed"),
         (
             signed_part(&json!({"alg": "ES256", "kid": "first"}), &valid) + ".",
@@ -170,6 +186,82 @@ fn a_token_that_the_provider_did_not_sign_is_refused() {
     ] {
         assert_refused(&node, &token, reason);
     }
+}
+
+/// Returns `key` as a JWKS document lists it. `id` must be the curve's name, if the key has a curve.
+fn listed(id: &str, key: &PKey<Private>) -> Value {
+    if let Ok(rsa) = key.rsa() {
+        json!({"kid": id, "kty": "RSA", "n": base64url(rsa.n().to_vec()), "e": base64url(rsa.e().to_vec())})
+    } else if let Ok(ec) = key.ec_key() {
+        let (form, mut context) = (PointConversionForm::UNCOMPRESSED, BigNumContext::new().unwrap());
+        let point = ec.public_key().to_bytes(ec.group(), form, &mut context).unwrap();
+        let (x, y) = point[1..].split_at(point.len() / 2);
+        json!({"kid": id, "kty": "EC", "crv": id, "x": base64url(x), "y": base64url(y)})
+    } else {
+        json!({"kid": id, "kty": "OKP", "crv": id, "x": base64url(key.raw_public_key().unwrap())})
+    }
+}
+
+/// Returns the signature that `algorithm` gives, as RFC 7518 defines it.
+fn signature(algorithm: &str, key: &PKey<Private>, text: &str) -> Vec<u8> {
+    let mut signer = match MessageDigest::from_name(&format!("SHA{}", &algorithm[2..])) {
+        Some(hash) => Signer::new(hash, key).unwrap(),
+        None => Signer::new_without_digest(key).unwrap(),
+    };
+    if algorithm.starts_with("PS") {
+        signer.set_rsa_padding(Padding::PKCS1_PSS).unwrap();
+        signer.set_rsa_pss_saltlen(RsaPssSaltlen::DIGEST_LENGTH).unwrap();
+    }
+    let signature = signer.sign_oneshot_to_vec(text.as_bytes()).unwrap();
+    if key.id() != Id::EC {
+        return signature;
+    }
+    let numbers = EcdsaSig::from_der(&signature).unwrap();
+    let padded =
+        [numbers.r(), numbers.s()].map(|number| number.to_vec_padded(key.bits().div_ceil(8) as i32).unwrap());
+    padded.concat()
+}
+
+#[test]
+fn every_algorithm_works_with_its_own_kind_of_key_and_no_weak_key_does() {
+    let rsa = |bits| PKey::from_rsa(Rsa::generate(bits).unwrap()).unwrap();
+    let keys = [
+        ("RSA", rsa(2048), "RS256 RS384 RS512 PS256 PS384 PS512"),
+        ("P-256", PKey::ec_gen("P-256").unwrap(), "ES256"),
+        ("P-384", PKey::ec_gen("P-384").unwrap(), "ES384"),
+        ("P-521", PKey::ec_gen("P-521").unwrap(), "ES512"),
+        ("Ed25519", PKey::generate_ed25519().unwrap(), "EdDSA"),
+        ("Ed448", PKey::generate_ed448().unwrap(), "EdDSA"),
+    ];
+    let short = rsa(1024);
+    let mut all = Vec::from_iter(keys.iter().map(|(id, key, _)| listed(id, key)));
+    let mut exponent_1 = listed("exponent 1", &keys[0].1);
+    exponent_1["e"] = base64url([1]).into();
+    all.extend([listed("short", &short), exponent_1]);
+    let provider = MockProvider::start();
+    provider.serve(&json!({"keys": all}).to_string());
+    let node = start(&provider.url, QUICK_REFRESH);
+    wait_for_metric(&node, KEYS, 6);
+
+    // The token is always signed for `ann`, and claims to be for `user`.
+    let token = |algorithm: &str, id: &str, key: &PKey<Private>, user: &str| {
+        let header = json!({"alg": algorithm, "kid": id});
+        let [signed, sent] =
+            ["ann", user].map(|sub| signed_part(&header, &claims(json!({"sub": sub, "exp": 1e11}))));
+        format!("{sent}.{}", base64url(signature(algorithm, key, &signed)))
+    };
+    for (id, key, algorithms) in &keys {
+        for algorithm in algorithms.split(' ') {
+            log_in(&node, &token(algorithm, id, key, "ann")).expect(algorithm);
+            assert_refused(&node, &token(algorithm, id, key, "admin"), "signature is wrong");
+        }
+    }
+    assert_refused(&node, &token("RS256", "short", &short, "ann"), "does not list");
+    assert_refused(
+        &node,
+        &token("ES512", "P-256", &keys[1].1, "ann"),
+        "does not list",
+    );
 }
 
 #[test]

@@ -207,6 +207,21 @@ fn a_client_that_has_not_logged_in_gets_little_memory_and_little_time() {
 }
 
 #[test]
+fn a_second_login_may_be_no_larger_than_the_first() {
+    let node = Node::with_sasl_and_acls(&[]);
+    let refusal = node
+        .connect_as("alice")
+        .log_in(SaslMechanism::Plain, "alice", &"x".repeat(20_000));
+    assert!(
+        refusal
+            .unwrap_err()
+            .error_message
+            .unwrap()
+            .contains("sasl.server.max.receive.size")
+    );
+}
+
+#[test]
 fn a_session_ends_unless_the_same_user_renews_it() {
     let node = Node::with_sasl_and_acls(&["--set", "connections.max.reauth.ms=1500"]);
     let [mut lapsing, mut renewing, mut switching] = [(); 3].map(|()| node.connect_as("alice"));

@@ -74,8 +74,14 @@ fn every_form_of_key_store_works_for_a_listener_and_for_the_command_line() {
         stored("keytool.jks") + "\nssl.key.password=KEY",
         stored("usual.jks") + "\nssl.keystore.type=JKS",
         stored("keytool-legacy.p12"),
+        stored("keytool.jceks") + "\nssl.key.password=key-secret",
+        stored("key-password.p12") + "\nssl.key.password=key-secret",
+        stored("two-keys.p12"),
         stored("openssl.p12"),
         stored("openssl-legacy.p12"),
+        stored("ed448.pem"),
+        stored("pss.pem"),
+        stored("pss-sha384.pem"),
         encrypted("aes.pem"),
         encrypted("3des.pem"),
         encrypted("des.pem"),
@@ -84,20 +90,23 @@ fn every_form_of_key_store_works_for_a_listener_and_for_the_command_line() {
         inline("aes.pem", "\\\r\n  "),
         inline("traditional.pem", "\\n"),
     ];
-    // Each listener's own store overrides the one for all listeners, even if only one of them is inline.
-    let node = start(
-        &forms,
-        "ssl.client.auth=required\nssl.truststore.location=@ca.pem\nssl.keystore.location=absent",
-    );
-    for (listener, form) in forms.iter().enumerate() {
-        list_by_file(
-            &node,
-            listener,
-            &format!("ssl.truststore.location=@ca.pem\n{form}"),
-        )
-        .assert_succeeds();
+    // A node has at most 16 listeners.
+    for forms in forms.chunks(16) {
+        // Each listener's own store overrides the one for all listeners, even if only one of them is inline.
+        let node = start(
+            forms,
+            "ssl.client.auth=required\nssl.truststore.location=@ca.pem\nssl.keystore.location=absent",
+        );
+        for (listener, form) in forms.iter().enumerate() {
+            list_by_file(
+                &node,
+                listener,
+                &format!("ssl.truststore.location=@ca.pem\n{form}"),
+            )
+            .assert_succeeds();
+        }
+        assert!(!node.process.stderr().contains("ignoring"));
     }
-    assert!(!node.process.stderr().contains("ignoring"));
 }
 
 #[test]
@@ -127,13 +136,22 @@ fn every_form_of_trust_store_works_for_a_listener_and_for_the_command_line() {
 
 #[test]
 fn a_key_store_that_is_used_as_a_trust_store_does_not_trust_its_keys_issuers() {
-    for name in ["keytool.jks", "keytool-legacy.p12", "openssl.p12"] {
+    for name in [
+        "keytool.jks",
+        "keytool.jceks",
+        "keytool-legacy.p12",
+        "openssl.p12",
+        "key-password.p12",
+        "two-keys.p12",
+    ] {
         let store = TrustStore {
             certificates: Some(Source::file("store", format!("{KEYS}/{name}"))),
             password: Some(Source::fixed("password", STORE_PASSWORD)),
         };
         let own = X509::from_pem(text_of("plain.pem").as_bytes()).unwrap();
-        assert_eq!(store.load().unwrap(), Some(vec![own]), "{name}");
+        let mut trusted = store.load().unwrap().unwrap();
+        trusted.dedup();
+        assert_eq!(trusted, [own], "{name}");
     }
 }
 
@@ -197,6 +215,18 @@ fn a_wrong_or_missing_password_is_named_and_not_shown() {
             "location=@aes.pem\nssl.key.password=hunter2",
             "password of its private key is wrong",
         ),
+        (
+            "location=@key-password.p12\nssl.keystore.password=STORE",
+            "set ssl.key.password",
+        ),
+        (
+            "location=@keytool.jceks\nssl.key.password=hunter2",
+            "password of its private key is wrong",
+        ),
+        (
+            "location=@secret-key.jceks",
+            "convert it with `keytool -importkeystore",
+        ),
         ("location=@traditional.pem", "set ssl.key.password"),
         ("location=@trust.jks", "holds no private key"),
         ("location=-----BEGIN PRIVATE KEY-----hunter2", "not PEM itself"),
@@ -249,6 +279,52 @@ fn a_damaged_jks_store_is_an_error_and_never_a_panic() {
         damaged[place] ^= 0xff;
         loads(&damaged);
     }
+}
+
+#[test]
+fn a_jceks_key_with_a_damaged_number_of_rounds_is_refused() {
+    let mut bytes = fs::read(format!("{KEYS}/keytool.jceks")).unwrap();
+    // These bytes are the number 10,000 in ASN.1, and the change makes it negative.
+    let rounds_at = bytes.windows(4).position(|it| it == [2, 2, 0x27, 0x10]).unwrap();
+    bytes[rounds_at + 2] = 0xff;
+    let store = KeyStore {
+        certificate: Some(Source::fixed("store", bytes)),
+        ..KeyStore::default()
+    };
+    assert!(
+        store
+            .load()
+            .unwrap_err()
+            .to_string()
+            .contains("its private key cannot be parsed")
+    );
+}
+
+#[test]
+fn a_password_may_be_saved_as_latin_1() {
+    let settings = server_properties(&["ssl.keystore.location=@aes.pem".to_owned()], "");
+    let file = [settings.as_bytes(), b"ssl.key.password=cl\xe9 #1\r\n"].concat();
+    let node = Node::start_command(|dir| serve_file(dir, file));
+    list_by_file(&node, 0, "ssl.truststore.location=@ca.pem").assert_succeeds();
+}
+
+#[test]
+fn the_password_file_that_a_variable_of_kafkas_image_names_is_read_again_on_renewal() {
+    let old = CertificateAuthority::named("old");
+    let (store, password) = (old.issue("node"), old.write("password", "old-secret\n"));
+    let node = Node::start_command(|dir| {
+        let mut command = serve_file(dir, server_properties(&[String::new()], ""));
+        command.envs([
+            ("RAUDAL_KAFKA_ENV", "true"),
+            ("KAFKA_SSL_KEYSTORE_FILENAME", &store),
+            ("KAFKA_SSL_KEYSTORE_CREDENTIALS", &password),
+        ]);
+        command
+    });
+    fs::write(password, format!("{STORE_PASSWORD}\n")).unwrap();
+    fs::copy(format!("{KEYS}/openssl.p12"), store).unwrap();
+    node.wait_for_log("reloaded the certificate");
+    list_by_file(&node, 0, "ssl.truststore.location=@ca.pem").assert_succeeds();
 }
 
 #[test]

@@ -54,14 +54,12 @@ impl SharedPort {
     /// Returns a client command that bootstraps from the shared port. It resolves names by a hosts file of its own.
     fn command(&self, words: &str) -> Command {
         let hosts = "127.0.0.1 kafka.raudal.test b1.raudal.test b1001.raudal.test\n";
-        let mounts = [("hosts", hosts), ("nsswitch.conf", "hosts: files\n")]
-            .map(|(file, text)| format!("mount --bind '{}' /etc/{file}", self.authority.write(file, text)));
         let mut command = raudal();
         command
             .args(words.split(' '))
             .arg(format!("--bootstrap=kafka.raudal.test:{}", self.port))
             .arg(format!("--tls-ca={}", self.authority.ca()));
-        with_mounts(&mounts.join(" && "), &command)
+        with_hosts(&self.authority, hosts, &command)
     }
 
     #[track_caller]
@@ -70,6 +68,13 @@ impl SharedPort {
         process.write_stdin(input.as_bytes());
         process.assert_succeeds()
     }
+}
+
+/// Returns a command that resolves names only by the lines in `hosts`, which are saved beside the authority's files.
+fn with_hosts(authority: &CertificateAuthority, hosts: &str, command: &Command) -> Command {
+    let mounts = [("hosts", hosts), ("nsswitch.conf", "hosts: files\n")]
+        .map(|(file, text)| format!("mount --bind '{}' /etc/{file}", authority.write(file, text)));
+    with_mounts(&mounts.join(" && "), command)
 }
 
 fn connect_by_name(authority: &CertificateAuthority, port: u16, name: &str) -> Connection {
@@ -252,6 +257,30 @@ fn a_client_that_wants_a_broker_of_another_live_node_is_turned_away() {
         connection.live_brokers() == [1, 1001]
     });
     connect_by_name(&authority, port, "b1002.raudal.test").assert_serves();
+}
+
+#[test]
+fn a_non_voter_from_a_kafka_file_is_reached_at_the_name_of_its_first_broker() {
+    let authority = CertificateAuthority::named("Test");
+    let voter = Cluster::unstarted(2, &[]);
+    let voters = format!("1@{}", voter.cluster_address(1));
+    let file = authority.write(
+        "server.properties",
+        format!("process.roles=broker\ncontroller.quorum.voters={voters}\ninter.broker.listener.name=SSL"),
+    );
+    let flags = flags(&authority, "*.raudal.test");
+    let start = |id: &str, membership: &str| {
+        let mut args = Vec::from_iter(flags.iter().map(String::as_str));
+        args.extend([TEMPLATE, "--node-id", id, membership]);
+        Node::start_command(|dir| with_hosts(&authority, "127.0.1.2 b2.raudal.test\n", &serve(dir, 2, &args)))
+    };
+    let first = start("1", &format!("--peers={voters}"));
+    let second = start("2", &format!("--config={file}"));
+    wait_for("node 2 to join", || {
+        (first.connect().live_brokers() == [1, 2, 1001, 1002]).then_some(())
+    });
+    let mut connection = connect_by_name(&authority, second.port_of("SSL"), "b1002.raudal.test");
+    assert_eq!(serving_broker(&mut connection), 1002);
 }
 
 #[test]

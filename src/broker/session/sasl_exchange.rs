@@ -31,6 +31,8 @@ pub enum LoginError {
     Scram(#[from] ScramError),
     #[error(transparent)]
     Token(#[from] TokenError),
+    #[error("the message is larger than sasl.server.max.receive.size")]
+    TooLarge,
     #[error("no mechanism has been chosen")]
     NoMechanism,
     #[error("the node has no source of randomness")]
@@ -83,6 +85,8 @@ pub async fn handle_sasl_token<E: Env>(
 ) -> Result<Vec<u8>, LoginError> {
     let settings = &shard.config.settings;
     let result = match client.login.stage.take() {
+        // A client that logs in again may send frames of any size, and all logins share the thread that checks them.
+        _ if token.len() > settings.max_login_bytes => Err(Failure::without_user(LoginError::TooLarge)),
         Some(Stage::MechanismChosen(mechanism)) => {
             let override_ms = client.listener(shard).session_lifetime_override_ms(mechanism);
             client
@@ -141,10 +145,6 @@ async fn verify_bearer<E: Env>(
 ) -> Result<Vec<u8>, Failure> {
     let validator = client.listener(shard).token_validator.as_ref();
     let validator = validator.ok_or(Failure::without_user(LoginError::NoMechanism))?;
-    // A client that logs in again may send frames of any size, and the thread that checks tokens is shared.
-    if message.len() > shard.config.settings.max_login_bytes {
-        return Err(Failure::without_user(TokenError::TooLarge));
-    }
     let login = BearerLogin::parse(message).map_err(Failure::without_user)?;
     let token = match check_token::<E>(validator, login).await {
         Ok(token) => token,

@@ -1,12 +1,11 @@
 //! Reads the files of `--cluster-secret-file`.
 
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::protocol::wire::Secret;
 use crate::security::cluster_secret::{self, ClusterSecret};
+use crate::util::bounded;
 
 const MAX_FILE_BYTES: usize = 64 << 10;
 const READABLE_BY_ALL: u32 = 0o004;
@@ -30,12 +29,8 @@ pub fn load(paths: &[PathBuf]) -> Result<Option<ClusterSecret>, String> {
 }
 
 fn read(path: &Path) -> Result<Secret, String> {
-    let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)) {
-        Ok(..=MAX_FILE_BYTES) => cluster_secret::parse(&bytes).map_err(|error| error.to_string()),
-        Ok(_) => Err(format!("it has more than {MAX_FILE_BYTES} bytes")),
-        Err(error) => Err(error.to_string()),
-    }
+    let bytes = bounded::read_file(path, MAX_FILE_BYTES).map_err(|error| error.to_string())?;
+    cluster_secret::parse(&bytes).map_err(|error| error.to_string())
 }
 
 /// Warns of each secret file that all users can read. This is not an error, because a container's secrets are

@@ -14,9 +14,10 @@ use std::path::Path;
 use rustls::SupportedCipherSuite;
 use rustls::crypto::ring::DEFAULT_CIPHER_SUITES;
 
-use super::{Mechanism, TlsSettings, TokenSettings};
-use crate::config::{ConfigFileError, Property};
+use super::{TlsSettings, TokenSettings};
+use crate::config::{ConfigFileError, Property, Variables, resolve_placeholders};
 use crate::security::keys::Source;
+use crate::security::listener::SaslMechanism;
 
 /// The security properties that are ignored without a warning, because they would change nothing. For
 /// example, the type of a store is detected from its content.
@@ -38,7 +39,7 @@ pub struct Profile {
     pub uses_tls: bool,
     pub tls: TlsSettings,
     pub uses_sasl: bool,
-    pub mechanism: Option<Mechanism>,
+    pub mechanism: Option<SaslMechanism>,
     pub user: Option<String>,
     pub password: Option<String>,
     pub tokens: TokenSettings,
@@ -64,10 +65,12 @@ impl ProfileError {
 }
 
 impl Profile {
-    /// Reads and checks the file at `path`.
-    pub fn read(path: &Path) -> Result<Self, ProfileError> {
+    /// Reads and checks the file at `path`. `variables` are for its placeholders.
+    pub fn read(path: &Path, variables: &Variables) -> Result<Self, ProfileError> {
         let mut profile = Self::default();
         let properties = syntax::read(path, &mut profile.warnings)?;
+        let properties = resolve_placeholders(properties, variables)
+            .map_err(|error| ProfileError::InvalidProperty(error.to_string()))?;
         // The protocol is applied first, because it decides whether the SASL properties count.
         let protocol = properties
             .iter()
@@ -127,10 +130,12 @@ impl Profile {
             "bootstrap.servers" | "metadata.broker.list" => self.bootstrap = Some(value.clone()),
             "client.id" => self.client_id = Some(value.clone()),
             "security.protocol" => {}
-            "config.providers" => return Err("providers are not supported; give the values themselves"),
 
             name if name.starts_with("sasl.") && !self.uses_sasl => {}
-            "sasl.mechanism" | "sasl.mechanisms" => self.mechanism = Some(value.parse()?),
+            "sasl.mechanism" | "sasl.mechanisms" => {
+                let expected = "expected PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
+                self.mechanism = Some(value.parse().map_err(|_| expected)?);
+            }
             "sasl.username" => self.user = Some(value.clone()),
             "sasl.password" => self.password = Some(value.clone()),
             "sasl.jaas.config" => jaas::apply(self, value)?,

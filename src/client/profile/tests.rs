@@ -1,6 +1,7 @@
 //! Tests of reading client properties files, as users of the Java client and of librdkafka write them.
 
 use super::*;
+use crate::security::sasl::scram::Mechanism::Sha512;
 
 const SASL: &str = "security.protocol=SASL_SSL\nsasl.mechanism=SCRAM-SHA-512\n";
 const MODULE: &str = "sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required";
@@ -8,7 +9,7 @@ const MODULE: &str = "sasl.jaas.config=org.apache.kafka.common.security.scram.Sc
 fn read(text: impl AsRef<[u8]>) -> Result<Profile, ProfileError> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
-    Profile::read(file.path())
+    Profile::read(file.path(), &[("WORD".to_owned(), "given".to_owned())].into())
 }
 
 #[test]
@@ -28,7 +29,7 @@ fn a_login_is_read_in_every_spelling() {
         assert!(profile.uses_tls && profile.uses_sasl && profile.warnings.is_empty(), "{text}");
         assert_eq!(
             (profile.mechanism, profile.user.as_deref(), profile.password.as_deref()),
-            (Some(Mechanism::ScramSha512), Some("ann"), Some(password))
+            (Some(SaslMechanism::Scram(Sha512)), Some("ann"), Some(password))
         );
     }
 }
@@ -85,19 +86,45 @@ fn a_password_that_both_clients_have_follows_the_files_other_names() {
 
 #[test]
 fn a_password_that_its_own_client_may_read_differently_gets_a_warning() {
-    for (line, cause) in [
-        (format!("{MODULE} password=\"añ\";"), "Latin-1"),
-        ("sasl.password= añ".to_owned(), "kcat would keep it"),
+    for (line, expected, cause) in [
+        (format!("{MODULE} password=\"añ\\u00f1\";"), "aÃ±ñ", "Latin-1"),
+        ("sasl.password= añ".to_owned(), "añ", "kcat would keep it"),
     ] {
         let Profile {
             password, warnings, ..
         } = read(format!("{SASL}{line}")).unwrap();
-        assert_eq!(password.unwrap(), "añ");
+        assert_eq!(password.unwrap(), expected);
         assert!(
             matches!(&warnings[..], [one] if one.contains(cause)),
             "{warnings:?}"
         );
     }
+}
+
+#[test]
+fn a_java_file_in_utf_8_has_latin_1_secrets_and_keeps_its_paths() {
+    for mark in ["", "\u{feff}"] {
+        let lines = "ssl.truststore.location=año.jks\r\nssl.truststore.password=voilà \r\n";
+        let store = read(format!("{mark}{SASL}{lines}")).unwrap().tls.trust_store;
+        assert_eq!(store.certificates.unwrap().path(), Some(Path::new("año.jks")));
+        assert_eq!(store.password.unwrap().read().unwrap(), "voilÃ\u{a0}".as_bytes());
+    }
+}
+
+#[test]
+fn a_placeholder_is_replaced_only_if_the_file_declares_a_provider() {
+    let declared = "config.providers=env
+        config.providers.env.class=org.apache.kafka.common.config.provider.EnvVarConfigProvider";
+    for (lines, password) in [(declared, "given"), ("", "${env:WORD}")] {
+        let profile = read(format!("{SASL}{MODULE} password=\"${{env:WORD}}\";\n{lines}")).unwrap();
+        assert_eq!(profile.password.unwrap(), password);
+    }
+}
+
+#[test]
+fn an_endless_file_is_refused() {
+    let error = Profile::read(Path::new("/dev/zero"), &Variables::new()).err();
+    assert!(error.unwrap().to_string().contains("more than 4194304 bytes"));
 }
 
 #[test]
@@ -138,8 +165,8 @@ fn a_mistake_is_named_with_its_line_and_never_with_its_value() {
             "always checked",
         ),
         (
-            format!("{SASL}config.providers=file"),
-            "providers are not supported",
+            format!("{SASL}config.providers=env\nssl.key.password=${{hunter2:a}}"),
+            "names no provider",
         ),
     ] {
         let error = read(text).err().unwrap().to_string();

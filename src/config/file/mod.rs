@@ -32,6 +32,7 @@ pub use kafka_variables::{KafkaVariables, is_service_link, setting_of_variable};
 pub use listeners::NamedListener;
 pub use names::{looks_like_setting, nearest_name};
 pub use properties::{Origin, Property, parse as parse_properties, read as read_properties};
+pub use providers::resolve_placeholders;
 pub use quorum::Roles;
 pub use secrets::is_secret_name;
 

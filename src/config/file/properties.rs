@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use encoding_rs::UTF_8;
+use encoding_rs::mem::decode_latin1;
 use java_properties::{LineContent, PropertiesError, PropertiesIter};
 
 use super::{ConfigFileError, secrets};
@@ -35,9 +36,15 @@ pub enum Origin {
 
 impl Property {
     pub fn new(name: &str, value: &str, origin: Origin, location: &str) -> Self {
+        // A password may end in a no-break space, which Java keeps.
+        let value = if secrets::is_secret_name(name) {
+            value.trim_ascii()
+        } else {
+            value.trim()
+        };
         Self {
             name: name.to_owned(),
-            value: value.trim().to_owned(),
+            value: value.to_owned(),
             origin,
             location: location.to_owned(),
             has_provided_secret: false,
@@ -82,16 +89,25 @@ impl Property {
     }
 }
 
-/// Reads and parses a properties file. The file is UTF-8, unless a byte order mark says that it is UTF-16.
-///
-/// Invalid bytes become U+FFFD, so that a comment in Latin-1, which Java accepts, does not make the file unusable.
-/// A caller that uses a value as free text must reject that character.
+/// Reads and parses a properties file. The file is UTF-8, unless a byte order mark says that it is UTF-16. A line that is
+/// not valid UTF-8 is Latin-1, as Java expects.
 pub fn read(path: &Path) -> Result<Vec<Property>, ConfigFileError> {
     let bytes = std::fs::read(path).map_err(|error| ConfigFileError::Unreadable {
         path: path.to_owned(),
         error,
     })?;
-    let (text, ..) = UTF_8.decode(&bytes);
+    let text = match UTF_8.decode(&bytes) {
+        (_, encoding, true) if encoding == UTF_8 => {
+            let lines = bytes
+                .strip_prefix("\u{feff}".as_bytes())
+                .unwrap_or(&bytes)
+                .split_inclusive(|&byte| byte == b'\n');
+            lines
+                .map(|line| str::from_utf8(line).map_or_else(|_| decode_latin1(line), Into::into))
+                .collect()
+        }
+        (text, ..) => text.into_owned(),
+    };
     parse(path, &text).map_err(|error| ConfigFileError::Syntax {
         path: path.to_owned(),
         error,

@@ -219,3 +219,16 @@ pub(super) fn read_value(path: &Path) -> Result<String, String> {
     let bytes = fs::read(path).map_err(|error| unreadable(path, error))?;
     Ok(UTF_8.decode(&bytes).0.trim().to_owned())
 }
+
+/// Replaces the placeholders in a client's file. As for the Java client, they are plain text unless the file declares a
+/// provider.
+pub fn resolve_placeholders(
+    entries: Vec<Property>,
+    variables: &Variables,
+) -> Result<Vec<Property>, ConfigFileError> {
+    let providers = Providers::new(&entries, variables);
+    if providers.entry(PROVIDERS).is_none() {
+        return Ok(entries);
+    }
+    entries.iter().map(|entry| providers.resolve(entry)).collect()
+}

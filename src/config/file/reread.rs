@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::providers::Providers;
-use super::{ConfigFile, Origin, Property, Variables, merge, properties};
+use super::{ConfigFile, KafkaVariables, Origin, Property, Variables, merge, properties};
 
 /// What the configuration was made from.
 #[derive(Debug, Default)]
@@ -23,11 +23,23 @@ impl Inputs {
             entries.retain(|entry| entry.origin != Origin::File);
             entries = merge::merge(vec![properties::read(path)?, entries]);
         }
+        self.read_password_files_again(&mut entries);
         let entry = entries
             .iter()
             .find(|entry| entry.name == name && !entry.value.is_empty())
             .ok_or("it is no longer set")?;
         Ok(Providers::new(&entries, &self.variables).resolve(entry)?.value)
+    }
+
+    /// Updates the passwords that come from the files which variables such as `KAFKA_SSL_KEY_CREDENTIALS` name.
+    fn read_password_files_again(&self, entries: &mut [Property]) {
+        let (current, _problems) = KafkaVariables::of(&self.variables).into_entries();
+        for new in current {
+            let is_same = |old: &&mut Property| old.name == new.name && old.location == new.location;
+            if let Some(old) = entries.iter_mut().find(is_same) {
+                old.value = new.value;
+            }
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::task::{JoinError, spawn_blocking, spawn_local};
 
 use super::access::Viewer;
-use crate::client::{self, Cluster, Login, Mechanism};
+use crate::client::{self, Cluster, Login};
 use crate::config::NodeConfig;
 use crate::metadata::Image;
 use crate::security::listener::{ListenerConfig, SaslMechanism};
@@ -216,8 +216,7 @@ fn login_for(
     };
     let usable = listener.mechanisms.iter().filter(has_credential);
     let best = usable.min_by_key(|mechanism| **mechanism == SaslMechanism::Plain)?;
-    let mechanism: Mechanism = best.name().parse().ok()?;
-    Login::with_password(mechanism, given.user.clone(), given.password.clone())
+    Login::with_password(*best, given.user.clone(), given.password.clone())
 }
 
 /// Builds the TLS configuration for connecting to one of the node's own listeners. It trusts the authorities of the
@@ -237,6 +236,7 @@ fn client_tls(
     let verifier = ServerVerifier {
         trusted: trusted.collect(),
         ignores_host_name: false,
+        allows_sha1: true,
     };
     let identity = Some(identity).filter(|_| client_auth != ClientAuth::None);
     Ok(tls::client_config(tls::provider(), rustls::ALL_VERSIONS, verifier, identity)?.into())

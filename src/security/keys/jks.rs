@@ -1,24 +1,22 @@
-//! Reads a store in JKS, Java's own format. The `jks` crate is not used, because it allocates whatever a length in the
-//! file asks for, and cannot open a trust store without its password.
+//! Reads a store in JKS or JCEKS, Java's own formats. The `jks` crate is not used, because it allocates whatever a
+//! length in the file asks for, and cannot open a trust store without its password.
 //!
 //! A store has a magic number, a version, a list of entries, and a SHA-1 checksum that covers the password too.
 
 use bytes::Buf;
-use openssl::pkey::{PKey, Private};
 use openssl::sha::sha1;
 use openssl::x509::X509;
-use x509_cert::der::asn1::OctetString;
-use x509_cert::der::{Any, Decode};
 
 use super::{Contents, StoreError, StoredKey, parse_certificate};
 
-const SHA1_BYTES: usize = 20;
+pub(super) const SHA1_BYTES: usize = 20;
 const PRIVATE_KEY_ENTRY: u32 = 1;
 const TRUSTED_CERTIFICATE_ENTRY: u32 = 2;
+/// Only JCEKS has this kind. It is a serialized Java object without a length, so it cannot be skipped.
+const SECRET_KEY_ENTRY: u32 = 3;
 /// The format hashes these words between the password and the contents.
 const CHECKSUM_WORDS: &[u8] = b"Mighty Aphrodite";
 const CUT_SHORT: StoreError = StoreError::Damaged("it ends too early");
-const MALFORMED_KEY: StoreError = StoreError::Damaged("its private key cannot be parsed");
 
 /// Parses a store. As in Java, the checksum is verified only if there is a password.
 pub(super) fn parse(bytes: &[u8], password: Option<&str>) -> Result<Contents, StoreError> {
@@ -41,7 +39,7 @@ pub(super) fn parse(bytes: &[u8], password: Option<&str>) -> Result<Contents, St
         match kind {
             TRUSTED_CERTIFICATE_ENTRY => contents.trusted.push(reader.certificate()?),
             PRIVATE_KEY_ENTRY => {
-                let key = StoredKey::Jks(reader.bytes()?.to_vec());
+                let key = StoredKey::Java(reader.bytes()?.to_vec());
                 let chain = (0..reader.number()?).map(|_| reader.certificate());
                 let chain: Vec<_> = chain.collect::<Result<_, _>>()?;
                 contents.trusted.extend(chain.first().cloned());
@@ -49,38 +47,14 @@ pub(super) fn parse(bytes: &[u8], password: Option<&str>) -> Result<Contents, St
                     (contents.key, contents.chain) = (Some(key), chain);
                 }
             }
+            SECRET_KEY_ENTRY => return Err(StoreError::SecretKey),
             _ => return Err(StoreError::Damaged("an entry is of an unknown kind")),
         }
     }
     Ok(contents)
 }
 
-/// Decrypts an entry's key. That is an ASN.1 sequence of an algorithm, which is always the same, and a string of
-/// bytes. The string has a salt, the key XORed with a chain of hashes that starts from the salt, and a checksum.
-pub(super) fn decrypt_key(protected: &[u8], password: &str) -> Result<PKey<Private>, StoreError> {
-    let fields = Vec::<Any>::from_der(protected).map_err(|_| MALFORMED_KEY)?;
-    let data = fields.get(1).ok_or(MALFORMED_KEY)?;
-    let data: OctetString = data.decode_as().map_err(|_| MALFORMED_KEY)?;
-    let (salt, rest) = data
-        .as_bytes()
-        .split_first_chunk::<SHA1_BYTES>()
-        .ok_or(MALFORMED_KEY)?;
-    let (encrypted, checksum) = rest.split_last_chunk::<SHA1_BYTES>().ok_or(MALFORMED_KEY)?;
-    let password = utf16(password);
-    let hash = |bytes: &[u8]| sha1(&[&password, bytes].concat());
-    let mut mask = *salt;
-    let mut key = Vec::new();
-    for block in encrypted.chunks(SHA1_BYTES) {
-        mask = hash(&mask);
-        key.extend(block.iter().zip(mask).map(|(byte, mask)| byte ^ mask));
-    }
-    if hash(&key) != *checksum {
-        return Err(StoreError::WrongKeyPassword);
-    }
-    PKey::private_key_from_pkcs8(&key).map_err(|_| MALFORMED_KEY)
-}
-
-fn utf16(password: &str) -> Vec<u8> {
+pub(super) fn utf16(password: &str) -> Vec<u8> {
     password.encode_utf16().flat_map(u16::to_be_bytes).collect()
 }
 

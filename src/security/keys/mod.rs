@@ -1,6 +1,7 @@
-//! Key stores and trust stores, which may be PEM, JKS or PKCS #12. The format is recognised by the content, because
-//! `keytool` writes PKCS #12 whatever the file is called, and Java reads it even if the type says JKS.
+//! Key stores and trust stores, which may be PEM, JKS, JCEKS or PKCS #12. The format is recognised by the content,
+//! because `keytool` writes PKCS #12 whatever the file is called, and Java reads it even if the type says JKS.
 
+mod java_ciphers;
 mod jks;
 mod pem;
 mod pkcs12;
@@ -25,6 +26,8 @@ const NO_KEY_PASSWORD: &str =
     "its private key needs a password; set ssl.key.password, or pass a flag such as --tls-key-password-file";
 const ONLY_STORE_PASSWORD: &str = "the password does not open its private key; if that has a password of its own, set \
                                    ssl.key.password, or pass a flag such as --tls-key-password-file";
+const CONVERT_STORE: &str =
+    "keytool -importkeystore -srckeystore OLD -destkeystore NEW.p12 -deststoretype PKCS12";
 
 /// Says why a store cannot be used. It names the flag or the property, and never quotes a key or a password.
 #[derive(Debug, thiserror::Error)]
@@ -38,13 +41,13 @@ enum StoreError {
     WrongPassword,
     #[error("the password of its private key is wrong")]
     WrongKeyPassword,
-    #[error(
-        "its private key has another password than the store, which only JKS may have, or OpenSSL lacks its cipher"
-    )]
+    #[error("OpenSSL cannot decrypt it; convert it with `{CONVERT_STORE}`")]
     Undecryptable,
-    #[error("it is a JCEKS store; convert it with `keytool -importkeystore -deststoretype PKCS12`")]
-    Jceks,
-    #[error("it is not PEM, JKS or PKCS #12; convert a DER certificate with `openssl x509 -inform der`")]
+    #[error("it is a JCEKS store with a secret key in it; convert it with `{CONVERT_STORE}`")]
+    SecretKey,
+    #[error(
+        "it is not PEM, JKS, JCEKS or PKCS #12; convert a DER certificate with `openssl x509 -inform der`"
+    )]
     UnknownFormat,
     #[error("it holds no {0}")]
     Missing(&'static str),
@@ -186,8 +189,7 @@ impl Contents {
 
     fn parse(bytes: &[u8], password: Option<&str>) -> Result<Self, StoreError> {
         match bytes {
-            [0xfe, 0xed, 0xfe, 0xed, ..] => jks::parse(bytes, password),
-            [0xce, 0xce, 0xce, 0xce, ..] => Err(StoreError::Jceks),
+            [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => jks::parse(bytes, password),
             // This is the start of a long ASN.1 sequence, and cannot be the start of UTF-8.
             [0x30, 0x80..=0x84, ..] => pkcs12::parse(bytes, password),
             _ => pem::parse(bytes),
@@ -198,7 +200,10 @@ impl Contents {
 /// A private key as its store holds it. It is decrypted only on demand, because a trust store needs no key.
 enum StoredKey {
     Pem(pem::Key),
-    Jks(Vec<u8>),
+    /// A key from JKS or JCEKS.
+    Java(Vec<u8>),
+    /// A key from PKCS #12 that has a password of its own.
+    Pkcs8(Vec<u8>),
     Decrypted(PKey<Private>),
 }
 
@@ -207,7 +212,8 @@ impl StoredKey {
         let password = password.unwrap_or_default();
         match self {
             Self::Pem(key) => key.decrypt(password),
-            Self::Jks(protected) => jks::decrypt_key(&protected, password),
+            Self::Java(protected) => java_ciphers::decrypt_key(&protected, password),
+            Self::Pkcs8(encrypted) => pkcs12::decrypt_key(&encrypted, password),
             Self::Decrypted(key) => Ok(key),
         }
     }

@@ -2,14 +2,13 @@
 //! again, which is how a renewal is noticed.
 
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::KeyError;
+use crate::util::bounded;
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_FILE_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 pub struct Source {
@@ -48,7 +47,9 @@ impl Source {
         }
         Self {
             path: Some(path.clone()),
-            ..Self::new(origin, move || read_file(&path))
+            ..Self::new(origin, move || {
+                bounded::read_file(&path, MAX_FILE_BYTES).map_err(|error| error.to_string())
+            })
         }
     }
 
@@ -89,14 +90,5 @@ impl fmt::Display for Source {
             Some(path) => write!(f, "{}", path.display()),
             None => f.write_str(&self.origin),
         }
-    }
-}
-
-fn read_file(path: &Path) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
-        Ok(len) if len as u64 > MAX_FILE_BYTES => Err(format!("it has more than {MAX_FILE_BYTES} bytes")),
-        Ok(_) => Ok(bytes),
-        Err(error) => Err(error.to_string()),
     }
 }

@@ -15,8 +15,9 @@ const USER_OPTION_PREFIX: &str = "user_";
 /// shares them with the original.
 #[derive(Clone, Debug, Default)]
 pub struct JaasUsers {
-    /// The hash of each user's password. Hashes all have one length, so comparing them does not reveal a password's.
-    hashes: Arc<BTreeMap<String, Secret>>,
+    /// The hashes of each user's password, in both its [`readings`].
+    /// Hashes all have one length, so comparing them does not reveal a password's.
+    hashes: Arc<BTreeMap<String, [Secret; 2]>>,
 }
 
 impl JaasUsers {
@@ -25,8 +26,10 @@ impl JaasUsers {
         let mut hashes = BTreeMap::new();
         for (option, password) in entries.into_iter().flat_map(|entry| &entry.options) {
             if let Some(name) = option.strip_prefix(USER_OPTION_PREFIX) {
-                let hash = Secret(digest(&SHA256, password.as_bytes()).as_ref().to_vec());
-                hashes.entry(name.to_owned()).or_insert(hash);
+                let hash = |password: String| Secret(digest(&SHA256, password.as_bytes()).as_ref().to_vec());
+                hashes
+                    .entry(name.to_owned())
+                    .or_insert(readings(password).map(hash));
             }
         }
         Self {
@@ -44,8 +47,21 @@ impl JaasUsers {
     /// account that is open to everyone.
     pub fn check_password(&self, name: &str, password: &[u8]) -> bool {
         const NO_HASH: &[u8] = &[0; SHA256_OUTPUT_LEN];
-        let expected = self.hashes.get(name).map_or(NO_HASH, |hash| &hash.0[..]);
-        let matches = bool::from(digest(&SHA256, password).as_ref().ct_eq(expected));
+        let expected = self.hashes.get(name);
+        let [first, second] =
+            expected.map_or([NO_HASH; 2], |hashes| hashes.each_ref().map(|hash| &hash.0[..]));
+        let hash = digest(&SHA256, password);
+        let matches = bool::from(hash.as_ref().ct_eq(first) | hash.as_ref().ct_eq(second));
         matches && !name.is_empty() && !password.is_empty()
     }
+}
+
+/// Returns the password as it is, and as Java reads it from a properties file that was saved as UTF-8. Java takes each
+/// byte for a letter of Latin-1. Kafka and its Java clients make the same mistake and so agree, and those clients must
+/// still get in here.
+fn readings(password: &str) -> [String; 2] {
+    [
+        password.to_owned(),
+        encoding_rs::mem::decode_latin1(password.as_bytes()).into_owned(),
+    ]
 }

@@ -9,7 +9,7 @@ mod endpoint;
 mod key_cache;
 mod key_set;
 mod message;
-mod ring_provider;
+mod signed_token;
 mod validator;
 
 pub use self::endpoint::{Endpoint, Location, trust_store_in};
@@ -25,9 +25,7 @@ pub const MECHANISM_NAME: &str = "OAUTHBEARER";
 pub enum TokenError {
     #[error("the message is not an OAUTHBEARER message with a bearer token")]
     MalformedMessage,
-    #[error("the message is larger than sasl.server.max.receive.size")]
-    TooLarge,
-    #[error("the token is not a JWT that is signed with RSA, ECDSA on P-256 or P-384, or Ed25519")]
+    #[error("the token is not a JWT that is signed with RSA, ECDSA or EdDSA")]
     NotSignedJwt,
     #[error("the token is signed with a key that sasl.oauthbearer.jwks.endpoint.url does not list")]
     UnknownKey,
@@ -35,7 +33,7 @@ pub enum TokenError {
     KeysUnavailable,
     #[error("the token's signature is wrong")]
     WrongSignature,
-    #[error("the token's claims are not a JSON object, or a standard claim has the wrong type")]
+    #[error("the token's claims are not a JSON object")]
     MalformedClaims,
     #[error("the token's issuer is not sasl.oauthbearer.expected.issuer")]
     WrongIssuer,

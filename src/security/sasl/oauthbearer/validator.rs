@@ -1,16 +1,13 @@
 //! Decides whether a listener accepts a token, and for which user and for how long.
 
-use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::{Algorithm, AlgorithmFamily, Validation};
 use serde_json::Value;
 
-use super::{BearerLogin, KeyCache, KeySet, TokenError, ring_provider};
+use super::signed_token::{Claims, SignedToken};
+use super::{BearerLogin, KeyCache, KeySet, TokenError};
 
 /// The longest session, which is about 24 days. Clients convert a lifetime to nanoseconds, so that of a token which
 /// expires in centuries would overflow.
 const MAX_LIFETIME_MS: u64 = i32::MAX as u64;
-
-type Claims = serde_json::Map<String, Value>;
 
 /// The OAUTHBEARER configuration of one listener.
 #[derive(Debug)]
@@ -48,7 +45,9 @@ impl TokenRules {
         keys: &KeySet,
         now_ms: i64,
     ) -> Result<VerifiedToken, TokenError> {
-        let claims = self.signed_claims(&login.token, keys)?;
+        let claims = signed_claims(&login.token, keys)?;
+        self.check_issuer(&claims)?;
+        self.check_audience(&claims)?;
         let lifetime_ms = self.lifetime_ms(&claims, now_ms)?;
         let user = claims.get(&self.subject_claim).and_then(Value::as_str);
         let user = user
@@ -63,44 +62,25 @@ impl TokenRules {
         })
     }
 
-    /// Checks a token's signature, and then its issuer and its audience.
-    fn signed_claims(&self, token: &str, keys: &KeySet) -> Result<Claims, TokenError> {
-        ring_provider::install();
-        // The library has no algorithm `none`, so the header of an unsigned token does not parse.
-        let header = jsonwebtoken::decode_header(token).map_err(|_| TokenError::NotSignedJwt)?;
-        if header.alg.family() == AlgorithmFamily::Hmac {
-            return Err(TokenError::NotSignedJwt);
+    fn check_issuer(&self, claims: &Claims) -> Result<(), TokenError> {
+        match (&self.issuer, claims.get("iss").and_then(Value::as_str)) {
+            (Some(expected), issuer) if issuer != Some(expected) => Err(TokenError::WrongIssuer),
+            _ => Ok(()),
         }
-        let validation = self.validation(header.alg);
-        let mut failure = TokenError::UnknownKey;
-        for key in keys.candidates(&header) {
-            match jsonwebtoken::decode(token, key, &validation).map_err(|error| explain(error.kind())) {
-                Ok(decoded) => return Ok(decoded.claims),
-                // A token without a key id may be signed with a key that the provider has only just published.
-                Err(TokenError::WrongSignature) if header.kid.is_none() => {}
-                Err(TokenError::WrongSignature) => failure = TokenError::WrongSignature,
-                Err(error) => return Err(error),
-            }
-        }
-        Err(failure)
     }
 
-    /// Returns the library's checks. Times are left to [`Self::lifetime_ms`], because the library reads its own clock.
-    fn validation(&self, algorithm: Algorithm) -> Validation {
-        let mut validation = Validation::new(algorithm);
-        validation.validate_exp = false;
-        validation.required_spec_claims.clear();
-        // The library compares a claim only if the token has it, so each must also be required.
-        if let Some(issuer) = &self.issuer {
-            validation.set_issuer(&[issuer]);
-            validation.required_spec_claims.insert("iss".to_owned());
+    fn check_audience(&self, claims: &Claims) -> Result<(), TokenError> {
+        let named = match claims.get("aud") {
+            Some(Value::Array(several)) => several.as_slice(),
+            Some(one) => std::slice::from_ref(one),
+            None => &[],
+        };
+        let is_expected = |audience: &Value| self.audiences.iter().any(|expected| audience == expected);
+        if self.audiences.is_empty() || named.iter().any(is_expected) {
+            Ok(())
+        } else {
+            Err(TokenError::WrongAudience)
         }
-        validation.validate_aud = !self.audiences.is_empty();
-        if validation.validate_aud {
-            validation.set_audience(&self.audiences);
-            validation.required_spec_claims.insert("aud".to_owned());
-        }
-        validation
     }
 
     /// Checks a token's times, and returns how long it has left. A token that has expired, but by less than the clock
@@ -125,14 +105,17 @@ impl TokenRules {
     }
 }
 
-fn explain(error: &ErrorKind) -> TokenError {
-    match error {
-        ErrorKind::InvalidSignature => TokenError::WrongSignature,
-        ErrorKind::InvalidIssuer => TokenError::WrongIssuer,
-        ErrorKind::InvalidAudience => TokenError::WrongAudience,
-        ErrorKind::MissingRequiredClaim(claim) if claim == "iss" => TokenError::WrongIssuer,
-        ErrorKind::MissingRequiredClaim(claim) if claim == "aud" => TokenError::WrongAudience,
-        ErrorKind::Json(_) | ErrorKind::InvalidClaimFormat(_) => TokenError::MalformedClaims,
-        _ => TokenError::NotSignedJwt,
+/// Returns a token's claims if one of the provider's keys has signed it.
+fn signed_claims(token: &str, keys: &KeySet) -> Result<Claims, TokenError> {
+    let token = SignedToken::parse(token).ok_or(TokenError::NotSignedJwt)?;
+    let mut failure = TokenError::UnknownKey;
+    for key in keys.candidates(&token.header) {
+        match token.verify(key) {
+            // A token without a key id may be signed with a key that the provider has only just published.
+            Err(TokenError::WrongSignature) if token.header.key_id.is_none() => {}
+            Err(TokenError::WrongSignature) => failure = TokenError::WrongSignature,
+            outcome => return outcome,
+        }
     }
+    Err(failure)
 }
