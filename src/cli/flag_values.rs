@@ -11,17 +11,6 @@ pub fn parse_separator(text: &str) -> Result<String, &'static str> {
     }
 }
 
-/// Parses a date and time, or a number of milliseconds, into milliseconds since 1970.
-pub fn parse_time(text: &str) -> Result<i64, &'static str> {
-    let time_ms = text
-        .parse()
-        .or_else(|_| text.parse().map(jiff::Timestamp::as_millisecond));
-    // A time before 1970 becomes 0, because ListOffsets gives negative timestamps special meanings.
-    time_ms.map(|time_ms: i64| time_ms.max(0)).map_err(|_| {
-        "expected a date and time with its zone, such as 2026-01-31T09:00:00Z, or milliseconds since 1970"
-    })
-}
-
 /// Parses a rate such as `20MiB` or `20MiB/s` into bytes per second.
 pub fn parse_rate(text: &str) -> Result<usize, &'static str> {
     let rate = units::size(text.strip_suffix("/s").unwrap_or(text))?;

@@ -4,6 +4,7 @@
 mod acl;
 mod bench;
 mod cluster;
+mod config;
 mod connect;
 mod consume;
 mod doctor;
@@ -17,12 +18,15 @@ mod object_store_flags;
 mod partitions;
 mod password;
 mod produce;
+mod quota;
 mod record_json;
 mod retry;
 mod serve;
 mod stdout;
 mod text;
+mod time;
 mod topic;
+mod unreadable;
 mod user;
 mod variables;
 
@@ -56,10 +60,14 @@ enum Command {
     Consume(consume::ConsumeArgs),
     /// List, describe, reset or delete consumer groups
     Group(group::GroupArgs),
+    /// Show or change the settings of a topic or a node, or the cluster's defaults
+    Config(config::ConfigArgs),
     /// Show a cluster's health, and move replicas between its nodes and shards
     Cluster(cluster::ClusterArgs),
     /// Manage users, their passwords and their quotas
     User(user::UserArgs),
+    /// List, set or unset the quotas of users, client ids and IP addresses
+    Quota(quota::QuotaArgs),
     /// List, add or remove ACLs
     Acl(acl::AclArgs),
     /// Examine a running cluster, or this host, and say what needs attention
@@ -82,8 +90,10 @@ impl Cli {
             Command::Produce(args) => produce::run(args),
             Command::Consume(args) => consume::run(args),
             Command::Group(args) => group::run(args),
+            Command::Config(args) => config::run(args),
             Command::Cluster(args) => cluster::run(args),
             Command::User(args) => user::run(args),
+            Command::Quota(args) => quota::run(args),
             Command::Acl(args) => acl::run(args),
             Command::Doctor(args) => return doctor::run(args),
             Command::Log(args) => log::run(args),

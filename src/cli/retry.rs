@@ -8,6 +8,7 @@ use clap::Args;
 use super::partitions::list_offset;
 use super::{ClientArgs, Target};
 use crate::client::{self, ClientError, Cluster, Options, Topic, is_transient};
+use crate::config::units;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::ErrorCode;
 
@@ -18,15 +19,21 @@ const SWITCH_BROKER_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Args, Clone, Copy, Debug)]
 pub struct RetryArgs {
-    /// How long to retry while a broker is away or a partition has no leader
-    #[arg(long, global = true, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
-    timeout: u32,
+    /// How long to retry while a broker is away or a partition has no leader, in seconds or such as 2m
+    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = parse_timeout)]
+    timeout: Duration,
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    Some(units::duration(text)?)
+        .filter(|&timeout| timeout >= Duration::from_secs(1))
+        .ok_or("expected at least 1s")
 }
 
 impl RetryArgs {
     /// Returns `--timeout`.
     pub fn timeout(self) -> Duration {
-        Duration::from_secs(self.timeout.into())
+        self.timeout
     }
 
     /// Connects to the cluster, with `--timeout` as its retry timeout. The connection itself is not retried,

@@ -1,14 +1,12 @@
 //! The requests that manage topics, and those that a client needs before it reads or writes: ListOffsets and
 //! InitProducerId.
 
-use super::{Cluster, Connection, Result, Topic, check};
+use super::{Cluster, Result, Topic, check};
 use crate::protocol::ids::{BrokerId, Offset, ProducerIdAndEpoch, Uuid};
 use crate::protocol::wire::{
-    ConfigChange, ConfigResource, CreatePartitionsRequest, CreateTopicsRequest, CreatedTopic,
-    DeleteRecordsRequest, DeleteTopicsRequest, DescribeConfigsRequest, DescribedConfig, ErrorCode,
-    IncrementalAlterConfigsRequest, InitProducerIdRequest, ListOffsetsPartition, ListOffsetsRequest,
-    ListOffsetsTopic, NewTopic, NewTopicConfig, PartitionToTrim, ResourceToChange, TopicToDelete,
-    TopicToGrow, TopicToTrim, config_operation, resource_type,
+    CreatePartitionsRequest, CreateTopicsRequest, CreatedTopic, DeleteRecordsRequest, DeleteTopicsRequest,
+    ErrorCode, InitProducerIdRequest, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, NewTopic,
+    NewTopicConfig, PartitionToTrim, TopicToDelete, TopicToGrow, TopicToTrim,
 };
 
 /// Builds one topic of a CreateTopics request. Pass -1 as either number to get the broker's default.
@@ -32,13 +30,30 @@ pub fn new_topic(
 }
 
 impl Cluster {
-    /// Creates a topic. Its partitions may have no leader yet: see [`Self::wait_for_leaders`].
+    /// Creates a topic, unless it would have fewer replicas than it asks for. Its partitions may have no leader yet: see
+    /// [`Self::wait_for_leaders`].
     pub fn create_topic(&mut self, topic: NewTopic) -> Result<CreatedTopic> {
+        let asked = topic.replication_factor;
+        // A standalone node accepts a factor up to its number of shards, and answers with the one that it keeps.
+        if asked > 1 {
+            let kept = self.send_create_topics(topic.clone(), true)?.replication_factor;
+            if (1..asked).contains(&kept) {
+                let reason =
+                    format!("the cluster would keep {kept} of the {asked} copies, because each needs a node");
+                check(ErrorCode::INVALID_REPLICATION_FACTOR, Some(&reason), || {
+                    format!("create topic {}", topic.name)
+                })?;
+            }
+        }
+        self.send_create_topics(topic, false)
+    }
+
+    fn send_create_topics(&mut self, topic: NewTopic, validate_only: bool) -> Result<CreatedTopic> {
         let name = topic.name.clone();
         let request = CreateTopicsRequest {
             topics: vec![topic],
             timeout_ms: self.timeout_ms(),
-            validate_only: false,
+            validate_only,
         };
         let controller = self.controller()?;
         let created = controller.call(&request)?.topics.pop();
@@ -48,6 +63,17 @@ impl Cluster {
             format!("create topic {name}")
         })?;
         Ok(created)
+    }
+
+    /// Returns the number of replicas of the topic's partition that has the fewest.
+    pub fn replication_factor(&mut self, name: &str) -> Result<usize> {
+        let topic = self.metadata(Some(&[name]))?.topics.pop().unwrap_or_default();
+        check(topic.error_code, None, || format!("find topic {name}"))?;
+        let counts = topic
+            .partitions
+            .iter()
+            .map(|partition| partition.replica_nodes.len());
+        Ok(counts.min().unwrap_or(0))
     }
 
     /// Deletes a topic, and waits briefly for the other brokers to learn of that.
@@ -73,55 +99,6 @@ impl Cluster {
             found.error_code.is_error() || found.topic_id != deleted.topic_id
         });
         Ok(())
-    }
-
-    /// Sets and unsets settings of a topic atomically. The topic's other settings keep their values.
-    pub fn alter_topic(&mut self, name: &str, set: &[(String, String)], unset: &[String]) -> Result<()> {
-        self.alter_configs(
-            resource_type::TOPIC,
-            name,
-            set,
-            unset,
-            &format!("alter topic {name}"),
-        )
-    }
-
-    /// Sends IncrementalAlterConfigs for one resource. `action` completes "cannot …" in an error.
-    pub(super) fn alter_configs(
-        &mut self,
-        resource_type: i8,
-        name: &str,
-        set: &[(String, String)],
-        unset: &[String],
-        action: &str,
-    ) -> Result<()> {
-        let change = |name: &String, config_operation, value| ConfigChange {
-            name: name.clone(),
-            config_operation,
-            value,
-        };
-        let set = set
-            .iter()
-            .map(|(name, value)| change(name, config_operation::SET, Some(value.clone())));
-        let unset = unset
-            .iter()
-            .map(|name| change(name, config_operation::DELETE, None));
-        let resource = ResourceToChange {
-            resource_type,
-            resource_name: name.to_owned(),
-            configs: set.chain(unset).collect(),
-        };
-        let request = IncrementalAlterConfigsRequest {
-            resources: vec![resource],
-            validate_only: false,
-        };
-        let controller = self.controller()?;
-        let altered = controller.call(&request)?.responses.pop();
-        let altered = altered
-            .ok_or_else(|| controller.protocol_error(format!("did not answer the request to {action}")))?;
-        check(altered.error_code, altered.error_message.as_deref(), || {
-            action.to_owned()
-        })
     }
 
     /// Raises a topic's number of partitions to `count`, and waits until each partition has a leader.
@@ -267,29 +244,5 @@ impl Cluster {
     /// broker's timeout error arrives before the client gives up.
     pub(super) fn timeout_ms(&self) -> i32 {
         i32::try_from(self.options().request_timeout.as_millis() * 9 / 10).unwrap_or(i32::MAX)
-    }
-}
-
-impl Connection {
-    /// Returns all the settings of a topic or a broker.
-    pub fn describe_settings(&mut self, resource_type: i8, name: &str) -> Result<Vec<DescribedConfig>> {
-        let request = DescribeConfigsRequest {
-            resources: vec![ConfigResource {
-                resource_type,
-                resource_name: name.to_owned(),
-                configuration_keys: None,
-            }],
-            ..Default::default()
-        };
-        let found = self.call(&request)?.results.pop().unwrap_or_default();
-        check(found.error_code, found.error_message.as_deref(), || {
-            let kind = if resource_type == resource_type::TOPIC {
-                "topic"
-            } else {
-                "broker"
-            };
-            format!("read the settings of {kind} {name}")
-        })?;
-        Ok(found.configs)
     }
 }

@@ -6,14 +6,13 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Cluster, Result, check};
+use super::{Cluster, Result, SettingsOwner, check};
 use crate::protocol::ids::{BrokerId, Offset};
 use crate::protocol::wire::{
     AlterPartitionReassignmentsRequest, DescribeClusterRequest, DescribeClusterResponse,
     DescribeLogDirsRequest, DescribeQuorumRequest, DescribedQuorum, ElectLeadersRequest, ErrorCode,
     ListPartitionReassignmentsRequest, METADATA_TOPIC, MovingPartition, PartitionToReassign, QuorumPartition,
     QuorumTopic, SizedPartition, TopicToElect, TopicToReassign, UnregisterBrokerRequest, election_type,
-    resource_type,
 };
 
 const THROTTLE_SETTINGS: [&str; 2] = [
@@ -230,7 +229,7 @@ impl Cluster {
     /// Sets the cluster-wide default for how fast each broker sends and receives the data of new replicas.
     pub fn throttle(&mut self, bytes_per_second: usize) -> Result<()> {
         let rates = THROTTLE_SETTINGS.map(|name| (name.to_owned(), bytes_per_second.to_string()));
-        self.alter_configs(resource_type::BROKER, "", &rates, &[], "set the throttle")
+        self.alter_settings(&SettingsOwner::Cluster, &rates, &[])
     }
 
     /// Returns the size in bytes of each replica that a broker holds.

@@ -2,6 +2,8 @@
 //! alternative names in hours and minutes. These work in flags and files, but not through the Kafka protocol.
 
 use super::{Setting, SettingError, Settings, units};
+use crate::util::text::parse_key_value;
+use crate::util::words::{format_duration, format_size};
 
 /// Another name for a setting, whose value is in a coarser unit than milliseconds.
 struct Alias {
@@ -113,6 +115,29 @@ pub fn assign(settings: &mut Settings, name: &str, text: &str) -> Result<(), Ass
     })
 }
 
+/// Parses `KEY=VALUE` for a setting that a command sends to a broker. The Kafka protocol has no units, so a value such as
+/// `7d` is converted here. The broker checks the name and the range.
+pub fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = parse_key_value(text)?;
+    let value = without_unit(&name, &value)?;
+    Ok((name, value))
+}
+
+/// Returns a setting's number of milliseconds or bytes in a larger unit, such as "7.0 days", if it has enough for one.
+pub fn with_unit(name: &str, value: &str) -> Option<String> {
+    // Kafka's settings use the largest integer for "no limit".
+    let number = value.parse::<i64>().ok().filter(|&number| number < i64::MAX)? as f64;
+    if name.ends_with(".ms") {
+        (number >= 1000.0).then(|| format_duration(number / 1000.0))
+    } else {
+        (is_size(name) && number >= 1024.0).then(|| format_size(number))
+    }
+}
+
+fn is_size(name: &str) -> bool {
+    SIZE_NAME_PARTS.iter().any(|part| name.contains(part))
+}
+
 /// Converts the value of an alias into milliseconds.
 fn alias_in_ms(alias: &Alias, text: &str) -> Result<i64, SettingError> {
     let count: i64 = text.parse().map_err(|_| SettingError::Value {
@@ -130,7 +155,7 @@ fn without_unit(name: &str, text: &str) -> Result<String, &'static str> {
     let has_unit = text.ends_with(char::is_alphabetic);
     Ok(if has_unit && name.ends_with(".ms") {
         ((units::duration(text)?.as_micros() + 500) / 1000).to_string()
-    } else if has_unit && SIZE_NAME_PARTS.iter().any(|part| name.contains(part)) {
+    } else if has_unit && is_size(name) {
         units::size(text)?.to_string()
     } else {
         text.to_owned()

@@ -30,15 +30,23 @@ pub fn size(text: &str) -> Result<usize, &'static str> {
 
 /// Parses a duration. A number without a unit is in seconds.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let units = [
-        ("", 1e9),
-        ("us", 1e3),
-        ("ms", 1e6),
-        ("s", 1e9),
-        ("m", 60e9),
-        ("h", 3600e9),
-        ("d", 86400e9),
+    // A capital M may well mean months. Taking it for minutes in a retention would delete nearly every record.
+    if text.ends_with('M') {
+        return Err("expected m for minutes, or days in place of months, such as 30d");
+    }
+    let spellings: [(&[&str], f64); 7] = [
+        (&["us"], 1e3),
+        (&["ms"], 1e6),
+        (&["", "s", "second", "seconds"], 1e9),
+        (&["m", "min", "minute", "minutes"], 60e9),
+        (&["h", "hour", "hours"], 3600e9),
+        (&["d", "day", "days"], 86400e9),
+        (&["w", "week", "weeks"], 7.0 * 86400e9),
     ];
+    let units: Vec<_> = spellings
+        .into_iter()
+        .flat_map(|(names, scale)| names.iter().map(move |&name| (name, scale)))
+        .collect();
     let nanos = parse_quantity(text, &units, 4e18);
     nanos
         .map(Duration::from_nanos)
@@ -59,7 +67,8 @@ mod tests {
         assert_eq!(duration("0.25"), Ok(Duration::from_millis(250)));
         assert_eq!(duration("50us"), Ok(Duration::from_micros(50)));
         assert_eq!(duration("36500d"), Ok(Duration::from_secs(36_500 * 86_400)));
-        for bad in ["", "-1", "NaN", "1x", "s", "99999999999999999999"] {
+        assert_eq!(duration("2w"), duration("14 days"));
+        for bad in ["", "1M", "-1", "NaN", "1x", "s", "99999999999999999999"] {
             assert!(size(bad).is_err() && duration(bad).is_err(), "{bad}");
         }
     }

@@ -39,6 +39,11 @@ fn reading_starts_at_a_place_or_a_time_and_stops_at_the_end_or_a_count() {
         ("--since 2026-01-31T10:00:00.001+01:00", "bcd"),
         ("--since 1769850003000", "d"),
         ("--since 1769850003001", ""),
+        ("--since @1769850002", "cd"),
+        ("--until 2026-01-31T09:00:02Z", "ab"),
+        ("--since @1769850001 --until @1769850003", "bc"),
+        ("--from -1 --until @1769850003", "c"),
+        ("--until @1769850009 --timeout 2m", "abcd"),
         ("--since 1969-12-31T23:59:59.999Z", "abcd"),
     ] {
         let output = node.run(&format!("consume {} {flags}", partition.topic.name), "");
@@ -70,7 +75,12 @@ fn what_cannot_be_read_is_named() {
     for (flags, words) in [
         ("-p 1", "no partition 1"),
         ("--from 1", "ends at 0"),
-        ("--since 2026-01-31T09:00:00", "zone"),
+        ("--since 1769850000", "looks like seconds"),
+        ("--until 1769850000000000", "13 digits"),
+        ("--since 1h --until 2h", "is after --until"),
+        ("--format {ofset}", "{offset}"),
+        ("--format json", "--json"),
+        ("--key k --group g", "cannot be used with"),
     ] {
         node.spawn(&format!("consume {topic} {flags}"), "")
             .assert_fails_with(&[words]);
@@ -186,8 +196,12 @@ fn aborted_and_open_transactions_are_printed_only_on_request() {
     let mut consumer = node.spawn(&command, "");
     assert!(consumer.wait().success() && consumer.stderr().contains("has an open transaction at offset 6"));
     assert_eq!(consumer.stdout(), b"first\nsecond\n");
-    assert_eq!(
-        node.run(&format!("{command} --uncommitted"), ""),
-        "first\naborted\nsecond\nopen\n"
-    );
+    let flags = "--isolation-level read_committed -n 2";
+    assert_eq!(node.run(&format!("{command} {flags}"), ""), "first\nsecond\n");
+    for flags in ["--isolation-level read_uncommitted", "--uncommitted"] {
+        assert_eq!(
+            node.run(&format!("{command} {flags}"), ""),
+            "first\naborted\nsecond\nopen\n"
+        );
+    }
 }

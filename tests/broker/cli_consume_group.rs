@@ -84,7 +84,7 @@ fn members_share_the_partitions_and_hand_them_over_without_repeats() {
 fn a_run_without_follow_waits_for_its_share() {
     let node = node_with_records(1, BRISK);
     node.run("topic create u -p 2", "");
-    node.run("group reset-offsets g -t u --to earliest", "");
+    node.run("group reset-offsets g -t u --to earliest --create", "");
     let holder = node.spawn("consume u -g g --follow", "");
     let owners = || column(&describe(&node, "g")["partitions"], "owner");
     wait_for("an owner", || owners()[1].is_string().then_some(()));

@@ -95,7 +95,10 @@ fn the_groups_of_every_shard_are_listed_and_filtered() {
     let node = node_with_records(2, &[]);
     assert_eq!(node.run_json("group list"), [json!([])]);
     for group in ["a", "b", "c"] {
-        node.run(&format!("group reset-offsets {group} -t t --to latest"), "");
+        node.run(
+            &format!("group reset-offsets {group} -t t --to latest --create"),
+            "",
+        );
     }
     assert_ne!(
         describe(&node, "a")["coordinator"],
@@ -124,7 +127,7 @@ fn the_groups_of_every_shard_are_listed_and_filtered() {
 #[test]
 fn a_classic_group_shows_its_members_lag_and_owners() {
     let node = node_with_records(2, &[]);
-    node.run("group reset-offsets g -t t -p 0 --to 1", "");
+    node.run("group reset-offsets g -t t -p 0 --to 1 --create", "");
     let member = join_classic(&node, "g", "consumer", "app");
     let found = describe(&node, "g");
     assert_eq!(
@@ -180,7 +183,7 @@ fn offsets_are_reset_within_the_log() {
     let node = node_with_records(2, &[]);
     node.run("topic trim t -p 0 --before 1", "");
     for (flags, expected) in [
-        ("-t t --to latest", [4, 2]),
+        ("-t t --to latest --create", [4, 2]),
         ("-t t --to earliest --dry-run", [4, 2]),
         ("--all-topics --shift-by -1", [3, 1]),
         ("-t t -p 1 --shift-by 9223372036854775807", [3, 2]),
@@ -208,7 +211,7 @@ fn a_time_is_the_first_record_that_late_or_else_the_end() {
     for (time, expected) in [(0, 0), (now + 1, 1), (now + 11, 2)] {
         node.run(
             &format!(
-                "group reset-offsets g -t {} --to-time {time}",
+                "group reset-offsets g -t {} --to-time {time} --create",
                 partition.topic.name
             ),
             "",
@@ -222,7 +225,10 @@ fn groups_or_their_offsets_of_one_topic_are_deleted() {
     let node = node_with_records(2, &[]);
     node.run("topic create u -p 1", "");
     for group in ["a", "b"] {
-        node.run(&format!("group reset-offsets {group} -t t,u --to latest"), "");
+        node.run(
+            &format!("group reset-offsets {group} -t t,u --to latest --create"),
+            "",
+        );
     }
     assert_eq!(
         node.run_json("group delete a -t t"),
@@ -240,18 +246,23 @@ fn groups_or_their_offsets_of_one_topic_are_deleted() {
 #[test]
 fn a_refusal_says_why_and_changes_nothing() {
     let node = node_with_records(1, &[]);
-    node.run("group reset-offsets live -t t --to 1", "");
+    node.run("group reset-offsets live -t t --to 1 --create", "");
     join_classic(&node, "live", "consumer", "app");
     for (words, reason) in [
         ("reset-offsets live -t t --to 0", "has 1 live member"),
         ("delete live", "stop its members"),
         ("delete live -t t", "stop the members"),
         ("delete live -t u", "no offset of topic u"),
+        (
+            "reset-offsets lvie -t t --to 0",
+            "no group lvie (did you mean live?); pass --create",
+        ),
+        ("reset-offsets new -t t --to 0 --dry-run", "--create"),
         ("describe new", "there is no"),
-        ("reset-offsets new --all-topics --to 0", "has no offsets"),
-        ("reset-offsets new -t t --shift-by 1", "no offset in t-0"),
-        ("reset-offsets new -t t,u --to 0", "find topic u"),
-        ("reset-offsets new -t t -p 0,2 --to 0", "no partition 2"),
+        ("reset-offsets new --all-topics --to 0 --create", "has no offsets"),
+        ("reset-offsets new -t t --shift-by 1 --create", "no offset in t-0"),
+        ("reset-offsets new -t t,u --to 0 --create", "find topic u"),
+        ("reset-offsets new -t t -p 0,2 --to 0 --create", "no partition 2"),
         ("reset-offsets new -t t --to -1", "--shift-by"),
         ("reset-offsets new -t t", "required"),
         (

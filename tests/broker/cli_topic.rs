@@ -8,12 +8,12 @@ use crate::support::*;
 fn a_topic_is_created_listed_described_and_deleted() {
     let node = Node::start(2, &[]);
     assert_eq!(
-        node.run("topic create b -p 2 -c segment.ms=5000", ""),
-        "Created topic b with 2 partitions.\n"
+        node.run("topic create b -p 2 -c segment.ms=5s", ""),
+        "Created topic b with 2 partitions and replication factor 1.\n  segment.ms=5000 (5 s)\n"
     );
     assert_eq!(
         node.run("topic create a", ""),
-        "Created topic a with 1 partition.\n"
+        "Created topic a with 1 partition and replication factor 1.\n"
     );
     assert_eq!(node.run("topic list", ""), "a\nb\n");
     node.run("produce b --partition 1", "x\ny\n");
@@ -34,7 +34,7 @@ fn a_topic_is_created_listed_described_and_deleted() {
     assert_eq!(described["partitions"][1], expected);
     let text = node.run("topic describe b", "");
     assert!(
-        text.starts_with(&format!("Topic b, id {id}\n  segment.ms=5000\nPARTITION")),
+        text.starts_with(&format!("Topic b, id {id}\n  segment.ms=5000 (5 s)\nPARTITION")),
         "{text}"
     );
     assert!(text.ends_with("0      2\n"), "{text}");
@@ -63,6 +63,54 @@ fn a_refusal_fails_with_its_cause_unless_it_was_allowed_for() {
         node.run_json("topic delete absent --if-exists")[0]["deleted"],
         false
     );
+}
+
+#[test]
+fn no_command_claims_more_copies_than_are_kept() {
+    let node = Node::start(2, &[]);
+    for words in ["topic create t -r 2", "bench produce --replication-factor 2"] {
+        node.spawn(words, "")
+            .assert_fails_with(&["would keep 1 of the 2 copies"]);
+    }
+    node.spawn("topic create t -r 3", "")
+        .assert_fails_with(&["one node keeps one copy"]);
+    assert_eq!(node.run("topic list", ""), "");
+    for words in [
+        "topic create t -c min.insync.replicas=2",
+        "topic alter t -c min.insync.replicas=3",
+        "topic describe t",
+        "config describe --topic t",
+    ] {
+        assert!(node.run(words, "").contains("only 1 in effect"), "{words}");
+    }
+    assert_eq!(
+        node.run_json("topic create t -r 2 --if-not-exists")[0]["replication_factor"],
+        1
+    );
+    node.spawn("bench produce --topic t --replication-factor 2", "")
+        .assert_fails_with(&["replication factor 1, not 2"]);
+}
+
+#[test]
+fn a_partition_that_cannot_be_read_is_shown_and_fails_the_command() {
+    let mut cluster = Cluster::of_three(1, &[]);
+    assert_eq!(
+        cluster.any().run_json("topic create copied -r 3")[0]["replication_factor"],
+        3
+    );
+    let coordinator = cluster.group("g").broker.0;
+    let doomed = (1..=3)
+        .find(|&id| id != coordinator && id != cluster.controller())
+        .unwrap();
+    let name = cluster.topic_on(&[doomed], &[]).name;
+    cluster[coordinator].run(&format!("group reset-offsets g -t {name} --to 0 --create"), "");
+    cluster.stop(doomed, Stop::Terminate);
+    for words in [format!("topic describe {name}"), "group describe g".to_owned()] {
+        let mut process = cluster[coordinator].spawn(&format!("{words} --json"), "");
+        process.assert_fails_with(&["1 partition could not be read"]);
+        let report: serde_json::Value = serde_json::from_slice(&process.stdout()).unwrap();
+        assert!(report["partitions"][0]["error"].is_string(), "{report}");
+    }
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn alter_sets_and_unsets_settings_and_leaves_the_others() {
         "topic alter t -c cleanup.policy=compact --unset retention.bytes",
         "",
     );
-    assert_eq!(said, "Changed 2 settings of topic t.\n");
+    assert_eq!(said, "Changed 2 settings of topic t.\n  cleanup.policy=compact\n");
     let said = node.run_json("topic alter t --set retention.ms=-1");
     assert_eq!(
         said,

@@ -125,6 +125,45 @@ fn quotas_are_set_listed_and_unset() {
 }
 
 #[test]
+fn the_quota_command_sets_every_quota_of_every_entity() {
+    let node = Node::start(1, &[]);
+    let of_clients = "--produce 1KiB --fetch 2KiB --request-time 50 --mutations 4";
+    let mut entities = vec![
+        ("--ip ::1".to_owned(), "--connections 5"),
+        ("--default-ip".to_owned(), "--connections 5"),
+    ];
+    for user in ["", "ann", "--default-user"] {
+        for client_id in ["", "--client-id app", "--default-client-id"] {
+            entities.push((format!("{user} {client_id}").trim().to_owned(), of_clients));
+        }
+    }
+    entities.retain(|(entity, _)| !entity.is_empty());
+    for (entity, rates) in &entities {
+        node.run(&format!("quota set {entity} {rates}"), "");
+    }
+    let listed = node.run("quota list", "");
+    assert_eq!(listed, node.run("user quota list", ""));
+    let rows = Vec::from_iter(
+        listed
+            .lines()
+            .map(|row| Vec::from_iter(row.split_whitespace()).join(" ")),
+    );
+    let count = |end| rows.iter().filter(|row| row.ends_with(end)).count();
+    assert_eq!((count("1024 2048 50 4 - -"), count(" 5")), (8, 2), "{listed}");
+    for (entity, _) in &entities {
+        assert!(
+            node.run(&format!("quota unset {entity}"), "")
+                .starts_with("Unset ")
+        );
+    }
+    assert_eq!(
+        node.run("quota unset ann", ""),
+        "There is no quota for user ann.\n"
+    );
+    assert_eq!(node.run_json("quota list"), [json!([])]);
+}
+
+#[test]
 fn names_cannot_command_the_terminal() {
     let node = crate::admin_acls::node_with_acls();
     let name = "x\x1b[2J\u{9b}";

@@ -117,7 +117,7 @@ impl GroupConsumer {
                 Start::Beginning
             };
             self.reader
-                .seek(&[partition as usize], committed.map_or(start, Start::Committed))?;
+                .seek(partition, committed.map_or(start, Start::Committed))?;
         }
         Ok(())
     }

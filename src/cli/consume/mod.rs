@@ -1,25 +1,35 @@
 //! `raudal consume`: prints a topic's records.
 
 mod fetched;
+mod format;
 mod group_consumer;
 mod member;
 mod printer;
 mod reader;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStringExt;
 use std::str::FromStr;
 
-use clap::Args;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use clap::{Args, ValueEnum};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use self::format::{Format, Template};
 use self::group_consumer::GroupConsumer;
 use self::member::Member;
-use self::printer::{Format, Printer};
-use self::reader::{Reader, Start};
-use super::flag_values::{parse_group, parse_separator, parse_time};
+use self::printer::Printer;
+use self::reader::{End, Reader, Selection, Start};
+use super::flag_values::{parse_group, parse_separator};
 use super::retry::{RetryArgs, find_topic};
 use super::stdout::print;
+use super::text::joined;
+use super::time::Time;
 use super::{ClientArgs, CommandResult};
+use crate::client::usual_partitions;
 
 #[derive(Args)]
 pub struct ConsumeArgs {
@@ -32,9 +42,21 @@ pub struct ConsumeArgs {
         allow_negative_numbers = true
     )]
     from: Start,
-    /// Start at a time, such as 2026-01-31T09:00:00Z, or in milliseconds since 1970
-    #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "from")]
-    since: Option<i64>,
+    /// Start at a time, such as 1h (ago), '2026-01-31 09:00' or 2026-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", conflicts_with = "from")]
+    since: Option<Time>,
+    /// Stop each partition before its first record of this time or later
+    #[arg(long, value_name = "TIME", conflicts_with = "follow")]
+    until: Option<Time>,
+    /// Print only the records with this key, from the partitions where the common clients put it
+    #[arg(long, group = "keys", conflicts_with = "group")]
+    key: Option<OsString>,
+    /// Like --key, for a key in base64, as --json prints one that is not text
+    #[arg(long, value_name = "BASE64", value_parser = parse_base64, group = "keys", conflicts_with = "group")]
+    key_base64: Option<Bytes>,
+    /// Look for the key in every partition
+    #[arg(long, requires = "keys", conflicts_with = "partition")]
+    all_partitions: bool,
     /// Read only these partitions, separated by commas
     #[arg(long, short, value_name = "N", value_delimiter = ',')]
     partition: Vec<usize>,
@@ -44,8 +66,16 @@ pub struct ConsumeArgs {
     /// Wait for new records instead of stopping at the end
     #[arg(long, short)]
     follow: bool,
-    /// Also print the records of aborted and open transactions
-    #[arg(long)]
+    /// Whether to print the records of aborted and open transactions
+    #[arg(
+        long,
+        value_name = "LEVEL",
+        default_value = "read_committed",
+        ignore_case = true
+    )]
+    isolation_level: IsolationLevel,
+    /// Short for --isolation-level read_uncommitted
+    #[arg(long, conflicts_with = "isolation_level")]
     uncommitted: bool,
     /// Stop after this many records
     #[arg(long, short = 'n', value_name = "N")]
@@ -53,10 +83,27 @@ pub struct ConsumeArgs {
     /// Print each key and SEP before the value; \t is a tab
     #[arg(long, short, value_name = "SEP", value_parser = parse_separator, allow_hyphen_values = true)]
     key_separator: Option<String>,
+    /// Print this for each record, with {topic}, {partition}, {offset}, {time}, {timestamp}, {key}, {value} and
+    /// {headers} filled in; \t is a tab
+    #[arg(long, value_name = "TEMPLATE", conflicts_with_all = ["key_separator", "json"])]
+    format: Option<Template>,
     #[command(flatten)]
     retry: RetryArgs,
     #[command(flatten)]
     client: ClientArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum IsolationLevel {
+    #[value(alias = "read-committed")]
+    ReadCommitted,
+    #[value(alias = "read-uncommitted")]
+    ReadUncommitted,
+}
+
+fn parse_base64(text: &str) -> Result<Bytes, base64::DecodeError> {
+    STANDARD.decode(text).map(Bytes::from)
 }
 
 impl FromStr for Start {
@@ -74,18 +121,30 @@ impl FromStr for Start {
 }
 
 pub fn run(args: ConsumeArgs) -> CommandResult {
+    explain_times(args.since.as_ref(), args.until.as_ref())?;
     let mut cluster = args.retry.connect(&args.client)?;
     let topic = find_topic(&mut cluster, &args.topic)?;
-    let start = args.since.map_or(args.from, Start::Time);
-    let mut reader = Reader::new(cluster, topic.clone(), args.follow, !args.uncommitted);
+    let start = args.since.map_or(args.from, |time| Start::Time(time.as_ms()));
+    let end = match args.until {
+        Some(time) => End::Time(time.as_ms()),
+        None if args.follow => End::Never,
+        None => End::OfLog,
+    };
+    let reads_committed = args.isolation_level == IsolationLevel::ReadCommitted && !args.uncommitted;
+    let mut reader = Reader::new(cluster, topic.clone(), end, reads_committed);
     let format = if args.client.json {
         Format::Json
     } else {
-        Format::Text {
-            key_separator: args.key_separator,
-        }
+        Format::text(
+            args.format
+                .unwrap_or_else(|| Template::key_and_value(args.key_separator)),
+        )
     };
-    let mut printer = Printer::new(args.topic, format, args.count.unwrap_or(u64::MAX));
+    let key = args
+        .key
+        .map(|key| Bytes::from(key.into_vec()))
+        .or(args.key_base64);
+    let mut printer = Printer::new(args.topic, format, key.clone(), args.count.unwrap_or(u64::MAX));
     if let Some(group) = args.group {
         let consumer = GroupConsumer {
             reader,
@@ -97,7 +156,15 @@ pub fn run(args: ConsumeArgs) -> CommandResult {
         };
         return consumer.run(|| Member::join(args.retry.connect(&args.client)?, group, topic));
     }
-    reader.seek(&args.partition, start)?;
+    let selection = match key {
+        _ if !args.partition.is_empty() => Selection::Listed(args.partition),
+        Some(key) if !args.all_partitions => {
+            explain_partitions_of(&key, topic.leaders.len());
+            Selection::OfKey(key)
+        }
+        _ => Selection::All,
+    };
+    reader.select(selection, start)?;
     print(|out| {
         while !reader.is_done() && !printer.is_done() && !stdout_is_closed() {
             reader.read(|partition, range, batches| printer.print(partition, range, batches, out))?;
@@ -105,6 +172,33 @@ pub fn run(args: ConsumeArgs) -> CommandResult {
         }
         Ok(())
     })
+}
+
+/// Prints how each time was understood, unless its text left no doubt. Fails if the two are in the wrong order.
+fn explain_times(since: Option<&Time>, until: Option<&Time>) -> CommandResult {
+    if let Some((since, until)) = since.zip(until)
+        && since.as_ms() > until.as_ms()
+    {
+        return Err(format!("--since {since} is after --until {until}").into());
+    }
+    for (flag, time) in [("--since", since), ("--until", until)] {
+        if let Some(time) = time.filter(|time| time.depends_on_host) {
+            eprintln!("{flag} is {time}.");
+        }
+    }
+    Ok(())
+}
+
+/// Says which partitions are read for `key`, since nothing in a topic shows whether its other partitions have the key.
+fn explain_partitions_of(key: &[u8], partition_count: usize) {
+    let partitions = usual_partitions(key, partition_count);
+    if partitions.len() < partition_count {
+        eprintln!(
+            "Reading only where Java, librdkafka and Sarama put this key: partition {} of {partition_count}. If \
+             partitions were added, or a producer chooses its own, pass --all-partitions.",
+            joined(partitions, ", ")
+        );
+    }
 }
 
 /// Returns whether the process that reads standard output has closed it. With `--follow` on an idle topic

@@ -1,41 +1,32 @@
-//! Checks fetched batches and prints their records, as text or as JSON lines.
+//! Checks fetched batches and prints the records that are wanted.
 
 use std::error::Error;
-use std::io::{self, Write};
+use std::io::Write;
 use std::ops::Range;
 
-use serde::Serialize;
+use bytes::Bytes;
 
 use super::fetched::{AbortFilter, Fetched};
-use crate::cli::record_json::RecordJson;
-use crate::cli::text::write_json;
-use crate::protocol::batch::{
-    BatchError, Decompressor, MAX_STORED_RECORDS_BYTES, Record, RecordIter, batches,
-};
+use super::format::Format;
+use crate::protocol::batch::{BatchError, Decompressor, MAX_STORED_RECORDS_BYTES, RecordIter, batches};
 use crate::protocol::ids::Offset;
-
-/// How a record is printed.
-pub enum Format {
-    /// The value on a line. With a separator, the key and the separator come before it.
-    Text {
-        key_separator: Option<String>,
-    },
-    Json,
-}
 
 /// Prints the records of one topic, up to the limit of `--count`.
 pub struct Printer {
     topic: String,
     format: Format,
+    /// The key that a record must have, if there is one.
+    key: Option<Bytes>,
     records_left: u64,
     inflater: Decompressor,
 }
 
 impl Printer {
-    pub fn new(topic: String, format: Format, max_records: u64) -> Self {
+    pub fn new(topic: String, format: Format, key: Option<Bytes>, max_records: u64) -> Self {
         Self {
             topic,
             format,
+            key,
             records_left: max_records,
             inflater: Decompressor::new(MAX_STORED_RECORDS_BYTES),
         }
@@ -77,7 +68,8 @@ impl Printer {
             for record in RecordIter::new(&header, self.inflater.records(&header, batch).map_err(damaged)?) {
                 let record = record.map_err(damaged)?;
                 let offset = header.base_offset + record.offset_delta.into();
-                if wanted.contains(&offset) && !is_hidden {
+                let has_key = self.key.is_none() || self.key.as_deref() == record.key;
+                if wanted.contains(&offset) && has_key && !is_hidden {
                     self.format.write(topic, partition, offset, &record, out)?;
                     self.records_left -= 1;
                     if self.records_left == 0 {
@@ -88,43 +80,5 @@ impl Printer {
             wanted.start = wanted.start.max(header.next_offset()).min(wanted.end);
         }
         Ok(wanted.start)
-    }
-}
-
-#[derive(Serialize)]
-struct JsonRecord<'a> {
-    topic: &'a str,
-    partition: i32,
-    #[serde(flatten)]
-    record: RecordJson<'a>,
-}
-
-impl Format {
-    fn write(
-        &self,
-        topic: &str,
-        partition: i32,
-        offset: Offset,
-        record: &Record<'_>,
-        out: &mut impl Write,
-    ) -> io::Result<()> {
-        match self {
-            Self::Text { key_separator } => {
-                if let Some(separator) = key_separator {
-                    out.write_all(record.key.unwrap_or_default())?;
-                    out.write_all(separator.as_bytes())?;
-                }
-                out.write_all(record.value.unwrap_or_default())?;
-                out.write_all(b"\n")
-            }
-            Self::Json => {
-                let json = JsonRecord {
-                    topic,
-                    partition,
-                    record: RecordJson::new(offset, record),
-                };
-                write_json(&json, out)
-            }
-        }
     }
 }

@@ -5,11 +5,13 @@ use std::error::Error;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+
 use super::fetched::Fetched;
 use crate::cli::CommandResult;
 use crate::cli::partitions::check_partition;
 use crate::cli::retry::{list_offset_with_retries, refresh_leaders, with_leader_retries, with_retries};
-use crate::client::{self, Cluster, Topic, check};
+use crate::client::{self, Cluster, Topic, check, usual_partitions};
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
 use crate::protocol::wire::{FetchPartition, FetchRequest, FetchTopic, READ_COMMITTED};
@@ -19,7 +21,7 @@ use crate::protocol::wire::{FetchPartition, FetchRequest, FetchTopic, READ_COMMI
 const IDLE_ROUND_MS: i32 = 100;
 const PARTITION_MAX_BYTES: i32 = 1 << 20;
 const FETCH_MAX_BYTES: i32 = 8 << 20;
-/// How often `--follow` looks for new partitions, when it reads the whole topic.
+/// How often `--follow` looks for new partitions.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 const NO_END: Offset = Offset(i64::MAX);
 
@@ -36,15 +38,34 @@ pub enum Start {
     Committed(Offset),
 }
 
+/// Where to stop reading a partition.
+#[derive(Clone, Copy, PartialEq)]
+pub enum End {
+    /// At the end that the log had when its reading began.
+    OfLog,
+    /// Before the first record at or after this time, in milliseconds since 1970.
+    Time(i64),
+    Never,
+}
+
+/// Which partitions to read.
+pub enum Selection {
+    All,
+    Listed(Vec<usize>),
+    /// Those to which the common clients send this key.
+    OfKey(Bytes),
+}
+
 /// Fetches a range of offsets from each of some partitions of one topic.
 pub struct Reader {
     cluster: Cluster,
     topic: Topic,
-    follow: bool,
+    selection: Selection,
+    end: End,
     reads_committed: bool,
     /// The offsets that are still to be read, by partition.
     wanted: BTreeMap<i32, Range<Offset>>,
-    /// When to look for new partitions next. It is `None` unless the whole topic is followed.
+    /// When to look for new partitions next. It is `None` unless the topic is followed outside a group.
     next_refresh: Option<Instant>,
     /// The number of rounds of fetches so far.
     rounds: usize,
@@ -53,11 +74,12 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(cluster: Cluster, topic: Topic, follow: bool, reads_committed: bool) -> Self {
+    pub fn new(cluster: Cluster, topic: Topic, end: End, reads_committed: bool) -> Self {
         Self {
             cluster,
             topic,
-            follow,
+            selection: Selection::Listed(Vec::new()),
+            end,
             reads_committed,
             wanted: BTreeMap::new(),
             next_refresh: None,
@@ -66,36 +88,53 @@ impl Reader {
         }
     }
 
-    /// Positions `partitions` at `start`. An empty list means all the partitions that have no position yet.
-    pub fn seek(&mut self, partitions: &[usize], start: Start) -> CommandResult {
-        let unpositioned: Vec<_> = (self.wanted.len()..self.topic.leaders.len()).collect();
-        self.next_refresh = (self.follow && partitions.is_empty()).then(|| Instant::now() + REFRESH_INTERVAL);
-        let partitions = if partitions.is_empty() {
-            &unpositioned
-        } else {
-            partitions
+    /// Positions the selected partitions at `start`. If the reading has no end, the selection follows the topic's growth.
+    pub fn select(&mut self, selection: Selection, start: Start) -> CommandResult {
+        self.selection = selection;
+        self.seek_selected(start)
+    }
+
+    /// Positions those of the selected partitions that have no position yet.
+    fn seek_selected(&mut self, start: Start) -> CommandResult {
+        let partition_count = self.topic.leaders.len();
+        let partitions = match &self.selection {
+            Selection::All => (0..partition_count).collect(),
+            Selection::Listed(partitions) => partitions.iter().copied().collect(),
+            Selection::OfKey(key) => usual_partitions(key, partition_count),
         };
-        for &partition in partitions {
+        for partition in partitions {
             let partition = check_partition(&self.topic, partition)? as i32;
-            let range = self.offsets_to_read(partition, start)?;
-            self.wanted.insert(partition, range);
+            if !self.wanted.contains_key(&partition) {
+                self.seek(partition, start)?;
+            }
         }
+        self.next_refresh = (self.end == End::Never).then(|| Instant::now() + REFRESH_INTERVAL);
         Ok(())
     }
 
-    /// Returns the offsets to read in a partition: from `start` to the current end, or without an end under
-    /// `--follow`.
+    /// Positions one partition at `start`.
+    pub fn seek(&mut self, partition: i32, start: Start) -> CommandResult {
+        check_partition(&self.topic, partition as usize)?;
+        let range = self.offsets_to_read(partition, start)?;
+        self.wanted.insert(partition, range);
+        Ok(())
+    }
+
+    /// Returns the offsets to read in a partition: from `start` to where the reading ends.
     fn offsets_to_read(&mut self, partition: i32, start: Start) -> Result<Range<Offset>, Box<dyn Error>> {
         let mut at =
             |timestamp| list_offset_with_retries(&mut self.cluster, &mut self.topic, partition, timestamp);
         let first = at(EARLIEST)?;
         let end = at(LATEST)?;
+        let mut at_time = |time_ms| at(time_ms).map(|found| if found == Offset::NONE { end } else { found });
+        let stop = match self.end {
+            End::Time(time_ms) => at_time(time_ms)?,
+            End::OfLog | End::Never => end,
+        };
         let start = match start {
             Start::Beginning => first,
-            Start::FromEnd(back) => first.max(end + back),
-            Start::Time(time_ms) => Some(at(time_ms)?)
-                .filter(|&found| found != Offset::NONE)
-                .unwrap_or(end),
+            Start::FromEnd(back) => first.max(stop + back),
+            Start::Time(time_ms) => at_time(time_ms)?,
             Start::Committed(offset) if (first..=end).contains(&offset) => offset,
             Start::Committed(offset) => Err(format!(
                 "the group's offset {offset} is outside {}-{partition}, which starts at {first} and ends at \
@@ -110,7 +149,7 @@ impl Reader {
                 ))?
             }
         };
-        Ok(start..if self.follow { NO_END } else { end })
+        Ok(start..if self.end == End::Never { NO_END } else { stop })
     }
 
     /// Stops reading every partition that is not in `partitions`.
@@ -145,7 +184,7 @@ impl Reader {
         if self.next_refresh.is_some_and(|due| due <= Instant::now()) {
             // An error can be ignored here, because the fetch below meets the same problem and retries.
             let _ = refresh_leaders(&mut self.cluster, &mut self.topic);
-            self.seek(&[], Start::Beginning)?;
+            self.seek_selected(Start::Beginning)?;
         }
         self.rounds += 1;
         let mut found = BTreeMap::new();
@@ -169,7 +208,7 @@ impl Reader {
                 self.reads_committed && (Offset(0)..=range.start).contains(&fetched.last_stable_offset);
             if !fetched.batches.is_empty() {
                 range.start = consume(partition, range.clone(), fetched)?;
-            } else if is_at_open_transaction && !self.follow {
+            } else if is_at_open_transaction && self.end != End::Never {
                 let name = &self.topic.name;
                 let offset = fetched.last_stable_offset;
                 eprintln!(

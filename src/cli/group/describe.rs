@@ -9,7 +9,8 @@ use crate::cli::CommandResult;
 use crate::cli::partitions::list_offset;
 use crate::cli::retry::with_retries;
 use crate::cli::stdout::Stdout;
-use crate::cli::text::{cell, joined, write_line, write_table};
+use crate::cli::text::{cell, joined, write_json, write_line, write_table};
+use crate::cli::unreadable::{Unreadable, error_cell, fail_on_any, read_once_settled};
 use crate::client::{self, Cluster, Group, GroupMember, PartitionName};
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::special_timestamp::LATEST;
@@ -36,7 +37,7 @@ struct Progress<'a> {
     owner: Option<&'a str>,
     /// The reason that the end offset is unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
+    error: Option<Unreadable>,
 }
 
 pub fn run(cluster: &mut Cluster, group: &str, json: bool, out: &mut Stdout) -> CommandResult {
@@ -45,16 +46,20 @@ pub fn run(cluster: &mut Cluster, group: &str, json: bool, out: &mut Stdout) -> 
     found.members.sort_by(|a, b| a.id.cmp(&b.id));
     let description = Description {
         group,
-        partitions: with_retries(cluster, |cluster| progress(cluster, group, &found.members))?,
+        partitions: read_once_settled(
+            || with_retries(cluster, |cluster| progress(cluster, group, &found.members)),
+            |progress| progress.error.as_ref(),
+        )?,
         coordinator: with_retries(cluster, |cluster| cluster.coordinator(group))?.0,
         found: &found,
     };
-    if json {
-        write_line(serde_json::to_string(&description)?, out)?;
+    let printed = if json {
+        write_json(&description, out)
     } else {
-        write_description(&description, out)?;
-    }
-    Ok(())
+        write_description(&description, out)
+    };
+    fail_on_any(description.partitions.iter().flat_map(|progress| &progress.error))?;
+    Ok(printed?)
 }
 
 /// Returns the progress of every partition that has a committed offset or is assigned to a member.
@@ -89,8 +94,11 @@ fn progress<'a>(
     for (name, progress) in known {
         let end = match leaders.get(&name) {
             Some(&leader) => list_offset(cluster, &name.topic, name.partition, leader, LATEST)
-                .map_err(|error| error.to_string()),
-            None => Err("there is no such partition".to_owned()),
+                .map_err(|error| Unreadable::from(&error)),
+            None => Err(Unreadable {
+                message: format!("there is no partition {name}"),
+                may_pass: false,
+            }),
         };
         let end_offset = end.as_ref().ok().map(|end| end.0);
         let lag = end_offset
@@ -183,6 +191,6 @@ fn partition_row(progress: &Progress) -> [String; 7] {
         cell(progress.end_offset),
         cell(progress.lag),
         cell(progress.owner),
-        progress.error.clone().unwrap_or_default(),
+        error_cell(progress.error.as_ref()),
     ]
 }

@@ -1,18 +1,23 @@
-//! `raudal group`: its subcommands, and the implementation of `list` and `delete`.
+//! `raudal group`: its subcommands, and the implementation of `list`, `save-offsets` and `delete`.
 
 mod describe;
+mod offsets_file;
 mod reset;
+
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
+use self::offsets_file::SavedOffsets;
 use super::flag_values::parse_group;
 use super::retry::{RetryArgs, with_retries};
 use super::stdout::{Stdout, print};
 use super::text::{cell, write_line, write_table};
 use super::{ClientArgs, CommandResult};
-use crate::client::{self, Cluster};
+use crate::client::{self, Cluster, PartitionName};
 use crate::protocol::wire::{ErrorCode, ListedGroup};
+use crate::util::words::count;
 
 const STATES: [&str; 8] = [
     "Empty",
@@ -47,6 +52,12 @@ enum Action {
     },
     /// Move the committed offsets of a group that has no members
     ResetOffsets(reset::ResetArgs),
+    /// Write a group's committed offsets to a new file, for `reset-offsets --from-file`
+    SaveOffsets {
+        #[arg(value_parser = parse_group)]
+        group: String,
+        file: PathBuf,
+    },
     /// Delete groups, or their offsets of one topic
     Delete(DeleteArgs),
 }
@@ -85,6 +96,7 @@ pub fn run(
         Action::List(args) => list(cluster, &args, client.json, out),
         Action::Describe { group } => describe::run(cluster, &group, client.json, out),
         Action::ResetOffsets(args) => reset::run(cluster, &args, client.json, out),
+        Action::SaveOffsets { group, file } => save_offsets(cluster, &group, &file, client.json, out),
         Action::Delete(args) => delete(cluster, &args, client.json, out),
     })
 }
@@ -116,6 +128,35 @@ fn list(cluster: &mut Cluster, args: &ListArgs, json: bool, out: &mut Stdout) ->
         )?;
     }
     Ok(())
+}
+
+fn save_offsets(
+    cluster: &mut Cluster,
+    group: &str,
+    file: &Path,
+    json: bool,
+    out: &mut Stdout,
+) -> CommandResult {
+    let mut saved = SavedOffsets::new();
+    for (topic, offsets) in with_retries(cluster, |cluster| cluster.committed_offsets(group))? {
+        for (partition, offset) in offsets {
+            saved.insert(PartitionName::new(&topic, partition), Some(offset));
+        }
+    }
+    if saved.is_empty() {
+        return Err(format!("group {group} has no offsets").into());
+    }
+    offsets_file::write(file, &saved)?;
+    let file = file.display().to_string();
+    let line = if json {
+        json!({ "group": group, "file": file, "offsets": saved.len() }).to_string()
+    } else {
+        format!(
+            "Saved {} of group {group} in {file}.",
+            count(saved.len(), "offset")
+        )
+    };
+    Ok(write_line(line, out)?)
 }
 
 /// Deletes each of the groups, or its offsets of one topic. A failure for one group does not stop the others.

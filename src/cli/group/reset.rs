@@ -1,24 +1,29 @@
 //! `raudal group reset-offsets`: works out a group's new offsets, and commits them.
 
-use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 use serde::Serialize;
 use serde_json::json;
 
+use super::offsets_file::{self, SavedOffsets};
 use crate::cli::CommandResult;
-use crate::cli::flag_values::{parse_group, parse_time};
+use crate::cli::flag_values::parse_group;
 use crate::cli::partitions::check_partition;
 use crate::cli::retry::{find_topic, list_offset_with_retries, with_retries};
 use crate::cli::stdout::Stdout;
 use crate::cli::text::{cell, write_line, write_table};
-use crate::client::{Cluster, NO_MEMBER, Offsets, Topic};
+use crate::cli::time::Time;
+use crate::client::{self, Cluster, NO_MEMBER, Offsets, PartitionName, Topic};
+use crate::config::nearest_name;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
 use crate::util::text::printable;
-use crate::util::words::count_with_plural;
+use crate::util::words::count;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("scope").required(true)), group(ArgGroup::new("target").required(true)))]
@@ -37,18 +42,27 @@ pub struct ResetArgs {
         short,
         value_name = "N",
         value_delimiter = ',',
-        conflicts_with = "all_topics"
+        conflicts_with_all = ["all_topics", "from_file"]
     )]
     partition: Vec<usize>,
     /// Move to earliest, latest or an offset
     #[arg(long, value_name = "WHERE", value_parser = parse_target_offset, allow_negative_numbers = true, group = "target")]
     to: Option<Offset>,
-    /// Move to a time, such as 2026-01-31T09:00:00Z, or in milliseconds since 1970
-    #[arg(long, value_name = "TIME", value_parser = parse_time, group = "target")]
-    to_time: Option<i64>,
+    /// Move to a time, such as 1h (ago), '2026-01-31 09:00' or 2026-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", group = "target")]
+    to_time: Option<Time>,
     /// Move forward by N offsets, or back if N is negative
     #[arg(long, value_name = "N", allow_negative_numbers = true, group = "target")]
     shift_by: Option<i64>,
+    /// Move to the offsets in this file, whose lines are TOPIC,PARTITION,OFFSET
+    #[arg(long, value_name = "FILE", groups = ["scope", "target"])]
+    from_file: Option<PathBuf>,
+    /// First write the old offsets to this new file, from which --from-file puts them back
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Create the group if it does not exist
+    #[arg(long)]
+    create: bool,
     /// Show the new offsets and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -71,71 +85,178 @@ struct OffsetChange {
     topic: String,
     partition: i32,
     old_offset: Option<i64>,
-    new_offset: i64,
+    /// The new offset is missing if the partition is to have none, which only a file can ask for.
+    new_offset: Option<i64>,
+}
+
+/// The new offsets, and the topics that they are in.
+#[derive(Default)]
+struct Plan {
+    topics: BTreeMap<String, Topic>,
+    offsets: SavedOffsets,
 }
 
 pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout) -> CommandResult {
     let group = &args.group;
-    refuse_if_in_use(cluster, args)?;
-    let mut committed = with_retries(cluster, |cluster| cluster.committed_offsets(group))?;
-    let names: BTreeSet<_> = if args.all_topics {
-        committed.keys().cloned().collect()
-    } else {
-        args.topic.iter().cloned().collect()
+    check_group(cluster, args)?;
+    let committed = with_retries(cluster, |cluster| cluster.committed_offsets(group))?;
+    let plan = match &args.from_file {
+        Some(file) => plan_from_file(cluster, file)?,
+        None => plan_from_flags(cluster, args, &committed)?,
     };
-    if names.is_empty() {
-        return Err(format!("group {group} has no offsets; name the topics with --topic").into());
-    }
-    let mut plan = Vec::new();
-    let mut changes = Vec::new();
-    for name in names {
-        let mut topic = find_topic(cluster, &name)?;
-        let old = committed.remove(&name).unwrap_or_default();
-        let mut new = Offsets::new();
-        for partition in chosen_partitions(args, &topic, &old)? {
-            let old = old.get(&partition).copied();
-            let offset = new_offset(cluster, args, &mut topic, partition, old)?;
-            new.insert(partition, offset);
-            let old_offset = old.map(|old| old.0);
-            changes.push(OffsetChange {
-                topic: name.clone(),
-                partition,
-                old_offset,
-                new_offset: offset.0,
-            });
-        }
-        plan.push((topic, new));
-    }
+    let old_offset = |name: &PartitionName| committed.get(&name.topic)?.get(&name.partition).copied();
+    let old: SavedOffsets = plan
+        .offsets
+        .keys()
+        .map(|name| (name.clone(), old_offset(name)))
+        .collect();
     if !args.dry_run {
-        let offsets = || plan.iter().map(|(topic, offsets)| (topic, offsets));
-        with_retries(cluster, |cluster| {
-            cluster.commit_offsets(group, NO_MEMBER, offsets())
-        })?;
+        if let Some(file) = &args.save {
+            offsets_file::write(file, &old)?;
+        }
+        apply(cluster, group, &plan, &old)?;
     }
+    let change = |(name, new): (&PartitionName, &Option<Offset>)| OffsetChange {
+        topic: name.topic.clone(),
+        partition: name.partition,
+        old_offset: old[name].map(|offset| offset.0),
+        new_offset: new.map(|offset| offset.0),
+    };
+    let changes: Vec<_> = plan.offsets.iter().map(change).collect();
     if json {
-        write_line(
-            json!({ "group": group, "dry_run": args.dry_run, "partitions": changes }),
-            out,
-        )?;
+        let mut report = json!({ "group": group, "dry_run": args.dry_run, "partitions": changes });
+        if let Some(time) = &args.to_time {
+            report["timestamp"] = json!(time.as_ms());
+        }
+        write_line(report, out)?;
     } else {
         write_changes(args, changes, out)?;
     }
     Ok(())
 }
 
-/// Fails if the group has members, since the coordinator would refuse the commit. A dry run only warns.
-fn refuse_if_in_use(cluster: &mut Cluster, ResetArgs { group, dry_run, .. }: &ResetArgs) -> CommandResult {
-    let found = with_retries(cluster, |cluster| cluster.describe_group(group))?;
-    let Some(count @ 1..) = found.map(|found| found.members.len() as u64) else {
-        return Ok(());
+/// Fails if the group does not exist, unless it is to be created. It also fails if the group has members, since the
+/// coordinator would refuse the commit. For that, a dry run only warns.
+fn check_group(cluster: &mut Cluster, args: &ResetArgs) -> CommandResult {
+    let group = &args.group;
+    let member_count = match with_retries(cluster, |cluster| cluster.describe_group(group))? {
+        Some(found) => found.members.len(),
+        None if args.create => 0,
+        None => {
+            // The list is only for a suggestion, so its failure must not hide the real problem.
+            let known = cluster.list_groups().unwrap_or_default();
+            let advice = nearest_name(group, known.iter().map(|known| known.group_id.as_str()))
+                .map(|nearest| format!(" (did you mean {nearest}?)"))
+                .unwrap_or_default();
+            return Err(format!("there is no group {group}{advice}; pass --create to create it").into());
+        }
     };
-    let members = count_with_plural(count, "live member", "live members");
-    let problem = format!("group {group} has {members}; its offsets can be reset only when all have stopped");
-    if !dry_run {
-        return Err(problem.into());
+    if member_count > 0 {
+        let members = count(member_count, "live member");
+        let problem =
+            format!("group {group} has {members}; its offsets can be reset only when all have stopped");
+        if !args.dry_run {
+            return Err(problem.into());
+        }
+        eprintln!("warning: {}", printable(problem));
     }
-    eprintln!("warning: {}", printable(problem));
     Ok(())
+}
+
+fn plan_from_flags(
+    cluster: &mut Cluster,
+    args: &ResetArgs,
+    committed: &BTreeMap<String, Offsets>,
+) -> Result<Plan, Box<dyn Error>> {
+    let names: BTreeSet<_> = if args.all_topics {
+        committed.keys().collect()
+    } else {
+        args.topic.iter().collect()
+    };
+    if names.is_empty() {
+        return Err(format!(
+            "group {} has no offsets; name the topics with --topic",
+            args.group
+        )
+        .into());
+    }
+    let mut plan = Plan::default();
+    for name in names {
+        let mut topic = find_topic(cluster, name)?;
+        let old = committed.get(name).cloned().unwrap_or_default();
+        for partition in chosen_partitions(args, &topic, &old)? {
+            let offset = new_offset(cluster, args, &mut topic, partition, old.get(&partition).copied())?;
+            plan.offsets
+                .insert(PartitionName::new(name, partition), Some(offset));
+        }
+        plan.topics.insert(name.clone(), topic);
+    }
+    Ok(plan)
+}
+
+/// Checks a file's offsets against the logs. Retention may well have passed a saved offset. One beyond the end is more
+/// likely a slip or from another cluster, and moving to the end would skip every unread record.
+fn plan_from_file(cluster: &mut Cluster, file: &Path) -> Result<Plan, Box<dyn Error>> {
+    let mut plan = Plan {
+        topics: BTreeMap::new(),
+        offsets: offsets_file::read(file)?,
+    };
+    for (name, offset) in &mut plan.offsets {
+        let topic = match plan.topics.entry(name.topic.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(find_topic(cluster, &name.topic)?),
+        };
+        check_partition(topic, name.partition as usize)?;
+        let Some(offset) = offset else {
+            continue;
+        };
+        let first = list_offset_with_retries(cluster, topic, name.partition, EARLIEST)?;
+        let end = list_offset_with_retries(cluster, topic, name.partition, LATEST)?;
+        if *offset > end {
+            return Err(format!(
+                "{name} ends at {end}, before the file's offset {offset}; nothing was changed"
+            )
+            .into());
+        }
+        if *offset < first {
+            eprintln!(
+                "warning: {name} no longer has the records from offset {offset}, and starts at {first}"
+            );
+            *offset = first;
+        }
+    }
+    Ok(plan)
+}
+
+/// Commits the plan's offsets in one request, and then deletes those that are to be missing.
+fn apply(cluster: &mut Cluster, group: &str, plan: &Plan, old: &SavedOffsets) -> client::Result<()> {
+    let mut to_commit = BTreeMap::<&str, Offsets>::new();
+    let mut to_delete = BTreeMap::<&str, Vec<i32>>::new();
+    for (name, offset) in &plan.offsets {
+        if let Some(offset) = offset {
+            to_commit
+                .entry(&name.topic)
+                .or_default()
+                .insert(name.partition, *offset);
+        } else if old[name].is_some() {
+            to_delete.entry(&name.topic).or_default().push(name.partition);
+        }
+    }
+    if !to_commit.is_empty() {
+        let offsets = || {
+            to_commit
+                .iter()
+                .map(|(&name, offsets)| (&plan.topics[name], offsets))
+        };
+        with_retries(cluster, |cluster| {
+            cluster.commit_offsets(group, NO_MEMBER, offsets())
+        })?;
+    }
+    to_delete.iter().try_for_each(|(topic, partitions)| {
+        with_retries(cluster, |cluster| {
+            cluster.delete_offsets(group, topic, partitions)
+        })
+    })
 }
 
 /// Returns the partitions of `topic` to reset.
@@ -176,7 +297,8 @@ fn new_offset(
     let mut at = |timestamp| list_offset_with_retries(cluster, topic, partition, timestamp);
     let at_time = args
         .to_time
-        .map(&mut at)
+        .as_ref()
+        .map(|time| at(time.as_ms()))
         .transpose()?
         .filter(|&found| found != Offset::NONE);
     let first = at(EARLIEST)?;
@@ -186,26 +308,31 @@ fn new_offset(
 }
 
 fn write_changes(args: &ResetArgs, changes: Vec<OffsetChange>, out: &mut Stdout) -> io::Result<()> {
-    let count = count_with_plural(changes.len() as u64, "offset", "offsets");
+    if let Some(time) = &args.to_time {
+        writeln!(out, "The time is {time}.")?;
+    }
+    let offsets = count(changes.len(), "offset");
     let rows = changes.into_iter().map(
         |OffsetChange {
              topic,
              partition,
              old_offset,
              new_offset,
-         }| {
-            [
-                topic,
-                partition.to_string(),
-                cell(old_offset),
-                new_offset.to_string(),
-            ]
-        },
+         }| { [topic, partition.to_string(), cell(old_offset), cell(new_offset)] },
     );
     write_table(["TOPIC", "PARTITION", "OLD", "NEW"], rows, out)?;
     if args.dry_run {
-        writeln!(out, "This was a dry run: nothing was changed.")
-    } else {
-        write_line(format!("Reset {count} of group {}.", args.group), out)
+        return writeln!(out, "This was a dry run: nothing was changed.");
     }
+    write_line(format!("Reset {offsets} of group {}.", args.group), out)?;
+    if let Some(file) = &args.save {
+        write_line(
+            format!(
+                "The old offsets are in {}; --from-file puts them back.",
+                file.display()
+            ),
+            out,
+        )?;
+    }
+    Ok(())
 }

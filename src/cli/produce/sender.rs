@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 
+use super::record::NewRecord;
 use crate::cli::retry::{with_leader_retries, with_retries};
 use crate::client::{self, ClientError, Cluster, Topic, check};
 use crate::protocol::batch::{BatchBuilder, Compression, ProducerSequence};
@@ -14,22 +15,12 @@ use crate::protocol::wire::{
 /// The number of queued bytes that causes a flush, and the initial limit on the size of a batch. A larger record gets a
 /// batch of its own. The value is about half of the default `max.message.bytes`.
 const BATCH_BYTES: usize = 512 << 10;
-/// The approximate size of a record in a batch, apart from its key and value.
-const RECORD_OVERHEAD_BYTES: usize = 12;
 
 /// A record that the broker has not acknowledged yet.
 pub struct PendingRecord {
     /// The number of the input line that the record came from.
     pub line: u64,
-    pub timestamp_ms: i64,
-    pub key: Option<Vec<u8>>,
-    pub value: Vec<u8>,
-}
-
-impl PendingRecord {
-    fn size_bytes(&self) -> usize {
-        RECORD_OVERHEAD_BYTES + self.key.as_ref().map_or(0, Vec::len) + self.value.len()
-    }
+    pub record: NewRecord,
 }
 
 /// The unacknowledged records of one partition.
@@ -101,23 +92,17 @@ impl Sender {
         })
     }
 
-    /// Returns the number of partitions that the topic had at the start. Partitions added later are not used,
-    /// so that a key keeps its partition throughout a run.
-    pub fn partition_count(&self) -> usize {
-        self.accumulator.queues.len()
-    }
-
     pub fn stored_records(&self) -> u64 {
         self.accumulator.stored_records
     }
 
     /// Queues a record for `partition`, or for the sticky partition if that is `None`. Flushes once enough
     /// bytes are queued.
-    pub fn push(&mut self, partition: Option<usize>, record: PendingRecord) -> Result<(), String> {
-        self.queued_bytes += record.size_bytes();
+    pub fn push(&mut self, partition: Option<usize>, pending: PendingRecord) -> Result<(), String> {
+        self.queued_bytes += pending.record.size_bytes();
         self.accumulator.queues[partition.unwrap_or(self.sticky_partition)]
             .records
-            .push_back(record);
+            .push_back(pending);
         if self.queued_bytes >= BATCH_BYTES {
             self.flush()
         } else {
@@ -131,7 +116,7 @@ impl Sender {
         if std::mem::take(&mut self.queued_bytes) == 0 {
             return Ok(());
         }
-        self.sticky_partition = (self.sticky_partition + 1) % self.partition_count();
+        self.sticky_partition = (self.sticky_partition + 1) % self.accumulator.queues.len();
         let accumulator = &mut self.accumulator;
         while accumulator
             .encode_batches()
@@ -166,16 +151,18 @@ impl Accumulator {
         let end_line = self.refused.as_ref().map_or(u64::MAX, |refused| refused.line);
         let mut builder = BatchBuilder::default();
         for queue in &mut self.queues {
-            for record in queue.records.iter().take_while(|record| record.line < end_line) {
+            for PendingRecord { record, .. } in
+                queue.records.iter().take_while(|pending| pending.line < end_line)
+            {
                 if builder.record_count() > 0 && builder.size_bytes() + record.size_bytes() > self.batch_bytes
                 {
                     break;
                 }
-                builder.push(
+                builder.push_with_byte_headers(
                     record.timestamp_ms,
                     record.key.as_deref(),
-                    Some(&record.value),
-                    &[],
+                    record.value.as_deref(),
+                    &record.headers,
                 );
             }
             queue.batch_len = builder.record_count() as usize;
@@ -272,7 +259,7 @@ impl Accumulator {
                     .records
                     .iter()
                     .take(queue.batch_len)
-                    .map(PendingRecord::size_bytes)
+                    .map(|pending| pending.record.size_bytes())
                     .sum();
                 self.batch_bytes = self.batch_bytes.min(size_bytes / 2);
             }

@@ -1,27 +1,26 @@
 //! `raudal topic alter`, `add-partitions` and `trim`: the commands that change a topic in place.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use clap::{ArgGroup, Args, value_parser};
 use serde_json::json;
 
-use crate::cli::CommandResult;
 use crate::cli::partitions::check_partition;
 use crate::cli::retry::{find_topic, list_offset_with_retries, with_leader_retries};
 use crate::cli::stdout::Stdout;
-use crate::client::Cluster;
+use crate::cli::{CommandResult, config};
+use crate::client::{Cluster, SettingsOwner};
+use crate::config::spelling::parse_assignment;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::special_timestamp::LATEST;
-use crate::util::text::parse_key_value;
-use crate::util::words::count_with_plural;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("changes").required(true).multiple(true)))]
 pub struct AlterArgs {
     name: String,
-    /// Give a setting a value, such as retention.ms=86400000; may be repeated
-    #[arg(long, short, visible_alias = "set", value_name = "KEY=VALUE", value_parser = parse_key_value, group = "changes")]
+    /// Give a setting a value, such as retention.ms=7d; may be repeated
+    #[arg(long, short, visible_alias = "set", value_name = "KEY=VALUE", value_parser = parse_assignment, group = "changes")]
     config: Vec<(String, String)>,
     /// Return a setting to the broker's default; may be repeated
     #[arg(long, short, value_name = "KEY", group = "changes")]
@@ -52,16 +51,8 @@ pub struct TrimArgs {
 }
 
 pub fn alter(cluster: &mut Cluster, args: &AlterArgs, json: bool, out: &mut Stdout) -> CommandResult {
-    let AlterArgs { name, config, unset } = args;
-    cluster.alter_topic(name, config, unset)?;
-    if json {
-        let set: BTreeMap<_, _> = config.iter().cloned().collect();
-        writeln!(out, "{}", json!({ "name": name, "set": set, "unset": unset }))?;
-    } else {
-        let count = count_with_plural((config.len() + unset.len()) as u64, "setting", "settings");
-        writeln!(out, "Changed {count} of topic {name}.")?;
-    }
-    Ok(())
+    let topic = SettingsOwner::Topic(args.name.clone());
+    config::alter(cluster, &topic, &args.config, &args.unset, json, out)
 }
 
 pub fn add_partitions(

@@ -9,15 +9,18 @@ use clap::{Args, Subcommand, value_parser};
 use serde::Serialize;
 use serde_json::json;
 
+use super::config::write_settings;
 use super::partitions::list_offset;
 use super::stdout::{Stdout, print};
 use super::text::{cell, joined, write_json, write_line, write_table};
+use super::unreadable::{Unreadable, error_cell, fail_on_any, read_once_settled};
 use super::{ClientArgs, CommandResult};
 use crate::client::{self, Cluster, check, new_topic, was_changed};
+use crate::config::spelling::parse_assignment;
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
 use crate::protocol::wire::{ErrorCode, MetadataPartition, MetadataTopic, config_source, resource_type};
-use crate::util::text::parse_key_value;
+use crate::util::words::count;
 
 #[derive(Args)]
 pub struct TopicArgs {
@@ -56,11 +59,11 @@ struct CreateArgs {
     /// The number of partitions [default: the broker's]
     #[arg(long, short, value_name = "N", value_parser = value_parser!(i32).range(1..))]
     partitions: Option<i32>,
-    /// The number of copies [default: the broker's]
+    /// The number of copies, each on a node of its own [default: the broker's]
     #[arg(long, short, value_name = "N", value_parser = value_parser!(i16).range(1..))]
     replication_factor: Option<i16>,
-    /// A topic setting, such as segment.bytes=1048576; may be repeated
-    #[arg(long, short, value_name = "KEY=VALUE", value_parser = parse_key_value)]
+    /// A topic setting, such as retention.ms=7d; may be repeated
+    #[arg(long, short, value_name = "KEY=VALUE", value_parser = parse_assignment)]
     config: Vec<(String, String)>,
     /// Succeed if the topic exists already
     #[arg(long)]
@@ -95,16 +98,22 @@ fn create(cluster: &mut Cluster, args: &CreateArgs, json: bool, out: &mut Stdout
     )?;
     let topic = cluster.wait_for_leaders(name)?;
     let id = topic.id.to_string();
-    let count = topic.leaders.len();
-    let partitions = if count == 1 { "partition" } else { "partitions" };
-    match (json, created) {
-        (true, _) => writeln!(
-            out,
-            "{}",
-            json!({ "name": name, "id": id, "partitions": count, "created": created })
-        )?,
-        (false, true) => writeln!(out, "Created topic {name} with {count} {partitions}.")?,
-        (false, false) => writeln!(out, "Topic {name} exists already, with {count} {partitions}.")?,
+    let partition_count = topic.leaders.len();
+    let factor = cluster.retry(|cluster| cluster.replication_factor(name))?;
+    let shape = format!(
+        "{} and replication factor {factor}",
+        count(partition_count, "partition")
+    );
+    if json {
+        let summary = json!({
+            "name": name, "id": id, "partitions": partition_count, "replication_factor": factor, "created": created,
+        });
+        writeln!(out, "{summary}")?;
+    } else if created {
+        writeln!(out, "Created topic {name} with {shape}.")?;
+        write_settings(&args.config.iter().cloned().collect(), Some(factor), out)?;
+    } else {
+        writeln!(out, "Topic {name} exists already, with {shape}.")?;
     }
     Ok(())
 }
@@ -159,35 +168,41 @@ struct PartitionState {
     end_offset: Option<i64>,
     /// The reason that an offset is unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
+    error: Option<Unreadable>,
 }
 
 fn describe(cluster: &mut Cluster, name: String, json: bool, out: &mut Stdout) -> CommandResult {
-    let mut topic = cluster
-        .metadata(Some(&[&name]))?
-        .topics
-        .pop()
-        .ok_or("the broker described no topic")?;
-    check(topic.error_code, None, || format!("find topic {name}"))?;
-    topic
-        .partitions
-        .sort_by_key(|partition| partition.partition_index);
     let description = Description {
-        id: topic.topic_id.to_string(),
+        id: topic_metadata(cluster, &name)?.topic_id.to_string(),
         configs: overridden_settings(cluster, &name)?,
-        partitions: topic
-            .partitions
-            .iter()
-            .map(|found| partition_state(cluster, &name, found))
-            .collect(),
+        partitions: read_once_settled(|| partition_states(cluster, &name), |state| state.error.as_ref())?,
         name,
     };
-    if json {
-        write_json(&description, out)?;
+    let printed = if json {
+        write_json(&description, out)
     } else {
-        write_description(&description, out)?;
-    }
-    Ok(())
+        write_description(&description, out)
+    };
+    fail_on_any(description.partitions.iter().flat_map(|state| &state.error))?;
+    Ok(printed?)
+}
+
+fn topic_metadata(cluster: &mut Cluster, name: &str) -> client::Result<MetadataTopic> {
+    let topic = cluster.metadata(Some(&[name]))?.topics.pop();
+    let code = topic
+        .as_ref()
+        .map_or(ErrorCode::UNKNOWN_SERVER_ERROR, |topic| topic.error_code);
+    check(code, None, || format!("find topic {name}"))?;
+    Ok(topic.unwrap_or_default())
+}
+
+fn partition_states(cluster: &mut Cluster, name: &str) -> client::Result<Vec<PartitionState>> {
+    let mut partitions = topic_metadata(cluster, name)?.partitions;
+    partitions.sort_by_key(|partition| partition.partition_index);
+    Ok(partitions
+        .iter()
+        .map(|found| partition_state(cluster, name, found))
+        .collect())
 }
 
 /// Returns the settings that are set on the topic itself.
@@ -214,7 +229,7 @@ fn partition_state(cluster: &mut Cluster, topic: &str, found: &MetadataPartition
         leader_epoch: found.leader_epoch.0,
         replicas: ids(&found.replica_nodes),
         isr: ids(&found.isr_nodes),
-        error: start.as_ref().and(end.as_ref()).err().map(ToString::to_string),
+        error: start.as_ref().and(end.as_ref()).err().map(Unreadable::from),
         start_offset: start.ok().map(|offset| offset.0),
         end_offset: end.ok().map(|offset| offset.0),
     }
@@ -222,9 +237,8 @@ fn partition_state(cluster: &mut Cluster, topic: &str, found: &MetadataPartition
 
 fn write_description(topic: &Description, out: &mut Stdout) -> io::Result<()> {
     writeln!(out, "Topic {}, id {}", topic.name, topic.id)?;
-    for (key, value) in &topic.configs {
-        write_line(format!("  {key}={value}"), out)?;
-    }
+    let fewest_replicas = topic.partitions.iter().map(|state| state.replicas.len()).min();
+    write_settings(&topic.configs, fewest_replicas, out)?;
     let rows = topic.partitions.iter().map(|state| {
         [
             state.partition.to_string(),
@@ -234,7 +248,7 @@ fn write_description(topic: &Description, out: &mut Stdout) -> io::Result<()> {
             joined(&state.isr, ","),
             cell(state.start_offset),
             cell(state.end_offset),
-            state.error.clone().unwrap_or_default(),
+            error_cell(state.error.as_ref()),
         ]
     });
     write_table(

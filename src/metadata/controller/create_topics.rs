@@ -123,15 +123,17 @@ impl TopicCreator<'_, '_> {
         } else {
             self.placement.node_count()
         };
-        let unit = if is_standalone { "broker" } else { "node" };
         let factor = if topic.replication_factor == -1 {
             settings.default_replication_factor
         } else {
             topic.replication_factor
         };
         if factor < 1 || factor as usize > max_factor {
-            let reason =
-                format!("the replication factor must be from 1 to the {max_factor} {unit}(s), not {factor}");
+            let reason = if is_standalone {
+                format!("one node keeps one copy, so ask for a replication factor of 1, not {factor}")
+            } else {
+                format!("the replication factor must be from 1 to the {max_factor} node(s), not {factor}")
+            };
             return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(reason));
         }
         let count = if topic.num_partitions == -1 {

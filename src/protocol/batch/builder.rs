@@ -44,6 +44,17 @@ impl BatchBuilder {
         value: Option<&[u8]>,
         headers: &[(&str, Option<&[u8]>)],
     ) {
+        self.push_with_byte_headers(timestamp_ms, key, value, headers);
+    }
+
+    /// Works like [`Self::push`], for headers whose names need not be UTF-8.
+    pub fn push_with_byte_headers(
+        &mut self,
+        timestamp_ms: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[(impl AsRef<[u8]>, Option<impl AsRef<[u8]>>)],
+    ) {
         if self.count == 0 {
             self.base_timestamp_ms = timestamp_ms;
             self.max_timestamp_ms = timestamp_ms;
@@ -62,8 +73,8 @@ impl BatchBuilder {
             put_length_prefixed(value, put);
             put_varint(headers.len() as i64, put);
             for (name, value) in headers {
-                put_length_prefixed(Some(name.as_bytes()), put);
-                put_length_prefixed(*value, put);
+                put_length_prefixed(Some(name.as_ref()), put);
+                put_length_prefixed(value.as_ref().map(AsRef::as_ref), put);
             }
         };
         let mut len = 0;

@@ -137,6 +137,16 @@ fn validate(workload: &Workload) -> Result<()> {
 /// Creates the topic unless it exists, and returns whether it did. A run may delete only a topic that it created.
 fn create_topic_if_missing(cluster: &mut Cluster, name: &str, settings: &CommonSettings) -> Result<bool> {
     if settings.topic.is_some() && cluster.topic(name).is_ok() {
+        // The report lists the flags, so it would otherwise claim copies that the run did not write.
+        let actual = cluster.replication_factor(name)?;
+        if let Some(asked) = settings
+            .replication_factor
+            .filter(|&asked| asked as usize != actual)
+        {
+            return Err(BenchError::Settings(format!(
+                "topic {name} exists with replication factor {actual}, not {asked}"
+            )));
+        }
         return Ok(false);
     }
     let topic = new_topic(

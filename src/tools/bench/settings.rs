@@ -9,9 +9,9 @@ use serde::{Serialize, Serializer};
 
 use super::rate::Rate;
 use crate::config::CpuList;
+use crate::config::spelling::parse_assignment;
 use crate::config::units::{duration, size};
 use crate::protocol::batch::Compression;
-use crate::util::text::parse_key_value;
 
 #[derive(Clone, Debug, Serialize, Subcommand)]
 #[serde(tag = "workload", rename_all = "lowercase")]
@@ -130,7 +130,7 @@ pub struct CommonSettings {
     #[arg(long, value_name = "N", value_parser = value_parser!(i16).range(1..))]
     pub replication_factor: Option<i16>,
     /// A setting of a new topic; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_key_value)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
     pub topic_config: Vec<(String, String)>,
     /// Connections in all, and at least one per leader. Each is a client of its own
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1_000_000))]

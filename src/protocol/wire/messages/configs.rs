@@ -13,6 +13,8 @@ pub mod resource_type {
 /// The values of [`DescribedConfig::config_source`].
 pub mod config_source {
     pub const TOPIC: i8 = 1;
+    pub const DYNAMIC_BROKER: i8 = 2;
+    pub const DYNAMIC_DEFAULT_BROKER: i8 = 3;
     pub const STATIC_BROKER: i8 = 4;
     pub const DEFAULT: i8 = 5;
 }

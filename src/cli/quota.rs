@@ -1,4 +1,4 @@
-//! `raudal user quota`: lists, sets and unsets the quotas of users, client ids and IP addresses.
+//! `raudal quota`, which is also `raudal user quota`: lists, sets and unsets the quotas of users, client ids and IP addresses.
 
 use std::net::IpAddr;
 use std::num::ParseFloatError;
@@ -6,13 +6,21 @@ use std::num::ParseFloatError;
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::{Value, json};
 
-use crate::cli::CommandResult;
 use crate::cli::flag_values::parse_rate;
-use crate::cli::stdout::Stdout;
+use crate::cli::stdout::{Stdout, print};
 use crate::cli::text::{cell, write_line, write_table};
+use crate::cli::{ClientArgs, CommandResult};
 use crate::client::Cluster;
 use crate::security::quotas::QuotaKind::{self, Connection, Fetch, Mutation, Produce, RequestTime};
 use crate::security::quotas::{Entity, Name, Rates};
+
+#[derive(Args)]
+pub struct QuotaArgs {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    client: ClientArgs,
+}
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -98,12 +106,17 @@ impl From<EntityArgs> for Entity {
         Self {
             user: name(args.user, args.default_user),
             client_id: name(args.client_id, args.default_client_id),
-            ip: name(args.ip.map(|ip| ip.to_string()), args.default_ip),
+            ip: name(args.ip.map(|ip| ip.to_canonical().to_string()), args.default_ip),
         }
     }
 }
 
-pub fn run(cluster: &mut Cluster, action: Action, json: bool, out: &mut Stdout) -> CommandResult {
+pub fn run(QuotaArgs { action, client }: QuotaArgs) -> CommandResult {
+    let cluster = &mut client.connect()?;
+    print(|out| run_action(cluster, action, client.json, out))
+}
+
+pub fn run_action(cluster: &mut Cluster, action: Action, json: bool, out: &mut Stdout) -> CommandResult {
     match action {
         Action::List => list(cluster, json, out),
         Action::Set {
@@ -158,7 +171,17 @@ fn alter(
     json: bool,
     out: &mut Stdout,
 ) -> CommandResult {
+    // A broker reports success for removing any quota, which would hide a misspelt name.
+    let has_nothing_to_remove = !json
+        && changes.iter().all(|(_, rate)| rate.is_none())
+        && cluster.list_quotas()?.iter().all(|(known, _)| *known != entity);
     cluster.alter_quotas(&entity, changes)?;
+    if has_nothing_to_remove {
+        return Ok(write_line(
+            format!("There is no quota for {}.", describe_entity(&entity)),
+            out,
+        )?);
+    }
     if json {
         let mut entry = entity_json(&entity);
         changes

@@ -1,8 +1,6 @@
 //! `raudal user`: its subcommands, and the implementation of those that list users and set or delete their
 //! passwords.
 
-mod quota;
-
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -13,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::stdout::{Stdout, print};
 use super::text::{joined, write_line, write_table};
-use super::{ClientArgs, CommandResult, password};
+use super::{ClientArgs, CommandResult, password, quota};
 use crate::client::Cluster;
 use crate::protocol::wire::{
     AlterUserScramCredentialsRequest, CredentialDeletion, CredentialInfo, CredentialUpsertion, DescribedUser,
@@ -45,7 +43,7 @@ enum Action {
         #[arg(long)]
         if_exists: bool,
     },
-    /// List, set or unset the byte rates of users and client ids
+    /// The same as `raudal quota`
     #[command(subcommand)]
     Quota(quota::Action),
 }
@@ -81,7 +79,7 @@ pub fn run(UserArgs { action, client }: UserArgs) -> CommandResult {
         Action::Create(args) => set(cluster, &args, false, json, out),
         Action::Set(args) => set(cluster, &args, true, json, out),
         Action::Delete { name, if_exists } => delete(cluster, &name, if_exists, json, out),
-        Action::Quota(action) => quota::run(cluster, action, json, out),
+        Action::Quota(action) => quota::run_action(cluster, action, json, out),
     });
     result.map_err(|error| printable(error).into())
 }
