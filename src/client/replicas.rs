@@ -47,6 +47,8 @@ pub struct QuorumDescription {
     pub quorum: DescribedQuorum,
     /// The nodes that vote, and those that are meant to vote but do not yet.
     pub peers: Vec<BrokerId>,
+    /// The nodes that are only controllers, and are up.
+    pub live_controllers: Vec<BrokerId>,
 }
 
 impl Cluster {
@@ -78,7 +80,13 @@ impl Cluster {
         let found =
             found.ok_or_else(|| broker.protocol_error("left the quorum out of its answer".to_owned()))?;
         check(found.error_code, found.error_message.as_deref(), action)?;
+        let controllers = (response.nodes.iter()).filter(|node| {
+            node.listeners
+                .iter()
+                .any(|listener| listener.name == "CONTROLLER")
+        });
         Ok(QuorumDescription {
+            live_controllers: controllers.map(|node| node.node_id).collect(),
             quorum: found,
             peers: response.nodes.iter().map(|node| node.node_id).collect(),
         })

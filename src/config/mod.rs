@@ -17,9 +17,9 @@ use std::path::PathBuf;
 
 pub use cpus::{CpuList, CpuListError};
 pub use file::{
-    ConfigFile, ConfigFileError, KafkaVariables, NamedListener, Origin, Property, Roles, StartupSetting,
-    SystemProperties, Variables, is_secret_name, is_service_link, looks_like_setting, nearest_name,
-    parse_properties, read_properties, resolve_placeholders, setting_of_variable,
+    ConfigFile, ConfigFileError, KafkaVariables, NamedListener, NodeListener, Origin, Property, Roles,
+    StartupSetting, SystemProperties, Variables, is_secret_name, is_service_link, looks_like_setting,
+    nearest_name, parse_properties, read_properties, resolve_placeholders, setting_of_variable,
 };
 pub use layers::{
     DescribedSetting, HTTP_ADDRESS_SETTING, SettingLayers, Source, SourcedValue, VERSION_SETTING,
@@ -73,6 +73,10 @@ pub struct NodeConfig {
     pub rack: Option<String>,
     /// The cluster address of each voter, from `--peers`. It is empty on a standalone node.
     pub peers: BTreeMap<NodeId, Address>,
+    /// Whether the node only votes. It then has no listener for clients, and holds no replicas.
+    pub is_controller_only: bool,
+    /// The settings that a controller decides by, as far as the operator has given them.
+    pub controller_settings: Overrides,
     /// The advertised addresses, by listener name and then by shard.
     pub advertised: BTreeMap<String, Vec<Address>>,
     /// The names of the listeners whose shards share one port, on which only shard 0 accepts connections.
@@ -107,6 +111,8 @@ impl Default for NodeConfig {
             cluster_id: None,
             rack: None,
             peers: BTreeMap::new(),
+            is_controller_only: false,
+            controller_settings: Overrides::new(),
             advertised: BTreeMap::new(),
             shared_ports: BTreeSet::new(),
             cluster_address: None,

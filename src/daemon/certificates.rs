@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::HostError;
 use crate::security::policy::Policy;
 use crate::security::tls::Tls;
 use crate::security::validity::ValidityError;
@@ -32,6 +33,14 @@ pub fn watch(policy: &Policy) -> io::Result<()> {
         .name("certificates".to_owned())
         .spawn(watch)
         .map(drop)
+}
+
+/// Returns a problem for each certificate that has expired or is not valid yet.
+pub fn date_problems(policy: &Policy) -> impl Iterator<Item = HostError> {
+    policy.certificates().filter_map(|(_, tls)| {
+        let fault = tls.validity()?.violation(Timestamp::now())?;
+        Some(HostError(format!("the certificate in {} {fault}", tls.sources)))
+    })
 }
 
 /// A certificate in use, with the text of its latest errors, so that each error is logged once and not every second.

@@ -10,9 +10,21 @@ use rustls::server::ParsedCertificate;
 use super::HostError;
 use crate::config::Address;
 use crate::security::listener::ListenerConfig;
-use crate::security::nodes::Proof;
 use crate::security::policy::Policy;
 use crate::util::words::list_briefly;
+
+/// What the configuration says of the cluster port's protection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ClusterProtection {
+    Unspecified,
+    /// The node is given credentials. If they cannot be loaded, that is the problem to report.
+    Configured,
+    /// Kafka's controller and inter-broker listeners are plaintext, and their anonymous users may do everything. An open
+    /// cluster port then gives away nothing more.
+    WaivedByFile,
+    /// One of those listeners has TLS or SASL.
+    RequiredByFile,
+}
 
 fn is_loopback(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
@@ -54,23 +66,32 @@ pub fn check_names_certified(listener: &ListenerConfig, advertised: &[Address]) 
     }
 }
 
-/// Checks a cluster port for which the node has neither a cluster secret nor a cluster certificate. If a listener
-/// requires authentication or ACLs are on, this fails even on loopback, because the host's other users must be kept out
-/// too. Beyond loopback it also fails if `security.inter.broker.protocol` asks for TLS or SASL, unless
-/// `--cluster-plaintext` is set. Any other port beyond loopback only causes a warning.
+/// Checks a cluster port for which the node has no credentials. If a listener requires authentication or ACLs are on,
+/// this fails even on loopback, because the host's other users must be kept out too, unless the file itself leaves that
+/// way in. Beyond loopback it also fails if the file asks for TLS or SASL between nodes, unless `--cluster-plaintext` is
+/// set. Any other port beyond loopback only causes a warning.
 pub fn check_cluster_port(
     policy: &Policy,
-    file_protects_cluster: bool,
+    protection: ClusterProtection,
     address: SocketAddr,
 ) -> Result<(), HostError> {
-    if policy.nodes.own_proof() != Proof::Nothing {
+    if policy.nodes.has_credentials() || protection == ClusterProtection::Configured {
         return Ok(());
     }
-    let contradicts_file = file_protects_cluster && !is_loopback(address) && !policy.nodes.allows_plaintext;
-    if policy.requires_authentication() || policy.has_acls || contradicts_file {
+    let is_protected = protection == ClusterProtection::RequiredByFile;
+    let contradicts_file = is_protected && !is_loopback(address) && !policy.nodes.allows_plaintext;
+    let bypasses_clients = (policy.requires_authentication() || policy.has_acls)
+        && protection != ClusterProtection::WaivedByFile;
+    if bypasses_clients || contradicts_file {
+        let of_file = if is_protected {
+            ". Kafka's listeners between nodes can replace them only with a key store and a trust store for TLS, and a \
+             username and a password for SASL PLAIN"
+        } else {
+            ""
+        };
         return Err(HostError(format!(
             "whoever reaches the cluster port {address} could read and change everything without authenticating; give \
-             every node the same --cluster-secret-file, which `openssl rand -hex 32` can fill, or certificates by --cluster-ca. \
+             every node the same --cluster-secret-file, which `openssl rand -hex 32` can fill, or certificates by --cluster-ca{of_file}. \
              A cluster that is being upgraded needs the secret first"
         )));
     }

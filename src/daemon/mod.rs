@@ -17,11 +17,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 
+pub use exposure::ClusterProtection;
 pub use name_template::NameTemplate;
 pub use ports::{HostPort, Listen};
 
 use crate::broker::node::{self, ShardLauncher, StopOnDrop};
-use crate::config::NodeConfig;
+use crate::config::{Address, NodeConfig};
 use crate::protocol::ids::BrokerId;
 use crate::runtime::host_error::{HostError, failed_to, retry_while_in_use};
 use crate::runtime::io_mode::IoMode;
@@ -36,8 +37,7 @@ pub struct HostConfig {
     pub listens: Vec<Listen>,
     /// The address of the cluster port, to which other nodes connect. A standalone node has none.
     pub cluster_listen: Option<HostPort>,
-    /// Whether the properties file asks for TLS or SASL between brokers.
-    pub file_protects_cluster: bool,
+    pub cluster_protection: ClusterProtection,
     /// The number of shards. `None` means one for each CPU.
     pub shards: Option<u16>,
     /// The CPUs to pin the shards to. `None` means all that this process may use, or no pinning under a CPU quota.
@@ -75,7 +75,11 @@ struct ShardSockets {
 pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> {
     abort_on_panic();
     let cores = limits::shard_cpus(host.cpus.clone(), host.shards)?;
-    check_ports(&config, &host, cores.len())?;
+    let problems = port_problems(&config, &host, cores.len());
+    if !problems.is_empty() {
+        let lines: Vec<_> = problems.into_iter().map(|problem| problem.0).collect();
+        return Err(HostError(lines.join("\n")));
+    }
     host.io.check()?;
     descriptors::share_descriptors(&mut config, cores.len())?;
     // The channel has room for each shard's `Ready` and `Stopped`, and for two signals.
@@ -85,7 +89,11 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     lock::check_no_unfinished_import(&data_dir)?;
     config.data_dir = data_dir;
     let (listeners, ports) = bind_listeners(&mut config, &host.listens, cores.len())?;
-    let addresses = config.advertised[&host.listens[0].name].clone();
+    let addresses = match host.listens.first() {
+        Some(first) => config.advertised[&first.name].clone(),
+        // A node that is only a controller runs one shard, which has no address.
+        None => vec![Address::default()],
+    };
     certificates::watch(&config.security).map_err(failed_to("start the certificates' thread"))?;
     token_keys::watch(&config.security)?;
     let mut cluster_listener = bind_cluster_port(&mut config, &host, &addresses[0].host)?;
@@ -124,13 +132,32 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     supervise(&events, cores.len(), stopper, &is_ready)
 }
 
-/// Makes those of the checks of [`serve`] that bind no port and write no file.
-pub fn check(config: &NodeConfig, host: &HostConfig) -> Result<(), HostError> {
-    let cores = limits::shard_cpus(host.cpus.clone(), host.shards)?;
-    check_ports(config, host, cores.len())?;
-    host.listens.iter().try_for_each(Listen::check)?;
-    config.object_store.as_ref().map(StoreClient::start).transpose()?;
-    lock::check_no_unfinished_import(&config.data_dir)
+/// Makes those of the checks of [`serve`] that bind no listener and write no file, and returns every problem.
+pub fn check(config: &NodeConfig, host: &HostConfig) -> Vec<HostError> {
+    let cores = limits::shard_cpus(host.cpus.clone(), host.shards);
+    let shards = cores.as_ref().map_or(1, Vec::len);
+    let mut problems = Vec::from_iter(cores.err());
+    problems.extend(port_problems(config, host, shards));
+    problems.extend(host.listens.iter().flat_map(Listen::problems));
+    for (user, address) in [
+        ("--http", &host.http),
+        ("the cluster address", &host.cluster_listen),
+    ] {
+        problems.extend(
+            address
+                .as_ref()
+                .and_then(|address| address.check_local(user).err()),
+        );
+    }
+    problems.extend(certificates::date_problems(&config.security));
+    problems.extend(
+        config
+            .object_store
+            .as_ref()
+            .and_then(|store| StoreClient::start(store).err()),
+    );
+    problems.extend(lock::check_no_unfinished_import(&config.data_dir).err());
+    problems
 }
 
 /// Starts the object store's threads. A store that is out of reach does not stop the node, which can serve without it.
@@ -150,15 +177,17 @@ fn abort_on_panic() {
     }));
 }
 
-/// Fails if two of the node's ports overlap, or if the cluster port lacks the protection that it needs.
-fn check_ports(config: &NodeConfig, host: &HostConfig, shards: usize) -> Result<(), HostError> {
+/// Returns a problem for each two ports that overlap, and one if the cluster port lacks the protection that it needs.
+fn port_problems(config: &NodeConfig, host: &HostConfig, shards: usize) -> Vec<HostError> {
     let http = host.http.as_ref().filter(|_| host.http_is_given);
-    ports::check_overlaps(&host.listens, shards, http, host.cluster_listen.as_ref())?;
+    let mut problems = ports::overlaps(&host.listens, shards, http, host.cluster_listen.as_ref());
     if let Some(address) = &host.cluster_listen {
-        let address = address.resolve("the cluster address")?;
-        exposure::check_cluster_port(&config.security, host.file_protects_cluster, address)?;
+        let checked = address.resolve("the cluster address").and_then(|address| {
+            exposure::check_cluster_port(&config.security, host.cluster_protection, address)
+        });
+        problems.extend(checked.err());
     }
-    Ok(())
+    problems
 }
 
 /// Binds the cluster port if the node has one, and stores in `config` the address at which other nodes reach it.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::str::FromStr;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
@@ -96,6 +96,14 @@ impl HostPort {
         let mut first = addresses[0];
         first.set_port(self.port.unwrap_or(0));
         Ok(first)
+    }
+
+    /// Does what [`Self::resolve`] does, and fails unless the address is one of this host's. Only such an address can
+    /// be bound, which this tries on a free UDP port.
+    pub(super) fn check_local(&self, user: &str) -> Result<SocketAddr, HostError> {
+        let address = self.resolve(user)?;
+        UdpSocket::bind((address.ip(), 0)).map_err(failed_to(format_args!("listen on {self} for {user}")))?;
+        Ok(address)
     }
 
     fn is_ipv6(&self) -> bool {
@@ -239,10 +247,15 @@ impl Listen {
         sockets.collect()
     }
 
-    /// Fails if the listener's host is unknown, or if clients could not connect to the address that it advertises.
-    pub fn check(&self) -> Result<(), HostError> {
-        self.advertised_host(self.address.resolve("the listener")?.ip())
-            .map(drop)
+    /// Returns a problem if the listener's host is not this one, and another if clients could not connect to the address
+    /// that it advertises.
+    pub fn problems(&self) -> impl Iterator<Item = HostError> {
+        let local = self.address.check_local(&format!("the listener {}", self.name));
+        let bound_ip = local.as_ref().map_or(Ipv4Addr::LOCALHOST.into(), SocketAddr::ip);
+        local
+            .err()
+            .into_iter()
+            .chain(self.advertised_host(bound_ip).err())
     }
 
     /// Returns the host that clients are told to connect to, for a listener that binds `bound_ip`.
@@ -294,25 +307,32 @@ impl PortUse<'_> {
     }
 }
 
-/// Fails if a shard's port for a listener is also that of another shard or listener, of HTTP, or of the cluster.
-pub fn check_overlaps(
+/// Returns a problem for each listener that has a port of another shard or listener, of HTTP, or of the cluster.
+pub fn overlaps(
     listens: &[Listen],
     shards: usize,
     http: Option<&HostPort>,
     cluster: Option<&HostPort>,
-) -> Result<(), HostError> {
+) -> Vec<HostError> {
     if listens
         .iter()
         .any(|listen| listen.port_step == 0 && listen.port_count(shards) > 1)
     {
-        return Err(HostError(
+        return vec![HostError(
             "with a --shard-port-step of 0 the shards' ports overlap; pass 1 or more".to_owned(),
-        ));
+        )];
     }
+    let mut problems = Vec::new();
     let mut uses_by_port = BTreeMap::<u16, Vec<PortUse<'_>>>::new();
     for (user, address) in [("--http", http), ("the cluster port", cluster)] {
         let Some(address) = address else { continue };
-        let uses = uses_by_port.entry(address.port.unwrap_or(0)).or_default();
+        let port = address.port.unwrap_or(0);
+        let uses = uses_by_port.entry(port).or_default();
+        if port != 0 && uses.iter().any(|other| other.collides_with(address)) {
+            problems.push(HostError(format!(
+                "--http and {user} overlap on port {port}; move one of them"
+            )));
+        }
         uses.push(PortUse {
             user: user.to_owned(),
             address,
@@ -321,7 +341,13 @@ pub fn check_overlaps(
     }
     for listen @ Listen { name, address, .. } in listens {
         for shard in 0..listen.port_count(shards) {
-            let port = listen.port_of(address.port.unwrap_or(0), shard)?;
+            let port = match listen.port_of(address.port.unwrap_or(0), shard) {
+                Ok(port) => port,
+                Err(problem) => {
+                    problems.push(problem);
+                    break;
+                }
+            };
             let user = if listens.len() == 1 {
                 format!("shard {shard}")
             } else {
@@ -332,9 +358,10 @@ pub fn check_overlaps(
                 && let Some(other) = uses.iter().find(|other| other.collides_with(address))
             {
                 let other = &other.user;
-                return Err(HostError(format!(
+                problems.push(HostError(format!(
                     "{other} and {user} overlap on port {port}; move one of them"
                 )));
+                break;
             }
             uses.push(PortUse {
                 user,
@@ -343,7 +370,7 @@ pub fn check_overlaps(
             });
         }
     }
-    Ok(())
+    problems
 }
 
 /// Binds the HTTP port. If the port is in use, this retries briefly, but only if the operator chose the address. The

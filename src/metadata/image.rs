@@ -64,7 +64,10 @@ impl Topic {
 /// cluster with many topics. `raudal.max.partitions` bounds the number of partitions that clients can add.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
+    /// The random id by which nodes tell their cluster from any other. See also [`Self::reported_cluster_id`].
     pub cluster_id: Uuid,
+    /// The id that the operator gave the cluster. Other clusters may have it too, since example files share one.
+    pub given_cluster_id: Option<Uuid>,
     /// The version of the protocol between nodes that every node speaks. The version never falls.
     pub protocol_version: ProtocolVersion,
     /// The node that most recently became the active controller. A standalone node does not record itself here.
@@ -109,7 +112,10 @@ impl Image {
     /// Applies one record, or returns `None` if the record contradicts the image.
     fn try_replay(&mut self, record: &Record) -> Option<()> {
         match record {
-            Record::Founding(founding) => self.cluster_id = founding.cluster_id,
+            Record::Founding(founding) => {
+                self.cluster_id = founding.cluster_id;
+                self.given_cluster_id = founding.given_id;
+            }
             Record::Node(node) => {
                 self.nodes.insert(node.id, node.clone());
                 self.unregistered.remove(&node.id);
@@ -221,6 +227,7 @@ impl Image {
         let mut records: Vec<Record> = vec![
             Founding {
                 cluster_id: self.cluster_id,
+                given_id: self.given_cluster_id,
             }
             .into(),
             ControllerChange {
@@ -346,6 +353,11 @@ impl Image {
             .is_some_and(|topic| topic.partition(index).is_some())
     }
 
+    /// Returns the cluster id that clients are told.
+    pub fn reported_cluster_id(&self) -> String {
+        self.given_cluster_id.unwrap_or(self.cluster_id).to_string()
+    }
+
     /// Returns every shard of every registered node, whether live or fenced, as a place that could hold a replica.
     pub fn all_shards(&self) -> impl Iterator<Item = Replica> {
         self.nodes.values().flat_map(|node| {
@@ -363,6 +375,13 @@ impl Image {
                 .get(&node)
                 .is_some_and(|node| usize::from(shard.0) < node.shards.len())
         })
+    }
+
+    /// Returns whether the node is registered as a broker, and has a replica of some partition.
+    pub fn is_broker_with_replicas(&self, node: NodeId) -> bool {
+        let mut partitions = self.topics.values().flat_map(|topic| topic.partitions.iter());
+        self.nodes.get(&node).is_some_and(Node::is_broker)
+            && partitions.any(|partition| partition.has_replica_on(node))
     }
 
     /// Returns the address of a registered broker for a client that is connected through `listener`. The broker may be

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::ClusterIdentity;
 use crate::config::{NodeConfig, Property, parse_properties};
 use crate::protocol::ids::{NodeId, RaftId, Uuid};
 use crate::runtime::env::{At, Disk, DiskError, read_file, replace_file, sync_dir};
@@ -9,6 +10,7 @@ use crate::storage::journal::JournalDir;
 use crate::storage::log::parse_dir_name;
 
 const FILE: &str = "meta.properties";
+const GIVEN_CLUSTER_ID: &str = "given.cluster.id";
 const MAX_FILE_BYTES: usize = 1 << 20;
 /// The current format of the whole data directory.
 const FORMAT: &str = "2";
@@ -64,12 +66,15 @@ pub fn check_data_dir(
     };
     let properties = Properties::parse(&config.data_dir, &bytes)?;
     properties.check_usable_by(config.node_id)?;
-    check_cluster_id(config, properties.required_id("cluster.id")?)
+    let stored = properties.get(GIVEN_CLUSTER_ID).and_then(Uuid::parse);
+    check_cluster_id(config, stored.unwrap_or(properties.required_id("cluster.id")?))
 }
 
 /// The contents of `meta.properties`.
 pub struct MetaProperties {
     pub cluster_id: Uuid,
+    /// The id that the operator gave the cluster, if any.
+    pub given_cluster_id: Option<Uuid>,
     /// A random id, which distinguishes this directory from any other that the same node has had.
     pub directory_id: Uuid,
     /// The cluster that the directory belonged to before `raudal cluster recover` was run on it.
@@ -84,10 +89,18 @@ impl MetaProperties {
     pub fn generate<D: Disk>(node: NodeId, cluster: Option<Uuid>) -> Self {
         Self {
             cluster_id: cluster.unwrap_or_else(|| Uuid::generate(D::random)),
+            given_cluster_id: None,
             directory_id: Uuid::generate(D::random),
             recovered_from: None,
             node,
             has_journal: false,
+        }
+    }
+
+    pub fn cluster(&self) -> ClusterIdentity {
+        ClusterIdentity {
+            id: self.cluster_id,
+            given: self.given_cluster_id,
         }
     }
 
@@ -106,6 +119,7 @@ impl MetaProperties {
         sync_dir::<D>(data_dir).await?;
         Ok(Some(Self {
             cluster_id: properties.required_id("cluster.id")?,
+            given_cluster_id: properties.get(GIVEN_CLUSTER_ID).and_then(Uuid::parse),
             directory_id: properties.required_id("directory.id")?,
             recovered_from: properties.get("recovered.from").and_then(Uuid::parse),
             node,
@@ -140,6 +154,7 @@ impl MetaProperties {
     pub async fn rewrite<D: Disk>(&self, data_dir: &Path) -> Result<(), DiskError> {
         let Self {
             cluster_id,
+            given_cluster_id,
             directory_id,
             recovered_from,
             node,
@@ -151,6 +166,7 @@ impl MetaProperties {
         let mut text = format!(
             "raudal.format={FORMAT}\ncluster.id={cluster_id}\ndirectory.id={directory_id}\nnode.id={node}\n"
         );
+        text.extend(given_cluster_id.map(|id| format!("{GIVEN_CLUSTER_ID}={id}\n")));
         text.extend(recovered_from.map(|cluster_id| format!("recovered.from={cluster_id}\n")));
         replace_file::<D>(&data_dir.join(FILE), text.into()).await
     }

@@ -5,6 +5,7 @@
 
 mod address_conflict;
 mod changes;
+mod cluster_identity;
 pub(crate) mod controller;
 mod image;
 mod meta_properties;
@@ -19,6 +20,7 @@ mod shard_loads;
 
 pub use address_conflict::AddressConflict;
 pub use changes::TopicChange;
+pub use cluster_identity::ClusterIdentity;
 pub use image::{INTERNAL_TOPICS, Image, OFFSETS_TOPIC, ReplayError, TRANSACTIONS_TOPIC, Topic};
 pub use meta_properties::{check_cluster_id, check_data_dir};
 pub use node::{Node, NodeListener, Run};

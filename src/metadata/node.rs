@@ -1,5 +1,6 @@
 //! A node's registration, which is both a record of the metadata log and a part of the image.
 
+use super::Override;
 use crate::config::Address;
 use crate::protocol::ids::{NodeEpoch, NodeId, RaftId, Uuid};
 use crate::protocol::wire::structs;
@@ -10,7 +11,7 @@ structs! {
     Node {
         id: NodeId,
         rack: String,
-        /// The advertised address of each shard, on the node's first listener.
+        /// The advertised address of each shard, on the node's first listener. A node that is only a controller has none.
         shards: Vec<Address>,
     } + {
         /// The node epoch, a random number that the node draws at each start and that is never 0. A restart may lose
@@ -41,6 +42,8 @@ structs! {
         40 => has_default_rack: bool [0..],
         /// Whether the node was started with an object store, which tiered topics need.
         41 => has_object_store: bool [0..],
+        /// The settings for topics and replication that the operator gave this node, for a controller that is no broker.
+        60 => controller_settings: Vec<Override> [0..],
     }
     /// Identifies one start of a node on a data directory, so that the cluster can recognise an old copy of the
     /// directory.
@@ -75,6 +78,16 @@ impl Run {
 }
 
 impl Node {
+    /// Returns whether the node serves clients and may hold replicas, which it does unless it is only a controller.
+    pub fn is_broker(&self) -> bool {
+        !self.shards.is_empty()
+    }
+
+    /// Returns how many shards the node runs. One that is only a controller runs one, and advertises none.
+    pub fn shard_count(&self) -> usize {
+        self.shards.len().max(1)
+    }
+
     /// Returns the addresses of this node's shards for a client that is connected to some node through
     /// `client_listener`.
     ///
@@ -82,7 +95,8 @@ impl Node {
     /// has only a single listener.
     pub fn addresses_for(&self, client_listener: &ListenerConfig) -> Option<&[Address]> {
         if self.listeners.is_empty() {
-            return (client_listener.protocol == Protocol::Plaintext).then_some(&self.shards);
+            return (client_listener.protocol == Protocol::Plaintext && self.is_broker())
+                .then_some(&self.shards);
         }
         let mut same_protocol = self
             .listeners

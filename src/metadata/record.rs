@@ -10,7 +10,10 @@ use crate::security::sasl::scram::{Credential, Mechanism};
 
 structs! {
     /// Gives the cluster its id. This is the first record of every snapshot.
-    Founding { cluster_id: Uuid }
+    Founding { cluster_id: Uuid } + {
+        /// The id that the operator gave the cluster, which clients are told in place of the random `cluster_id`.
+        0 => given_id: Option<Uuid> [0..],
+    }
     /// Unregisters a node.
     NodeRemoval { id: NodeId }
     /// Names the node that has become the active controller.

@@ -1,12 +1,16 @@
 //! The credentials with which nodes authenticate to each other on the cluster port.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI8, Ordering};
 
 use super::cluster_secret::ClusterSecret;
 use super::coded::coded;
 use super::principal::NameRules;
+use super::sasl::jaas_users::JaasUsers;
 use super::tls::Tls;
+use crate::protocol::ids::NodeId;
+use crate::protocol::wire::{Secret, structs};
 
 coded! {
     /// The ways in which a node can prove that it belongs to the cluster, from the weakest to the strongest.
@@ -22,6 +26,29 @@ coded! {
 pub struct ClusterTls {
     pub tls: Arc<Tls>,
     pub name_rules: NameRules,
+    /// Whether the stores are those of a Kafka listener, so that [`ListenerRules`] say who may be a node.
+    pub is_of_listener: bool,
+}
+
+structs! {
+    /// The `username` and `password` with which Kafka's nodes log in to each other with PLAIN.
+    NodeLogin { user: String, password: Secret }
+}
+
+/// Who may be a node according to Kafka's controller or inter-broker listener. A node that has a cluster secret or
+/// `--cluster-ca` has the default, which adds no rule.
+#[derive(Clone, Debug, Default)]
+pub struct ListenerRules {
+    /// The login that this node presents. If it has one, it demands one.
+    pub login: Option<NodeLogin>,
+    /// The users whose logins are accepted.
+    pub users: JaasUsers,
+    /// Whether a peer's login, or else its certificate, must be a superuser's.
+    pub needs_superuser: bool,
+    /// The voters with which this broker exchanges quorum messages without credentials, because the controller listener
+    /// is plaintext. A Kafka broker has no port for those messages. So a peer must repeat this node's epoch, which only
+    /// someone with access to a voter can know.
+    pub open_voters: BTreeSet<NodeId>,
 }
 
 /// This node's credentials for the cluster port, and the weakest proof that it accepts from other nodes.
@@ -32,6 +59,7 @@ pub struct NodeAuthentication {
     /// Whether `--cluster-plaintext` is set. Two nodes that both have it continue without TLS once they have proved the
     /// secret.
     pub allows_plaintext: bool,
+    pub rules: ListenerRules,
     /// The code of the weakest [`Proof`] that this node accepts. `AuthenticationSwitch` sets it on shard 0, and every
     /// shard reads it for its connections with other nodes.
     weakest_accepted: Arc<AtomicI8>,
@@ -55,6 +83,7 @@ impl NodeAuthentication {
             certificate,
             secret,
             allows_plaintext,
+            rules: ListenerRules::default(),
             weakest_accepted,
         }
     }
@@ -66,6 +95,11 @@ impl NodeAuthentication {
             Proof::Secret => self.secret.is_some(),
             Proof::Certificate => self.certificate.is_some(),
         }
+    }
+
+    /// Returns whether this node authenticates its peers in any way.
+    pub fn has_credentials(&self) -> bool {
+        self.own_proof() != Proof::Nothing || self.rules.login.is_some()
     }
 
     /// Returns the strongest proof for which this node has credentials.
@@ -96,6 +130,11 @@ impl NodeAuthentication {
 
     pub fn accepts(&self, proof: Proof) -> bool {
         self.has(proof) && proof >= self.weakest_accepted()
+    }
+
+    /// Returns whether a peer with `proof` may be one of [`ListenerRules::open_voters`].
+    pub fn may_be_open_voter(&self, proof: Proof) -> bool {
+        proof == Proof::Nothing && !self.rules.open_voters.is_empty()
     }
 
     /// Returns the proof to try next with a peer that has refused `proof`.

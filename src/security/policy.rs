@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::acl::{AclDecision, Acls, Operation, Requester, ResourceType};
 use super::decoy::{self, DEFAULT_ITERATIONS, RealUser};
 use super::listener::ListenerConfig;
-use super::nodes::{ClusterTls, NodeAuthentication};
-use super::principal::PrincipalError;
+use super::nodes::{ClusterTls, NodeAuthentication, NodeLogin};
+use super::principal::{PrincipalError, USER_PREFIX};
 use super::sasl::oauthbearer::TokenValidator;
 use super::sasl::scram::{Credential, Mechanism};
 use super::subject::subject_of;
@@ -91,7 +91,7 @@ impl Identity {
 /// A node's security configuration, which does not change while the node runs.
 #[derive(Clone, Debug)]
 pub struct Policy {
-    /// The listeners, of which there is at least one.
+    /// The listeners for clients. A node that is only a controller has none.
     pub listeners: Vec<ListenerConfig>,
     /// The certificate of the first listener that has one. The HTTP server uses it too, unless some listener asks for
     /// client certificates.
@@ -246,7 +246,12 @@ impl Policy {
         cluster: &ClusterTls,
         certificate: &[u8],
     ) -> Result<(), PrincipalError> {
-        if !self.clients_and_nodes_share_authority() {
+        let rules = &self.nodes.rules;
+        let needs_superuser = match cluster.is_of_listener {
+            true => rules.needs_superuser && rules.login.is_none(),
+            false => self.clients_and_nodes_share_authority(),
+        };
+        if !needs_superuser {
             return Ok(());
         }
         let principal = cluster.name_rules.principal_of(&subject_of(certificate)?)?;
@@ -254,6 +259,16 @@ impl Policy {
             return Err(PrincipalError::NodeIsNoSuperuser { principal });
         }
         Ok(())
+    }
+
+    /// Returns whether a peer on the cluster port that presents `login` may act as a node.
+    pub fn admits_node_login(&self, login: Option<&NodeLogin>) -> bool {
+        let rules = &self.nodes.rules;
+        rules.login.is_none()
+            || login.is_some_and(|NodeLogin { user, password }| {
+                rules.users.check_password(user, &password.0)
+                    && (!rules.needs_superuser || self.superusers.contains(&format!("{USER_PREFIX}{user}")))
+            })
     }
 
     /// Returns whether some certificate authority is trusted both for the cluster port and for the clients of a

@@ -48,6 +48,8 @@ pub struct TlsSources {
     pub trust_store: TrustStore,
     /// Whether TLS 1.2 is refused.
     pub needs_tls_1_3: bool,
+    /// Whether a node that this node dials may have a certificate for another host name.
+    pub ignores_host_name: bool,
 }
 
 impl TlsSources {
@@ -248,7 +250,7 @@ impl Configs {
         let servers = servers.collect::<Result<_, TlsError>>()?;
         let verifier = ServerVerifier {
             trusted: trusted.clone(),
-            ignores_host_name: false,
+            ignores_host_name: sources.ignores_host_name,
             allows_sha1: true,
         };
         let mut client = client_config(provider(), versions, verifier, Some(identity.clone()))?;

@@ -93,6 +93,49 @@ fn check_reports_the_problems_of_every_source_at_once() {
 }
 
 #[test]
+fn check_reports_every_problem_of_certificates_logins_and_ports_at_once() {
+    let authority = CertificateAuthority::named("ca");
+    let expired = authority.issue_with("old", |params| {
+        params.not_after = rcgen::date_time_ymd(2001, 1, 1)
+    });
+    let file = format!(
+        "listeners=A://127.0.0.1:1,B://127.0.0.1:1,C://127.0.0.1:2,D://127.0.0.1:2,E://127.0.0.1:port
+         listener.security.protocol.map=A:SSL,B:SASL_SSL,C:SASL_PLAINTEXT,D:SSL,E:SSL
+         advertised.listeners=A://0.0.0.0:1,B://localhost:0
+         ssl.keystore.location=absent.jks
+         ssl.truststore.location=absent.p12
+         listener.name.a.ssl.client.auth=required
+         listener.name.b.ssl.keystore.location=server.properties
+         listener.name.b.ssl.principal.mapping.rules=none
+         listener.name.b.sasl.enabled.mechanisms=GSSAPI
+         listener.name.c.plain.sasl.jaas.config=broken
+         listener.name.d.ssl.keystore.location={expired}
+         principal.builder.class=com.example.Builder
+         allow.everyone.if.no.acl.found=maybe"
+    );
+    let dir = temp_dir();
+    let mut process =
+        Process::spawn(serve_file(dir.path(), file).args(["--check", "--cluster-secret-file=absent.secret"]));
+    process.assert_fails_with(&[
+        "'port' is not a port",
+        "of A and shard 0 of B overlap on port 1",
+        "of C and shard 0 of D overlap on port 2",
+        "cannot connect to 0.0.0.0:1",
+        "cannot connect to localhost:0",
+        ":4: ssl.keystore.location",
+        ":5: ssl.truststore.location",
+        ":7: listener.name.b.ssl.keystore",
+        ":8: listener.name.b.ssl.principal",
+        ":9: listener.name.b.sasl",
+        ":10: listener.name.c.plain",
+        "old.pem",
+        ":12: principal.builder.class",
+        ":13: allow.everyone",
+        "absent.secret",
+    ]);
+}
+
+#[test]
 fn check_runs_beside_a_node_and_knows_whose_directory_it_is() {
     let node = Node::start(1, &[]);
     checked(&mut serve(&node.dir(), 1, &["--listen", &node.address()]));

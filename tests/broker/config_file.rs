@@ -227,7 +227,7 @@ fn protection_that_the_node_cannot_give_is_refused_with_its_line() {
         ("advertised.listeners=SASL_SSL://localhost:9092", "SASL_SSL"),
         ("authorizer.class.name=com.example.Authorizer", "authorizer"),
         ("security.protocol=SSL", "client's setting"),
-        ("process.roles=controller", "both roles"),
+        ("default.replication.factor=2", "one copy"),
         ("min.insync.replicas=2", "one copy"),
         ("log.dirs=one,two", "one directory"),
     ] {

@@ -49,10 +49,8 @@ fn a_node_starts_with_the_lowest_and_with_the_highest_values_that_kafka_allows()
             .filter(|row| row[bound] != "null" && Settings::ALL.iter().any(|setting| setting.name == row[0]));
         let lines: Vec<_> = honoured.map(|row| format!("{}={}", row[0], row[bound])).collect();
         assert!(lines.len() > 50);
-        let file = format!(
-            "controller.quorum.bootstrap.servers=127.0.0.1:9093\n{}",
-            lines.join("\n")
-        );
+        // A node alone refuses to promise more than one copy.
+        let file = lines.join("\n") + "\ndefault.replication.factor=1\nmin.insync.replicas=1";
         let log = start(file, &[], &[]).process.stderr();
         assert!(log.contains("socket.request.max.bytes: using 10"), "{log}");
     }

@@ -8,6 +8,7 @@ use raudal::protocol::wire::*;
 
 use crate::config_check::checked;
 use crate::config_file::{assert_refused, serve_file, setting, start};
+use crate::config_roles::Files;
 use crate::support::*;
 
 const CLUSTER_ID: &str = "4L6g3nShT-eMCtK--X86sw";
@@ -69,11 +70,73 @@ fn the_voters_found_a_cluster_which_a_broker_joins_without_a_vote() {
 }
 
 #[test]
+fn the_data_of_another_cluster_is_refused_although_both_were_given_one_id() {
+    let files = Files::new(&[1, 2]);
+    let serve = |dir: &Path, id| {
+        let mut command = files.serve(dir, id, "broker,controller", "");
+        command.env("RAUDAL_CLUSTER_ID", CLUSTER_ID);
+        command
+    };
+    let found = || {
+        let mut nodes = [1, 2].map(|id| Node::launch(|dir| serve(dir, id)));
+        nodes.iter_mut().for_each(Node::wait_until_ready);
+        nodes
+    };
+    let mut old = found();
+    old.iter_mut().for_each(|node| node.stop(Stop::Kill));
+    let [_first, mut second] = found();
+    assert_eq!(
+        second
+            .connect()
+            .call(&MetadataRequest::default())
+            .cluster_id
+            .unwrap(),
+        CLUSTER_ID
+    );
+    second.stop(Stop::Kill);
+    Process::spawn(&mut serve(&old[1].dir(), 2)).assert_fails_with(&[
+        CLUSTER_ID,
+        "founded as",
+        "empty --data-dir",
+    ]);
+    second.process = Process::spawn(&mut serve(&second.dir(), 2));
+    second.wait_until_ready();
+}
+
+#[test]
+fn a_node_alone_refuses_to_promise_copies_however_its_quorum_is_described() {
+    for quorum in ["", "controller.quorum.bootstrap.servers=localhost:9093"] {
+        assert_refused(
+            format!("min.insync.replicas=2\ndefault.replication.factor=3\n{quorum}"),
+            &[
+                ":2: min.insync.replicas: a node alone",
+                ":3: default.replication.factor: a node alone",
+            ],
+        );
+        let dir = temp_dir();
+        checked(&mut serve_file(
+            dir.path(),
+            format!("offsets.topic.replication.factor=3\n{quorum}"),
+        ));
+    }
+}
+
+#[test]
 fn the_only_voter_is_a_single_node_that_needs_no_cluster_secret() {
     let file = "node.id=1001\nprocess.roles=broker,controller\ncontroller.quorum.voters=1001@localhost:9093";
     start(file, &[], &["--node-id", "1", "--acls"])
         .connect()
         .assert_serves();
+}
+
+#[test]
+fn a_brokers_file_starts_alone_if_the_command_line_makes_it_the_only_voter() {
+    let dir = temp_dir();
+    let mut command = serve_file(
+        dir.path(),
+        "process.roles=broker\ncontroller.quorum.voters=7@127.0.0.1:1",
+    );
+    checked(command.args(["--set", "controller.quorum.voters=1@localhost:9093"]));
 }
 
 #[test]
@@ -98,6 +161,15 @@ fn a_quorum_that_cannot_be_formed_is_explained() {
         (
             "controller.quorum.bootstrap.servers=127.0.0.1:1\ncontroller.listener.names=C\nlisteners=C://127.0.0.1:2",
             "controller.quorum.voters",
+        ),
+        ("process.roles=broker", "needs another node"),
+        (
+            "process.roles=broker\ncontroller.quorum.voters=1@127.0.0.1:1",
+            "needs another node",
+        ),
+        (
+            "listeners=CONTROLLER://127.0.0.1:0\nlistener.security.protocol.map=CONTROLLER:PLAINTEXT\nprocess.roles=broker,controller",
+            "name it in controller.listener.names",
         ),
         (
             "process.roles=broker,contoller",

@@ -46,7 +46,7 @@ fn check_request<E: Env>(
         return Err(ErrorCode::INVALID_REQUEST);
     }
     let is_misrouted = request.cluster_id.as_ref().is_some_and(|cluster_id| {
-        *cluster_id != shard.metadata.published_image().cluster_id.to_string()
+        *cluster_id != shard.metadata.published_image().reported_cluster_id()
             || request.node_id != shard.broker_id
     });
     if is_misrouted {

@@ -52,7 +52,7 @@ pub(super) async fn handle<E: Env>(
         })
     });
     Ok(DescribeClusterResponse {
-        cluster_id: image.cluster_id.to_string(),
+        cluster_id: image.reported_cluster_id(),
         controller_id: image.admin_broker(shard.config.node_id, listener),
         brokers: brokers.collect(),
         cluster_authorized_operations: authorizer.authorized_operations(

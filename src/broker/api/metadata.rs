@@ -104,7 +104,7 @@ pub(super) async fn handle<E: Env>(
     }
     Ok(MetadataResponse {
         brokers: list_brokers(shard, &image, context),
-        cluster_id: Some(image.cluster_id.to_string()),
+        cluster_id: Some(image.reported_cluster_id()),
         controller_id: image.admin_broker(shard.config.node_id, listener),
         topics,
         cluster_authorized_operations: authorizer.authorized_operations(

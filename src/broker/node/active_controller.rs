@@ -15,7 +15,7 @@ use super::membership::next_membership_change;
 use super::messages::{ControllerRequest, ControllerResponse, LeaseExpiry};
 use super::protocol_upgrade::next_protocol_version;
 use super::quorum_connections::QuorumConnections;
-use crate::metadata::controller::{Proposal, QuorumMember, QuorumStatus};
+use crate::metadata::controller::{Proposal, QuorumMember, QuorumStatus, settings_from_brokers};
 use crate::metadata::raft::{Membership, Quorum, QuorumError};
 use crate::metadata::{ControllerChange, Node, ProtocolUpgrade, ProtocolVersion};
 use crate::protocol::ids::{NodeEpoch, NodeId, RaftId};
@@ -186,7 +186,11 @@ impl<'a, E: Env> ActiveController<'a, E> {
         operation: impl FnOnce(&mut Proposal<'_>) -> T,
     ) -> Result<Decision<T>, QuorumError> {
         let mut random = E::random;
+        let of_brokers = settings_from_brokers(&self.node.config, quorum.image());
         let mut proposal = Proposal::new(quorum.image(), &self.node.config, &mut random);
+        if let Some(settings) = &of_brokers {
+            proposal.use_settings(settings);
+        }
         proposal.quorum = self.quorum_status(quorum);
         let reply = operation(&mut proposal);
         let records = proposal.into_records();

@@ -78,8 +78,13 @@ impl AuthenticationSwitch {
         // restart this node with a secret instead. A stored demand for certificates would make that next run refuse
         // peers with no credentials, so it is not stored yet.
         let is_unconfirmed = is_upgrading && weakest == Proof::Certificate;
-        if stored != Some(weakest) && !is_unconfirmed {
-            self.store_weakest_accepted::<E>(weakest).await?;
+        // A login is no kind of proof. But if a secret replaces it, the next run must not admit peers that have neither.
+        let to_store = match security.rules.login {
+            Some(_) => weakest.max(Proof::Secret),
+            None => weakest,
+        };
+        if stored != Some(to_store) && !is_unconfirmed {
+            self.store_weakest_accepted::<E>(to_store).await?;
         }
         security.set_weakest_accepted(weakest);
         Ok(())
@@ -151,6 +156,11 @@ impl AuthenticationSwitch {
             ..Hello::default()
         };
         let security = &self.node.config.security.nodes;
+        let needs_no_proof = |id: &NodeId| {
+            security.rules.open_voters.contains(id)
+                && image.nodes.get(id).is_some_and(|node| !node.is_broker())
+        };
+        others.retain(|id, _| !needs_no_proof(id));
         let failures = others.into_iter().map(async |(&node, address)| {
             match dial_with::<E>(proof, node, address, &hello, security, &self.buffers).await {
                 // The greeting names no cluster, so these errors are expected. They come only after the proof has been

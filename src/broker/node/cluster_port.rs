@@ -18,10 +18,12 @@ use super::quorum_view::QuorumView;
 use super::raft_inbox::RaftInbox;
 use crate::net::channel::Channel;
 use crate::net::internode::{
-    GreetedPeer, Hello, Link, MAX_FRAME_BYTES, PeerError, Welcome, accept_greeting, until_proof_rejected,
+    GreetedPeer, Hello, Link, MAX_FRAME_BYTES, PeerError, Welcome, accept_greeting,
+    until_quorum_proof_rejected,
 };
 use crate::protocol::ids::NodeId;
 use crate::runtime::env::{Budget, BufferPool, Env, Listener, TaskLimit, race};
+use crate::security::nodes::Proof;
 
 /// The limit allows one connection for each of the 1,000 possible node ids, and 100 that have not sent their greeting
 /// yet. A connection that has been handed to a shard no longer counts.
@@ -62,7 +64,9 @@ impl<E: Env> ClusterPort<E> {
                             .node
                             .unless_stopped(port.serve_connection(stream, &handshakes))
                             .await;
-                        if let Some(Err(error)) = outcome {
+                        if let Some(Err(error)) = outcome
+                            && !port.is_expected(&error)
+                        {
                             let from = SocketAddr::new(from.ip().to_canonical(), from.port());
                             port.connections.log_failure(format_args!("from {from}"), &error);
                         }
@@ -75,17 +79,38 @@ impl<E: Env> ClusterPort<E> {
         }
     }
 
+    /// Returns whether a broker has offered its certificate to this controller, which has none. The broker then
+    /// connects again without it, or logs why it cannot.
+    fn is_expected(&self, error: &PeerError) -> bool {
+        self.node.config.is_controller_only
+            && matches!(
+                error,
+                PeerError::OtherProof {
+                    theirs: Proof::Certificate,
+                    ours: Proof::Nothing
+                }
+            )
+    }
+
     /// Answers a peer's greeting, and then either hands the connection to a shard or reads its quorum messages.
     async fn serve_connection(&self, stream: E::Stream, handshakes: &Budget) -> Result<(), PeerError> {
         let security = &self.node.config.security;
         let welcome = || Welcome {
             cluster_id: self.node.cluster_id.get(),
+            given_cluster_id: self.node.given_cluster_id.get(),
             node: self.node.id(),
             versions: self.view.offered_versions(),
             ..Welcome::default()
         };
-        let GreetedPeer { stream, hello, proof } =
-            accept_greeting::<E>(stream, welcome, security, handshakes, &self.buffers).await?;
+        let GreetedPeer { stream, hello, proof } = accept_greeting::<E>(
+            stream,
+            welcome,
+            self.node.epoch(),
+            security,
+            handshakes,
+            &self.buffers,
+        )
+        .await?;
         let peer = hello.raft_id.node();
         if peer == self.node.id() || peer > NodeId::MAX {
             return Err(PeerError::Other(format!(
@@ -106,7 +131,7 @@ impl<E: Env> ClusterPort<E> {
         }
         self.connections.learn_address(&hello);
         self.liveness.borrow_mut().record_connection_opened(peer);
-        let proof_rejected = until_proof_rejected::<E>(proof, &security.nodes);
+        let proof_rejected = until_quorum_proof_rejected::<E>(proof, &security.nodes);
         let outcome = race(self.read_messages(&stream, &hello), proof_rejected)
             .await
             .unwrap_or(Ok(()));

@@ -12,7 +12,7 @@ use super::old_copy::OldCopyGuard;
 use super::quorum_view::QuorumView;
 use crate::config::NodeConfig;
 use crate::metadata::raft::{Quorum, QuorumError, Survivor};
-use crate::metadata::{Image, check_cluster_id};
+use crate::metadata::{ClusterIdentity, Image, check_cluster_id};
 use crate::net::internode::{Hello, PeerError, dial};
 use crate::protocol::ids::{NodeId, Uuid};
 use crate::runtime::env::{BufferPool, Env};
@@ -40,17 +40,20 @@ impl<E: Env> Discovery<E> {
             if cluster.is_none() {
                 tracing::info!("founding a new cluster, since {} is empty", dir.display());
             }
-            match (cluster, self.node.config.cluster_id) {
-                (None, Some(given)) => Quorum::<E>::found_with_id(dir, node, given).await?,
-                (Some(theirs), Some(given)) if theirs != given => {
+            let (id, given_id) = match (cluster, self.node.config.cluster_id) {
+                (None, given) => (None, given),
+                (Some(theirs), Some(given)) if theirs.reported() != given => {
                     return Err(QuorumError::Refused(format!(
-                        "the voters belong to the cluster {theirs}, not to {given}; correct CLUSTER_ID or --cluster-id, or the list of voters"
+                        "the voters belong to the cluster {}, not to {given}; correct CLUSTER_ID or --cluster-id, or the list of voters",
+                        theirs.reported()
                     )));
                 }
-                _ => Quorum::<E>::create(dir, node, cluster).await?,
-            }
+                (Some(theirs), _) => (Some(theirs.id), theirs.given),
+            };
+            Quorum::<E>::create(dir, node, id, given_id).await?;
+            self.node.given_cluster_id.set(given_id);
         } else {
-            check_cluster_id(&self.node.config, self.node.cluster_id.get())?;
+            check_cluster_id(&self.node.config, self.node.cluster().reported())?;
             self.check_not_foreign().await?;
             self.old_copy_guard.rejoin_if_old_copy().await?;
         }
@@ -69,7 +72,7 @@ impl<E: Env> Discovery<E> {
     }
 
     /// Asks every other node in `--peers` for its cluster id. A node with an empty data directory answers `Uuid::NONE`.
-    async fn query_cluster_ids(&self) -> BTreeMap<NodeId, Result<Uuid, PeerError>> {
+    async fn query_cluster_ids(&self) -> BTreeMap<NodeId, Result<ClusterIdentity, PeerError>> {
         let others = self
             .node
             .config
@@ -83,8 +86,8 @@ impl<E: Env> Discovery<E> {
         let answers = others.map(async |(&node, address)| {
             let answer =
                 match dial::<E>(node, address, &hello, &self.node.config.security, &self.buffers).await {
-                    Err(PeerError::OtherCluster(cluster_id)) => Ok(cluster_id),
-                    Ok(_) | Err(PeerError::NotJoined) => Ok(Uuid::NONE),
+                    Err(PeerError::OtherCluster(cluster)) => Ok(cluster),
+                    Ok(_) | Err(PeerError::NotJoined) => Ok(ClusterIdentity::default()),
                     Err(error) => Err(error),
                 };
             (node, answer)
@@ -92,15 +95,15 @@ impl<E: Env> Discovery<E> {
         join_all(answers).await.into_iter().collect()
     }
 
-    /// Returns the id of the cluster to join, or `None` if this node should found one. Only the peer with the lowest
+    /// Returns the cluster to join, or `None` if this node should found one. Only the peer with the lowest
     /// id founds a cluster, and only once all the others have answered that they are empty.
-    async fn discover(&self) -> Option<Uuid> {
+    async fn discover(&self) -> Option<ClusterIdentity> {
         let mut next_warning_at = E::now() + FIRST_WARNING_AFTER;
         loop {
             let answers = self.query_cluster_ids().await;
-            if let Some(&cluster_id) = answers.values().flatten().find(|id| **id != Uuid::NONE) {
-                tracing::info!(%cluster_id, "joining the cluster");
-                return Some(cluster_id);
+            if let Some(&cluster) = answers.values().flatten().find(|it| it.id != Uuid::NONE) {
+                tracing::info!(cluster_id = %cluster.reported(), "joining the cluster");
+                return Some(cluster);
             }
             let is_first = self
                 .node
@@ -129,12 +132,12 @@ impl<E: Env> Discovery<E> {
 
     /// Fails if most of the other peers belong to a different cluster than this data directory does.
     async fn check_not_foreign(&self) -> Result<(), QuorumError> {
-        let own = self.node.cluster_id.get();
+        let own = self.node.cluster();
         let answers = self.query_cluster_ids().await;
         let foreign_ids: Vec<_> = answers
             .values()
             .flatten()
-            .filter(|id| ![own, Uuid::NONE].contains(id))
+            .filter(|theirs| ![own.id, Uuid::NONE].contains(&theirs.id))
             .collect();
         // If a cluster has only two nodes and they disagree, the one that starts later exits.
         if 2 * foreign_ids.len() > answers.len() {
@@ -144,7 +147,7 @@ impl<E: Env> Discovery<E> {
             // the data.
             let former_cluster =
                 Survivor::<E>::former_cluster(&self.node.config.data_dir, self.node.id()).await?;
-            if former_cluster == Some(*theirs) {
+            if former_cluster == Some(theirs.id) {
                 return Err(QuorumError::Refused(format!(
                     "{dir} was recovered from the cluster {theirs}, to which the nodes in --peers still belong; stop them, and empty their data directories"
                 )));

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use crate::config::NodeConfig;
-use crate::metadata::Node;
+use crate::metadata::{ClusterIdentity, Node};
 use crate::protocol::ids::{NodeEpoch, NodeId, RaftId, Uuid};
 use crate::runtime::env::{Signal, race};
 
@@ -15,6 +15,8 @@ pub struct LocalNode {
     pub registration: RefCell<Node>,
     /// The id of the node's cluster, or `Uuid::NONE` until the node has founded or joined one.
     pub cluster_id: Cell<Uuid>,
+    /// The id that the operator gave that cluster, if any.
+    pub given_cluster_id: Cell<Option<Uuid>>,
     /// Whether the controlled shutdown has begun.
     pub is_leaving: Cell<bool>,
     /// Whether the metadata service has been told to end its tasks.
@@ -31,6 +33,7 @@ impl LocalNode {
             config,
             registration: RefCell::new(registration),
             cluster_id: Cell::new(Uuid::NONE),
+            given_cluster_id: Cell::new(None),
             is_leaving: Cell::new(false),
             is_stopped: Cell::new(false),
             changed: Signal::default(),
@@ -39,6 +42,18 @@ impl LocalNode {
 
     pub fn id(&self) -> NodeId {
         self.config.node_id
+    }
+
+    pub fn cluster(&self) -> ClusterIdentity {
+        ClusterIdentity {
+            id: self.cluster_id.get(),
+            given: self.given_cluster_id.get(),
+        }
+    }
+
+    pub fn set_cluster(&self, cluster: ClusterIdentity) {
+        self.cluster_id.set(cluster.id);
+        self.given_cluster_id.set(cluster.given);
     }
 
     pub fn raft_id(&self) -> RaftId {

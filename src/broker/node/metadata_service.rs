@@ -37,7 +37,7 @@ use crate::metadata::Node;
 use crate::metadata::controller::Envelope;
 use crate::metadata::raft::Quorum;
 use crate::net::rpc::LocalServer;
-use crate::protocol::ids::{NodeEpoch, Uuid};
+use crate::protocol::ids::NodeEpoch;
 use crate::runtime::env::{BufferPool, Env};
 
 /// A long-lived task of the service. An error makes the node exit.
@@ -208,8 +208,8 @@ impl<E: Env> MetadataService<E> {
         let config = &self.node.config;
         // The cluster id must be known before any greeting is answered. A wiped peer that took this node for an empty
         // one might otherwise found a second cluster.
-        let cluster_id = Quorum::<E>::cluster_of(&config.data_dir, config.node_id).await?;
-        self.node.cluster_id.set(cluster_id.unwrap_or(Uuid::NONE));
+        let cluster = Quorum::<E>::cluster_of(&config.data_dir, config.node_id).await?;
+        self.node.set_cluster(cluster.unwrap_or_default());
         run_all([
             self.stop_after(self.run_quorum_tasks(metadata_updates)),
             self.shutdown.run(shutdown).map(Ok).boxed_local(),

@@ -53,9 +53,9 @@ use crate::broker::state::Shard;
 use crate::config::{Address, Fsync, NodeConfig};
 use crate::metadata::controller::Envelope;
 use crate::metadata::raft::QuorumError;
-use crate::metadata::{AddressConflict, Node, NodeListener};
+use crate::metadata::{AddressConflict, Node, NodeListener, Override};
 use crate::net::rpc::{LocalClient, local_channel};
-use crate::protocol::ids::{NodeEpoch, ShardId};
+use crate::protocol::ids::{NodeEpoch, NodeId, ShardId};
 use crate::runtime::env::{DiskError, Env};
 use crate::security::listener::Protocol;
 use crate::storage::SharedSync;
@@ -84,6 +84,10 @@ pub enum NodeError {
          overlap or hosts of their own with --advertise"
     )]
     AddressTaken(AddressConflict),
+    #[error(
+        "node {0} holds replicas, so it cannot be only a controller; give it both roles, and run `raudal cluster drain {0}` first"
+    )]
+    HoldsReplicas(NodeId),
     #[error("{0} partition(s) could not be synced at shutdown")]
     Unsynced(usize),
 }
@@ -241,7 +245,12 @@ fn new_registration<E: Env>(config: &NodeConfig, shard_addresses: Vec<Address>) 
             .clone()
             .unwrap_or_else(|| format!("node-{}", config.node_id)),
         has_default_rack: config.rack.is_none(),
-        shards: shard_addresses,
+        shards: if config.is_controller_only {
+            Vec::new()
+        } else {
+            shard_addresses
+        },
+        controller_settings: Override::list(&config.controller_settings),
         listeners: listeners.collect(),
         epoch: NodeEpoch(E::random().max(1)),
         cluster_address: config.cluster_address.clone(),

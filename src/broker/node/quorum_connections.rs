@@ -14,8 +14,8 @@ use super::messages::QuorumMessage;
 use super::quorum_view::QuorumView;
 use crate::config::Address;
 use crate::net::channel::Channel;
-use crate::net::internode::{Hello, Link, PeerError, dial, until_proof_rejected};
-use crate::protocol::ids::{NodeId, RaftId};
+use crate::net::internode::{Hello, Link, PeerError, dial, until_quorum_proof_rejected};
+use crate::protocol::ids::{NodeEpoch, NodeId, RaftId};
 use crate::protocol::wire::encode_message;
 use crate::runtime::env::{BufferPool, Env, Signal, race};
 
@@ -67,6 +67,8 @@ pub struct QuorumConnections<E: Env> {
     connections: RefCell<BTreeMap<Route, Rc<Connection>>>,
     /// The addresses that peers have named in their greetings, by Raft id.
     learned_addresses: RefCell<BTreeMap<RaftId, Address>>,
+    /// The node epoch in each peer's latest greeting, which this node repeats when it dials that peer.
+    learned_epochs: RefCell<BTreeMap<Route, NodeEpoch>>,
     last_warning_at: Cell<Option<Instant>>,
     env: PhantomData<E>,
 }
@@ -86,6 +88,7 @@ impl<E: Env> QuorumConnections<E> {
             handler: OnceCell::new(),
             connections: RefCell::default(),
             learned_addresses: RefCell::default(),
+            learned_epochs: RefCell::default(),
             last_warning_at: Cell::new(None),
             env: PhantomData,
         }
@@ -108,6 +111,15 @@ impl<E: Env> QuorumConnections<E> {
             addresses.clear();
         }
         addresses.insert(hello.raft_id, hello.address.clone());
+        let mut epochs = self.learned_epochs.borrow_mut();
+        if epochs.len() >= MAX_LEARNED_ADDRESSES {
+            epochs.clear();
+        }
+        let route = Route {
+            node: hello.raft_id.node(),
+            address: hello.address.clone(),
+        };
+        epochs.insert(route, hello.node_epoch);
     }
 
     /// Logs a connection's failure, unless it is one that any restart of a peer causes. At most one failure is logged
@@ -209,6 +221,12 @@ impl<E: Env> QuorumConnections<E> {
         };
         loop {
             hello.versions = self.view.offered_versions();
+            hello.receiver_epoch = self
+                .learned_epochs
+                .borrow()
+                .get(route)
+                .copied()
+                .unwrap_or_default();
             let dialled = dial::<E>(*peer, address, &hello, security, &self.buffers).await;
             let is_refused = dialled.as_ref().is_err_and(PeerError::is_connection_refused);
             self.liveness.borrow_mut().set_refusing(*peer, is_refused);
@@ -217,7 +235,7 @@ impl<E: Env> QuorumConnections<E> {
                     connection.is_open.set(true);
                     self.node.changed.notify();
                     let sending = self.send_until_failure(&stream, connection);
-                    race(sending, until_proof_rejected::<E>(proof, &security.nodes)).await;
+                    race(sending, until_quorum_proof_rejected::<E>(proof, &security.nodes)).await;
                     connection.is_open.set(false);
                     if let Some(handler) = self.handler() {
                         handler.handle_disconnection(*peer);

@@ -41,6 +41,11 @@ impl<E: Env> Registration<E> {
                 .changed
                 .until(|| !self.is_accepted() && !self.node.is_leaving.get())
                 .await;
+            if self.node.config.is_controller_only
+                && self.view.image().is_broker_with_replicas(self.node.id())
+            {
+                return NodeError::HoldsReplicas(self.node.id());
+            }
             let Some(conflict) = self.try_to_register(clean_epoch).await else {
                 refused_since = None;
                 continue;

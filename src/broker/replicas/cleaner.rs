@@ -148,7 +148,7 @@ impl<'a, E: Env> Cleaner<'a, E> {
                 let shard_count = image
                     .nodes
                     .get(&config.node_id)
-                    .map_or(1, |node| node.shards.len());
+                    .map_or(1, |node| node.shard_count());
                 storage
                     .disk_budget
                     .grant(space, shard_count, storage.tail_bytes());

@@ -163,7 +163,7 @@ impl<'a, E: Env> Scrubber<'a, E> {
         let shards = image
             .nodes
             .get(&self.replicas.config.node_id)
-            .map_or(1, |node| node.shards.len());
+            .map_or(1, |node| node.shard_count());
         let rate = self.replicas.config.settings.scrub_bytes_per_second as f64 * speed as f64 / shards as f64;
         Duration::from_secs_f64(bytes as f64 / rate)
     }

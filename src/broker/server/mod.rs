@@ -77,6 +77,8 @@ pub async fn serve<E: Env>(
             .zip(listeners);
         let acceptors = join_all(listeners.map(|(index, listener)| server.run_acceptor(index, listener)));
         join(acceptors, server.receive_routed_sockets()).await;
+        // A node that is only a controller has no listener to wait on.
+        server.shard.lifecycle.reached(Phase::Stopping).await;
         server.connections.until_all_ended().await;
     };
     race(serving, server.user_changes.run_watcher(&server.shard)).await;

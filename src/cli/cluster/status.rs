@@ -13,7 +13,7 @@ use crate::cli::stdout::{Stdout, print};
 use crate::cli::text::{cell, joined, write_line, write_table};
 use crate::client::{self, Cluster, PartitionName, QuorumDescription};
 use crate::protocol::ids::BrokerId;
-use crate::protocol::wire::{DescribedQuorum, QuorumReplica};
+use crate::protocol::wire::QuorumReplica;
 use crate::tools::rebalance::layout::{Layout, Partition, broker_numbers, node_of};
 use crate::util::words::{count_with_plural, list_briefly};
 
@@ -102,23 +102,24 @@ pub fn run(
 
 /// Reads the status once. A cluster without a controller still has a status, from the broker's own metadata.
 fn read(cluster: &mut Cluster) -> client::Result<Status> {
-    let (layout, quorum, peers) = match cluster.describe_quorum() {
-        Ok(QuorumDescription { quorum, peers }) if quorum.leader_id.0 >= 0 => {
-            (Layout::read(cluster)?, Some(quorum), peers)
-        }
+    let (layout, quorum) = match cluster.describe_quorum() {
+        Ok(described) if described.quorum.leader_id.0 >= 0 => (Layout::read(cluster)?, Some(described)),
         Err(error) if error.code().is_none() || !is_retriable(&error) => return Err(error),
         // No controller is known or answers. Only the controller can list the reassignments, so none are shown.
-        _ => (Layout::read_with(cluster, BTreeMap::new())?, None, Vec::new()),
+        _ => (Layout::read_with(cluster, BTreeMap::new())?, None),
     };
-    Ok(summarise(&layout, quorum, &peers, find_unreachable(cluster)?))
+    Ok(summarise(&layout, quorum, find_unreachable(cluster)?))
 }
 
 fn summarise(
     layout: &Layout,
-    quorum: Option<DescribedQuorum>,
-    peers: &[BrokerId],
+    described: Option<QuorumDescription>,
     unreachable: Vec<UnreachableBroker>,
 ) -> Status {
+    let (quorum, peers, live_controllers) = match described {
+        Some(it) => (Some(it.quorum), it.peers, it.live_controllers),
+        None => Default::default(),
+    };
     let ids = |replicas: &[QuorumReplica]| {
         Vec::from_iter(BTreeSet::from_iter(
             replicas.iter().map(|replica| replica.replica_id.0),
@@ -170,7 +171,7 @@ fn summarise(
         damaged: partitions_where(|partition| !partition.damaged.is_empty()),
         reassignments: partitions_where(Partition::is_moving),
     };
-    status.problems = status.find_problems(peers);
+    status.problems = status.find_problems(&peers, &live_controllers);
     status.healthy = status.problems.is_empty();
     status
 }
@@ -201,7 +202,7 @@ impl Status {
     }
 
     /// Returns a phrase for each reason that the cluster is not healthy.
-    fn find_problems(&self, peers: &[BrokerId]) -> Vec<String> {
+    fn find_problems(&self, peers: &[BrokerId], live_controllers: &[BrokerId]) -> Vec<String> {
         let mut problems = Vec::new();
         if self.controller.is_none() {
             problems.push("there is no controller, so the rest may be out of date".to_owned());
@@ -211,6 +212,7 @@ impl Status {
             .voters
             .iter()
             .copied()
+            .filter(|&id| !live_controllers.contains(&BrokerId(id)))
             .filter(|&id| self.nodes.iter().all(|node| node.node != id));
         problems.extend(down.chain(absent).map(|node| format!("node {node} is down")));
         // A node that is in the controller's `--peers` and does not vote is a problem only while there are too few

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{ArgMatches, Args, Command};
 
 use super::problems::Problems;
 use super::{ServeArgs, cluster_id};
@@ -17,34 +17,9 @@ const DEFAULT: &str = "default";
 const COMMAND_LINE: &str = "command line";
 const COLUMN_WIDTH: usize = 70;
 
-/// A copy of the arguments as clap has matched them. It must be the first field of [`ServeArgs`], because each other
-/// field takes its value out of the matches.
-pub struct AllMatches(ArgMatches);
-
-impl Args for AllMatches {
-    fn augment_args(command: Command) -> Command {
-        command
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        command
-    }
-}
-
-impl FromArgMatches for AllMatches {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(matches.clone()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        self.0 = matches.clone();
-        Ok(())
-    }
-}
-
 /// Returns the flags that have a value, named as in `--data-dir`. Those that give broker settings are left out, since
 /// they are listed under the settings' names.
-pub fn given_flags(AllMatches(matches): &AllMatches) -> Vec<StartupSetting> {
+pub fn given_flags(matches: &ArgMatches) -> Vec<StartupSetting> {
     let command = ServeArgs::augment_args(Command::new("serve"));
     let flags = command.get_arguments().filter_map(|flag| {
         let (id, long) = (flag.get_id().as_str(), flag.get_long()?);
@@ -70,15 +45,16 @@ pub fn given_flags(AllMatches(matches): &AllMatches) -> Vec<StartupSetting> {
 }
 
 /// Returns the settings in force that are not in the table of broker settings. `listeners` is always among them.
+/// `names` are the listeners whose own settings the node uses.
 pub fn startup_settings(
     file: &ConfigFile,
     flags: &[StartupSetting],
     listens: &[Listen],
+    names: &[&str],
 ) -> Vec<StartupSetting> {
     let given = flags.iter().filter(|flag| flag.source != DEFAULT);
     let given: Vec<_> = given.map(|flag| flag.name.as_str()).collect();
-    let names: Vec<_> = listens.iter().map(|listen| listen.name.as_str()).collect();
-    let mut settings = file.startup_settings(&given, &names);
+    let mut settings = file.startup_settings(&given, names);
     let listeners: Vec<_> = listens
         .iter()
         .map(|listen| format!("{}://{}", listen.name, listen.address))
@@ -109,13 +85,7 @@ pub fn run(
     flags: &[StartupSetting],
     mut problems: Problems,
 ) -> CommandResult {
-    if !host.listens.is_empty() {
-        problems.note(daemon::check(node, host));
-    }
-    // Building the security policy stops at its first problem, so the lines that stand alone are checked here too.
-    if flags.iter().all(|flag| flag.name != "--superuser") {
-        problems.note(file.superusers());
-    }
+    problems.add_all(daemon::check(node, host));
     problems.note(check_data_dir(node, |path| std::fs::read(path).ok()));
     let settings = in_force(node, file, flags);
     stdout::print(|out| {

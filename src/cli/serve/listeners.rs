@@ -6,6 +6,7 @@ use std::str::FromStr;
 use clap::Args;
 
 use super::parse_host_and_port;
+use super::problems::Problems;
 use crate::config::{ConfigFile, NamedListener};
 use crate::daemon::{HostPort, Listen, NameTemplate};
 use crate::security::listener::Protocol;
@@ -126,10 +127,19 @@ pub struct ResolvedListener {
 }
 
 impl ListenerArgs {
-    /// Returns the node's listeners, each with its advertised address.
-    pub fn resolve(self, file: &ConfigFile) -> Result<Vec<ResolvedListener>, String> {
-        let listeners = self.listeners(file)?;
-        let advertised = self.advertised_addresses(&listeners, file)?;
+    /// Returns the node's listeners for clients, each with its advertised address. One that has a problem is left out.
+    pub fn resolve(
+        &self,
+        file: &ConfigFile,
+        is_controller_only: bool,
+        problems: &mut Problems,
+    ) -> Vec<ResolvedListener> {
+        if is_controller_only {
+            problems.note(self.check_none_given(file));
+            return Vec::new();
+        }
+        let listeners = self.listeners(file, problems);
+        let advertised = self.advertised_addresses(&listeners, file, problems);
         let resolved = listeners
             .into_iter()
             .zip(advertised)
@@ -147,7 +157,21 @@ impl ListenerArgs {
                 };
                 ResolvedListener { listen, protocol }
             });
-        Ok(resolved.collect())
+        resolved.collect()
+    }
+
+    fn check_none_given(&self, file: &ConfigFile) -> Result<(), String> {
+        const REASON: &str = "a node that is only a controller serves no clients";
+        if self.listen.is_some() || !self.listener.is_empty() {
+            return Err(format!("{REASON}, so it takes neither --listen nor --listener"));
+        }
+        file.listeners()?
+            .first()
+            .map_or(Ok(()), |NamedListener { name, address, .. }| {
+                Err(address.error_with_name(format_args!(
+                    "{REASON}; remove {name}, or set process.roles=broker,controller"
+                )))
+            })
     }
 
     /// Returns the advertised address of each listener that has one. Any `--advertise` replaces all of the
@@ -156,8 +180,12 @@ impl ListenerArgs {
         &self,
         listeners: &[Listener],
         file: &ConfigFile,
-    ) -> Result<Vec<Option<HostPort>>, String> {
+        problems: &mut Problems,
+    ) -> Vec<Option<HostPort>> {
         let mut advertised = vec![None; listeners.len()];
+        if listeners.is_empty() {
+            return advertised;
+        }
         let index_of = |name: &str| listeners.iter().position(|listener| listener.name == name);
         let mut advertise = |index: usize, address: HostPort| {
             let Listener { name, protocol, .. } = &listeners[index];
@@ -180,13 +208,13 @@ impl ListenerArgs {
         {
             let index = match listener_name {
                 Some(name) => index_of(name)
-                    .ok_or_else(|| format!("--advertise names {name}, and no listener has that name"))?,
-                None => 0,
+                    .ok_or_else(|| format!("--advertise names {name}, and no listener has that name")),
+                None => Ok(0),
             };
-            advertise(index, address.clone())?;
+            problems.note(index.and_then(|index| advertise(index, address.clone())));
         }
         let in_file = if self.advertise.is_empty() {
-            file.advertised()?
+            problems.note(file.advertised()).unwrap_or_default()
         } else {
             Vec::new()
         };
@@ -196,31 +224,36 @@ impl ListenerArgs {
             let fits_only_listener = matches!(listeners, [only] if only.protocol == named.protocol);
             let index = index_of(&named.name).or(fits_only_listener.then_some(0));
             let index = index.ok_or_else(|| format!("no listener is named {}", named.name));
-            let address = Listener::from_file(&named)?.address;
-            index
+            let Some(Listener { address, .. }) = problems.note(Listener::from_file(&named)) else {
+                continue;
+            };
+            let outcome = index
                 .and_then(|index| advertise(index, address))
                 .map_err(|reason| {
                     named
                         .address
                         .error_with_name(format_args!("{reason}; change the line, or pass --advertise"))
-                })?;
+                });
+            problems.note(outcome);
         }
-        Ok(advertised)
+        advertised
     }
 
     /// Returns the listeners of the flags, or else those of the file, or else the default one.
-    fn listeners(&self, file: &ConfigFile) -> Result<Vec<Listener>, String> {
-        let in_file = file.listeners()?;
+    fn listeners(&self, file: &ConfigFile, problems: &mut Problems) -> Vec<Listener> {
+        let Some(in_file) = problems.note(file.listeners()) else {
+            return Vec::new();
+        };
         let flagged = self.listen.clone().map(Listener::plaintext);
         let mut listeners: Vec<_> = flagged.into_iter().chain(self.listener.iter().cloned()).collect();
         let is_from_file = listeners.is_empty() && !in_file.is_empty();
         if is_from_file {
             listeners = in_file
                 .iter()
-                .map(Listener::from_file)
-                .collect::<Result<_, _>>()?;
+                .filter_map(|named| problems.note(Listener::from_file(named)))
+                .collect();
         } else if listeners.is_empty() {
-            listeners.push(Listener::plaintext(parse_host_and_port(DEFAULT_LISTEN)?));
+            listeners.extend(parse_host_and_port(DEFAULT_LISTEN).map(Listener::plaintext));
         }
         let has_only_listen_flag = !is_from_file && self.listener.is_empty();
         if has_only_listen_flag
@@ -228,9 +261,11 @@ impl ListenerArgs {
                 .iter()
                 .find(|listener| listener.protocol != Protocol::Plaintext)
         {
-            return Err(secure
-                .address
-                .error_with_name("--listen would replace TLS or SASL with plaintext; use --listener"));
+            problems.add(
+                secure
+                    .address
+                    .error_with_name("--listen would replace TLS or SASL with plaintext; use --listener"),
+            );
         }
         let problem = match repeated(listeners.iter().map(|listener| &listener.name)).first() {
             Some(name) => {
@@ -239,12 +274,13 @@ impl ListenerArgs {
             None if listeners.len() > MAX_LISTENERS => {
                 format!("a node has at most {MAX_LISTENERS} listeners")
             }
-            None => return Ok(listeners),
+            None => return listeners,
         };
-        Err(if is_from_file {
+        problems.add(if is_from_file {
             in_file[0].address.error_with_name(problem)
         } else {
             problem
-        })
+        });
+        listeners
     }
 }

@@ -5,6 +5,7 @@ mod cluster_id;
 mod cluster_secret;
 mod listeners;
 mod logging;
+mod node_listeners;
 mod object_store;
 mod peers;
 mod problems;
@@ -26,7 +27,7 @@ use self::security::SecurityArgs;
 use self::settings::SettingArgs;
 use super::object_store_flags::{self, ObjectStoreFlags};
 use super::{CommandResult, variables};
-use crate::config::{AppendIo, ConfigFileError, CpuList, Fsync, NodeConfig};
+use crate::config::{AppendIo, ConfigFileError, CpuList, Fsync, NodeConfig, Roles};
 use crate::daemon::{self, HostConfig, HostPort};
 use crate::protocol::ids::NodeId;
 use crate::runtime::io_mode::IoMode;
@@ -39,7 +40,7 @@ const DEFAULT_NODE_ID: NodeId = NodeId(1);
 #[derive(Args)]
 pub struct ServeArgs {
     #[command(flatten)]
-    matches: check::AllMatches,
+    settings: SettingArgs,
     /// A Kafka server.properties. Flags and variables beat it
     #[arg(long, value_name = "FILE", env = "RAUDAL_CONFIG")]
     config: Option<PathBuf>,
@@ -113,8 +114,6 @@ pub struct ServeArgs {
     /// Without --acls, start although the cluster has ACLs, and let every client do everything
     #[arg(long, env = "RAUDAL_IGNORE_ACLS", value_parser = clap::builder::BoolishValueParser::new(), help_heading = "Security")]
     ignore_acls: bool,
-    #[command(flatten)]
-    settings: SettingArgs,
 }
 
 /// The value of `--http`, which is `None` for `off`.
@@ -153,22 +152,38 @@ pub fn run(args: ServeArgs) -> CommandResult {
     let mut problems = Problems::default();
     let variables = variables::read();
     let file = sources::read(&args, &variables, &mut problems)?;
-    let flags = check::given_flags(&args.matches);
+    let flags = check::given_flags(&args.settings.0);
     let cluster_id = cluster_id::given(&args, &variables);
-    let listeners = problems.note(args.listeners.resolve(&file)).unwrap_or_default();
-    // Without listeners, every flag for TLS or SASL would be reported as unused.
-    let security = (!listeners.is_empty()).then(|| args.security.resolve(&file, &listeners));
+    let is_controller_only = file.roles().is_ok_and(|roles| roles == Roles::ControllerOnly);
+    let listeners = args.listeners.resolve(&file, is_controller_only, &mut problems);
+    let mut security = args.security.resolve(&file, &listeners, &mut problems);
     let listens: Vec<_> = listeners.into_iter().map(|listener| listener.listen).collect();
     let node_id = problems.note(or_file(args.node_id.map(NodeId), || file.node_id()));
     let node_id = node_id.flatten().unwrap_or(DEFAULT_NODE_ID);
     let data_dir = problems.note(or_file(args.data_dir, || file.data_dir()));
-    let membership = peers::resolve(args.peers, args.cluster_listen, node_id, &file, &listens);
-    let membership = problems.note(membership).unwrap_or_default();
+    let membership = peers::resolve(
+        args.peers,
+        args.cluster_listen,
+        node_id,
+        &file,
+        &listens,
+        &mut problems,
+    );
+    let between_nodes = node_listeners::apply(
+        &file,
+        &membership,
+        &listens,
+        &args.security,
+        &mut security,
+        &mut problems,
+    );
+    let names = listens.iter().map(|listen| listen.name.clone());
+    let names: Vec<_> = names.chain(between_nodes.listener).collect();
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
     let object_store = object_store::resolve(args.object_store, &args.object_store_access, &file);
     let mut node = NodeConfig {
-        security: security
-            .and_then(|policy| problems.note(policy))
-            .unwrap_or_default(),
+        security,
+        is_controller_only,
         node_id,
         cluster_id,
         rack: args.rack.or_else(|| file.rack()),
@@ -179,15 +194,15 @@ pub fn run(args: ServeArgs) -> CommandResult {
         append_io: args.append_io,
         object_store: problems.note(object_store).flatten(),
         settings: file.settings.clone(),
-        startup_settings: check::startup_settings(&file, &flags, &listens),
+        startup_settings: check::startup_settings(&file, &flags, &listens, &names),
         ..Default::default()
     };
     node.apply_cluster_defaults();
     let host = HostConfig {
         listens,
-        file_protects_cluster: file.protects_cluster() || file.protects_listeners_between_nodes(),
+        cluster_protection: between_nodes.protection,
         cluster_listen: membership.cluster_listen,
-        shards: args.shards,
+        shards: is_controller_only.then_some(1).or(args.shards),
         cpus: args.cpus.map(|cpus| cpus.0),
         io: args.io,
         http_hosts: args.http_hosts.into_iter().map(|name| name.host).collect(),
@@ -195,7 +210,7 @@ pub fn run(args: ServeArgs) -> CommandResult {
         http: args.http.map_or_else(|| parse_http(DEFAULT_HTTP), Ok)?.0,
     };
     cluster_secret::warn_if_readable_by_all(&args.security.cluster_secret_file);
-    sources::warn_of_ignored(&file, args.config.as_deref(), &host.listens);
+    sources::warn_of_ignored(&file, args.config.as_deref(), &names);
     if args.check {
         return check::run(&node, &host, &file, &flags, problems);
     }

@@ -6,6 +6,7 @@ use std::net::UdpSocket;
 use std::str::FromStr;
 
 use super::parse_host_and_port;
+use super::problems::Problems;
 use crate::config::{Address, ConfigFile, Property, Roles};
 use crate::daemon::NameTemplate;
 use crate::daemon::{HostPort, Listen};
@@ -59,10 +60,38 @@ pub struct Membership {
     pub peers: BTreeMap<NodeId, Address>,
     /// The address to listen on for other nodes.
     pub cluster_listen: Option<HostPort>,
+    /// Whether the file gives both, and no flag either.
+    pub is_from_file: bool,
 }
 
 /// Returns the membership that the flags describe, or else the one that the file does.
 pub fn resolve(
+    peers: Option<Peers>,
+    cluster_listen: Option<HostPort>,
+    node: NodeId,
+    file: &ConfigFile,
+    listens: &[Listen],
+    problems: &mut Problems,
+) -> Membership {
+    let Some(membership) = problems.note(find(peers, cluster_listen, node, file, listens)) else {
+        return Membership::default();
+    };
+    if is_controller_only(file) && !membership.peers.contains_key(&node) {
+        problems.add(format_args!(
+            "node {node} is only a controller, so controller.quorum.voters must list it, as {node}@HOST:PORT"
+        ));
+    } else if membership.peers.is_empty() {
+        problems.note(file.check_may_run_alone());
+        check_one_copy_suffices(file, problems);
+    }
+    membership
+}
+
+fn is_controller_only(file: &ConfigFile) -> bool {
+    file.roles().is_ok_and(|roles| roles == Roles::ControllerOnly)
+}
+
+fn find(
     peers: Option<Peers>,
     cluster_listen: Option<HostPort>,
     node: NodeId,
@@ -76,6 +105,7 @@ pub fn resolve(
         return Ok(Membership {
             peers,
             cluster_listen: Some(address),
+            is_from_file: false,
         });
     }
     match file.voters() {
@@ -83,7 +113,7 @@ pub fn resolve(
         None if cluster_listen.is_some() => {
             Err("--cluster-listen needs --peers or controller.quorum.voters".to_owned())
         }
-        None => check_standalone(file, listens).map(|()| Membership::default()),
+        None => of_bootstrap_servers(node, file, listens),
     }
 }
 
@@ -106,11 +136,13 @@ fn of_voters(
     let is_voter = parsed.as_ref().is_ok_and(|peers| peers.0.contains_key(&node));
     // A single node needs no cluster port, and so no secret to protect one. But a file that asks for several copies
     // expects brokers to join its only voter.
-    let expects_others = is_voter && file.entries_asking_for_copies().next().is_some();
+    let expects_others =
+        is_controller_only(file) || is_voter && file.entries_asking_for_copies().next().is_some();
     if file.is_only_voter(node) && !expects_others && cluster_listen.is_none() {
         return Ok(Membership::default());
     }
     let Peers(peers) = parsed.map_err(|reason| voters.error_with_name(reason))?;
+    let is_from_file = cluster_listen.is_none();
     let address = if let Some(address) = cluster_listen {
         address
     } else if !is_voter && file.roles().is_ok_and(|roles| roles == Roles::Both) {
@@ -124,19 +156,26 @@ fn of_voters(
     };
     if !is_voter && peers.len() == 1 {
         tracing::info!(
-            "a lone voter accepts this node only if it has a replication factor above 1, or --cluster-listen"
+            "a lone voter with both roles accepts this node only if it has a replication factor above 1, or --cluster-listen"
         );
+    } else if peers.len() == 1 && !is_controller_only(file) {
+        for entry in file.entries_promising_copies() {
+            let warning =
+                entry.error_with_name("this node is the only voter, so that needs other brokers to join it");
+            tracing::warn!("{warning}");
+        }
     }
     Ok(Membership {
         peers,
         cluster_listen: Some(address),
+        is_from_file,
     })
 }
 
 /// A Kafka broker that is no controller has no controller listener. Other nodes learn a non-voter's address from the
 /// node itself, so it takes a free port on the host at which Kafka's brokers would reach it.
 fn free_port_for_non_voter(node: NodeId, file: &ConfigFile, listens: &[Listen]) -> HostPort {
-    let name = file.inter_broker_listener();
+    let name = file.inter_broker_listener().name;
     let listen = listens
         .iter()
         .find(|listen| listen.name == name)
@@ -150,22 +189,37 @@ fn free_port_for_non_voter(node: NodeId, file: &ConfigFile, listens: &[Listen]) 
     }
 }
 
-/// Fails if a file without voters belongs to a node that is not meant to run alone.
-fn check_standalone(file: &ConfigFile, listens: &[Listen]) -> Result<(), String> {
+/// Returns the membership of a node whose file has no voters. Fails if the node is not meant to found a cluster alone.
+fn of_bootstrap_servers(node: NodeId, file: &ConfigFile, listens: &[Listen]) -> Result<Membership, String> {
     match file.bootstrap_servers() {
-        Some(servers) if !lists_only_this_node(servers, file, listens) => {
-            return Err(servers.error_with_name(
-                "Raudal needs the ids of the quorum's voters; list them as ID@HOST:PORT in controller.quorum.voters",
-            ));
+        Some(servers) if !lists_only_this_node(servers, file, listens) => Err(servers.error_with_name(
+            "Raudal needs the ids of the quorum's voters; list them as ID@HOST:PORT in controller.quorum.voters",
+        )),
+        Some(servers) if is_controller_only(file) => {
+            let mut voters = servers.clone();
+            voters.value = format!("{node}@{}", servers.value);
+            of_voters(&voters, None, node, file, listens)
         }
-        Some(_) => {}
-        None => file.check_one_copy_suffices()?,
+        _ => Ok(Membership::default()),
     }
+}
+
+/// Checks the settings of a standalone node, which would acknowledge records that it alone holds.
+fn check_one_copy_suffices(file: &ConfigFile, problems: &mut Problems) {
     for entry in file.entries_asking_for_copies() {
-        let warning = entry.error_with_name("this node is alone, and keeps one copy until it is given peers");
-        tracing::warn!("{warning}");
+        if file
+            .entries_promising_copies()
+            .any(|promising| promising.name == entry.name)
+        {
+            problems.add(entry.error_with_name(
+                "a node alone keeps one copy; name the cluster's voters in controller.quorum.voters or --peers, or remove the line",
+            ));
+        } else {
+            let warning =
+                entry.error_with_name("this node is alone, and keeps one copy until it is given peers");
+            tracing::warn!("{warning}");
+        }
     }
-    Ok(())
 }
 
 /// Returns whether `controller.quorum.bootstrap.servers` is just this node's own controller listener. The other nodes

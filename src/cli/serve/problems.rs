@@ -14,6 +14,17 @@ impl Problems {
         }
     }
 
+    pub fn add_all(&mut self, problems: impl IntoIterator<Item = impl Display>) {
+        problems.into_iter().for_each(|problem| self.add(problem));
+    }
+
+    /// Adds the problems of `other`, and returns whether it had any.
+    pub fn merge(&mut self, other: Self) -> bool {
+        let has_any = !other.0.is_empty();
+        self.add_all(other.0);
+        has_any
+    }
+
     /// Returns the result's value, or adds its error.
     pub fn note<T>(&mut self, result: Result<T, impl Display>) -> Option<T> {
         result.map_err(|problem| self.add(problem)).ok()

@@ -7,6 +7,7 @@ use clap::Args;
 use ring::rand::SystemRandom;
 
 use super::listeners::ResolvedListener;
+use super::problems::Problems;
 use super::tls::TlsArgs;
 use super::{cluster_secret, sasl};
 use crate::config::ConfigFile;
@@ -56,56 +57,76 @@ pub struct SecurityArgs {
 }
 
 impl SecurityArgs {
-    /// Builds the node's security policy, and loads the certificates and secrets that it needs.
-    pub fn resolve(&self, file: &ConfigFile, listeners: &[ResolvedListener]) -> Result<Policy, String> {
-        let tls = self.tls.read_passwords()?;
+    /// Builds the node's security policy, and loads the certificates and secrets that it needs. The policy lacks whatever
+    /// has a problem, so the node must not start if there is one.
+    pub fn resolve(
+        &self,
+        file: &ConfigFile,
+        listeners: &[ResolvedListener],
+        problems: &mut Problems,
+    ) -> Policy {
+        let tls = self.tls.read_passwords(problems);
         let mut configs = Vec::new();
         for ResolvedListener { listen, protocol } in listeners {
-            let mut config = self.listener_config(file, &listen.name, *protocol)?;
-            tls.configure(file, &mut config)?;
-            configs.push(ListenerConfig {
+            let mut config = ListenerConfig {
+                name: listen.name.clone(),
+                protocol: *protocol,
                 is_only_listener: listeners.len() == 1,
-                ..config
-            });
+                ..ListenerConfig::default()
+            };
+            if protocol.has_sasl() {
+                sasl::configure(&mut config, &self.sasl_mechanisms, file, problems);
+            }
+            if let Some(tls) = &tls {
+                tls.configure(file, &mut config, problems);
+            }
+            configs.push(config);
         }
-        self.check_all_used(&configs)?;
+        // Without listeners, every flag for TLS or SASL would be reported as unused.
+        if !configs.is_empty() {
+            problems.add_all(self.unused_flags(&configs));
+        }
         if configs
             .iter()
             .any(|config| config.protocol != Protocol::Plaintext)
         {
-            file.check_no_plugins()?;
+            problems.note(file.check_no_plugins());
         }
-        let superusers = self.superusers(file)?;
-        let run_key = ring::rand::generate::<[u8; KEY_BYTES]>(&SystemRandom::new());
-        let run_key = Secret(
-            run_key
-                .map_err(|_| "the system has no source of randomness")?
-                .expose()
-                .into(),
-        );
+        let superusers = problems.note(self.superusers(file)).unwrap_or_default();
+        let run_key = ring::rand::generate::<[u8; KEY_BYTES]>(&SystemRandom::new())
+            .map(|key| Secret(key.expose().into()))
+            .map_err(|_| "the system has no source of randomness");
+        let run_key = problems.note(run_key).unwrap_or_default();
         let policy = Policy {
             tls: configs.iter().find_map(|config| config.tls.clone()),
             nodes: NodeAuthentication::new(
-                tls.cluster_tls(file, &configs)?,
-                cluster_secret::load(&self.cluster_secret_file)?,
+                tls.and_then(|tls| tls.cluster_tls(file, &configs, problems)),
+                problems
+                    .note(cluster_secret::load(&self.cluster_secret_file))
+                    .flatten(),
                 self.cluster_plaintext,
             ),
             listeners: configs,
-            has_acls: file.has_acls()? || self.acls,
-            allows_without_acl: self.allow_without_acl || file.allows_without_acl()?,
-            bootstrap_user: match &self.superuser_password_file {
-                Some(path) => Some(first_user(&superusers, path, &run_key)?),
-                None => None,
-            },
+            has_acls: problems.note(file.has_acls()).unwrap_or(true) || self.acls,
+            allows_without_acl: self.allow_without_acl
+                || problems.note(file.allows_without_acl()) == Some(true),
+            bootstrap_user: (self.superuser_password_file.as_ref())
+                .and_then(|path| problems.note(first_user(&superusers, path, &run_key))),
             run_key,
             superusers: superusers.into_iter().collect(),
         };
         if policy.clients_and_nodes_share_authority() && policy.superusers.is_empty() {
-            return Err("one authority signs both clients and nodes, so any client could join as a node; give the nodes \
-                        their own with --cluster-ca, or name each node's certificate with --superuser"
-                .to_owned());
+            problems.add(
+                "one authority signs both clients and nodes, so any client could join as a node; give the nodes \
+                 their own with --cluster-ca, or name each node's certificate with --superuser",
+            );
         }
-        Ok(policy)
+        policy
+    }
+
+    /// Returns whether a flag gives the node credentials for the cluster port.
+    pub fn has_cluster_credentials(&self) -> bool {
+        !self.cluster_secret_file.is_empty() || self.tls.has_cluster_ca()
     }
 
     /// Returns the principals of `--superuser`, or else those of the file's `super.users`.
@@ -124,43 +145,19 @@ impl SecurityArgs {
         Ok(principals)
     }
 
-    /// Returns the configuration of one listener, apart from TLS.
-    fn listener_config(
-        &self,
-        file: &ConfigFile,
-        name: &str,
-        protocol: Protocol,
-    ) -> Result<ListenerConfig, String> {
-        let mut config = ListenerConfig {
-            name: name.to_owned(),
-            protocol,
-            ..ListenerConfig::default()
-        };
-        if protocol.has_sasl() {
-            sasl::configure(&mut config, &self.sasl_mechanisms, file)?;
-        }
-        Ok(config)
-    }
-
-    /// Fails if one of the flags below is given although no listener would use it. The operator would otherwise believe
-    /// that the flag protects the node.
-    fn check_all_used(&self, listeners: &[ListenerConfig]) -> Result<(), String> {
+    /// Returns a problem for each flag that is given although no listener would use it. The operator would otherwise
+    /// believe that the flag protects the node.
+    fn unused_flags(&self, listeners: &[ListenerConfig]) -> impl Iterator<Item = String> {
         let has_sasl = listeners.iter().any(|listener| listener.protocol.has_sasl());
-        let unused = |flag: &str, protocol: &str| {
-            Err(format!(
-                "no listener would use {flag}; add one with --listener {protocol}://HOST:PORT"
-            ))
-        };
-        if let Some(flag) = self.tls.unused_flag(listeners) {
-            return unused(flag, "SSL");
-        }
-        if !self.sasl_mechanisms.is_empty() && !has_sasl {
-            return unused("--sasl-mechanisms", "SASL_SSL");
-        }
-        if self.superuser_password_file.is_some() && !has_sasl {
-            return unused("--superuser-password-file", "SASL_SSL");
-        }
-        Ok(())
+        let unused = [
+            self.tls.unused_flag(listeners).map(|flag| (flag, "SSL")),
+            (!self.sasl_mechanisms.is_empty() && !has_sasl).then_some(("--sasl-mechanisms", "SASL_SSL")),
+            (self.superuser_password_file.is_some() && !has_sasl)
+                .then_some(("--superuser-password-file", "SASL_SSL")),
+        ];
+        unused.into_iter().flatten().map(|(flag, protocol)| {
+            format!("no listener would use {flag}; add one with --listener {protocol}://HOST:PORT")
+        })
     }
 }
 

@@ -8,8 +8,9 @@ use super::problems::Problems;
 use crate::cli::variables::SET_VARIABLE;
 use crate::config::{Origin, Property, Setting, Settings, is_secret_name, looks_like_setting};
 
-/// The arguments of `serve` as clap has matched them, which say where each value came from.
-pub struct SettingArgs(ArgMatches);
+/// The arguments of `serve` as clap has matched them, which say where each value came from. This must be the
+/// first field of `ServeArgs`, because each other field takes its value out of the matches.
+pub struct SettingArgs(pub ArgMatches);
 
 impl SettingArgs {
     /// Returns the entries of four sources, in rising precedence: `RAUDAL_SET`, the flags' variables, `--set`, and the
@@ -110,7 +111,12 @@ impl Args for SettingArgs {
                     setting.format_value(setting.default)
                 ))
         });
-        command.next_help_heading("Settings").arg(set).args(flags)
+        command.args(
+            [set]
+                .into_iter()
+                .chain(flags)
+                .map(|flag| flag.help_heading("Settings")),
+        )
     }
 
     fn augment_args_for_update(command: Command) -> Command {

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use clap::Args;
 
+use super::problems::Problems;
 use crate::cli::key_flags::KeyFlags;
 use crate::config::ConfigFile;
 use crate::security::keys::{KeyStore, TrustStore};
 use crate::security::listener::{ListenerConfig, Protocol};
 use crate::security::nodes::ClusterTls;
 use crate::security::principal::NameRules;
-use crate::security::tls::{ClientAuth, Tls, TlsSources};
+use crate::security::tls::{ClientAuth, Tls, TlsError, TlsSources};
 
 #[derive(Args)]
 #[command(next_help_heading = "Security")]
@@ -88,8 +89,8 @@ pub struct TlsArgs {
 
 impl TlsArgs {
     /// Reads the password files. Each is read once here, and not once for each listener, because it may be a pipe.
-    pub fn read_passwords(&self) -> Result<TlsFlags<'_>, String> {
-        let (key_store, trust_store) = KeyFlags {
+    pub fn read_passwords(&self, problems: &mut Problems) -> Option<TlsFlags<'_>> {
+        let of_listeners = KeyFlags {
             prefix: "--tls",
             cert: &self.tls_cert,
             key: &self.tls_key,
@@ -98,8 +99,8 @@ impl TlsArgs {
             key_password_file: &self.tls_key_password_file,
             ca_password_file: &self.tls_ca_password_file,
         }
-        .stores()?;
-        let (cluster_key_store, cluster_trust_store) = KeyFlags {
+        .stores();
+        let of_cluster = KeyFlags {
             prefix: "--cluster",
             cert: &self.cluster_cert,
             key: &self.cluster_key,
@@ -108,14 +109,21 @@ impl TlsArgs {
             key_password_file: &self.cluster_key_password_file,
             ca_password_file: &self.cluster_ca_password_file,
         }
-        .stores()?;
-        Ok(TlsFlags {
+        .stores();
+        let (of_listeners, of_cluster) = (problems.note(of_listeners), problems.note(of_cluster));
+        let ((key_store, trust_store), (cluster_key_store, cluster_trust_store)) =
+            of_listeners.zip(of_cluster)?;
+        Some(TlsFlags {
             args: self,
             key_store,
             trust_store,
             cluster_key_store,
             cluster_trust_store,
         })
+    }
+
+    pub fn has_cluster_ca(&self) -> bool {
+        self.cluster_ca.is_some()
     }
 
     /// Returns a flag that is given although no listener would use it.
@@ -147,13 +155,15 @@ pub struct TlsFlags<'a> {
 
 impl TlsFlags<'_> {
     /// Loads the listener's certificate and sets its other TLS settings, if its protocol has TLS.
-    pub fn configure(&self, file: &ConfigFile, listener: &mut ListenerConfig) -> Result<(), String> {
+    pub fn configure(&self, file: &ConfigFile, listener: &mut ListenerConfig, problems: &mut Problems) {
         if listener.protocol.has_tls() {
-            listener.client_auth = self.client_auth(file, &listener.name, listener.protocol)?;
-            listener.name_rules = self.name_rules(file, &listener.name)?;
-            listener.tls = Some(load(self.sources(file, &listener.name, listener.client_auth)?)?);
+            let name = &listener.name;
+            let client_auth = self.client_auth(file, name, listener.protocol);
+            listener.client_auth = problems.note(client_auth).unwrap_or_default();
+            listener.name_rules = problems.note(self.name_rules(file, name)).unwrap_or_default();
+            let sources = self.sources(file, name, listener.client_auth, problems);
+            listener.tls = load(sources, problems);
         }
-        Ok(())
     }
 
     /// Returns whether a TLS listener asks clients for a certificate. For a SASL_SSL listener, whose clients log in
@@ -174,10 +184,16 @@ impl TlsFlags<'_> {
     }
 
     /// Returns the stores of a TLS listener, from the flags or else from the configuration file.
-    fn sources(&self, file: &ConfigFile, name: &str, client_auth: ClientAuth) -> Result<TlsSources, String> {
+    fn sources(
+        &self,
+        file: &ConfigFile,
+        name: &str,
+        client_auth: ClientAuth,
+        problems: &mut Problems,
+    ) -> TlsSources {
         let key_store = self.key_store.clone().or(file.key_store(name));
         if key_store.certificate.is_none() {
-            return Err(format!(
+            problems.add(format_args!(
                 "the listener {name} needs a certificate for TLS; pass --tls-cert, or set ssl.keystore.location or \
                  ssl.keystore.certificate.chain"
             ));
@@ -187,15 +203,16 @@ impl TlsFlags<'_> {
             // The file's trust store is of no use to this listener, so it need not even exist.
             trust_store.certificates = self.trust_store.certificates.clone();
         } else if trust_store.certificates.is_none() {
-            return Err(format!(
+            problems.add(format_args!(
                 "the listener {name} cannot check clients' certificates without --tls-ca or ssl.truststore.location"
             ));
         }
-        Ok(TlsSources {
+        TlsSources {
             key_store,
             trust_store,
-            needs_tls_1_3: file.forbids_tls_1_2(name)?,
-        })
+            needs_tls_1_3: problems.note(file.forbids_tls_1_2(name)).unwrap_or_default(),
+            ignores_host_name: false,
+        }
     }
 
     /// Returns the rules that map a certificate's subject to a user's name.
@@ -210,29 +227,39 @@ impl TlsFlags<'_> {
         &self,
         file: &ConfigFile,
         listeners: &[ListenerConfig],
-    ) -> Result<Option<ClusterTls>, String> {
-        if self.args.cluster_ca.is_none() {
-            return Ok(None);
-        }
+        problems: &mut Problems,
+    ) -> Option<ClusterTls> {
+        self.args.cluster_ca.as_ref()?;
         let of_listeners = listeners.iter().filter_map(|listener| listener.tls.as_ref());
         let key_store = std::iter::once(&self.cluster_key_store)
             .chain(of_listeners.map(|tls| &tls.sources.key_store))
             .chain([&self.key_store])
             .find(|store| store.certificate.is_some())
-            .ok_or("--cluster-ca needs the node's own certificate; pass --cluster-cert")?;
-        Ok(Some(ClusterTls {
-            tls: load(TlsSources {
-                key_store: key_store.clone(),
-                trust_store: self.cluster_trust_store.clone(),
-                needs_tls_1_3: true,
-            })?,
-            name_rules: self.name_rules(file, "")?,
-        }))
+            .ok_or("--cluster-ca needs the node's own certificate; pass --cluster-cert");
+        let sources = TlsSources {
+            key_store: problems.note(key_store).cloned().unwrap_or_default(),
+            trust_store: self.cluster_trust_store.clone(),
+            needs_tls_1_3: true,
+            ignores_host_name: false,
+        };
+        Some(ClusterTls {
+            name_rules: problems.note(self.name_rules(file, "")).unwrap_or_default(),
+            tls: load(sources, problems)?,
+            is_of_listener: false,
+        })
     }
 }
 
-fn load(sources: TlsSources) -> Result<Arc<Tls>, String> {
-    Tls::load(sources)
-        .map(Arc::new)
-        .map_err(|error| error.to_string())
+/// Loads the stores, or notes the problem of each. The caller notes it if there is no certificate at all.
+pub fn load(sources: TlsSources, problems: &mut Problems) -> Option<Arc<Tls>> {
+    let error = match Tls::load(sources.clone()) {
+        Ok(tls) => return Some(Arc::new(tls)),
+        Err(error) => error,
+    };
+    let of_stores = [sources.key_store.load().err(), sources.trust_store.load().err()];
+    if of_stores.iter().all(Option::is_none) && !matches!(error, TlsError::NoCertificate) {
+        problems.add(error);
+    }
+    problems.add_all(of_stores.into_iter().flatten());
+    None
 }

@@ -26,6 +26,18 @@ impl ConfigFile {
         )
     }
 
+    /// Returns what `listener.security.protocol.map` gives for a listener. One that is not in the map must be named after
+    /// its protocol.
+    pub(super) fn protocol_name<'a>(&'a self, listener: &'a str) -> &'a str {
+        let map = self
+            .get("listener.security.protocol.map")
+            .into_iter()
+            .flat_map(Property::items);
+        map.filter_map(|entry| entry.split_once(':'))
+            .find(|(mapped, _)| mapped.trim().eq_ignore_ascii_case(listener))
+            .map_or(listener, |(_, protocol)| protocol)
+    }
+
     /// Parses the list of listeners in the setting `name`, without those in `controller.listener.names`. `empty_host`
     /// stands in for a host that is left out.
     fn client_listeners(&self, name: &str, empty_host: &str) -> Result<Vec<NamedListener>, ConfigFileError> {
@@ -41,12 +53,7 @@ impl ConfigFile {
             if items("controller.listener.names").any(|controller| controller.eq_ignore_ascii_case(name)) {
                 continue;
             }
-            // A listener that is not in the map must be named after its protocol.
-            let protocol = items("listener.security.protocol.map")
-                .filter_map(|entry| entry.split_once(':'))
-                .find(|(mapped, _)| mapped.trim().eq_ignore_ascii_case(name))
-                .map_or(name, |(_, protocol)| protocol);
-            let protocol = protocol.parse().map_err(|_| {
+            let protocol = self.protocol_name(name).parse().map_err(|_| {
                 listeners.invalid(format_args!(
                     "listener.security.protocol.map gives {name} no known protocol"
                 ))

@@ -21,7 +21,22 @@ pub(super) fn merge(sources: Vec<Vec<Property>>) -> Vec<Property> {
             merged.push(entry);
         }
     }
+    use_metadata_dir_of_controller(&mut merged);
     merged
+}
+
+/// A node that is only a controller has nothing but metadata, so `metadata.log.dir` is its data directory. It may be the
+/// only one that the operator has put on a lasting volume.
+fn use_metadata_dir_of_controller(entries: &mut Vec<Property>) {
+    let is_role =
+        |entry: &Property| entry.name == "process.roles" && entry.value.eq_ignore_ascii_case("controller");
+    let is_dir = |entry: &Property| entry.name == "metadata.log.dir" && !entry.value.is_empty();
+    if entries.iter().any(is_role) && entries.iter().any(is_dir) {
+        entries.retain(|entry| !are_synonyms(&entry.name, "log.dirs"));
+        for entry in entries.iter_mut().filter(|entry| is_dir(entry)) {
+            "log.dirs".clone_into(&mut entry.name);
+        }
+    }
 }
 
 fn are_synonyms(one: &str, other: &str) -> bool {

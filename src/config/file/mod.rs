@@ -33,7 +33,7 @@ pub use listeners::NamedListener;
 pub use names::{looks_like_setting, nearest_name};
 pub use properties::{Origin, Property, parse as parse_properties, read as read_properties};
 pub use providers::resolve_placeholders;
-pub use quorum::Roles;
+pub use quorum::{NodeListener, Roles};
 pub use secrets::is_secret_name;
 
 use self::kafka_settings::Substitute;
@@ -178,6 +178,8 @@ impl ConfigFile {
         errors.extend(file.advertised().err());
         errors.extend(file.has_acls().err());
         errors.extend(file.roles().err());
+        errors.extend(file.check_controller_protocols().err());
+        errors.extend(file.check_controller_listener_is_named().err());
         file.inputs = Arc::new(Inputs {
             path: path.filter(|path| path.is_file()).map(Path::to_owned),
             entries: properties,

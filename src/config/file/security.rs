@@ -45,6 +45,7 @@ pub(super) fn is_one_of(names: &[&str], name: &str) -> bool {
 pub(super) fn is_about_listeners(name: &str) -> bool {
     sasl::names().any(|known| is_one_of(&[known], name))
         || is_one_of(&PLUGINS, name)
+        || is_one_of(&[super::quorum::HOST_NAME_CHECK], name)
         || super::tls::is_about_tls(name)
 }
 
@@ -133,11 +134,5 @@ impl ConfigFile {
             principals.push(principal.to_owned());
         }
         Ok(principals)
-    }
-
-    /// Returns whether `security.inter.broker.protocol` asks for TLS or SASL between nodes.
-    pub fn protects_cluster(&self) -> bool {
-        self.get("security.inter.broker.protocol")
-            .is_some_and(|entry| !entry.value.eq_ignore_ascii_case("PLAINTEXT"))
     }
 }

@@ -129,6 +129,12 @@ impl Access {
         collector: &MetricsCollector,
     ) -> Result<Viewer, HttpError> {
         let policy = &self.config.security;
+        // Such a node has no listener whose logins could apply, and would show what the brokers show only after one.
+        if self.config.is_controller_only && policy.nodes.has_credentials() && !policy.has_acls {
+            return Err(forbidden(
+                "a controller has no logins, so it serves only probes; ask a broker",
+            ));
+        }
         let password = password_in(request).filter(|_| self.accepts_password_from(client));
         let claimed_principal = match &password {
             Some(password) => Some(format!("{USER_PREFIX}{}", password.user)),

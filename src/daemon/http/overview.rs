@@ -71,7 +71,7 @@ pub async fn gather(collector: &MetricsCollector) -> Value {
     let log_offsets = lag::query_leaders(collector, &image, &groups, ends.collect()).await;
     let partitions = || image.topics.values().flat_map(|topic| &topic.partitions);
     json!({
-        "id": (!image.nodes.is_empty()).then(|| image.cluster_id.to_string()),
+        "id": (!image.nodes.is_empty()).then(|| image.reported_cluster_id()),
         "has_controller": controller.is_some(),
         "nodes": nodes_json(&image, controller),
         "topic_count": image.topics.len(),

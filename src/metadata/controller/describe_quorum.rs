@@ -138,8 +138,16 @@ fn voter_addresses(proposal: &Proposal<'_>) -> Vec<QuorumNode> {
         }
     }
     let nodes = addresses.into_iter().map(|(node, address)| {
+        // DescribeCluster lists only brokers, so this name is how `raudal cluster status` knows that a controller is up.
+        let registered = proposal.draft.nodes.get(&node);
+        let is_live_controller = registered.is_some_and(|node| !node.is_broker() && !node.is_fenced);
         let listener = QuorumListener {
-            name: "CLUSTER".to_owned(),
+            name: if is_live_controller {
+                "CONTROLLER"
+            } else {
+                "CLUSTER"
+            }
+            .to_owned(),
             host: address.host,
             port: address.port,
         };

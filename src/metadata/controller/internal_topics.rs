@@ -76,7 +76,7 @@ pub(super) fn add_missing_replicas(proposal: &mut Proposal<'_>) {
         .draft
         .nodes
         .values()
-        .filter(|node| !node.is_fenced)
+        .filter(|node| node.is_broker() && !node.is_fenced)
         .count();
     for name in INTERNAL_TOPICS {
         let factor = InternalTopicSettings::of(name, proposal.settings)

@@ -5,6 +5,7 @@
 
 mod acls;
 mod alter_configs;
+mod broker_settings;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
@@ -26,6 +27,7 @@ mod tiering;
 mod topic_name;
 mod users;
 
+pub use broker_settings::settings_from_brokers;
 pub use describe_quorum::{QuorumMember, QuorumStatus};
 pub use envelope::{Envelope, WireOperation};
 pub use internal_topics::CreateInternalTopic;
@@ -73,6 +75,11 @@ impl<'a> Proposal<'a> {
             quorum: QuorumStatus::default(),
             random,
         }
+    }
+
+    /// Makes the operation use `settings` in place of those that the controller's node started with.
+    pub fn use_settings(&mut self, settings: &'a Settings) {
+        self.settings = settings;
     }
 
     /// Returns the records to append to the metadata log.

@@ -53,7 +53,8 @@ impl RegisterNode {
         let shard_count = self.node.shards.len();
         let previous = proposal.draft.nodes.get(&id);
         let is_repeat = previous.is_some_and(|previous| previous.epoch == self.node.epoch);
-        if is_repeat || shard_count == 0 || id > NodeId::MAX {
+        let would_abandon_replicas = !self.node.is_broker() && proposal.draft.is_broker_with_replicas(id);
+        if is_repeat || would_abandon_replicas || id > NodeId::MAX {
             return;
         }
         let has_new_shard_count = previous.is_none_or(|previous| previous.shards.len() != shard_count);
@@ -80,7 +81,13 @@ impl RegisterNode {
                 let Some(position) = partition.replicas.iter().position(|replica| replica.node == id) else {
                     return;
                 };
-                if has_new_shard_count {
+                if shard_count == 0 {
+                    // The replica was placed on a peer that had not yet said that it is only a controller.
+                    let others: Vec<_> = partition.target_replicas().filter(|it| it.node != id).collect();
+                    if !others.is_empty() {
+                        partition.reassign(others);
+                    }
+                } else if has_new_shard_count {
                     partition.replicas[position].shard = shards.next_shard(position == 0);
                     // A move that still waits may name a shard that the node no longer has.
                     partition.shard_move.take_if(|to| to.node == id);
@@ -273,7 +280,11 @@ impl Operation for UnregisterBrokerRequest {
 
 /// Removes the whole node of which `broker` is a shard, and treats its logs as lost. The node must be fenced.
 fn unregister(broker: BrokerId, proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
-    let Some((id, _)) = broker.split().filter(|_| proposal.draft.has_broker(broker)) else {
+    let exists = |(id, shard): &(NodeId, ShardId)| {
+        let node = proposal.draft.nodes.get(id);
+        node.is_some_and(|node| usize::from(shard.0) < node.shard_count())
+    };
+    let Some((id, _)) = broker.split().filter(exists) else {
         return Err(ErrorCode::BROKER_ID_NOT_REGISTERED.because(format!("there is no broker {broker}")));
     };
     if proposal.draft.is_live(id) {

@@ -97,7 +97,12 @@ impl Placement {
             );
         }
         let is_expected = |id: &&NodeId| !image.nodes.contains_key(id) && !image.was_unregistered(**id);
-        let expected: Vec<_> = proposal.config.peers.keys().filter(is_expected).collect();
+        // The peers of a node that is only a controller are most likely no brokers either.
+        let peers = proposal.config.peers.keys();
+        let expected: Vec<_> = peers
+            .filter(|_| !proposal.config.is_controller_only)
+            .filter(is_expected)
+            .collect();
         for &&node in &expected {
             add(
                 Replica {
@@ -110,12 +115,12 @@ impl Placement {
         }
         Self {
             shards,
-            node_count: image.nodes.len() + expected.len(),
+            node_count: image.nodes.values().filter(|node| node.is_broker()).count() + expected.len(),
             added: 0,
         }
     }
 
-    /// Returns the number of nodes that are registered or expected, whether or not they are up.
+    /// Returns the number of nodes that are registered as brokers or expected, whether or not they are up.
     pub fn node_count(&self) -> usize {
         self.node_count
     }

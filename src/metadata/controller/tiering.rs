@@ -76,7 +76,7 @@ impl Proposal<'_> {
             .draft
             .nodes
             .values()
-            .find(|node| !node.shards.is_empty() && !node.has_object_store)
+            .find(|node| node.is_broker() && !node.has_object_store)
         {
             Some(node) => refuse(format!("node {} was started without --object-store", node.id)),
             None => Ok(()),

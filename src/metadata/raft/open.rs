@@ -10,7 +10,7 @@ use super::store::{Store, StoredSnapshot};
 use super::wal::Wal;
 use super::{DEFAULT_SNAPSHOT_AFTER_BYTES, ELECTION_TICKS, Quorum};
 use crate::metadata::meta_properties::MetaProperties;
-use crate::metadata::{Founding, Image, Record};
+use crate::metadata::{ClusterIdentity, Founding, Image, Record};
 use crate::protocol::ids::{NodeId, RaftId, TopicIdPartition, Uuid};
 use crate::runtime::env::{At, Disk};
 use crate::storage::log::{list_missing_logs, partition_dir};
@@ -20,27 +20,27 @@ const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 const MAX_MESSAGES_IN_FLIGHT: usize = 16;
 
 impl<D: Disk> Quorum<D> {
-    /// Returns the id of the cluster that `data_dir` belongs to, or `None` if the directory is unused.
-    pub async fn cluster_of(data_dir: &Path, node: NodeId) -> Result<Option<Uuid>, QuorumError> {
+    /// Returns the cluster that `data_dir` belongs to, or `None` if the directory is unused.
+    pub async fn cluster_of(data_dir: &Path, node: NodeId) -> Result<Option<ClusterIdentity>, QuorumError> {
         let properties = MetaProperties::load::<D>(data_dir, node).await?;
         if properties.is_none() {
             let has_metadata = Wal::<D>::has_frames(&data_dir.join(METADATA_DIR)).await?;
             MetaProperties::check_unused::<D>(data_dir, has_metadata).await?;
         }
-        Ok(properties.map(|properties| properties.cluster_id))
+        Ok(properties.map(|properties| properties.cluster()))
     }
 
     /// Prepares an unused directory to join `cluster`. If that is `None`, founds a new cluster whose only voter is
-    /// `node`.
-    pub async fn create(data_dir: &Path, node: NodeId, cluster: Option<Uuid>) -> Result<(), QuorumError> {
-        let properties = MetaProperties::generate::<D>(node, cluster);
+    /// `node`. `given_id` is the id that the operator gave the cluster.
+    pub async fn create(
+        data_dir: &Path,
+        node: NodeId,
+        cluster: Option<Uuid>,
+        given_id: Option<Uuid>,
+    ) -> Result<(), QuorumError> {
+        let mut properties = MetaProperties::generate::<D>(node, cluster);
+        properties.given_cluster_id = given_id;
         Self::create_with(data_dir, properties, cluster.is_none(), Vec::new()).await
-    }
-
-    /// Founds a new cluster with the id `cluster`, whose only voter is `node`.
-    pub async fn found_with_id(data_dir: &Path, node: NodeId, cluster: Uuid) -> Result<(), QuorumError> {
-        let properties = MetaProperties::generate::<D>(node, Some(cluster));
-        Self::create_with(data_dir, properties, true, Vec::new()).await
     }
 
     /// Founds a cluster of one node whose metadata starts with `records`.
@@ -61,6 +61,7 @@ impl<D: Disk> Quorum<D> {
             0,
             Founding {
                 cluster_id: properties.cluster_id,
+                given_id: properties.given_cluster_id,
             }
             .into(),
         );
@@ -91,6 +92,7 @@ impl<D: Disk> Quorum<D> {
         let records = vec![
             Founding {
                 cluster_id: properties.cluster_id,
+                given_id: properties.given_cluster_id,
             }
             .into(),
         ];

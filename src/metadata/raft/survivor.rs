@@ -70,13 +70,11 @@ impl<D: Disk> Survivor<D> {
             index = entry.index;
             entry_term = entry.term;
         }
-        if image
-            .nodes
-            .get(&node)
-            .is_none_or(|registered| registered.directory_id != properties.directory_id)
-        {
+        if image.nodes.get(&node).is_none_or(|registered| {
+            registered.directory_id != properties.directory_id || !registered.is_broker()
+        }) {
             return Err(QuorumError::Refused(format!(
-                "{} is not that of a registered node, so it holds no replicas; recover another node",
+                "{} is not that of a registered broker, so it holds no replicas; recover another node",
                 data_dir.display()
             )));
         }
@@ -106,6 +104,7 @@ impl<D: Disk> Survivor<D> {
     pub async fn leave_cluster(&mut self) -> Result<Uuid, QuorumError> {
         self.properties.recovered_from = Some(self.image.cluster_id);
         self.properties.cluster_id = Uuid::generate(D::random);
+        self.properties.given_cluster_id = None;
         self.properties.rewrite::<D>(&self.data_dir).await?;
         Ok(self.properties.cluster_id)
     }
@@ -113,6 +112,7 @@ impl<D: Disk> Survivor<D> {
     /// Makes the node the only voter of a cluster whose metadata starts as `image`.
     pub async fn found_cluster(self, mut image: Image) -> Result<(), QuorumError> {
         image.cluster_id = self.properties.cluster_id;
+        image.given_cluster_id = None;
         // A crash may come after the snapshot is written and before the old log is replaced. The snapshot has a later
         // index and term than any entry, so the next start then ignores that log.
         let snapshot = StoredSnapshot {

@@ -12,7 +12,7 @@ async fn open() -> Result<Quorum<Sim>, QuorumError> {
     let dir = Path::new("/");
     let node = NodeId(1);
     if Quorum::<Sim>::cluster_of(dir, node).await?.is_none() {
-        Quorum::<Sim>::create(dir, node, None).await?;
+        Quorum::<Sim>::create(dir, node, None, None).await?;
     }
     let mut quorum = Quorum::open(dir, node).await?;
     quorum.set_snapshot_after_bytes(2 << 10);

@@ -80,7 +80,7 @@ pub(super) async fn check_proof<E: Env>(
         SECRET_FOLLOWS => Proof::Secret,
         _ => Proof::Nothing,
     };
-    if !nodes.accepts(proof) {
+    if !nodes.accepts(proof) && !nodes.may_be_open_voter(proof) {
         poll_fn(|cx| stream.poll_send(cx, &INSUFFICIENT_SECURITY_ALERT)).await?;
         linger::<E>(&stream).await;
         return Err(PeerError::OtherProof {
@@ -135,6 +135,14 @@ pub(super) fn explain_tls_error(error: PeerError, proof: Proof) -> PeerError {
         PeerError::Tls(cause) if proof == Proof::Secret && is_mismatch(cause) => PeerError::OtherSecret,
         _ => error,
     }
+}
+
+/// Does what [`until_proof_rejected`] does, for a connection that carries quorum messages.
+pub async fn until_quorum_proof_rejected<E: Env>(proof: Proof, nodes: &NodeAuthentication) {
+    if nodes.may_be_open_voter(proof) {
+        std::future::pending::<()>().await;
+    }
+    until_proof_rejected::<E>(proof, nodes).await;
 }
 
 /// Returns when the node no longer accepts `proof`. A connection that was authenticated with it must then be closed.

@@ -3,8 +3,9 @@
 use std::io::{self, ErrorKind};
 
 use super::VersionMismatch;
+use crate::metadata::ClusterIdentity;
 use crate::net::channel::{FrameSizeError, tls_error};
-use crate::protocol::ids::{NodeId, Uuid};
+use crate::protocol::ids::NodeId;
 use crate::protocol::wire::DecodeError;
 use crate::security::nodes::Proof;
 use crate::security::principal::PrincipalError;
@@ -36,10 +37,14 @@ pub enum PeerError {
     ProofRefused(Proof),
     #[error("the two nodes have different secrets in --cluster-secret-file")]
     OtherSecret,
+    #[error("its login is missing or wrong, or is not a superuser's although ACLs are on")]
+    LoginRefused,
+    #[error("it has no credentials, and is not a voter that this node has greeted")]
+    UnknownVoter,
     #[error("it is node {0}")]
     OtherNode(NodeId),
     #[error("it belongs to the cluster {0}")]
-    OtherCluster(Uuid),
+    OtherCluster(ClusterIdentity),
     #[error("it has not joined the cluster yet")]
     NotJoined,
     #[error(transparent)]

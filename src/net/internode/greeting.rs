@@ -7,12 +7,12 @@ use std::time::Duration;
 use super::authentication::{self, Authenticated};
 use super::{Link, PeerError, VersionRange};
 use crate::config::Address;
-use crate::metadata::Run;
+use crate::metadata::{ClusterIdentity, Run};
 use crate::net::channel::Channel;
 use crate::protocol::ids::{NodeEpoch, NodeId, RaftId, ShardId, Uuid};
 use crate::protocol::wire::structs;
 use crate::runtime::env::{Budget, BufferPool, Env, race};
-use crate::security::nodes::{NodeAuthentication, Proof};
+use crate::security::nodes::{NodeAuthentication, NodeLogin, Proof};
 use crate::security::policy::Policy;
 
 /// The first field of a [`Hello`], which tells a node apart from a Kafka client that has dialled the wrong port.
@@ -41,6 +41,10 @@ structs! {
         // plaintext connection.
         1 => plaintext_with: Option<NodeId> [0..],
         10 => run: Run [0..],
+        // The PLAIN login of Kafka's listener between nodes, if the nodes authenticate with that.
+        20 => login: Option<NodeLogin> [0..],
+        // The node epoch with which the receiver has greeted the sender. See `ListenerRules::open_voters`.
+        21 => receiver_epoch: NodeEpoch [0..],
     }
     /// The answer to a [`Hello`]. The connection continues only if both sides name the same cluster and share a
     /// protocol version.
@@ -48,6 +52,7 @@ structs! {
         0 => versions: VersionRange [0..],
         // Whether both sides drop TLS after this message, which they do only if both have `--cluster-plaintext`.
         1 => turns_to_plaintext: bool [0..],
+        20 => given_cluster_id: Option<Uuid> [0..],
     }
 }
 
@@ -65,6 +70,14 @@ pub async fn dial<E: Env>(
         let result = dial_with::<E>(proof, node, address, hello, nodes, buffers).await;
         match nodes.next_weaker(proof) {
             Some(weaker) if result.as_ref().is_err_and(PeerError::may_be_caused_by_proof) => proof = weaker,
+            // A voter that is only a controller may have no credentials. It gets quorum messages, and never records.
+            _ if matches!(result, Err(PeerError::ProofRefused(_)))
+                && proof != Proof::Nothing
+                && hello.shard.is_none()
+                && nodes.rules.open_voters.contains(&node) =>
+            {
+                proof = Proof::Nothing;
+            }
             _ => return result.map(|stream| (stream, proof)),
         }
     }
@@ -88,6 +101,8 @@ pub async fn dial_with<E: Env>(
         let mut link = Link::<E>::new(&stream, buffers, MAX_GREETING_BYTES);
         link.queue(&Hello {
             plaintext_with,
+            // The password must not travel without TLS if the listener has TLS.
+            login: nodes.rules.login.clone().filter(|_| proof == nodes.own_proof()),
             ..hello.clone()
         });
         let welcome: Welcome = link.receive().await?;
@@ -99,7 +114,10 @@ pub async fn dial_with<E: Env>(
                 ..
             } => Err(PeerError::NotJoined),
             Welcome { cluster_id, .. } if cluster_id != hello.cluster_id => {
-                Err(PeerError::OtherCluster(cluster_id))
+                Err(PeerError::OtherCluster(ClusterIdentity {
+                    id: cluster_id,
+                    given: welcome.given_cluster_id,
+                }))
             }
             Welcome {
                 turns_to_plaintext: true,
@@ -121,6 +139,28 @@ pub struct GreetedPeer<E: Env> {
     pub proof: Proof,
 }
 
+/// Applies the rules of Kafka's listeners between nodes, which depend on what the [`Hello`] says.
+fn check_admitted(
+    hello: &Hello,
+    proof: Proof,
+    own_epoch: NodeEpoch,
+    policy: &Policy,
+) -> Result<(), PeerError> {
+    let nodes = &policy.nodes;
+    let is_open_voter = hello.shard.is_none()
+        && nodes.rules.open_voters.contains(&hello.raft_id.node())
+        && hello.receiver_epoch == own_epoch;
+    if is_open_voter {
+        Ok(())
+    } else if !nodes.accepts(proof) {
+        Err(PeerError::UnknownVoter)
+    } else if !policy.admits_node_login(hello.login.as_ref()) {
+        Err(PeerError::LoginRefused)
+    } else {
+        Ok(())
+    }
+}
+
 /// Authenticates an accepted connection and answers its [`Hello`]. Fails unless the peer is in the same cluster.
 ///
 /// The peer sends nothing more until it has the answer, so no bytes are lost if the channel then moves to another
@@ -128,6 +168,7 @@ pub struct GreetedPeer<E: Env> {
 pub async fn accept_greeting<E: Env>(
     stream: E::Stream,
     welcome: impl Fn() -> Welcome,
+    own_epoch: NodeEpoch,
     policy: &Policy,
     handshakes: &Budget,
     buffers: &BufferPool,
@@ -144,6 +185,7 @@ pub async fn accept_greeting<E: Env>(
         if hello.magic != MAGIC {
             return Err(PeerError::UnknownProtocol);
         }
+        check_admitted(&hello, proof, own_epoch, policy)?;
         let mut welcome = welcome();
         welcome.turns_to_plaintext = proof == Proof::Secret
             && policy.nodes.allows_plaintext
@@ -154,7 +196,10 @@ pub async fn accept_greeting<E: Env>(
         welcome.versions.check_overlap(hello.versions)?;
         match hello.cluster_id {
             theirs if [theirs, welcome.cluster_id].contains(&Uuid::NONE) => Err(PeerError::NotJoined),
-            theirs if theirs != welcome.cluster_id => Err(PeerError::OtherCluster(theirs)),
+            theirs if theirs != welcome.cluster_id => Err(PeerError::OtherCluster(ClusterIdentity {
+                id: theirs,
+                given: None,
+            })),
             _ if welcome.turns_to_plaintext => Ok(GreetedPeer {
                 stream: stream.without_tls(),
                 hello,

@@ -9,7 +9,7 @@ mod greeting;
 mod link;
 mod versions;
 
-pub use authentication::until_proof_rejected;
+pub use authentication::{until_proof_rejected, until_quorum_proof_rejected};
 pub use error::PeerError;
 pub use greeting::{GreetedPeer, Hello, Welcome, accept_greeting, dial, dial_with};
 pub use link::{Link, MAX_FRAME_BYTES};

@@ -25,9 +25,14 @@ async fn start(node: u16, cluster: Option<&Quorum<Sim>>) -> Quorum<Sim> {
     let dir = Path::new("/").join(node.to_string());
     let node = NodeId(node);
     Sim::create_dir(&dir).await.expect("the disk is sound");
-    Quorum::<Sim>::create(&dir, node, cluster.map(|founder| founder.image().cluster_id))
-        .await
-        .expect("it is unused");
+    Quorum::<Sim>::create(
+        &dir,
+        node,
+        cluster.map(|founder| founder.image().cluster_id),
+        None,
+    )
+    .await
+    .expect("it is unused");
     let mut quorum = Quorum::open(&dir, node).await.expect("it is new");
     quorum.set_snapshot_after_bytes(2 << 10);
     quorum
