@@ -101,7 +101,7 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     announce_start(&config, host.io);
     if cores.contains(&None) {
         tracing::info!(
-            "the shards are not pinned, since the CPU quota is below the number of CPUs; --cpus pins them"
+            "the shards are not pinned, since they leave CPUs to other processes; --cpus pins them"
         );
     }
     let http_listener = http_config::bind_http(&mut config, &host)?;

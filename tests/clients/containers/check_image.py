@@ -47,7 +47,7 @@ def engine_api(scratch: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[None]
         service.terminate()
 
 
-def compose(file: str, *args: str) -> str:
+def compose(file: str | Path, *args: str) -> str:
     command = ["docker-compose", "--file", DEPLOY / "compose" / file]
     services = run(*command, "config", "--services").decode().split()
     override = {"services": {service: {"cgroup_parent": CGROUP_PARENT} for service in services}}
@@ -208,6 +208,17 @@ def test_the_compose_file_of_three_nodes() -> None:
     assert stop(first) == 0
     produce("localhost:9192", "orders")
     assert consume("localhost:9292", "orders") == sorted(RECORDS * 2)
+
+
+@pytest.mark.usefixtures("engine_api")
+def test_a_compose_file_whose_controller_is_no_broker() -> None:
+    file = Path(__file__).with_name("separate-controller.yml")
+    compose(file, "up", "--detach")
+    for container in compose(file, "ps", "--quiet").split():
+        await_ready(container)
+    assert brokers(BOOTSTRAP) == {2: BOOTSTRAP, 3: "localhost:9192"}
+    produce(BOOTSTRAP, "orders")
+    assert consume("localhost:9192", "orders") == RECORDS
 
 
 @pytest.mark.usefixtures("engine_api")
