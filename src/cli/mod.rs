@@ -2,6 +2,7 @@
 //! other files hold what the commands share.
 
 mod acl;
+mod backup;
 mod bench;
 mod cluster;
 mod config;
@@ -70,6 +71,8 @@ enum Command {
     Quota(quota::QuotaArgs),
     /// List, add or remove ACLs
     Acl(acl::AclArgs),
+    /// Back up a running cluster, and restore it or single topics
+    Backup(Box<backup::BackupArgs>),
     /// Examine a running cluster, or this host, and say what needs attention
     Doctor(doctor::DoctorArgs),
     /// Print or check the files of a stopped node, or import a stopped Kafka's
@@ -95,6 +98,7 @@ impl Cli {
             Command::User(args) => user::run(args),
             Command::Quota(args) => quota::run(args),
             Command::Acl(args) => acl::run(args),
+            Command::Backup(args) => backup::run(*args),
             Command::Doctor(args) => return doctor::run(args),
             Command::Log(args) => log::run(args),
             Command::Bench(args) => return bench::run(*args),

@@ -7,7 +7,8 @@ use clap::Args;
 
 use super::partitions::list_offset;
 use super::{ClientArgs, Target};
-use crate::client::{self, ClientError, Cluster, Options, Topic, is_transient};
+pub use crate::client::is_retriable;
+use crate::client::{self, ClientError, Cluster, Options, Topic};
 use crate::config::units;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::ErrorCode;
@@ -53,22 +54,6 @@ impl RetryArgs {
         // stops.
         cluster.metadata(Some(&[]))?;
         Ok(cluster)
-    }
-}
-
-/// Returns whether a later attempt may succeed: the connection failed, or the error code is a retriable one.
-pub fn is_retriable(error: &ClientError) -> bool {
-    const RETRIABLE_ERRORS: [ErrorCode; 4] = [
-        ErrorCode::REQUEST_TIMED_OUT,
-        ErrorCode::NOT_ENOUGH_REPLICAS,
-        ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND,
-        ErrorCode::KAFKA_STORAGE_ERROR,
-    ];
-    match error {
-        ClientError::Connect { .. } | ClientError::Io { .. } => true,
-        _ => error
-            .code()
-            .is_some_and(|code| is_transient(code) || RETRIABLE_ERRORS.contains(&code)),
     }
 }
 

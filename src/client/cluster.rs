@@ -68,6 +68,14 @@ impl Cluster {
         })
     }
 
+    /// Returns another client of the same cluster, for another thread.
+    pub fn connect_again(&self) -> Result<Self> {
+        let addresses = self.addresses.values().map(String::as_str);
+        let current = [self.metadata_connection.address()];
+        let all = Vec::from_iter(current.into_iter().chain(items(&self.bootstrap)).chain(addresses));
+        Self::connect(&all.join(","), self.options.clone())
+    }
+
     pub fn options(&self) -> &Options {
         &self.options
     }

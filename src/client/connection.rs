@@ -332,7 +332,7 @@ impl Connection {
     }
 
     /// Returns the error for a broker that broke the protocol. `problem` follows its address in the message.
-    pub(super) fn protocol_error(&self, problem: String) -> ClientError {
+    pub fn protocol_error(&self, problem: String) -> ClientError {
         ClientError::Protocol {
             address: self.address.clone(),
             problem,

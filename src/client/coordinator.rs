@@ -160,7 +160,7 @@ impl Connection {
 }
 
 /// Returns the first error code of any partition, or `NONE`.
-fn first_error(topics: &[TopicOutcome]) -> ErrorCode {
+pub fn first_error(topics: &[TopicOutcome]) -> ErrorCode {
     let mut codes = topics
         .iter()
         .flat_map(|topic| &topic.partitions)

@@ -22,7 +22,7 @@ use std::io;
 pub use admin::new_topic;
 pub use cluster::{Cluster, Topic, address_of};
 pub use connection::{Connection, MAX_RESPONSE_BYTES, Options};
-pub use coordinator::{Committer, NO_MEMBER, Offsets};
+pub use coordinator::{Committer, NO_MEMBER, Offsets, first_error};
 pub use groups::{Group, GroupMember, Partitions};
 pub use http::{HttpAddress, http_get};
 pub use login::{Login, Password};
@@ -140,4 +140,20 @@ pub fn is_transient(code: ErrorCode) -> bool {
             | ErrorCode::COORDINATOR_NOT_AVAILABLE
             | ErrorCode::NOT_COORDINATOR
     )
+}
+
+/// Returns whether a later attempt may succeed: the connection failed, or the error code is a retriable one.
+pub fn is_retriable(error: &ClientError) -> bool {
+    const RETRIABLE_ERRORS: [ErrorCode; 4] = [
+        ErrorCode::REQUEST_TIMED_OUT,
+        ErrorCode::NOT_ENOUGH_REPLICAS,
+        ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+        ErrorCode::KAFKA_STORAGE_ERROR,
+    ];
+    match error {
+        ClientError::Connect { .. } | ClientError::Io { .. } => true,
+        _ => error
+            .code()
+            .is_some_and(|code| is_transient(code) || RETRIABLE_ERRORS.contains(&code)),
+    }
 }

@@ -32,7 +32,7 @@ pub use tiering::{
     is_tiered,
 };
 pub use topic::{
-    INERT_SETTINGS, InertSetting, Overrides, TOPIC_SETTINGS, TopicSetting, TopicSettings,
+    INERT_SETTINGS, InertSetting, Overrides, TOPIC_SETTINGS, TimeInBackup, TopicSetting, TopicSettings,
     USUAL_DECOMPRESSED_BATCH_BYTES, check_broker_override, check_topic_override,
 };
 

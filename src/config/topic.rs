@@ -153,6 +153,26 @@ pub struct TopicSettings {
     /// The value of `unclean.leader.election.enable`.
     pub may_elect_unclean: bool,
     pub tiering: TieringSettings,
+    pub time_in_backup: TimeInBackup,
+}
+
+/// The time that a restored topic's records have spent in their backup. It is empty for any other topic.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct TimeInBackup {
+    pub from_ms: i64,
+    pub to_ms: i64,
+}
+
+impl TimeInBackup {
+    /// Lengthens `retention_ms` by this time, for as long as restored records may be left. Otherwise the records of an
+    /// old backup would be deleted as soon as they were restored.
+    pub fn extend(self, retention_ms: i64, now_ms: i64) -> i64 {
+        if now_ms < self.to_ms.saturating_add(retention_ms) {
+            retention_ms.saturating_add(self.to_ms.saturating_sub(self.from_ms).max(0))
+        } else {
+            retention_ms
+        }
+    }
 }
 
 impl TopicSettings {
@@ -189,6 +209,7 @@ impl TopicSettings {
             min_isr: merged.min_in_sync_replicas,
             may_elect_unclean: merged.may_elect_unclean,
             tiering: TieringSettings::new(&merged, overrides),
+            time_in_backup: TimeInBackup::default(),
         }
     }
 
@@ -336,6 +357,17 @@ mod tests {
         broker.set("raudal.max.decompressed.bytes", "134217728").unwrap();
         let limits = [1, 100].map(|mib| limit_mib(&broker, "max.message.bytes", mib << 20));
         assert_eq!(limits, [128, 128]);
+    }
+
+    #[test]
+    fn time_in_a_backup_lengthens_retention_until_the_restored_records_have_expired() {
+        let time = TimeInBackup {
+            from_ms: 1000,
+            to_ms: 5000,
+        };
+        let retentions = [5000, 5099, 5100].map(|now_ms| time.extend(100, now_ms));
+        assert_eq!(retentions, [4100, 4100, 100]);
+        assert_eq!(TimeInBackup::default().extend(100, 50), 100);
     }
 
     #[test]

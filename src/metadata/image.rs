@@ -8,7 +8,7 @@ use imbl::{OrdMap, OrdSet};
 
 use super::record::*;
 use super::{Address, Node, Partition, Partitions, ProtocolVersion, Replica, ShardLoads};
-use crate::config::{Overrides, SettingLayers, Settings};
+use crate::config::{Overrides, SettingLayers, Settings, TimeInBackup, TopicSettings};
 use crate::protocol::ids::{BrokerId, NodeId, PartitionIndex, ProducerId, ShardId, TopicIdPartition, Uuid};
 use crate::protocol::wire::Endpoint;
 use crate::security::acl::Acls;
@@ -29,12 +29,35 @@ pub struct Topic {
     /// The settings that were set for this topic. The others take the broker's defaults.
     pub overrides: Overrides,
     pub partitions: Partitions,
+    /// Where the topic comes from, if `raudal backup restore` created it.
+    pub restore: Option<Restore>,
 }
 
 impl Topic {
     #[inline]
     pub fn is_internal(&self) -> bool {
         INTERNAL_TOPICS.contains(&&*self.name)
+    }
+
+    /// Returns whether a restore has yet to fill the topic, which is closed to clients until then.
+    pub fn is_being_restored(&self) -> bool {
+        self.restore.as_ref().is_some_and(Restore::is_unfinished)
+    }
+
+    /// Returns the settings for the topic's logs, given the broker's `defaults`. Nothing is removed from a log that is
+    /// being restored.
+    pub fn log_settings(&self, defaults: &Settings) -> TopicSettings {
+        let mut settings = TopicSettings::new(defaults, &self.overrides);
+        match (self.restore.as_ref()).map(|restore| (restore.cut_ms, restore.finished_ms)) {
+            None => {}
+            Some((from_ms, Some(to_ms))) => settings.time_in_backup = TimeInBackup { from_ms, to_ms },
+            Some((_, None)) => {
+                settings.compacts = false;
+                settings.retention_ms = None;
+                settings.retention_bytes = None;
+            }
+        }
+        settings
     }
 
     pub fn partition(&self, index: PartitionIndex) -> Option<&Partition> {
@@ -141,6 +164,9 @@ impl Image {
             Record::TopicOverrides(TopicOverrides { id, settings }) => {
                 self.topic_mut(*id)?.overrides = Override::map(settings);
             }
+            Record::TopicRestore(TopicRestore { id, restore }) => {
+                self.topic_mut(*id)?.restore = Some(restore.clone());
+            }
             Record::BrokerOverrides(BrokerOverrides { node, settings }) => {
                 self.broker_overrides.insert(*node, Override::map(settings));
             }
@@ -180,6 +206,7 @@ impl Image {
             name: name.clone(),
             overrides: Override::map(settings),
             partitions: Partitions::default(),
+            restore: None,
         };
         self.collision_keys
             .extend(collision_key(&name).map(|key| (key, *id)));
@@ -271,6 +298,8 @@ impl Image {
         }
         for topic in self.topics.values() {
             records.push(TopicCreation::new(topic.id, &topic.name, &topic.overrides).into());
+            let id = topic.id;
+            records.extend((topic.restore.clone()).map(|restore| TopicRestore { id, restore }.into()));
             records.extend(topic.indexed_partitions().map(|(index, partition)| {
                 PartitionChange {
                     topic_id: topic.id,

@@ -46,6 +46,24 @@ structs! {
     /// Records that a deleted topic may have objects in the object store, or that they are gone. The record needs
     /// protocol version 2.
     RemoteDeletion { topic_id: Uuid, is_finished: bool }
+    /// Records that a topic is being restored from a backup, or has been. The record needs protocol version 2.
+    TopicRestore { id: Uuid, restore: Restore }
+    /// Where a restored topic comes from.
+    Restore {
+        backup_id: String,
+        /// The id that the topic had in the backup.
+        source_id: Uuid,
+        /// The time of the backup's cut.
+        cut_ms: i64,
+        /// The time at which the restore ended, or `None` while it is unfinished.
+        finished_ms: Option<i64>,
+    }
+}
+
+impl Restore {
+    pub fn is_unfinished(&self) -> bool {
+        self.finished_ms.is_none()
+    }
 }
 
 impl Override {
@@ -86,4 +104,5 @@ one_of!(Record, "kind of metadata record" {
     14 => ProtocolUpgrade,
     15 => DecoyKey,
     20 => RemoteDeletion,
+    30 => TopicRestore,
 });

@@ -1,5 +1,6 @@
-//! The programs that examine, measure, import and rebalance.
+//! The programs that back up, examine, measure, import and rebalance.
 
+pub mod backup;
 pub mod bench;
 pub mod doctor;
 pub mod import;

@@ -1,5 +1,6 @@
 //! The helpers that the integration tests share: the binary as a child process, and a raw Kafka protocol client.
 
+mod backups;
 mod batches;
 mod classic_member;
 mod cleanup;
@@ -28,6 +29,7 @@ mod uploaded;
 
 use std::time::{Duration, Instant};
 
+pub use backups::*;
 pub use batches::*;
 pub use classic_member::*;
 pub use cleanup::*;

@@ -94,6 +94,25 @@ async fn delete_on_leader<E: Env>(
     } else {
         requested.offset
     };
+    move_start(leader, offset).await
+}
+
+/// Moves one partition's log start offset on every replica, whatever the topic's `cleanup.policy`.
+pub(super) async fn trim<E: Env>(
+    shard: &Shard<E>,
+    leader: OnlineReplica<E>,
+    offset: Offset,
+    deadline: Instant,
+) -> Result<Offset, ErrorCode> {
+    let deletion = move_start(leader, offset).await?;
+    let reported = report_to_controller(shard, Vec::from_iter(deletion.report(shard)));
+    let has_timed_out = race(reported, E::sleep_until(deadline)).await != Some(true);
+    deletion.confirm(shard, has_timed_out, deadline).await
+}
+
+/// Moves the leader's own log start offset.
+async fn move_start<E: Env>(leader: OnlineReplica<E>, offset: Offset) -> Result<Deletion<E>, ErrorCode> {
+    let log = &leader.log;
     if !(Offset(0)..=log.high_watermark()).contains(&offset) {
         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
     }

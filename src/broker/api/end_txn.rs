@@ -22,9 +22,11 @@ pub(super) async fn handle<E: Env>(
     let next_producer = match request.transactional_id.as_str() {
         "" => Err(ErrorCode::INVALID_REQUEST),
         id => {
-            shard
-                .coordinators
-                .transactions
+            let coordinators = &shard.coordinators.transactions;
+            if request.committed {
+                coordinators.wait_for_commit_hold(id).await;
+            }
+            coordinators
                 .transact(&shard.producer_ids, id, |coordinator, operation_context| {
                     coordinator.end_transaction(
                         id,

@@ -12,6 +12,7 @@ mod alter_replica_log_dirs;
 mod alter_user_scram_credentials;
 mod api_versions;
 mod authorization;
+pub mod backup;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod create_acls;
@@ -63,14 +64,16 @@ pub use fetch::{FetchState, ReadAhead, fetch};
 pub use produce::{ProduceState, produce};
 
 use self::authorization::handle_authorized;
+use self::backup::*;
 use crate::broker::session::{CloseReason, RequestFrame, ResponseQueue};
 use crate::broker::state::Shard;
 use crate::protocol::wire::*;
 use crate::runtime::env::Env;
 
-/// Defines [`versions`] and [`dispatch`] from one list, so that the broker advertises exactly the APIs that it handles.
+/// Defines [`versions`] and [`dispatch`] from one list, so that the broker advertises exactly the Kafka APIs that it
+/// handles. The `unlisted` APIs are Raudal's own.
 macro_rules! apis {
-    (data_path: $($data_path:ty),*; dispatched: $($request:ty => $module:ident),*,) => {
+    (data_path: $($data_path:ty),*; unlisted: $($own:ty => $own_module:ident),*; dispatched: $($request:ty => $module:ident),*,) => {
         /// Returns the name and the supported versions of every API.
         pub fn versions() -> Vec<(&'static str, ApiVersion)> {
             vec![
@@ -96,6 +99,9 @@ macro_rules! apis {
                 $(<$request>::KEY => {
                     Box::pin(handle_authorized::<E, $request>(shard, frame, response_queue, $module::handle))
                 })*
+                $(<$own>::KEY => {
+                    Box::pin(handle_authorized::<E, $own>(shard, frame, response_queue, $own_module::handle))
+                })*
                 _ => Box::pin(std::future::ready(Err(CloseReason::Unsupported(header)))),
             }
         }
@@ -104,6 +110,13 @@ macro_rules! apis {
 
 apis! {
     data_path: ProduceRequest, FetchRequest;
+    unlisted:
+    DescribeForBackupRequest => describe_for_backup,
+    HoldCommitsRequest => hold_commits,
+    ExportOffsetsRequest => export_offsets,
+    PauseCleanupRequest => pause_cleanup,
+    RestoreBatchesRequest => restore_batches,
+    RestoreMetadataRequest => restore_metadata;
     dispatched:
     ListOffsetsRequest => list_offsets,
     MetadataRequest => metadata,

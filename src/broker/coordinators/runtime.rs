@@ -173,7 +173,7 @@ impl<M: PerformSideEffects, E: Env> CoordinatorRuntime<M, E> {
     }
 
     /// Waits for as long as the state machine is loaded and `condition` holds.
-    pub(super) fn wait_while(&self, condition: impl Fn(&M) -> bool) -> impl Future<Output = ()> {
+    pub fn wait_while(&self, condition: impl Fn(&M) -> bool) -> impl Future<Output = ()> {
         self.appended
             .until(move || !self.state_machine.borrow().as_ref().is_some_and(&condition))
     }

@@ -74,6 +74,17 @@ impl<E: Env> CoordinatorSet<Coordinator, E> {
         }
     }
 
+    /// Waits while a backup holds back the commits of this transactional id's coordinator.
+    pub async fn wait_for_commit_hold(&self, transactional_id: &str) {
+        let held_until = |coordinator: &Coordinator| coordinator.commits_held_until(E::iteration_start());
+        if let Ok(runtime) = self.runtime_for(transactional_id)
+            && let Some(until) = runtime.peek(held_until).flatten()
+        {
+            let released = runtime.wait_while(|coordinator| held_until(coordinator).is_some());
+            Box::pin(race(released, E::sleep_until(until))).await;
+        }
+    }
+
     /// Runs an operation on the coordinator of a transactional id, and returns its reply once the records are
     /// committed.
     ///

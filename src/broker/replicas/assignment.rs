@@ -130,7 +130,7 @@ impl<E: Env> ReplicaManager<E> {
             .iter()
             .zip(&local_topics)
             .flat_map(|((topic, indexes), before)| {
-                let settings = TopicSettings::new(&defaults, &topic.overrides);
+                let settings = topic.log_settings(&defaults);
                 indexes.iter().map(move |&index| {
                     self.replica_for(topic, index, settings, before.as_deref(), unclosed_logs)
                 })
@@ -173,7 +173,9 @@ impl<E: Env> ReplicaManager<E> {
         }
         let changes = image.topic_changes_since(before).into_iter();
         let to_update = changes.filter_map(|change| match change {
-            TopicChange::Altered { before, after } if before.overrides == after.overrides => {
+            TopicChange::Altered { before, after }
+                if before.overrides == after.overrides && before.restore == after.restore =>
+            {
                 Some((after, change.partitions()))
             }
             TopicChange::Created(topic) | TopicChange::Altered { after: topic, .. } => Some(whole(topic)),

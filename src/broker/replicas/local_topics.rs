@@ -18,6 +18,8 @@ use crate::storage::log::Log;
 pub struct LocalTopic<E: Env> {
     pub topic: Arc<Topic>,
     pub(in crate::broker) broker_id: BrokerId,
+    /// A copy of [`Topic::is_being_restored`], which every produce and fetch checks.
+    is_being_restored: bool,
     /// The replicas, indexed by partition. An entry is `None` if this shard has no replica of that partition.
     pub(in crate::broker) replicas: Vec<Option<Rc<Replica<E>>>>,
     /// The topic's traffic on this shard since the node started or the topic was created.
@@ -63,6 +65,8 @@ impl<E: Env> LocalTopic<E> {
 
     /// Returns this shard's replica of a partition. `epoch` is the leader epoch that the client knows. It must be the
     /// replica's, or `LeaderEpoch::NONE` to skip the check.
+    ///
+    /// A topic that is being restored is refused with an error that clients retry, so that they wait for all of it.
     #[inline]
     pub fn replica(
         &self,
@@ -73,6 +77,9 @@ impl<E: Env> LocalTopic<E> {
             .replicas
             .get(index.position())
             .ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
+        if self.is_being_restored {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
+        }
         let not_on_this_shard = || {
             PartitionLookupError::with_hint(
                 ErrorCode::NOT_LEADER_OR_FOLLOWER,
@@ -239,6 +246,7 @@ impl<E: Env> LocalTopics<E> {
         let local_topic = Rc::new(LocalTopic {
             topic: topic.clone(),
             broker_id,
+            is_being_restored: topic.is_being_restored(),
             replicas,
             traffic,
         });

@@ -99,7 +99,7 @@ impl<E: Env> Shard<E> {
             Rc::new(Bucket::new(store, cluster_id))
         });
         let controller = Rc::new(ControllerClient::new(controller, counters.clone()));
-        let producer_ids = Rc::new(ProducerIds::new(controller.clone()));
+        let producer_ids = Rc::new(ProducerIds::new(controller.clone(), metadata.clone()));
         let coordinators = Rc::new(Coordinators::new(&config));
         let replicas = Rc::new(ReplicaManager::new(
             id,

@@ -74,7 +74,10 @@ impl<E: Env> HangingTransactions<E> {
     fn find_candidates(&self, begun_before_ms: i64) -> Vec<Candidate> {
         let topics = self.replicas.topics();
         let mut candidates = Vec::new();
-        for replica in topics.replicas().filter(|replica| replica.leads()) {
+        // A topic that is being restored gets its markers from the backup.
+        let open_topics = topics.iter().filter(|local| !local.topic.is_being_restored());
+        let replicas = open_topics.flat_map(|local| local.replicas().iter().flatten());
+        for replica in replicas.filter(|replica| replica.leads()) {
             let Some(log) = replica.log() else { continue };
             let TopicIdPartition { topic_id, index } = replica.key;
             for open in log

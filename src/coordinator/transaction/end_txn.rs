@@ -43,6 +43,10 @@ impl Coordinator {
             return Err(ErrorCode::PRODUCER_FENCED.into());
         }
         txn.check_can_end(commits, bumps_epoch)?;
+        if commits && self.commits_held_until(context.now).is_some() {
+            // Every client retries after this code.
+            return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS.into());
+        }
 
         let state = if commits {
             State::PrepareCommit
@@ -70,6 +74,9 @@ impl Coordinator {
             }
         }
         let successor = next.successor().ok_or(ErrorCode::PRODUCER_FENCED)?;
+        if commits {
+            self.hold.stamp = None;
+        }
         self.store(id, Some(next), context);
         self.request_markers(id, context);
         Ok(successor)

@@ -7,6 +7,7 @@
 
 mod add_partitions_to_txn;
 mod admin;
+mod commit_hold;
 mod end_txn;
 mod init_producer_id;
 mod record;
@@ -105,6 +106,7 @@ pub struct Coordinator {
     /// The deadline of each entry that has one, earliest first.
     deadlines: BTreeSet<(Instant, Arc<str>)>,
     bytes: usize,
+    hold: commit_hold::CommitHold,
 }
 
 impl TxnMetadata {

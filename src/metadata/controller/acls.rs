@@ -4,7 +4,7 @@ use super::{Operation, Proposal};
 use crate::metadata::{AclCreation, AclDeletion};
 use crate::protocol::wire::{
     AclFilter, ApiError, CreateAclsRequest, CreateAclsResponse, CreatedAcl, DeleteAclsRequest,
-    DeleteAclsResponse, DeletedAcl, DeletedAcls, ErrorCode, NewAcl,
+    DeleteAclsResponse, DeletedAcl, DeletedAcls, ErrorCode,
 };
 use crate::security::acl::{Acl, Acls, Filter, MAX_ACLS};
 
@@ -26,7 +26,7 @@ impl Operation for CreateAclsRequest {
                     ErrorCode::POLICY_VIOLATION
                         .because(format!("a request creates at most {MAX_CHANGES} ACLs")),
                 ),
-                false => create(acl, proposal).err(),
+                false => Acl::from_wire(acl).and_then(|acl| add(acl, proposal)).err(),
             };
             let (error_code, error_message) = ApiError::parts(error);
             CreatedAcl {
@@ -42,8 +42,7 @@ impl Operation for CreateAclsRequest {
 }
 
 /// Adds one ACL, unless it exists already.
-fn create(acl: NewAcl, proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
-    let acl = Acl::from_wire(acl)?;
+pub(super) fn add(acl: Acl, proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
     acl.check()?;
     if !proposal.draft.acls.contains(&acl) {
         if proposal.draft.acls.len() >= MAX_ACLS {

@@ -23,6 +23,7 @@ mod producer_ids;
 mod quotas;
 mod reassignments;
 mod reports;
+mod restore;
 mod tiering;
 mod topic_name;
 mod users;
@@ -35,6 +36,10 @@ pub use nodes::{RegisterNode, StopNode};
 use placement::Placement;
 pub use producer_ids::ReserveProducerIds;
 pub use reports::{ReplicaReport, ReportReplicas};
+pub use restore::{
+    Access, AddSettings, BeginRestore, FinishRestore, RESTORED_PRODUCER_BIT, RestoreMetadataRequest,
+    RestoreMetadataResponse, RestoreStep, SKIPPED_PRODUCER_IDS, SkipProducerIds, check_can_restore,
+};
 pub use tiering::{CommitManifest, FinishRemoteDeletion};
 pub use topic_name::{check_not_reserved, check_topic_name};
 

@@ -48,7 +48,11 @@ fn refuse(reason: String) -> ApiError {
     ErrorCode::INVALID_REQUEST.because(reason)
 }
 
-fn alter(entity: &Entity, changes: &[QuotaOperation], proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
+pub(super) fn alter(
+    entity: &Entity,
+    changes: &[QuotaOperation],
+    proposal: &mut Proposal<'_>,
+) -> Result<(), ApiError> {
     let has_invalid_length = |name: &Name| match name {
         Name::Exactly(name) => !(1..=MAX_ENTITY_NAME_BYTES).contains(&name.len()),
         Name::Absent | Name::Default => false,

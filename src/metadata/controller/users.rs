@@ -10,7 +10,7 @@ use crate::protocol::wire::{
 };
 use crate::security::decoy::KEY_BYTES;
 use crate::security::sasl::scram::{Credential, ITERATIONS, Mechanism};
-use crate::security::users::{MAX_SALT_BYTES, MAX_USER_NAME_BYTES, MAX_USERS};
+use crate::security::users::{MAX_SALT_BYTES, MAX_USER_NAME_BYTES, MAX_USERS, Users};
 use crate::util::lists::repeated;
 
 /// A change to one of a user's credentials.
@@ -73,13 +73,47 @@ fn unacceptable(reason: String) -> ApiError {
     ErrorCode::UNACCEPTABLE_CREDENTIAL.because(reason)
 }
 
-/// Checks all the changes to one user, and adds their records only if every change is valid.
-fn alter(user: &str, changes: &[Change<'_>], proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
+fn check_name(user: &str) -> Result<(), ApiError> {
     if !(1..=MAX_USER_NAME_BYTES).contains(&user.len()) || user.contains('\0') {
         return Err(unacceptable(format!(
             "a user's name must have from 1 to {MAX_USER_NAME_BYTES} bytes, none NUL"
         )));
     }
+    Ok(())
+}
+
+fn check_room(user: &str, users: &Users) -> Result<(), ApiError> {
+    if !users.contains(user) && users.len() >= MAX_USERS {
+        return Err(ErrorCode::POLICY_VIOLATION.because(format!("a cluster holds at most {MAX_USERS} users")));
+    }
+    Ok(())
+}
+
+/// Checks and adds a credential in the form that another cluster has stored.
+pub(super) fn add_stored(change: CredentialChange, proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
+    check_name(&change.user)?;
+    check_room(&change.user, &proposal.draft.users)?;
+    let is_valid = change.credential.as_ref().is_some_and(|credential| {
+        let keys = [&credential.stored_key, &credential.server_key];
+        ITERATIONS.contains(&credential.iterations)
+            && (1..=MAX_SALT_BYTES).contains(&credential.salt.0.len())
+            && keys
+                .iter()
+                .all(|key| key.0.len() == change.mechanism.hash_bytes())
+    });
+    if !is_valid {
+        return Err(unacceptable(format!(
+            "the credential of {} is malformed",
+            change.user
+        )));
+    }
+    proposal.add(change);
+    Ok(())
+}
+
+/// Checks all the changes to one user, and adds their records only if every change is valid.
+fn alter(user: &str, changes: &[Change<'_>], proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
+    check_name(user)?;
     if !repeated(changes.iter().map(|change| change.mechanism_code)).is_empty() {
         return Err(ErrorCode::DUPLICATE_RESOURCE.because("the request changes a credential more than once"));
     }
@@ -100,11 +134,7 @@ fn alter(user: &str, changes: &[Change<'_>], proposal: &mut Proposal<'_>) -> Res
                 ErrorCode::RESOURCE_NOT_FOUND.because(format!("the user has no {mechanism} credential"))
             );
         }
-        if !users.contains(user) && users.len() >= MAX_USERS {
-            return Err(
-                ErrorCode::POLICY_VIOLATION.because(format!("a cluster holds at most {MAX_USERS} users"))
-            );
-        }
+        check_room(user, users)?;
         let credential = upsertion
             .map(|upsertion| credential(mechanism, upsertion))
             .transpose()?;

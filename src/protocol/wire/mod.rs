@@ -20,7 +20,7 @@ mod tests;
 pub use codec::{
     DecodeError, DecodedSize, MAX_ELEMENTS, OverwritableErrorCode, Reader, Records, Secret, Wire, Writer,
 };
-pub(crate) use declare::{one_of, structs};
+pub(crate) use declare::{api, one_of, structs};
 pub use error_code::{ApiError, ErrorCode};
 pub use frame::{Request, RequestHeader, decode_response, encode_message, encode_request, encode_response};
 pub use messages::*;

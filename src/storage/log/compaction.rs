@@ -25,8 +25,8 @@ const YIELD_BYTES: usize = 8 << 10;
 /// both expire at the later time.
 const MAX_CLEANINGS: usize = 64;
 
-/// Keeps a pass at low priority and within its I/O rate. It also ends the pass when the log or the shard stops, or the
-/// topic is no longer compacted.
+/// Keeps a pass at low priority and within its I/O rate. It also ends the pass when the log or the shard stops, the
+/// topic is no longer compacted, or a backup pauses cleanup.
 pub(super) struct Throttler<'a, D: Disk> {
     log: &'a Log<D>,
     is_stopping: &'a dyn Fn() -> bool,
@@ -56,18 +56,22 @@ impl<D: Disk> Throttler<'_, D> {
     }
 
     fn should_continue(&self) -> bool {
-        self.log.state.get() == State::Open && self.log.settings().compacts && !(self.is_stopping)()
+        self.log.may_compact() && !(self.is_stopping)()
     }
 }
 
 impl<D: Disk> Log<D> {
+    fn may_compact(&self) -> bool {
+        self.state.get() == State::Open && self.settings().compacts && !self.is_cleanup_paused()
+    }
+
     /// Returns the log's dirty ratio if a pass is due. It also rolls the active segment if its first record has waited
     /// for `max.compaction.lag.ms`.
     pub fn compaction_due(self: &Rc<Self>) -> Option<f64> {
         let settings = self.settings();
         let now_ms = D::wall_ms();
         // A tiered topic cannot ask for compaction, but the broker's default policy may change to it.
-        if !settings.compacts || settings.tiering.is_enabled || self.state.get() != State::Open {
+        if !self.may_compact() || settings.tiering.is_enabled {
             return None;
         }
         let is_overdue = |segment: &Segment<D>| {
@@ -168,6 +172,7 @@ impl<D: Disk> Log<D> {
             unpaid_bytes: 0,
         };
         throttler.throttle(0).await?;
+        self.pause.stamp.take();
         let dirty_range = self.dirty_range();
         let tombstones_expire_below = self.tombstones_expire_below();
         let budget_bytes = self.storage.settings.cleaner_buffer_bytes;

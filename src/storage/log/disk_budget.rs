@@ -9,6 +9,8 @@ use crate::runtime::env::{Signal, Space};
 
 /// The reserve is at most the file system's size divided by this, so that a small file system stays usable.
 const RESERVE_DIVISOR: u64 = 10;
+/// Free space is low once it is less than this many times the reserve, and less than a fifth of the file system.
+const LOW_SPACE_RESERVES: u64 = 8;
 
 /// The bytes that a shard may still write before it must measure the disk's free space again.
 pub struct DiskBudget {
@@ -20,6 +22,7 @@ pub struct DiskBudget {
     /// left, so that a batch larger than any grant can still be stored. `Log::append_as_follower` and
     /// `Log::append_internal` charge the budget without checking it.
     left_bytes: Cell<i64>,
+    is_low: Cell<bool>,
     /// Notified when half of the grant is used.
     shrunk: Signal,
 }
@@ -31,6 +34,7 @@ impl DiskBudget {
             reserved_bytes,
             granted_bytes: i64::MAX.into(),
             left_bytes: i64::MAX.into(),
+            is_low: Cell::new(false),
             shrunk: Signal::default(),
         }
     }
@@ -44,6 +48,13 @@ impl DiskBudget {
         self.granted_bytes
             .set(granted_bytes.try_into().unwrap_or(i64::MAX));
         self.left_bytes.set(self.granted_bytes.get());
+        let low_bytes = (LOW_SPACE_RESERVES * reserved_bytes).min(2 * (space.total_bytes / RESERVE_DIVISOR));
+        self.is_low.set(space.free_bytes < low_bytes);
+    }
+
+    /// Returns whether the disk was close to refusing producers at the last grant.
+    pub fn is_low(&self) -> bool {
+        self.is_low.get()
     }
 
     /// Returns whether producers' appends must be refused until the next grant.

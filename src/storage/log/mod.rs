@@ -17,6 +17,7 @@ mod batch_reader;
 mod by_time;
 mod checkpoint;
 mod cleaned_transactions;
+mod cleanup_pause;
 mod closing;
 mod compaction;
 mod compaction_pass;
@@ -74,7 +75,7 @@ pub use inventory::{
 pub use read::{ReadResult, Slice};
 pub use replica_state::LogOwner;
 pub use restore::{SYNC_RECORDS, recorded_sync};
-pub use salvage::{MAX_GAP, salvage};
+pub use salvage::{MAX_GAP, fillers, salvage};
 pub use segment::{ABORT_INDEX, LOG, draft_path, parse_segment_name, segment_path};
 pub use storage::Storage;
 pub use tiering::LogHistory;
@@ -198,6 +199,7 @@ pub struct Log<D: Disk> {
     tiering: tiering::TieringState,
     /// Retention, compaction and repair hold this lock, so that only one of them changes the segments at a time.
     rewriting: Lock,
+    pause: cleanup_pause::CleanupPause,
     /// The signal that [`Self::changed`] returns. It is also notified when a background task ends.
     changed: Signal,
 

@@ -56,6 +56,7 @@ impl<D: Disk> Log<D> {
             cleanup: cleanup.into(),
             tiering: Default::default(),
             rewriting: Default::default(),
+            pause: Default::default(),
             changed: Default::default(),
             scrub: Default::default(),
             cursors: Default::default(),

@@ -82,9 +82,9 @@ impl<D: Disk> Log<D> {
             (settings.local_retention(), self.confirmed_end())
         } else if self.tiered().is_some_and(|tiered| !tiered.is_empty()) {
             // Uploads are paused. Deleting a segment after the remote ones would leave a gap.
-            (settings.retention(), self.confirmed_end())
+            (self.retention(), self.confirmed_end())
         } else {
-            (settings.retention(), self.end_offset())
+            (self.retention(), self.end_offset())
         }
     }
 

@@ -29,7 +29,7 @@ pub const MAX_GAP: i64 = 64 * MAX_SPAN;
 const DRAFT: &str = "salvaged";
 
 /// Returns the headers of empty batches that cover the offsets from `from` up to `to`.
-fn fillers(from: Offset, to: Offset, epoch: LeaderEpoch) -> impl Iterator<Item = Header> {
+pub fn fillers(from: Offset, to: Offset, epoch: LeaderEpoch) -> impl Iterator<Item = Header> {
     let firsts = (from.0..to.0).step_by(MAX_SPAN as usize).map(Offset);
     firsts.map(move |first| filler(first, (first + MAX_SPAN).min(to) + -1, epoch))
 }

@@ -81,7 +81,7 @@ impl<D: Disk> Log<D> {
 
     /// Returns a test of whether a remote segment is due for deletion. It must be given the segments of `tiered` in order.
     pub fn remote_retention(&self, tiered: &TieredLog) -> impl FnMut(&RemoteSegment) -> bool + use<D> {
-        let retention = self.settings().retention();
+        let retention = self.retention();
         let start = self.start_offset();
         let now_ms = D::wall_ms();
         let mut later_bytes = tiered.extent.size_bytes.saturating_add(self.unconfirmed_bytes());

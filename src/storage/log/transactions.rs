@@ -29,6 +29,13 @@ impl<D: Disk> Log<D> {
         self.producers.borrow()
     }
 
+    /// Forgets every producer that has no open transaction. A restore calls this, because the producers of its batches
+    /// never return, and would count against the limits on producers until they expired.
+    pub fn forget_idle_producers(&self) {
+        let mut producers = self.producers.borrow_mut();
+        producers.expire(D::wall_ms(), 0, self.end_offset());
+    }
+
     /// Returns the last stable offset. No record below it belongs to a transaction that is undecided.
     #[inline]
     pub fn last_stable_offset(&self) -> Offset {

@@ -6,6 +6,10 @@ use super::{
     Authorize, DENIED, Filtered, all_or_nothing, authorize_each_item, authorize_whole_request,
     pass_unfiltered,
 };
+use crate::broker::api::backup::{
+    DescribeForBackupRequest, ExportOffsetsRequest, HoldCommitsRequest, PauseCleanupRequest,
+    RestoreBatchesRequest, RestoreMetadataRequest,
+};
 use crate::broker::api::{alter_replica_log_dirs, elect_leaders};
 use crate::broker::session::Authorizer;
 use crate::protocol::wire::*;
@@ -31,6 +35,15 @@ authorize_whole_request!(
 authorize_whole_request!(
     AlterPartitionReassignmentsRequest, UnregisterBrokerRequest:
     |authorizer, _| authorizer.authorize_on_cluster(Alter)
+);
+// A backup sees the stored credentials. In Kafka too, ClusterAction is the right to read those from the metadata log.
+authorize_whole_request!(
+    DescribeForBackupRequest, HoldCommitsRequest, ExportOffsetsRequest, PauseCleanupRequest:
+    |authorizer, _| authorizer.authorize_on_cluster(ClusterAction)
+);
+authorize_whole_request!(
+    RestoreBatchesRequest, RestoreMetadataRequest:
+    |authorizer, _| authorizer.authorize_on_cluster(ClusterAction).and_then(|()| authorizer.authorize_on_cluster(Alter))
 );
 
 /// Authorizes an operation on a resource's settings. The settings of a topic need an ACL on that topic. The settings

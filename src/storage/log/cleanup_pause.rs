@@ -1,0 +1,56 @@
+//! Pauses a log's retention and compaction while a backup copies the log.
+//!
+//! Compaction could otherwise remove a key's value at the backup's cut in favour of a newer value that the backup lacks.
+//! A pause exists only in this log's memory, so a backup cannot rely on it. It compares two *compaction stamps* instead.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use super::Log;
+use crate::config::AgeAndSize;
+use crate::runtime::env::Disk;
+
+#[derive(Default)]
+pub(super) struct CleanupPause {
+    until: Cell<Option<Instant>>,
+    /// The value of [`Log::compaction_stamp`]. Each compaction pass clears it.
+    pub stamp: Cell<Option<u64>>,
+}
+
+impl<D: Disk> Log<D> {
+    /// Pauses retention and compaction for `duration`, in place of any earlier pause. A running compaction pass ends
+    /// early, and [`Self::wait_for_cleanup`] waits for that.
+    pub fn pause_cleanup(&self, duration: Duration) {
+        let until = (!duration.is_zero()).then(|| D::now() + duration);
+        self.pause.until.set(until);
+    }
+
+    /// Waits until no task is changing the log's segments.
+    pub async fn wait_for_cleanup(&self) {
+        drop(self.rewriting.acquire().await);
+    }
+
+    /// Returns a random number that stays the same until a compaction pass begins, or the log is opened again.
+    pub fn compaction_stamp(&self) -> u64 {
+        let stamp = self.pause.stamp.get().unwrap_or_else(D::random);
+        self.pause.stamp.set(Some(stamp));
+        stamp
+    }
+
+    /// Returns whether cleanup is paused. A disk that is running out of space overrides the pause, because a backup must
+    /// not make the node refuse producers.
+    pub(super) fn is_cleanup_paused(&self) -> bool {
+        self.pause.until.get().is_some_and(|until| D::now() < until) && !self.storage.disk_budget.is_low()
+    }
+
+    /// Returns the limits of the whole log that apply at this moment.
+    pub(super) fn retention(&self) -> AgeAndSize {
+        let settings = self.settings();
+        let AgeAndSize { ms, bytes } = settings.retention();
+        let has_limits = !self.is_cleanup_paused();
+        AgeAndSize {
+            ms: (ms.filter(|_| has_limits)).map(|ms| settings.time_in_backup.extend(ms, D::wall_ms())),
+            bytes: bytes.filter(|_| has_limits),
+        }
+    }
+}
