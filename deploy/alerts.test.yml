@@ -38,6 +38,8 @@ tests:
       - {series: 'raudal_connections_limit{job="raudal",instance="a"}', values: 1000x60}
       - {series: 'raudal_connections{job="raudal",instance="a",shard="0"}', values: 400x60}
       - {series: 'raudal_connections{job="raudal",instance="a",shard="1"}', values: 400x60}
+      - {series: 'raudal_remote_upload_overdue_seconds{job="raudal",instance="a",shard="0"}', values: 0x52 0+60x7}
+      - {series: 'raudal_remote_damaged_reads_total{job="raudal",instance="a",shard="0"}', values: 2x60}
       - {series: 'raudal_group_lag_seconds{job="raudal",instance="a",group="g",topic="t"}', values: 0+5x60}
       - {series: 'raudal_metrics_omitted{job="raudal",instance="a",kind="groups"}', values: 0x60}
       - {series: 'raudal_metrics_omitted{job="raudal",instance="a",kind="partitions"}', values: 70x60}
@@ -80,6 +82,8 @@ tests:
       - {series: 'raudal_connections_limit{job="raudal",instance="a"}', values: 1000x60}
       - {series: 'raudal_connections{job="raudal",instance="a",shard="0"}', values: 500x60}
       - {series: 'raudal_connections{job="raudal",instance="a",shard="1"}', values: 450x60}
+      - {series: 'raudal_remote_upload_overdue_seconds{job="raudal",instance="a",shard="0"}', values: 0+60x60}
+      - {series: 'raudal_remote_damaged_reads_total{job="raudal",instance="a",shard="0"}', values: 0+1x60}
       - {series: 'raudal_group_lag_seconds{job="raudal",instance="a",group="g",topic="t"}', values: 0+60x60}
       - {series: 'raudal_metrics_omitted{job="raudal",instance="a",kind="groups"}', values: 3x60}
       - {series: 'raudal_metrics_omitted{job="raudal",instance="a",kind="partitions"}', values: 70x60}
@@ -107,6 +111,8 @@ tests:
           - {labels: '{alertname="RaudalJournalSlow"}', value: 1}
           - {labels: '{alertname="RaudalJournalPushesBack"}', value: 1}
           - {labels: '{alertname="RaudalCompactionBehind"}', value: 1}
+          - {labels: '{alertname="RaudalUploadsStalled"}', value: 1}
+          - {labels: '{alertname="RaudalRemoteObjectDamaged"}', value: 1}
           - {labels: '{alertname="RaudalCertificateExpiring"}', value: 1}
           - {labels: '{alertname="RaudalClusterPortSwitching"}', value: 1}
           - {labels: '{alertname="RaudalConnectionsNearLimit"}', value: 1}

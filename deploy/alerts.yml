@@ -144,6 +144,20 @@ groups:
         annotations:
           summary: "Compaction on shard {{ $labels.shard }} of {{ $labels.instance }} does not keep up."
           description: "Look for errors in the node's log, or raise log.cleaner.dedupe.buffer.size and any log.cleaner.io.max.bytes.per.second."
+      - alert: RaudalUploadsStalled
+        expr: raudal_remote_upload_overdue_seconds > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} cannot upload a tiered partition."
+          description: "Its disk fills until uploads resume. `raudal doctor` and the node's log give the cause."
+      - alert: RaudalRemoteObjectDamaged
+        expr: increase(raudal_remote_damaged_reads_total[15m]) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Consumers of {{ $labels.instance }} need an object that is damaged or missing."
+          description: "The node's log names it. Put it back, and check for lifecycle rules on the bucket."
       - alert: RaudalCertificateExpiring
         expr: raudal_certificate_expiry_time_seconds - time() < 14 * 86400
         for: 15m

@@ -86,6 +86,8 @@ pub struct NodeConfig {
     /// The address to which the HTTP port is bound, if the node has one.
     pub http_address: Option<SocketAddr>,
     pub data_dir: PathBuf,
+    /// The directory for the cache of remote reads, if that is not the data directory.
+    pub remote_cache_dir: Option<PathBuf>,
     pub fsync: Fsync,
     pub append_io: AppendIo,
     /// The store to which topics may be tiered.
@@ -118,6 +120,7 @@ impl Default for NodeConfig {
             cluster_address: None,
             http_address: None,
             data_dir: PathBuf::new(),
+            remote_cache_dir: None,
             fsync: Fsync::default(),
             append_io: AppendIo::default(),
             object_store: None,

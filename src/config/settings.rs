@@ -184,6 +184,12 @@ settings! {
     max_request_bytes: usize = "socket.request.max.bytes", Int 100 * MIB, KIB..=FRAME_MAX;
     /// The most record bytes in one fetch response, unless its first batch is larger.
     max_fetch_bytes: usize = "fetch.max.bytes", Int 55 * MIB, KIB..=FRAME_MAX;
+    /// How long a fetch that has no records yet waits for them to be downloaded from the object store, if its own limit is shorter.
+    remote_fetch_wait_ms: u64 = "remote.fetch.max.wait.ms", Int 500, 1..=INT_MAX;
+    /// How long a ListOffsets request without a timeout of its own waits for the object store.
+    remote_list_offsets_timeout_ms: u64 = "remote.list.offsets.request.timeout.ms", Long 30_000, 1..=INT_MAX;
+    /// The most disk space for each shard's cache of records from the object store. The caches also take at most a quarter of the space that the logs leave free.
+    remote_cache_bytes: u64 = "raudal.remote.cache.bytes", Long 1024 * MIB, MIB..=i64::MAX, flag "remote-cache-bytes";
     /// The largest record in a compressed batch that a producer may send, measured after decompression.
     max_decompressed_record_bytes: usize = "max.decompressed.message.bytes", Int INT_MAX - 8, 1..=INT_MAX - 8;
     /// The most that a producer's batch may decompress to. If this is left at its default, a topic allows only 64 MiB unless its own size limits call for more.

@@ -5,13 +5,12 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
 use super::channel::{Channel, MAX_SEND_BYTES};
 use crate::runtime::env::{BufferPool, Env, Stream};
-use crate::storage::log::{LogError, Slice};
+use crate::storage::log::{FileRange, LogError, Slice};
 
 /// A record set with fewer bytes than this in its segment's file is copied into the frame, which is cheaper than a
 /// system call of its own.
@@ -177,21 +176,19 @@ impl<'a, E: Env, O: SendObserver> RecordSender<'a, E, O> {
             })
             .await?;
             let len = SENDFILE_WINDOW_BYTES.min((end - position) as usize);
-            let file = slice.load_into_page_cache(position, len).await?;
-            position += self.send_cached(slice, file, position, len).await? as u64;
+            let range = slice.load_into_page_cache(position, len).await?;
+            position += self.send_cached(slice, range).await? as u64;
             E::yield_if_needed().await;
         }
         Ok(())
     }
 
-    /// Sends up to `len` bytes of `slice` from `position` on, which must be in the page cache. A paced connection
-    /// sends them in *turns* of [`PACED_TURN_BYTES`]. Returns how many bytes the socket took before it was full.
+    /// Sends a range of `slice` that is in the page cache. A paced connection
+    /// sends it in *turns* of [`PACED_TURN_BYTES`]. Returns how many bytes the socket took before it was full.
     async fn send_cached(
         &mut self,
         slice: &Slice<E>,
-        file: Rc<E::File>,
-        position: u64,
-        len: usize,
+        FileRange { file, position, len }: FileRange<E>,
     ) -> Result<usize, O::Error> {
         let mut all_sent_bytes = 0;
         loop {

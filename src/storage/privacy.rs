@@ -12,7 +12,7 @@ use crate::storage::log::parse_dir_name;
 
 const GROUP_AND_OTHERS: u32 = 0o077;
 /// The directories that a node creates in its data directory, besides those of partitions.
-const OWN_DIRS: [&str; 2] = ["metadata", "journal"];
+const OWN_DIRS: [&str; 3] = ["metadata", "journal", "remote-cache"];
 
 /// Sets the umask, so that only this user can access the files that the process creates from now on.
 pub fn create_private_files() {

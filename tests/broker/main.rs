@@ -105,6 +105,7 @@ mod shared_port;
 mod startup;
 mod stored_data;
 mod throttling;
+mod tiering_reads;
 mod tiering_replicas;
 mod tiering_uploads;
 mod topics;

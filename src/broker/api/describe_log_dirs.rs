@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::broker::session::{CloseReason, PARTITION_BYTES, RequestContext};
 use crate::broker::state::Shard;
+use crate::broker::tiering::UploadProgress;
 use crate::protocol::ids::{LeaderEpoch, PartitionIndex};
 use crate::protocol::wire::{
     DescribeLogDirsRequest, DescribeLogDirsResponse, LogDir, SizedPartition, SizedTopic,
@@ -57,6 +58,9 @@ pub(super) async fn handle<E: Env>(
                 described.written_bytes_per_second = rates.written_bytes_per_second as i64;
                 described.fetched_bytes_per_second = rates.fetched_bytes_per_second as i64;
             }
+            if let Some(uploads) = UploadProgress::of(shard, replica) {
+                describe_uploads(shard, uploads, &mut described);
+            }
             Some(described)
         };
         let partitions: Vec<_> = indexes.into_iter().filter_map(describe_partition).collect();
@@ -76,4 +80,20 @@ pub(super) async fn handle<E: Env>(
         results: vec![dir],
         ..Default::default()
     })
+}
+
+/// Adds the fields from which `raudal doctor` learns how the uploads of a tiered partition are doing.
+fn describe_uploads<E: Env>(shard: &Shard<E>, uploads: UploadProgress, described: &mut SizedPartition) {
+    described.remote_bytes = uploads.remote_bytes as i64;
+    described.unuploaded_bytes = uploads.unuploaded_bytes as i64;
+    if let Some(overdue) = uploads.overdue {
+        described.upload_overdue_ms = overdue.as_millis() as i64;
+        described.upload_failure = match &shard.bucket {
+            Some(bucket) => bucket
+                .last_failure()
+                .map(|error| error.message)
+                .unwrap_or_default(),
+            None => "the node was started without --object-store".to_owned(),
+        };
+    }
 }

@@ -12,7 +12,8 @@ use crate::coordinator::group::Coordinator;
 use crate::metadata::Image;
 use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::runtime::env::{Env, race};
-use crate::storage::log::Log;
+use crate::storage::log::{Log, LogError};
+use crate::storage::remote::{FirstTimestamp, Miss, RemoteReader};
 
 /// How long one request may spend reading the timestamps of records, to find how old they are. Any age that has not
 /// been found by then is reported as unknown.
@@ -50,9 +51,33 @@ struct AgeLookup<E: Env> {
     offset: Offset,
 }
 
+impl<E: Env> AgeLookup<E> {
+    /// Returns the age of the first record from the offset on, or the download that must finish first.
+    async fn age_ms(&self, remote_reader: Option<&Rc<RemoteReader<E>>>) -> Result<i64, Rc<Miss>> {
+        let log = &self.log;
+        let offset = self.offset.max(log.start_offset());
+        let timestamp_ms = match remote_reader.filter(|_| log.is_remote(offset)) {
+            None if log.is_remote(offset) => Err(LogError::Offline),
+            None => log.first_timestamp_from(offset).await,
+            Some(reader) => match reader.first_timestamp_from(log, offset).await {
+                Ok(FirstTimestamp::Known(timestamp_ms)) => Ok(Some(timestamp_ms)),
+                Ok(FirstTimestamp::AtLocal(offset)) => log.first_timestamp_from(offset).await,
+                Ok(FirstTimestamp::Missing(miss)) => return Err(miss),
+                Err(error) => Err(error),
+            },
+        };
+        Ok(match timestamp_ms {
+            Ok(Some(timestamp_ms @ 0..)) => (E::wall_ms() - timestamp_ms).max(0),
+            Ok(None) => 0,
+            Ok(Some(_)) | Err(_) => UNKNOWN_AGE,
+        })
+    }
+}
+
 /// Reads the offsets of all queried logs from memory, and then as many ages from the disk as time allows.
 pub async fn handle_log_offsets<E: Env>(
     replicas: &ReplicaManager<E>,
+    remote_reader: Option<&Rc<RemoteReader<E>>>,
     request: LogOffsetsRequest,
 ) -> LogOffsetsReply {
     let mut logs = Vec::new();
@@ -82,18 +107,20 @@ pub async fn handle_log_offsets<E: Env>(
         E::yield_if_needed().await;
     }
     let read_ages = async {
-        for AgeLookup {
-            position_in_reply,
-            log,
-            offset,
-        } in lookups
-        {
-            logs[position_in_reply].age_ms = match log.first_timestamp_from(offset).await {
-                Ok(Some(timestamp_ms @ 0..)) => (E::wall_ms() - timestamp_ms).max(0),
-                Ok(None) => 0,
-                Ok(Some(_)) | Err(_) => UNKNOWN_AGE,
-            };
+        let mut downloading = Vec::new();
+        for lookup in lookups {
+            match lookup.age_ms(remote_reader).await {
+                Ok(age_ms) => logs[lookup.position_in_reply].age_ms = age_ms,
+                Err(miss) => downloading.push((lookup, miss)),
+            }
             E::yield_if_needed().await;
+        }
+        // These come last, so that a slow object store does not hide the ages of local records.
+        for (lookup, miss) in downloading {
+            if miss.wait().await.is_ok() {
+                logs[lookup.position_in_reply].age_ms =
+                    lookup.age_ms(remote_reader).await.unwrap_or(UNKNOWN_AGE);
+            }
         }
     };
     race(read_ages, E::sleep(MAX_TIME_FOR_AGES)).await;

@@ -5,11 +5,13 @@
 
 pub(super) mod lag;
 mod replica_metrics;
+mod tiering_metrics;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
 pub use replica_metrics::{PartitionMetrics, ReplicaMetrics, TopicMetrics};
+pub use tiering_metrics::TieringMetrics;
 
 use crate::broker::rpc::{ShardRequest, ShardResponse};
 use crate::broker::state::{Counters, Meters, QuorumState, Shard};
@@ -59,6 +61,7 @@ pub struct ShardMetrics {
     pub producer_refusals: u64,
     pub journal: JournalMetrics,
     pub is_disk_full: bool,
+    pub tiering: TieringMetrics,
 }
 
 impl ShardMetrics {
@@ -83,6 +86,7 @@ impl ShardMetrics {
             producer_refusals: shard.storage.producer_budget.refusals.get(),
             journal: shard.storage.journal.metrics(),
             is_disk_full: shard.storage.disk_budget.is_used_up(),
+            tiering: TieringMetrics::of(shard),
         }
     }
 }
@@ -107,8 +111,7 @@ async fn handle<E: Env>(shard: &Shard<E>, request: MetricsRequest) {
         MetricsRequest::ReplicaMetrics(reply_to) if reply_to.is_abandoned() => {}
         MetricsRequest::Forward { reply_to, .. } if reply_to.is_abandoned() => {}
         MetricsRequest::ReplicaMetrics(reply_to) => {
-            reply_to
-                .send(ReplicaMetrics::collect(&shard.replicas, &shard.storage, &shard.config.settings).await);
+            reply_to.send(ReplicaMetrics::collect(shard).await);
         }
         MetricsRequest::Forward {
             broker,

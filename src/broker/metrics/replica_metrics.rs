@@ -1,13 +1,12 @@
 //! Collects the sizes and offsets of a shard's replicas, and lets other tasks run while it does.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::broker::replicas::ReplicaManager;
-use crate::broker::state::Traffic;
-use crate::config::Settings;
+use crate::broker::state::{Shard, Traffic};
+use crate::broker::tiering::UploadProgress;
 use crate::protocol::ids::{Offset, PartitionIndex};
 use crate::runtime::env::Env;
-use crate::storage::log::Storage;
 
 /// How many partitions are visited between two checks whether other tasks should run.
 const PARTITIONS_PER_YIELD: usize = 32;
@@ -29,6 +28,10 @@ pub struct ReplicaMetrics {
     pub led: usize,
     pub size_bytes: u64,
     pub uncompacted_bytes: u64,
+    /// This field and the next two cover the tiered partitions that the shard leads.
+    pub remote_bytes: u64,
+    pub unuploaded_bytes: u64,
+    pub longest_overdue_upload: Duration,
 }
 
 #[derive(Default)]
@@ -48,11 +51,8 @@ pub struct PartitionMetrics {
 }
 
 impl ReplicaMetrics {
-    pub(super) async fn collect<E: Env>(
-        replicas: &ReplicaManager<E>,
-        storage: &Storage<E>,
-        settings: &Settings,
-    ) -> Self {
+    pub(super) async fn collect<E: Env>(shard: &Shard<E>) -> Self {
+        let (replicas, storage, settings) = (&shard.replicas, &shard.storage, &shard.config.settings);
         let image = replicas.applied_image();
         let damage_stats = &storage.damage_stats;
         let mut metrics = Self {
@@ -85,6 +85,13 @@ impl ReplicaMetrics {
                 metrics.led += usize::from(leads);
                 metrics.size_bytes += size_bytes;
                 metrics.uncompacted_bytes += log.uncompacted_bytes();
+                if let Some(uploads) = UploadProgress::of(shard, replica) {
+                    metrics.remote_bytes += uploads.remote_bytes;
+                    metrics.unuploaded_bytes += uploads.unuploaded_bytes;
+                    metrics.longest_overdue_upload = metrics
+                        .longest_overdue_upload
+                        .max(uploads.overdue.unwrap_or_default());
+                }
                 if metrics.replicas.len() < settings.metrics_max_partitions {
                     let start = log.start_offset();
                     let high_watermark = log.high_watermark();

@@ -14,6 +14,7 @@ use crate::net::internode::{Hello, until_proof_rejected};
 use crate::net::rpc::{LocalServer, MAX_CONCURRENT_REQUESTS, RpcClient, Service, serve_connection};
 use crate::runtime::env::{Env, TaskLimit, race};
 use crate::security::nodes::Proof;
+use crate::storage::remote::RemoteReader;
 
 /// How many connections from other nodes one shard serves. Further ones are closed.
 const MAX_PEER_CONNECTIONS: usize = 4096;
@@ -25,6 +26,7 @@ pub type ShardClient<E> = RpcClient<ShardService<E>, ShardDialer<E>>;
 pub struct ShardService<E: Env> {
     pub metadata: Rc<MetadataCache>,
     pub replicas: Rc<ReplicaManager<E>>,
+    pub remote_reader: Option<Rc<RemoteReader<E>>>,
     pub coordinators: Rc<Coordinators<E>>,
     pub producer_ids: Rc<ProducerIds<E>>,
     pub marker_writer: Rc<MarkerWriter<E>>,
@@ -51,7 +53,9 @@ impl<E: Env> Service for ShardService<E> {
                     .into()
             }
             ShardRequest::LogOffsetsRequest(request) => {
-                lag::handle_log_offsets(&self.replicas, request).await.into()
+                lag::handle_log_offsets(&self.replicas, self.remote_reader.as_ref(), request)
+                    .await
+                    .into()
             }
         }
     }

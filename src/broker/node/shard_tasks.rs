@@ -77,6 +77,7 @@ pub async fn run_tasks<E: Env>(
         cancel_on_stop(shard, serve_metrics_requests(shard, metrics_requests)),
         cancel_on_stop(shard, release_memory(shard)),
         cancel_on_stop(shard, claim_object_store(shard)),
+        cancel_on_stop(shard, maintain_remote_cache(shard)),
         cancel_on_stop(shard, serve_balancer_requests(shard, balancer_requests)),
         cancel_on_stop(shard, run_balancer(shard, balanced_shards)),
         Flusher::new(replicas).run().boxed_local(),
@@ -103,6 +104,13 @@ async fn claim_object_store<E: Env>(shard: &Shard<E>) {
         if bucket.claim().await.is_ok() {
             tracing::info!("the object store is usable");
         }
+    }
+}
+
+async fn maintain_remote_cache<E: Env>(shard: &Shard<E>) {
+    if let Some(reader) = &shard.remote_reader {
+        shard.lifecycle.reached(Phase::Serving).await;
+        reader.run().await;
     }
 }
 

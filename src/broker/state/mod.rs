@@ -37,7 +37,7 @@ use crate::protocol::ids::{BrokerId, ShardId, Uuid};
 use crate::runtime::env::{BufferPool, Env};
 use crate::storage::bucket::Bucket;
 use crate::storage::log::Storage;
-use crate::storage::remote::ManifestCache;
+use crate::storage::remote::{ManifestCache, RemoteReader};
 
 /// One thread of a node, which clients see as one Kafka broker.
 ///
@@ -54,6 +54,8 @@ pub struct Shard<E: Env> {
     pub bucket: Option<Rc<Bucket<E>>>,
     pub manifests: Rc<ManifestCache>,
     pub uploads: Rc<UploadStats>,
+    /// Serves the records that are only in the object store, if the node has one.
+    pub remote_reader: Option<Rc<RemoteReader<E>>>,
     /// The spare buffers of the sockets and the logs. They share one pool, so that one limit bounds them all.
     pub buffers: Rc<BufferPool>,
     pub replicas: Rc<ReplicaManager<E>>,
@@ -98,6 +100,9 @@ impl<E: Env> Shard<E> {
                 move || Some(metadata.borrow_published_image().cluster_id).filter(|id| *id != Uuid::NONE);
             Rc::new(Bucket::new(store, cluster_id))
         });
+        let manifests = Rc::<ManifestCache>::default();
+        let remote_reader = (bucket.clone())
+            .map(|bucket| RemoteReader::new(&config, id, storage.clone(), bucket, manifests.clone()));
         let controller = Rc::new(ControllerClient::new(controller, counters.clone()));
         let producer_ids = Rc::new(ProducerIds::new(controller.clone(), metadata.clone()));
         let coordinators = Rc::new(Coordinators::new(&config));
@@ -114,6 +119,7 @@ impl<E: Env> Shard<E> {
         let service = Rc::new(ShardService {
             metadata: metadata.clone(),
             replicas: replicas.clone(),
+            remote_reader: remote_reader.clone(),
             coordinators: coordinators.clone(),
             producer_ids: producer_ids.clone(),
             marker_writer: marker_writer.clone(),
@@ -144,7 +150,8 @@ impl<E: Env> Shard<E> {
             metadata,
             storage,
             bucket,
-            manifests: Rc::default(),
+            manifests,
+            remote_reader,
             uploads: Rc::default(),
             buffers,
             replicas,

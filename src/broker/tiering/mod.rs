@@ -2,12 +2,14 @@
 //! their remote segments and delete orphans. One shard of the cluster deletes the objects of deleted topics.
 
 mod deleted_topics;
+mod progress;
 mod remote_writer;
 mod scheduler;
 mod stats;
 
 use std::rc::Rc;
 
+pub use progress::UploadProgress;
 pub use stats::UploadStats;
 
 use crate::broker::state::{Phase, Shard};

@@ -109,6 +109,9 @@ pub struct ServeArgs {
     object_store: Option<StoreUrl>,
     #[command(flatten)]
     object_store_access: ObjectStoreFlags,
+    /// Where the cache of records from the object store is kept [default: in the data directory]
+    #[arg(long, value_name = "DIR", env = "RAUDAL_REMOTE_CACHE_DIR", help_heading = object_store_flags::HEADING)]
+    remote_cache_dir: Option<PathBuf>,
     #[command(flatten)]
     security: SecurityArgs,
     /// Without --acls, start although the cluster has ACLs, and let every client do everything
@@ -193,6 +196,7 @@ pub fn run(args: ServeArgs) -> CommandResult {
         fsync: args.fsync,
         append_io: args.append_io,
         object_store: problems.note(object_store).flatten(),
+        remote_cache_dir: args.remote_cache_dir,
         settings: file.settings.clone(),
         startup_settings: check::startup_settings(&file, &flags, &listens, &names),
         ..Default::default()

@@ -1,6 +1,7 @@
 //! `raudal topic`: its subcommands, and the implementation of `create`, `list`, `describe` and `delete`.
 
 mod change;
+mod tiered;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -16,6 +17,7 @@ use super::text::{cell, joined, write_json, write_line, write_table};
 use super::unreadable::{Unreadable, error_cell, fail_on_any, read_once_settled};
 use super::{ClientArgs, CommandResult};
 use crate::client::{self, Cluster, check, new_topic, was_changed};
+use crate::config::is_tiered;
 use crate::config::spelling::parse_assignment;
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
@@ -166,18 +168,23 @@ struct PartitionState {
     isr: Vec<i32>,
     start_offset: Option<i64>,
     end_offset: Option<i64>,
+    #[serde(flatten)]
+    tiered: Option<tiered::TieredOffsets>,
     /// The reason that an offset is unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<Unreadable>,
 }
 
 fn describe(cluster: &mut Cluster, name: String, json: bool, out: &mut Stdout) -> CommandResult {
-    let description = Description {
+    let mut description = Description {
         id: topic_metadata(cluster, &name)?.topic_id.to_string(),
         configs: overridden_settings(cluster, &name)?,
         partitions: read_once_settled(|| partition_states(cluster, &name), |state| state.error.as_ref())?,
         name,
     };
+    if is_tiered(&description.configs) {
+        tiered::add_offsets(cluster, &description.name, &mut description.partitions);
+    }
     let printed = if json {
         write_json(&description, out)
     } else {
@@ -232,6 +239,7 @@ fn partition_state(cluster: &mut Cluster, topic: &str, found: &MetadataPartition
         error: start.as_ref().and(end.as_ref()).err().map(Unreadable::from),
         start_offset: start.ok().map(|offset| offset.0),
         end_offset: end.ok().map(|offset| offset.0),
+        tiered: None,
     }
 }
 
@@ -264,5 +272,6 @@ fn write_description(topic: &Description, out: &mut Stdout) -> io::Result<()> {
         ],
         rows,
         out,
-    )
+    )?;
+    tiered::write_offsets(&topic.partitions, out)
 }

@@ -130,6 +130,18 @@ const SHARD_METRICS: &[Metric<ShardMetrics>] = &[
     metric("raudal_isr_expansions_total", "Replicas that joined the ISR of a partition that this shard leads.", |it| it.meters.isr_expansions.get().into()),
     metric("raudal_leader_changes_total", "Times that a replica on this shard became the leader.", |it| it.meters.leader_changes.get().into()),
     metric("raudal_balancer_moves_total", "Replicas that moved from this shard to another of the node, to even out the load.", |it| it.meters.balancer_moves.get().into()),
+    metric("raudal_object_store_requests_total", "Requests to the object store, not counting their retries.", |it| it.tiering.requests.into()),
+    metric("raudal_object_store_failures_total", "Requests that the object store did not answer, or refused.", |it| it.tiering.failed_requests.into()),
+    metric("raudal_object_store_sent_bytes_total", "Bytes of all objects that were stored.", |it| it.tiering.sent_bytes.into()),
+    metric("raudal_object_store_received_bytes_total", "Bytes that were downloaded from the object store.", |it| it.tiering.received_bytes.into()),
+    metric("raudal_remote_uploaded_segments_total", "Remote segments that were uploaded and confirmed.", |it| it.tiering.uploaded_segments.into()),
+    metric("raudal_remote_uploaded_bytes_total", "Bytes of the batches that were uploaded and confirmed.", |it| it.tiering.uploaded_bytes.into()),
+    metric("raudal_remote_upload_failures_total", "Failed attempts to upload or delete remote segments.", |it| it.tiering.failed_uploads.into()),
+    metric("raudal_remote_read_bytes_total", "Bytes of remote segments that fetches have read from the cache.", |it| it.tiering.reads.read_bytes.get().into()),
+    metric("raudal_remote_read_failures_total", "Failed attempts to download records that a client has asked for.", |it| it.tiering.reads.failures.get().into()),
+    metric("raudal_remote_damaged_reads_total", "Those failed attempts whose cause was a damaged or missing object.", |it| it.tiering.reads.damaged_objects.get().into()),
+    metric("raudal_remote_cache_misses_total", "Times that a reader of remote segments had to wait for a download.", |it| it.tiering.reads.misses.get().into()),
+    metric("raudal_remote_cache_bytes", "Size of the cache of remote segments, which raudal.remote.cache.bytes bounds.", |it| it.tiering.reads.cache_bytes.into()),
 ];
 
 #[rustfmt::skip]
@@ -143,6 +155,9 @@ const REPLICA_METRICS: &[Metric<ReplicaMetrics>] = &[
     metric("raudal_scrubbed_bytes_total", "Bytes that the scrub has checked.", |it| it.scrubbed_bytes.into()),
     metric("raudal_log_size_bytes", "Size of the replicas' segments.", |it| it.size_bytes.into()),
     metric("raudal_compaction_backlog_bytes", "Size of the segments that may be compacted and have not been.", |it| it.uncompacted_bytes.into()),
+    metric("raudal_remote_size_bytes", "Size of the remote segments of the partitions that this shard leads.", |it| it.remote_bytes.into()),
+    metric("raudal_remote_upload_backlog_bytes", "Bytes of the tiered partitions that this shard leads which are not uploaded yet.", |it| it.unuploaded_bytes.into()),
+    metric("raudal_remote_upload_overdue_seconds", "The longest time for which a partition has had an upload due without any succeeding.", |it| it.longest_overdue_upload.as_secs_f64().into()),
 ];
 
 #[rustfmt::skip]

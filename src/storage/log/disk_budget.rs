@@ -12,6 +12,12 @@ const RESERVE_DIVISOR: u64 = 10;
 /// Free space is low once it is less than this many times the reserve, and less than a fifth of the file system.
 const LOW_SPACE_RESERVES: u64 = 8;
 
+/// Returns the free space beyond the reserve.
+pub fn usable_bytes(space: Space, reserved_bytes: u64) -> u64 {
+    let reserved_bytes = reserved_bytes.min(space.total_bytes / RESERVE_DIVISOR);
+    space.free_bytes.saturating_sub(reserved_bytes)
+}
+
 /// The bytes that a shard may still write before it must measure the disk's free space again.
 pub struct DiskBudget {
     /// The free space that producers must leave untouched.
@@ -42,13 +48,13 @@ impl DiskBudget {
     /// Resets the budget to this shard's share of the free `space`, less the reserve and the `unwritten_bytes` that the
     /// shard has accepted but not yet written.
     pub fn grant(&self, space: Space, shards: usize, unwritten_bytes: usize) {
-        let reserved_bytes = self.reserved_bytes.min(space.total_bytes / RESERVE_DIVISOR);
-        let share_bytes = space.free_bytes.saturating_sub(reserved_bytes) / shards as u64;
+        let share_bytes = usable_bytes(space, self.reserved_bytes) / shards as u64;
         let granted_bytes = share_bytes.saturating_sub(unwritten_bytes as u64);
         self.granted_bytes
             .set(granted_bytes.try_into().unwrap_or(i64::MAX));
         self.left_bytes.set(self.granted_bytes.get());
-        let low_bytes = (LOW_SPACE_RESERVES * reserved_bytes).min(2 * (space.total_bytes / RESERVE_DIVISOR));
+        let low_bytes = (LOW_SPACE_RESERVES.saturating_mul(self.reserved_bytes))
+            .min(2 * (space.total_bytes / RESERVE_DIVISOR));
         self.is_low.set(space.free_bytes < low_bytes);
     }
 

@@ -48,6 +48,7 @@ mod scan;
 mod scrub;
 mod segment;
 mod segments;
+mod slice;
 mod storage;
 mod tail;
 mod tail_memory;
@@ -67,16 +68,19 @@ pub use directory::{
     Assignment, IDENTITY_FILE, ReplacedDir, clean_data_dir, parse_dir_name, parse_identity, partition_dir,
     remove_partition_dirs, remove_partitions_of, segment_bytes_in, set_aside,
 };
+pub(super) use disk_budget::usable_bytes;
 pub use durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
 pub use inventory::{
     INVENTORY_DIR, INVENTORY_MAGIC, INVENTORY_PREFIX, InventoryEntry, add_journal_ends,
     latest_inventory_entries, list_missing_logs, load_inventories,
 };
-pub use read::{ReadResult, Slice};
+pub(super) use open_files::LazyFile;
+pub use read::ReadResult;
 pub use replica_state::LogOwner;
 pub use restore::{SYNC_RECORDS, recorded_sync};
 pub use salvage::{MAX_GAP, fillers, salvage};
 pub use segment::{ABORT_INDEX, LOG, draft_path, parse_segment_name, segment_path};
+pub use slice::{FileRange, Slice};
 pub use storage::Storage;
 pub use tiering::LogHistory;
 pub use transactions::TxnStateVersion;

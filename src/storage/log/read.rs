@@ -1,15 +1,13 @@
-//! Finds the range of a segment that answers a fetch, and gets that range ready to be sent.
+//! Finds the range of a segment that answers a fetch.
 
 use std::cell::Cell;
-use std::rc::Rc;
 
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
-use super::segment::Segment;
-use super::verification::{VERIFY_WINDOW_BYTES, none_if_damaged};
-use super::{Log, LogError, Position, Storage};
+use super::verification::none_if_damaged;
+use super::{Log, LogError, Position, Slice};
 use crate::protocol::batch::Header;
 use crate::protocol::ids::Offset;
-use crate::runtime::env::{Disk, File};
+use crate::runtime::env::Disk;
 
 /// How many read positions a log remembers.
 const CURSORS: usize = 8;
@@ -51,17 +49,6 @@ impl Cursors {
     }
 }
 
-/// A range of whole batches in one segment, like Kafka's `FileRecords` slice.
-pub struct Slice<D: Disk> {
-    storage: Rc<Storage<D>>,
-    segment: Rc<Segment<D>>,
-    /// The byte of the segment at which the range starts.
-    pub start: u64,
-    pub len: usize,
-    /// The offset after the last batch.
-    pub next_offset: Offset,
-}
-
 /// The outcome of a read.
 pub struct ReadResult<D: Disk> {
     /// The batches, or `None` if there is nothing to read or the first batch is over the size limit.
@@ -71,6 +58,12 @@ pub struct ReadResult<D: Disk> {
 }
 
 impl<D: Disk> Log<D> {
+    /// Returns whether the record at `offset` is part of the log, but must be read from the object store.
+    #[inline]
+    pub fn is_remote(&self, offset: Offset) -> bool {
+        offset < self.local_start_offset() && offset >= self.start_offset()
+    }
+
     /// Finds the batches for a consumer, starting with the one that holds `offset`. They end at `max_bytes`, the high
     /// watermark or the end of their segment, whichever comes first. With `at_least_one`, the first batch is returned
     /// whatever its size.
@@ -176,12 +169,13 @@ impl<D: Disk> Log<D> {
             len.max(max_bytes.min(end.byte.saturating_sub(start_byte) as usize))
         };
         Ok(ReadResult {
-            slice: (len > 0).then(|| Slice {
-                storage: self.storage.clone(),
-                segment,
-                start: start_byte,
-                len,
-                next_offset,
+            slice: (len > 0).then(|| {
+                Slice::local(
+                    self.storage.clone(),
+                    segment,
+                    start_byte..slice_end.byte,
+                    next_offset,
+                )
             }),
             available_bytes,
         })
@@ -245,80 +239,5 @@ impl<D: Disk> Log<D> {
             };
         }
         Ok(Some((start_byte, slice_end)))
-    }
-}
-
-impl<D: Disk> Slice<D> {
-    /// Appends a copy of the slice to `out`.
-    pub async fn copy_to(&self, out: &mut Vec<u8>) -> Result<(), LogError> {
-        self.copy_part_to(self.start, self.len, out).await
-    }
-
-    /// Appends `len` bytes of the slice, from byte `position` of the segment on, to `out`. If any had to come from the
-    /// disk, the slice is verified again.
-    pub async fn copy_part_to(&self, position: u64, len: usize, out: &mut Vec<u8>) -> Result<(), LogError> {
-        let read = match self.segment.read(&self.storage, position, len, out).await {
-            Ok(0) => Ok(()),
-            Ok(cold_bytes) => {
-                self.storage.count_cold_read(cold_bytes);
-                Box::pin(self.verify_again()).await
-            }
-            Err(error) => Err(error),
-        };
-        self.segment.check_not_truncated()?;
-        read.inspect_err(|error| self.segment.report(error))
-    }
-
-    /// Verifies the slice again. It was verified when it was found, but the page cache has since dropped some of it,
-    /// and the disk may have returned other bytes.
-    async fn verify_again(&self) -> Result<(), LogError> {
-        let end = self.start + self.len as u64;
-        let mut scan = Scan::new(&self.storage, &self.segment, end, VERIFY_WINDOW_BYTES);
-        let is_last = |header: &Header| header.next_offset() >= self.next_offset;
-        match scan.find_verified(self.start, is_last).await? {
-            Some((byte, last))
-                if (byte + last.size_bytes as u64, last.next_offset()) == (end, self.next_offset) =>
-            {
-                Ok(())
-            }
-            _ => Err(scan.damage(
-                self.start,
-                "the batches from here on have changed since they were verified",
-            )),
-        }
-    }
-
-    /// Returns whether the segment goes on with bytes that must be verified before they are served.
-    #[inline]
-    pub fn precedes_unverified_bytes(&self) -> bool {
-        let end = self.start + self.len as u64;
-        let next_end = self.segment.size_bytes().min(end + self.len as u64);
-        end < next_end && !self.segment.integrity.is_verified(end..next_end)
-    }
-
-    /// Fails if the log has been truncated since the slice was found, so that its bytes may now be other batches.
-    pub fn check_not_truncated(&self) -> Result<(), LogError> {
-        self.segment.check_not_truncated()
-    }
-
-    /// Returns how many of the slice's first bytes are in the segment's file. The rest are in the tail in memory, so
-    /// they cannot be sent by `sendfile`.
-    pub fn len_in_file(&self) -> usize {
-        self.segment.tail.len_in_file(self.start, self.len)
-    }
-
-    /// Brings `len` bytes from `position` on into the page cache, so that `sendfile` will not block, and returns the
-    /// file.
-    pub async fn load_into_page_cache(&self, position: u64, len: usize) -> Result<Rc<D::File>, LogError> {
-        let file = self.storage.files.get(&self.segment.file).await;
-        self.segment.check_not_truncated()?;
-        let file = file?;
-        if !file.is_cached(position, len) {
-            let buffers = &self.storage.buffers;
-            let mut discarded = buffers.take(len);
-            self.copy_part_to(position, len, &mut discarded).await?;
-            buffers.give_back(discarded);
-        }
-        Ok(file)
     }
 }

@@ -62,7 +62,7 @@ pub struct Storage<D: Disk> {
     logs_with_synced_entry: Cell<u64>,
     pub(super) fsync: Fsync,
     pub(in crate::storage) settings: Settings,
-    pub(super) files: OpenFiles<D>,
+    pub(in crate::storage) files: OpenFiles<D>,
     pub(super) dirs: DirReader,
     pub(super) index_pages: PageCache,
     append_io: AppendIo,
@@ -149,7 +149,7 @@ impl<D: Disk> Storage<D> {
 
     /// Appends `len` bytes of a file to `out`, from the page cache as far as possible and then through the ring.
     /// Returns how many of them had to come from the disk.
-    pub(super) async fn read(
+    pub(in crate::storage) async fn read(
         &self,
         lazy: &LazyFile<D>,
         file: &D::File,
@@ -172,7 +172,7 @@ impl<D: Disk> Storage<D> {
     }
 
     #[inline]
-    pub(super) fn count_cold_read(&self, cold_bytes: usize) {
+    pub(in crate::storage) fn count_cold_read(&self, cold_bytes: usize) {
         self.cold_read_bytes.update(|bytes| bytes + cold_bytes as u64);
     }
 

@@ -13,6 +13,7 @@ mod manifest_edit;
 mod names;
 mod new_segment;
 mod orphans;
+mod read;
 mod remote_log;
 
 pub use index::{CHUNK_BYTES, Chunk, EpochStart, IndexBuilder, InvalidBatch, SegmentIndex};
@@ -22,6 +23,7 @@ pub use manifest_edit::{ManifestEdit, StoredManifest};
 pub use names::{ObjectId, ObjectKind, ObjectName, partition_dir, topic_dir};
 pub use new_segment::NewSegment;
 pub use orphans::delete_dir;
+pub use read::{CachedParts, FirstTimestamp, Miss, RemoteRead, RemoteReadStats, RemoteReader};
 pub use remote_log::RemoteLog;
 
 use crate::protocol::wire::Wire;

@@ -30,6 +30,8 @@ pub struct SimBucket {
     pub is_down: bool,
     /// The share of the requests that meet a [`Fault`], in thousandths.
     pub fault_rate: u32,
+    /// The time that is added to every request.
+    pub latency: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,7 +75,7 @@ async fn send<T>(
             request(&mut world.bucket, now_ms)
         })
     };
-    delay().await;
+    Sim::sleep(world(|world| world.bucket.latency + world.latency())).await;
     let fault = choose_fault();
     if fault == Some(Fault::Delayed) {
         long_delay().await;

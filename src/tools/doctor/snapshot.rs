@@ -76,11 +76,24 @@ pub struct Partition {
     /// is adding.
     pub out_of_sync: Vec<BrokerId>,
     pub log: Option<LogOffsets>,
+    /// What the leader reported in the second sample, if the partition is tiered and the leader runs Raudal.
+    pub uploads: Option<Uploads>,
     /// A summary of the partition's newest batches, if they were read.
     pub tail: Option<Box<BatchSummary>>,
     /// A summary of the partition's oldest batches, if they were read. The doctor reads them for at most one partition
     /// of each compacted topic.
     pub head: Option<Box<BatchSummary>>,
+}
+
+/// How far a tiered partition's uploads have got.
+#[derive(Clone, Default)]
+pub struct Uploads {
+    pub remote_bytes: f64,
+    pub unuploaded_bytes: f64,
+    /// For how long an upload has been due without any succeeding.
+    pub overdue_s: f64,
+    /// Why the leader cannot use the object store, if an upload is due.
+    pub failure: Option<String>,
 }
 
 /// The offsets and the size of a partition's log on its leader.
@@ -97,6 +110,7 @@ pub struct LogOffsets {
     pub recent_start: Offset,
     /// The time between the readings of the two end offsets.
     pub seconds: f64,
+    /// The size of the whole log, including any part that is only in an object store.
     pub size_bytes: Option<f64>,
 }
 
@@ -176,6 +190,18 @@ impl Settings {
             .is_some_and(|list| list.split(',').any(|word| word.trim() == policy))
     }
 
+    pub fn is_tiered(&self) -> bool {
+        self.0
+            .get("remote.storage.enable")
+            .is_some_and(|value| value == "true")
+    }
+
+    /// Does what [`Self::retention`] does, for the part of a log that stays on the disk.
+    pub fn local_retention(&self, name: &str) -> Option<f64> {
+        let local = self.limit(&format!("local.{name}"));
+        local.filter(|_| self.is_tiered()).or(self.retention(name))
+    }
+
     /// Returns `retention.ms` or `retention.bytes`, or `None` if it is unlimited or the cleanup policy does not delete.
     pub fn retention(&self, name: &str) -> Option<f64> {
         self.limit(name).filter(|_| self.has_policy("delete"))
@@ -185,6 +211,13 @@ impl Settings {
 impl Topic {
     pub fn only_compacts(&self) -> bool {
         self.settings.has_policy("compact") && !self.settings.has_policy("delete")
+    }
+}
+
+impl Uploads {
+    /// Returns whether the uploads fail, or have made no progress for a minute.
+    pub fn are_stalled(&self) -> bool {
+        self.failure.is_some() || self.overdue_s >= 60.0
     }
 }
 

@@ -98,10 +98,9 @@ pub async fn fetch<E: Env>(
         }
     };
 
-    // A long poll ends with its session. It would otherwise deliver records long after the client's token has expired.
     let max_wait = Duration::from_millis(state.request.max_wait_ms.max(0) as u64);
-    let deadline = client.login.limit_to_session(start + max_wait);
-    let mut may_wait = deadline > start;
+    let remote_wait = Duration::from_millis(shard.config.settings.remote_fetch_wait_ms);
+    let mut may_wait = true;
     loop {
         let FetchState {
             request,
@@ -114,6 +113,14 @@ pub async fn fetch<E: Env>(
             .read_plan(plan)
             .await;
         if is_ready || !may_wait {
+            break;
+        }
+        // A long poll ends with its session. It would otherwise deliver records long after the client's token has
+        // expired.
+        let deadline = client
+            .login
+            .limit_to_session(start + results.longest_wait(max_wait, remote_wait));
+        if deadline <= start {
             break;
         }
         // Everything is read again after the wait. The results are dropped now, because no memory charge covers their

@@ -1,6 +1,7 @@
 //! Finds the range of batches to send for each partition of a fetch, within the request's size limits.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::FIRST_WITH_STORAGE_ERROR;
 use super::read_ahead::ReadAhead;
@@ -16,7 +17,9 @@ use crate::protocol::wire::{
 };
 use crate::runtime::env::Env;
 use crate::security::acl::Operation;
+use crate::storage::AbortedTxn;
 use crate::storage::log::{Log, Slice};
+use crate::storage::remote::RemoteRead;
 
 /// A fetch of many partitions offers to yield to other tasks after each this many.
 const PARTITIONS_PER_YIELD: usize = 64;
@@ -39,6 +42,10 @@ pub(super) struct ReadResults<E: Env> {
     pub first_starved_index: Option<usize>,
     /// The reads to make after the response, for partitions whose next batches have yet to be verified.
     pub read_ahead: ReadAhead<E>,
+    /// Whether the response has no records, while some are being downloaded for it.
+    awaits_download: bool,
+    /// Whether a partition has an error because its records cannot be downloaded.
+    has_failed_download: bool,
 }
 
 impl<E: Env> Default for ReadResults<E> {
@@ -47,6 +54,8 @@ impl<E: Env> Default for ReadResults<E> {
             partitions: Vec::new(),
             first_starved_index: None,
             read_ahead: ReadAhead::default(),
+            awaits_download: false,
+            has_failed_download: false,
         }
     }
 }
@@ -57,6 +66,20 @@ impl<E: Env> ReadResults<E> {
             .iter()
             .map(|result| result.response.records.len)
             .sum()
+    }
+
+    /// Returns how long the fetch may wait in all, given its own `max_wait` and `remote.fetch.max.wait.ms`.
+    #[inline]
+    pub fn longest_wait(&self, max_wait: Duration, remote_wait: Duration) -> Duration {
+        if self.awaits_download {
+            // Records on a slow disk would be waited for too, however short the fetch's own limit.
+            max_wait.max(remote_wait)
+        } else if self.has_failed_download {
+            // The error is not sent at once, because some clients retry without a pause.
+            max_wait.min(remote_wait)
+        } else {
+            max_wait
+        }
     }
 }
 
@@ -91,6 +114,8 @@ impl<'a, E: Env> Reader<'a, E> {
         results.partitions.clear();
         results.first_starved_index = None;
         results.read_ahead = ReadAhead::default();
+        results.awaits_download = false;
+        results.has_failed_download = false;
         watched_logs.clear();
         Self {
             shard,
@@ -149,9 +174,9 @@ impl<'a, E: Env> Reader<'a, E> {
                 E::yield_if_needed().await;
             }
         }
-        partition_count == 0
-            || self.must_respond_now
-            || self.available_bytes >= self.clamp_size(self.request.min_bytes)
+        self.results.awaits_download &= self.read_bytes == 0;
+        let has_enough = self.available_bytes >= self.clamp_size(self.request.min_bytes);
+        partition_count == 0 || self.must_respond_now || (has_enough && !self.results.awaits_download)
     }
 
     /// Looks a topic up, if the client may read it.
@@ -201,9 +226,11 @@ impl<'a, E: Env> Reader<'a, E> {
         } else {
             self.read_log(&log, index_in_plan, partition, response).await?
         };
-        response.high_watermark = log.high_watermark();
-        response.last_stable_offset = log.last_stable_offset();
-        response.log_start_offset = log.start_offset();
+        if !response.error_code.is_error() {
+            response.high_watermark = log.high_watermark();
+            response.last_stable_offset = log.last_stable_offset();
+            response.log_start_offset = log.start_offset();
+        }
         Ok(slice)
     }
 
@@ -224,16 +251,15 @@ impl<'a, E: Env> Reader<'a, E> {
         let offset = partition.fetch_offset;
         // The response's first batch is sent even if it is over the limits, or the consumer could never get past it.
         let at_least_one = self.read_bytes == 0;
+        if log.is_remote(offset) {
+            return Box::pin(self.read_remote(log, index_in_plan, offset, max_bytes, response)).await;
+        }
         let found = if self.is_read_committed() {
             let (found, aborted) = log
                 .read_committed(offset, max_bytes, at_least_one)
                 .await
                 .map_err(|error| error.code())?;
-            let aborted = aborted.iter().map(|transaction| AbortedTransaction {
-                producer_id: transaction.producer_id,
-                first_offset: transaction.first_offset,
-            });
-            response.aborted_transactions = Some(aborted.collect());
+            response.aborted_transactions = Some(list_aborted(&aborted));
             found
         } else {
             log.read(offset, max_bytes, at_least_one)
@@ -241,12 +267,7 @@ impl<'a, E: Env> Reader<'a, E> {
                 .map_err(|error| error.code())?
         };
         self.available_bytes = self.available_bytes.saturating_add(found.available_bytes);
-        let readable_end = if self.is_read_committed() {
-            log.last_stable_offset()
-        } else {
-            log.high_watermark()
-        };
-        if found.slice.is_none() && offset < readable_end {
+        if found.slice.is_none() && offset < self.readable_end(log) {
             self.results.first_starved_index.get_or_insert(index_in_plan);
         }
         if let Some(slice) = &found.slice
@@ -257,17 +278,73 @@ impl<'a, E: Env> Reader<'a, E> {
         Ok(found.slice)
     }
 
-    /// Writes a partition's error to its `response`, with a code that the client's version knows.
+    /// Does what [`Self::read_log`] does for an offset in a remote segment. It does not wait for the object store, but
+    /// leaves the partition without records until they are in the cache.
+    async fn read_remote(
+        &mut self,
+        log: &Rc<Log<E>>,
+        index_in_plan: usize,
+        offset: Offset,
+        max_bytes: usize,
+        response: &mut FetchedPartition,
+    ) -> Result<Option<Slice<E>>, ErrorCode> {
+        let reader = self.shard.remote_reader.as_ref().filter(|_| log.is_online());
+        let reader = reader.ok_or(ErrorCode::KAFKA_STORAGE_ERROR)?;
+        let offsets = offset..self.readable_end(log);
+        if offsets.is_empty() {
+            return Ok(None);
+        }
+        match reader.read(log, offsets, max_bytes, self.read_bytes == 0).await {
+            RemoteRead::Found { slice: None, .. } => {
+                self.results.first_starved_index.get_or_insert(index_in_plan);
+            }
+            RemoteRead::Found { slice, aborted } => {
+                // As with a local segment that is no longer active, waiting for `min_bytes` would gain nothing.
+                self.available_bytes = usize::MAX;
+                if self.is_read_committed() {
+                    response.aborted_transactions = Some(list_aborted(&aborted));
+                }
+                return Ok(slice);
+            }
+            RemoteRead::Missing(miss) => {
+                if miss.is_failing(E::now()) {
+                    response.error_code = self.known_code(ErrorCode::KAFKA_STORAGE_ERROR);
+                    self.results.has_failed_download = true;
+                } else {
+                    self.results.awaits_download = true;
+                }
+                if !miss.is_finished() {
+                    self.watched_logs.watch_miss(miss);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Writes a partition's error to its `response`.
     fn report_error(&mut self, refusal: PartitionLookupError, response: &mut FetchedPartition) {
-        let is_too_new =
-            refusal.code == ErrorCode::KAFKA_STORAGE_ERROR && self.version < FIRST_WITH_STORAGE_ERROR;
-        response.error_code = if is_too_new {
-            ErrorCode::NOT_LEADER_OR_FOLLOWER
-        } else {
-            refusal.code
-        };
+        response.error_code = self.known_code(refusal.code);
         response.current_leader = refusal.leader;
         self.must_respond_now = true;
+    }
+
+    /// Returns `code`, or a substitute if the client's version does not know it.
+    fn known_code(&self, code: ErrorCode) -> ErrorCode {
+        if code == ErrorCode::KAFKA_STORAGE_ERROR && self.version < FIRST_WITH_STORAGE_ERROR {
+            ErrorCode::NOT_LEADER_OR_FOLLOWER
+        } else {
+            code
+        }
+    }
+
+    /// Returns the offset up to which the consumer may read.
+    #[inline]
+    fn readable_end(&self, log: &Log<E>) -> Offset {
+        if self.is_read_committed() {
+            log.last_stable_offset()
+        } else {
+            log.high_watermark()
+        }
     }
 
     #[inline]
@@ -280,6 +357,15 @@ impl<'a, E: Env> Reader<'a, E> {
     fn clamp_size(&self, requested_bytes: i32) -> usize {
         (requested_bytes.max(0) as usize).min(self.shard.config.settings.max_fetch_bytes)
     }
+}
+
+#[inline]
+fn list_aborted(aborted: &[AbortedTxn]) -> Vec<AbortedTransaction> {
+    let entry = |transaction: &AbortedTxn| AbortedTransaction {
+        producer_id: transaction.producer_id,
+        first_offset: transaction.first_offset,
+    };
+    aborted.iter().map(entry).collect()
 }
 
 /// Returns whether a partition without records must be in the response, because it has a diverging epoch or a preferred

@@ -53,6 +53,9 @@ impl<E: Env> ReadAhead<E> {
             if poll_fn(|cx| Poll::Ready(client.poll_readable(cx).is_ready())).await {
                 return;
             }
+            if read.offset < read.log.local_start_offset() {
+                continue;
+            }
             // The log reports any damage that it finds, and the next fetch gets the error.
             let _ = read.log.read(read.offset, read.max_bytes, true).await;
         }

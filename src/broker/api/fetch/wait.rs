@@ -11,6 +11,7 @@ use crate::broker::state::Shard;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::{Env, Stream, Subscription, race};
 use crate::storage::log::Log;
+use crate::storage::remote::Miss;
 
 /// A fetch that is large enough to have a memory charge (`session/memory_charge.rs`) waits for records no longer than
 /// this while other requests are waiting for memory.
@@ -32,7 +33,9 @@ impl<E: Env> WatchedLog<E> {
 /// The logs that a fetch has read, any of which can end its wait.
 pub(super) struct WatchedLogs<E: Env> {
     logs: Vec<WatchedLog<E>>,
-    /// One subscription for each log while the fetch waits, and none otherwise.
+    /// The downloads that the fetch's remote partitions need, any of which ends its wait too.
+    misses: Vec<Rc<Miss>>,
+    /// One subscription for each log and miss while the fetch waits, and none otherwise.
     subscriptions: Vec<Subscription>,
 }
 
@@ -40,6 +43,7 @@ impl<E: Env> Default for WatchedLogs<E> {
     fn default() -> Self {
         Self {
             logs: Vec::new(),
+            misses: Vec::new(),
             subscriptions: Vec::new(),
         }
     }
@@ -55,17 +59,23 @@ impl<E: Env> WatchedLogs<E> {
         });
     }
 
+    pub fn watch_miss(&mut self, miss: Rc<Miss>) {
+        self.misses.push(miss);
+    }
+
     #[inline]
     pub fn clear(&mut self) {
         self.logs.clear();
+        self.misses.clear();
     }
 
     pub fn capacity_bytes(&self) -> usize {
-        capacity_bytes(&self.logs) + capacity_bytes(&self.subscriptions)
+        capacity_bytes(&self.logs) + capacity_bytes(&self.misses) + capacity_bytes(&self.subscriptions)
     }
 
-    /// Waits until a watched log's high watermark moves, the log goes offline, or the node's lease is found to have
-    /// expired. Returns whether the fetch may wait again after its next read. It may not once `deadline` has passed,
+    /// Waits until a watched log's high watermark moves, the log goes offline, a download ends, or the node's lease is
+    /// found to have expired.
+    /// Returns whether the fetch may wait again after its next read. It may not once `deadline` has passed,
     /// the client has hung up, the shard is stopping, or other requests need the memory that the fetch is charged for.
     pub async fn wait_for_change(
         &mut self,
@@ -83,15 +93,16 @@ impl<E: Env> WatchedLogs<E> {
             if shard.lifecycle.is_stopping() || client.stream.poll_hangup(cx).is_ready() {
                 return Poll::Ready(false);
             }
-            if self.logs.iter().any(WatchedLog::has_changed) {
+            if self.logs.iter().any(WatchedLog::has_changed)
+                || self.misses.iter().any(|miss| miss.is_finished())
+            {
                 return Poll::Ready(true);
             }
             if self.subscriptions.is_empty() {
-                self.subscriptions.extend(
-                    self.logs
-                        .iter()
-                        .map(|watched| watched.log.changed().subscribe(cx.waker())),
-                );
+                let of_logs = self.logs.iter().map(|watched| watched.log.changed());
+                let signals = of_logs.chain(self.misses.iter().map(|miss| miss.finished()));
+                self.subscriptions
+                    .extend(signals.map(|signal| signal.subscribe(cx.waker())));
             }
             Poll::Pending
         });

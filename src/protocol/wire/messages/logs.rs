@@ -46,5 +46,13 @@ structs! {
         /// This field and the next are Raudal's own, and are set only for a request with `wants_traffic`.
         10_000 => written_bytes_per_second: i64 [2..] = -1,
         10_001 => fetched_bytes_per_second: i64 [2..] = -1,
+        /// The remaining fields are Raudal's own too, and only the leader of a tiered partition sets them. This one is
+        /// the size of the batches in the object store.
+        10_002 => remote_bytes: i64 [2..] = -1,
+        10_003 => unuploaded_bytes: i64 [2..] = -1,
+        /// For how long an upload has been due without any succeeding.
+        10_004 => upload_overdue_ms: i64 [2..] = -1,
+        /// Why the object store cannot be used, if an upload is due.
+        10_005 => upload_failure: String [2..],
     }
 }

@@ -119,6 +119,13 @@ fn check_disk(snapshot: &ClusterSnapshot, node: i32, node_disk: NodeDisk<'_>) ->
     let suggested_segment_bytes = (suggested_retention_bytes / 4.0)
         .max(super::MIB)
         .min(segment_bytes.unwrap_or(f64::MAX));
+    let (step, setting) = match snapshot.topics.get(topic) {
+        Some(topic) if topic.settings.is_tiered() => (
+            "keep fewer of the uploaded records on it",
+            "local.retention.bytes",
+        ),
+        _ => ("give up the oldest records", "retention.bytes"),
+    };
     Some(Finding {
         id: "disk-filling",
         severity: Severity::critical_if(left_s < HOUR_S),
@@ -137,8 +144,8 @@ fn check_disk(snapshot: &ClusterSnapshot, node: i32, node_disk: NodeDisk<'_>) ->
         ]
         .into(),
         remedy: format!(
-            "Enlarge the disk, or give up the oldest records with \
-             `raudal topic alter --config retention.bytes={suggested_retention_bytes:.0} --config segment.bytes={suggested_segment_bytes:.0} {}`.",
+            "Enlarge the disk, or {step} with \
+             `raudal topic alter --config {setting}={suggested_retention_bytes:.0} --config segment.bytes={suggested_segment_bytes:.0} {}`.",
             shell_operand(topic)
         ),
     })
@@ -149,11 +156,16 @@ fn headroom_bytes(snapshot: &ClusterSnapshot, log: &GrowingReplica) -> f64 {
     let Some(settings) = snapshot.topics.get(&log.name.topic).map(|topic| &topic.settings) else {
         return 0.0;
     };
+    let uploads = (snapshot.partition(&log.name)).and_then(|(_, partition)| partition.uploads.as_ref());
+    if uploads.is_some_and(|uploads| uploads.are_stalled()) {
+        // A tiered log deletes no segment that has yet to be uploaded.
+        return f64::INFINITY;
+    }
     let segment_bytes = settings.limit("segment.bytes").unwrap_or(0.0);
     let size_limits = [
-        settings.retention("retention.bytes"),
+        settings.local_retention("retention.bytes"),
         settings
-            .retention("retention.ms")
+            .local_retention("retention.ms")
             .map(|ms| ms / 1000.0 * log.bytes_per_s),
         // With the default `min.cleanable.dirty.ratio` of 0.5, a log is compacted once half of it is new. It therefore
         // reaches about twice its size, plus the active segment.

@@ -13,6 +13,7 @@ mod replication;
 mod retention;
 mod sizes;
 mod tiny_batches;
+mod uploads;
 
 use super::report::Finding;
 use super::snapshot::ClusterSnapshot;
@@ -29,6 +30,7 @@ pub fn all(snapshot: &ClusterSnapshot) -> Vec<Finding> {
         replication::check,
         damage::check,
         leaders::check,
+        uploads::check,
         disks::check,
         retention::check,
         members::check,

@@ -122,6 +122,36 @@ fn logs_stop_filling_a_disk_when_they_reach_their_retention() {
 }
 
 #[test]
+fn a_tiered_log_stops_filling_its_disk_at_the_local_retention_unless_its_uploads_stall() {
+    let findings = |local_retention_bytes, overdue_s| {
+        let tiered = ("remote.storage.enable", "true");
+        let mut snapshot = cluster(&[tiered, ("local.retention.bytes", local_retention_bytes)]);
+        let name = PartitionName::new("t", 0);
+        let partition = snapshot.partition_mut(&name).unwrap();
+        partition.leader = Some(BrokerId(1));
+        partition.uploads = Some(Uploads {
+            overdue_s,
+            ..Default::default()
+        });
+        let disk = Disk {
+            path: "/data".into(),
+            total_bytes: 1e9,
+            free_bytes: 5e8,
+            growing: vec![GrowingReplica {
+                name,
+                size_bytes: 0.0,
+                bytes_per_s: 1e6,
+            }],
+        };
+        snapshot.brokers.entry(BrokerId(1)).or_default().disks.push(disk);
+        Vec::from_iter(all(&snapshot).iter().map(|finding| finding.id))
+    };
+    assert!(findings("1000", 59.0).is_empty());
+    assert_eq!(findings("-2", 0.0), ["disk-filling"]);
+    assert_eq!(findings("1000", 60.0), ["uploads-stalled", "disk-filling"]);
+}
+
+#[test]
 fn the_shards_of_a_node_fill_one_disk_together() {
     let mut snapshot = cluster(&[]);
     for id in [1, 1001] {

@@ -11,10 +11,11 @@ use crate::protocol::ids::{BrokerId, Offset};
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
 use crate::protocol::wire::{
     ConfigResource, DescribeConfigsRequest, DescribeLogDirsRequest, DescribedResource, ErrorCode,
-    ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, MetadataRequest, resource_type,
+    ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic, MetadataRequest, SizedPartition,
+    resource_type,
 };
 use crate::tools::doctor::report::Cause;
-use crate::tools::doctor::snapshot::{RECENT_S, Settings};
+use crate::tools::doctor::snapshot::{RECENT_S, Settings, Uploads};
 
 const PARTITIONS_PER_REQUEST: usize = 2000;
 const BROKER_SETTINGS: [&str; 4] = [
@@ -69,6 +70,8 @@ pub struct LogDir {
     pub space: Option<DiskSpace>,
     /// The size of each replica in bytes.
     pub sizes: BTreeMap<PartitionName, f64>,
+    /// The uploads of the tiered partitions that the broker leads.
+    pub uploads: BTreeMap<PartitionName, Uploads>,
 }
 
 pub struct DiskSpace {
@@ -215,9 +218,8 @@ fn list_offsets<'a>(
             topics: by_topic(asked)
                 .map(|(name, partitions)| ListOffsetsTopic { name, partitions })
                 .collect(),
-            timeout_ms: context
-                .options
-                .request_timeout
+            // A lookup in an object store that hangs must end before the doctor gives up on the whole request.
+            timeout_ms: (context.options.request_timeout / 2)
                 .as_millis()
                 .try_into()
                 .unwrap_or(i32::MAX),
@@ -285,11 +287,30 @@ fn describe_log_dirs(broker: &mut Connection, id: BrokerId, context: &mut JobCon
                 )
             })
         });
+        let uploads = dir.topics.iter().flat_map(|topic| {
+            let named = |found: &SizedPartition| {
+                Some((
+                    PartitionName::new(&topic.name, found.partition_index),
+                    uploads_of(found)?,
+                ))
+            };
+            topic.partitions.iter().filter_map(named)
+        });
         dirs.push(LogDir {
             sizes: sizes.collect(),
+            uploads: uploads.collect(),
             path: dir.log_dir,
             space,
         });
     }
     dirs
+}
+
+fn uploads_of(found: &SizedPartition) -> Option<Uploads> {
+    (found.remote_bytes >= 0).then(|| Uploads {
+        remote_bytes: found.remote_bytes as f64,
+        unuploaded_bytes: found.unuploaded_bytes as f64,
+        overdue_s: found.upload_overdue_ms.max(0) as f64 / 1000.0,
+        failure: Some(found.upload_failure.clone()).filter(|failure| !failure.is_empty()),
+    })
 }

@@ -12,10 +12,13 @@ use crate::tools::doctor::report::UncheckedList;
 use crate::tools::doctor::snapshot::{ClusterSnapshot, Settings};
 
 const TOPICS_PER_REQUEST: usize = 500;
-const TOPIC_SETTINGS: [&str; 6] = [
+const TOPIC_SETTINGS: [&str; 9] = [
     "cleanup.policy",
+    "local.retention.bytes",
+    "local.retention.ms",
     "max.message.bytes",
     "min.insync.replicas",
+    "remote.storage.enable",
     "retention.bytes",
     "retention.ms",
     "segment.bytes",

@@ -58,6 +58,7 @@ pub fn observe(cluster: &mut Cluster, options: &Options) -> client::Result<(Clus
     for (id, second) in sample_brokers(&pool, &snapshot, Round::Second, &mut unchecked) {
         if let Some(first) = first.remove(&id) {
             add_log_offsets(&mut snapshot, &first, &second);
+            add_uploads(&mut snapshot, &second);
             snapshot
                 .groups
                 .extend(groups::compare(&first.groups, second.groups));
@@ -66,6 +67,7 @@ pub fn observe(cluster: &mut Cluster, options: &Options) -> client::Result<(Clus
         }
     }
     cluster_sample::take(&pool, bootstrap, &mut snapshot, &mut unchecked);
+    correct_tiered_sizes(&mut snapshot);
     batches::read(&pool, &mut snapshot, &mut unchecked);
     Ok((snapshot, unchecked))
 }
@@ -204,6 +206,28 @@ fn add_log_offsets(snapshot: &mut ClusterSnapshot, first: &BrokerSample, second:
                 seconds,
                 size_bytes,
             });
+        }
+    }
+}
+
+fn add_uploads(snapshot: &mut ClusterSnapshot, sample: &BrokerSample) {
+    for (name, uploads) in sample.dirs.iter().flat_map(|dir| &dir.uploads) {
+        if let Some(partition) = snapshot.partition_mut(name) {
+            partition.uploads = Some(uploads.clone());
+        }
+    }
+}
+
+/// Replaces the size on the disk by that of the whole log, for each tiered partition. Kafka does not tell that size.
+fn correct_tiered_sizes(snapshot: &mut ClusterSnapshot) {
+    let tiered = snapshot
+        .topics
+        .values_mut()
+        .filter(|topic| topic.settings.is_tiered());
+    for partition in tiered.flat_map(|topic| topic.partitions.values_mut()) {
+        if let Some(log) = &mut partition.log {
+            log.size_bytes =
+                (partition.uploads.as_ref()).map(|uploads| uploads.remote_bytes + uploads.unuploaded_bytes);
         }
     }
 }
