@@ -10,7 +10,8 @@ use tempfile::TempDir;
 use super::{Cluster, Node, Topic, WITH_HTTP, temp_dir, wait_for};
 
 /// The settings that make a node upload, delete and search for orphans without delay, and give its manifests pages.
-const EAGER_TIERING: [&str; 4] = [
+const EAGER_TIERING: [&str; 5] = [
+    "log.cleaner.backoff.ms=50",
     "remote.log.manager.task.interval.ms=20",
     "log.retention.check.interval.ms=50",
     "raudal.remote.upload.interval.ms=0",

@@ -105,7 +105,7 @@ impl<D: Disk> Log<D> {
     ) -> Result<NewSegment, LogError> {
         let mut bytes = Vec::with_capacity(max_bytes);
         let mut index = IndexBuilder::new(id, CHUNK_BYTES);
-        let mut producers = Producers::outside_budget(&self.history_below(from).producers);
+        let mut producers = Producers::outside_budget();
         let with_aborts = self.segments_with_aborts(from);
         let local = self.segments.at(from);
         let mut next = from;

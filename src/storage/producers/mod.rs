@@ -179,10 +179,10 @@ impl Producers {
         }
     }
 
-    /// Restores producers that count against no shard's budget, for a state that is only computed and written.
-    pub fn outside_budget(stored: &[StoredProducer]) -> Self {
+    /// Returns an empty state whose producers count against no shard's budget, since it is only computed and written.
+    pub fn outside_budget() -> Self {
         let budget = Rc::new(ProducerBudget::new(&Settings::default()));
-        Self::new(&budget, stored, &StoredTransactions::default())
+        Self::new(&budget, &[], &StoredTransactions::default())
     }
 
     /// Returns the producers to put in a checkpoint.

@@ -24,7 +24,7 @@ pub enum ObjectKind {
     Log,
     /// A remote segment's [`super::SegmentIndex`].
     Index,
-    /// The producer state at a remote segment's end.
+    /// The state of a remote segment's producers at its end.
     Producers,
     /// A [`super::Page`] of a manifest.
     Page,

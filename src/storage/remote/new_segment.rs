@@ -17,7 +17,7 @@ pub struct NewSegment {
 }
 
 impl NewSegment {
-    /// `producers` is the producer state after the last of `batches`.
+    /// `producers` is the state of the producers of `batches`, after the last of those.
     pub(in crate::storage) fn new(
         mut entry: RemoteSegment,
         batches: Vec<u8>,

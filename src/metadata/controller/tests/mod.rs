@@ -6,6 +6,7 @@ mod elections;
 mod handovers;
 mod placement;
 mod shard_moves;
+mod tiering;
 
 use super::*;
 use crate::metadata::{Address, Node, Topic};
