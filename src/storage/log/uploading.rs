@@ -68,7 +68,11 @@ impl<D: Disk> Log<D> {
         let settings = self.settings();
         let from = self.first_unconfirmed_offset();
         let stable = self.last_stable_offset();
+        // This replica may have deleted records just before tiering was turned on, while the previous leader still had
+        // them and uploaded earlier ones. Consumers can pass that gap only once a remote segment follows it.
+        let follows_gap = self.start_offset() < self.confirmed_end() && self.confirmed_end() < from;
         let below = match settings.copy_lag() {
+            _ if follows_gap => stable,
             Some(lag) => self.end_of_segments_past(from, lag).min(stable),
             None => {
                 let is_due = have_waited
