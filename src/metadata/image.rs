@@ -48,7 +48,7 @@ impl Topic {
     /// being restored.
     pub fn log_settings(&self, defaults: &Settings) -> TopicSettings {
         let mut settings = TopicSettings::new(defaults, &self.overrides);
-        match (self.restore.as_ref()).map(|restore| (restore.cut_ms, restore.finished_ms)) {
+        match (self.restore.as_ref()).map(|restore| (restore.stored_since_ms, restore.finished_ms)) {
             None => {}
             Some((from_ms, Some(to_ms))) => settings.time_in_backup = TimeInBackup { from_ms, to_ms },
             Some((_, None)) => {

@@ -53,8 +53,8 @@ structs! {
         backup_id: String,
         /// The id that the topic had in the backup.
         source_id: Uuid,
-        /// The time of the backup's cut.
-        cut_ms: i64,
+        /// The time from which the records count as stored in a backup, and do not age.
+        stored_since_ms: i64,
         /// The time at which the restore ended, or `None` while it is unfinished.
         finished_ms: Option<i64>,
     }

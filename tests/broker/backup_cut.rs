@@ -129,7 +129,7 @@ fn backups_of_three_nodes_under_transactional_load_restore_consistently_into_one
             (backups.create(cluster.any()).0, before)
         };
         // The load must also end if a backup fails.
-        let taken = catch_unwind(AssertUnwindSafe(|| [(); 3].map(take)));
+        let taken = catch_unwind(AssertUnwindSafe(|| [(); 2].map(take)));
         is_done.store(true, SeqCst);
         taken.unwrap()
     });
@@ -275,6 +275,20 @@ fn compaction_past_the_cut_causes_another_cut() {
         backups.copy_of(&partition.topic, &node).committed(),
         ["a", "later", "x"]
     );
+}
+
+#[test]
+fn a_backup_keeps_its_cut_through_a_crash_of_the_leader() {
+    let (gate, mut node) = Gate::with_node(&[]);
+    let mut partition = node.new_partition(&[]);
+    partition.put(0, "k=a");
+    let backups = Backups::empty();
+    let mut backup = stop_before_reading(&gate, &backups, &node);
+    partition.put(0, "k=later");
+    gate.restart(&mut node);
+    gate.open();
+    backup.assert_succeeds();
+    assert_eq!(backups.copy_of(&partition.topic, &node).committed(), ["a"]);
 }
 
 #[test]

@@ -274,9 +274,11 @@ fn the_time_in_a_backup_does_not_count_towards_retention() {
         partition.topic.name
     );
     backups.run(&restore, Some(&node));
-    node.wait_for_cleanup();
     let mut copy = node.partition(&node.topic_named("copy"), 0);
-    assert_eq!(copy.offsets(), [0]);
+    backups.create(&node);
+    let mut copy_of_copy = backups.copy_of(&copy.topic, &node);
+    node.wait_for_cleanup();
+    assert_eq!([copy.offsets(), copy_of_copy.offsets()], [[0]; 2]);
     copy.set("retention.ms", &(20 * MINUTE_MS).to_string());
     copy.wait_for_start(1);
 }

@@ -11,7 +11,7 @@ use raudal::protocol::wire::Request;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Node, Partition, Process, Topic, raudal, temp_dir, wait_for};
+use super::{Node, Partition, Process, Stop, Topic, raudal, temp_dir, wait_for};
 
 pub struct Backups {
     parent: TempDir,
@@ -119,7 +119,11 @@ struct GateState {
 
 /// A relay for the connections to a node's advertised address, which can hold back the requests of one API.
 #[derive(Clone, Default)]
-pub struct Gate(Arc<(Mutex<GateState>, Condvar)>);
+pub struct Gate {
+    address: String,
+    state: Arc<Mutex<GateState>>,
+    opened: Arc<Condvar>,
+}
 
 impl Gate {
     /// Starts a node of one shard that advertises the gate's address.
@@ -127,7 +131,13 @@ impl Gate {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
         let node = Node::start(1, &[args, &["--advertise", &address]].concat());
-        let (gate, node_address) = (Self::default(), node.address());
+        let (gate, node_address) = (
+            Self {
+                address,
+                ..Self::default()
+            },
+            node.address(),
+        );
         let relay = gate.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -138,12 +148,21 @@ impl Gate {
         (gate, node)
     }
 
+    /// Kills the gate's node, and starts it again behind the gate.
+    pub fn restart(&self, node: &mut Node) {
+        node.stop(Stop::Kill);
+        node.start_again(1, &["--listen", &node.address(), "--advertise", &self.address]);
+    }
+
     fn relay(&self, mut client: TcpStream, node_address: &str) -> io::Result<()> {
         let mut node = TcpStream::connect(node_address)?;
         node.set_nodelay(true)?;
         client.set_nodelay(true)?;
         let (mut responses, mut to_client) = (node.try_clone()?, client.try_clone()?);
-        thread::spawn(move || io::copy(&mut responses, &mut to_client));
+        thread::spawn(move || {
+            let _ = io::copy(&mut responses, &mut to_client);
+            to_client.shutdown(Shutdown::Both)
+        });
         let mut size = [0; 4];
         while client.read_exact(&mut size).is_ok() {
             let mut frame = vec![0; u32::from_be_bytes(size) as usize];
@@ -155,12 +174,11 @@ impl Gate {
     }
 
     fn pass(&self, api_key: i16) {
-        let (state, opened) = &*self.0;
-        let mut state = state.lock().unwrap();
+        let mut state = self.state.lock().unwrap();
         match &mut state.closes_at {
             Some((key, 0)) if *key == api_key => {
                 state.is_reached = true;
-                drop(opened.wait_while(state, |state| state.closes_at.is_some()));
+                drop(self.opened.wait_while(state, |state| state.closes_at.is_some()));
             }
             Some((key, passes_left)) if *key == api_key => *passes_left -= 1,
             _ => {}
@@ -170,17 +188,17 @@ impl Gate {
     /// Starts a command, lets `passes` of its requests of type `R` through, and returns once it waits for the next.
     #[track_caller]
     pub fn stop_at<R: Request>(&self, passes: usize, start: impl FnOnce() -> Process) -> Process {
-        *self.0.0.lock().unwrap() = GateState {
+        *self.state.lock().unwrap() = GateState {
             closes_at: Some((R::KEY, passes)),
             is_reached: false,
         };
         let process = start();
-        wait_for(R::NAME, || self.0.0.lock().unwrap().is_reached.then_some(()));
+        wait_for(R::NAME, || self.state.lock().unwrap().is_reached.then_some(()));
         process
     }
 
     pub fn open(&self) {
-        self.0.0.lock().unwrap().closes_at = None;
-        self.0.1.notify_all();
+        self.state.lock().unwrap().closes_at = None;
+        self.opened.notify_all();
     }
 }

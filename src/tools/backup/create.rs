@@ -191,6 +191,7 @@ fn manifest_of(cut: Cut, partitions: Vec<BackedUpPartition>, warnings: &mut Vec<
         name: topic.name,
         settings: topic.settings,
         replication_factor: topic.replication_factor,
+        extra_retention_ms: topic.extra_retention_ms,
     });
     Manifest {
         id: String::new(),

@@ -21,6 +21,8 @@ const REQUEST_BYTES: usize = 2 << 20;
 pub(super) struct PartitionFill<'a> {
     pub topic: &'a RestoredTopic<'a>,
     pub source_key: TopicIdPartition,
+    /// The leader to try first, which spares a lookup of the whole topic for each partition.
+    pub first_leader: BrokerId,
     pub partition: &'a BackedUpPartition,
 }
 
@@ -36,8 +38,12 @@ impl PartitionFill<'_> {
             .first()
             .map_or(self.partition.end, |first| first.segment.extent.base);
         let mut counted_segments = 0;
+        let mut first_leader = Some(self.first_leader);
         Retries::run(cluster, |cluster, retries| {
-            let leader = find_leader(cluster, self.topic.name, self.key())?;
+            let leader = match first_leader.take() {
+                Some(leader) => leader,
+                None => find_leader(cluster, self.topic.name, self.key())?,
+            };
             let mut send = |batches, final_start| self.send(cluster, leader, batches, final_start);
             let mut end = send(Bytes::new(), None)?;
             // A log begins at offset 0 and has no gap, so empty batches stand in for the offsets before the start.

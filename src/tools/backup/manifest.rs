@@ -35,6 +35,8 @@ structs! {
         name: String,
         settings: Vec<Override>,
         replication_factor: i16,
+        /// The time that the records had already spent in earlier backups, as far as it still delayed their expiry.
+        extra_retention_ms: i64,
         partitions: Vec<BackedUpPartition>,
     }
     #[derive(Copy)]

@@ -3,7 +3,7 @@
 //! The topics stay closed to clients until the last step. They remember their backup, and their logs show how far they
 //! have come, so running the same restore again resumes it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use indicatif::ProgressBar;
 
@@ -20,7 +20,7 @@ use crate::metadata::controller::{
     Access, AddSettings, BeginRestore, FinishRestore, RestoreMetadataRequest, RestoreStep, SkipProducerIds,
 };
 use crate::metadata::{INTERNAL_TOPICS, Override, Restore};
-use crate::protocol::ids::Uuid;
+use crate::protocol::ids::{BrokerId, PartitionIndex, Uuid};
 use crate::util::words::list_briefly;
 
 /// The most users, ACLs or quotas in one request, which bounds the size of an entry of the metadata log.
@@ -198,7 +198,7 @@ fn create_topics(
             restore: Restore {
                 backup_id: manifest.id.clone(),
                 source_id: topic.source.id,
-                cut_ms: manifest.cut_ms,
+                stored_since_ms: manifest.cut_ms.saturating_sub(topic.source.extra_retention_ms),
                 finished_ms: None,
             },
         };
@@ -234,12 +234,21 @@ fn fill_topics(
     topics: &[RestoredTopic<'_>],
     progress: &ProgressBar,
 ) -> Result<()> {
+    let described = Retries::run(cluster, |cluster, _| Ok(describe(cluster, false)?))?;
+    let leaders = BTreeMap::from_iter(
+        described
+            .topics
+            .into_iter()
+            .map(|topic| (topic.id, topic.leaders)),
+    );
     let mut fills = Vec::new();
     for topic in topics {
+        let leader_of = |index: PartitionIndex| leaders.get(&topic.id)?.get(index.position()).copied();
         let partitions = topic.source.keyed_partitions();
         fills.extend(partitions.map(|(source_key, partition)| PartitionFill {
             topic,
             source_key,
+            first_leader: leader_of(source_key.index).unwrap_or(BrokerId::NONE),
             partition,
         }));
     }

@@ -3,7 +3,7 @@
 use super::{ClusterDescription, DescribeForBackupRequest, DescribeForBackupResponse, TopicDescription};
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
-use crate::config::Overrides;
+use crate::config::{Overrides, Settings};
 use crate::metadata::controller::{Access, ReserveProducerIds};
 use crate::metadata::{CredentialChange, Image, Override, QuotaChange, Topic};
 use crate::runtime::env::Env;
@@ -34,9 +34,12 @@ pub async fn handle<E: Env>(
     context
         .charge_memory(entries * ENTRY_BYTES + image.partition_count * PARTITION_BYTES)
         .await?;
+    let defaults = image
+        .layers(shard.config.node_id, &shard.config.settings)
+        .settings();
     let mut topics = Vec::new();
     for topic in image.topics.values() {
-        topics.push(describe_topic(topic));
+        topics.push(describe_topic(topic, &defaults, E::wall_ms()));
         E::yield_if_needed().await;
     }
     let cluster = ClusterDescription {
@@ -60,7 +63,11 @@ pub async fn handle<E: Env>(
     })
 }
 
-fn describe_topic(topic: &Topic) -> TopicDescription {
+fn describe_topic(topic: &Topic, defaults: &Settings, now_ms: i64) -> TopicDescription {
+    let extra_retention_ms = topic.restore.as_ref().and_then(|_| {
+        let settings = topic.log_settings(defaults);
+        (settings.retention_ms).map(|ms| settings.time_in_backup.extend(ms, now_ms) - ms)
+    });
     let partitions = || topic.partitions.iter();
     let replica_counts = partitions().map(|partition| partition.target_replicas().count());
     TopicDescription {
@@ -70,6 +77,7 @@ fn describe_topic(topic: &Topic) -> TopicDescription {
         replication_factor: replica_counts.max().unwrap_or(1) as i16,
         leaders: partitions().map(|partition| partition.leader_broker()).collect(),
         restore: topic.restore.clone(),
+        extra_retention_ms: extra_retention_ms.unwrap_or(0),
     }
 }
 

@@ -44,6 +44,8 @@ structs! {
         /// The leader of each partition.
         leaders: Vec<BrokerId>,
         restore: Option<Restore>,
+        /// The time by which an earlier restore still lengthens the topic's `retention.ms`.
+        extra_retention_ms: i64,
     }
 }
 
