@@ -5,6 +5,7 @@ mod cluster;
 mod elections;
 mod handovers;
 mod placement;
+mod restore;
 mod shard_moves;
 mod tiering;
 
