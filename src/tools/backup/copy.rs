@@ -242,6 +242,10 @@ impl<'a> PartitionCopy<'a> {
                 if !is_in_order || header.next_offset() > end {
                     return Err(self.outdated("was compacted or truncated"));
                 }
+                if unsaved.is_empty() {
+                    // A buffer that grew by doubling would take several times a segment's memory.
+                    unsaved.reserve(SEGMENT_BYTES + FETCH_BYTES as usize);
+                }
                 unsaved.extend_from_slice(batch);
                 next = header.next_offset();
                 if unsaved.len() >= SEGMENT_BYTES || next == end {
