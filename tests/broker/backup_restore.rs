@@ -338,3 +338,29 @@ fn the_requests_need_cluster_acls_and_reach_no_ordinary_topic() {
             .is_some_and(|&key| key < DescribeForBackupRequest::KEY)
     );
 }
+
+#[test]
+fn a_tiered_topic_is_backed_up_from_its_bucket_and_is_tiered_again() {
+    let bucket = BucketDir::create();
+    let node = bucket.start_node(&[]);
+    let mut partition = node.new_partition(&ONLY_REMOTE);
+    partition.put(0, "k=no");
+    partition.put(0, "k=a k=b");
+    assert_eq!(partition.trim(1), Ok(1));
+    wait_for("the records to leave the disk", || {
+        (partition.list(special_timestamp::EARLIEST_LOCAL).offset == Offset(3)).then_some(())
+    });
+    let backups = Backups::empty();
+    backups.create(&node);
+    let mut copy = backups.copy_of(&partition.topic, &node);
+    wait_for("the copy to leave the disk", || {
+        (copy.list(special_timestamp::EARLIEST_LOCAL).offset == Offset(3)).then_some(())
+    });
+    assert_eq!(copy.records(), partition.records());
+
+    let untiered = Node::start(1, &[]);
+    (backups.spawn("restore", Some(&untiered))).assert_fails_with(&["--object-store"]);
+    backups.run("restore -c remote.storage.enable=false", Some(&untiered));
+    let mut copy = untiered.partition(&untiered.topic_named(&partition.topic.name), 0);
+    assert_eq!(copy.records(), partition.records());
+}
