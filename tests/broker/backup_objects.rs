@@ -134,6 +134,37 @@ fn a_killed_backup_is_resumed_and_keeps_prune_away_until_its_marker_expires() {
 }
 
 #[test]
+fn a_full_backup_keeps_what_it_has_uploaded_when_it_takes_another_cut() {
+    let (gate, node) = Gate::with_node(&[]);
+    let [mut kept, mut deleted] = [(); 2].map(|()| node.new_partition(&[]));
+    let batch = batch(&["a"]);
+    kept.append(&batch);
+    deleted.append(&batch);
+    let backups = Backups::empty();
+    let mut backup = gate.stop_at::<FetchRequest>(0, || backups.spawn("create --full", Some(&node)));
+    node.run(&format!("topic delete {}", deleted.topic.name), "");
+    gate.open();
+    assert!(backup.wait().success() && backup.stderr().contains("a later cut"));
+    let output = String::from_utf8(backup.stdout()).unwrap();
+    assert!(
+        output.contains(&format!("Uploaded {} B", batch.len())),
+        "{output}"
+    );
+}
+
+#[test]
+fn of_two_clusters_whose_first_backups_overlap_only_one_gets_the_url() {
+    let (gate, node) = Gate::with_node(&[]);
+    node.new_partition(&[]).put(0, "k=a");
+    let backups = Backups::empty();
+    let mut slower = gate.stop_at::<FetchRequest>(0, || backups.spawn("create", Some(&node)));
+    backups.create(&Node::start(1, &[]));
+    gate.open();
+    slower.assert_fails_with(&["holds the backups of cluster"]);
+    (backups.spawn("create", Some(&node))).assert_fails_with(&["holds the backups of cluster"]);
+}
+
+#[test]
 fn mistaken_urls_and_names_are_refused() {
     let node = Node::start(1, &[]);
     let backups = Backups::empty();
@@ -155,8 +186,4 @@ fn mistaken_urls_and_names_are_refused() {
     backups
         .spawn("prune --keep 0", None)
         .assert_fails_with(&["--keep"]);
-    let other = Node::start(1, &[]);
-    backups
-        .spawn("create", Some(&other))
-        .assert_fails_with(&["holds the backups of cluster"]);
 }

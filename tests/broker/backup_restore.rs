@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use raudal::broker::api::backup::*;
+use raudal::protocol::batch::Compression;
 use raudal::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, TopicIdPartition};
 use raudal::protocol::wire::*;
 use raudal::security::acl::{CLUSTER_NAME, Operation, ResourceType};
@@ -209,9 +210,33 @@ fn an_interrupted_restore_stays_closed_and_resumes_after_a_crash() {
     let only = format!("restore --topic {}", topic.name);
     (backups.spawn(&format!("{only} --backup {earlier}"), Some(&node)))
         .assert_fails_with(&["another backup"]);
-    backups.run(&only, Some(&node));
+    (backups.spawn(&format!("{only} -c retention.ms=5"), Some(&node)))
+        .assert_fails_with(&["another --config"]);
+    (backups.spawn("prune --keep 1", None)).assert_fails_with(&["`raudal backup restore` is running"]);
+    backups.run(
+        &format!("{only} -c retention.ms=-1 --replication-factor 3"),
+        Some(&node),
+    );
     assert_eq!(copy.committed(), ["a", "b"]);
     assert_eq!(copy.put(0, "k=c"), 3);
+}
+
+#[test]
+fn a_restore_does_not_resume_after_an_accepted_loss() {
+    let (gate, mut node) = Gate::with_node(&[]);
+    let mut partition = node.new_partition(&[]);
+    partition.put(0, "k=a");
+    let backups = Backups::empty();
+    backups.create(&node);
+    let restore = format!("restore --topic {} --as copy", partition.topic.name);
+    drop(gate.stop_at::<RestoreBatchesRequest>(2, || backups.spawn(&restore, Some(&node))));
+    let topic = node.topic_named("copy");
+    node.stop(Stop::Terminate);
+    empty_dir(&node.dir_of(&topic));
+    node.start_again(1, &[]);
+    node.wait_for_leader(&topic, -1);
+    node.run("cluster accept-loss copy 0", "");
+    (backups.spawn(&restore, Some(&node))).assert_fails_with(&["has lost records during the restore"]);
 }
 
 #[test]
@@ -263,9 +288,16 @@ fn a_node_takes_only_intact_batches_in_order_and_a_log_may_start_at_a_high_offse
 
 #[test]
 fn the_time_in_a_backup_does_not_count_towards_retention() {
-    let node = Node::start(1, FREQUENT_CLEANUP);
+    let mut node = Node::for_transactions(
+        1,
+        &["log.retention.check.interval.ms=50", "log.cleaner.backoff.ms=50"],
+    );
     let mut partition = node.new_partition(&[("retention.ms", "-1")]);
-    partition.put(2 * HOUR_MS + MINUTE_MS * 30, "k=a");
+    let old_ms = now_ms() - 2 * HOUR_MS - 30 * MINUTE_MS;
+    partition.append(&timed_batch(Compression::None, &[old_ms]));
+    partition.set("segment.ms", "60000");
+    node.transactional_producer(Newer)
+        .transact(&mut partition, "k=no", ABORT);
     let backups = Backups::empty();
     backups.create(&node);
     backups.move_cut_back(2 * HOUR_MS);
@@ -278,7 +310,19 @@ fn the_time_in_a_backup_does_not_count_towards_retention() {
     backups.create(&node);
     let mut copy_of_copy = backups.copy_of(&copy.topic, &node);
     node.wait_for_cleanup();
-    assert_eq!([copy.offsets(), copy_of_copy.offsets()], [[0]; 2]);
+    assert_eq!([copy.start_offset(), copy_of_copy.start_offset()], [0, 0]);
+
+    // The repair of an index opens the log again.
+    node.stop(Stop::Terminate);
+    flip_bit_on_disk(&node.files(&copy.topic, 0, ".txnindex")[0], 9);
+    node.start_again(1, FREQUENT_CLEANUP);
+    let mut copy = node.partition(&copy.topic, 0);
+    let request = copy.committed_request(1);
+    wait_for("the rebuilt index", || {
+        (copy.fetch_with(&request).0.error_code == OK).then_some(())
+    });
+    node.wait_for_cleanup();
+    assert_eq!(copy.start_offset(), 0);
     copy.set("retention.ms", &(20 * MINUTE_MS).to_string());
     copy.wait_for_start(1);
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::replica::Replica;
 use super::replica_manager::ReplicaManager;
 use crate::broker::state::Phase;
-use crate::config::TopicSettings;
 use crate::protocol::ids::{NodeId, TopicIdPartition};
 use crate::runtime::env::{Env, race};
 use crate::storage::journal::LogId;
@@ -144,12 +143,6 @@ impl<'a, E: Env> LogRepairer<'a, E> {
             );
             salvage(&self.replicas.storage, &dir, id, epoch, resume_at).await?;
         }
-        Log::open(
-            &self.replicas.storage,
-            dir,
-            id,
-            TopicSettings::new(&defaults, &topic.overrides),
-        )
-        .await
+        Log::open(&self.replicas.storage, dir, id, topic.log_settings(&defaults)).await
     }
 }

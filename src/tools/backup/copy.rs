@@ -18,7 +18,7 @@ use super::{BackupError, Repository, Result, now_ms};
 use crate::broker::api::backup::LogState;
 use crate::client::{Cluster, check};
 use crate::protocol::batch::{Header, batches};
-use crate::protocol::ids::{BrokerId, LeaderEpoch, Offset};
+use crate::protocol::ids::{BrokerId, LeaderEpoch, Offset, TopicIdPartition};
 use crate::protocol::wire::{ErrorCode, FetchPartition, FetchRequest, FetchTopic};
 use crate::storage::remote::{CHUNK_BYTES, IndexBuilder, ObjectId, ObjectKind, RemoteSegment};
 
@@ -29,13 +29,16 @@ const FETCH_WAIT_MS: i32 = 500;
 /// How often a long copy stores its list, from which an interrupted backup resumes.
 const SAVE_INTERVAL: Duration = Duration::from_secs(60);
 
+/// The list that a full backup has written for each partition at one of its earlier cuts.
+pub(super) type OwnLists = BTreeMap<TopicIdPartition, ListId>;
+
 /// What all copies of one backup share.
 pub(super) struct CopyContext<'a> {
     pub repository: &'a Repository,
     pub paused_logs: &'a PausedLogs,
     pub progress: &'a ProgressBar,
-    /// Whether to upload everything, and rely on no stored object.
-    pub is_full: bool,
+    /// In a full backup, the only lists that it may continue from.
+    pub own_lists: Option<&'a OwnLists>,
 }
 
 /// The state of one partition's copy.
@@ -94,6 +97,10 @@ impl<'a> PartitionCopy<'a> {
     pub fn run(&mut self, cluster: &mut Cluster) -> Result<BackedUpPartition> {
         if self.start < self.cut.log.end {
             self.load_old_segments()?;
+            if self.context.own_lists.is_some() {
+                // The directory's other objects may be damaged.
+                self.stored.clear();
+            }
             let mut is_retry = false;
             Retries::run(cluster, |cluster, retries| {
                 if std::mem::replace(&mut is_retry, true) {
@@ -126,7 +133,11 @@ impl<'a> PartitionCopy<'a> {
             .iter()
             .filter_map(|object| ListId::parse(&object.name))
             .max();
-        if self.context.is_full {
+        let own_lists = self.context.own_lists;
+        if own_lists.is_some_and(|own| {
+            own.get(&self.cut.key)
+                .is_none_or(|id| Some(*id) != self.newest_list)
+        }) {
             return Ok(());
         }
         self.stored = (objects.into_iter())

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 
-use super::copy::{CopyContext, PartitionCopy};
+use super::copy::{CopyContext, OwnLists, PartitionCopy};
 use super::cut::{CLEANUP_PAUSE, Cut, pause_cleanup};
 use super::manifest::{BackedUpPartition, BackedUpTopic, Manifest, backup_id, time_of_id};
 use super::repository::is_damage;
-use super::requests::describe_first;
+use super::requests::{describe, describe_first};
 use super::running::{Command, Running};
 use super::threads::{repeating, with_clients};
 use super::{BackupError, Repository, Result, Totals};
@@ -45,16 +45,35 @@ impl PausedLogs {
         self.lock().remove(&key);
     }
 
-    /// Gives every log a new pause of `duration`. Errors are ignored, because a copy finds out by itself whether cleanup
-    /// has taken anything from it.
-    fn pause_for(&self, cluster: &mut Cluster, duration: Duration) {
+    /// Renews the pauses, on the logs' current leaders.
+    fn renew(&self, cluster: &mut Cluster) {
+        if !self.pause_for(cluster, CLEANUP_PAUSE)
+            && let Ok(described) = describe(cluster, false)
+        {
+            let topics = BTreeMap::from_iter(described.topics.iter().map(|topic| (topic.id, &topic.leaders)));
+            for (key, leader) in self.lock().iter_mut() {
+                let current = topics
+                    .get(&key.topic_id)
+                    .and_then(|leaders| leaders.get(key.index.position()));
+                *leader = current.copied().unwrap_or(*leader);
+            }
+            self.pause_for(cluster, CLEANUP_PAUSE);
+        }
+    }
+
+    /// Gives every log a new pause of `duration`, and returns whether all have got it. A failure is no error, because a copy
+    /// finds out by itself whether cleanup has taken anything from it.
+    fn pause_for(&self, cluster: &mut Cluster, duration: Duration) -> bool {
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for (&key, &leader) in self.lock().iter() {
             by_leader.entry(leader).or_default().push(key);
         }
+        let mut is_complete = true;
         for (leader, keys) in by_leader {
-            let _ = pause_cleanup(cluster, leader, keys, duration);
+            let logs = pause_cleanup(cluster, leader, keys, duration);
+            is_complete &= logs.is_ok_and(|logs| logs.iter().all(|log| !log.error_code.is_error()));
         }
+        is_complete
     }
 }
 
@@ -69,11 +88,19 @@ pub fn create(
     Running::run(repository, Command::Create, |running| {
         check_owner(repository, cluster_id)?;
         let mut created = Created::default();
+        let mut own_lists = is_full.then(BTreeMap::new);
         let mut cuts_left = MAX_CUTS;
         let mut manifest = loop {
             let cut = Cut::take(cluster)?;
             cuts_left -= 1;
-            match copy_partitions(cluster, repository, &cut, is_full, progress, &mut created) {
+            match copy_partitions(
+                cluster,
+                repository,
+                &cut,
+                own_lists.as_mut(),
+                progress,
+                &mut created,
+            ) {
                 Ok(partitions) => break manifest_of(cut, partitions, &mut created.warnings),
                 Err(BackupError::CutOutdated(reason)) if cuts_left == 0 => {
                     let reason = format!("none of {MAX_CUTS} cuts could be copied; after the last, {reason}");
@@ -88,6 +115,8 @@ pub fn create(
         // The id must sort last even if this host's clock is behind that of an earlier backup.
         let newest_ms = repository.backup_ids()?.last().and_then(|id| time_of_id(id));
         manifest.id = backup_id(manifest.cut_ms.max(newest_ms.map_or(0, |ms| ms + 1)));
+        // Another cluster's first backup may have been running at the same time.
+        check_owner(repository, cluster_id)?;
         running.check()?;
         repository.put_manifest(&manifest)?;
         created.totals = manifest.totals();
@@ -120,7 +149,7 @@ fn copy_partitions(
     cluster: &mut Cluster,
     repository: &Repository,
     cut: &Cut,
-    is_full: bool,
+    own_lists: Option<&mut OwnLists>,
     progress: &ProgressBar,
     created: &mut Created,
 ) -> Result<Vec<BackedUpPartition>> {
@@ -137,7 +166,7 @@ fn copy_partitions(
         repository,
         paused_logs: &paused_logs,
         progress,
-        is_full,
+        own_lists: own_lists.as_deref(),
     };
     let copy_all = || {
         with_clients(cluster, &cut.partitions, |cluster, partition| {
@@ -149,11 +178,16 @@ fn copy_partitions(
         })
     };
     let mut renewer = cluster.connect_again()?;
-    let renew = || paused_logs.pause_for(&mut renewer, CLEANUP_PAUSE);
+    let renew = || paused_logs.renew(&mut renewer);
     let copies = repeating(CLEANUP_PAUSE / 4, renew, copy_all);
     paused_logs.pause_for(cluster, Duration::ZERO);
     let (partitions, uploaded_bytes): (Vec<_>, Vec<u64>) = copies?.into_iter().unzip();
     created.uploaded_bytes += uploaded_bytes.iter().sum::<u64>();
+    if let Some(own_lists) = own_lists {
+        let copies = cut.partitions.iter().zip(&partitions);
+        own_lists
+            .extend(copies.filter_map(|(at_cut, copied)| Some((at_cut.key, copied.as_ref().ok()?.list?))));
+    }
     partitions.into_iter().collect()
 }
 

@@ -11,11 +11,12 @@ use super::fill::PartitionFill;
 use super::group_offsets::restore_offsets;
 use super::manifest::{BackedUpTopic, Manifest};
 use super::requests::{Retries, call, describe, describe_first};
+use super::running::{Command, Running};
 use super::threads::with_clients;
 use super::{BackupError, Repository, Result, Totals, now_ms};
 use crate::broker::api::backup::{DescribeForBackupResponse, TopicDescription};
 use crate::client::{Cluster, check};
-use crate::config::Overrides;
+use crate::config::{Overrides, check_topic_override};
 use crate::metadata::controller::{
     Access, AddSettings, BeginRestore, FinishRestore, RestoreMetadataRequest, RestoreStep, SkipProducerIds,
 };
@@ -60,9 +61,13 @@ pub fn restore(
 ) -> Result<Restored> {
     let is_whole = options.topics.is_empty();
     let topics = select_topics(manifest, options)?;
-    check_replaces_nothing(&describe_first(cluster)?.topics, manifest, &topics, is_whole)?;
-    restore_topics(cluster, repository, manifest, options, topics, progress)
-        .map_err(|error| BackupError::UnfinishedRestore(error.into()))
+    let target = describe_first(cluster)?;
+    check_replaces_nothing(&target.topics, manifest, &topics, is_whole)?;
+    check_resumes_as_asked(&target, &topics, options)?;
+    Running::run(repository, Command::Restore, |_| {
+        restore_topics(cluster, repository, manifest, options, topics, progress)
+            .map_err(|error| BackupError::UnfinishedRestore(error.into()))
+    })
 }
 
 /// Takes the steps that change the cluster.
@@ -171,6 +176,38 @@ fn check_replaces_nothing(
     Err(BackupError::Refused(format!(
         "the cluster already has {names}; {advice}"
     )))
+}
+
+/// Fails if an interrupted run has created one of `topics` with other settings than this run asks for.
+fn check_resumes_as_asked(
+    target: &DescribeForBackupResponse,
+    topics: &[RestoredTopic<'_>],
+    options: &RestoreOptions,
+) -> Result<()> {
+    let names = BTreeSet::from_iter(topics.iter().map(|topic| topic.name));
+    let settings = Overrides::from_iter(options.settings.iter().cloned());
+    let factor = options
+        .replication_factor
+        .map(|factor| target.node_count.min(factor.into()));
+    let is_as_asked = |topic: &TopicDescription| {
+        let has = |name: &String, value| {
+            topic.settings.contains(&Override {
+                name: name.clone(),
+                value,
+            })
+        };
+        factor.is_none_or(|factor| factor == i32::from(topic.replication_factor))
+            && (settings.iter())
+                .all(|(name, value)| check_topic_override(name, value).is_ok_and(|value| has(name, value)))
+    };
+    match (target.topics.iter()).find(|topic| names.contains(topic.name.as_str()) && !is_as_asked(topic)) {
+        None => Ok(()),
+        Some(topic) => Err(BackupError::Refused(format!(
+            "an interrupted restore has created topic {} with another --config or --replication-factor; delete the \
+             topic, or resume without those flags and alter it afterwards",
+            topic.name
+        ))),
+    }
 }
 
 /// Creates the topics, or finds those of an interrupted run, and fills in their ids. Returns the warnings.

@@ -1,7 +1,8 @@
 //! Keeps `prune` and `create` from running at the same time, since `create` relies on objects that no manifest names yet.
 //!
 //! Each first writes a marker object and then looks for the other's, so at least one of two sees the other. That needs
-//! no conditional write. The marker of a command that has died expires.
+//! no conditional write. The marker of a command that has died expires. A restore leaves a marker too, if it may write,
+//! so that `prune` does not delete its backup.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
@@ -18,6 +19,7 @@ const EXPIRY_MS: i64 = 600_000;
 pub(super) enum Command {
     Create,
     Prune,
+    Restore,
 }
 
 impl Command {
@@ -25,6 +27,16 @@ impl Command {
         match self {
             Self::Create => "create",
             Self::Prune => "prune",
+            Self::Restore => "restore",
+        }
+    }
+
+    /// Returns the commands during which this one must not start.
+    fn waits_for(self) -> &'static [Self] {
+        match self {
+            Self::Create => &[Self::Prune],
+            Self::Prune => &[Self::Create, Self::Restore],
+            Self::Restore => &[],
         }
     }
 }
@@ -49,7 +61,13 @@ impl<'a> Running<'a> {
             name: format!("{}-{:016x}", command.name(), fastrand::u64(..)),
             renewed_ms: now_ms().into(),
         };
-        running.renew()?;
+        if let Err(error) = running.renew() {
+            return match command {
+                // A restore must also work with read-only access.
+                Command::Restore => work(&running),
+                Command::Create | Command::Prune => Err(error),
+            };
+        }
         let result = (running.check_other_markers(command))
             .and_then(|()| repeating(RENEWAL_INTERVAL, || drop(running.renew()), || work(&running)));
         // A marker that cannot be removed expires.
@@ -81,10 +99,6 @@ impl<'a> Running<'a> {
     /// Fails if the other command has a live marker, and deletes the expired ones.
     fn check_other_markers(&self, command: Command) -> Result<()> {
         let url = &self.repository.url;
-        let other = match command {
-            Command::Create => Command::Prune.name(),
-            Command::Prune => Command::Create.name(),
-        };
         let markers = self.repository.objects_in(MARKERS_DIR)?;
         // Ages are measured against this command's own marker, so that only the store's clock counts.
         let Some(own) = markers.iter().find(|marker| marker.name == self.name) else {
@@ -96,7 +110,9 @@ impl<'a> Running<'a> {
             let name = format!("{MARKERS_DIR}/{}", marker.name);
             if own.modified_ms.saturating_sub(marker.modified_ms) > EXPIRY_MS {
                 let _ = self.repository.delete(&name);
-            } else if marker.name.starts_with(other) {
+            } else if let Some(other) = (command.waits_for().iter().map(|other| other.name()))
+                .find(|other| marker.name.starts_with(other))
+            {
                 return Err(BackupError::Refused(format!(
                     "`raudal backup {other}` is running on {url}; if it was killed, wait {} minutes or delete {name}",
                     EXPIRY_MS / 60_000

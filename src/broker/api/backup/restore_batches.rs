@@ -67,6 +67,12 @@ fn find_leader<E: Env>(shard: &Shard<E>, partition: TopicIdPartition) -> Result<
         .filter(|replica| replica.has_lease() && !replica.refuses_producers())
         .and_then(|replica| replica.online())
         .ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
+    // An accepted loss leaves empty batches in place of records, and a restore would take those for its own.
+    if (leader.replica.state().unclean_election).is_some_and(|election| election.is_loss_accepted) {
+        let reason =
+            "the partition has lost records during the restore, so delete the topic and restore it again";
+        return Err(ErrorCode::POLICY_VIOLATION.because(reason));
+    }
     match leader.role() {
         Role::Follower => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into()),
         Role::LeaderUnderMinIsr => Err(ErrorCode::NOT_ENOUGH_REPLICAS.into()),

@@ -13,7 +13,7 @@ use std::rc::Rc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::plan::{Finding, ReplicaState};
-use crate::config::{Fsync, NodeConfig, Settings, TopicSettings};
+use crate::config::{Fsync, NodeConfig, Settings};
 use crate::coordinator::{group, transaction};
 use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::protocol::batch::{BatchBuilder, Compression, Header, RecordIter};
@@ -155,7 +155,7 @@ impl LogPreparer<'_> {
         let index = PartitionIndex::at(finding.partition);
         let dir = partition_dir(self.data_dir, &topic.name, index);
         let id = LogId::first(topic.id, index);
-        let settings = TopicSettings::new(&self.defaults, &topic.overrides);
+        let settings = topic.log_settings(&self.defaults);
         let log = match Log::open(&self.storage, dir, id, settings).await {
             Err(error) if error.is_damage() => {
                 finding.copy = ReplicaState::Damaged;
@@ -166,9 +166,11 @@ impl LogPreparer<'_> {
         };
         log.begin_epoch(topic.partitions[index.position()].leader_epoch);
         let end = log.end_offset();
+        // An unfinished restore has committed the offsets before the records, and resumes from the log's end.
         let commits = self
             .highest_commits
             .get(&topic.key(index))
+            .filter(|_| !topic.is_being_restored())
             .into_iter()
             .flat_map(BTreeMap::values);
         if let Some(&committed) = commits
