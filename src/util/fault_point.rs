@@ -38,6 +38,8 @@ pub enum Bug {
     IgnoresLease,
     /// A leader hands over its leadership without waiting for its successor to catch up.
     HandsOverAtOnce,
+    /// Local retention deletes a tiered log's segments although they have no confirmed copy in the object store.
+    DeletesBeforeUpload,
 }
 
 #[cfg(test)]

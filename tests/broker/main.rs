@@ -85,6 +85,7 @@ mod memory;
 mod metadata;
 mod metrics;
 mod metrics_cluster;
+mod object_store;
 mod offsets;
 mod produce;
 mod produce_settings;

@@ -6,6 +6,7 @@ use super::{Log, LogError, State};
 use crate::config::AgeAndSize;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
+use crate::util::fault_point::fault_point;
 
 impl<D: Disk> Log<D> {
     /// Raises the log start offset to `offset` and makes that durable, as DeleteRecords asks. `offset` must not exceed
@@ -68,7 +69,8 @@ impl<D: Disk> Log<D> {
             remaining_bytes -= segment.size_bytes();
             let has_expired =
                 retention.is_passed_by(now_ms.saturating_sub(segment.newest_ms()), remaining_bytes);
-            let is_due = end <= self.start_offset() || (has_expired && end <= may_expire_below);
+            let is_due = end <= self.start_offset()
+                || (has_expired && (end <= may_expire_below || fault_point!(DeletesBeforeUpload)));
             is_due && segment.size_bytes() > 0 && end <= self.high_watermark()
         });
         expired.count()

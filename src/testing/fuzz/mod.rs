@@ -4,6 +4,7 @@
 mod batches;
 mod cluster;
 mod recovery;
+mod remote;
 mod requests;
 mod scram;
 mod tokens;
@@ -21,7 +22,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: [Target; 7] = [
     Target {
         name: "requests",
         run: requests::run,
@@ -41,6 +42,11 @@ pub const TARGETS: [Target; 6] = [
         name: "cluster",
         run: cluster::run,
         seeds: cluster::seeds,
+    },
+    Target {
+        name: "remote",
+        run: remote::run,
+        seeds: remote::seeds,
     },
     Target {
         name: "scram",

@@ -32,6 +32,8 @@ pub struct SimBucket {
     pub fault_rate: u32,
     /// The time that is added to every request.
     pub latency: Duration,
+    /// How many ranges have been written to local files, as the cache of remote reads does.
+    pub downloads_to_files: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,7 +98,7 @@ async fn send<T>(
 }
 
 impl SimBucket {
-    fn bytes_of(&self, name: &str) -> Result<Bytes, StoreError> {
+    pub fn bytes_of(&self, name: &str) -> Result<Bytes, StoreError> {
         let bytes = self.objects.get(name).map(|object| object.bytes.clone());
         bytes.ok_or_else(|| NotFound.because(format_args!("{name} does not exist")))
     }
@@ -119,6 +121,7 @@ pub struct SimObjectStore;
 
 impl ObjectStore for SimObjectStore {
     async fn put(&self, name: &str, bytes: Bytes) -> Result<(), StoreError> {
+        tracing::debug!("putting {name}");
         let name = name.to_owned();
         send(move |bucket, modified_ms| {
             let object = SimObject {
@@ -161,6 +164,7 @@ impl ObjectStore for SimObjectStore {
         let checked = check(&bytes).map_err(|reason| Invalid.because(reason))?;
         let written = async { Sim::open(path, Open::Existing).await?.write(0, bytes).await };
         written.await.map_err(|error| LocalFile.because(error))?;
+        world(|world| world.bucket.downloads_to_files += 1);
         Ok(checked)
     }
 
@@ -199,6 +203,7 @@ impl ObjectStore for SimObjectStore {
     }
 
     async fn delete(&self, name: &str) -> Result<(), StoreError> {
+        tracing::debug!("deleting {name}");
         let name = name.to_owned();
         send(move |bucket, _| {
             bucket.objects.remove(&name);

@@ -18,26 +18,17 @@ impl Cluster {
             .all_partitions()
             .chunk_by(|one, other| one.topic == other.topic)
         {
-            self.create_topic(
-                partitions[0].topic,
-                partitions.len(),
-                partitions[0].topic_settings(),
-            )
-            .await;
+            self.create_topic(partitions[0].topic, partitions.len()).await;
         }
     }
 
     /// Creates a topic, and retries until it exists.
-    pub(super) async fn create_topic(&self, name: &str, partition_count: usize, settings: &[(&str, &str)]) {
-        let setting = |&(name, value): &(&str, &str)| NewTopicConfig {
-            name: name.into(),
-            value: Some(value.into()),
-        };
+    pub(super) async fn create_topic(&self, name: &str, partition_count: usize) {
         let topic = NewTopic {
             name: name.into(),
             num_partitions: partition_count as i32,
             replication_factor: -1,
-            configs: settings.iter().map(setting).collect(),
+            configs: self.scenario.topic_settings(name),
             ..Default::default()
         };
         let request = CreateTopicsRequest {

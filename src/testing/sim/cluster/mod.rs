@@ -15,6 +15,7 @@ mod planned_changes;
 mod producer;
 mod scenario;
 mod tests;
+mod tiering;
 mod topic_recreation;
 mod transactional_producer;
 mod transactions;
@@ -23,6 +24,7 @@ mod voters;
 mod watcher;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
@@ -32,6 +34,7 @@ use futures_util::future::{LocalBoxFuture, join_all, join3};
 
 use super::log_ends::LOG_ENDS;
 use super::{Sim, SimHost, world};
+use crate::protocol::ids::Uuid;
 use crate::runtime::env::{Runtime, Signal, race};
 use deletions::Deletions;
 use history::History;
@@ -49,6 +52,8 @@ struct Cluster {
     history: RefCell<History>,
     transactions: RefCell<TransactionHistory>,
     deletions: Cell<Deletions>,
+    /// The true time at which each deleted topic's deletion was first requested, in milliseconds.
+    deleted_topics: RefCell<BTreeMap<Uuid, i64>>,
     /// Wakes the idle clients for a burst of requests, so that a fault happens while requests are in flight.
     burst: Signal,
     /// The number of bursts so far. An idle client watches it to detect the next one.
@@ -132,12 +137,18 @@ impl Cluster {
             self.start_watchers();
         }
 
+        if self.scenario.is_tiered {
+            let cluster = self.clone();
+            Sim::spawn(async move { cluster.disturb_object_store().await });
+        }
+
         if self.scenario.has_faults {
             self.inject_faults().await
         } else {
             self.change_leaders_as_planned().await
         }
         self.is_healed.set(true);
+        self.heal_object_store();
         self.start_burst();
 
         let producers = with_timeout("the producers", join_all(producers));
@@ -148,6 +159,9 @@ impl Cluster {
             with_timeout("full ISRs", self.wait_for_full_isrs(pick(&self.nodes).host)),
         )
         .await;
+        if self.scenario.is_tiered {
+            self.verify_object_store().await;
+        }
         self.verify_partitions().await;
         if self.scenario.has_transactions {
             with_timeout(
@@ -215,10 +229,10 @@ impl Cluster {
 }
 
 /// Runs one seed, and panics if the cluster breaks a guarantee. Returns the hash of the run's trace.
-fn simulate(seed: u64) -> u64 {
+fn simulate(seed: u64, is_tiered: bool) -> u64 {
     super::reset(seed);
     LOG_ENDS.take();
-    let scenario = Scenario::draw();
+    let scenario = Scenario::draw(is_tiered);
     tracing::info!("{scenario:?}");
     scenario.skew_clocks();
     let nodes = (1..=scenario.node_count)
@@ -230,6 +244,7 @@ fn simulate(seed: u64) -> u64 {
         history: RefCell::default(),
         transactions: RefCell::default(),
         deletions: Cell::default(),
+        deleted_topics: RefCell::default(),
         burst: Signal::default(),
         burst_count: Cell::new(0),
         is_healed: Cell::new(false),

@@ -9,6 +9,7 @@ use crate::broker::balancer::BalancerRequest;
 use crate::broker::node::{self, NodeError, StopOnDrop};
 use crate::config::{Address, NodeConfig};
 use crate::runtime::env::{Runtime, Signal};
+use crate::testing::sim::SimObjectStore;
 
 /// One node of the simulated cluster, across all of its restarts.
 pub struct Node {
@@ -71,13 +72,18 @@ impl Node {
                 port,
             })
             .collect();
-        let (seeds, stopper) = node::prepare_shards::<Sim>(self.config.borrow().clone(), addresses);
+        let mut config = self.config.borrow().clone();
+        config
+            .advertised
+            .insert("PLAINTEXT".to_owned(), Vec::clone(&addresses));
+        let (seeds, stopper) = node::prepare_shards::<Sim>(config, addresses);
         self.generation.update(|generation| generation + 1);
         self.stopper.set(Some(stopper));
         self.balanced_shards.replace(seeds[0].balanced_shards());
         self.running_shards.set(self.shard_count.get());
         let mut cluster_listener = Some(self.host.listen(CLUSTER_PORT));
-        for (seed, port) in seeds.into_iter().zip(ports) {
+        for (mut seed, port) in seeds.into_iter().zip(ports) {
+            seed.object_store = seed.config.object_store.as_ref().map(|_| SimObjectStore);
             let node = self.clone();
             let listener = self.host.listen(port);
             let cluster_listener = cluster_listener.take();

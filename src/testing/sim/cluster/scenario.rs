@@ -5,6 +5,8 @@ use std::time::Duration;
 use super::{SimHost, draw, one_in, pick, world};
 use crate::config::{Address, AppendIo, Fsync, NodeConfig};
 use crate::protocol::ids::NodeId;
+use crate::protocol::wire::NewTopicConfig;
+use crate::runtime::object_store::StoreConfig;
 use crate::testing::sim::Bug;
 use crate::testing::sim::skew::Skew;
 
@@ -17,9 +19,12 @@ pub const CLIENT_PORT: u16 = 9000;
 pub const PLAIN: &str = "plain";
 const EXPIRING: &str = "expiring";
 const COMPACTED: &str = "compacted";
+pub const RISKY: &str = "risky";
 pub const TRIMMED: &str = "trimmed";
 pub const TRANSACTIONAL: &str = "transacted";
 pub const TRANSACTIONAL_PARTITIONS: i32 = 2;
+/// The `retention.bytes` of the topic whose records expire.
+pub const EXPIRING_BYTES: u64 = 5000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Partition {
@@ -40,14 +45,6 @@ impl Partition {
 
     pub fn is_compacted(self) -> bool {
         self.topic == COMPACTED
-    }
-
-    pub fn topic_settings(self) -> &'static [(&'static str, &'static str)] {
-        match self.topic {
-            EXPIRING => &[("retention.bytes", "5000")],
-            COMPACTED | TRANSACTIONAL => &[("cleanup.policy", "compact"), ("delete.retention.ms", "500")],
-            _ => &[],
-        }
     }
 }
 
@@ -75,6 +72,8 @@ pub struct Scenario {
     pub has_transactions: bool,
     pub recreates_topic: bool,
     pub has_unclean_topic: bool,
+    /// Whether the nodes have an object store, to which every topic is tiered that is not compacted.
+    pub is_tiered: bool,
     pub segment_bytes: u64,
     /// The value of `replica.lag.time.max.ms`.
     max_lag_ms: usize,
@@ -84,7 +83,7 @@ pub struct Scenario {
 
 impl Scenario {
     /// Returns a random scenario.
-    pub fn draw() -> Self {
+    pub fn draw(is_tiered: bool) -> Self {
         let others = [(PLAIN, 1), (EXPIRING, 0), (COMPACTED, 0), (TRIMMED, 0)]
             .into_iter()
             .filter(|_| one_in(4));
@@ -103,6 +102,7 @@ impl Scenario {
             has_transactions: one_in(2) || Bug::CompletesEarly.is_planted(),
             recreates_topic: one_in(3),
             has_unclean_topic: one_in(3),
+            is_tiered,
             segment_bytes: pick(&[2000, 6000, 100_000]),
             max_lag_ms: pick(&[1000, 1500, 4000]),
             rebalances: one_in(2),
@@ -134,6 +134,25 @@ impl Scenario {
                 index,
             });
         self.partitions.iter().copied().chain(transactional).collect()
+    }
+
+    /// Returns the settings with which a topic is created.
+    pub fn topic_settings(&self, topic: &str) -> Vec<NewTopicConfig> {
+        let is_compacted = topic == COMPACTED || topic == TRANSACTIONAL && !self.is_tiered;
+        let expiring_bytes = EXPIRING_BYTES.to_string();
+        let settings = [
+            (topic == EXPIRING, "retention.bytes", &*expiring_bytes),
+            (topic == RISKY, "unclean.leader.election.enable", "true"),
+            (is_compacted, "cleanup.policy", "compact"),
+            (is_compacted, "delete.retention.ms", "500"),
+            (self.is_tiered && !is_compacted, "remote.storage.enable", "true"),
+        ];
+        let given = settings.into_iter().filter(|(applies, ..)| *applies);
+        let settings = given.map(|(_, name, value)| NewTopicConfig {
+            name: name.into(),
+            value: Some(value.into()),
+        });
+        settings.collect()
     }
 
     /// Returns a node's configuration, with random values for the settings that may differ between nodes.
@@ -186,7 +205,23 @@ impl Scenario {
         settings.tail_memory_bytes = pick(&[4096, 1 << 20]);
         settings.journal_max_batch_bytes = pick(&[150, 1 << 20, 1 << 20]);
         settings.journal_writes_in_flight = draw(1..4);
+        if self.is_tiered {
+            add_object_store(&mut config);
+        }
         config.apply_cluster_defaults();
         config
     }
+}
+
+/// Gives a node an object store, and settings with which a few records are enough to be uploaded, to fill several pages
+/// of a manifest and to leave the disk.
+fn add_object_store(config: &mut NodeConfig) {
+    config.object_store = Some(StoreConfig::directory("/simulated"));
+    let settings = &mut config.settings;
+    settings.local_retention_bytes = pick(&[0, 1000, 4000]);
+    settings.local_retention_ms = pick(&[-2, 500, 500]);
+    settings.remote_task_interval_ms = pick(&[100, 400]);
+    settings.upload_interval_ms = pick(&[0, 1500]);
+    settings.remote_segment_bytes = pick(&[300, 1500, 100_000]);
+    settings.manifest_page_segments = pick(&[2, 7]);
 }

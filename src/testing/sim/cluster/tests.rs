@@ -3,6 +3,7 @@
 //!
 //! `RAUDAL_TEST_SEEDS=10000` runs more seeds. A failure names its seed, and `RAUDAL_TEST_SEED=17` runs that seed alone
 //! and prints its logs. `RAUDAL_TEST_FIRST_SEED` sets the first seed, so that a long run can be split into parts.
+//! `RAUDAL_TEST_TIERED_ONE_IN=1` gives every seed tiered topics.
 
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,6 +18,8 @@ use crate::testing::sim::Bug;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const DEFAULT_SEEDS: u64 = 200;
+/// One seed in this many has tiered topics.
+const DEFAULT_TIERED_ONE_IN: u64 = 5;
 /// The search for a planted bug ends at its first find. Any change to the broker changes which seed that is.
 const MAX_SEEDS_TO_CATCH_BUG: u64 = 1000;
 /// On average, each of the rare events that [`milestones`] counts must be reached at least once in this many seeds.
@@ -30,9 +33,13 @@ fn env_number(variable: &str) -> Option<u64> {
     })
 }
 
+fn is_tiered(seed: u64) -> bool {
+    seed.is_multiple_of(env_number("RAUDAL_TEST_TIERED_ONE_IN").unwrap_or(DEFAULT_TIERED_ONE_IN))
+}
+
 /// Runs one seed, and returns the message of its failure. Returns `None` if it passes.
-fn failure(seed: u64) -> Option<String> {
-    let outcome = catch_unwind(|| simulate(seed));
+fn failure(seed: u64, is_tiered: bool) -> Option<String> {
+    let outcome = catch_unwind(|| simulate(seed, is_tiered));
     let unexpected_error = milestones::take_unexpected_error();
     let Err(panic) = outcome else {
         return unexpected_error;
@@ -45,7 +52,10 @@ fn failure(seed: u64) -> Option<String> {
 #[test]
 fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pauses() {
     if let Some(seed) = env_number("RAUDAL_TEST_SEED") {
-        return assert_eq!(milestones::with_log_scanner(true, || failure(seed)), None);
+        return assert_eq!(
+            milestones::with_log_scanner(true, || failure(seed, is_tiered(seed))),
+            None
+        );
     }
     let seeds = env_number("RAUDAL_TEST_SEEDS").unwrap_or(DEFAULT_SEEDS);
     let first = env_number("RAUDAL_TEST_FIRST_SEED").unwrap_or(0);
@@ -54,7 +64,8 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
         let claimed_seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
             .take_while(|&seed| seed < first + seeds);
         let failures: Vec<_> = claimed_seeds
-            .filter_map(|seed| Some(format!("seed {seed}: {:.200}", failure(seed)?.replace('\n', ""))))
+            .filter_map(|seed| Some((seed, failure(seed, is_tiered(seed))?)))
+            .map(|(seed, message)| format!("seed {seed}: {:.200}", message.replace('\n', "")))
             .inspect(|failure| println!("{failure}"))
             .collect();
         (failures, milestones::counts())
@@ -88,7 +99,8 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
 
 #[test]
 fn equal_seeds_give_equal_traces() {
-    let traces = || milestones::with_log_scanner(false, || (0..5).map(simulate).collect::<Vec<_>>());
+    let trace = |seed| simulate(seed, is_tiered(seed));
+    let traces = move || milestones::with_log_scanner(false, || (0..5).map(trace).collect::<Vec<_>>());
     let first = traces();
     assert_eq!(first, thread::spawn(traces).join().unwrap());
     assert_ne!(first[0], first[1]);
@@ -101,7 +113,7 @@ fn is_caught(bug: Bug, expected_words: &'static str) -> bool {
         bug.plant();
         milestones::with_log_scanner(false, || {
             (0..MAX_SEEDS_TO_CATCH_BUG)
-                .filter_map(failure)
+                .filter_map(|seed| failure(seed, bug == Bug::DeletesBeforeUpload))
                 .any(|failure| failure.contains(expected_words))
         })
     };
@@ -141,4 +153,9 @@ fn serving_without_a_lease_is_caught() {
 #[test]
 fn handing_over_before_the_successor_has_caught_up_is_caught() {
     assert!(is_caught(Bug::HandsOverAtOnce, "has another record"));
+}
+
+#[test]
+fn deleting_a_local_segment_before_its_upload_is_caught() {
+    assert!(is_caught(Bug::DeletesBeforeUpload, "lost"));
 }

@@ -41,6 +41,7 @@ impl Cluster {
                 }
             }
             self.idle().await;
+            self.deleted_topics.borrow_mut().insert(topic.id, Sim::wall_ms());
             self.delete_incarnation(topic.id).await;
             deleted.push(topic.id);
         }
@@ -67,6 +68,7 @@ impl Cluster {
             name: TOPIC.into(),
             num_partitions: 1,
             replication_factor: -1,
+            configs: self.scenario.topic_settings(TOPIC),
             ..Default::default()
         };
         let request = CreateTopicsRequest {

@@ -7,13 +7,14 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::client::{Connection, back_off};
+use super::scenario::RISKY;
 use super::{Cluster, Partition, Sim, milestones};
 use crate::protocol::batch::{Header, RecordIter, batches};
 use crate::protocol::ids::{BrokerId, Offset, Uuid};
 use crate::runtime::env::Runtime;
 
 const PARTITION: Partition = Partition {
-    topic: "risky",
+    topic: RISKY,
     index: 0,
 };
 /// The start of the controller's log message about an unclean election in this partition.
@@ -31,8 +32,7 @@ impl Cluster {
     /// read up to that record.
     pub(super) async fn run_unclean_topic_client(self: Rc<Self>) {
         let elections_before = milestones::counts()[UNCLEAN_ELECTION];
-        self.create_topic(PARTITION.topic, 1, &[("unclean.leader.election.enable", "true")])
-            .await;
+        self.create_topic(PARTITION.topic, 1).await;
         let mut acknowledged = Vec::new();
         let held = loop {
             let is_last = self.is_healed.get();
