@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from . import experiments, groups, growth, host, lifecycle_scale, transactions
+from . import experiments, groups, growth, host, lifecycle_scale, tiering, transactions
 from .balancing import balancing
 from .compaction import compaction
 from .experiments import Load
@@ -221,6 +221,18 @@ ROWS = (
         (Measure("before_mib", "Before, MiB"), Measure("loaded_mib", "With them, MiB"),
          Measure("after_mib", "A minute after they have gone, MiB")), tuple(growth.MEMORY_LOADS)),
 
+    Row("tiering-upload", "tiering", "Produce 100 MB per second to one shard, and upload it", tiering.upload,
+        (Measure("mb_per_s", "Produced, MB per second"), Measure("uploaded_mb", "Uploaded, MB"),
+         Measure("backlog_mb", "Not yet uploaded at the end, MB"), Measure("ack_p99_ms", "Producer's p99, ms"),
+         Measure("cpu_s_per_gib", "Broker CPU, s per GiB")), tuple(tiering.IS_TIERED)),
+    Row("tiering-cold", "tiering", "Read 2 GiB of one partition from the bucket", tiering.cold_read,
+        (Measure("mb_per_s", "Consumer, MB per second"), Measure("plain_mb_per_s", "Parallel download, MB per second"),
+         Measure("share_percent", "Consumer's share, %")), tuple(tiering.DELAYS_S)),
+    Row("tiering-segments", "tiering", "From 1,000 to 100,000 remote segments", tiering.many_segments,
+        (Measure("start_s", "Start, s"), Measure("first_lookup_ms", "First fetch, ms"),
+         Measure("lookup_ms", "Median fetch, ms"), Measure("anon_mib", "Anonymous memory, MiB")),
+        tuple(tiering.SEGMENT_COUNTS)),
+
     Row("sweep-small", "sweep", "100 B requests", replace(SPREAD_SMALL, length=0.6, warmup=0.3).with_serve_flags,
         SWEPT_REQUESTS, SWEEP_GRID),
     Row("sweep-16k", "sweep", "16 KiB batches", replace(SPREAD_BATCHED, length=0.6, warmup=0.3).with_serve_flags,
@@ -253,7 +265,7 @@ ROWS = (
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3, "groups": 3}
 DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-journal": 1, "sweep-disk": 3}
 DEFAULT_ROUNDS |= {"transactions": 3, "tls": 3, "replication": 3, "failover": 2, "tailing": 3, "steady": 1}
-DEFAULT_ROUNDS |= {"lifecycle-scale": 1, "growth": 1, "balancing": 1, "io": 3}
+DEFAULT_ROUNDS |= {"lifecycle-scale": 1, "growth": 1, "balancing": 1, "tiering": 1, "io": 3}
 # These groups run in this order, because failover kills a Kafka node, and its replacement JVM is not warmed up.
 CLUSTER_GROUPS = ("replication", "failover")
 # These groups do not use `raudal bench`, so they warm Kafka up with their own loads.

@@ -270,6 +270,9 @@ def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
     def of_groups(*groups: str) -> str:
         return comparison(results, (row for row in rows if row.group in groups and not row.kafka_syncs))
 
+    def of_tiering(name: str, head: str) -> str:
+        return by_variant(results, (row for row in rows if row.name == name), "tiering", head)
+
     with_unsynced = (row for row in rows if UNSYNCED in results.variants(row.name))
     return {
         "results": of_groups("produce", "fetch", "latency", "lifecycle"),
@@ -291,6 +294,9 @@ def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
         "balancing": raudal_alone(results, rows, "balancing"),
         "growth": change_cost(results, rows),
         "growth-memory": by_variant(results, (row for row in rows if row.name == "growth-memory"), "growth", "Load"),
+        "tiering-upload": of_tiering("tiering-upload", "Topic"),
+        "tiering-cold": of_tiering("tiering-cold", "Server"),
+        "tiering-segments": of_tiering("tiering-segments", "Remote segments"),
         "sweep": by_variant(results, rows, "sweep", "Flags"),
         "sweep-journal": by_variant(results, rows, "sweep-journal", "Flags"),
         "sweep-disk": by_variant(results, rows, "sweep-disk", "Flags"),

@@ -44,7 +44,7 @@ fn a_node_serves_while_its_store_does_not_answer_and_shows_no_key() {
     let node = Node::start_command(command);
     node.wait_for_log_line("cannot list s3://bucket/prefix/cluster-id");
     let described = node.connect().call(&DescribeConfigsRequest {
-        resources: vec![DescribeConfigsResource {
+        resources: vec![ConfigResource {
             resource_type: 4,
             resource_name: "1".into(),
             configuration_keys: None,

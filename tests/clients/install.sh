@@ -132,6 +132,14 @@ EOF
   rm -rf "$source"
 }
 
+# use_conda NAME PACKAGE...   fills target/NAME from conda-forge, once, and puts it first on the PATH
+use_conda() {
+  local prefix=$PWD/target/$1
+  shift
+  [[ -d $prefix/bin ]] || micromamba create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge "$@"
+  PATH=$prefix/bin:$PATH
+}
+
 # use_venv NAME PIP_ARG...   fills the Python environment target/venv-NAME and puts it first on the PATH
 use_venv() {
   local venv=$PWD/target/venv-$1

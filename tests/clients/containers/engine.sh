@@ -4,14 +4,6 @@
 source tests/clients/install.sh
 PATH=$PATH:/usr/sbin:/sbin
 
-# use_conda NAME PACKAGE...   fills target/NAME from conda-forge, once, and puts it first on the PATH
-use_conda() {
-  local prefix=$PWD/target/$1
-  shift
-  [[ -d $prefix/bin ]] || micromamba create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge "$@"
-  PATH=$prefix/bin:$PATH
-}
-
 # Points Podman at a temporary directory, which is removed when the script ends.
 use_podman() {
   if ((EUID != 0)); then

@@ -78,7 +78,7 @@ def _format_record(record: Record) -> str:
 def _parse_record(words: Sequence[str]) -> Record:
     timestamp_ms, key, value, *headers = words
     return Record(
-        key=bytes.fromhex(key),
+        key=b"" if key == "-" else bytes.fromhex(key),
         value=None if value == "-" else bytes.fromhex(value),
         headers=tuple(zip(headers[::2], map(bytes.fromhex, headers[1::2]), strict=True)),
         timestamp_ms=int(timestamp_ms),
