@@ -8,6 +8,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
@@ -30,6 +31,8 @@ pub struct Backend {
     objects: Box<dyn ObjectStore>,
     /// The directory of a `file://` store.
     root: Option<PathBuf>,
+    /// Whether that directory has never been written to, as far as this process knows.
+    is_root_new: AtomicBool,
     requests: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
 }
@@ -75,6 +78,10 @@ impl Backend {
         };
         Ok(Self {
             objects,
+            is_root_new: root
+                .as_ref()
+                .is_some_and(|root| !root.join(DRAFTS_DIR).exists())
+                .into(),
             root,
             requests: Arc::new(Semaphore::new(max_requests)),
             bytes: Arc::new(Semaphore::new(MAX_BYTES_IN_FLIGHT as usize)),
@@ -100,12 +107,15 @@ impl Backend {
             self.objects.put(&name, bytes.into()).await?;
             return Ok(());
         };
+        let is_new = self.is_root_new.load(Ordering::Relaxed);
         on_file_thread(move || {
             // A write to a disk that hangs cannot be cancelled, so it keeps its permits past the call's deadline.
             let _permits = permits;
-            directory::put(&root, Path::new(name.as_ref()), &bytes).map_err(errors::of_file)
+            directory::put(&root, is_new, Path::new(name.as_ref()), &bytes).map_err(errors::of_file)
         })
-        .await
+        .await?;
+        self.is_root_new.store(false, Ordering::Relaxed);
+        Ok(())
     }
 
     pub async fn delete(&self, name: &str) -> Result<(), StoreError> {

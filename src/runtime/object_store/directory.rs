@@ -24,9 +24,14 @@ pub fn check_root(root: &Path) -> io::Result<()> {
 }
 
 /// Stores an object, and returns once its bytes and its whole path are durable.
-pub fn put(root: &Path, name: &Path, bytes: &[u8]) -> io::Result<()> {
+///
+/// The directory for drafts is created only if `is_new`. When a file system is unmounted, its empty mount point remains,
+/// and an object that was stored there would vanish at the next mount.
+pub fn put(root: &Path, is_new: bool, name: &Path, bytes: &[u8]) -> io::Result<()> {
     let drafts = root.join(DRAFTS_DIR);
-    create_dir(&drafts)?;
+    if is_new {
+        create_dir(&drafts)?;
+    }
     remove_abandoned(&drafts);
     let draft = drafts.join(format!("{:016x}{:08x}", fastrand::u64(..), std::process::id()));
     let file = OpenOptions::new()

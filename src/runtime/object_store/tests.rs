@@ -101,6 +101,15 @@ fn a_directory_that_has_vanished_is_an_outage_and_not_an_empty_store() {
 }
 
 #[test]
+fn nothing_is_written_to_an_empty_directory_that_has_replaced_the_store() {
+    let (dir, store) = directory_store();
+    store.block_on(store.put("a", "x".into())).unwrap();
+    fs::rename(dir.path().join("a store"), dir.path().join("away")).unwrap();
+    fs::create_dir_all(dir.path().join("a store/100%")).unwrap();
+    assert_eq!(kind(&store, store.put("b", "x".into())), Unavailable);
+}
+
+#[test]
 fn a_draft_is_never_listed_and_is_removed_once_it_is_old() {
     let (dir, store) = directory_store();
     let drafts = dir.path().join("a store/100%").join(directory::DRAFTS_DIR);
