@@ -61,6 +61,7 @@ tests:
       - {series: 'raudal_producer_refusals_total{job="raudal",instance="a",shard="0"}', values: 0+9x60}
       - {series: 'raudal_disk_size_bytes{job="raudal",instance="a"}', values: 1000x60}
       - {series: 'raudal_disk_free_bytes{job="raudal",instance="a"}', values: 400-3x60}
+      - {series: 'raudal_data_dir_offline{job="raudal",instance="a",dir="/b"}', values: 1x60}
       - {series: 'raudal_under_replicated_partitions{job="raudal",instance="a"}', values: 9x60}
       - {series: 'raudal_isr_shrinks_total{job="raudal",instance="a",shard="0"}', values: 0+1x60}
       - {series: 'raudal_shard_cpu_seconds_total{job="raudal",instance="a",shard="0"}', values: 0+59x60}
@@ -100,6 +101,7 @@ tests:
           - {labels: '{alertname="RaudalReplicaDamaged"}', value: 1}
           - {labels: '{alertname="RaudalDamageFound"}', value: 1}
           - {labels: '{alertname="RaudalDiskFull"}', value: 1}
+          - {labels: '{alertname="RaudalDiskOffline"}', value: 1}
           - {labels: '{alertname="RaudalProducersRefused"}', value: 1}
           - {labels: '{alertname="RaudalDiskFilling"}', value: 1}
           - {labels: '{alertname="RaudalUnderReplicated"}', value: 1}

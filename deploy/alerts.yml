@@ -64,6 +64,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses appends, since its disk is nearly full."
           description: "Shorten retention, delete topics or enlarge the disk."
+      - alert: RaudalDiskOffline
+        expr: raudal_data_dir_offline == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The data directory {{ $labels.dir }} of {{ $labels.instance }} is offline."
+          description: "The node's log gives the cause. Mount, repair or replace the disk, and restart the node."
       - alert: RaudalProducersRefused
         expr: rate(raudal_producer_refusals_total[5m]) > 0
         labels: {severity: critical}

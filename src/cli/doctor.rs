@@ -33,14 +33,14 @@ pub struct DoctorArgs {
     /// Examine this host instead of a cluster: io_uring, limits, file system and CPU governor
     #[arg(long)]
     host: bool,
-    /// With --host: where the node keeps its data
+    /// With --host: where the node keeps its data. May be repeated
     #[arg(
         long,
         value_name = "DIR",
         env = "RAUDAL_DATA_DIR",
         default_value = "./raudal-data"
     )]
-    data_dir: PathBuf,
+    data_dir: Vec<PathBuf>,
     /// With --host: how many shards the node runs [default: one for each CPU]
     #[arg(long, value_name = "N", env = "RAUDAL_SHARDS", value_parser = value_parser!(u16).range(1..))]
     shards: Option<u16>,

@@ -260,7 +260,7 @@ impl Cluster {
         })?;
         let mut replicas = BTreeMap::new();
         for topic in response.results.into_iter().flat_map(|dir| dir.topics) {
-            for found in topic.partitions {
+            for found in topic.partitions.into_iter().filter(|found| !found.is_future_key) {
                 replicas.insert(PartitionName::new(&topic.name, found.partition_index), found);
             }
         }

@@ -181,8 +181,8 @@ impl SettingLayers<'_> {
             (
                 "log.dirs",
                 Kind::List,
-                "The data directory.",
-                config.data_dir.display().to_string(),
+                "The data directories that hold replicas.",
+                config.log_dirs_text(),
             ),
             (
                 VERSION_SETTING,

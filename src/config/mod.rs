@@ -3,6 +3,7 @@
 mod cpus;
 mod file;
 mod layers;
+mod log_dirs;
 mod peers;
 mod setting;
 mod settings;
@@ -24,6 +25,7 @@ pub use file::{
 pub use layers::{
     DescribedSetting, HTTP_ADDRESS_SETTING, SettingLayers, Source, SourcedValue, VERSION_SETTING,
 };
+pub use log_dirs::{DirUsage, LogDirConfig};
 pub use peers::{Address, is_same_host};
 pub use setting::{Kind, Setting, SettingError};
 pub use settings::Settings;
@@ -85,7 +87,10 @@ pub struct NodeConfig {
     pub cluster_address: Option<Address>,
     /// The address to which the HTTP port is bound, if the node has one.
     pub http_address: Option<SocketAddr>,
+    /// The data directory that holds the metadata.
     pub data_dir: PathBuf,
+    /// The data directories that hold replicas, usually with `data_dir` among them. An empty list stands for `data_dir`.
+    pub log_dirs: Vec<LogDirConfig>,
     /// The directory for the cache of remote reads, if that is not the data directory.
     pub remote_cache_dir: Option<PathBuf>,
     pub fsync: Fsync,
@@ -120,6 +125,7 @@ impl Default for NodeConfig {
             cluster_address: None,
             http_address: None,
             data_dir: PathBuf::new(),
+            log_dirs: Vec::new(),
             remote_cache_dir: None,
             fsync: Fsync::default(),
             append_io: AppendIo::default(),

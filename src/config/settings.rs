@@ -132,6 +132,10 @@ settings! {
     scrub_interval_ms: u64 = "raudal.scrub.interval.ms", Long DAY_MS, 1..=3650 * DAY_MS;
     /// Appends are refused when the free disk space falls below this. The reserve is capped at a tenth of the disk.
     disk_reserve_bytes: u64 = "raudal.disk.reserve.bytes", Long 1024 * MIB, 0..=i64::MAX;
+    /// On a node with several data directories, how long a disk may take over a small synced write before its directory is taken offline.
+    disk_timeout_ms: u64 = "raudal.disk.timeout.ms", Long 30_000, 1000..=DAY_MS;
+    /// The most bytes per second that each shard copies when it moves replicas between data directories.
+    dir_move_throttle_bytes: u64 = "replica.alter.log.dirs.io.max.bytes.per.second", Long 100 * MIB, 1..=i64::MAX;
     /// The codec that batches are stored in. With `producer`, they are stored as sent.
     compression_type: usize = "compression.type", String 5, 0..=5, of ["uncompressed", "gzip", "snappy", "lz4", "zstd", "producer"];
     /// Whether records keep the producer's timestamp or get the time at which the broker appended them.

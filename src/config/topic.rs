@@ -53,10 +53,11 @@ pub const TOPIC_SETTINGS: &[TopicSetting] = &[
     TopicSetting { name: "unclean.leader.election.enable", broker_name: "unclean.leader.election.enable" },
 ];
 /// The broker settings, besides those of [`TOPIC_SETTINGS`], that can be altered while the node runs.
-const THROTTLES: [&str; 3] = [
+const THROTTLES: [&str; 4] = [
     "max.connection.creation.rate",
     "leader.replication.throttled.rate",
     "follower.replication.throttled.rate",
+    "replica.alter.log.dirs.io.max.bytes.per.second",
 ];
 
 pub const INERT_SETTINGS: &[InertSetting] = &[

@@ -17,7 +17,12 @@ pub fn share_descriptors(config: &mut NodeConfig, shards: usize) -> Result<(), H
         .as_ref()
         .map_or(0, |_| object_store::MAX_DESCRIPTORS);
     let needed = |connections| {
-        let others = descriptors_needed(shards, config.peers.len(), connections);
+        let others = descriptors_needed(
+            shards,
+            config.replica_dirs().len(),
+            config.peers.len(),
+            connections,
+        );
         DescriptorsNeeded {
             fixed: others.fixed + for_store,
             // Connections may get two fifths of any rise in the limit.

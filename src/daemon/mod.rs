@@ -23,13 +23,14 @@ pub use ports::{HostPort, Listen};
 
 use crate::broker::node::{self, ShardLauncher, StopOnDrop};
 use crate::config::{Address, NodeConfig};
+use crate::metadata::check_data_dirs;
 use crate::protocol::ids::BrokerId;
 use crate::runtime::host_error::{HostError, failed_to, retry_while_in_use};
 use crate::runtime::io_mode::IoMode;
 use crate::runtime::linux::{self, Linux};
 use crate::runtime::object_store::{StoreClient, StoreConfig};
 use crate::runtime::{limits, notify};
-use crate::storage::lock;
+use crate::storage::{dirs, lock};
 
 /// The options that concern the host, and so are not part of the `NodeConfig`.
 pub struct HostConfig {
@@ -72,7 +73,7 @@ struct ShardSockets {
 
 /// Runs the node until SIGTERM or SIGINT arrives or a shard fails, and returns when every shard has ended. A shard that
 /// stops normally syncs and closes its logs first.
-pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> {
+pub fn serve(mut config: NodeConfig, mut host: HostConfig) -> Result<(), HostError> {
     abort_on_panic();
     let cores = limits::shard_cpus(host.cpus.clone(), host.shards)?;
     let problems = port_problems(&config, &host, cores.len());
@@ -85,9 +86,14 @@ pub fn serve(mut config: NodeConfig, host: HostConfig) -> Result<(), HostError> 
     // The channel has room for each shard's `Ready` and `Stopped`, and for two signals.
     let (events_to, events) = flume::bounded(2 * cores.len() + 2);
     forward_signals(events_to.clone()).map_err(failed_to("watch for signals"))?;
-    let (data_dir, _lock) = lock::lock(&config.data_dir)?;
-    lock::check_no_unfinished_import(&data_dir)?;
-    config.data_dir = data_dir;
+    dirs::survey(&mut config)?;
+    if config.all_dirs().len() > 1 {
+        // A directory of another node is refused before a new cluster is founded in an empty one beside it.
+        check_data_dirs(&config).map_err(|error| HostError(error.to_string()))?;
+    }
+    let _locks = dirs::lock_all(&mut config)?;
+    linux::separate_directories(&config.all_dirs());
+    host.io = host.io.for_data_dirs(config.all_dirs().len());
     let (listeners, ports) = bind_listeners(&mut config, &host.listens, cores.len())?;
     let addresses = match host.listens.first() {
         Some(first) => config.advertised[&first.name].clone(),

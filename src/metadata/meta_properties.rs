@@ -6,6 +6,7 @@ use super::ClusterIdentity;
 use crate::config::{NodeConfig, Property, parse_properties};
 use crate::protocol::ids::{NodeId, RaftId, Uuid};
 use crate::runtime::env::{At, Disk, DiskError, read_file, replace_file, sync_dir};
+use crate::storage::dirs::HOLDS_METADATA_KEY;
 use crate::storage::journal::JournalDir;
 use crate::storage::log::parse_dir_name;
 
@@ -32,6 +33,10 @@ pub enum DataDirError {
     OtherNode { dir: PathBuf, owner: String },
     #[error("{} belongs to the cluster {stored}, not to {given}; correct CLUSTER_ID or --cluster-id, or choose another --data-dir", dir.display())]
     OtherCluster { dir: PathBuf, stored: Uuid, given: Uuid },
+    #[error("{} belongs to the cluster {stored}, which is not that of the node's metadata; leave the directory out, or empty it", dir.display())]
+    FromOtherCluster { dir: PathBuf, stored: Uuid },
+    #[error("{} is a copy of {}; leave one of them out", dir.display(), original.display())]
+    Copy { dir: PathBuf, original: PathBuf },
     #[error("{} holds data but no {FILE}; restore that file, or choose an empty --data-dir", dir.display())]
     FileMissing { dir: PathBuf },
 }
@@ -55,19 +60,30 @@ pub fn check_cluster_id(config: &NodeConfig, stored: Uuid) -> Result<(), DataDir
     }
 }
 
-/// Checks that a node with `config` may use its data directory, without locking or changing it. `read` returns a file's
-/// bytes, or `None` if there is no such file.
-pub fn check_data_dir(
-    config: &NodeConfig,
-    read: impl FnOnce(&Path) -> Option<Vec<u8>>,
-) -> Result<(), DataDirError> {
-    let Some(bytes) = read(&config.data_dir.join(FILE)) else {
-        return Ok(());
-    };
-    let properties = Properties::parse(&config.data_dir, &bytes)?;
-    properties.check_usable_by(config.node_id)?;
-    let stored = properties.get(GIVEN_CLUSTER_ID).and_then(Uuid::parse);
-    check_cluster_id(config, stored.unwrap_or(properties.required_id("cluster.id")?))
+/// Checks that a node with `config` may use its data directories, without locking or changing them.
+pub fn check_data_dirs(config: &NodeConfig) -> Result<(), DataDirError> {
+    let has_failed = |path| (config.log_dirs.iter()).any(|dir| dir.path == path && dir.failure.is_some());
+    let mut own_clusters = Vec::new();
+    for dir in config.all_dirs().into_iter().filter(|&dir| !has_failed(dir)) {
+        let Ok(bytes) = std::fs::read(dir.join(FILE)) else {
+            continue;
+        };
+        let properties = Properties::parse(dir, &bytes)?;
+        properties.check_usable_by(config.node_id)?;
+        let stored = properties.required_id("cluster.id")?;
+        if dir == config.data_dir {
+            let given = properties.get(GIVEN_CLUSTER_ID).and_then(Uuid::parse);
+            check_cluster_id(config, given.unwrap_or(stored))?;
+            own_clusters.push(stored);
+            own_clusters.extend(properties.get("recovered.from").and_then(Uuid::parse));
+        } else if !own_clusters.is_empty() && !own_clusters.contains(&stored) {
+            return Err(DataDirError::FromOtherCluster {
+                dir: dir.to_owned(),
+                stored,
+            });
+        }
+    }
+    Ok(())
 }
 
 /// The contents of `meta.properties`.
@@ -82,6 +98,8 @@ pub struct MetaProperties {
     node: NodeId,
     /// Whether the directory has the current format. A new directory has no journal until [`Self::store`] creates one.
     pub has_journal: bool,
+    /// Whether this is the one of the node's data directories that holds its metadata.
+    holds_metadata: bool,
 }
 
 impl MetaProperties {
@@ -94,6 +112,7 @@ impl MetaProperties {
             recovered_from: None,
             node,
             has_journal: false,
+            holds_metadata: true,
         }
     }
 
@@ -124,7 +143,32 @@ impl MetaProperties {
             recovered_from: properties.get("recovered.from").and_then(Uuid::parse),
             node,
             has_journal: properties.get("raudal.format") == Some(FORMAT),
+            holds_metadata: properties.get(HOLDS_METADATA_KEY) != Some("false"),
         }))
+    }
+
+    /// Makes `data_dir` a further data directory of the node whose metadata directory has these properties, unless it
+    /// already is one. Returns its id, which is new if the directory was empty.
+    pub async fn claim_further_dir<D: Disk>(&self, data_dir: &Path) -> Result<Uuid, DataDirError> {
+        let mut further = match Self::load::<D>(data_dir, self.node).await? {
+            Some(found) if found.cluster_id == self.cluster_id => return Ok(found.directory_id),
+            Some(found) if Some(found.cluster_id) == self.recovered_from => found,
+            Some(found) => {
+                return Err(DataDirError::FromOtherCluster {
+                    dir: data_dir.to_owned(),
+                    stored: found.cluster_id,
+                });
+            }
+            None => {
+                Self::check_unused::<D>(data_dir, false).await?;
+                tracing::info!("using {} as a new, empty data directory", data_dir.display());
+                Self::generate::<D>(self.node, None)
+            }
+        };
+        further.cluster_id = self.cluster_id;
+        further.holds_metadata = false;
+        further.rewrite::<D>(data_dir).await?;
+        Ok(further.directory_id)
     }
 
     /// Checks that a directory without `meta.properties` holds neither metadata nor partitions. Otherwise the node
@@ -159,6 +203,7 @@ impl MetaProperties {
             recovered_from,
             node,
             has_journal,
+            holds_metadata,
         } = self;
         if !has_journal {
             JournalDir::of(data_dir).create::<D>().await?;
@@ -168,6 +213,7 @@ impl MetaProperties {
         );
         text.extend(given_cluster_id.map(|id| format!("{GIVEN_CLUSTER_ID}={id}\n")));
         text.extend(recovered_from.map(|cluster_id| format!("recovered.from={cluster_id}\n")));
+        text.extend((!holds_metadata).then(|| format!("{HOLDS_METADATA_KEY}=false\n")));
         replace_file::<D>(&data_dir.join(FILE), text.into()).await
     }
 }

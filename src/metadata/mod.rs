@@ -22,7 +22,7 @@ pub use address_conflict::AddressConflict;
 pub use changes::TopicChange;
 pub use cluster_identity::ClusterIdentity;
 pub use image::{INTERNAL_TOPICS, Image, OFFSETS_TOPIC, ReplayError, TRANSACTIONS_TOPIC, Topic};
-pub use meta_properties::{check_cluster_id, check_data_dir};
+pub use meta_properties::{DataDirError, MetaProperties, check_cluster_id, check_data_dirs};
 pub use node::{Node, NodeListener, Run};
 pub use node_in_epoch::NodeInEpoch;
 pub use partition::{LogEnd, LostLog, Partition, Replica, UncleanElection};

@@ -18,7 +18,7 @@ pub const ALLOW_IO_URING: &str = "a container's default seccomp profile blocks i
 /// How the shards do their disk I/O.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum IoMode {
-    /// io_uring where the host allows it, and otherwise threads
+    /// io_uring where the host allows it and the node has one data directory, and otherwise threads
     #[default]
     Auto,
     /// io_uring. The node does not start without it
@@ -28,6 +28,17 @@ pub enum IoMode {
 }
 
 impl IoMode {
+    /// Returns the mode for a node with this many data directories.
+    ///
+    /// The kernel sorts a thread's buffered ring writes into 64 queues by a hash of their file, and runs one write of
+    /// each queue at a time. So a write that hangs on one disk would block some files on the others for as long.
+    pub fn for_data_dirs(self, count: usize) -> Self {
+        match self {
+            Self::Auto if count > 1 => Self::Threads,
+            chosen => chosen,
+        }
+    }
+
     /// Fails if this mode demands io_uring and the host clearly does not allow it. Whether the memlock limit is enough
     /// for all shards shows only when they set up their rings.
     pub fn check(self) -> Result<(), HostError> {

@@ -12,7 +12,9 @@ const DESCRIPTORS_PER_SHARD: u64 = 32;
 pub const MAX_HTTP_CONNECTIONS: usize = 32;
 /// The file descriptors set aside once for the whole process, including the HTTP connections.
 const DESCRIPTORS_PER_NODE: u64 = 32 + MAX_HTTP_CONNECTIONS as u64;
-/// The fewest log files that each shard must be able to keep open.
+/// The file descriptors set aside for a shard's journal and helper threads in each data directory after the first.
+const DESCRIPTORS_PER_FURTHER_DIR: u64 = 12;
+/// The fewest log files that each shard must be able to keep open in each data directory.
 const MIN_FILES_PER_SHARD: u64 = 32;
 
 /// Returns the CPUs in the process's affinity mask.
@@ -93,15 +95,22 @@ pub struct DescriptorsNeeded {
 }
 
 /// Counts the file descriptors that a node needs. `connections` is `max.connections`, if the operator set it.
-pub fn descriptors_needed(shards: usize, peers: usize, connections: Option<u64>) -> DescriptorsNeeded {
+pub fn descriptors_needed(
+    shards: usize,
+    dirs: usize,
+    peers: usize,
+    connections: Option<u64>,
+) -> DescriptorsNeeded {
     let shards = shards as u64;
+    let dirs = dirs as u64;
     // Each pair of a local and a remote shard has 4 connections: each side opens one for replica fetches and one for
     // shard requests. With as many shards on the other nodes as on this one, there are `shards * shards` such pairs for
     // each peer. The `+ 1` adds 4 more connections for each peer, for the metadata quorum and for queries of consumer
     // lag.
     let cluster = 4 * peers as u64 * (shards * shards + 1);
     let fixed = DESCRIPTORS_PER_NODE + DESCRIPTORS_PER_SHARD * shards + cluster;
-    let least = fixed + MIN_FILES_PER_SHARD * shards;
+    let fixed = fixed + DESCRIPTORS_PER_FURTHER_DIR * (dirs - 1) * shards;
+    let least = fixed + MIN_FILES_PER_SHARD * dirs * shards;
     // Unless `max.connections` is set, client connections get two fifths of the limit, so `least` must fit in the other
     // three fifths.
     let lowest_limit = connections.map_or((least * 5).div_ceil(3), |connections| least + connections);

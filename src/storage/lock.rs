@@ -29,8 +29,13 @@ pub fn check_no_unfinished_import(data_dir: &Path) -> Result<(), HostError> {
 /// Creates the data directory if it is missing, locks it and makes it private. Returns its absolute path, and the open
 /// file that holds the lock until it is dropped.
 pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
+    try_lock(data_dir).map_err(|error| explain(data_dir, &error))
+}
+
+/// Does the work of [`lock`]. The error is `WouldBlock` if another process has the directory.
+pub(super) fn try_lock(data_dir: &Path) -> io::Result<(PathBuf, File)> {
     privacy::create_private_files();
-    let locked = create_durably(data_dir).and_then(|dir| {
+    create_durably(data_dir).and_then(|dir| {
         let path = dir.join(".lock");
         let file = File::options().create(true).append(true).open(&path)?;
         let deadline = Instant::now() + MAX_WAIT_FOR_EXIT;
@@ -45,13 +50,19 @@ pub fn lock(data_dir: &Path) -> Result<(PathBuf, File), HostError> {
             .and_then(|()| writeln!(&file, "{}", std::process::id()));
         privacy::restrict_existing(&dir)?;
         Ok((dir, file))
-    });
+    })
+}
+
+/// Words an error of [`try_lock`] for the operator.
+pub(super) fn explain(data_dir: &Path, error: &io::Error) -> HostError {
     let dir = data_dir.display();
-    locked.map_err(|error| {
-        HostError(match error.kind() {
-            ErrorKind::WouldBlock => format!("the data directory {dir} is in use by another process; stop that one, or choose another --data-dir"),
-            _ => format!("cannot use {dir} as the data directory: {error}; choose a --data-dir that this user can write to"),
-        })
+    HostError(match error.kind() {
+        ErrorKind::WouldBlock => format!(
+            "the data directory {dir} is in use by another process; stop that one, or choose another --data-dir"
+        ),
+        _ => format!(
+            "cannot use {dir} as the data directory: {error}; choose a --data-dir that this user can write to"
+        ),
     })
 }
 

@@ -3,6 +3,7 @@
 
 pub mod bucket;
 mod buffers;
+pub mod dirs;
 mod epochs;
 pub mod journal;
 mod key_map;

@@ -26,8 +26,13 @@ impl<D: Disk> SharedSync<D> {
     /// Returns `None` if the file system cannot be synced as a whole. This must be called before the logs are written,
     /// because [`Self::sync`] reports only the failures from now on.
     pub async fn open(config: &NodeConfig) -> Option<Self> {
+        Self::open_dir(config, &config.data_dir).await
+    }
+
+    /// Does what [`Self::open`] does, for any of the node's data directories.
+    pub async fn open_dir(config: &NodeConfig, data_dir: &Path) -> Option<Self> {
         Some(Self {
-            file_system: D::open_file_system(&config.data_dir).await?,
+            file_system: D::open_file_system(data_dir).await?,
             min_logs: config.shared_sync_min_logs,
         })
     }

@@ -73,7 +73,7 @@ fn check_prints_each_setting_with_its_source_and_writes_nothing() {
 #[test]
 fn check_reports_the_problems_of_every_source_at_once() {
     let dir = temp_dir();
-    let file = "num.partition=1\nlog.dirs=a,b\nnode.id=x\nlisteners=SSL://127.0.0.1:1\nsuper.users=admin\n\
+    let file = "num.partition=1\nlog.dirs=,\nnode.id=x\nlisteners=SSL://127.0.0.1:1\nsuper.users=admin\n\
                 controller.quorum.voters=1@a,2@b\nadvertised.listeners=SSL://0.0.0.0:1";
     let mut command = serve_file(dir.path(), file);
     command

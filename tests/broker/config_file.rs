@@ -229,7 +229,7 @@ fn protection_that_the_node_cannot_give_is_refused_with_its_line() {
         ("security.protocol=SSL", "client's setting"),
         ("default.replication.factor=2", "one copy"),
         ("min.insync.replicas=2", "one copy"),
-        ("log.dirs=one,two", "one directory"),
+        ("log.dirs=,", "at least one directory"),
     ] {
         assert_refused(line, &["server.properties:2: ", cause]);
     }
@@ -289,7 +289,7 @@ fn a_file_gives_listeners_their_own_certificates_mechanisms_and_rules() {
 
 #[test]
 fn a_flag_replaces_what_the_node_cannot_take_but_lifts_no_security() {
-    let file = "node.id=1001\nlog.dirs=one,two\nlisteners=PLAINTEXT://127.0.0.1:0,PLAINTEXT://[::1]:0";
+    let file = "node.id=1001\nlog.dirs=,\nlisteners=PLAINTEXT://127.0.0.1:0,PLAINTEXT://[::1]:0";
     let node = start(file, &[], &["--node-id", "2", "--data-dir", "three"]);
     assert_eq!(
         (node.brokers[0].0, node.dir().join("three").is_dir()),

@@ -1,36 +1,82 @@
-//! AlterReplicaLogDirs names the data directory in which this shard should keep each of some replicas.
+//! AlterReplicaLogDirs moves replicas of this shard to other data directories, or names the directory for replicas that
+//! have yet to arrive.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
+use crate::config::DirUsage;
 use crate::protocol::ids::{LeaderEpoch, PartitionIndex};
 use crate::protocol::wire::{
     AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, ErrorCode, PartitionDirOutcome, TopicDirOutcome,
 };
 use crate::runtime::env::Env;
 
+/// No topic has a longer name, so no directory is remembered for one.
+const MAX_TOPIC_BYTES: usize = 249;
+
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: AlterReplicaLogDirsRequest,
     _: &RequestContext<'_, E>,
 ) -> Result<AlterReplicaLogDirsResponse, CloseReason> {
-    Ok(answer_each(&request, |topic, index, path| {
+    let disks = &shard.replicas.disks;
+    let mut response = answer_each(&request, |topic, index, path| {
         alter(shard, topic, index, path).err().unwrap_or(ErrorCode::NONE)
-    }))
+    });
+    // The inventory lets a move go on after a restart.
+    if disks.dirs.has_several()
+        && let Err(error) = shard.storage.inventory.store::<E>().await
+    {
+        tracing::error!("{error}");
+        let outcomes = response
+            .results
+            .iter_mut()
+            .flat_map(|topic| &mut topic.partitions);
+        outcomes.for_each(|outcome| outcome.error_code = ErrorCode::KAFKA_STORAGE_ERROR);
+    }
+    disks.move_requested.notify();
+    Ok(response)
 }
 
+/// Asks `DirMover` to move a replica, or cancels its move if it is already in the directory.
 fn alter<E: Env>(shard: &Shard<E>, topic: &str, index: PartitionIndex, path: &Path) -> Result<(), ErrorCode> {
-    if path != shard.config.data_dir {
-        return Err(ErrorCode::LOG_DIR_NOT_FOUND);
+    let disks = &shard.replicas.disks;
+    let to = disks.dirs.find(path).ok_or(ErrorCode::LOG_DIR_NOT_FOUND)?;
+    if !to.is_online() {
+        return Err(ErrorCode::KAFKA_STORAGE_ERROR);
     }
-    let local_topic = shard.replicas.topics().named(topic)?;
-    match local_topic.leader_or_follower_log(index, LeaderEpoch::NONE) {
-        // Kafka's reassignment tool retries on this code, until the replica has arrived.
-        Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) => Err(ErrorCode::REPLICA_NOT_AVAILABLE),
-        found => found.map(drop),
+    let local_topic = shard.replicas.topics().named(topic);
+    let found = local_topic.and_then(|local| local.leader_or_follower_log(index, LeaderEpoch::NONE));
+    let is_there = found.as_ref().is_ok_and(|log| log.storage().dir == to.index);
+    if to.usage != DirUsage::Open && !is_there {
+        return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT);
     }
+    let log = found.map_err(|code| {
+        if code != ErrorCode::KAFKA_STORAGE_ERROR
+            && disks.dirs.has_several()
+            && topic.len() <= MAX_TOPIC_BYTES
+        {
+            disks.dirs.placement().prefer(topic, index, to.index);
+        }
+        match code {
+            // Kafka's reassignment tool retries on this code, until the replica has arrived.
+            ErrorCode::NOT_LEADER_OR_FOLLOWER => ErrorCode::REPLICA_NOT_AVAILABLE,
+            code => code,
+        }
+    })?;
+    let key = log.id().key();
+    disks.dirs.placement().take_preference(topic, index);
+    match is_there {
+        true => disks.dirs.placement().cancel_move(key),
+        false => disks
+            .dirs
+            .placement()
+            .request_move(key, to.index, log.size_bytes()),
+    }
+    disks.update_inventory(key);
+    Ok(())
 }
 
 /// Builds the response from the code that `answer` gives each partition. If the request names a partition several

@@ -1,15 +1,20 @@
-//! DescribeLogDirs returns the sizes of this shard's replicas. Tools ask every broker and combine the responses.
+//! DescribeLogDirs returns the sizes of this shard's replicas in each data directory. Tools ask every broker and combine
+//! the responses.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::broker::replicas::ShardDisks;
 use crate::broker::session::{CloseReason, PARTITION_BYTES, RequestContext};
 use crate::broker::state::Shard;
 use crate::broker::tiering::UploadProgress;
+use crate::config::DirUsage;
 use crate::protocol::ids::{LeaderEpoch, PartitionIndex};
 use crate::protocol::wire::{
-    DescribeLogDirsRequest, DescribeLogDirsResponse, LogDir, SizedPartition, SizedTopic,
+    DescribeLogDirsRequest, DescribeLogDirsResponse, ErrorCode, LogDir, SizedPartition, SizedTopic,
 };
 use crate::runtime::env::Env;
+use crate::storage::dirs::{DataDir, DataDirs, DirIndex};
+use crate::storage::log::Log;
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
@@ -38,19 +43,21 @@ pub(super) async fn handle<E: Env>(
                 .map(|topic| (&*topic.name, (0..topic.partitions.len() as i32).collect())),
         ),
     }
-    let mut dir = LogDir {
-        log_dir: shard.config.data_dir.display().to_string(),
-        ..Default::default()
-    };
+    let disks = &shard.replicas.disks;
+    let mut dirs = Vec::new();
+    for dir in disks.dirs.all() {
+        dirs.push(describe_dir::<E>(&disks.dirs, dir).await);
+    }
     for (name, indexes) in requested {
         let describe_partition = |partition_index| {
             let local_topic = shard.replicas.topics().named(name).ok()?;
             let replica = local_topic
                 .replica(PartitionIndex(partition_index), LeaderEpoch::NONE)
                 .ok()?;
+            let log = replica.log()?;
             let mut described = SizedPartition {
                 partition_index,
-                partition_size: replica.log()?.size_bytes() as i64,
+                partition_size: log.size_bytes() as i64,
                 ..Default::default()
             };
             if request.wants_traffic {
@@ -61,23 +68,23 @@ pub(super) async fn handle<E: Env>(
             if let Some(uploads) = UploadProgress::of(shard, replica) {
                 describe_uploads(shard, uploads, &mut described);
             }
-            Some(described)
+            let current = (log.storage().dir, described);
+            Some([current].into_iter().chain(describe_future(disks, &log)))
         };
-        let partitions: Vec<_> = indexes.into_iter().filter_map(describe_partition).collect();
-        if !partitions.is_empty() {
-            dir.topics.push(SizedTopic {
-                name: name.to_owned(),
-                partitions,
-            });
+        for (dir, partition) in indexes.into_iter().filter_map(describe_partition).flatten() {
+            let topics = &mut dirs[dir.0].topics;
+            match topics.last_mut().filter(|topic| topic.name == name) {
+                Some(topic) => topic.partitions.push(partition),
+                None => topics.push(SizedTopic {
+                    name: name.to_owned(),
+                    partitions: vec![partition],
+                }),
+            }
         }
         E::yield_if_needed().await;
     }
-    if let Ok(space) = E::space(&shard.config.data_dir).await {
-        dir.total_bytes = space.total_bytes as i64;
-        dir.usable_bytes = space.free_bytes as i64;
-    }
     Ok(DescribeLogDirsResponse {
-        results: vec![dir],
+        results: dirs,
         ..Default::default()
     })
 }
@@ -96,4 +103,43 @@ fn describe_uploads<E: Env>(shard: &Shard<E>, uploads: UploadProgress, described
             None => "the node was started without --object-store".to_owned(),
         };
     }
+}
+
+/// Describes a data directory, apart from its replicas.
+async fn describe_dir<E: Env>(dirs: &DataDirs, dir: &DataDir) -> LogDir {
+    let mut described = LogDir {
+        log_dir: dir.path.display().to_string(),
+        ..Default::default()
+    };
+    if !dir.is_online() {
+        described.error_code = ErrorCode::KAFKA_STORAGE_ERROR;
+        return described;
+    }
+    described.is_cordoned = dir.usage != DirUsage::Open;
+    // One of several disks may hang, so the last measurement serves for them. It is at most a second old.
+    let space = match dirs.has_several() {
+        true => dirs.placement().space(dir.index),
+        false => E::space(&dir.path).await.ok(),
+    };
+    if let Some(space) = space {
+        described.total_bytes = space.total_bytes as i64;
+        described.usable_bytes = space.free_bytes as i64;
+    }
+    described
+}
+
+/// Describes the copy of a log that is moving to another data directory, and returns it with that directory.
+fn describe_future<E: Env>(disks: &ShardDisks<E>, log: &Log<E>) -> Option<(DirIndex, SizedPartition)> {
+    let key = log.id().key();
+    let to = disks.dirs.placement().move_of(key)?;
+    let progress = disks.move_progress.get().filter(|progress| progress.key == key);
+    let copied_below = progress.map(|progress| progress.copied_below).unwrap_or_default();
+    let future = SizedPartition {
+        partition_index: key.index.0,
+        partition_size: progress.map_or(0, |progress| progress.size_bytes as i64),
+        offset_lag: (log.end_offset() - copied_below.max(log.first_stored_offset())).max(0),
+        is_future_key: true,
+        ..Default::default()
+    };
+    Some((to, future))
 }

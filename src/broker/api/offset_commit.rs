@@ -39,7 +39,7 @@ pub(super) fn coordinator_for_commit<E: Env>(
     group: &str,
 ) -> Result<Rc<GroupRuntime<E>>, ErrorCode> {
     let runtime = shard.coordinators.groups.runtime_for(group)?;
-    if shard.storage.disk_budget.is_used_up() || !runtime.log.can_commit() {
+    if runtime.log.is_disk_full() || !runtime.log.can_commit() {
         Err(ErrorCode::COORDINATOR_NOT_AVAILABLE)
     } else {
         Ok(runtime)

@@ -23,13 +23,25 @@ pub fn may_move<E: Env>(shard: &Shard<E>, replica: &Replica<E>) -> bool {
     let topic = topics.with_id(replica.key.topic_id);
     let is_ordinary = topic.is_ok_and(|topic| !topic.topic.is_internal());
     // A log that fails to close stays offline, which is likely on a full disk.
-    let can_close =
-        replica.log().is_some_and(|log| !log.is_damaged()) && !shard.storage.disk_budget.is_used_up();
+    let can_close = replica
+        .log()
+        .is_some_and(|log| !log.is_damaged() && !log.storage().disk_budget.is_used_up());
+    // The new shard would have to start the copy to another data directory again.
+    let is_changing_dir = || {
+        shard
+            .replicas
+            .disks
+            .dirs
+            .placement()
+            .move_of(replica.key)
+            .is_some()
+    };
     // A producer with `acks=0` never retries, so it would lose what it sends before it finds the new shard.
     let can_producers_retry = !shard.replicas.activity.has_acks_none(replica);
     is_supported
         && is_ordinary
         && can_close
+        && !is_changing_dir()
         && can_producers_retry
         && replica.is_assigned_here()
         && replica.state().is_settled()

@@ -139,6 +139,11 @@ impl<D: Disk> CoordinatorLog<D> {
         }
     }
 
+    /// Returns whether the log's disk has only its reserve of free space left.
+    pub fn is_disk_full(&self) -> bool {
+        self.leader.log.storage().disk_budget.is_used_up()
+    }
+
     /// Returns whether the ISR is large enough for an append to be committed.
     pub fn can_commit(&self) -> bool {
         self.leader.role() != Role::LeaderUnderMinIsr

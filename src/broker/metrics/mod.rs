@@ -18,7 +18,7 @@ use crate::broker::state::{Counters, Meters, QuorumState, Shard};
 use crate::metadata::Image;
 use crate::net::rpc::ReplyTo;
 use crate::protocol::ids::BrokerId;
-use crate::runtime::env::{Env, Load, TaskLimit};
+use crate::runtime::env::{Env, Load, Space, TaskLimit};
 use crate::storage::journal::JournalMetrics;
 use crate::util::histogram::Histogram;
 
@@ -62,16 +62,36 @@ pub struct ShardMetrics {
     pub journal: JournalMetrics,
     pub is_disk_full: bool,
     pub tiering: TieringMetrics,
+    pub dirs: Vec<DirMetrics>,
+}
+
+/// The state of one of the node's data directories.
+pub struct DirMetrics {
+    pub path: String,
+    pub is_online: bool,
+    pub space: Option<Space>,
 }
 
 impl ShardMetrics {
     fn of<E: Env>(shard: &Shard<E>) -> Self {
+        let disks = &shard.replicas.disks;
+        let storages = || disks.storages.iter();
+        let dirs = disks.dirs.all().iter().map(|dir| DirMetrics {
+            path: dir.path.display().to_string(),
+            is_online: dir.is_online(),
+            space: disks
+                .dirs
+                .placement()
+                .space(dir.index)
+                .filter(|_| dir.is_online()),
+        });
         Self {
+            dirs: dirs.collect(),
             counters: Counters::clone(&shard.counters),
             meters: Meters::clone(&shard.meters),
             load: E::load(),
             quorum: shard.quorum.get(),
-            sync_times: shard.storage.sync_times.clone(),
+            sync_times: Histogram::clone(&shard.storage.sync_times),
             // The metric leaves out the reads of recovery. It is 0 until recovery has ended, and `node/shard_tasks.rs`
             // then resets the counter.
             cold_read_bytes: if shard.lifecycle.is_starting() {
@@ -80,12 +100,14 @@ impl ShardMetrics {
                 shard.storage.cold_read_bytes.get()
             },
             held_bytes: shard.clients.held_bytes(),
-            queued_bytes: shard.storage.queued_bytes(),
-            tail_bytes: shard.storage.tail_bytes(),
+            queued_bytes: storages().map(|storage| storage.queued_bytes()).sum(),
+            tail_bytes: storages().map(|storage| storage.tail_bytes()).sum(),
             producer_bytes: shard.storage.producer_budget.used_bytes(),
             producer_refusals: shard.storage.producer_budget.refusals.get(),
-            journal: shard.storage.journal.metrics(),
-            is_disk_full: shard.storage.disk_budget.is_used_up(),
+            journal: storages()
+                .map(|storage| storage.journal.metrics())
+                .fold(JournalMetrics::default(), JournalMetrics::plus),
+            is_disk_full: disks.online().any(|storage| storage.disk_budget.is_used_up()),
             tiering: TieringMetrics::of(shard),
         }
     }

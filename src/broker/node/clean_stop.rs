@@ -7,7 +7,8 @@ use std::path::Path;
 
 use crate::protocol::ids::NodeEpoch;
 use crate::protocol::wire::structs;
-use crate::runtime::env::{At, Disk, DiskError, read_file, replace_file};
+use crate::runtime::env::{Disk, DiskError, read_file, replace_file};
+use crate::storage::dirs::DataDirs;
 use crate::storage::log::parse_dir_name;
 use crate::storage::stored::{Magic, decode_checksummed, encode_checksummed};
 
@@ -22,30 +23,35 @@ structs! {
     }
 }
 
-async fn count_partitions<D: Disk>(data_dir: &Path) -> Result<u64, DiskError> {
-    let entries = D::list_dir(data_dir).await.at("list", data_dir)?;
-    Ok(entries
-        .iter()
-        .filter(|entry| parse_dir_name(&entry.name).is_some())
-        .count() as u64)
+/// Counts the partition directories in the data directories that are online and can be listed.
+async fn count_partitions<D: Disk>(dirs: &DataDirs) -> u64 {
+    let mut count = 0;
+    for dir in dirs.online() {
+        let entries = D::list_dir(&dir.path).await.unwrap_or_default();
+        count += entries
+            .iter()
+            .filter(|entry| parse_dir_name(&entry.name).is_some())
+            .count() as u64;
+    }
+    count
 }
 
 /// Writes the marker for the run with this node epoch. Every log must have been synced and closed.
-pub async fn store<D: Disk>(data_dir: &Path, epoch: NodeEpoch) -> Result<(), DiskError> {
+pub async fn store<D: Disk>(data_dir: &Path, dirs: &DataDirs, epoch: NodeEpoch) -> Result<(), DiskError> {
     let marker = CleanStopMarker {
         epoch,
-        partitions: count_partitions::<D>(data_dir).await?,
+        partitions: count_partitions::<D>(dirs).await,
     };
     replace_file::<D>(&data_dir.join(FILE), encode_checksummed(MAGIC, &marker)).await
 }
 
 /// Returns the node epoch of the last run that stopped cleanly. Returns `NONE` if there is no valid marker, or if the
 /// number of partition directories has changed since the marker was written.
-pub async fn load<D: Disk>(data_dir: &Path) -> Result<NodeEpoch, DiskError> {
+pub async fn load<D: Disk>(data_dir: &Path, dirs: &DataDirs) -> Result<NodeEpoch, DiskError> {
     let bytes = read_file::<D>(&data_dir.join(FILE), 1 << 20).await?;
     Ok(
         match bytes.and_then(|bytes| decode_checksummed::<CleanStopMarker>(MAGIC, &bytes).ok()) {
-            Some(marker) if marker.partitions == count_partitions::<D>(data_dir).await? => marker.epoch,
+            Some(marker) if marker.partitions == count_partitions::<D>(dirs).await => marker.epoch,
             _ => NodeEpoch::NONE,
         },
     )

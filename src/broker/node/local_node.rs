@@ -7,10 +7,12 @@ use crate::config::NodeConfig;
 use crate::metadata::{ClusterIdentity, Node};
 use crate::protocol::ids::{NodeEpoch, NodeId, RaftId, Uuid};
 use crate::runtime::env::{Signal, race};
+use crate::storage::dirs::DataDirs;
 
 /// The node on which this code runs.
 pub struct LocalNode {
     pub config: Arc<NodeConfig>,
+    pub dirs: Arc<DataDirs>,
     /// The record with which this run registers. Its directory id is filled in once the metadata log is open.
     pub registration: RefCell<Node>,
     /// The id of the node's cluster, or `Uuid::NONE` until the node has founded or joined one.
@@ -28,9 +30,10 @@ pub struct LocalNode {
 }
 
 impl LocalNode {
-    pub fn new(config: Arc<NodeConfig>, registration: Node) -> Self {
+    pub fn new(config: Arc<NodeConfig>, dirs: Arc<DataDirs>, registration: Node) -> Self {
         Self {
             config,
+            dirs,
             registration: RefCell::new(registration),
             cluster_id: Cell::new(Uuid::NONE),
             given_cluster_id: Cell::new(None),

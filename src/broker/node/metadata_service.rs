@@ -14,6 +14,7 @@ use super::cluster_port::ClusterPort;
 use super::controlled_shutdown::{ControlledShutdown, ShutdownChannels};
 use super::controller_requests::ControllerRequests;
 use super::discovery::Discovery;
+use super::disk_probe::probe_disks;
 use super::dispatch::PeerConnection;
 use super::heartbeats::HeartbeatSender;
 use super::leases::{LeaseGrantor, LeaseHolder};
@@ -39,6 +40,7 @@ use crate::metadata::raft::Quorum;
 use crate::net::rpc::LocalServer;
 use crate::protocol::ids::NodeEpoch;
 use crate::runtime::env::{BufferPool, Env};
+use crate::storage::dirs::DataDirs;
 
 /// A long-lived task of the service. An error makes the node exit.
 type Task<'a> = LocalBoxFuture<'a, Result<(), NodeError>>;
@@ -75,13 +77,14 @@ impl<E: Env> MetadataService<E> {
     /// Builds the parts, each from those before it. `peer_connections` reaches the node's shards, by shard id.
     pub fn new(
         config: Arc<NodeConfig>,
+        dirs: Arc<DataDirs>,
         registration: Node,
         lease: Arc<Lease>,
         peer_connections: Vec<flume::Sender<PeerConnection<E>>>,
         quorum_metrics: Rc<Cell<Option<QuorumState>>>,
     ) -> Self {
         let session_timeout = Duration::from_millis(config.settings.node_timeout_ms);
-        let node = Rc::new(LocalNode::new(config, registration));
+        let node = Rc::new(LocalNode::new(config, dirs, registration));
         let view = Rc::new(QuorumView::new(node.clone(), quorum_metrics));
         let liveness = Rc::new(RefCell::new(Liveness::new(session_timeout)));
         let inbox = Rc::<RaftInbox>::default();
@@ -230,8 +233,14 @@ impl<E: Env> MetadataService<E> {
         self.authentication_switch.load::<E>(quorum.image()).await?;
         self.old_copy_guard.begin_run().await?;
         let stored_image = quorum.image().clone();
-        let clean_epoch = clean_stop::load::<E>(&self.node.config.data_dir).await?;
+        let clean_epoch = clean_stop::load::<E>(&self.node.config.data_dir, &self.node.dirs).await?;
+        let probes = probe_disks::<E>(&self.node.config, &self.node.dirs);
         run_all([
+            self.stop_on_error(
+                self.node
+                    .unless_stopped(probes)
+                    .map(|failure| failure.map_or(Ok(()), Err)),
+            ),
             self.stop_on_error(
                 self.raft_loop
                     .run(quorum)

@@ -10,11 +10,13 @@ mod cluster_port;
 mod controlled_shutdown;
 mod controller_requests;
 mod discovery;
+mod disk_probe;
 mod dispatch;
 mod heartbeats;
 mod leases;
 mod liveness;
 mod local_node;
+mod locating;
 mod membership;
 mod memory_release;
 mod message_router;
@@ -33,6 +35,7 @@ mod registration;
 mod run_record;
 mod shard_tasks;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,6 +45,7 @@ use dispatch::PeerConnection;
 pub use dispatch::{ShardClient, ShardService};
 use futures_util::future::join;
 use metadata_service::{MetadataService, ServiceChannels};
+pub use recovery::recover_data_dirs;
 use shard_tasks::{ShardInputs, run_tasks, serve_clients};
 
 use crate::broker::metrics::{MAX_METRICS_REQUESTS, MetricsRequest};
@@ -53,12 +57,13 @@ use crate::broker::state::Shard;
 use crate::config::{Address, Fsync, NodeConfig};
 use crate::metadata::controller::Envelope;
 use crate::metadata::raft::QuorumError;
-use crate::metadata::{AddressConflict, Node, NodeListener, Override};
+use crate::metadata::{AddressConflict, DataDirError, Node, NodeListener, Override};
 use crate::net::rpc::{LocalClient, local_channel};
 use crate::protocol::ids::{NodeEpoch, NodeId, ShardId};
 use crate::runtime::env::{DiskError, Env};
 use crate::security::listener::Protocol;
 use crate::storage::SharedSync;
+use crate::storage::dirs::DataDirs;
 use crate::storage::journal::ReplayError;
 
 /// How many calls may wait for the controller. Further callers wait until there is space.
@@ -79,6 +84,12 @@ pub enum NodeError {
     Disk(#[from] DiskError),
     #[error(transparent)]
     Journal(#[from] ReplayError),
+    #[error(transparent)]
+    DataDir(#[from] DataDirError),
+    #[error("{} and {} are copies of the same partition; remove the older one", .0.display(), .1.display())]
+    TwoCopies(PathBuf, PathBuf),
+    #[error("the disk with the node's metadata has failed: {0}")]
+    MetadataDisk(String),
     #[error(
         "{0}. Each shard takes a port of its own, --shard-port-step above the last, so give the nodes ranges that do not \
          overlap or hosts of their own with --advertise"
@@ -97,6 +108,7 @@ pub struct ShardLauncher<E: Env> {
     pub id: ShardId,
     pub config: Arc<NodeConfig>,
     pub lease: Arc<Lease>,
+    dirs: Arc<DataDirs>,
     /// The handle on the store that `config` names. The caller of [`prepare_shards`] provides it.
     pub object_store: Option<E::ObjectStore>,
     controller: LocalClient<Envelope, Bytes>,
@@ -148,6 +160,7 @@ pub fn prepare_shards<E: Env>(
     let config = Arc::new(config);
     let shard_count = addresses.len();
     let registration = new_registration::<E>(&config, addresses);
+    let dirs = Arc::new(DataDirs::new(&config));
     let lease = Arc::new(Lease::new(E::now()));
     let connection_quotas = ConnectionQuotas::default();
     let (controller, controller_calls) = local_channel(MAX_QUEUED_CONTROLLER_CALLS);
@@ -177,6 +190,7 @@ pub fn prepare_shards<E: Env>(
             id: ShardId(id),
             config: config.clone(),
             lease: lease.clone(),
+            dirs: dirs.clone(),
             object_store: None,
             controller: controller.clone(),
             local_shards: local_shards.clone(),
@@ -285,6 +299,7 @@ impl<E: Env> ShardLauncher<E> {
             id,
             config,
             lease,
+            dirs,
             object_store,
             controller,
             local_shards,
@@ -295,10 +310,15 @@ impl<E: Env> ShardLauncher<E> {
             shard_zero,
             ..
         } = self;
-        let shared_sync = SharedSync::open(&config)
-            .await
-            .map(|sync| sync.for_one_of(local_shards.len()));
-        if shared_sync.is_none() && id == ShardId(0) {
+        let mut shared_syncs = Vec::new();
+        for dir in dirs.all() {
+            let opened = match dir.is_online() {
+                true => SharedSync::open_dir(&config, &dir.path).await,
+                false => None,
+            };
+            shared_syncs.push(opened.map(|sync| sync.for_one_of(local_shards.len())));
+        }
+        if dirs.online().any(|dir| shared_syncs[dir.index.0].is_none()) && id == ShardId(0) {
             tracing::info!(
                 "a stop will sync each partition by itself, since shared syncs need ext4 or XFS and Linux 5.17"
             );
@@ -306,6 +326,7 @@ impl<E: Env> ShardLauncher<E> {
         let shard = Shard::<E>::new(
             id,
             config.clone(),
+            dirs.clone(),
             lease.clone(),
             controller,
             local_shards,
@@ -325,6 +346,7 @@ impl<E: Env> ShardLauncher<E> {
             } = shard_zero?;
             let service = MetadataService::new(
                 config.clone(),
+                dirs.clone(),
                 registration,
                 lease,
                 peer_connections,
@@ -337,7 +359,7 @@ impl<E: Env> ShardLauncher<E> {
         };
         let (service_outcome, ()) = join(metadata_service, tasks).await;
 
-        let outcomes = shard.replicas.close_logs(shared_sync.as_ref()).await;
+        let outcomes = shard.replicas.close_logs(&shared_syncs).await;
         if outcomes.iter().all(|outcome| *outcome == CloseOutcome::Cleanly) {
             let _ = closed_cleanly.try_send(());
         }
@@ -347,7 +369,7 @@ impl<E: Env> ShardLauncher<E> {
             && !config.is_standalone()
             && clean_shards.are_all_clean::<E>().await
         {
-            clean_stop::store::<E>(&config.data_dir, node_epoch).await?;
+            clean_stop::store::<E>(&config.data_dir, &dirs, node_epoch).await?;
         }
         log_counters(&shard);
         match outcomes

@@ -11,7 +11,7 @@ use super::local_node::LocalNode;
 use super::metadata_updates::{MetadataUpdate, Stage};
 use super::old_copy::OldCopyGuard;
 use super::quorum_view::QuorumView;
-use super::recovery::{reconcile_data_dir, replay_journals};
+use super::recovery::recover_data_dirs;
 use crate::broker::replicas::UnclosedLog;
 use crate::metadata::Image;
 use crate::runtime::env::Env;
@@ -75,10 +75,11 @@ impl<E: Env> MetadataPublisher<E> {
         // A node that is new, or was down when the first ACL was created, learns only now that the cluster has ACLs.
         check_acls_enforced(config, image)?;
         self.old_copy_guard.confirm_run().await?;
-        reconcile_data_dir::<E>(config, stored_image, image).await?;
-        let inventory = replay_journals::<E>(config, image, shards.len() as u16).await?;
+        let dirs = &self.node.dirs;
+        let inventory =
+            recover_data_dirs::<E>(config, dirs, stored_image, image, shards.len() as u16).await?;
         if !inventory.is_empty() {
-            run_stage::<E>(shards, image, Stage::TakeInventory(inventory)).await;
+            run_stage::<E>(shards, image, Stage::TakeInventory(inventory.into())).await;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use super::memory_release::release_memory;
 use super::metadata_updates::{MetadataUpdate, apply_metadata_updates};
 use crate::broker::balancer::{BalancerRequest, run_balancer, serve_balancer_requests};
 use crate::broker::metrics::{MetricsRequest, serve_metrics_requests};
-use crate::broker::replicas::{Cleaner, Flusher, LogRepairer, Scrubber};
+use crate::broker::replicas::{Cleaner, DirMover, Flusher, LogRepairer, Scrubber, run_dir_failures};
 use crate::broker::replication::{HandoverChannels, Replication};
 use crate::broker::rpc::{ShardRequest, ShardResponse};
 use crate::broker::server::{self, ConnectionQuotas, SocketRouter};
@@ -88,6 +88,8 @@ pub async fn run_tasks<E: Env>(
         Cleaner::new(replicas)
             .run_space_monitor(&shard.metadata)
             .boxed_local(),
+        DirMover::new(replicas).run().boxed_local(),
+        run_dir_failures(replicas).boxed_local(),
     ];
     join_all(tasks).await;
 }

@@ -1,10 +1,11 @@
 //! Makes a shard's replicas match a metadata image. It closes or deletes the logs that leave the shard, and opens those
 //! that arrive.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future, stream};
 
 use super::local_topics::LocalTopic;
 use super::opening::LogToOpen;
@@ -39,7 +40,8 @@ impl<E: Env> ReplicaManager<E> {
         let before = self.applied_image();
         let node = self.config.node_id;
         let mut moving = Vec::new();
-        let mut dirs_to_remove = Vec::new();
+        let dirs = &self.disks.dirs;
+        let mut dirs_to_remove = BTreeMap::<_, Vec<_>>::new();
         for change in image.topic_changes_since(&before) {
             let Ok(local_topic) = self.topics().with_id(change.topic().id) else {
                 continue;
@@ -63,17 +65,17 @@ impl<E: Env> ReplicaManager<E> {
                             self.abandon(&log, partition.is_none()).await;
                         }
                         self.storage.inventory.remove(replica.key);
-                        dirs_to_remove.push(partition_dir(
-                            &self.config.data_dir,
-                            &local_topic.topic.name,
-                            index,
-                        ));
+                        if let Some(home) = dirs.online_home(replica.key) {
+                            let dir = partition_dir(&home.path, &local_topic.topic.name, index);
+                            dirs_to_remove.entry(&home.path).or_default().push(dir);
+                        }
+                        dirs.placement().forget(replica.key);
                     }
                 }
             }
         }
-        if !dirs_to_remove.is_empty() {
-            remove_partition_dirs::<E>(&self.config.data_dir, dirs_to_remove).await;
+        for (data_dir, partition_dirs) in dirs_to_remove {
+            remove_partition_dirs::<E>(data_dir, partition_dirs).await;
         }
         self.close_moving(&moving).await
     }
@@ -105,7 +107,7 @@ impl<E: Env> ReplicaManager<E> {
     /// topic's entries anyway.
     async fn abandon(&self, log: &Log<E>, is_topic_deleted: bool) {
         log.abandon().await;
-        let journal = &self.storage.journal;
+        let journal = &log.storage().journal;
         let forgotten = match is_topic_deleted {
             true => journal.forget_deleted(log.id()).await,
             false if log.has_used_journal() => journal.void_entries_of(log.id()).await.map(drop),
@@ -147,6 +149,13 @@ impl<E: Env> ReplicaManager<E> {
             .into_iter();
         // `LocalTopics::update` would have to copy the list of replicas of each topic that is still referred to here.
         drop(local_topics);
+        // The inventory must name a log's directory before the log takes records. Otherwise the loss of that disk right
+        // after a crash would leave no sign of the log, and it would start empty.
+        if self.disks.has_unstored_home.take()
+            && let Err(error) = self.storage.inventory.store::<E>().await
+        {
+            tracing::error!("{error}; that is tried again");
+        }
         let mut topics = self.topics.borrow_mut();
         for (topic, indexes) in changed {
             topics.update(topic, self.broker_id, indexes.into_iter().zip(replicas.by_ref()));
@@ -238,32 +247,36 @@ impl<E: Env> ReplicaManager<E> {
         Some(replica)
     }
 
-    /// Syncs and closes every log and then the journal, when the shard stops. Returns the outcome for each log, and one
-    /// more failure if the inventory could not be stored.
-    pub async fn close_logs(&self, shared_sync: Option<&SharedSync<E>>) -> Vec<CloseOutcome> {
+    /// Syncs and closes every log and then the journals, when the shard stops. Returns the outcome for each log, and one
+    /// more failure if the inventory could not be stored. `shared_syncs` has an entry for each data directory.
+    pub async fn close_logs(&self, shared_syncs: &[Option<SharedSync<E>>]) -> Vec<CloseOutcome> {
         let replicas: Vec<_> = self.topics().replicas().cloned().collect();
         let mut closed = Vec::new();
-        let mut logs = Vec::new();
+        let mut logs = vec![Vec::new(); shared_syncs.len()];
         for replica in replicas {
             match replica.leave(None).await {
-                Some(log) => logs.push(log),
+                Some(log) => logs[log.storage().dir.0].push(log),
                 None => closed.push(CloseOutcome::Failed),
             }
         }
-        let were_online: Vec<_> = logs.iter().map(|log| log.is_online()).collect();
-        let results = Log::close_all(logs, shared_sync).await;
-        closed.extend(
-            results
-                .into_iter()
-                .zip(were_online)
-                .map(|(result, was_online)| CloseOutcome::of(result, was_online)),
-        );
+        let closing = logs
+            .into_iter()
+            .zip(shared_syncs)
+            .map(async |(logs, shared_sync)| {
+                let were_online: Vec<_> = logs.iter().map(|log| log.is_online()).collect();
+                let results = Log::close_all(logs, shared_sync.as_ref()).await;
+                let outcomes = results.into_iter().zip(were_online);
+                outcomes.map(|(result, was_online)| CloseOutcome::of(result, was_online))
+            });
+        closed.extend(future::join_all(closing).await.into_iter().flatten());
         if let Err(error) = self.storage.inventory.store::<E>().await {
             tracing::error!("{error}");
             closed.push(CloseOutcome::Failed);
         }
-        if let Err(error) = self.storage.journal.close().await {
-            tracing::error!("{error}; the next start replays the journal");
+        for storage in &self.disks.storages {
+            if let Err(error) = storage.journal.close().await {
+                tracing::error!("{error}; the next start replays the journal");
+            }
         }
         closed
     }

@@ -3,9 +3,12 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use super::replica_manager::ReplicaManager;
 use crate::broker::state::{MetadataCache, Phase};
 use crate::runtime::env::{Env, race};
+use crate::storage::dirs::DataDir;
 use crate::storage::log::{Log, LogError};
 
 /// The longest pause between two checks of the free space. Appends that use up the disk budget cause earlier checks.
@@ -100,25 +103,32 @@ impl<'a, E: Env> Cleaner<'a, E> {
         has_succeeded
     }
 
-    /// Renews the shard's disk budget, which is its share of the free space, until the shard stops. Producers' appends
-    /// are refused while the budget is used up.
+    /// Renews the shard's disk budget in each data directory, which is its share of the free space, until the shard
+    /// stops. Producers' appends are refused while their directory's budget is used up.
     pub async fn run_space_monitor(self, metadata: &MetadataCache) {
-        let budget = &self.replicas.storage.disk_budget;
-        let shard = self.replicas.shard_id.0;
-        let mut was_full = false;
         self.replicas.lifecycle.reached(Phase::Serving).await;
-        loop {
-            self.renew_disk_budget(metadata).await;
+        let dirs = self.replicas.disks.dirs.online();
+        join_all(dirs.map(|dir| self.monitor_space(dir, metadata))).await;
+    }
+
+    async fn monitor_space(&self, dir: &DataDir, metadata: &MetadataCache) {
+        let disks = &self.replicas.disks;
+        let storage = disks.storage_in(dir);
+        let budget = &storage.disk_budget;
+        let shard = self.replicas.shard_id.0;
+        let data_dir = dir.path.display();
+        while dir.is_online() {
+            self.renew_disk_budget(dir, metadata).await;
             let is_full = budget.is_used_up();
+            let was_full = storage.is_full.replace(is_full);
+            storage
+                .is_full_alone
+                .set(is_full && disks.dirs.roomiest_besides(dir.index).is_some());
             if is_full && !was_full {
-                tracing::warn!(
-                    shard,
-                    "the disk is nearly full; refusing appends until there is space"
-                );
+                tracing::warn!(shard, %data_dir, "the disk is nearly full; refusing appends until there is space");
             } else if was_full && !is_full {
-                tracing::info!(shard, "the disk has space again");
+                tracing::info!(shard, %data_dir, "the disk has space again");
             }
-            was_full = is_full;
             let pause = async {
                 if is_full {
                     E::sleep(FULL_DISK_PAUSE).await
@@ -134,24 +144,26 @@ impl<'a, E: Env> Cleaner<'a, E> {
 
     /// Measures the free space, and gives this shard its share as its disk budget. After a failure it pauses, so that
     /// the caller's loop does not spin.
-    async fn renew_disk_budget(&self, metadata: &MetadataCache) {
+    async fn renew_disk_budget(&self, dir: &DataDir, metadata: &MetadataCache) {
         let ReplicaManager {
             config,
-            storage,
+            disks,
             meters,
             ..
         } = self.replicas;
-        match E::space(&config.data_dir).await {
+        let storage = disks.storage_in(dir);
+        match E::space(&dir.path).await {
             Ok(space) => {
-                meters.space.set(Some(space));
+                disks.dirs.placement().note_space(dir.index, space);
+                meters.space.set(disks.dirs.fullest_space());
                 let image = metadata.published_image();
                 let shard_count = image
                     .nodes
                     .get(&config.node_id)
                     .map_or(1, |node| node.shard_count());
-                storage
-                    .disk_budget
-                    .grant(space, shard_count, storage.tail_bytes());
+                // Several directories may be on one file system, so each gets only a part of the shard's share.
+                let shares = shard_count * disks.storages.len();
+                storage.disk_budget.grant(space, shares, storage.tail_bytes());
             }
             Err(error) => {
                 tracing::warn!("cannot find out how full the disk is: {error}");

@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future, stream};
 
 use super::assignment::LOGS_AT_ONCE;
 use super::replica_manager::ReplicaManager;
 use crate::broker::state::Phase;
 use crate::config::Fsync;
 use crate::runtime::env::{Env, race};
+use crate::storage::log::Storage;
 
 /// A checkpoint costs several syncs, so each round takes only this many: those that save recovery the most reading.
 const CHECKPOINTS_PER_ROUND: usize = 16;
@@ -32,9 +33,14 @@ impl<'a, E: Env> Flusher<'a, E> {
         Self { replicas }
     }
 
-    /// Runs one round in each flush interval until the shard stops. The pause starts when a round ends, so rounds never
-    /// pile up.
+    /// Runs until the shard stops. Each data directory has rounds of its own, so that a slow disk delays no other.
     pub async fn run(self) {
+        let storages = self.replicas.disks.storages.iter();
+        future::join_all(storages.map(|storage| self.run_rounds(storage))).await;
+    }
+
+    /// Runs one round in each flush interval. The pause starts when a round ends, so rounds never pile up.
+    async fn run_rounds(&self, storage: &Storage<E>) {
         let settings = &self.replicas.config.settings;
         let pause = Duration::from_millis(settings.sync_interval_ms);
         let expiry_pause =
@@ -45,12 +51,17 @@ impl<'a, E: Env> Flusher<'a, E> {
             .await
             .is_some()
         {
-            self.flush_logs().await;
+            self.flush_logs(storage).await;
+            // The first directory's rounds also do the work that concerns the whole shard.
+            if storage.dir != self.replicas.storage.dir {
+                storage.journal.tick(E::now());
+                continue;
+            }
             match self.replicas.storage.inventory.store::<E>().await {
                 Err(error) if !error.is_full() => tracing::error!("{error}; that is tried again"),
                 _ => {}
             }
-            self.replicas.storage.journal.tick(E::now());
+            storage.journal.tick(E::now());
             self.replicas.storage.buffers.trim();
             if E::now() >= next_warning
                 && let Some(reason) = self.replicas.storage.producer_budget.unreported.take()
@@ -73,9 +84,14 @@ impl<'a, E: Env> Flusher<'a, E> {
     }
 
     /// Syncs the logs that need it, and checkpoints those for which that is most useful.
-    async fn flush_logs(&self) {
+    async fn flush_logs(&self, storage: &Storage<E>) {
         let mut due = Vec::new();
-        for log in self.replicas.topics().logs() {
+        for log in self
+            .replicas
+            .topics()
+            .logs()
+            .filter(|log| log.storage().dir == storage.dir)
+        {
             let saved_recovery_bytes = log.tick().filter(|_| self.replicas.config.fsync != Fsync::Never);
             if saved_recovery_bytes.is_some() || log.wants_sync() {
                 due.push((saved_recovery_bytes, log));

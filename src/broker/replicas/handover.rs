@@ -14,12 +14,14 @@ use crate::storage::log::Log;
 use crate::util::fault_point::fault_point;
 
 impl<D: Disk> Replica<D> {
-    /// Returns whether produce requests must be refused, because the partition is being handed over or the node is
-    /// stopping. A sole replica waits for no follower, and never refuses them.
+    /// Returns whether produce requests must be refused, because the partition is being handed over, its log is about to
+    /// change its data directory, or the node is stopping. A sole replica waits for no follower, and never refuses them.
     #[inline]
     pub(in crate::broker) fn refuses_producers(&self) -> bool {
         self.leadership.role() != Role::SoleReplica
-            && (self.handover.get().refuses_producers() || self.lease.is_leaving())
+            && (self.handover.get().refuses_producers()
+                || self.lease.is_leaving()
+                || self.is_changing_dir.get())
     }
 
     /// Returns the followers that the controller could elect if this leader stopped now. They are in the order of the

@@ -127,10 +127,24 @@ impl<'a, E: Env> LogRepairer<'a, E> {
         let defaults = image
             .layers(self.replicas.config.node_id, &self.replicas.config.settings)
             .settings();
-        let dir = partition_dir(&self.replicas.config.data_dir, &topic.name, index);
-        let id = self
-            .replicas
-            .storage
+        let disks = &self.replicas.disks;
+        let home = match disks.dirs.online_home(replica.key) {
+            Some(home) => home,
+            // The accepted loss is that of a whole disk, so the log starts again on another.
+            None if replica.damage.awaits_salvage.get() => {
+                let home = disks
+                    .dirs
+                    .place(replica.key, &topic.name)
+                    .ok_or(LogError::Offline)?;
+                self.replicas.enter_in_inventory(replica.key, &replica.state());
+                self.replicas.storage.inventory.store::<E>().await?;
+                home
+            }
+            None => return Err(LogError::Offline),
+        };
+        let storage = disks.storage_in(home);
+        let dir = partition_dir(&home.path, &topic.name, index);
+        let id = storage
             .journal
             .void_entries_of(LogId::first(topic_id, index))
             .await?;
@@ -141,8 +155,8 @@ impl<'a, E: Env> LogRepairer<'a, E> {
                 "going on with what is left of {}, since its loss was accepted",
                 dir.display()
             );
-            salvage(&self.replicas.storage, &dir, id, epoch, resume_at).await?;
+            salvage(storage, &dir, id, epoch, resume_at).await?;
         }
-        Log::open(&self.replicas.storage, dir, id, topic.log_settings(&defaults)).await
+        Log::open(storage, dir, id, topic.log_settings(&defaults)).await
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! [`ReplicaManager`] opens and closes the replicas as the metadata changes. A [`Replica`] has a log and a role, and
 //! decides the high watermark. Produce requests append through an [`OnlineReplica`]. [`Flusher`], [`Cleaner`],
-//! [`Scrubber`] and [`LogRepairer`] work on the logs in the background.
+//! [`Scrubber`], [`LogRepairer`] and [`DirMover`] work on the logs in the background.
 
 mod activity;
 mod assignment;
 mod cleaner;
 mod damage_state;
+mod dir_failures;
+mod dir_mover;
 mod dirty_partitions;
 mod flusher;
 mod followers;
@@ -23,10 +25,13 @@ mod opening;
 mod replica;
 mod replica_manager;
 mod scrubber;
+mod shard_disks;
 
 pub use activity::{ActivityTracker, Rates, Work};
 pub use assignment::{CloseOutcome, UnclosedLog};
 pub use cleaner::Cleaner;
+pub use dir_failures::run_dir_failures;
+pub use dir_mover::DirMover;
 pub use dirty_partitions::DirtyPartitions;
 pub use flusher::Flusher;
 pub use followers::FollowerOffsets;
@@ -38,3 +43,4 @@ pub use online_replica::OnlineReplica;
 pub use replica::Replica;
 pub use replica_manager::{LeadershipListener, ReplicaManager};
 pub use scrubber::Scrubber;
+pub use shard_disks::ShardDisks;

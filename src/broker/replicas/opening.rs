@@ -9,6 +9,7 @@ use crate::config::TopicSettings;
 use crate::metadata::{Image, Partition, Topic};
 use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, TopicIdPartition};
 use crate::runtime::env::Env;
+use crate::storage::dirs::{DataDir, Home};
 use crate::storage::journal::LogId;
 use crate::storage::log::{
     InventoryEntry, Log, LogError, ReplacedDir, partition_dir, segment_bytes_in, set_aside,
@@ -64,9 +65,22 @@ impl<E: Env> ReplicaManager<E> {
         let name = &topic.name;
         let partition = &topic.partitions[index.position()];
         let key = topic.key(index);
-        let old_entry = self.enter_in_inventory(key, partition);
+        let dirs = &self.disks.dirs;
+        let is_gone = dirs.is_home_gone(key);
+        let to_open = LogToOpen {
+            is_lost: to_open.is_lost || is_gone,
+            ..to_open
+        };
         let replaced_dir = Cell::new(None);
-        let opened = self.open_log(to_open, &replaced_dir).await;
+        let home = match is_gone && !self.can_copy_again(partition) {
+            true => None,
+            false => self.choose_home(to_open, &replaced_dir).await,
+        };
+        let Some(home) = home else {
+            return self.replica_without_home(to_open);
+        };
+        let old_entry = self.enter_in_inventory(key, partition);
+        let opened = self.open_log(to_open, home, &replaced_dir).await;
         let replica = Replica::new(
             key,
             self.broker_id,
@@ -91,7 +105,7 @@ impl<E: Env> ReplicaManager<E> {
                      other replica takes over, put the files back and restart the node, or run \
                      `raudal cluster accept-loss {name} {index}`"
                 );
-                let dir = partition_dir(&self.config.data_dir, name, index);
+                let dir = partition_dir(&home.path, name, index);
                 replica.note_lost(&self.storage, segment_bytes_in::<E>(&dir).await);
             }
             Err(error) => {
@@ -103,9 +117,71 @@ impl<E: Env> ReplicaManager<E> {
         replica
     }
 
+    /// Returns the data directory in which to open a log. A log that is new, or that is copied again and cannot stay
+    /// where it was, gets the best one. Files that it leaves behind are put in `replaced_dir`.
+    async fn choose_home(
+        &self,
+        to_open: LogToOpen<'_>,
+        replaced_dir: &Cell<Option<ReplacedDir>>,
+    ) -> Option<&DataDir> {
+        let LogToOpen { topic, index, .. } = to_open;
+        let key = topic.key(index);
+        let dirs = &self.disks.dirs;
+        let Some(old) = dirs.online_home(key) else {
+            return dirs.place(key, &topic.name);
+        };
+        let is_short_of_space = dirs.placement().is_short_of_space(old.index);
+        let may_discard = to_open.is_lost && !topic.partitions[index.position()].has_just_accepted_loss();
+        if may_discard
+            && is_short_of_space
+            && let Some((roomiest, _)) = dirs.roomiest_besides(old.index)
+            && let Ok(replaced) = ReplacedDir::take::<E>(&partition_dir(&old.path, &topic.name, index)).await
+        {
+            replaced_dir.set(replaced);
+            // A replay skips these entries, since the inventory is about to name another directory.
+            self.disks
+                .storage_in(old)
+                .journal
+                .release_entries_of(LogId::first(topic.id, index));
+            dirs.placement().set_home(key, Home::In(roomiest));
+            return Some(dirs.get(roomiest));
+        }
+        Some(old)
+    }
+
+    /// Returns an offline replica for a log whose data directory is gone and that may not be copied again yet, or for
+    /// which no directory is online.
+    fn replica_without_home(
+        &self,
+        LogToOpen {
+            topic,
+            index,
+            is_lost,
+            ..
+        }: LogToOpen<'_>,
+    ) -> Rc<Replica<E>> {
+        let name = &topic.name;
+        let replica = Replica::new(topic.key(index), self.broker_id, self.lease.clone(), None);
+        if is_lost && !self.can_copy_again(&topic.partitions[index.position()]) {
+            tracing::error!(
+                "the data directory of this replica of {name}-{index} is offline, replaced or left out. If no other \
+                 replica takes over, restart the node with that directory, or run \
+                 `raudal cluster accept-loss {name} {index}`"
+            );
+            replica.note_lost(&self.storage, 0);
+        } else {
+            tracing::error!("this replica of {name}-{index} is offline, since no data directory is online");
+        }
+        replica
+    }
+
     /// Records in the inventory that the log is being opened, and returns its previous entry. The entry also takes in
     /// any loss that the controller has recorded, in case the inventory's own file is gone.
-    fn enter_in_inventory(&self, key: TopicIdPartition, partition: &Partition) -> Option<InventoryEntry> {
+    pub(super) fn enter_in_inventory(
+        &self,
+        key: TopicIdPartition,
+        partition: &Partition,
+    ) -> Option<InventoryEntry> {
         let before = self.storage.inventory.get(key);
         let TopicIdPartition { topic_id, index } = key;
         let mut entry = InventoryEntry {
@@ -120,6 +196,8 @@ impl<E: Env> ReplicaManager<E> {
             .filter(|lost| lost.node == self.config.node_id);
         lost_here.for_each(|lost| entry.raise_end(lost.end));
         self.storage.inventory.insert(entry);
+        self.disks.update_inventory(key);
+        self.disks.has_unstored_home.set(self.disks.dirs.has_several());
         before
     }
 
@@ -128,6 +206,7 @@ impl<E: Env> ReplicaManager<E> {
     async fn open_log(
         &self,
         to_open: LogToOpen<'_>,
+        home: &DataDir,
         replaced_dir: &Cell<Option<ReplacedDir>>,
     ) -> Result<Rc<Log<E>>, LogError> {
         let LogToOpen {
@@ -139,13 +218,14 @@ impl<E: Env> ReplicaManager<E> {
         } = to_open;
         let partition = &topic.partitions[index.position()];
         let first_id = LogId::first(topic.id, index);
-        let dir = partition_dir(&self.config.data_dir, &topic.name, index);
+        let dir = partition_dir(&home.path, &topic.name, index);
+        let storage = self.disks.storage_in(home);
         let open = async || {
             let id = match may_have_been_open {
-                true => self.storage.journal.void_entries_of(first_id).await?,
+                true => storage.journal.void_entries_of(first_id).await?,
                 false => first_id,
             };
-            Log::open(&self.storage, dir.clone(), id, settings).await
+            Log::open(storage, dir.clone(), id, settings).await
         };
         let start_empty = async |why: String| {
             // Move the files away before clearing their inventory entry. In the other order, a crash in between would
@@ -157,7 +237,9 @@ impl<E: Env> ReplicaManager<E> {
                 set_aside::<E>(&dir, &why).await?;
             } else {
                 tracing::warn!("{} {why}", dir.display());
-                replaced_dir.set(ReplacedDir::take::<E>(&dir).await?);
+                if let Some(replaced) = ReplacedDir::take::<E>(&dir).await? {
+                    replaced_dir.set(Some(replaced));
+                }
             }
             self.storage
                 .inventory

@@ -39,6 +39,10 @@ pub struct Replica<D: Disk> {
     /// The current step of a planned change of leader.
     pub(super) handover: Cell<Handover>,
     pub(super) activity: Activity,
+    /// Whether the log is about to be closed for a move to another data directory.
+    pub(super) is_changing_dir: Cell<bool>,
+    /// On a follower, whether its fetches are put off because its disk is full.
+    pub(in crate::broker) awaits_disk_space: Cell<bool>,
     /// On a follower, the highest high watermark that the leader has sent in this leader epoch.
     leader_high_watermark: Cell<Offset>,
     /// On a follower, the leader's log start offset. The follower adopts it only up to its own high watermark.
@@ -71,6 +75,8 @@ impl<D: Disk> Replica<D> {
             lease,
             handover: Cell::default(),
             activity: Activity::default(),
+            is_changing_dir: Cell::new(false),
+            awaits_disk_space: Cell::new(false),
             leader_high_watermark: Cell::default(),
             leader_start: Cell::default(),
             subscribers: RefCell::default(),
@@ -154,6 +160,41 @@ impl<D: Disk> Replica<D> {
                 .unwrap_or_else(|error| tracing::error!("{error}"));
             self.note_lost(log.storage(), log.size_bytes());
         }
+    }
+
+    /// Takes the log offline without touching its disk, and marks it as lost. Does nothing unless `is_still_due` holds
+    /// once any other change to the log has ended. `syncs_always` says that acknowledged records are on the disk.
+    pub(super) async fn give_up_with_disk(
+        &self,
+        storage: &Storage<D>,
+        syncs_always: bool,
+        is_still_due: impl Fn() -> bool,
+    ) {
+        let _changing = self.changing.acquire().await;
+        if self.has_left.get() || self.damage.awaits_salvage.get() || !is_still_due() {
+            return;
+        }
+        if let Some(log) = self.log.take() {
+            if syncs_always {
+                // Should the loss be accepted, these offsets must not be given out again.
+                storage
+                    .inventory
+                    .update(self.key, |entry| entry.raise_end(log.local_ack_offset()));
+            }
+            self.step_down(&log);
+            log.take_offline();
+        }
+        self.note_lost(storage, 0);
+    }
+
+    /// Returns whether the replica should leave the ISR, because its disk is full and the partition can go on without
+    /// it. `DirMover` meanwhile makes room. If the node's other disks are full too, so are probably the other nodes.
+    fn should_leave_isr(&self, log: &Log<D>, state: &Partition) -> bool {
+        let is_held_up = match self.leads() {
+            true => !self.leadership.has_uncommitted_acks(log),
+            false => self.awaits_disk_space.get(),
+        };
+        log.storage().is_full_alone.get() && is_held_up && state.isr.len() > state.min_isr.into()
     }
 
     /// Replaces the log with the one that `reopen` returns. `reopen` is given the old log if there is one, and must
@@ -323,7 +364,7 @@ impl<D: Disk> Replica<D> {
         }
     }
 
-    fn notify_subscribers(&self) {
+    pub(super) fn notify_subscribers(&self) {
         self.subscribers
             .borrow()
             .iter()
@@ -479,7 +520,8 @@ impl<D: Disk> Replica<D> {
         if self.changing.is_held() || self.damage.awaits_salvage.get() || !self.is_assigned_here() {
             return None;
         }
-        let has_failed = log.is_none() && state.is_electable(node) && state.replicas.len() > 1;
+        let is_unusable = log.as_ref().is_none_or(|log| self.should_leave_isr(log, &state));
+        let has_failed = is_unusable && state.is_electable(node) && state.replicas.len() > 1;
         let mut report = ReplicaReport {
             has_failed,
             ..ReplicaReport::default()

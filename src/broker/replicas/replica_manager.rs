@@ -7,6 +7,8 @@ use std::sync::Arc;
 use super::activity::ActivityTracker;
 use super::local_topics::LocalTopics;
 use super::node_lease::Lease;
+use super::replica::Replica;
+use super::shard_disks::ShardDisks;
 use crate::broker::state::{Counter, Lifecycle, Meters};
 use crate::config::NodeConfig;
 use crate::metadata::Image;
@@ -29,6 +31,8 @@ pub struct ReplicaManager<E: Env> {
     pub(super) shard_id: ShardId,
     pub(super) broker_id: BrokerId,
     pub(super) config: Arc<NodeConfig>,
+    pub disks: ShardDisks<E>,
+    /// The first of the storages in `disks`, for the fields that they all share.
     pub(super) storage: Rc<Storage<E>>,
     pub(super) lifecycle: Rc<Lifecycle>,
     pub(super) meters: Rc<Meters>,
@@ -48,7 +52,7 @@ impl<E: Env> ReplicaManager<E> {
     pub fn new(
         shard_id: ShardId,
         config: Arc<NodeConfig>,
-        storage: Rc<Storage<E>>,
+        disks: ShardDisks<E>,
         lease: Arc<Lease>,
         lifecycle: Rc<Lifecycle>,
         meters: Rc<Meters>,
@@ -58,7 +62,8 @@ impl<E: Env> ReplicaManager<E> {
             shard_id,
             broker_id: BrokerId::of(config.node_id, shard_id),
             config,
-            storage,
+            storage: disks.storages[0].clone(),
+            disks,
             lifecycle,
             meters,
             listener,
@@ -84,6 +89,17 @@ impl<E: Env> ReplicaManager<E> {
     /// Returns a snapshot of the open logs, for a loop that awaits while the topics may change.
     pub(super) fn logs(&self) -> Vec<Rc<Log<E>>> {
         self.topics().logs().collect()
+    }
+
+    /// Gives a log that has been opened again its topic's current settings, which may have changed meanwhile.
+    pub(super) fn reconfigure(&self, replica: &Replica<E>) {
+        let image = self.applied_image();
+        if let Some((log, topic)) = replica.log().zip(image.topic_by_id(replica.key.topic_id)) {
+            let defaults = image
+                .layers(self.config.node_id, &self.config.settings)
+                .settings();
+            log.reconfigure(topic.log_settings(&defaults));
+        }
     }
 
     pub(super) fn notify_leadership_change(&self) {

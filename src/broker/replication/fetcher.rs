@@ -18,13 +18,14 @@ use crate::net::internode::{Link, MAX_FRAME_BYTES, PeerError};
 use crate::protocol::ids::{Offset, TopicIdPartition};
 use crate::protocol::wire::DivergingEpoch;
 use crate::runtime::env::{Env, race};
-use crate::storage::log::Log;
+use crate::storage::log::{Log, Storage};
 use crate::util::fault_point::fault_point;
 
 const RECONNECT_BACKOFF: Duration = Duration::from_millis(50);
 /// The longer backoff after a failure that is logged, which keeps the warnings from flooding the log.
 const BACKOFF_AFTER_WARNING: Duration = Duration::from_secs(1);
-/// The fetcher stops reading while the shard's write queues hold this many bytes, so a slow disk cannot exhaust memory.
+/// The fetcher takes no batches for a data directory whose write queues hold this many bytes, so a slow disk cannot
+/// exhaust memory.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
 const PARTITIONS_PER_YIELD: usize = 256;
 
@@ -133,7 +134,8 @@ impl<E: Env> Fetcher<'_, E> {
                 Box::pin(self.handle_repair(repair, link)).await;
             }
         }
-        while self.replication.storage.queued_bytes() >= MAX_QUEUED_BYTES && !self.assignment.is_empty() {
+        let storages = &self.replication.replicas.disks.storages;
+        while storages.iter().all(|storage| is_backlogged(storage)) && !self.assignment.is_empty() {
             E::sleep(Duration::from_millis(1)).await;
         }
         Ok(())
@@ -244,7 +246,9 @@ impl<E: Env> Fetcher<'_, E> {
             ..
         } = self.replication;
         let is_throttled = replica.may_throttle(config.node_id) && !follower_throttle.has_quota(E::now());
-        if is_throttled || self.lacks_disk_space(replica.key) {
+        let lacks_disk_space = self.lacks_disk_space(log);
+        replica.awaits_disk_space.set(lacks_disk_space);
+        if is_throttled || lacks_disk_space || self.is_on_slow_disk(log) {
             self.deferred.insert(replica.key);
             return None;
         }
@@ -260,15 +264,18 @@ impl<E: Env> Fetcher<'_, E> {
 
     /// Returns whether the partition must not be fetched because the shard has used up its share of the free disk
     /// space. Internal topics are fetched anyway, and use the space that `raudal.disk.reserve.bytes` keeps free.
-    fn lacks_disk_space(&self, TopicIdPartition { topic_id, .. }: TopicIdPartition) -> bool {
-        let Replication {
-            storage, replicas, ..
-        } = self.replication;
-        storage.disk_budget.is_used_up()
-            && !replicas
-                .topics()
-                .with_id(topic_id)
+    fn lacks_disk_space(&self, log: &Log<E>) -> bool {
+        let topics = self.replication.replicas.topics();
+        log.storage().disk_budget.is_used_up()
+            && !topics
+                .with_id(log.id().topic_id)
                 .is_ok_and(|local| local.topic.is_internal())
+    }
+
+    /// Returns whether the log's disk is one of several, and is far behind. Its partitions then wait by themselves,
+    /// because the connection must go on for the other disks.
+    fn is_on_slow_disk(&self, log: &Log<E>) -> bool {
+        self.replication.replicas.disks.storages.len() > 1 && is_backlogged(log.storage())
     }
 
     /// Applies one response, unless it is out of date or would destroy committed records.
@@ -301,6 +308,10 @@ impl<E: Env> Fetcher<'_, E> {
             return Ok(());
         }
         self.assignment.dirty.add(key);
+        if !records.is_empty() && self.is_on_slow_disk(log) {
+            // The batches are fetched again once the disk has caught up.
+            return Ok(());
+        }
         self.update_log(&follower, response, truncate_to, records).await?;
         E::yield_if_needed().await;
         Ok(())
@@ -426,6 +437,10 @@ impl<E: Env> Fetcher<'_, E> {
         log.forget_producers_below(offsets.producers_expired_below);
         Ok(())
     }
+}
+
+fn is_backlogged<E: Env>(storage: &Storage<E>) -> bool {
+    storage.queued_bytes() >= MAX_QUEUED_BYTES
 }
 
 /// Returns the offset to truncate to, which is where the diverging epoch ends in this log or the leader's, whichever is

@@ -28,6 +28,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{join, join3};
 pub use shutdown_handover::HandoverChannels;
+pub use throttle::Throttle;
 
 use crate::broker::replicas::{DirtyPartitions, ReplicaManager};
 use crate::broker::state::{ControllerClient, Counters, Lifecycle, Meters, Phase, Shard, ShardDialer};
@@ -37,7 +38,6 @@ use crate::net::internode::{Link, PeerError};
 use crate::protocol::ids::TopicIdPartition;
 use crate::runtime::env::{BufferPool, Env, race};
 use crate::storage::log::Storage;
-use throttle::Throttle;
 
 /// Each side of a connection sends a frame at least this often.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);

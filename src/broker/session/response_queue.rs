@@ -30,8 +30,8 @@ use crate::storage::log::Slice;
 const MAX_PENDING_APPENDS: usize = 1024;
 const MAX_PENDING_BATCH_BYTES: usize = 8 << 20;
 const MAX_UNSENT_BYTES: usize = 64 << 10;
-/// The limit on the bytes that wait for the disk in all of the shard's logs together. It stops only connections that
-/// have appends pending.
+/// The limit on the bytes that wait for the disk in all of the shard's logs in one data directory. It stops only
+/// connections that have appends pending there.
 const MAX_SHARD_QUEUED_BYTES: usize = 64 << 20;
 
 /// The largest backlog that needs no reservation from the shard's `raudal.reply.memory.bytes`. It is twice
@@ -160,7 +160,15 @@ impl<'a, E: Env> ResponseQueue<'a, E> {
     pub fn is_full_of_appends(&self) -> bool {
         self.delayed.len() >= MAX_PENDING_APPENDS
             || self.pending_batch_bytes >= MAX_PENDING_BATCH_BYTES
-            || (!self.delayed.is_empty() && self.shard.storage.queued_bytes() >= MAX_SHARD_QUEUED_BYTES)
+            || (!self.delayed.is_empty() && self.awaits_backlogged_disk())
+    }
+
+    /// Returns whether some pending append is for a data directory that has too many bytes waiting for its disk.
+    fn awaits_backlogged_disk(&self) -> bool {
+        self.shard.replicas.disks.storages.iter().any(|storage| {
+            storage.queued_bytes() >= MAX_SHARD_QUEUED_BYTES
+                && (self.delayed.iter()).any(|delayed| delayed.append.leader.log.storage().dir == storage.dir)
+        })
     }
 
     /// Queues a SASL token in a frame without a Kafka header.

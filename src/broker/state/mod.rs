@@ -26,7 +26,7 @@ use bytes::Bytes;
 
 use crate::broker::coordinators::Coordinators;
 use crate::broker::node::{ShardClient, ShardService};
-use crate::broker::replicas::{Lease, ReplicaManager};
+use crate::broker::replicas::{Lease, ReplicaManager, ShardDisks};
 use crate::broker::rpc::{ShardRequest, ShardResponse};
 use crate::broker::tiering::UploadStats;
 use crate::broker::transactions::{HangingTransactions, MarkerWriter, TransactionVerifier};
@@ -36,6 +36,7 @@ use crate::net::rpc::{LocalClient, RpcClient};
 use crate::protocol::ids::{BrokerId, ShardId, Uuid};
 use crate::runtime::env::{BufferPool, Env};
 use crate::storage::bucket::Bucket;
+use crate::storage::dirs::DataDirs;
 use crate::storage::log::Storage;
 use crate::storage::remote::{ManifestCache, RemoteReader};
 
@@ -49,6 +50,8 @@ pub struct Shard<E: Env> {
     pub config: Arc<NodeConfig>,
     pub lifecycle: Rc<Lifecycle>,
     pub metadata: Rc<MetadataCache>,
+    /// The storage in the first data directory, for the fields that all of the shard's storages share. A log's own disk
+    /// is reached through `Log::storage`.
     pub storage: Rc<Storage<E>>,
     /// The object store, if the node has one.
     pub bucket: Option<Rc<Bucket<E>>>,
@@ -82,6 +85,7 @@ impl<E: Env> Shard<E> {
     pub fn new(
         id: ShardId,
         config: Arc<NodeConfig>,
+        dirs: Arc<DataDirs>,
         lease: Arc<Lease>,
         controller: LocalClient<Envelope, Bytes>,
         local_shards: Vec<LocalClient<ShardRequest, ShardResponse>>,
@@ -93,7 +97,8 @@ impl<E: Env> Shard<E> {
         let counters = Rc::<Counters>::default();
         let meters = Rc::<Meters>::default();
         let buffers = Rc::<BufferPool>::default();
-        let storage = Storage::with_buffer_pool(&config, Some(id), buffers.clone());
+        let disks = ShardDisks::new(dirs, Storage::for_each_dir(&config, Some(id), &buffers));
+        let storage = disks.storages[0].clone();
         let bucket = object_store.map(|store| {
             let metadata = metadata.clone();
             let cluster_id =
@@ -109,7 +114,7 @@ impl<E: Env> Shard<E> {
         let replicas = Rc::new(ReplicaManager::new(
             id,
             config.clone(),
-            storage.clone(),
+            disks,
             lease,
             lifecycle.clone(),
             meters.clone(),

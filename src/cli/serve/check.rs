@@ -10,7 +10,8 @@ use super::{ServeArgs, cluster_id};
 use crate::cli::{CommandResult, stdout};
 use crate::config::{ConfigFile, NodeConfig, Settings, StartupSetting, is_secret_name};
 use crate::daemon::{self, HostConfig, Listen};
-use crate::metadata::check_data_dir;
+use crate::metadata::check_data_dirs;
+use crate::storage::dirs;
 use crate::util::text::printable;
 
 const DEFAULT: &str = "default";
@@ -86,7 +87,11 @@ pub fn run(
     mut problems: Problems,
 ) -> CommandResult {
     problems.add_all(daemon::check(node, host));
-    problems.note(check_data_dir(node, |path| std::fs::read(path).ok()));
+    let mut surveyed = node.clone();
+    // Without any directory, the flags or the file have a problem that is noted already.
+    if !node.log_dirs.is_empty() && problems.note(dirs::survey(&mut surveyed)).is_some() {
+        problems.note(check_data_dirs(&surveyed));
+    }
     let settings = in_force(node, file, flags);
     stdout::print(|out| {
         for StartupSetting { name, value, source } in flags.iter().chain(&settings) {
@@ -112,8 +117,12 @@ fn in_force(node: &NodeConfig, file: &ConfigFile, flags: &[StartupSetting]) -> V
         );
     }
     if !has(&settings, "log.dir") {
-        let dir = node.data_dir.display().to_string();
-        add_if_absent(&mut settings, "log.dirs", dir, given("--data-dir"));
+        add_if_absent(
+            &mut settings,
+            "log.dirs",
+            node.log_dirs_text(),
+            given("--data-dir"),
+        );
     }
     if given("--cluster-id").is_none() {
         settings.extend(node.cluster_id.map(cluster_id::as_setting));

@@ -3,6 +3,7 @@
 mod check;
 mod cluster_id;
 mod cluster_secret;
+mod data_dirs;
 mod listeners;
 mod logging;
 mod node_listeners;
@@ -33,7 +34,6 @@ use crate::protocol::ids::NodeId;
 use crate::runtime::io_mode::IoMode;
 use crate::runtime::object_store::StoreUrl;
 
-const DEFAULT_DATA_DIR: &str = "./raudal-data";
 const DEFAULT_HTTP: &str = "127.0.0.1:8092";
 const DEFAULT_NODE_ID: NodeId = NodeId(1);
 
@@ -50,9 +50,8 @@ pub struct ServeArgs {
     /// Report every problem of the configuration, print the settings in force with their sources, and exit
     #[arg(long)]
     check: bool,
-    /// Where logs and metadata are kept [default: ./raudal-data]
-    #[arg(long, value_name = "DIR", env = "RAUDAL_DATA_DIR")]
-    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    dirs: data_dirs::DataDirArgs,
     #[command(flatten)]
     listeners: ListenerArgs,
     /// How many shards to run, each a broker with an address of its own [default: one for each CPU]
@@ -163,7 +162,7 @@ pub fn run(args: ServeArgs) -> CommandResult {
     let listens: Vec<_> = listeners.into_iter().map(|listener| listener.listen).collect();
     let node_id = problems.note(or_file(args.node_id.map(NodeId), || file.node_id()));
     let node_id = node_id.flatten().unwrap_or(DEFAULT_NODE_ID);
-    let data_dir = problems.note(or_file(args.data_dir, || file.data_dir()));
+    let dirs = problems.note(args.dirs.resolve(&file)).unwrap_or_default();
     let membership = peers::resolve(
         args.peers,
         args.cluster_listen,
@@ -190,7 +189,8 @@ pub fn run(args: ServeArgs) -> CommandResult {
         node_id,
         cluster_id,
         rack: args.rack.or_else(|| file.rack()),
-        data_dir: data_dir.flatten().unwrap_or_else(|| DEFAULT_DATA_DIR.into()),
+        data_dir: dirs.metadata,
+        log_dirs: dirs.replicas,
         peers: membership.peers,
         may_ignore_acls: args.ignore_acls,
         fsync: args.fsync,

@@ -41,6 +41,7 @@ fn is_replaced(name: &str, flags: &[&str]) -> bool {
         flags.contains(&equivalent.flag) && (name == equivalent.setting || is_for_listener)
     });
     is_equivalent
+        || name == super::log_dirs::METADATA && flags.contains(&"--data-dir")
         || name == "listeners" && flags.contains(&"--listen")
         || [VOTERS, BOOTSTRAP_SERVERS].contains(&name) && flags.contains(&"--peers")
 }

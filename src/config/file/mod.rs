@@ -8,6 +8,7 @@ mod jaas;
 mod kafka_settings;
 mod kafka_variables;
 mod listeners;
+mod log_dirs;
 mod merge;
 mod names;
 mod oauthbearer;
@@ -22,7 +23,7 @@ mod security;
 mod tls;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 pub use error::ConfigFileError;
@@ -149,6 +150,7 @@ fn names_for_flags() -> impl Iterator<Item = &'static str> {
         .into_iter()
         .map(|equivalent| equivalent.setting)
         .chain(LISTENER_SETTINGS)
+        .chain(log_dirs::SETTINGS)
         .chain(quorum::SETTINGS)
 }
 
@@ -254,17 +256,6 @@ impl ConfigFile {
 
     pub fn rack(&self) -> Option<String> {
         self.get("broker.rack").map(|rack| rack.value.clone())
-    }
-
-    /// Returns the directory in `log.dirs`, or else in `log.dir`. Fails if the entry lists several.
-    pub fn data_dir(&self) -> Result<Option<PathBuf>, ConfigFileError> {
-        let Some(dirs) = self.get("log.dirs").or(self.get("log.dir")) else {
-            return Ok(None);
-        };
-        match dirs.items().collect::<Vec<_>>()[..] {
-            [dir] => Ok(Some(dir.into())),
-            _ => Err(dirs.invalid("Raudal keeps its data in one directory; name one, or pass --data-dir")),
-        }
     }
 
     /// Returns the id in `node.id` or `broker.id`. Fails if both are set and differ.

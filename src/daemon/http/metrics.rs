@@ -258,12 +258,36 @@ impl Scrape {
             .iter()
             .filter(|it| it.is_responsive)
             .find_map(|it| it.metrics.meters.space.get());
-        let help = "Size of the file system that holds the data.";
+        let help = "Size of the file system that holds the data. With several data directories, it is the fullest one.";
         set.add_single("raudal_disk_size_bytes", help, space.map(|it| it.total_bytes));
         set.add_single(
             "raudal_disk_free_bytes",
-            "Free space of the file system that holds the data.",
+            "Free space of that file system.",
             space.map(|it| it.free_bytes),
+        );
+        let responsive = self.shards.iter().filter(|it| it.is_responsive);
+        let dirs = Vec::from_iter(responsive.take(1).flat_map(|it| &it.metrics.dirs));
+        let spaces = || {
+            dirs.iter()
+                .filter_map(|dir| Some(([dir.path.clone()], dir.space?)))
+        };
+        set.add(
+            "raudal_data_dir_offline",
+            "1 if the data directory has failed, or the node has started without it.",
+            ["dir"],
+            dirs.iter().map(|dir| ([dir.path.clone()], !dir.is_online)),
+        );
+        set.add(
+            "raudal_data_dir_size_bytes",
+            "Size of the data directory's file system.",
+            ["dir"],
+            spaces().map(|(labels, space)| (labels, space.total_bytes)),
+        );
+        set.add(
+            "raudal_data_dir_free_bytes",
+            "Free space of the data directory's file system.",
+            ["dir"],
+            spaces().map(|(labels, space)| (labels, space.free_bytes)),
         );
 
         let by_api = api::versions().into_iter().filter_map(|(name, api)| {

@@ -180,6 +180,9 @@ pub trait Disk: Runtime {
     /// Opens the file system that holds the directory `path`. Returns `None` unless it can be synced as a whole, with
     /// the promises of [`FileSystem::sync`].
     async fn open_file_system(path: &Path) -> Option<Self::FileSystem>;
+    /// Makes this shard's operations in a data directory fail from now on, including those that wait for its disk. The
+    /// default suits the simulator, whose operations always end.
+    fn give_up_data_dir(_path: &Path) {}
 }
 
 /// One step of [`FileSystem::change_files`].

@@ -10,7 +10,7 @@ use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
 use io_uring::{IoUring, Probe};
 
 use super::reactor::Reactor;
-use super::threads::{HELPER_THREADS, IoThreads, run_queue};
+use super::threads::{IoThreads, JobKind, run_queue};
 use super::write_ring::WriteRing;
 use super::{Linux, workers};
 use crate::runtime::env::Runtime;
@@ -70,7 +70,7 @@ impl Executor {
             .io_memory(64 << 10)
             // The reactor decides when a task must yield, so glommio's timer would only wake an idle shard.
             .preempt_timer(Duration::from_secs(3600))
-            .blocking_thread_pool_placement(PoolPlacement::Unbound(HELPER_THREADS))
+            .blocking_thread_pool_placement(PoolPlacement::Unbound(JobKind::Helper.pool_size()))
             .make()?;
         Ok(Self {
             backend: Backend::Rings(write_ring),

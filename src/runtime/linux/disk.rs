@@ -14,6 +14,7 @@ use glommio::io::{BufferedFile, OpenOptions};
 use rustix::io::{Errno, ReadWriteFlags};
 
 use super::backend::Backend;
+use super::dir_queues::{DirQueue, in_queue};
 use super::file_system::LinuxFileSystem;
 use super::reactor::Reactor;
 use super::threads::{JobKind, ThreadFile};
@@ -39,8 +40,15 @@ async fn offload_with_path<T: Send + 'static>(
     path: &Path,
     work: fn(&Path) -> io::Result<T>,
 ) -> io::Result<T> {
-    let path = path.to_owned();
-    Linux::offload(move || work(&path)).await
+    let owned = path.to_owned();
+    offload_in_queue(DirQueue::of(path), move || work(&owned)).await
+}
+
+async fn offload_in_queue<T: Send + 'static>(
+    queue: Option<&DirQueue>,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    in_queue(queue, JobKind::Helper, async || Linux::offload(work).await).await
 }
 
 /// Lets `fill` write into `len` bytes of the spare capacity of `out`, which avoids zeroing them first. `fill` must
@@ -88,16 +96,22 @@ impl Disk for Linux {
     }
 
     async fn read_dirs(paths: Vec<PathBuf>, names: &'static [&'static str]) -> Vec<io::Result<DirContent>> {
-        Self::offload(move || directories::read_dirs(&paths, names)).await
+        let count = paths.len();
+        let queue = paths.first().and_then(|path| DirQueue::of(path));
+        offload_in_queue(queue, move || Ok(directories::read_dirs(&paths, names)))
+            .await
+            .unwrap_or_else(|error| {
+                Vec::from_iter((0..count).map(|_| Err(io::Error::other(error.to_string()))))
+            })
     }
 
     async fn sync_dir(path: &Path) -> io::Result<()> {
-        match &Reactor::get().backend {
+        let sync = async || match &Reactor::get().backend {
             Backend::Rings(write_ring) => {
-                let dir = LinuxFile(Handle::Rings(
-                    on_ring(BufferedFile::open(path)).await?,
-                    write_ring,
-                ));
+                let dir = LinuxFile {
+                    handle: Handle::Rings(on_ring(BufferedFile::open(path)).await?, write_ring),
+                    queue: None,
+                };
                 write_ring.sync_data(dir.fd()).await
             }
             Backend::Threads(threads) => {
@@ -106,13 +120,14 @@ impl Disk for Linux {
                     .call(JobKind::Sync, move || std::fs::File::open(path)?.sync_data())
                     .await
             }
-        }
+        };
+        in_queue(DirQueue::of(path), JobKind::Sync, sync).await
     }
 
     async fn rename(from: &Path, to: &Path) -> io::Result<()> {
         let from = from.to_owned();
         let to = to.to_owned();
-        Self::offload(move || std::fs::rename(from, to)).await
+        offload_in_queue(DirQueue::of(&from), move || std::fs::rename(from, to)).await
     }
 
     async fn fingerprint(path: &Path) -> io::Result<u64> {
@@ -146,11 +161,19 @@ impl Disk for Linux {
         let path = path.to_owned();
         Self::offload(move || LinuxFileSystem::open(&path)).await
     }
+
+    fn give_up_data_dir(path: &Path) {
+        DirQueue::of(path).inspect(|queue| queue.fail());
+    }
 }
 
 /// An open file. Its async operations go through the shard's back end. `read_cached` and `write_inline` are plain system
 /// calls.
-pub struct LinuxFile(Handle);
+pub struct LinuxFile {
+    handle: Handle,
+    /// The queue of the file's data directory, on a node that has several.
+    queue: Option<&'static DirQueue>,
+}
 
 enum Handle {
     /// Reads go through glommio's ring, and writes and syncs through the write ring.
@@ -171,44 +194,57 @@ impl LinuxFile {
     }
 
     async fn open_with_exactly(path: &Path, how: Open, flags: i32) -> io::Result<Self> {
-        Ok(Self(match &Reactor::get().backend {
-            Backend::Rings(write_ring) => {
-                let mut options = OpenOptions::new();
-                options
-                    .read(true)
-                    .write(true)
-                    .create(how != Open::Existing)
-                    .truncate(how == Open::Replace)
-                    .custom_flags(flags);
-                Handle::Rings(on_ring(options.buffered_open(path)).await?, write_ring)
-            }
-            Backend::Threads(threads) => Handle::Threads(ThreadFile::open(threads, path, how, flags).await?),
-        }))
+        let queue = DirQueue::of(path);
+        let open = async || {
+            Ok(match &Reactor::get().backend {
+                Backend::Rings(write_ring) => {
+                    let mut options = OpenOptions::new();
+                    options
+                        .read(true)
+                        .write(true)
+                        .create(how != Open::Existing)
+                        .truncate(how == Open::Replace)
+                        .custom_flags(flags);
+                    Handle::Rings(on_ring(options.buffered_open(path)).await?, write_ring)
+                }
+                Backend::Threads(threads) => {
+                    Handle::Threads(ThreadFile::open(threads, path, how, flags).await?)
+                }
+            })
+        };
+        let handle = in_queue(queue, JobKind::Read, open).await?;
+        Ok(Self { handle, queue })
     }
 
     pub(super) fn fd(&self) -> BorrowedFd<'_> {
-        match &self.0 {
+        match &self.handle {
             // SAFETY: the descriptor stays open until `self` is dropped.
             Handle::Rings(file, _) => unsafe { BorrowedFd::borrow_raw(file.as_raw_fd()) },
             Handle::Threads(file) => file.fd(),
         }
     }
 
-    async fn write_with(&self, position: u64, bytes: Bytes, flags: ReadWriteFlags) -> io::Result<()> {
-        match &self.0 {
+    fn write_with(
+        &self,
+        kind: JobKind,
+        position: u64,
+        bytes: Bytes,
+        flags: ReadWriteFlags,
+    ) -> impl Future<Output = io::Result<()>> {
+        in_queue(self.queue, kind, async move || match &self.handle {
             Handle::Rings(_, write_ring) => {
                 write_ring
                     .write(self.fd(), position, bytes, flags.bits() as i32)
                     .await
             }
             Handle::Threads(file) => file.write(position, bytes, flags).await,
-        }
+        })
     }
 }
 
 impl Drop for LinuxFile {
     fn drop(&mut self) {
-        if let Handle::Rings(..) = self.0 {
+        if let Handle::Rings(..) = self.handle {
             // glommio only queues the close on its ring, so the reactor must submit it.
             Reactor::get().submit_soon();
         }
@@ -227,15 +263,18 @@ impl Drop for LinuxFile {
 
 impl File for LinuxFile {
     async fn read(&self, position: u64, len: usize, out: &mut Vec<u8>) -> io::Result<usize> {
-        let old_len = out.len();
-        match &self.0 {
-            Handle::Rings(file, _) => {
-                let bytes = on_ring(file.read_at(position, len)).await?;
-                out.extend_from_slice(&bytes);
+        let read = async || {
+            let old_len = out.len();
+            match &self.handle {
+                Handle::Rings(file, _) => {
+                    let bytes = on_ring(file.read_at(position, len)).await?;
+                    out.extend_from_slice(&bytes);
+                }
+                Handle::Threads(file) => out.append(&mut file.read(position, len).await?),
             }
-            Handle::Threads(file) => out.append(&mut file.read(position, len).await?),
-        }
-        Ok(out.len() - old_len)
+            Ok(out.len() - old_len)
+        };
+        in_queue(self.queue, JobKind::Read, read).await
     }
 
     fn read_cached(&self, position: u64, len: usize, out: &mut Vec<u8>) -> usize {
@@ -258,11 +297,11 @@ impl File for LinuxFile {
     }
 
     fn write(&self, position: u64, bytes: Bytes) -> impl Future<Output = io::Result<()>> {
-        self.write_with(position, bytes, ReadWriteFlags::empty())
+        self.write_with(JobKind::Write, position, bytes, ReadWriteFlags::empty())
     }
 
     fn write_synced(&self, position: u64, bytes: Bytes) -> impl Future<Output = io::Result<()>> {
-        self.write_with(position, bytes, ReadWriteFlags::DSYNC)
+        self.write_with(JobKind::SyncedWrite, position, bytes, ReadWriteFlags::DSYNC)
     }
 
     fn write_inline(&self, mut position: u64, head: &[u8], body: &[u8]) -> io::Result<()> {
@@ -284,42 +323,50 @@ impl File for LinuxFile {
     }
 
     async fn sync(&self) -> io::Result<()> {
-        let synced = match &self.0 {
+        let sync = async || match &self.handle {
             Handle::Rings(_, write_ring) => write_ring.sync_data(self.fd()).await,
             Handle::Threads(file) => file.sync_data().await,
         };
+        let synced = in_queue(self.queue, JobKind::Sync, sync).await;
         if synced.is_err() {
             // Linux marks pages clean even though it failed to write them. If they stayed in the page cache, they would
             // pass recovery after a restart, count as synced, and vanish at the next power cut. So evict them.
             let fd = self.fd().try_clone_to_owned()?;
-            Linux::offload(move || rustix::fs::fadvise(fd, 0, None, rustix::fs::Advice::DontNeed)).await?;
+            let evict = move || Ok(rustix::fs::fadvise(fd, 0, None, rustix::fs::Advice::DontNeed)?);
+            offload_in_queue(self.queue, evict).await?;
         }
         synced
     }
 
     async fn start_writeback(&self, position: u64, len: u64) -> io::Result<()> {
         let fd = self.fd().try_clone_to_owned()?;
-        Linux::offload(move || page_cache::start_writeback(&fd, position, len)).await
+        offload_in_queue(self.queue, move || {
+            page_cache::start_writeback(&fd, position, len)
+        })
+        .await
     }
 
     async fn preallocate(&self, len: u64) -> io::Result<()> {
-        match &self.0 {
+        let preallocate = async || match &self.handle {
             Handle::Rings(file, _) => on_ring(file.pre_allocate(len, true)).await,
             Handle::Threads(file) => file.preallocate(len).await,
-        }
+        };
+        in_queue(self.queue, JobKind::Write, preallocate).await
     }
 
     async fn truncate(&self, len: u64) -> io::Result<()> {
-        match &self.0 {
+        let truncate = async || match &self.handle {
             Handle::Rings(file, _) => on_ring(file.truncate(len)).await,
             Handle::Threads(file) => file.truncate(len).await,
-        }
+        };
+        in_queue(self.queue, JobKind::Write, truncate).await
     }
 
     async fn close_deleted(self, may_go_on: impl Fn() -> bool) {
         // After a failure, dropping the file frees the rest of its space.
         if let Ok(fd) = self.fd().try_clone_to_owned() {
-            let _ = super::deleted_file::empty_in_steps(fd.into(), may_go_on).await;
+            let empty = async || super::deleted_file::empty_in_steps(fd.into(), may_go_on).await;
+            let _ = in_queue(self.queue, JobKind::Helper, empty).await;
         }
     }
 }

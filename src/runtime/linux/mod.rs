@@ -8,6 +8,7 @@
 
 mod backend;
 mod deleted_file;
+mod dir_queues;
 mod directories;
 mod disk;
 mod file_system;
@@ -30,6 +31,7 @@ use std::time::Instant;
 
 use backend::Backend;
 pub use backend::{Executor, probe};
+pub use dir_queues::separate_directories;
 pub use meter::process_cpu_time;
 pub use net::{TcpListener, TcpStream};
 use reactor::Reactor;

@@ -9,7 +9,10 @@ use std::os::fd::OwnedFd;
 
 use rustix::io_uring::{IoringRegisterOp, io_uring_register, io_uring_setup};
 
-/// The most workers for one shard. The kernel starts them only as they are needed.
+use super::dir_queues::workers_for_queues;
+use super::threads::JobKind;
+
+/// The most workers for one shard, besides those for the queues of several data directories. The kernel starts them only as they are needed.
 const MAX_WORKERS: u32 = 32;
 
 /// Creates a bare ring with `entries` submission entries.
@@ -37,7 +40,8 @@ fn exchange_limit(ring: &OwnedFd, limit: u32) -> io::Result<u32> {
 pub fn raise_limit() -> io::Result<()> {
     // Before Linux 5.15 the limit cannot be set, so a failure is ignored. Such a kernel takes the limit from the size
     // of this ring, which is the thread's first, and caps it at four workers for each CPU.
-    let _ = exchange_limit(&create_ring(MAX_WORKERS)?, MAX_WORKERS);
+    let limit = MAX_WORKERS + workers_for_queues(&JobKind::ALL) as u32;
+    let _ = exchange_limit(&create_ring(MAX_WORKERS)?, limit);
     Ok(())
 }
 

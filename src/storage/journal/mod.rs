@@ -18,6 +18,7 @@ mod writer;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -59,6 +60,21 @@ pub struct JournalMetrics {
     pub disk_bytes: u64,
 }
 
+impl JournalMetrics {
+    /// Adds the counters of the shard's journal in another data directory.
+    pub fn plus(mut self, other: Self) -> Self {
+        *self.groups.get_mut() += other.groups.get();
+        *self.entries.get_mut() += other.entries.get();
+        *self.written_bytes.get_mut() += other.written_bytes.get();
+        self.write_times.merge(&other.write_times);
+        *self.push_back.get_mut() += other.push_back.get();
+        *self.failures.get_mut() += other.failures.get();
+        self.used_bytes += other.used_bytes;
+        self.disk_bytes += other.disk_bytes;
+        self
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
     /// The journal has taken no batch yet, and has no files and no tasks.
@@ -70,7 +86,7 @@ enum State {
     Closed,
 }
 
-/// One shard's journal.
+/// One shard's journal in one data directory.
 pub struct Journal<D: Disk> {
     dir: JournalDir,
     shard: ShardId,
@@ -98,7 +114,7 @@ pub struct Journal<D: Disk> {
 impl<D: Disk> Journal<D> {
     /// Creates the journal of `shard`. Without a shard, as in `raudal log import`, the journal is closed and takes no
     /// batch.
-    pub(super) fn new(config: &NodeConfig, shard: Option<ShardId>) -> Self {
+    pub(super) fn new(config: &NodeConfig, data_dir: &Path, shard: Option<ShardId>) -> Self {
         let files = JournalFiles::new(config.settings.journal_bytes);
         let is_synced = config.fsync == Fsync::Always;
         let max_group_bytes = files.smallest_file_bytes() as usize;
@@ -110,7 +126,7 @@ impl<D: Disk> Journal<D> {
                 MAX_UNSYNCED_BATCH_BYTES
             });
         Self {
-            dir: JournalDir::of(&config.data_dir),
+            dir: JournalDir::of(data_dir),
             shard: shard.unwrap_or_default(),
             is_synced,
             max_batch_bytes,
@@ -230,7 +246,7 @@ impl<D: Disk> Journal<D> {
     }
 
     /// Undoes [`Self::keep_entries_of`] for a partition whose records are no longer wanted.
-    pub(super) fn release_entries_of(&self, log: LogId) {
+    pub fn release_entries_of(&self, log: LogId) {
         self.failed_logs
             .borrow_mut()
             .retain(|failed| failed.key() != log.key());

@@ -19,6 +19,8 @@ const IDENTITY_PREFIX: &str = "version: 0\ntopic_id: ";
 const DELETED_SUFFIX: &str = "-delete";
 /// Ends the name of a directory that is kept for the operator, and never removed.
 const STRAY_SUFFIX: &str = "-stray";
+/// Ends the name of a directory into which a log is being copied from another disk. A start removes it.
+pub(super) const FUTURE_SUFFIX: &str = "-future";
 const UNASSIGNED_REASON: &str = "belongs to no current topic on this node";
 
 /// Returns the directory of a topic's partition.
@@ -153,7 +155,7 @@ pub async fn segment_bytes_in<D: Disk>(dir: &Path) -> u64 {
 }
 
 /// Returns the topic id in the directory's [`IDENTITY_FILE`], or `None` if that is missing or malformed.
-async fn read_topic_id<D: Disk>(dir: &Path) -> Result<Option<Uuid>, DiskError> {
+pub async fn read_topic_id<D: Disk>(dir: &Path) -> Result<Option<Uuid>, DiskError> {
     let text = read_file::<D>(&dir.join(IDENTITY_FILE), 1 << 20).await?;
     Ok(text.and_then(|text| parse_identity(&text)))
 }
@@ -192,13 +194,18 @@ pub async fn remove_partitions_of<D: Disk>(
     Ok(())
 }
 
-/// Renames a directory to a name that no partition can have, and returns the new path.
-async fn rename_away<D: Disk>(dir: &Path, suffix: &str) -> Result<PathBuf, DiskError> {
+/// Returns a new path beside `dir`, with a name that no partition can have.
+pub(super) fn tagged_path<D: Disk>(dir: &Path, suffix: &str) -> PathBuf {
     // The name is only for people to recognise. It is cut to 200 bytes, so that the random tag and the suffix fit
     // within the file system's limit of 255.
     let name = dir.file_name().unwrap_or_default().to_string_lossy();
     let name = &name[..name.floor_char_boundary(200)];
-    let away = dir.with_file_name(format!("{name}.{:016x}{suffix}", D::random()));
+    dir.with_file_name(format!("{name}.{:016x}{suffix}", D::random()))
+}
+
+/// Renames a directory to its [`tagged_path`], and returns that.
+async fn rename_away<D: Disk>(dir: &Path, suffix: &str) -> Result<PathBuf, DiskError> {
+    let away = tagged_path::<D>(dir, suffix);
     D::rename(dir, &away).await.at("rename", dir)?;
     Ok(away)
 }
@@ -266,7 +273,7 @@ pub async fn remove_partition_dirs<D: Disk>(data_dir: &Path, dirs: Vec<PathBuf>)
     remove_later::<D>(renamed);
 }
 
-fn remove_later<D: Disk>(dirs: Vec<PathBuf>) {
+pub(super) fn remove_later<D: Disk>(dirs: Vec<PathBuf>) {
     D::spawn(async move {
         for dir in dirs {
             // At start-up, `clean_data_dir` may be removing the same directory, so a missing one is no error.
@@ -304,10 +311,12 @@ async fn has_unidentified_segments<D: Disk>(dir: &Path) -> Result<bool, DiskErro
     Ok(has_segments && read_topic_id::<D>(dir).await?.is_none())
 }
 
-/// Returns whether `name` is one that [`rename_away`] gave to a directory that was to be removed.
+/// Returns whether `name` is one that [`tagged_path`] gave to a directory that was to be removed, or to an unfinished
+/// copy.
 fn is_deleted_dir_name(name: &str) -> bool {
     let tagged = name
         .strip_suffix(DELETED_SUFFIX)
+        .or(name.strip_suffix(FUTURE_SUFFIX))
         .and_then(|name| name.rsplit_once('.'));
     tagged.is_some_and(|(_, tag)| tag.len() == 16 && u64::from_str_radix(tag, 16).is_ok())
 }

@@ -12,10 +12,14 @@ const RESERVE_DIVISOR: u64 = 10;
 /// Free space is low once it is less than this many times the reserve, and less than a fifth of the file system.
 const LOW_SPACE_RESERVES: u64 = 8;
 
+/// Returns the free space that producers must leave on a file system, given `raudal.disk.reserve.bytes`.
+pub fn reserve_of(space: Space, configured_bytes: u64) -> u64 {
+    configured_bytes.min(space.total_bytes / RESERVE_DIVISOR)
+}
+
 /// Returns the free space beyond the reserve.
 pub fn usable_bytes(space: Space, reserved_bytes: u64) -> u64 {
-    let reserved_bytes = reserved_bytes.min(space.total_bytes / RESERVE_DIVISOR);
-    space.free_bytes.saturating_sub(reserved_bytes)
+    space.free_bytes.saturating_sub(reserve_of(space, reserved_bytes))
 }
 
 /// The bytes that a shard may still write before it must measure the disk's free space again.
@@ -45,10 +49,10 @@ impl DiskBudget {
         }
     }
 
-    /// Resets the budget to this shard's share of the free `space`, less the reserve and the `unwritten_bytes` that the
-    /// shard has accepted but not yet written.
-    pub fn grant(&self, space: Space, shards: usize, unwritten_bytes: usize) {
-        let share_bytes = usable_bytes(space, self.reserved_bytes) / shards as u64;
+    /// Resets the budget to one of `shares` equal parts of the free `space`, less the reserve and the `unwritten_bytes`
+    /// that the shard has accepted but not yet written.
+    pub fn grant(&self, space: Space, shares: usize, unwritten_bytes: usize) {
+        let share_bytes = usable_bytes(space, self.reserved_bytes) / shares as u64;
         let granted_bytes = share_bytes.saturating_sub(unwritten_bytes as u64);
         self.granted_bytes
             .set(granted_bytes.try_into().unwrap_or(i64::MAX));

@@ -19,8 +19,10 @@ struct LogKey {
 
 impl LogKey {
     fn of<D: Disk>(log: &Log<D>) -> Self {
+        // A log keeps its key when it moves between the data directories of a simulated host.
+        let host_dir: PathBuf = log.dir().iter().take(2).collect();
         Self {
-            dir: log.dir().to_owned(),
+            dir: host_dir.join(log.dir().file_name().unwrap_or_default()),
             topic_id: log.id().topic_id,
         }
     }

@@ -3,6 +3,9 @@
 //! A directory that has been emptied, cut short or replaced by an old copy looks intact by itself. Only the inventory
 //! shows that records are missing from it. The shard's `Flusher` stores the inventory every `--fsync-interval-ms`, so
 //! the file may lag behind a log. It never lists records that the log has not had.
+//!
+//! The inventory is kept with the metadata, and also names each log's data directory. So it shows which logs were on a
+//! disk that is gone.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -38,6 +41,11 @@ structs! {
         end: Offset,
         /// The leader epoch of the batch before `end`, or `NONE` if that is unknown.
         last_epoch: LeaderEpoch = LeaderEpoch::NONE,
+    } + {
+        /// The id of the data directory that holds the log, or `Uuid::NONE` for the one with the metadata.
+        0 => directory: Uuid [0..],
+        /// The data directory to which AlterReplicaLogDirs is moving the log.
+        1 => moves_to: Option<Uuid> [0..],
     }
 }
 
@@ -63,12 +71,16 @@ impl InventoryEntry {
             topic_id,
             partition,
             opened_in,
+            directory,
+            moves_to,
             ..
         } = *self;
         *self = Self {
             topic_id,
             partition,
             opened_in,
+            directory,
+            moves_to,
             ..Self::default()
         };
     }

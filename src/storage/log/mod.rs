@@ -21,6 +21,7 @@ mod cleanup_pause;
 mod closing;
 mod compaction;
 mod compaction_pass;
+mod copy;
 mod dir_reader;
 mod directory;
 mod disk_budget;
@@ -64,10 +65,12 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 pub use checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint, EPOCHS_FILE};
+pub use copy::LogCopy;
 pub use directory::{
     Assignment, IDENTITY_FILE, ReplacedDir, clean_data_dir, parse_dir_name, parse_identity, partition_dir,
-    remove_partition_dirs, remove_partitions_of, segment_bytes_in, set_aside,
+    read_topic_id, remove_partition_dirs, remove_partitions_of, segment_bytes_in, set_aside,
 };
+pub use disk_budget::reserve_of;
 pub(super) use disk_budget::usable_bytes;
 pub use durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
 pub use inventory::{
@@ -279,6 +282,12 @@ impl<D: Disk> Log<D> {
         self.storage.journal.release_entries_of(self.id);
         self.wait_for_tasks().await;
         self.segments.all().iter().for_each(|segment| segment.retire());
+    }
+
+    /// Takes the log offline without touching its disk, which has failed or is full. Unlike [`Self::abandon`], this
+    /// leaves the log complete for the next start.
+    pub fn take_offline(&self) {
+        self.enter(State::Offline);
     }
 
     fn check_online(&self) -> Result<(), LogError> {

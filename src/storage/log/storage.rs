@@ -1,4 +1,4 @@
-//! The state that the logs of one shard share, such as the journal and the open files, and their way of reading and
+//! The state that the logs of one shard in one data directory share, such as the journal and the open files, and their way of reading and
 //! writing files.
 //!
 //! An *inline* write is a system call on the shard's own thread. Any other write goes through *the ring*, which is
@@ -23,6 +23,7 @@ use crate::config::{AppendIo, Fsync, NodeConfig, Settings};
 use crate::protocol::ids::ShardId;
 use crate::runtime::env::{At, Budget, BufferPool, Disk, DiskError, File, sync_dir};
 use crate::storage::buffers::ShardBuffers;
+use crate::storage::dirs::DirIndex;
 use crate::storage::journal::Journal;
 use crate::storage::producer_budget::ProducerBudget;
 use crate::util::histogram::Histogram;
@@ -38,19 +39,25 @@ const SEGMENT_WRITES_AT_ONCE: usize = 16;
 /// The most bytes that one read through the ring asks for.
 const RING_READ_BYTES: usize = 1 << 20;
 
-/// The state that the logs of one shard share.
+/// The state that the logs of one shard in one data directory share. The fields in an `Rc` belong to the whole shard, and
+/// are the same in each of its storages.
 pub struct Storage<D: Disk> {
+    pub dir: DirIndex,
+    /// Whether the last measurement has left the shard no share of the disk's free space.
+    pub is_full: Cell<bool>,
+    /// Whether the disk is full while another of the node's disks has room.
+    pub is_full_alone: Cell<bool>,
     pub buffers: ShardBuffers<D>,
     pub disk_budget: DiskBudget,
     pub producer_budget: Rc<ProducerBudget>,
     /// The bytes that readers needed and the page cache did not have.
-    pub cold_read_bytes: Cell<u64>,
+    pub cold_read_bytes: Rc<Cell<u64>>,
     /// The bytes that recovery had to verify.
-    pub recovered_bytes: Cell<u64>,
-    pub sync_times: Histogram,
+    pub recovered_bytes: Rc<Cell<u64>>,
+    pub sync_times: Rc<Histogram>,
     pub journal: Journal<D>,
-    pub inventory: Inventory,
-    pub damage_stats: DamageStats,
+    pub inventory: Rc<Inventory>,
+    pub damage_stats: Rc<DamageStats>,
     pub(in crate::storage) tails: TailMemory<D>,
     /// The permits for segment writes on the ring.
     pub(super) ring_writes: Budget,
@@ -71,37 +78,66 @@ pub struct Storage<D: Disk> {
 }
 
 impl<D: Disk> Storage<D> {
-    /// Creates the storage of `shard`, or with `None` that of a tool, which has no journal. A shard may append only
-    /// after the node has replayed the last run's journals.
+    /// Creates the storage of `shard` in the node's first data directory, or with `None` that of a tool, which has no
+    /// journal. A shard may append only after the node has replayed the last run's journals.
     pub fn new(config: &NodeConfig, shard: Option<ShardId>) -> Rc<Self> {
-        Self::with_buffer_pool(config, shard, Rc::default())
+        Self::for_each_dir(config, shard, &Rc::default()).remove(0)
     }
 
-    /// Does what [`Self::new`] does, but borrows buffers from a pool that has other users too.
-    pub fn with_buffer_pool(config: &NodeConfig, shard: Option<ShardId>, pool: Rc<BufferPool>) -> Rc<Self> {
+    /// Does what [`Self::new`] does for each of [`NodeConfig::replica_dirs`], with buffers from `pool`.
+    pub fn for_each_dir(config: &NodeConfig, shard: Option<ShardId>, pool: &Rc<BufferPool>) -> Vec<Rc<Self>> {
+        let mut storages = Vec::<Rc<Self>>::new();
+        for index in 0..config.replica_dirs().len() {
+            let first = storages.first().map(|first| &**first);
+            storages.push(Self::in_dir(config, shard, DirIndex(index), pool.clone(), first));
+        }
+        storages
+    }
+
+    /// Creates one storage, which shares the fields of the whole shard with `first`. The limits on memory and open files
+    /// are divided between the directories, so that a slow disk cannot take the share of another.
+    fn in_dir(
+        config: &NodeConfig,
+        shard: Option<ShardId>,
+        dir: DirIndex,
+        pool: Rc<BufferPool>,
+        first: Option<&Self>,
+    ) -> Rc<Self> {
+        let dirs = config.replica_dirs();
         let append_io = match (config.append_io, config.fsync) {
             // An inline write can stall behind a sync, and saves little time compared with that sync.
             (AppendIo::Auto, Fsync::Always) => AppendIo::Ring,
+            // An inline write to a disk that hangs would stop the shard, and with it the logs on the other disks.
+            (AppendIo::Auto, _) if config.all_dirs().len() > 1 => AppendIo::Ring,
             (chosen, _) => chosen,
         };
         Rc::new(Self {
+            dir,
+            is_full: Cell::new(false),
+            is_full_alone: Cell::new(false),
             buffers: ShardBuffers::new(pool, config.settings.max_decompressed_bytes),
             disk_budget: DiskBudget::new(config.settings.disk_reserve_bytes),
-            producer_budget: Rc::new(ProducerBudget::new(&config.settings)),
-            cold_read_bytes: Cell::new(0),
-            recovered_bytes: Cell::new(0),
-            sync_times: Histogram::default(),
-            journal: Journal::new(config, shard),
-            inventory: Inventory::new(&config.data_dir, shard.unwrap_or_default()),
-            damage_stats: DamageStats::default(),
-            tails: TailMemory::new(config.settings.tail_memory_bytes),
+            producer_budget: first.map_or_else(
+                || Rc::new(ProducerBudget::new(&config.settings)),
+                |first| first.producer_budget.clone(),
+            ),
+            cold_read_bytes: first.map_or_else(Rc::default, |first| first.cold_read_bytes.clone()),
+            recovered_bytes: first.map_or_else(Rc::default, |first| first.recovered_bytes.clone()),
+            sync_times: first.map_or_else(Rc::default, |first| first.sync_times.clone()),
+            journal: Journal::new(config, &dirs[dir.0].path, shard),
+            inventory: first.map_or_else(
+                || Rc::new(Inventory::new(&config.data_dir, shard.unwrap_or_default())),
+                |first| first.inventory.clone(),
+            ),
+            damage_stats: first.map_or_else(Rc::default, |first| first.damage_stats.clone()),
+            tails: TailMemory::new(config.settings.tail_memory_bytes / dirs.len()),
             ring_writes: Budget::new(SEGMENT_WRITES_AT_ONCE),
             syncs: Cell::new(0),
             opened_logs: Cell::new(0),
             logs_with_synced_entry: Cell::new(0),
             fsync: config.fsync,
             settings: config.settings.clone(),
-            files: OpenFiles::new(config.open_files_per_shard),
+            files: OpenFiles::new(config.open_files_per_shard / dirs.len()),
             dirs: DirReader::default(),
             index_pages: PageCache::default(),
             append_io,

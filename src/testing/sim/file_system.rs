@@ -290,8 +290,9 @@ impl FileSystem {
     pub fn restore(&mut self, dir: &Path, copy: &Backup) {
         self.create_durably(dir);
         for (path, bytes) in copy.iter().filter(|(path, _)| path.starts_with(dir)) {
-            if let Some(parent) = path.parent().filter(|parent| self.find(parent).is_err()) {
-                self.create_durably(parent);
+            let missing = path.ancestors().skip(1).filter(|dir| self.find(dir).is_err());
+            for dir in Vec::from_iter(missing).into_iter().rev() {
+                self.create_durably(dir);
             }
             self.put_durably(path, bytes.clone());
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::process::Resource;
 
@@ -54,20 +54,21 @@ fn unfit_file_system(magic: u32) -> Option<(&'static str, Flaw)> {
 
 /// Examines this host. The limits that it checks are those of this process, so the doctor should be started in the same
 /// way as the node. Like a node, this function raises the process's soft limits to the hard ones before it checks them.
-pub fn examine(data_dir: &Path, shards: Option<u16>, io: IoMode) -> Result<Report, HostError> {
+pub fn examine(data_dirs: &[PathBuf], shards: Option<u16>, io: IoMode) -> Result<Report, HostError> {
     let cores = limits::shard_cpus(None, shards)?;
+    let io = io.for_data_dirs(data_dirs.len());
     let mut unchecked = UncheckedList::default();
-    let findings = [
+    let mut findings = vec![
         locked_memory(cores.len(), io),
         io_uring(io),
-        open_files(cores.len()),
-        file_system(data_dir, &mut unchecked),
-        governor(&cores, &mut unchecked),
+        open_files(cores.len(), data_dirs.len()),
     ];
+    findings.extend(data_dirs.iter().map(|dir| file_system(dir, &mut unchecked)));
+    findings.push(governor(&cores, &mut unchecked));
     let examined = format!(
         "this host, for {} and data in {}",
         count(cores.len(), "shard"),
-        data_dir.display()
+        Vec::from_iter(data_dirs.iter().map(|dir| dir.display().to_string())).join(", ")
     );
     Ok(Report::new(
         examined,
@@ -130,9 +131,9 @@ fn locked_memory(shards: usize, io: IoMode) -> Option<Finding> {
     })
 }
 
-fn open_files(shards: usize) -> Option<Finding> {
+fn open_files(shards: usize, dirs: usize) -> Option<Finding> {
     let limit = limits::raise_soft_limit(Resource::Nofile);
-    let needed = limits::descriptors_needed(shards, 0, None).lowest_limit;
+    let needed = limits::descriptors_needed(shards, dirs, 0, None).lowest_limit;
     (limit < needed.max(AMPLE_DESCRIPTORS)).then(|| Finding {
         id: "open-files-low",
         severity: Severity::critical_if(limit < needed),

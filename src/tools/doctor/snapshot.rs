@@ -33,6 +33,8 @@ pub struct Broker {
     pub certificate_expiry_ms: Option<i64>,
     pub settings: Settings,
     pub disks: Vec<Disk>,
+    /// The paths of the data directories that have failed.
+    pub offline_dirs: Vec<String>,
 }
 
 pub struct Disk {

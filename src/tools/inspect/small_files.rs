@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::files::KnownEpochs;
 use super::{Damage, SegmentFile};
 use crate::metadata::raft::find_damaged_files;
-use crate::protocol::ids::{Offset, PartitionIndex, TopicIdPartition};
+use crate::protocol::ids::{Offset, PartitionIndex, TopicIdPartition, Uuid};
 use crate::protocol::wire::Wire;
 use crate::storage::log::*;
 use crate::storage::stored::{Magic, decode_checksummed};
@@ -152,6 +152,8 @@ impl FileCheck {
             .filter_map(|name| self.read_checksummed(dir.join(name), INVENTORY_MAGIC))
             .collect();
         let mut missing = latest_inventory_entries(entries.concat());
+        // The inventory also lists the logs in the node's other data directories.
+        missing.retain(|_, entry| entry.directory == Uuid::NONE);
         for (dir, segments) in logs {
             let topic_id = fs::read(dir.join(IDENTITY_FILE))
                 .ok()

@@ -1,7 +1,11 @@
 """An ext4 file system in an image file, on a loop device. Mounting it needs root."""
 
+import fcntl
 import os
+import struct
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -13,6 +17,10 @@ IMAGE_BYTES = 4 << 30
 
 MOUNT_OPTIONS = "loop,commit=600,noinit_itable"
 """With these options the file system writes nothing in the background, so little but a sync reaches the image."""
+
+LOOP_DEVICE_MAJOR = 7
+EXT4_IOC_SHUTDOWN = 0x8004587D
+SHUTDOWN_WITHOUT_FLUSH = 2
 
 
 class Activity(NamedTuple):
@@ -48,6 +56,30 @@ class Disk:
         if self.mount_point.is_mount():
             # The kernel closes the files of a killed process's rings some time after the process has gone.
             wait_until(is_unmounted, f"{self.mount_point} to be unmounted", interval_s=0.02)
+
+    def fail(self) -> None:
+        """Makes every operation fail until the disk is mounted again, and drops what has not reached the device."""
+        self._check_is_mounted()
+        descriptor = os.open(self.mount_point, os.O_RDONLY)
+        try:
+            fcntl.ioctl(descriptor, EXT4_IOC_SHUTDOWN, struct.pack("I", SHUTDOWN_WITHOUT_FLUSH))
+        finally:
+            os.close(descriptor)
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Makes every write hang until the block ends."""
+        self._check_is_mounted()
+        run("fsfreeze", "--freeze", self.mount_point)
+        try:
+            yield
+        finally:
+            run("fsfreeze", "--unfreeze", self.mount_point)
+
+    def _check_is_mounted(self) -> None:
+        """Keeps a fault from hitting the file system beneath the mount point."""
+        if not self.mount_point.is_mount() or self.device[0] != LOOP_DEVICE_MAJOR:
+            raise RuntimeError(f"{self.image} is not mounted on {self.mount_point}")
 
     def trim(self) -> None:
         """Turns the blocks of deleted files into holes, which a copy of the image need not read."""

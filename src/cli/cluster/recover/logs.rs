@@ -13,19 +13,20 @@ use std::rc::Rc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::plan::{Finding, ReplicaState};
-use crate::config::{Fsync, NodeConfig, Settings};
+use crate::config::{NodeConfig, Settings};
 use crate::coordinator::{group, transaction};
 use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::protocol::batch::{BatchBuilder, Compression, Header, RecordIter};
-use crate::protocol::ids::{NodeId, Offset, PartitionIndex, ProducerId, TopicIdPartition};
+use crate::protocol::ids::{Offset, PartitionIndex, ProducerId, TopicIdPartition};
 use crate::runtime::env::Runtime;
 use crate::runtime::linux::Linux;
-use crate::storage::journal::{self, LogId};
-use crate::storage::log::{InventoryEntry, Log, Storage, add_journal_ends, load_inventories, partition_dir};
+use crate::storage::dirs::DataDirs;
+use crate::storage::journal::LogId;
+use crate::storage::log::{InventoryEntry, Log, Storage, load_inventories, partition_dir};
 use crate::tools::inspect::{self, Event};
 
 const CONCURRENT_LOGS: usize = 8;
-const OPEN_FILES: usize = 64;
+pub const OPEN_FILES: usize = 64;
 const BATCH_BYTES: usize = 256 << 10;
 
 /// The highest commit in each range of 2^31 offsets of one partition, by the range's number. The highest commit alone
@@ -36,10 +37,11 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// The state that the preparation of all the logs shares.
 struct LogPreparer<'a> {
-    data_dir: &'a Path,
+    dirs: &'a DataDirs,
     /// The image of the new cluster.
     image: &'a Image,
-    storage: Rc<Storage<Linux>>,
+    /// The storage in each data directory.
+    storages: Vec<Rc<Storage<Linux>>>,
     /// The broker settings that apply where a topic has no override.
     defaults: Settings,
     highest_commits: BTreeMap<TopicIdPartition, HighestCommits>,
@@ -51,53 +53,32 @@ struct LogPreparer<'a> {
 /// Prepares the logs for the new cluster's image `after`, and adds to `findings` the damage and lost offsets
 /// that only the logs reveal. It is safe to run again after an interruption.
 pub async fn prepare(
-    data_dir: &Path,
-    node: NodeId,
+    config: &NodeConfig,
+    dirs: &DataDirs,
     after: &Image,
     held: Vec<InventoryEntry>,
     findings: &mut [Finding],
 ) -> Result<()> {
-    let config = NodeConfig {
-        data_dir: data_dir.to_owned(),
-        open_files_per_shard: OPEN_FILES,
-        fsync: Fsync::Interval,
-        ..Default::default()
-    };
     let logs = LogPreparer {
-        data_dir,
+        dirs,
         image: after,
-        storage: Storage::new(&config, None),
-        defaults: after.layers(node, &config.settings).settings(),
-        highest_commits: highest_commits(data_dir, after)?,
+        storages: Storage::for_each_dir(config, None, &Rc::default()),
+        defaults: after.layers(config.node_id, &config.settings).settings(),
+        highest_commits: highest_commits(dirs, after)?,
         unused_ids_end: after.next_producer_id.into(),
     };
-    held.into_iter()
-        .for_each(|held| logs.storage.inventory.insert(held));
-    // `replay_journals` has emptied the journals, so only the entries from `held` still say how far each log had
-    // reached. Store them now in the inventory (`storage/log/inventory.rs`), so that an interruption does not lose
-    // them.
-    logs.storage.inventory.store::<Linux>().await?;
+    let inventory = &logs.storages[0].inventory;
+    held.into_iter().for_each(|held| inventory.insert(held));
+    // The journals have been emptied, so only the entries from `held` still say how far each log had reached. Store them
+    // now in the inventory (`storage/log/inventory.rs`), so that an interruption does not lose them. They replace the
+    // files of all shards.
+    load_inventories::<Linux>(&config.data_dir, 1).await?;
+    inventory.store::<Linux>().await?;
     stream::iter(findings)
         .map(|finding| logs.prepare(finding))
         .buffer_unordered(CONCURRENT_LOGS)
         .try_collect()
         .await
-}
-
-/// Replays the node's journals into its segments, and empties the journals. Returns the entries of the node's stored
-/// inventories, which say how far each log was synced. For a log whose directory is missing, the entry also covers
-/// the batches that the journals held.
-pub async fn replay_journals(data_dir: &Path, node: NodeId, image: &Image) -> Result<Vec<InventoryEntry>> {
-    let dir_if_held = |TopicIdPartition { topic_id, index }| {
-        let topic = image.topic_by_id(topic_id)?;
-        let is_held = topic.partition(index)?.has_replica_on(node);
-        is_held.then(|| partition_dir(data_dir, &topic.name, index))
-    };
-    let shard_count = image.nodes.get(&node).map_or(1, |node| node.shards.len() as u16);
-    let missing = journal::replay::<Linux>(data_dir, shard_count, OPEN_FILES, None, &dir_if_held).await?;
-    let mut held = load_inventories::<Linux>(data_dir, 1).await?;
-    add_journal_ends(&mut held, missing);
-    Ok(held.into_values().collect())
 }
 
 /// Calls `visit` with the key and value of each record in a partition's directory, except for transaction markers.
@@ -125,23 +106,25 @@ fn for_each_record(dir: &Path, mut visit: impl FnMut(&[u8], Option<&[u8]>)) -> R
 
 /// Returns the highest offsets ever committed for each partition. A commit that was later replaced or aborted
 /// counts too, because it shows that the offsets below it were read.
-fn highest_commits(data_dir: &Path, image: &Image) -> Result<BTreeMap<TopicIdPartition, HighestCommits>> {
+fn highest_commits(dirs: &DataDirs, image: &Image) -> Result<BTreeMap<TopicIdPartition, HighestCommits>> {
     let mut highest = BTreeMap::<_, HighestCommits>::new();
-    for index in image
-        .topics
-        .get(OFFSETS_TOPIC)
-        .into_iter()
-        .flat_map(|topic| topic.indexes())
-    {
-        for_each_record(&partition_dir(data_dir, OFFSETS_TOPIC, index), |key, value| {
-            if let Ok(Some(record)) = group::Record::decode(key, value)
-                && let Some(commit) = record.committed_offset_in(image)
-            {
-                let by_range = highest.entry(commit.partition).or_default();
-                let known = by_range.entry(commit.offset.0 >> 31).or_insert(commit.offset);
-                *known = commit.offset.max(*known);
-            }
-        })?;
+    let topic = image.topics.get(OFFSETS_TOPIC).into_iter();
+    for partition in topic.flat_map(|topic| topic.indexes().map(|index| topic.key(index))) {
+        let Some(home) = dirs.online_home(partition) else {
+            continue;
+        };
+        for_each_record(
+            &partition_dir(&home.path, OFFSETS_TOPIC, partition.index),
+            |key, value| {
+                if let Ok(Some(record)) = group::Record::decode(key, value)
+                    && let Some(commit) = record.committed_offset_in(image)
+                {
+                    let by_range = highest.entry(commit.partition).or_default();
+                    let known = by_range.entry(commit.offset.0 >> 31).or_insert(commit.offset);
+                    *known = commit.offset.max(*known);
+                }
+            },
+        )?;
     }
     Ok(highest)
 }
@@ -153,10 +136,21 @@ impl LogPreparer<'_> {
     async fn prepare(&self, finding: &mut Finding) -> Result<()> {
         let topic = &self.image.topics[&*finding.topic];
         let index = PartitionIndex::at(finding.partition);
-        let dir = partition_dir(self.data_dir, &topic.name, index);
+        let key = topic.key(index);
+        if self.dirs.is_home_gone(key) {
+            finding.copy = ReplicaState::Damaged;
+            finding.damage = Some("its data directory is offline".to_owned());
+            return Ok(());
+        }
+        let home = self
+            .dirs
+            .online_home(key)
+            .or_else(|| self.dirs.place(key, &topic.name));
+        let home = home.ok_or("no data directory is online")?;
+        let dir = partition_dir(&home.path, &topic.name, index);
         let id = LogId::first(topic.id, index);
         let settings = topic.log_settings(&self.defaults);
-        let log = match Log::open(&self.storage, dir, id, settings).await {
+        let log = match Log::open(&self.storages[home.index.0], dir, id, settings).await {
             Err(error) if error.is_damage() => {
                 finding.copy = ReplicaState::Damaged;
                 finding.damage = Some(error.to_string());

@@ -7,7 +7,6 @@ use std::error::Error;
 use std::fs;
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
-use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -17,30 +16,31 @@ use serde::Serialize;
 
 use self::plan::{Finding, ReplicaState};
 use super::parse_node;
+use crate::broker::node::recover_data_dirs;
 use crate::cli::CommandResult;
 use crate::cli::stdout::{Stdout, print};
 use crate::cli::text::{write_json, write_line, write_table};
-use crate::config::Address;
+use crate::config::{Address, Fsync, LogDirConfig, NodeConfig};
 use crate::metadata::Image;
 use crate::metadata::raft::Survivor;
 use crate::protocol::ids::NodeId;
 use crate::runtime::io_mode;
 use crate::runtime::linux::Linux;
-use crate::storage;
+use crate::storage::dirs::{self, DataDirs};
 use crate::util::words::count_with_plural;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct RecoverArgs {
-    /// The data directory of the stopped node
+    /// The data directory of the stopped node. Repeat it for each that the node has
     #[arg(
         long,
         value_name = "DIR",
         env = "RAUDAL_DATA_DIR",
         default_value = "./raudal-data"
     )]
-    data_dir: PathBuf,
+    data_dir: Vec<PathBuf>,
     /// That node's id
     #[arg(long, value_name = "N", env = "RAUDAL_NODE_ID", default_value = "1", value_parser = parse_node)]
     node_id: NodeId,
@@ -72,9 +72,18 @@ pub fn run(
     }: RecoverArgs,
     json: bool,
 ) -> CommandResult {
-    check_owner(&data_dir)?;
-    let (data_dir, lock) = storage::lock::lock(&data_dir)?;
-    let report = io_mode::run_tool(async move || recover(&data_dir, &lock, node_id, dry_run).await)??;
+    let mut config = NodeConfig {
+        node_id,
+        data_dir: data_dir[0].clone(),
+        log_dirs: data_dir.iter().map(LogDirConfig::new).collect(),
+        open_files_per_shard: logs::OPEN_FILES * data_dir.len(),
+        fsync: Fsync::Interval,
+        ..Default::default()
+    };
+    dirs::survey(&mut config)?;
+    check_owner(&config.data_dir)?;
+    let locks = dirs::lock_for_tool(&config)?;
+    let report = io_mode::run_tool(async move || recover(&config, &locks, dry_run).await)??;
     print(|out| {
         Ok(if json {
             write_json(&report, out)
@@ -84,15 +93,12 @@ pub fn run(
     })
 }
 
-/// Turns the node in `data_dir` into a cluster of its own, or in a dry run only reports what would be missing.
-/// `lock` is the open lock file of the data directory.
-async fn recover(
-    data_dir: &Path,
-    lock: impl AsFd,
-    node_id: NodeId,
-    dry_run: bool,
-) -> Result<Report, Box<dyn Error>> {
-    let mut survivor = Survivor::<Linux>::read(data_dir, node_id).await?;
+/// Turns the node into a cluster of its own, or in a dry run only reports what would be missing. `locks` are the open
+/// lock files of its data directories.
+async fn recover(config: &NodeConfig, locks: &[fs::File], dry_run: bool) -> Result<Report, Box<dyn Error>> {
+    let node_id = config.node_id;
+    let dirs = DataDirs::new(config);
+    let mut survivor = Survivor::<Linux>::read(&config.data_dir, node_id).await?;
     if survivor.is_alone {
         return Err(
             format!("node {node_id} is a cluster of its own already; start it without --peers").into(),
@@ -107,7 +113,7 @@ async fn recover(
         partitions: Vec::new(),
     };
     if dry_run {
-        report.partitions = plan::findings(&before, node_id, data_dir);
+        report.partitions = plan::findings(&before, node_id, &dirs);
         return Ok(report);
     }
     check_others_stopped(&before, node_id)?;
@@ -115,11 +121,17 @@ async fn recover(
     report.cluster_id = Some(survivor.leave_cluster().await?.to_string());
     // Replay before looking at the partitions. A power cut may have taken a new partition's directory, while
     // the journal still holds all of its records.
-    let inventory = logs::replay_journals(data_dir, node_id, &before).await?;
-    report.partitions = plan::findings(&before, node_id, data_dir);
-    logs::prepare(data_dir, node_id, &after, inventory, &mut report.partitions).await?;
-    // Closing an empty log syncs nothing, so sync the whole file system before the new metadata refers to it.
-    rustix::fs::syncfs(lock).map_err(|error| format!("cannot sync {}: {error}", data_dir.display()))?;
+    let shard_count = before
+        .nodes
+        .get(&node_id)
+        .map_or(1, |node| node.shards.len() as u16);
+    let inventory = recover_data_dirs::<Linux>(config, &dirs, &before, &before, shard_count).await?;
+    report.partitions = plan::findings(&before, node_id, &dirs);
+    logs::prepare(config, &dirs, &after, inventory, &mut report.partitions).await?;
+    // Closing an empty log syncs nothing, so sync each whole file system before the new metadata refers to it.
+    for lock in locks {
+        rustix::fs::syncfs(lock).map_err(|error| format!("cannot sync a data directory: {error}"))?;
+    }
     survivor.found_cluster(after).await?;
     Ok(report)
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::metadata::{Image, NodeRemoval, Partition, PartitionChange, Record, ReplayError, Replica};
 use crate::protocol::ids::{LeaderEpoch, NodeId, ProducerId, ShardId, Uuid};
+use crate::storage::dirs::{DataDir, DataDirs};
 use crate::storage::log::{IDENTITY_FILE, parse_identity, partition_dir};
 
 // The other nodes may have kept running without this one for any length of time, so the new cluster skips far ahead of
@@ -39,11 +40,12 @@ pub struct Finding {
 }
 
 /// Returns a finding for each partition, from the metadata and the partitions' directories. No log is opened.
-pub fn findings(image: &Image, node: NodeId, data_dir: &Path) -> Vec<Finding> {
+pub fn findings(image: &Image, node: NodeId, dirs: &DataDirs) -> Vec<Finding> {
     let of_topics = image.topics.values().flat_map(|topic| {
         topic.indexed_partitions().map(|(index, partition)| {
-            let dir = partition_dir(data_dir, &topic.name, index);
-            let copy = if !partition.has_replica_on(node) || topic_id_of(&dir) != Some(topic.id) {
+            let has_log =
+                |dir: &DataDir| topic_id_of(&partition_dir(&dir.path, &topic.name, index)) == Some(topic.id);
+            let copy = if !partition.has_replica_on(node) || !dirs.online().any(has_log) {
                 ReplicaState::Missing
             } else if partition.is_electable(node) || partition.replicas.len() == 1 {
                 ReplicaState::InSync

@@ -18,10 +18,11 @@ pub use file::ThreadFile;
 use job::{Completion, Completions, Job, Outcome};
 use pool::Pool;
 
+use super::dir_queues::workers_for_queues;
 use super::operations::Operations;
 
 /// With two helper threads, one slow unlink or decompression does not hold up every rename.
-pub const HELPER_THREADS: usize = 2;
+const HELPER_THREADS: usize = 2;
 
 /// The kinds of job. Each kind has threads of its own, so a job never waits for a thread behind one of another kind.
 #[derive(Clone, Copy)]
@@ -40,7 +41,7 @@ pub enum JobKind {
 
 impl JobKind {
     /// All kinds, in the order of their declaration.
-    const ALL: [Self; 5] = [
+    pub const ALL: [Self; 5] = [
         Self::SyncedWrite,
         Self::Write,
         Self::Read,
@@ -48,7 +49,13 @@ impl JobKind {
         Self::Helper,
     ];
 
-    const fn max_threads(self) -> usize {
+    /// Returns the most threads that a shard has for this kind, including those for each data directory's queue.
+    pub fn pool_size(self) -> usize {
+        self.max_threads() + workers_for_queues(&[self])
+    }
+
+    /// Returns the most jobs of this kind that run at once for one data directory.
+    pub const fn max_threads(self) -> usize {
         match self {
             // A journal has at most eight writes in flight, and meanwhile fills one new file with zeros.
             Self::SyncedWrite => 9,
@@ -76,7 +83,7 @@ impl IoThreads {
     pub fn new() -> io::Result<Self> {
         let completions = Arc::new(Completions::new()?);
         Ok(Self {
-            pools: JobKind::ALL.map(|kind| Pool::new(kind.max_threads(), &completions)),
+            pools: JobKind::ALL.map(|kind| Pool::new(kind.pool_size(), &completions)),
             operations: Operations::default(),
             completions,
             collected: RefCell::default(),

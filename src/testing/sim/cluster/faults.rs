@@ -169,7 +169,8 @@ impl FaultInjector<'_> {
                 target.host.pause();
             }
             8 => {
-                let target = if is_durable {
+                // A node with two directories gives up the replicas in one that fails.
+                let target = if is_durable && !cluster.scenario.has_two_dirs {
                     target
                 } else {
                     self.choose_node_to_lose_data(target)
@@ -234,9 +235,13 @@ impl FaultInjector<'_> {
                 node.stop_cleanly().await
             }
         }
-        target
-            .host
-            .damage_files(&self.backups[usize::from(target.host.0) - 1]);
+        if self.cluster.scenario.has_two_dirs && !one_in(3) {
+            target.host.replace_second_disk();
+        } else {
+            target
+                .host
+                .damage_files(&self.backups[usize::from(target.host.0) - 1]);
+        }
         target.start();
         pick(&self.cluster.nodes).start();
     }

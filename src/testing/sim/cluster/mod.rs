@@ -19,6 +19,7 @@ mod tiering;
 mod topic_recreation;
 mod transactional_producer;
 mod transactions;
+mod two_dirs;
 mod unclean_election;
 mod voters;
 mod watcher;
@@ -135,6 +136,9 @@ impl Cluster {
         let transactional_producers = self.start_transactional_clients();
         if self.scenario.has_watchers {
             self.start_watchers();
+        }
+        if self.scenario.has_two_dirs {
+            Sim::spawn(self.clone().run_dir_moves());
         }
 
         if self.scenario.is_tiered {

@@ -64,6 +64,7 @@ impl Node {
         }
         milestones::record("start", self.host);
         self.host.restore_power();
+        super::two_dirs::create_dirs(&self.config.borrow());
         let ports = CLIENT_PORT..CLIENT_PORT + self.shard_count.get();
         let addresses = ports
             .clone()

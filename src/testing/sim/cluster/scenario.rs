@@ -74,6 +74,8 @@ pub struct Scenario {
     pub has_unclean_topic: bool,
     /// Whether the nodes have an object store, to which every topic is tiered that is not compacted.
     pub is_tiered: bool,
+    /// Whether each node has two data directories, between which replicas are moved.
+    pub has_two_dirs: bool,
     pub segment_bytes: u64,
     /// The value of `replica.lag.time.max.ms`.
     max_lag_ms: usize,
@@ -103,6 +105,7 @@ impl Scenario {
             recreates_topic: one_in(3),
             has_unclean_topic: one_in(3),
             is_tiered,
+            has_two_dirs: one_in(4),
             segment_bytes: pick(&[2000, 6000, 100_000]),
             max_lag_ms: pick(&[1000, 1500, 4000]),
             rebalances: one_in(2),
@@ -207,6 +210,9 @@ impl Scenario {
         settings.journal_writes_in_flight = draw(1..4);
         if self.is_tiered {
             add_object_store(&mut config);
+        }
+        if self.has_two_dirs {
+            super::two_dirs::add_second_dir(&mut config, host);
         }
         config.apply_cluster_defaults();
         config

@@ -1,6 +1,6 @@
-//! Finds disks that are full, or that will fill up before retention stops their logs from growing.
+//! Finds disks that have failed or are full, or that will fill up before retention stops their logs from growing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{DAY_S, HOUR_S};
 use crate::tools::doctor::report::{Finding, Severity};
@@ -58,7 +58,30 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     node_disks
         .into_iter()
         .filter_map(|((node, _), node_disk)| check_disk(snapshot, node, node_disk))
+        .chain(offline_dirs(snapshot))
         .collect()
+}
+
+fn offline_dirs(snapshot: &ClusterSnapshot) -> impl Iterator<Item = Finding> {
+    let brokers = snapshot.brokers.iter();
+    let offline = brokers.flat_map(|(&id, broker)| {
+        broker
+            .offline_dirs
+            .iter()
+            .map(move |path| (snapshot.node_of(id), path))
+    });
+    BTreeSet::from_iter(offline)
+        .into_iter()
+        .map(|(node, path)| Finding {
+            id: "disk-offline",
+            severity: Severity::Critical,
+            subject: format!("node {node}, {path}"),
+            evidence: "the data directory has failed or is missing".to_owned(),
+            figures: [].into(),
+            remedy:
+                "The node's log gives the cause. Mount, repair or replace the disk, and restart the node."
+                    .to_owned(),
+        })
 }
 
 fn check_disk(snapshot: &ClusterSnapshot, node: i32, node_disk: NodeDisk<'_>) -> Option<Finding> {

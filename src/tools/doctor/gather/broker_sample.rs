@@ -66,6 +66,7 @@ pub struct BrokerSample {
 /// One log directory, as DescribeLogDirs reports it.
 pub struct LogDir {
     pub path: String,
+    pub is_offline: bool,
     /// `None` if the broker does not report its disk space.
     pub space: Option<DiskSpace>,
     /// The size of each replica in bytes.
@@ -259,6 +260,16 @@ fn describe_log_dirs(broker: &mut Connection, id: BrokerId, context: &mut JobCon
     });
     let mut dirs = Vec::new();
     for dir in found.unwrap_or_default() {
+        if dir.error_code == ErrorCode::KAFKA_STORAGE_ERROR {
+            dirs.push(LogDir {
+                path: dir.log_dir,
+                is_offline: true,
+                uploads: Default::default(),
+                space: None,
+                sizes: BTreeMap::new(),
+            });
+            continue;
+        }
         if context
             .unchecked
             .ok_or_add(WHAT, 1, check(dir.error_code, None, action))
@@ -300,6 +311,7 @@ fn describe_log_dirs(broker: &mut Connection, id: BrokerId, context: &mut JobCon
             sizes: sizes.collect(),
             uploads: uploads.collect(),
             path: dir.log_dir,
+            is_offline: false,
             space,
         });
     }

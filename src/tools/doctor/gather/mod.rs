@@ -251,6 +251,11 @@ fn add_disks(
             bytes_per_s,
         })
     };
+    let offline_dirs = second
+        .iter()
+        .filter(|dir| dir.is_offline)
+        .map(|dir| dir.path.clone())
+        .collect();
     let disks = second.into_iter().filter_map(|dir| {
         let DiskSpace {
             total_bytes,
@@ -265,10 +270,10 @@ fn add_disks(
         })
     });
     let disks = disks.collect();
-    snapshot
-        .brokers
-        .entry(id)
-        .and_modify(|broker| broker.disks = disks);
+    snapshot.brokers.entry(id).and_modify(|broker| {
+        broker.disks = disks;
+        broker.offline_dirs = offline_dirs;
+    });
 }
 
 /// Returns the time between two readings as a divisor for rates. It is never 0, and it is infinite if a reading is
