@@ -36,6 +36,7 @@ pub struct Bucket<D: Disk> {
     pub stats: BucketStats,
     store: D::ObjectStore,
     cluster_id: Box<dyn Fn() -> Option<Uuid>>,
+    has_remote_segments: Box<dyn Fn() -> bool>,
     claimed_until: Cell<Option<Instant>>,
     last_failure: RefCell<Option<StoreError>>,
     /// Why the latest check of the markers has refused this cluster, if it has.
@@ -50,10 +51,20 @@ impl<D: Disk> Bucket<D> {
             stats: BucketStats::default(),
             store,
             cluster_id: Box::new(cluster_id),
+            has_remote_segments: Box::new(|| false),
             claimed_until: Cell::new(None),
             last_failure: RefCell::default(),
             conflict: RefCell::default(),
             next_warning: Cell::new(None),
+        }
+    }
+
+    /// Makes the bucket refuse a prefix without a marker while `has_remote_segments` holds. The cluster's segments are then
+    /// somewhere else, as with a mistyped prefix or a missing mount, and no other node could read what is uploaded here.
+    pub fn expecting_marker_while(self, has_remote_segments: impl Fn() -> bool + 'static) -> Self {
+        Self {
+            has_remote_segments: Box::new(has_remote_segments),
+            ..self
         }
     }
 
@@ -74,17 +85,28 @@ impl<D: Disk> Bucket<D> {
         let cluster_id =
             (self.cluster_id)().ok_or_else(|| Unavailable.because("the cluster's id is not known yet"))?;
         let own = format!("{MARKER_DIR}/{cluster_id}");
+        // This is asked first, because another node may claim the prefix and upload while the listing is on its way.
+        let expects_marker = (self.has_remote_segments)();
         let mut markers = self.list(MARKER_DIR, None, 2).await?;
-        if markers.is_empty() {
+        if markers.is_empty() && !expects_marker {
             self.request(self.store.put(&own, Bytes::new())).await?;
             markers = self.list(MARKER_DIR, None, 2).await?;
         }
         let conflict = markers.iter().find(|marker| marker.name != own).map(|other| {
             Refused.because(format_args!(
                 "the object store belongs to another cluster, since it holds {} and this cluster is {cluster_id}; give \
-                 --object-store a prefix of its own, or delete that object if its cluster is gone for good",
+                 --object-store a prefix of its own or, if that cluster is gone for good, as after `raudal cluster \
+                 recover`, rename that object to {own}",
                 other.name
             ))
+        });
+        let conflict = conflict.or_else(|| {
+            (markers.is_empty() && expects_marker).then(|| {
+                Refused.because(format_args!(
+                    "the object store is not the one that holds this cluster's remote segments, since it lacks {own}; \
+                     check --object-store and the mount, or create that empty object if the segments are there"
+                ))
+            })
         });
         self.conflict.replace(conflict.clone());
         if let Some(conflict) = conflict {
@@ -209,6 +231,18 @@ mod tests {
             );
             assert!(!holds("b"));
             bucket_of(1).delete("a").await.unwrap();
+        });
+    }
+
+    #[test]
+    fn a_cluster_with_remote_segments_does_not_claim_an_empty_store() {
+        sim::reset(1);
+        sim::run(async {
+            let bucket = bucket_of(1).expecting_marker_while(|| true);
+            assert_eq!(bucket.put("a", Bytes::new()).await.unwrap_err().kind, Refused);
+            assert!(world(|world| world.bucket.objects.is_empty()));
+            bucket_of(1).claim().await.unwrap();
+            bucket.put("a", Bytes::new()).await.unwrap();
         });
     }
 

@@ -99,12 +99,7 @@ impl<E: Env> Shard<E> {
         let buffers = Rc::<BufferPool>::default();
         let disks = ShardDisks::new(dirs, Storage::for_each_dir(&config, Some(id), &buffers));
         let storage = disks.storages[0].clone();
-        let bucket = object_store.map(|store| {
-            let metadata = metadata.clone();
-            let cluster_id =
-                move || Some(metadata.borrow_published_image().cluster_id).filter(|id| *id != Uuid::NONE);
-            Rc::new(Bucket::new(store, cluster_id))
-        });
+        let bucket = object_store.map(|store| Rc::new(bucket_of_cluster(store, metadata.clone())));
         let manifests = Rc::<ManifestCache>::default();
         let remote_reader = (bucket.clone())
             .map(|bucket| RemoteReader::new(&config, id, storage.clone(), bucket, manifests.clone()));
@@ -182,4 +177,15 @@ impl<E: Env> Shard<E> {
         self.coordinators.shut_down();
         self.lifecycle.enter(Phase::Stopping);
     }
+}
+
+/// Gives `store` the shard's view of which cluster this is, and of whether that has uploaded anything.
+fn bucket_of_cluster<E: Env>(store: E::ObjectStore, metadata: Rc<MetadataCache>) -> Bucket<E> {
+    let for_id = metadata.clone();
+    let cluster_id = move || Some(for_id.borrow_published_image().cluster_id).filter(|id| *id != Uuid::NONE);
+    Bucket::new(store, cluster_id).expecting_marker_while(move || {
+        let image = metadata.borrow_published_image();
+        let mut partitions = image.topics.values().flat_map(|topic| &topic.partitions);
+        partitions.any(|partition| partition.tiered.as_ref().is_some_and(|tiered| !tiered.is_empty()))
+    })
 }

@@ -47,7 +47,12 @@ pub(super) async fn delete_objects_of_deleted_topics<E: Env>(shard: &Shard<E>, b
             if first_time.is_some_and(|at| E::now() < at + pause) {
                 continue;
             }
-            if let Err(error) = delete_dir(bucket, topic_dir(topic_id)).await {
+            // In the wrong store the directory would be empty, and the deletion would seem finished.
+            let emptying = async {
+                bucket.claim().await?;
+                delete_dir(bucket, topic_dir(topic_id)).await
+            };
+            if let Err(error) = emptying.await {
                 tracing::warn!("cannot delete the objects of the deleted topic {topic_id} yet: {error}");
                 shard.uploads.failures.update(|count| count + 1);
                 E::sleep(interval * INTERVALS_AFTER_FAILURE).await;
