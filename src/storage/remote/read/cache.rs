@@ -19,7 +19,7 @@ const READER_ABSENCE: Duration = Duration::from_secs(10);
 /// A wanted part may be evicted after this long in any case, so that a reader that makes no progress cannot keep it.
 const LONGEST_TURN: Duration = Duration::from_secs(60);
 /// A part that no fetch has asked for in this long counts as read. If it is still being sent, its client has stopped
-/// reading, and loses its connection when the space is needed.
+/// reading, and loses its connection when no other part can make room.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30);
 /// A part that nobody has used for this long is removed even if there is room.
 const EXPIRY: Duration = Duration::from_secs(600);
@@ -55,12 +55,15 @@ struct Entry<D: Disk> {
 }
 
 impl<D: Disk> Entry<D> {
+    fn is_in_use(&self) -> bool {
+        Rc::strong_count(&self.part) > 1
+    }
+
     /// Returns whether the part may make room for one with the need `other`.
     fn yields_to(&self, other: Need, now: Instant) -> bool {
-        let is_in_use = Rc::strong_count(&self.part) > 1;
         let unused = now - self.used_at;
         match self.need {
-            _ if is_in_use => other == Need::Wanted && unused >= ABANDONED_AFTER,
+            _ if self.is_in_use() => other == Need::Wanted && unused >= ABANDONED_AFTER,
             Need::Read => true,
             _ if other != Need::Wanted => false,
             Need::Ahead => true,
@@ -224,8 +227,11 @@ impl<D: Disk> PartCache<D> {
     /// Evicts parts that yield to `need` until at most `target_bytes` are used, and returns whether that was possible.
     fn shrink_to(&mut self, target_bytes: u64, need: Need, now: Instant) -> bool {
         while self.used_bytes > target_bytes {
-            let mut keys = self.eviction_order.iter().map(|&(.., key)| key);
-            match keys.find(|key| self.entries[key].yields_to(need, now)) {
+            let keys = self.eviction_order.iter().map(|&(.., key)| key);
+            let mut yielding = keys.filter(|key| self.entries[key].yields_to(need, now));
+            // A part that is being sent goes last, because its client then loses its connection.
+            let unused = yielding.clone().find(|key| !self.entries[key].is_in_use());
+            match unused.or_else(|| yielding.next()) {
                 Some(key) => self.evict(key),
                 None => return false,
             }

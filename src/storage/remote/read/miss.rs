@@ -153,7 +153,8 @@ impl<D: Disk> RemoteReader<D> {
     async fn get_part(&self, log: &Rc<Log<D>>, offset: Offset, miss: &Miss) -> Result<(), StoreError> {
         let unlisted = || {
             let dir = log.dir().display();
-            StoreErrorKind::NotFound.because(format!("no remote segment has offset {offset} of {dir}"))
+            // This is no sign of damage, since a follower's metadata may lag behind the start of its local log.
+            StoreErrorKind::Unavailable.because(format!("no remote segment has offset {offset} of {dir}"))
         };
         let segment = self
             .segments

@@ -213,6 +213,18 @@ fn readers_that_stall_cannot_keep_the_cache_from_another() {
 }
 
 #[test]
+fn a_slow_client_keeps_its_part_while_other_parts_can_make_room() {
+    with_shard(300_000, async |shard| {
+        let [slow, other] = [shard.tiered(0, 1).await, shard.tiered(1, 10).await];
+        let unsent = shard.slice(&slow.log, Offset(0), 1).await;
+        Sim::sleep(Duration::from_secs(100)).await;
+        shard.consume(&other, 1, Duration::ZERO).await;
+        shard.slice(&other.log, Offset(0), 1).await;
+        unsent.copy_to(&mut Vec::new()).await.unwrap();
+    });
+}
+
+#[test]
 fn a_cached_file_that_the_disk_has_changed_is_downloaded_again() {
     with_shard(1 << 30, async |shard| {
         let tiered = shard.tiered(0, 1).await;
