@@ -68,5 +68,10 @@ fn an_unclean_election_loses_no_uploaded_record_and_reuses_no_uploaded_offset() 
     );
     cluster.start(&[leader]);
     cluster.wait_for_isr(&topic, &[leader, behind]);
-    assert_eq!(cluster.leader(&topic).start_offset(), 0);
+    // The new leader's disk has only a filler in the place of these records.
+    let mut partition = cluster.leader(&topic);
+    let fetched = wait_for("the download", || {
+        partition.fetch(1).ok().filter(|bytes| !bytes.is_empty())
+    });
+    assert_eq!(values(&fetched)[..2], ["b", "c"]);
 }
