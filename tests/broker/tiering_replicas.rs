@@ -74,4 +74,7 @@ fn an_unclean_election_loses_no_uploaded_record_and_reuses_no_uploaded_offset() 
         partition.fetch(1).ok().filter(|bytes| !bytes.is_empty())
     });
     assert_eq!(values(&fetched)[..2], ["b", "c"]);
+    // A consumer that has read them is not told that the log has diverged.
+    let uploaded_epoch = headers(&fetched)[0].leader_epoch.0;
+    assert_eq!(partition.epoch_end(uploaded_epoch).end_offset.0, 3);
 }

@@ -306,26 +306,95 @@ fn a_new_leader_deletes_orphans_and_nothing_else() {
     assert!(bucket.dir_of(&topic).join("notes.txt").exists());
 }
 
+/// Waits until a fetch at `offset` returns records, which may have to be downloaded first, and returns the first value.
+fn value_at(partition: &mut Partition, offset: i64) -> String {
+    wait_for("a record", || {
+        values(&partition.fetch(offset).ok()?).into_iter().next()
+    })
+}
+
 #[test]
-fn a_node_whose_metadata_is_older_than_the_bucket_keeps_the_records_that_it_knows() {
+fn a_node_whose_metadata_is_older_than_the_bucket_serves_what_it_knows_and_deletes_nothing_newer() {
     let bucket = BucketDir::create();
     let mut node = bucket.start_node(&[]);
-    let mut partition = node.new_partition(&ONLY_REMOTE);
-    let topic = partition.topic.clone();
-    upload_each(&bucket, &mut partition, &[0]);
-    node.wait_for_first_local_offset(&topic, 1);
+    // When the copy is taken, the first topic has one remote segment and the second has none.
+    let topics = [(); 2].map(|()| node.topic(1, &ONLY_REMOTE));
+    upload_each(&bucket, &mut node.partition(&topics[0], 0), &[0]);
+    node.wait_for_first_local_offset(&topics[0], 1);
     node.stop(Stop::Terminate);
     let copy = temp_dir();
     copy_dir(&node.dir(), copy.path());
     bucket.start_again(&mut node, &[]);
-    upload_each(&bucket, &mut node.partition(&topic, 0), &[0; 3]);
+    for topic in &topics {
+        upload_each(&bucket, &mut node.partition(topic, 0), &[0; 3]);
+    }
     node.stop(Stop::Terminate);
+    let newer = topics.each_ref().map(|topic| bucket.objects(topic));
 
     copy_dir(copy.path(), &node.dir());
     bucket.start_again(&mut node, &[]);
-    assert_eq!(node.partition(&topic, 0).put(0, "k=new"), 1);
-    assert_eq!(
-        values(&bucket.wait_for_offsets(&topic, 0, 2).batches),
-        ["v", "new"]
-    );
+    for ((topic, newer), known_end) in topics.iter().zip(newer).zip([1, 0]) {
+        let mut partition = node.partition(topic, 0);
+        for offset in known_end..known_end + 4 {
+            assert_eq!(partition.put(0, "k=new"), offset);
+            node.wait_for_first_local_offset(topic, offset + 1);
+        }
+        // The search for orphans has run once this one is gone.
+        let objects = bucket.objects(topic);
+        let mut orphan = *objects.iter().max_by_key(|name| name.id.sequence).unwrap();
+        orphan.id.random ^= 1;
+        node.stop(Stop::Terminate);
+        fs::write(bucket.dir_of(topic).join(orphan.to_string()), "content").unwrap();
+        bucket.start_again(&mut node, &[]);
+        wait_for("the orphan to go", || {
+            (!bucket.objects(topic).contains(&orphan)).then_some(())
+        });
+        let objects = bucket.objects(topic);
+        assert!(newer.iter().all(|name| objects.contains(name)));
+        assert_eq!(value_at(&mut node.partition(topic, 0), known_end), "new");
+    }
+    assert_eq!(value_at(&mut node.partition(&topics[0], 0), 0), "v");
+}
+
+#[test]
+fn delete_records_gets_a_partition_past_a_lost_page_and_a_lost_manifest() {
+    let bucket = BucketDir::create();
+    let mut node = bucket.start_node(&[]);
+    let topic = node.topic(1, &ONLY_REMOTE);
+    upload_each(&bucket, &mut node.partition(&topic, 0), &[0; 3]);
+    let restart_without = |node: &mut Node, kind| {
+        node.stop(Stop::Terminate);
+        let name = bucket.objects(&topic).into_iter().find(|name| name.kind == kind);
+        fs::remove_file(bucket.dir_of(&topic).join(name.unwrap().to_string())).unwrap();
+        bucket.start_again(node, &[]);
+        node.partition(&topic, 0)
+    };
+    let mut partition = restart_without(&mut node, ObjectKind::Page);
+    assert_eq!(partition.trim(1), Ok(1));
+    partition.put(0, "k=v");
+    node.wait_for_first_local_offset(&topic, 4);
+    assert_eq!(partition.trim(2), Ok(2));
+    bucket.wait_for_offsets(&topic, 2, 4);
+
+    let mut partition = restart_without(&mut node, ObjectKind::Manifest);
+    partition.put(0, "k=v");
+    node.wait_for_log_line(FAILURE);
+    assert_eq!(partition.trim(4), Ok(4));
+    bucket.wait_for_offsets(&topic, 4, 5);
+}
+
+#[test]
+fn accepting_a_loss_keeps_the_records_whose_uploaded_copies_are_intact() {
+    let bucket = BucketDir::create();
+    let mut node = bucket.start_node(&[]);
+    let mut partition = node.new_partition(&[TIERED]);
+    let topic = partition.topic.clone();
+    upload_each(&bucket, &mut partition, &[0; 3]);
+    node.stop(Stop::Terminate);
+    let segment = fs::File::options().write(true).open(node.first_segment(&topic));
+    segment.unwrap().set_len(100).unwrap();
+    bucket.start_again(&mut node, &[]);
+    node.wait_for_leader(&topic, -1);
+    node.run("cluster accept-loss --all", "");
+    assert_eq!(value_at(&mut node.partition(&topic, 0), 1), "v");
 }

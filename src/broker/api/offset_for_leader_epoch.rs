@@ -41,7 +41,7 @@ fn find_epoch_end<E: Env>(shard: &Shard<E>, topic: &str, requested: &EpochPartit
         PartitionIndex(requested.partition),
         requested.current_leader_epoch,
     ) {
-        Ok(log) => match log.epochs().end_of(requested.leader_epoch, log.end_offset()) {
+        Ok(log) => match log.epoch_end_for_consumer(requested.leader_epoch) {
             Some((leader_epoch, end_offset)) => EpochEnd {
                 leader_epoch,
                 end_offset,

@@ -19,7 +19,8 @@ use crate::runtime::env::{Budget, Env, StoreError, StoreErrorKind};
 use crate::storage::bucket::Bucket;
 use crate::storage::log::LogError;
 use crate::storage::remote::{
-    ManifestCache, ManifestEdit, ObjectId, RemoteLog, RemoteSegment, StoredManifest, TieredLog, partition_dir,
+    ManifestCache, ManifestEdit, ObjectId, RemoteLog, RemoteSegment, StoredManifest, TieredLog,
+    is_unreadable, partition_dir,
 };
 
 /// Each shard's memory for the segments that it is uploading.
@@ -159,8 +160,16 @@ impl<E: Env> RemoteWriter<E> {
     /// Removes the remote segments that are below the log start offset or beyond the topic's retention.
     pub async fn expire(&self) -> Result<(), TieringError> {
         let remote = self.remote_log();
-        let mut edit = ManifestEdit::begin(&remote, self.next_id(&remote.tiered)).await?;
-        edit.remove_first(self.leader.log.remote_retention(&remote.tiered))
+        let log = &self.leader.log;
+        let id = self.next_id(&remote.tiered);
+        let mut edit = match ManifestEdit::begin(&remote, id).await {
+            // This lets DeleteRecords get a partition past a manifest that is lost.
+            Err(error) if is_unreadable(&error) && remote.tiered.extent.end <= log.start_offset() => {
+                ManifestEdit::empty(&remote, id)
+            }
+            edit => edit?,
+        };
+        edit.remove_first(log.start_offset(), log.remote_retention(&remote.tiered))
             .await?;
         let StoredManifest { tiered, replaced } = edit.store().await?;
         self.commit(&remote, tiered).await?;
@@ -189,24 +198,32 @@ impl<E: Env> RemoteWriter<E> {
         Ok(())
     }
 
-    /// Replaces the current manifest if the object store no longer has it, but has a newer one.
-    pub async fn replace_manifest_if_lost(&self) -> Result<(), TieringError> {
+    /// Continues after the objects that the metadata does not know, if it has gone back in time, and keeps them. That
+    /// shows as a manifest that is gone. Only a partition without remote segments needs a listing to rule it out.
+    pub async fn catch_up_with_store(&self) -> Result<(), TieringError> {
         let remote = self.remote_log();
-        let is_lost = remote
-            .manifest()
-            .await
-            .is_err_and(|error| error.kind == StoreErrorKind::NotFound);
-        if is_lost
-            && self.still_leads()
-            && let Some(stored) = remote.replace_lost_manifest(self.next_id(&remote.tiered)).await?
-        {
-            self.commit(&remote, stored.tiered).await?;
-            tracing::warn!(
-                "the object store was ahead of the metadata of {}; its records from offset {} on are given up",
-                self.leader.log.dir().display(),
-                remote.tiered.extent.end
-            );
+        let is_lost = (remote.manifest().await).is_err_and(|error| error.kind == StoreErrorKind::NotFound);
+        if !is_lost && !remote.tiered.is_empty() {
+            return Ok(());
         }
+        let Some(later) = remote.find_later_objects().await? else {
+            return Ok(());
+        };
+        // A leader that has been replaced finds its successor's objects, and must not take them for a lost future.
+        if !self.still_leads() || !self.leader.replica.has_lease() {
+            return Err(TieringError::Unconfirmed);
+        }
+        let tiered = remote
+            .store_manifest_after(later, self.next_id(&remote.tiered))
+            .await?;
+        self.commit(&remote, tiered).await?;
+        tracing::warn!(
+            "the object store is ahead of the metadata of {}. Its segments from offset {} on are not served, but stay \
+             in {} until the topic is deleted",
+            self.leader.log.dir().display(),
+            remote.tiered.extent.end,
+            partition_dir(remote.key)
+        );
         Ok(())
     }
 

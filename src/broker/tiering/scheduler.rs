@@ -9,7 +9,7 @@ use super::remote_writer::{RemoteWriter, TieringError, UPLOAD_MEMORY_BYTES, Writ
 use crate::broker::replicas::{Replica, ReplicaManager};
 use crate::broker::state::{Lifecycle, Phase, Shard};
 use crate::protocol::ids::{Offset, TopicIdPartition};
-use crate::runtime::env::{Budget, Env, StoreErrorKind, TaskLimit, race};
+use crate::runtime::env::{Budget, Env, TaskLimit, race};
 use crate::storage::bucket::Bucket;
 
 /// The most partitions of a shard that work on the object store at once.
@@ -25,6 +25,8 @@ const REPLICAS_PER_YIELD: usize = 256;
 struct LedPartition<E: Env> {
     writer: RemoteWriter<E>,
     is_working: Cell<bool>,
+    /// Whether the last turn has succeeded, which shows that the metadata is no older than the object store.
+    has_caught_up: Cell<bool>,
     /// The time before which the partition gets no turn. Those that have waited longest go first.
     next_turn: Cell<Instant>,
     failures_in_a_row: Cell<u32>,
@@ -123,6 +125,7 @@ impl<E: Env> Scheduler<E> {
                 epoch: replica.state().leader_epoch,
             },
             is_working: Cell::new(false),
+            has_caught_up: Cell::new(false),
             next_turn: E::now().into(),
             failures_in_a_row: Cell::new(0),
             waiting_since: Cell::new(None),
@@ -205,10 +208,6 @@ impl<E: Env> LedPartition<E> {
                 pause = Duration::from_millis(context.config.settings.remote_task_interval_ms)
                     * 2u32.saturating_pow(earlier_failures).min(MAX_BACKOFF_INTERVALS);
                 self.search_orphans_within(1);
-                if matches!(&error, TieringError::Store(error) if error.kind == StoreErrorKind::NotFound) {
-                    // If this fails too, the next turn meets the same error.
-                    let _ = self.writer.replace_manifest_if_lost().await;
-                }
             }
             _ => {}
         }
@@ -221,15 +220,24 @@ impl<E: Env> LedPartition<E> {
         if self.must_give_up_all() {
             return self.writer.give_up_all().await;
         }
-        log.locate_unconfirmed().await?;
-        if self.must_expire() {
-            self.writer.expire().await?;
+        if !self.has_caught_up.replace(false) {
+            self.writer.catch_up_with_store().await?;
         }
+        log.locate_unconfirmed().await?;
+        let mut expired = Ok(());
+        if self.must_expire() {
+            // A page that could not be read leaves its segments as orphans.
+            self.search_orphans_within(CHECKS_PER_ROUTINE_SEARCH);
+            expired = self.writer.expire().await;
+        }
+        // Uploads go on even if nothing can expire, because the disk would otherwise fill up.
         self.upload_if_due().await?;
+        expired?;
         if self.search_orphans_at.get().is_some_and(|at| at <= E::now()) {
             self.search_orphans_at.set(None);
             self.writer.delete_orphans().await?;
         }
+        self.has_caught_up.set(true);
         Ok(())
     }
 

@@ -78,6 +78,10 @@ impl Partition {
                 .iter()
                 .map(|lost| lost.end)
                 .fold(resume_at, Offset::max);
+            // A salvage puts fillers in the place of lost batches, whose uploaded copies may well be intact.
+            if let Some(tiered) = &mut self.tiered {
+                tiered.supersedes_below = tiered.extent.end;
+            }
         }
         let resume_at = resume_at.min(MAX_RESUME_AT);
         self.unclean_election = Some(UncleanElection {

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use super::{Log, LogError, Position};
-use crate::protocol::ids::Offset;
+use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::protocol::wire::structs;
 use crate::runtime::env::{Disk, sync_dir};
 use crate::storage::epochs::LeaderEpochs;
@@ -72,6 +72,21 @@ impl<D: Disk> Log<D> {
         } else {
             tiered.supersedes_below.min(self.end_offset())
         }
+    }
+
+    /// Like [`LeaderEpochs::end_of`], but for a consumer. Where uploaded batches supersede the log's own, consumers get
+    /// those with their original epochs, so nothing that a consumer has read there has diverged.
+    pub fn epoch_end_for_consumer(&self, wanted: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        let (epoch, end) = self.epochs().end_of(wanted, self.end_offset())?;
+        let superseded_below = self
+            .tiered()
+            .map_or(Offset(0), |tiered| self.superseded_below(&tiered));
+        let is_superseded = superseded_below > Offset(0) && end <= superseded_below;
+        Some(if is_superseded {
+            (wanted, superseded_below)
+        } else {
+            (epoch, end)
+        })
     }
 
     /// Returns the offset below which the batches have a confirmed copy in the object store, or have expired there.

@@ -59,8 +59,12 @@ structs! {
         /// The oldest segment, so that retention can tell that nothing is due without reading the manifest.
         oldest: RemoteSegment,
         /// The replicas' own batches below this offset may differ from the uploaded ones, because a leader lacked
-        /// those. Only the uploaded ones count.
+        /// or lost those. Only the uploaded ones count.
         supersedes_below: Offset,
+    } + {
+        /// No object with a lower sequence number counts as an orphan. The metadata has gone back in time, so such an
+        /// object may hold confirmed records that it no longer knows of.
+        0 => keeps_below_sequence: u64 [0..],
     }
 }
 

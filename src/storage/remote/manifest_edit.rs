@@ -3,7 +3,9 @@
 use std::rc::Rc;
 
 use super::manifest_cache::Cached;
-use super::{Extent, Manifest, ObjectId, ObjectName, Page, RemoteLog, RemoteSegment, TieredLog};
+use super::{
+    Extent, Manifest, ObjectId, ObjectName, Page, RemoteLog, RemoteSegment, TieredLog, is_unreadable,
+};
 use crate::protocol::ids::Offset;
 use crate::runtime::env::{ObjectStore, StoreError};
 
@@ -29,6 +31,11 @@ impl<'a, S: ObjectStore> ManifestEdit<'a, S> {
     /// Starts the manifest `id` as a copy of the current one.
     pub async fn begin(log: &'a RemoteLog<'a, S>, id: ObjectId) -> Result<Self, StoreError> {
         Ok(Self::copy_of(log, &*log.manifest().await?, id))
+    }
+
+    /// Starts the manifest `id` with no segments, without reading the current one.
+    pub fn empty(log: &'a RemoteLog<'a, S>, id: ObjectId) -> Self {
+        Self::copy_of(log, &Manifest::default(), id)
     }
 
     pub(super) fn copy_of(log: &'a RemoteLog<'a, S>, manifest: &Manifest, id: ObjectId) -> Self {
@@ -57,14 +64,27 @@ impl<'a, S: ObjectStore> ManifestEdit<'a, S> {
         Ok(())
     }
 
-    /// Removes segments from the start for as long as `is_due` holds. It sees each segment once, in order.
+    /// Removes segments from the start for as long as `is_due` holds. It sees each segment once, in order. A
+    /// missing or damaged page is removed too if it lies below `log_start`, which leaves its segments as orphans.
     pub async fn remove_first(
         &mut self,
+        log_start: Offset,
         mut is_due: impl FnMut(&RemoteSegment) -> bool,
     ) -> Result<(), StoreError> {
         let mut removed_count = 0;
         while let Some(&first) = self.manifest.pages.first() {
-            let page = self.log.page(&first).await?;
+            let page = match self.log.page(&first).await {
+                Err(error) if is_unreadable(&error) && first.extent.end <= log_start => {
+                    self.manifest.pages.remove(0);
+                    // This keeps the test's count of the remaining bytes right.
+                    is_due(&RemoteSegment {
+                        extent: first.extent,
+                        ..RemoteSegment::default()
+                    });
+                    continue;
+                }
+                page => page?,
+            };
             let count = page.segments.iter().take_while(|segment| is_due(segment)).count();
             if count == 0 {
                 return Ok(());
@@ -90,7 +110,7 @@ impl<'a, S: ObjectStore> ManifestEdit<'a, S> {
         Ok(())
     }
 
-    /// Removes the segments that end after `end`. Their objects are left to the search for orphans.
+    /// Removes the segments that end after `end`. Their objects stay.
     pub(super) async fn remove_after(&mut self, end: Offset) -> Result<(), StoreError> {
         let count = self.manifest.pages.partition_point(|page| page.extent.end <= end);
         if let Some(page) = self.manifest.pages.get(count) {
@@ -124,6 +144,8 @@ impl<'a, S: ObjectStore> ManifestEdit<'a, S> {
         } = self;
         let before = log.tiered;
         let oldest = match manifest.pages.first() {
+            // An upload does not read the first page, so that it goes on even if that page is damaged.
+            Some(page) if !before.is_empty() && page.extent.base == before.extent.base => Some(before.oldest),
             Some(page) => log.page(page).await?.segments.first().copied(),
             None => manifest.latest.first().copied(),
         };
@@ -143,6 +165,7 @@ impl<'a, S: ObjectStore> ManifestEdit<'a, S> {
                 .map_or(before.last_epoch, |last| last.last_epoch),
             oldest: oldest.unwrap_or_default(),
             supersedes_below: before.supersedes_below,
+            keeps_below_sequence: before.keeps_below_sequence,
         };
         if let Some(name) = manifest.object() {
             log.store

@@ -22,7 +22,7 @@ pub use manifest_cache::ManifestCache;
 pub use manifest_edit::{ManifestEdit, StoredManifest};
 pub use names::{ObjectId, ObjectKind, ObjectName, partition_dir, topic_dir};
 pub use new_segment::NewSegment;
-pub use orphans::delete_dir;
+pub use orphans::{LaterObjects, delete_dir};
 pub use read::{CachedParts, FirstTimestamp, Miss, RemoteRead, RemoteReadStats, RemoteReader};
 pub use remote_log::RemoteLog;
 
@@ -32,6 +32,11 @@ use crate::storage::stored::{Magic, decode_checksummed};
 
 /// The largest index, manifest or page that is read.
 pub const MAX_METADATA_OBJECT_BYTES: u64 = 64 << 20;
+
+/// Returns whether an object is missing or damaged, as opposed to unavailable for now.
+pub fn is_unreadable(error: &StoreError) -> bool {
+    matches!(error.kind, StoreErrorKind::NotFound | StoreErrorKind::Invalid)
+}
 
 /// Returns the error for an object whose content is wrong.
 fn damaged(name: &str, reason: impl std::fmt::Display) -> StoreError {

@@ -1,22 +1,29 @@
-//! Goes through a partition's objects, to delete those that no manifest will ever name, or to replace a manifest that
-//! has gone.
+//! Goes through a partition's objects, to delete those that no manifest will ever name, or to notice that the metadata
+//! has gone back in time.
 //!
 //! An object's name holds the sequence number of the manifest that it was written for, and its writer's leader epoch. A
 //! manifest names only the objects of the one before it, and those written for itself. So take any committed manifest,
-//! and an object that it does not name. If the object was written for that manifest or an earlier one, or in a leader
-//! epoch that had ended by then, no later manifest names it either. This needs no clock, and holds even if the caller
+//! and an object that it does not name. If the object was written for that manifest or an earlier one, or for the next
+//! one in a leader epoch that had ended by then, no later manifest names it either. This needs no clock, and holds even if the caller
 //! has long been replaced as the leader.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    ManifestEdit, ObjectId, ObjectKind, ObjectName, RemoteLog, RemoteSegment, StoredManifest, partition_dir,
+    ManifestEdit, ObjectId, ObjectKind, ObjectName, RemoteLog, RemoteSegment, TieredLog, partition_dir,
 };
 use crate::protocol::ids::LeaderEpoch;
 use crate::runtime::env::{ObjectStore, StoreError};
 
 const OBJECTS_PER_LISTING: usize = 1000;
 const CONCURRENT_DELETES: usize = 8;
+
+/// What was written for manifests that the metadata does not know.
+#[derive(Default)]
+pub struct LaterObjects {
+    last_sequence: u64,
+    newest_manifest: Option<ObjectName>,
+}
 
 /// Goes through the objects below a directory, one page at a time.
 struct Listing<'a, S> {
@@ -91,8 +98,12 @@ impl<S: ObjectStore> RemoteLog<'_, S> {
         while let Some(paths) = listing.next_page().await? {
             let mut orphans = Vec::new();
             for name in paths.iter().filter_map(|path| listing.parse(path)) {
-                let is_settled =
-                    name.id.sequence <= self.tiered.manifest.sequence || name.id.leader_epoch < leader_epoch;
+                // A former leader wrote at most for the next manifest, so nothing beyond that is known to be unused.
+                let last_settled = (self.tiered.manifest.sequence)
+                    .saturating_add((name.id.leader_epoch < leader_epoch).into());
+                if !(self.tiered.keeps_below_sequence..=last_settled).contains(&name.id.sequence) {
+                    continue;
+                }
                 let page =
                     (manifest.pages).get(manifest.pages.partition_point(|page| page.extent.end < name.end));
                 let is_in = |segments: &[RemoteSegment]| {
@@ -105,7 +116,7 @@ impl<S: ObjectStore> RemoteLog<'_, S> {
                     (_, Some(page)) => is_in(&self.page(page).await?.segments),
                     (_, None) => is_in(&manifest.latest),
                 };
-                if is_settled && !is_named {
+                if !is_named {
                     orphans.push(name);
                 }
             }
@@ -115,32 +126,48 @@ impl<S: ObjectStore> RemoteLog<'_, S> {
         Ok(count)
     }
 
-    /// Stores a replacement for the current manifest, which has been deleted because the cluster's metadata has gone
-    /// back in time, as it may in `raudal cluster recover`. The replacement has those segments of the newest manifest
-    /// that the metadata knows to be confirmed. Returns `None` if there is no newer manifest. `writer` supplies the
-    /// leader epoch and the random part of the new id.
-    pub async fn replace_lost_manifest(
-        &self,
-        writer: ObjectId,
-    ) -> Result<Option<StoredManifest>, StoreError> {
+    /// Looks for objects that show the metadata to be older than the object store, as it may be after `raudal cluster
+    /// recover` or on an old copy of a data directory. Call it only if the partition has no remote segments, or if its
+    /// manifest is gone.
+    pub async fn find_later_objects(&self) -> Result<Option<LaterObjects>, StoreError> {
+        let known_sequence = self.tiered.manifest.sequence;
         let mut listing = Listing::new(self.store, partition_dir(self.key));
-        let mut newest = None;
+        let mut found = LaterObjects::default();
         while let Some(paths) = listing.next_page().await? {
             let names = paths.iter().filter_map(|path| listing.parse(path));
-            newest = (names
-                .filter(|name| name.kind == ObjectKind::Manifest)
-                .chain(newest))
-            .max_by_key(|name| (name.id.sequence, name.id.leader_epoch));
+            for name in names.filter(|name| name.id.sequence > known_sequence) {
+                found.last_sequence = found.last_sequence.max(name.id.sequence);
+                let manifest = Some(name).filter(|name| name.kind == ObjectKind::Manifest);
+                found.newest_manifest = (found.newest_manifest.into_iter().chain(manifest))
+                    .max_by_key(|name| (name.id.sequence, name.id.leader_epoch));
+            }
         }
-        let Some(name) = newest.filter(|name| name.id.sequence > self.tiered.manifest.sequence) else {
-            return Ok(None);
+        let is_ahead = match self.tiered.is_empty() {
+            true => found.last_sequence > known_sequence.saturating_add(1),
+            false => found.newest_manifest.is_some(),
         };
-        let id = ObjectId {
-            sequence: name.id.sequence.saturating_add(1),
-            ..writer
+        Ok(is_ahead.then_some(found))
+    }
+
+    /// Stores a manifest that follows the `later` objects, and that keeps all of them from being deleted as orphans. It
+    /// has those segments of the newest manifest that the metadata knows to be confirmed. It cannot have the others,
+    /// because producers may already have been given their offsets again. `writer` supplies the leader epoch and the
+    /// random part of the new id.
+    pub async fn store_manifest_after(
+        &self,
+        later: LaterObjects,
+        writer: ObjectId,
+    ) -> Result<TieredLog, StoreError> {
+        let sequence = later.last_sequence.saturating_add(1);
+        let id = ObjectId { sequence, ..writer };
+        let mut edit = match later.newest_manifest.filter(|_| !self.tiered.is_empty()) {
+            Some(name) => ManifestEdit::copy_of(self, &*self.manifest_named(name).await?, id),
+            None => ManifestEdit::empty(self, id),
         };
-        let mut edit = ManifestEdit::copy_of(self, &*self.manifest_named(name).await?, id);
         edit.remove_after(self.tiered.extent.end).await?;
-        edit.store().await.map(Some)
+        Ok(TieredLog {
+            keeps_below_sequence: sequence,
+            ..edit.store().await?.tiered
+        })
     }
 }

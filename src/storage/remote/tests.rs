@@ -162,7 +162,7 @@ fn removing_segments_gives_up_exactly_the_objects_that_are_no_longer_named() {
         with_segments(10, async move |mut log| {
             assert_eq!(log.delete_orphans(LeaderEpoch(0)).await, Ok(9));
             let mut edit = ManifestEdit::begin(&log, id(11, 0)).await.unwrap();
-            edit.remove_first(|segment| segment.extent.base.0 < removed)
+            edit.remove_first(Offset(0), |segment| segment.extent.base.0 < removed)
                 .await
                 .unwrap();
             let StoredManifest { tiered, replaced } = edit.store().await.unwrap();

@@ -69,7 +69,7 @@ async fn use_objects(manifest: Manifest, page: Page, index: SegmentIndex) -> Res
         ..manifest.id
     };
     let mut edit = ManifestEdit::begin(&remote, next_id).await?;
-    edit.remove_first(|segment| segment.extent.base == extent.base)
+    edit.remove_first(extent.base, |segment| segment.extent.base == extent.base)
         .await?;
     edit.store().await.map(drop)
 }

@@ -82,7 +82,7 @@ pub(super) fn check_fetch_offset<E: Env>(
         return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
     }
     if last_fetched_epoch > LeaderEpoch::NONE {
-        let end = log.epochs().end_of(last_fetched_epoch, log.end_offset());
+        let end = log.epoch_end_for_consumer(last_fetched_epoch);
         let (epoch, end_offset) = end.ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)?;
         if epoch < last_fetched_epoch || end_offset < fetch_offset {
             return Ok(Some(DivergingEpoch { epoch, end_offset }));

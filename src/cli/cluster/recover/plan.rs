@@ -6,10 +6,12 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use crate::config::is_tiered;
 use crate::metadata::{Image, NodeRemoval, Partition, PartitionChange, Record, ReplayError, Replica};
 use crate::protocol::ids::{LeaderEpoch, NodeId, ProducerId, ShardId, Uuid};
 use crate::storage::dirs::{DataDir, DataDirs};
 use crate::storage::log::{IDENTITY_FILE, parse_identity, partition_dir};
+use crate::storage::remote::TieredLog;
 
 // The other nodes may have kept running without this one for any length of time, so the new cluster skips far ahead of
 // the leader epochs and producer ids that they may have used. No real cluster uses this many. A 32-bit epoch can skip a
@@ -70,6 +72,14 @@ fn topic_id_of(dir: &Path) -> Option<Uuid> {
     parse_identity(&fs::read(dir.join(IDENTITY_FILE)).ok()?)
 }
 
+/// Returns a partition's remote segments as the recovered cluster knows them. The lost voters may have committed the
+/// next manifest, whose objects would otherwise look like those of an upload that was never confirmed.
+fn tiered_after_recovery(partition: &Partition) -> Box<TieredLog> {
+    let mut tiered = partition.tiered_or_default();
+    tiered.keeps_below_sequence = tiered.manifest.sequence.saturating_add(2);
+    tiered.into()
+}
+
 /// Returns the image in which `node` is the only node, and the only replica of every partition.
 pub fn standalone_image(before: &Image, node: NodeId) -> Result<Image, ReplayError> {
     let shards = before.nodes.get(&node).map_or(1, |node| node.shards.len().max(1));
@@ -90,7 +100,8 @@ pub fn standalone_image(before: &Image, node: NodeId) -> Result<Image, ReplayErr
                 isr: vec![node],
                 partition_epoch: old.partition_epoch.saturating_add(SKIPPED_EPOCHS),
                 deleted_below: old.deleted_below,
-                tiered: old.tiered.clone(),
+                tiered: (is_tiered(&topic.overrides) || old.tiered.is_some())
+                    .then(|| tiered_after_recovery(old)),
                 ..Partition::default()
             };
             records.push(
