@@ -144,3 +144,33 @@ fn a_node_whose_metadata_is_lost_rejoins_with_its_other_disk_and_can_recover_the
     cluster.start_with(3, &extras[2]);
     assert_eq!(cluster[3].values_once_online(&topic), ["a", "b"]);
 }
+
+#[test]
+fn a_further_directory_whose_meta_properties_is_empty_or_zeroed_is_offline() {
+    let extra = ExtraDir::default();
+    let mut node = Node::start(1, &extra.flag());
+    let [healthy, affected] = topic_in_each(&node, &extra);
+    for content in [&[][..], &[0; 100]] {
+        node.stop(Stop::Terminate);
+        fs::write(extra.path.join("meta.properties"), content).unwrap();
+        node.start_again(1, &extra.flag());
+        node.wait_for_log_line("meta.properties is damaged");
+        assert_eq!(node.values_once_online(&healthy), ["a"]);
+        node.wait_for_leader(&affected, -1);
+    }
+}
+
+#[test]
+fn a_replica_of_a_failed_disk_is_copied_once_the_inventory_can_be_stored_again() {
+    let extras = [(); 3].map(|()| ExtraDir::default());
+    let cluster = Cluster::of_three_with(&extras);
+    let topic = cluster.topic_on(&[1, 2, 3], &[]);
+    cluster[2].move_to(&topic, &extras[1].path);
+    cluster.leader(&topic).append(&batch(&["a"]));
+    let blocker = cluster[2].block_inventory();
+    extras[1].pull_out();
+    cluster[2].wait_for_log_line("cannot be copied from its leader yet");
+    fs::remove_dir(blocker).unwrap();
+    cluster[2].wait_until_in(&topic, &cluster[2].first_dir());
+    assert_eq!(cluster.agreed_values(&topic), ["a"]);
+}

@@ -120,3 +120,56 @@ fn a_replica_that_is_created_later_starts_in_the_directory_that_was_named_for_it
         node.wait_until_in(&topic, &extra.path);
     }
 }
+
+/// Starts a node with a replica in its first directory, whose move to `extra` is accepted and held up by the throttle.
+fn node_with_slow_move(extra: &ExtraDir) -> (Node, Topic, String) {
+    let node = Node::start(1, &extra.flag());
+    let topic = node.topic(1, &[]);
+    node.move_to(&topic, &node.first_dir());
+    let value = "a".repeat(900_000);
+    node.partition(&topic, 0).append(&batch(&[&value]));
+    set_throttle(&node, "1000");
+    assert_eq!(node.connect().alter_dir(&topic, &extra.path), OK);
+    wait_for("the copy to begin", || names_of(&topic, &extra.path).pop());
+    (node, topic, value)
+}
+
+#[test]
+fn a_move_that_cannot_be_recorded_leaves_the_replica_online_where_it_was() {
+    let extra = ExtraDir::default();
+    let (mut node, topic, value) = node_with_slow_move(&extra);
+    let blocker = node.block_inventory();
+    set_throttle(&node, "1000000000");
+    node.wait_for_log_line("is cancelled");
+    assert!(node.values_once_online(&topic) == [&*value]);
+    wait_for("the copy to be removed", || {
+        names_of(&topic, &extra.path).is_empty().then_some(())
+    });
+
+    assert_eq!(
+        node.connect().alter_dir(&topic, &extra.path),
+        ErrorCode::KAFKA_STORAGE_ERROR
+    );
+    assert_eq!(node.connect().replicas_in_dirs(&topic).len(), 1);
+    node.partition(&topic, 0).append(&batch(&["b"]));
+    node.stop(Stop::Kill);
+    std::fs::remove_dir(blocker).unwrap();
+    node.start_again(1, &extra.flag());
+    assert!(node.values_once_online(&topic) == [&*value, "b"]);
+}
+
+#[test]
+fn a_complete_copy_whose_move_was_not_committed_is_removed_at_the_start() {
+    let extra = ExtraDir::default();
+    let (mut node, topic, value) = node_with_slow_move(&extra);
+    node.stop(Stop::Kill);
+    let name = format!("{}-0", topic.name);
+    copy_dir(&node.dir_of(&topic), &extra.path.join(&name));
+    node.start_again(1, &extra.flag());
+    set_throttle(&node, "1000000000");
+    node.wait_until_in(&topic, &extra.path);
+    wait_for("only the replica to be left", || {
+        (names_of(&topic, &extra.path) == [&*name]).then_some(())
+    });
+    assert!(node.values_once_online(&topic) == [value]);
+}

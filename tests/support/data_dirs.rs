@@ -69,6 +69,16 @@ impl Node {
         self.dir().canonicalize().unwrap()
     }
 
+    /// Makes every store of the first shard's inventory fail before its rename, as on a full disk. Removing the returned
+    /// directory ends that.
+    pub fn block_inventory(&self) -> PathBuf {
+        let blocker = self.dir().join("metadata/inventory-0.tmp");
+        wait_for("the inventory's temporary name to be free", || {
+            std::fs::create_dir(&blocker).ok()
+        });
+        blocker
+    }
+
     /// Waits until the first shard has its only replica of the topic in `dir`, and no future one.
     #[track_caller]
     pub fn wait_until_in(&self, topic: &Topic, dir: &Path) {

@@ -7,14 +7,22 @@ use std::path::Path;
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::config::DirUsage;
-use crate::protocol::ids::{LeaderEpoch, PartitionIndex};
+use crate::protocol::ids::{LeaderEpoch, PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::{
     AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, ErrorCode, PartitionDirOutcome, TopicDirOutcome,
 };
 use crate::runtime::env::Env;
+use crate::storage::dirs::DirIndex;
 
 /// No topic has a longer name, so no directory is remembered for one.
 const MAX_TOPIC_BYTES: usize = 249;
+
+/// A replica's move as it was before the request changed it.
+struct EarlierMove {
+    key: TopicIdPartition,
+    to: Option<DirIndex>,
+    size_bytes: u64,
+}
 
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
@@ -22,14 +30,24 @@ pub(super) async fn handle<E: Env>(
     _: &RequestContext<'_, E>,
 ) -> Result<AlterReplicaLogDirsResponse, CloseReason> {
     let disks = &shard.replicas.disks;
+    let mut earlier_moves = Vec::new();
     let mut response = answer_each(&request, |topic, index, path| {
-        alter(shard, topic, index, path).err().unwrap_or(ErrorCode::NONE)
+        let altered = alter(shard, topic, index, path).map(|earlier| earlier_moves.push(earlier));
+        altered.err().unwrap_or(ErrorCode::NONE)
     });
     // The inventory lets a move go on after a restart.
     if disks.dirs.has_several()
-        && let Err(error) = shard.storage.inventory.store::<E>().await
+        && let Err(error) = disks.store_inventory().await
     {
         tracing::error!("{error}");
+        for EarlierMove { key, to, size_bytes } in earlier_moves {
+            let home = disks.dirs.online_home(key).map(|dir| dir.index);
+            match to.filter(|&to| home.is_some_and(|home| home != to)) {
+                Some(to) => disks.dirs.placement().request_move(key, to, size_bytes),
+                None => disks.dirs.placement().cancel_move(key),
+            }
+            disks.update_inventory(key);
+        }
         let outcomes = response
             .results
             .iter_mut()
@@ -41,7 +59,12 @@ pub(super) async fn handle<E: Env>(
 }
 
 /// Asks `DirMover` to move a replica, or cancels its move if it is already in the directory.
-fn alter<E: Env>(shard: &Shard<E>, topic: &str, index: PartitionIndex, path: &Path) -> Result<(), ErrorCode> {
+fn alter<E: Env>(
+    shard: &Shard<E>,
+    topic: &str,
+    index: PartitionIndex,
+    path: &Path,
+) -> Result<EarlierMove, ErrorCode> {
     let disks = &shard.replicas.disks;
     let to = disks.dirs.find(path).ok_or(ErrorCode::LOG_DIR_NOT_FOUND)?;
     if !to.is_online() {
@@ -68,6 +91,11 @@ fn alter<E: Env>(shard: &Shard<E>, topic: &str, index: PartitionIndex, path: &Pa
     })?;
     let key = log.id().key();
     disks.dirs.placement().take_preference(topic, index);
+    let earlier = EarlierMove {
+        key,
+        to: disks.dirs.placement().move_of(key),
+        size_bytes: log.size_bytes(),
+    };
     match is_there {
         true => disks.dirs.placement().cancel_move(key),
         false => disks
@@ -76,7 +104,7 @@ fn alter<E: Env>(shard: &Shard<E>, topic: &str, index: PartitionIndex, path: &Pa
             .request_move(key, to.index, log.size_bytes()),
     }
     disks.update_inventory(key);
-    Ok(())
+    Ok(earlier)
 }
 
 /// Builds the response from the code that `answer` gives each partition. If the request names a partition several

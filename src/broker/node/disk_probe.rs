@@ -46,6 +46,29 @@ pub async fn probe_disks<D: Disk>(config: &NodeConfig, dirs: &DataDirs) -> NodeE
     NodeError::MetadataDisk(reason)
 }
 
+/// Takes over from [`probe_disks`] on a shard that is stopping, and ends the shard's operations on each disk that fails
+/// or hangs. A time limit on the stop itself would also hit a healthy disk with many logs to sync.
+pub async fn probe_disks_during_stop<D: Disk>(config: &NodeConfig, dirs: &DataDirs) {
+    // A directory may have no `meta.properties` until it has its id, and no log is open before that.
+    let is_in_use = |path: &&Path| match dirs.find(path) {
+        Some(dir) => dir.id().is_some(),
+        None => dirs.all().iter().any(|dir| dir.id().is_some()),
+    };
+    let paths = config.all_dirs().into_iter().filter(|_| dirs.has_several());
+    let probes = paths.filter(is_in_use).map(async |path| {
+        let dir = dirs.find(path);
+        if dir.is_none_or(|dir| dir.is_online()) {
+            let reason = until_failure::<D>(path, config.settings.disk_timeout_ms).await;
+            match dir {
+                Some(dir) => dir.fail(reason),
+                None => tracing::error!("{}", NodeError::MetadataDisk(reason)),
+            }
+        }
+        D::give_up_data_dir(path);
+    });
+    join_all(probes).await;
+}
+
 /// Probes `dir` until that fails, and returns the reason.
 async fn until_failure<D: Disk>(dir: &Path, timeout_ms: u64) -> String {
     loop {

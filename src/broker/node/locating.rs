@@ -12,7 +12,9 @@ use crate::metadata::{DataDirError, Image, MetaProperties};
 use crate::protocol::ids::{NodeId, Offset, PartitionIndex, TopicIdPartition, Uuid};
 use crate::runtime::env::{At, Disk};
 use crate::storage::dirs::{DataDir, DataDirs, DirIndex, Home};
-use crate::storage::log::{InventoryEntry, parse_dir_name, partition_dir, read_topic_id, set_aside};
+use crate::storage::log::{
+    InventoryEntry, parse_dir_name, partition_dir, read_topic_id, remove_partitions_of, set_aside,
+};
 
 /// Takes `dir` offline after an error, so that the node starts without it. An error in the directory with the metadata
 /// is passed on.
@@ -103,9 +105,11 @@ pub async fn locate_replicas<D: Disk>(
                 None if is_any_offline && was_assigned() => Home::Absent,
                 None => continue,
             };
-            if let Some(to) = entry.and_then(|entry| dirs.with_id(entry.moves_to?)) {
-                dirs.placement().request_move(key, to.index, 0);
+            let destination = entry.and_then(|entry| Some(dirs.with_id(entry.moves_to?)?.index));
+            if let Some(to) = destination {
+                dirs.placement().request_move(key, to, 0);
             }
+            let has_original = copies.iter().any(|dir| Home::In(*dir) == home);
             dirs.placement().set_home(key, home);
             for dir in copies
                 .into_iter()
@@ -113,6 +117,14 @@ pub async fn locate_replicas<D: Disk>(
                 .map(|dir| dirs.get(dir))
             {
                 let copy = partition_dir(&dir.path, &topic.name, index);
+                if has_original && destination == Some(dir.index) {
+                    // The move had completed this copy, but was not committed. It begins again.
+                    let removed = remove_partitions_of::<D>(&dir.path, vec![(copy.clone(), topic.id)]).await;
+                    tolerate(dir, removed)?;
+                    if D::list_dir(&copy).await.is_err() {
+                        continue;
+                    }
+                }
                 let why = "is an old copy, since the replica is now in another data directory";
                 tolerate(dir, set_aside::<D>(&copy, why).await)?;
             }

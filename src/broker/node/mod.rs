@@ -41,9 +41,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use controlled_shutdown::ShutdownChannels;
+use disk_probe::probe_disks_during_stop;
 use dispatch::PeerConnection;
 pub use dispatch::{ShardClient, ShardService};
-use futures_util::future::join;
+use futures_util::future::{join, pending, select};
 use metadata_service::{MetadataService, ServiceChannels};
 pub use recovery::recover_data_dirs;
 use shard_tasks::{ShardInputs, run_tasks, serve_clients};
@@ -53,7 +54,7 @@ use crate::broker::replicas::{CloseOutcome, Lease};
 use crate::broker::replication::HandoverChannels;
 use crate::broker::rpc::{ShardRequest, ShardResponse};
 use crate::broker::server::{ConnectionQuotas, SocketRouter};
-use crate::broker::state::Shard;
+use crate::broker::state::{Phase, Shard};
 use crate::config::{Address, Fsync, NodeConfig};
 use crate::metadata::controller::Envelope;
 use crate::metadata::raft::QuorumError;
@@ -357,20 +358,32 @@ impl<E: Env> ShardLauncher<E> {
                 clean_shards,
             ))
         };
-        let (service_outcome, ()) = join(metadata_service, tasks).await;
+        let run_and_close = async {
+            let (service_outcome, ()) = join(metadata_service, tasks).await;
 
-        let outcomes = shard.replicas.close_logs(&shared_syncs).await;
-        if outcomes.iter().all(|outcome| *outcome == CloseOutcome::Cleanly) {
-            let _ = closed_cleanly.try_send(());
-        }
-        drop(closed_cleanly);
-        if let Some((service_result, clean_shards)) = service_outcome
-            && let Some(node_epoch) = service_result?
-            && !config.is_standalone()
-            && clean_shards.are_all_clean::<E>().await
-        {
-            clean_stop::store::<E>(&config.data_dir, &dirs, node_epoch).await?;
-        }
+            let outcomes = shard.replicas.close_logs(&shared_syncs).await;
+            if outcomes.iter().all(|outcome| *outcome == CloseOutcome::Cleanly) {
+                let _ = closed_cleanly.try_send(());
+            }
+            drop(closed_cleanly);
+            if let Some((service_result, clean_shards)) = service_outcome
+                && let Some(node_epoch) = service_result?
+                && !config.is_standalone()
+                && clean_shards.are_all_clean::<E>().await
+            {
+                clean_stop::store::<E>(&config.data_dir, &dirs, node_epoch).await?;
+            }
+            Ok::<_, NodeError>(outcomes)
+        };
+        let probes = async {
+            shard.lifecycle.reached(Phase::Stopping).await;
+            Box::pin(probe_disks_during_stop::<E>(&config, &dirs)).await;
+            pending().await
+        };
+        let outcomes = select(Box::pin(run_and_close), Box::pin(probes))
+            .await
+            .factor_first()
+            .0?;
         log_counters(&shard);
         match outcomes
             .iter()

@@ -225,7 +225,7 @@ impl<E: Env> ReplicaManager<E> {
             }
             old => {
                 old.as_ref().inspect(|old| old.damage.remove_replaced_dir::<E>());
-                let is_lost = old.is_some_and(|old| old.is_lost());
+                let is_lost = old.is_some_and(|old| old.is_lost() || old.damage.awaits_empty_log.get());
                 let to_open = LogToOpen {
                     topic,
                     index,

@@ -21,6 +21,8 @@ pub struct DamageState {
     /// Whether a loss has been accepted, and `LogRepairer` has yet to salvage the log by keeping only its intact
     /// batches.
     pub awaits_salvage: Cell<bool>,
+    /// Whether the log is to be copied from its leader again, and the empty log for that could not be created.
+    pub awaits_empty_log: Cell<bool>,
     /// The damaged files that a new copy is replacing. They are kept until that copy joins the ISR, in case the leader
     /// is lost meanwhile.
     pub replaced_dir: Cell<Option<ReplacedDir>>,

@@ -6,8 +6,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 
+use super::replica::Replica;
 use super::replica_manager::ReplicaManager;
 use crate::broker::state::Phase;
 use crate::config::Fsync;
@@ -16,15 +17,42 @@ use crate::storage::dirs::{DataDir, Home};
 
 /// How often a shard looks whether shard 0's probe has taken a directory offline.
 const CHECK_PAUSE: Duration = Duration::from_millis(250);
+/// The pause between attempts to create an empty log. Each one costs a record in the metadata log.
+const RETRY_PAUSE: Duration = Duration::from_secs(3);
 
 /// Runs until the shard stops.
 pub async fn run_dir_failures<E: Env>(replicas: &ReplicaManager<E>) {
     let dirs = &replicas.disks.dirs;
     if dirs.has_several() {
         let watching = join_all(dirs.all().iter().map(|dir| watch(replicas, dir)));
-        race(watching, replicas.lifecycle.reached(Phase::Stopping)).await;
+        race(
+            join(watching, retry_empty_logs(replicas)),
+            replicas.lifecycle.reached(Phase::Stopping),
+        )
+        .await;
         let failed = dirs.all().iter().filter(|dir| !dir.is_online());
         failed.for_each(|dir| E::give_up_data_dir(&dir.path));
+    }
+}
+
+/// Reports the loss again for each replica whose empty log could not be created, which makes it start again. That waits
+/// until it can succeed, since the reports would otherwise use up the space that is reserved for the metadata log.
+async fn retry_empty_logs<E: Env>(replicas: &ReplicaManager<E>) {
+    let disks = &replicas.disks;
+    let is_due = |replica: &Replica<E>| {
+        replica.damage.awaits_empty_log.get()
+            && !replica.is_lost()
+            && replicas.can_copy_again(&replica.state())
+    };
+    loop {
+        E::sleep(RETRY_PAUSE).await;
+        let is_any_due = replicas.topics().replicas().any(|replica| is_due(replica));
+        let has_space = disks.online().any(|storage| !storage.is_full.get());
+        if is_any_due && has_space && disks.store_inventory().await.is_ok() {
+            for replica in replicas.topics().replicas().filter(|replica| is_due(replica)) {
+                replica.note_lost(&replicas.storage, 0);
+            }
+        }
     }
 }
 

@@ -29,6 +29,14 @@ const MAX_COMMIT_WAIT: Duration = Duration::from_secs(1);
 /// With less free space than this, a log may be unable to write its last batches and close.
 const MIN_FREE_BYTES_TO_CLOSE: u64 = 1 << 20;
 
+/// Why a replica whose log has been closed for a move cannot use the copy.
+enum SwitchError {
+    /// The inventory still names the old directory, so the old log can be opened again.
+    NotMoved(LogError),
+    /// The next start may find either directory in the inventory, so both copies must stay as they are.
+    Undecided(LogError),
+}
+
 /// The background task that moves replicas between data directories.
 pub struct DirMover<'a, E: Env> {
     replicas: &'a ReplicaManager<E>,
@@ -109,10 +117,14 @@ impl<'a, E: Env> DirMover<'a, E> {
     }
 
     /// Gives up one follower on a disk that something else has filled to the last byte, so that it is copied from its
-    /// leader to another disk. Its files stay until that copy is in sync.
+    /// leader to another disk. Its files stay until that copy is in sync. The disk with the metadata is left alone,
+    /// since the copy could not begin until the inventory on that disk has been stored.
     async fn give_up_replica_on_full_disk(&self) {
         let dirs = &self.replicas.disks.dirs;
-        for from in dirs.online().filter(|dir| self.is_out_of_space(dir.index)) {
+        for from in dirs
+            .online()
+            .filter(|dir| !dir.holds_metadata && self.is_out_of_space(dir.index))
+        {
             let Some((_, room_bytes)) = dirs.roomiest_besides(from.index) else {
                 continue;
             };
@@ -184,6 +196,9 @@ impl<'a, E: Env> DirMover<'a, E> {
         to: &DataDir,
     ) -> Result<Option<LogCopy<E>>, LogError> {
         let disks = &self.replicas.disks;
+        // A start recognises a leftover copy by this entry. And if it cannot be stored, neither could the commit.
+        disks.update_inventory(moving.replica.key);
+        disks.store_inventory().await?;
         let destination = disks.storage_in(to);
         let final_dir = to.path.join(moving.log.dir().file_name().unwrap_or_default());
         let mut copy = LogCopy::begin(moving.log.clone(), destination.clone(), final_dir).await?;
@@ -245,17 +260,21 @@ impl<'a, E: Env> DirMover<'a, E> {
                 log.close().await?;
                 // The log's journal entries must not create it again here after a crash.
                 let old_id = log.storage().journal.void_entries_of(log.id()).await?;
-                match self.open_copy(log, copy, to).await {
+                let committed = match self.open_copy(log, copy, to).await {
+                    Ok(new) => self.commit(log, new, to).await,
+                    Err(error) => Err(SwitchError::NotMoved(error)),
+                };
+                match committed {
                     Ok(new) => {
-                        self.commit(log, &new, to).await?;
                         outcome = Ok(true);
                         Ok(new)
                     }
-                    Err(error) => {
+                    Err(SwitchError::NotMoved(error)) => {
                         outcome = Err(error);
                         let storage = &self.replicas.disks.storages[log.storage().dir.0];
                         Log::open(storage, log.dir().to_owned(), old_id, log.settings()).await
                     }
+                    Err(SwitchError::Undecided(error)) => Err(error),
                 }
             };
             if let Err(error) = replica.reopen_log(reopen).await {
@@ -281,22 +300,45 @@ impl<'a, E: Env> DirMover<'a, E> {
         // The destination's journal may have entries from an earlier stay of this log.
         let id = storage.journal.void_entries_of(old.id()).await?;
         copy.finish().await?;
-        Log::open(storage, dir, id, old.settings()).await
+        let opened = Log::open(storage, dir.clone(), id, old.settings()).await;
+        if opened.is_err() && to.is_online() {
+            remove_partition_dirs::<E>(&to.path, vec![dir]).await;
+        }
+        opened
     }
 
-    /// Durably makes `new` the replica's log, and removes the files of `old`.
-    async fn commit(&self, old: &Log<E>, new: &Log<E>, to: &DataDir) -> Result<(), LogError> {
+    /// Durably makes `new` the replica's log, removes the files of `old`, and returns `new`.
+    async fn commit(&self, old: &Log<E>, new: Rc<Log<E>>, to: &DataDir) -> Result<Rc<Log<E>>, SwitchError> {
         let disks = &self.replicas.disks;
+        let inventory = &self.replicas.storage.inventory;
         let key = old.id().key();
-        disks.dirs.placement().set_home(key, Home::In(to.index));
-        disks.update_inventory(key);
-        if let Err(error) = new.storage().inventory.store::<E>().await {
-            // The next start may find either directory in the inventory, so both copies must stay as they are.
-            new.abandon().await;
-            return Err(error.into());
-        }
         let from = disks.dirs.get(old.storage().dir);
-        remove_partition_dirs::<E>(&from.path, vec![old.dir().to_owned()]).await;
-        Ok(())
+        // Another thread may take the directory offline at any moment, and `update_inventory` would then not name it.
+        let set_home = |dir: &DataDir| {
+            disks.dirs.placement().set_home(key, Home::In(dir.index));
+            disks.update_inventory(key);
+            inventory.update(key, |entry| entry.directory = dir.id().unwrap_or(entry.directory));
+        };
+        if !to.is_online() {
+            new.abandon().await;
+            return Err(SwitchError::NotMoved(LogError::Offline));
+        }
+        set_home(to);
+        if let Err(error) = disks.store_inventory().await {
+            if inventory.is_file_in_doubt() {
+                new.abandon().await;
+                return Err(SwitchError::Undecided(error.into()));
+            }
+            // This comes before any await, or another task could store the destination after all.
+            set_home(from);
+            new.abandon().await;
+            remove_partition_dirs::<E>(&to.path, vec![new.dir().to_owned()]).await;
+            return Err(SwitchError::NotMoved(error.into()));
+        }
+        // If the destination has failed meanwhile, the old files may be the only readable ones.
+        if to.is_online() {
+            remove_partition_dirs::<E>(&from.path, vec![old.dir().to_owned()]).await;
+        }
+        Ok(new)
     }
 }

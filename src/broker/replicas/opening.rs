@@ -87,7 +87,9 @@ impl<E: Env> ReplicaManager<E> {
             self.lease.clone(),
             opened.as_ref().ok().cloned(),
         );
-        replica.damage.replaced_dir.set(replaced_dir.take());
+        let replaced_dir = replaced_dir.take();
+        let starts_empty = to_open.is_lost || replaced_dir.is_some();
+        replica.damage.replaced_dir.set(replaced_dir);
         match opened {
             // The directory was missing. Without an inventory entry, nothing shows whether the log had records.
             Ok(log)
@@ -107,6 +109,12 @@ impl<E: Env> ReplicaManager<E> {
                 );
                 let dir = partition_dir(&home.path, name, index);
                 replica.note_lost(&self.storage, segment_bytes_in::<E>(&dir).await);
+            }
+            Err(error) if starts_empty => {
+                tracing::error!(
+                    "{error}; this replica of {name}-{index} cannot be copied from its leader yet"
+                );
+                replica.damage.awaits_empty_log.set(true);
             }
             Err(error) => {
                 tracing::error!(
@@ -244,7 +252,7 @@ impl<E: Env> ReplicaManager<E> {
             self.storage
                 .inventory
                 .update(first_id.key(), InventoryEntry::clear);
-            self.storage.inventory.store::<E>().await?;
+            self.disks.store_inventory().await?;
             open().await
         };
         if is_lost {

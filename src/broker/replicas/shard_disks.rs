@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::protocol::ids::{Offset, TopicIdPartition};
-use crate::runtime::env::{Disk, Signal};
+use crate::runtime::env::{Disk, DiskError, Signal};
 use crate::storage::dirs::{DataDir, DataDirs};
 use crate::storage::log::Storage;
 
@@ -48,6 +48,11 @@ impl<D: Disk> ShardDisks<D> {
     /// Returns the storages in the directories that are online.
     pub fn online(&self) -> impl Iterator<Item = &Rc<Storage<D>>> {
         self.dirs.online().map(|dir| self.storage_in(dir))
+    }
+
+    /// Makes the shard's inventory durable.
+    pub async fn store_inventory(&self) -> Result<(), DiskError> {
+        self.storages[0].store_inventory().await
     }
 
     /// Copies a replica's directory and move from the node's placement into the shard's inventory.

@@ -198,6 +198,9 @@ fn find_failure(dir: &LogDirConfig, known: Option<&KnownDir>) -> Option<String> 
         Content::Missing => {
             Some("it is missing; bring it back, or create it to use it as an empty one".to_owned())
         }
+        Content::Unused if dir.path.join("meta.properties").exists() => {
+            Some("its meta.properties is damaged, since it lacks raudal.format".to_owned())
+        }
         _ => None,
     }
 }

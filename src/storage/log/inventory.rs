@@ -15,7 +15,7 @@ use super::directory::LogDir;
 use super::replace::remove_if_present;
 use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, ShardId, TopicIdPartition, Uuid};
 use crate::protocol::wire::structs;
-use crate::runtime::env::{At, Disk, DiskError, Lock, read_file, replace_file};
+use crate::runtime::env::{At, Disk, DiskError, Lock, read_file, replace_file, temporary_path_of};
 use crate::storage::journal::LogId;
 use crate::storage::stored::{Magic, decode_checksummed, encode_checksummed};
 
@@ -194,6 +194,8 @@ pub struct Inventory {
     changes: Cell<u64>,
     /// The value of `changes` that the file reflects.
     stored_changes: Cell<u64>,
+    /// Whether a store that has not succeeded may have replaced the file all the same.
+    is_file_in_doubt: Cell<bool>,
     /// Held while the file is replaced.
     storing: Lock,
 }
@@ -205,6 +207,7 @@ impl Inventory {
             logs: RefCell::default(),
             changes: Cell::new(0),
             stored_changes: Cell::new(0),
+            is_file_in_doubt: Cell::new(false),
             storing: Lock::default(),
         }
     }
@@ -240,6 +243,11 @@ impl Inventory {
         }
     }
 
+    /// Returns whether the file may have changes that no successful [`Self::store`] has covered.
+    pub fn is_file_in_doubt(&self) -> bool {
+        self.is_file_in_doubt.get()
+    }
+
     /// Makes the changes so far durable. Callers that arrive during a write share the next one.
     pub async fn store<D: Disk>(&self) -> Result<(), DiskError> {
         let wanted = self.changes.get();
@@ -247,7 +255,16 @@ impl Inventory {
         if self.stored_changes.get() < wanted {
             let changes = self.changes.get();
             let logs = Vec::from_iter(self.logs.borrow().values().copied());
-            replace_file::<D>(&self.path, encode_checksummed(INVENTORY_MAGIC, &logs)).await?;
+            let was_in_doubt = self.is_file_in_doubt.replace(true);
+            if let Err(error) =
+                replace_file::<D>(&self.path, encode_checksummed(INVENTORY_MAGIC, &logs)).await
+            {
+                let is_before_rename = error.path == temporary_path_of(&self.path)
+                    && (error.action != "rename" || error.is_full());
+                self.is_file_in_doubt.set(was_in_doubt || !is_before_rename);
+                return Err(error);
+            }
+            self.is_file_in_doubt.set(false);
             self.stored_changes.set(changes);
         }
         Ok(())

@@ -145,6 +145,11 @@ impl<D: Disk> Storage<D> {
         })
     }
 
+    /// Makes the shard's inventory durable, within the limit on open files.
+    pub async fn store_inventory(&self) -> Result<(), DiskError> {
+        self.files.with_descriptor(self.inventory.store::<D>()).await
+    }
+
     /// Returns the bytes that are waiting for the disk: in the journal's queue, and in tails that are being written.
     pub fn queued_bytes(&self) -> usize {
         self.journal.queued_bytes() + self.tails.writing_bytes()
