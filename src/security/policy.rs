@@ -164,6 +164,12 @@ impl Policy {
         }
     }
 
+    /// Returns whether a client that may make a backup may also have the password hashes in it. Without ACLs every
+    /// client may make one, and could then guess the other users' passwords at leisure.
+    pub fn may_read_password_hashes(&self, identity: &Identity) -> bool {
+        self.has_acls || self.superusers.contains(&identity.principal) || identity.address.is_loopback()
+    }
+
     /// Returns whether `name` is a user in the metadata, or the bootstrap user.
     pub fn has_user(&self, users: &Users, name: &str) -> bool {
         users.contains(name) || self.bootstrap_user.as_ref().is_some_and(|user| user.name == name)
@@ -284,5 +290,27 @@ impl Policy {
         checking_clients
             .filter_map(|listener| listener.tls.as_ref())
             .any(|tls| tls.shares_an_authority_with(&cluster.tls))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_acls_only_a_superuser_or_a_client_on_the_same_host_may_read_password_hashes() {
+        let may_read = |has_acls, principal: &str, address: &str| {
+            let policy = Policy {
+                has_acls,
+                superusers: ["User:admin".to_owned()].into(),
+                ..Policy::default()
+            };
+            policy.may_read_password_hashes(&policy.identify(principal.to_owned(), address.parse().unwrap()))
+        };
+        assert!(!may_read(false, "User:ANONYMOUS", "192.0.2.1"));
+        assert!(!may_read(false, "User:app", "192.0.2.1"));
+        assert!(may_read(false, "User:admin", "192.0.2.1"));
+        assert!(may_read(false, "User:ANONYMOUS", "127.0.0.1"));
+        assert!(may_read(true, "User:app", "192.0.2.1"));
     }
 }

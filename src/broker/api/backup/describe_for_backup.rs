@@ -6,6 +6,7 @@ use crate::broker::state::Shard;
 use crate::config::{Overrides, Settings};
 use crate::metadata::controller::{Access, ReserveProducerIds};
 use crate::metadata::{CredentialChange, Image, Override, QuotaChange, Topic};
+use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::Env;
 
 /// The topic settings whose defaults a backup keeps. Under other defaults, a cluster could delete restored records.
@@ -29,6 +30,17 @@ pub async fn handle<E: Env>(
         });
     }
     let image = shard.metadata.published_image();
+    let may_read_hashes = (context.client.identity.get())
+        .is_some_and(|identity| shard.config.security.may_read_password_hashes(identity));
+    if request.includes_access && !may_read_hashes && image.users.names().next().is_some() {
+        let reason =
+            "a node without --acls gives its password hashes only to a --superuser, or over loopback";
+        return Ok(DescribeForBackupResponse {
+            error_code: ErrorCode::CLUSTER_AUTHORIZATION_FAILED,
+            error_message: Some(reason.into()),
+            ..Default::default()
+        });
+    }
     let access_entries = image.users.len() + image.acls.len() + image.quotas.len();
     let entries = image.topics.len() + usize::from(request.includes_access) * access_entries;
     context
