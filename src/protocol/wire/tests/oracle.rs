@@ -42,11 +42,15 @@ const NEWER_FIELDS: [&str; 5] = [
 ];
 
 /// Raudal's own tagged fields in ElectLeaders and DescribeLogDirs, which the oracle keeps as unknown tags.
-const OWN_FIELDS: [&str; 4] = [
+const OWN_FIELDS: [&str; 8] = [
     "resume_at",
     "wants_traffic",
     "written_bytes_per_second",
     "fetched_bytes_per_second",
+    "remote_bytes",
+    "unuploaded_bytes",
+    "upload_overdue_ms",
+    "upload_failure",
 ];
 
 fn assert_same_fields(ours: &Value, theirs: &Value, path: &str) {
