@@ -61,6 +61,16 @@ fn zeros(len: usize) -> Vec<u8> {
     build_batch(Compression::Zstd, [(now_ms(), &vec![0; len][..])])
 }
 
+/// Starts a node whose allocator returns freed memory at once. It otherwise keeps that for a while, which adds tens of
+/// mebibytes to the peak, depending on the machine's speed.
+fn node_with_exact_peak(args: &[&str]) -> Node {
+    Node::start_command(|dir| {
+        let mut command = serve(dir, 1, args);
+        command.env("MIMALLOC_PURGE_DELAY", "0");
+        command
+    })
+}
+
 fn growth_of_peak(node: &Node, work: impl FnOnce()) -> usize {
     let before = node.process.memory_bytes("VmHWM");
     work();
@@ -70,7 +80,7 @@ fn growth_of_peak(node: &Node, work: impl FnOnce()) -> usize {
 #[test]
 fn wide_long_polls_take_turns_and_are_all_answered() {
     const POLLS: usize = 50;
-    let node = Node::with_http(1, &[]);
+    let node = node_with_exact_peak(&WITH_HTTP);
     let mut partition = node.new_partition(&[]);
     let poll = wide_poll(&partition, 42_000);
     let requests = node.metrics().sum("raudal_requests_total");
@@ -120,15 +130,12 @@ fn a_wide_long_poll_ends_early_only_when_another_request_needs_its_memory() {
 
 #[test]
 fn many_clients_that_describe_many_topics_at_once_all_get_their_answer() {
-    let node = Node::start(
-        1,
-        &[
-            "--set",
-            "raudal.handling.memory.bytes=8MiB",
-            "--set",
-            "raudal.reply.memory.bytes=2MiB",
-        ],
-    );
+    let node = node_with_exact_peak(&[
+        "--set",
+        "raudal.handling.memory.bytes=8MiB",
+        "--set",
+        "raudal.reply.memory.bytes=2MiB",
+    ]);
     let request = describe_new_topics(&node, 200);
     let mut connection = node.connect();
     assert!(
