@@ -176,6 +176,30 @@ fn produce_in_sequence(w: &mut World) {
     w.send_in_sequence(version, None);
 }
 
+/// Has a new producer repeat its first batch, which the random steps do too rarely to count on.
+pub fn produce_twice(w: &mut World) {
+    w.forbid_faults();
+    let (name, topic_id, index) = w.partition();
+    let batch = altered(&w.batch(7, 2), |header, _| {
+        *header = Header {
+            producer_id: ProducerId(1 << 39),
+            producer_epoch: 0,
+            base_sequence: 0,
+            ..*header
+        };
+    });
+    let topic = ProduceTopic {
+        name,
+        topic_id,
+        partition_data: vec![ProducePartition {
+            index,
+            records: Records::hole(batch.len()),
+        }],
+    };
+    w.send(7, None, topic.clone(), &batch);
+    w.send(7, None, topic, &batch);
+}
+
 fn produce_damaged(w: &mut World) {
     w.forbid_faults();
     let sound = w.batch(7, 2);

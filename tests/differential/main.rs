@@ -71,6 +71,7 @@ fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchan
             logs::fetch_as_replica_0(&mut world);
         }
         if steps.iter().any(|(api, _)| *api == "DeleteRecords") && !world.is_over {
+            logs::produce_twice(&mut world);
             logs::produce_unreadable_frames(&mut world);
         }
         (seed, world.transcript)
