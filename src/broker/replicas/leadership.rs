@@ -159,4 +159,8 @@ impl<D: Disk> LogOwner<D> for SoleReplica {
     fn has_other_replicas(&self) -> bool {
         false
     }
+
+    fn leads_with_lease(&self) -> bool {
+        true
+    }
 }

@@ -590,4 +590,8 @@ impl<D: Disk> LogOwner<D> for ReplicatedLogOwner<D> {
     fn has_other_replicas(&self) -> bool {
         true
     }
+
+    fn leads_with_lease(&self) -> bool {
+        (self.0.upgrade()).is_some_and(|replica| replica.leads() && replica.has_lease())
+    }
 }

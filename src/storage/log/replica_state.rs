@@ -15,6 +15,8 @@ pub trait LogOwner<D: Disk> {
     fn log_advanced(&self, log: &Log<D>);
     /// Returns whether the partition has replicas on other nodes.
     fn has_other_replicas(&self) -> bool;
+    /// Returns whether the replica leads, and cannot have been replaced without knowing it.
+    fn leads_with_lease(&self) -> bool;
 }
 
 pub(super) struct ReplicaState<D: Disk> {
@@ -54,6 +56,13 @@ impl<D: Disk> Log<D> {
             .borrow()
             .as_ref()
             .is_none_or(|owner| owner.has_other_replicas())
+    }
+
+    /// Returns whether another replica may be the leader, and so may have deleted remote objects that this log's metadata
+    /// still names.
+    pub fn may_have_another_leader(&self) -> bool {
+        let owner = self.replica.owner.borrow();
+        owner.as_ref().is_none_or(|owner| !owner.leads_with_lease())
     }
 
     /// Returns the offset below which every batch is committed and may be read by consumers.

@@ -90,7 +90,7 @@ impl<D: Disk> RemoteReader<D> {
             if let Err(error) = &candidate
                 && log.is_remote(offsets.start)
             {
-                self.note_failure(error);
+                self.note_failure(log, error);
             }
             let Some(from) = candidate.map_err(|_| ErrorCode::KAFKA_STORAGE_ERROR)? else {
                 break;

@@ -139,7 +139,7 @@ impl<D: Disk> RemoteReader<D> {
         match race(attempts, miss.until_abandoned::<D>()).await {
             // A failure is expected once retention or the deletion of the topic has removed the offset.
             Some(Err(error)) if log.is_online() && log.is_remote(offset) => {
-                self.note_failure(&error);
+                self.note_failure(&log, &error);
                 miss.outcome.finish(Err(error));
                 D::sleep(RETRY_PAUSE).await;
             }

@@ -219,8 +219,13 @@ impl<D: Disk> RemoteReader<D> {
         })
     }
 
-    fn note_failure(&self, error: &StoreError) {
+    fn note_failure(&self, log: &Log<D>, error: &StoreError) {
         self.stats.failures.update(|count| count + 1);
+        // A replica that is cut off from the controller still looks for objects that the leader has since replaced.
+        if error.kind == StoreErrorKind::NotFound && log.may_have_another_leader() {
+            let reason = format!("{error}; this replica's metadata may be out of date");
+            return (self.misses).log(&StoreErrorKind::Unavailable.because(reason), D::now());
+        }
         if matches!(error.kind, StoreErrorKind::NotFound | StoreErrorKind::Invalid) {
             self.stats.damaged_objects.update(|count| count + 1);
         }

@@ -8,6 +8,7 @@ use super::*;
 use crate::protocol::batch::{Compression, Header};
 use crate::protocol::ids::{PartitionIndex, Uuid};
 use crate::runtime::env::{DirEntry, ObjectStore, Runtime, race};
+use crate::storage::log::LogOwner;
 use crate::storage::log::tests::{batch, config, settings, start_shard};
 use crate::storage::remote::{
     IndexBuilder, Manifest, ObjectId, ObjectKind, ObjectName, TieredLog, partition_dir,
@@ -279,4 +280,33 @@ fn a_slow_store_is_reported_as_a_failure_while_the_download_goes_on() {
         };
         assert_eq!(join(later, miss.wait()).await, (true, Ok(())));
     });
+}
+
+#[test]
+fn only_the_leader_takes_a_missing_object_for_damage() {
+    struct Owner {
+        leads: bool,
+    }
+    impl LogOwner<Sim> for Owner {
+        fn log_advanced(&self, _: &Log<Sim>) {}
+        fn has_other_replicas(&self) -> bool {
+            true
+        }
+        fn leads_with_lease(&self) -> bool {
+            self.leads
+        }
+    }
+    for leads in [false, true] {
+        with_shard(1 << 30, async |shard| {
+            let Tiered { log, .. } = shard.tiered(0, 1).await;
+            log.set_owner(Rc::new(Owner { leads }));
+            world(|world| world.bucket.objects.clear());
+            let read = shard.reader.read(&log, Offset(0)..log.end_offset(), 1, true);
+            let RemoteRead::Missing(miss) = read.await else {
+                panic!("nothing can be in the cache");
+            };
+            assert!(miss.wait().await.is_err());
+            assert_eq!(shard.reader.stats.damaged_objects.get(), u64::from(leads));
+        });
+    }
 }
