@@ -157,6 +157,8 @@ impl<'a, E: Env> DirMover<'a, E> {
         tracing::info!(partition = %from_path, to = %to_path, "moving a replica to another data directory");
         let outcome = match self.copy_in_rounds(moving, to).await {
             Ok(Some(copy)) => self.switch(moving, copy, to).await,
+            // The log was closed or replaced during the copy, which may have taken its files away.
+            Err(_) if !moving.log.is_online() => Ok(false),
             other => other.map(|_| false),
         };
         disks.move_progress.set(None);
