@@ -41,8 +41,10 @@ pub struct HostConfig {
     pub cluster_protection: ClusterProtection,
     /// The number of shards. `None` means one for each CPU.
     pub shards: Option<u16>,
-    /// The CPUs to pin the shards to. `None` means all that this process may use, or no pinning under a CPU quota.
+    /// The CPUs to pin the shards to. `None` means all that this process may use, or no pinning if they are shared.
     pub cpus: Option<Vec<usize>>,
+    /// Whether the node runs as the image does, on a host that probably has other containers.
+    pub is_in_container: bool,
     /// How the shards do their disk I/O.
     pub io: IoMode,
     /// The address for probes, metrics and the dashboard. `None` turns HTTP off.
@@ -75,7 +77,7 @@ struct ShardSockets {
 /// stops normally syncs and closes its logs first.
 pub fn serve(mut config: NodeConfig, mut host: HostConfig) -> Result<(), HostError> {
     abort_on_panic();
-    let cores = limits::shard_cpus(host.cpus.clone(), host.shards)?;
+    let cores = limits::shard_cpus(host.cpus.clone(), host.shards, host.is_in_container)?;
     let problems = port_problems(&config, &host, cores.len());
     if !problems.is_empty() {
         let lines: Vec<_> = problems.into_iter().map(|problem| problem.0).collect();
@@ -107,7 +109,7 @@ pub fn serve(mut config: NodeConfig, mut host: HostConfig) -> Result<(), HostErr
     announce_start(&config, host.io);
     if cores.contains(&None) {
         tracing::info!(
-            "the shards are not pinned, since they leave CPUs to other processes; --cpus pins them"
+            "the shards are not pinned, since they leave CPUs to other containers; --cpus pins them"
         );
     }
     let http_listener = http_config::bind_http(&mut config, &host)?;
@@ -140,7 +142,7 @@ pub fn serve(mut config: NodeConfig, mut host: HostConfig) -> Result<(), HostErr
 
 /// Makes those of the checks of [`serve`] that bind no listener and write no file, and returns every problem.
 pub fn check(config: &NodeConfig, host: &HostConfig) -> Vec<HostError> {
-    let cores = limits::shard_cpus(host.cpus.clone(), host.shards);
+    let cores = limits::shard_cpus(host.cpus.clone(), host.shards, host.is_in_container);
     let shards = cores.as_ref().map_or(1, Vec::len);
     let mut problems = Vec::from_iter(cores.err());
     problems.extend(port_problems(config, host, shards));

@@ -25,7 +25,11 @@ pub fn allowed_cpus() -> Vec<usize> {
 
 /// Returns the CPU to pin each shard to, or `None` for a shard that the kernel should place. `chosen` and `shards`
 /// are the values of `--cpus` and `--shards`.
-pub fn shard_cpus(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec<Option<usize>>, HostError> {
+pub fn shard_cpus(
+    chosen: Option<Vec<usize>>,
+    shards: Option<u16>,
+    is_in_container: bool,
+) -> Result<Vec<Option<usize>>, HostError> {
     let allowed = allowed_cpus();
     if let Some(cpu) = chosen.iter().flatten().find(|cpu| !allowed.contains(cpu)) {
         return Err(HostError(format!(
@@ -34,22 +38,24 @@ pub fn shard_cpus(chosen: Option<Vec<usize>>, shards: Option<u16>) -> Result<Vec
     }
     // The standard library's count respects the CPU quota of a cgroup of either version.
     let quota = std::thread::available_parallelism().map_or(1, usize::from);
-    place_shards(allowed, quota, chosen, shards)
+    place_shards(allowed, quota, chosen, shards, is_in_container)
 }
 
 /// Places one shard on each usable CPU, unless `shards` gives their number. With more shards, the CPUs repeat.
 ///
-/// Other nodes may be using the `allowed` CPUs too if the `quota` is below their number, or if the shards take at most
-/// half of them. Pinned shards would then crowd onto the same first CPUs in every node, and only the kernel knows which
-/// CPUs are free.
+/// Other containers may be using the `allowed` CPUs too if the `quota` is below their number, or if this container's
+/// shards take at most half of them. Pinned shards would then crowd onto the same first CPUs in every container, and only
+/// the kernel knows which CPUs are free.
 fn place_shards(
     allowed: Vec<usize>,
     quota: usize,
     chosen: Option<Vec<usize>>,
     shards: Option<u16>,
+    is_in_container: bool,
 ) -> Result<Vec<Option<usize>>, HostError> {
-    let takes_most = shards.is_none_or(|shards| usize::from(shards) > allowed.len() / 2);
-    let pins = chosen.is_some() || (quota >= allowed.len() && takes_most);
+    let takes_few = shards.is_some_and(|shards| usize::from(shards) <= allowed.len() / 2);
+    let shares_cpus = quota < allowed.len() || (is_in_container && takes_few);
+    let pins = chosen.is_some() || !shares_cpus;
     let cpus = chosen.unwrap_or(allowed);
     if cpus.is_empty() {
         return Err(HostError(
@@ -122,8 +128,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn shards_are_pinned_if_they_have_most_of_the_allowed_cpus_or_cpus_were_chosen() {
-        let place = |quota, chosen, shards| place_shards(vec![2, 4, 6], quota, chosen, shards).unwrap();
+    fn a_containers_shards_are_pinned_if_they_have_most_of_the_allowed_cpus_or_cpus_were_chosen() {
+        let place = |quota, chosen, shards| place_shards(vec![2, 4, 6], quota, chosen, shards, true).unwrap();
         assert_eq!(place(3, None, None), [Some(2), Some(4), Some(6)]);
         assert_eq!(place(3, None, Some(2)), [Some(2), Some(4)]);
         assert_eq!(place(3, None, Some(1)), [None]);

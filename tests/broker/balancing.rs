@@ -170,24 +170,26 @@ fn rebalance_spreads_the_partitions_with_traffic_although_the_numbers_are_even()
 }
 
 #[test]
-fn shards_that_leave_cpus_to_others_by_their_number_or_by_a_quota_are_not_pinned() {
+fn shards_that_leave_cpus_to_other_containers_are_not_pinned() {
     let own_cpus = rustix::thread::sched_getaffinity(None).unwrap().count();
     let cpus_of_shard_0 = |node: Node| {
         let thread = rustix::process::Pid::from_raw(node.process.threads("shard-0")[0]);
         rustix::thread::sched_getaffinity(thread).unwrap().count()
     };
     // These files describe a quota of this many CPUs for both versions of cgroups, whichever of them the host has.
-    let under_quota = |cpus: u32, shards: u32| {
+    let under_quota = |cpus: u32, shards: u32, flags: &[&str]| {
         let setup = format!(
             "mount -t tmpfs none /sys/fs/cgroup && \
              for path in $(cut -d: -f3 /proc/self/cgroup); do for dir in /sys/fs/cgroup$path /sys/fs/cgroup/cpu$path; do \
              mkdir -p $dir && echo cpu > $dir/cgroup.controllers && echo {cpus}000 1000 > $dir/cpu.max && \
              echo {cpus}000 > $dir/cpu.cfs_quota_us && echo 1000 > $dir/cpu.cfs_period_us; done; done"
         );
-        Node::start_command(|dir| with_mounts(&setup, &serve(dir, shards as _, &[])))
+        Node::start_command(|dir| with_mounts(&setup, &serve(dir, shards as _, flags)))
     };
     let most_cpus = own_cpus / 2 + 1;
-    assert_eq!(cpus_of_shard_0(under_quota(1, most_cpus)), own_cpus);
-    assert_eq!(cpus_of_shard_0(under_quota(own_cpus, 1)), own_cpus);
-    assert_eq!(cpus_of_shard_0(under_quota(own_cpus, most_cpus)), 1);
+    let in_image = &["--kafka-env"];
+    assert_eq!(cpus_of_shard_0(under_quota(1, 1, &[])), own_cpus);
+    assert_eq!(cpus_of_shard_0(under_quota(own_cpus, 1, &[])), 1);
+    assert_eq!(cpus_of_shard_0(under_quota(own_cpus, 1, in_image)), own_cpus);
+    assert_eq!(cpus_of_shard_0(under_quota(own_cpus, most_cpus, in_image)), 1);
 }

@@ -208,6 +208,7 @@ pub fn run(args: ServeArgs) -> CommandResult {
         cluster_listen: membership.cluster_listen,
         shards: is_controller_only.then_some(1).or(args.shards),
         cpus: args.cpus.map(|cpus| cpus.0),
+        is_in_container: args.kafka_env,
         io: args.io,
         http_hosts: args.http_hosts.into_iter().map(|name| name.host).collect(),
         http_is_given: args.http.is_some(),

@@ -55,7 +55,7 @@ fn unfit_file_system(magic: u32) -> Option<(&'static str, Flaw)> {
 /// Examines this host. The limits that it checks are those of this process, so the doctor should be started in the same
 /// way as the node. Like a node, this function raises the process's soft limits to the hard ones before it checks them.
 pub fn examine(data_dirs: &[PathBuf], shards: Option<u16>, io: IoMode) -> Result<Report, HostError> {
-    let cores = limits::shard_cpus(None, shards)?;
+    let cores = limits::shard_cpus(None, shards, false)?;
     let io = io.for_data_dirs(data_dirs.len());
     let mut unchecked = UncheckedList::default();
     let mut findings = vec![
