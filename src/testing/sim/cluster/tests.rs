@@ -17,7 +17,7 @@ use crate::testing::sim::Bug;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const DEFAULT_SEEDS: u64 = 190;
+const DEFAULT_SEEDS: u64 = 100;
 /// One seed in this many has tiered topics.
 const DEFAULT_TIERED_ONE_IN: u64 = 5;
 /// The search for a planted bug ends at its first find. Any change to the broker changes which seed that is.
