@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::thread;
 
 use raudal::broker::api::backup::{HoldCommitsRequest, PauseCleanupRequest};
-use raudal::protocol::ids::{PartitionIndex, TopicIdPartition};
+use raudal::protocol::ids::{Offset, PartitionIndex, TopicIdPartition};
 use raudal::protocol::wire::*;
 
 use crate::support::Generation::*;
@@ -224,6 +224,70 @@ fn stop_before_reading(gate: &Gate, backups: &Backups, node: &Node) -> Process {
     gate.stop_at::<FetchRequest>(0, || backups.spawn("create", Some(node)))
 }
 
+/// Ends the pause of a partition's cleanup, as its expiry would.
+fn end_pause(partition: &mut Partition) {
+    let partitions = vec![TopicIdPartition {
+        topic_id: partition.topic.id,
+        index: PartitionIndex(0),
+    }];
+    partition.connection.call(&PauseCleanupRequest {
+        partitions,
+        duration_ms: 0,
+    });
+}
+
+#[test]
+fn a_new_leader_still_has_the_records_that_have_expired_since_the_cut() {
+    let (gate, cluster) = Gate::with_cluster(&[
+        "log.retention.check.interval.ms=50",
+        "raudal.disk.reserve.bytes=0",
+    ]);
+    let expiring = cluster.topic_on(&[1, 2], &[]);
+    cluster.leader(&expiring).put(HOUR_MS, "k=old");
+    let backups = Backups::empty();
+    let mut backup = stop_before_reading(&gate, &backups, &cluster[2]);
+    cluster.leader(&expiring).set("retention.ms", "1");
+    cluster.move_leadership(&expiring, &[2, 1]);
+    // Retention has visited every log of node 2 once it has emptied two of them, one after the other.
+    for _ in 0..2 {
+        let mut other = cluster.leader(&cluster.topic_on(&[2], &[("retention.ms", "1")]));
+        other.put(HOUR_MS, "k=v");
+        other.wait_for_start(1);
+    }
+    gate.open();
+    backup.assert_succeeds();
+    assert_ne!(backups.run("list", None)[0]["totals"]["bytes"], 0);
+    cluster.leader(&expiring).wait_for_start(1);
+}
+
+#[test]
+fn delete_records_waits_for_the_backup() {
+    let (gate, node) = Gate::with_node(&["--set", "raudal.disk.reserve.bytes=0"]);
+    let mut partition = node.new_partition(&[]);
+    partition.put(0, "k=a");
+    let backups = Backups::empty();
+    let mut backup = stop_before_reading(&gate, &backups, &node);
+    let impatient = DeleteRecordsRequest {
+        topics: vec![TopicToTrim {
+            name: partition.topic.name.clone(),
+            partitions: vec![PartitionToTrim {
+                partition_index: 0,
+                offset: Offset(1),
+            }],
+        }],
+        timeout_ms: 1,
+    };
+    let answer = node.connect().call(&impatient);
+    assert_eq!(
+        answer.topics[0].partitions[0].error_code,
+        ErrorCode::REQUEST_TIMED_OUT
+    );
+    gate.open();
+    assert_eq!(partition.trim(1), Ok(1));
+    backup.assert_succeeds();
+    assert_eq!(backups.copy_of(&partition.topic, &node).committed(), ["a"]);
+}
+
 #[test]
 fn compaction_and_retention_wait_for_the_backup_and_then_resume() {
     // Without a reserve, the disk of the test cannot count as nearly full, which would override the pause.
@@ -255,18 +319,10 @@ fn compaction_past_the_cut_causes_another_cut() {
     partition.put(HOUR_MS, "k=at-cut other=a");
     let backups = Backups::empty();
     let mut backup = stop_before_reading(&gate, &backups, &node);
-    let partitions = vec![TopicIdPartition {
-        topic_id: partition.topic.id,
-        index: PartitionIndex(0),
-    }];
-    let resume = PauseCleanupRequest {
-        partitions,
-        duration_ms: 0,
-    };
     partition.put(HOUR_MS, "k=later");
     partition.put(0, "roll=x");
     wait_for("compaction", || {
-        node.connect().call(&resume);
+        end_pause(&mut partition);
         (partition.offsets() == [1, 2, 3]).then_some(())
     });
     gate.open();
@@ -292,7 +348,7 @@ fn a_backup_keeps_its_cut_through_a_crash_of_the_leader() {
 }
 
 #[test]
-fn records_and_topics_that_are_deleted_during_the_backup_are_reported() {
+fn records_and_topics_that_are_deleted_during_the_backup_cause_another_cut() {
     let (gate, node) = Gate::with_node(&[]);
     let [mut trimmed, mut deleted] = [(); 2].map(|()| node.new_partition(&[]));
     trimmed.put(0, "k=a k=b");
@@ -305,9 +361,15 @@ fn records_and_topics_that_are_deleted_during_the_backup_are_reported() {
     assert_eq!(backups.run("list", None)[0]["totals"]["topics"], 1);
 
     let mut backup = stop_before_reading(&gate, &backups, &node);
+    end_pause(&mut trimmed);
     assert_eq!(trimmed.trim(2), Ok(2));
     gate.open();
-    assert!(backup.wait().success() && backup.stderr().contains("before offset 2 were deleted"));
+    assert!(
+        backup.wait().success()
+            && backup
+                .stderr()
+                .contains("before offset 2 deleted during the backup, so a later cut")
+    );
     let mut copy = backups.copy_of(&trimmed.topic, &node);
     assert_eq!((copy.start_offset(), copy.end_offset()), (2, 2));
 }

@@ -11,7 +11,7 @@ use raudal::protocol::wire::Request;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Node, Partition, Process, Stop, Topic, raudal, temp_dir, wait_for};
+use super::{Cluster, Node, Partition, Process, Stop, Topic, raudal, temp_dir, wait_for};
 
 pub struct Backups {
     parent: TempDir,
@@ -128,16 +128,33 @@ pub struct Gate {
 impl Gate {
     /// Starts a node of one shard that advertises the gate's address.
     pub fn with_node(args: &[&str]) -> (Self, Node) {
+        Self::in_front_of(|address| {
+            let node = Node::start(1, &[args, &["--advertise", address]].concat());
+            (node.address(), node)
+        })
+    }
+
+    /// Starts three nodes of one shard, of which node 1 advertises the gate's address.
+    pub fn with_cluster(settings: &[&str]) -> (Self, Cluster) {
+        Self::in_front_of(|address| {
+            let mut cluster = Cluster::unstarted(1, settings);
+            [2, 3].into_iter().for_each(|id| cluster.launch(id));
+            cluster.args.extend(["--advertise", address].map(String::from));
+            cluster.launch(1);
+            cluster.wait_until_ready(&[1, 2, 3]);
+            (cluster[1].address(), cluster)
+        })
+    }
+
+    /// `start` gets the gate's address, and returns the address that a node listens on.
+    fn in_front_of<T>(start: impl FnOnce(&str) -> (String, T)) -> (Self, T) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let node = Node::start(1, &[args, &["--advertise", &address]].concat());
-        let (gate, node_address) = (
-            Self {
-                address,
-                ..Self::default()
-            },
-            node.address(),
-        );
+        let (node_address, started) = start(&address);
+        let gate = Self {
+            address,
+            ..Self::default()
+        };
         let relay = gate.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -145,7 +162,7 @@ impl Gate {
                 thread::spawn(move || relay.relay(client, &node_address));
             }
         });
-        (gate, node)
+        (gate, started)
     }
 
     /// Kills the gate's node, and starts it again behind the gate.

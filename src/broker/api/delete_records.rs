@@ -17,6 +17,9 @@ use crate::protocol::wire::{
 };
 use crate::runtime::env::{Env, race};
 
+/// How often a request checks whether a backup still needs the records.
+const BACKUP_CHECK_PAUSE: Duration = Duration::from_millis(100);
+
 /// A partition whose leader has moved its own start offset.
 struct Deletion<E: Env> {
     leader: OnlineReplica<E>,
@@ -32,7 +35,7 @@ pub(super) async fn handle<E: Env>(
     let mut deletions = Vec::new();
     for topic in &request.topics {
         for requested in &topic.partitions {
-            deletions.push(delete_on_leader(shard, &topic.name, requested).await);
+            deletions.push(delete_on_leader(shard, &topic.name, requested, deadline).await);
             E::yield_if_needed().await;
         }
     }
@@ -76,15 +79,17 @@ async fn delete_on_leader<E: Env>(
     shard: &Shard<E>,
     topic: &str,
     requested: &PartitionToTrim,
+    deadline: Instant,
 ) -> Result<Deletion<E>, ErrorCode> {
     if INTERNAL_TOPICS.contains(&topic) {
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
-    let local_topic = shard.replicas.topics().named(topic)?;
-    let index = PartitionIndex(requested.partition_index);
-    let leader = local_topic
-        .leader(index, LeaderEpoch::NONE)
-        .map_err(|refusal| refusal.code)?;
+    let find_leader = || {
+        let local_topic = shard.replicas.topics().named(topic)?;
+        let index = PartitionIndex(requested.partition_index);
+        (local_topic.leader(index, LeaderEpoch::NONE)).map_err(|refusal| refusal.code)
+    };
+    let mut leader = find_leader()?;
     let log = &leader.log;
     if log.settings().compacts && !log.settings().deletes {
         return Err(ErrorCode::POLICY_VIOLATION);
@@ -94,6 +99,16 @@ async fn delete_on_leader<E: Env>(
     } else {
         requested.offset
     };
+    // Kafka Streams deletes what it has processed twice a minute, which would outdate each cut of a long backup.
+    while leader.log.is_cleanup_paused() && offset > leader.log.start_offset() {
+        if E::now() >= deadline {
+            let partition = leader.log.dir().display();
+            tracing::info!(%partition, "DeleteRecords has timed out, since a backup has yet to copy the records");
+            return Err(ErrorCode::REQUEST_TIMED_OUT);
+        }
+        E::sleep(BACKUP_CHECK_PAUSE).await;
+        leader = find_leader()?;
+    }
     move_start(leader, offset).await
 }
 

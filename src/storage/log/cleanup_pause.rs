@@ -1,4 +1,4 @@
-//! Pauses a log's retention and compaction while a backup copies the log.
+//! Pauses a log's retention, compaction and DeleteRecords while a backup copies the log.
 //!
 //! Compaction could otherwise remove a key's value at the backup's cut in favour of a newer value that the backup lacks.
 //! A pause exists only in this log's memory, so a backup cannot rely on it. It compares two *compaction stamps* instead.
@@ -39,7 +39,7 @@ impl<D: Disk> Log<D> {
 
     /// Returns whether cleanup is paused. A disk that is running out of space overrides the pause, because a backup must
     /// not make the node refuse producers.
-    pub(super) fn is_cleanup_paused(&self) -> bool {
+    pub fn is_cleanup_paused(&self) -> bool {
         self.pause.until.get().is_some_and(|until| D::now() < until) && !self.storage.disk_budget.is_low()
     }
 

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 
-use super::create::PausedLogs;
 use super::cut::{CLEANUP_PAUSE, CutPartition, pause_cleanup};
 use super::manifest::{BackedUpPartition, ListId, ListedSegment, SegmentList, digest, partition_dir};
+use super::paused_logs::PausedLogs;
 use super::repository::is_damage;
 use super::requests::{Retries, find_leader};
 use super::{BackupError, Repository, Result, now_ms};
@@ -114,6 +114,11 @@ impl<'a> PartitionCopy<'a> {
         } else {
             self.save_list()?
         };
+        if self.start > self.cut.log.start {
+            // The list is saved first, so that the next cut can continue from it.
+            let what = format!("had its records before offset {} deleted", self.start);
+            return Err(self.outdated(&what));
+        }
         Ok(BackedUpPartition {
             start: self.start,
             end: self.cut.log.end,
@@ -171,7 +176,6 @@ impl<'a> PartitionCopy<'a> {
             }
             found => found?,
         };
-        self.context.paused_logs.insert(self.cut.key, self.leader);
         Ok(())
     }
 
@@ -181,9 +185,14 @@ impl<'a> PartitionCopy<'a> {
         if log.end < at_cut.end {
             return Err(self.outdated("lost records to a change of leader"));
         }
-        self.raise_start(log.start.min(at_cut.end));
+        // Records that the log has lost since the cut do not matter if they have been copied already.
+        self.raise_start(self.start);
+        if (self.segments.last()).is_none_or(|last| last.segment.extent.end <= log.start) {
+            self.raise_start(log.start.min(at_cut.end));
+        }
         while self.read_to_cut(cluster, &log, retries)? == Reading::MustStartOver {
             self.forget_segments();
+            self.raise_start(log.start.min(at_cut.end));
         }
         self.advance_progress(at_cut.end, retries);
         let last_epoch = self.segments.last().map(|last| last.segment.last_epoch);

@@ -1,21 +1,21 @@
 //! Makes a backup: takes a cut, copies every partition up to it, and writes the manifest.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use indicatif::ProgressBar;
 
 use super::copy::{CopyContext, OwnLists, PartitionCopy};
-use super::cut::{CLEANUP_PAUSE, Cut, pause_cleanup};
+use super::cut::{CLEANUP_PAUSE, Cut};
 use super::manifest::{BackedUpPartition, BackedUpTopic, Manifest, backup_id, time_of_id};
+use super::paused_logs::PausedLogs;
 use super::repository::is_damage;
-use super::requests::{describe, describe_first};
+use super::requests::describe_first;
 use super::running::{Command, Running};
 use super::threads::{repeating, with_clients};
 use super::{BackupError, Repository, Result, Totals};
 use crate::client::Cluster;
-use crate::protocol::ids::{BrokerId, TopicIdPartition, Uuid};
+use crate::protocol::ids::Uuid;
 
 /// How many cuts a backup tries. Each keeps what the earlier ones have copied, so it needs less time than they did.
 const MAX_CUTS: usize = 10;
@@ -27,54 +27,6 @@ pub struct Created {
     pub totals: Totals,
     pub uploaded_bytes: u64,
     pub warnings: Vec<String>,
-}
-
-/// The leader of each log that is still to be copied, and whose cleanup must therefore stay paused.
-pub(super) struct PausedLogs(Mutex<BTreeMap<TopicIdPartition, BrokerId>>);
-
-impl PausedLogs {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<TopicIdPartition, BrokerId>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn insert(&self, key: TopicIdPartition, leader: BrokerId) {
-        self.lock().insert(key, leader);
-    }
-
-    pub fn remove(&self, key: TopicIdPartition) {
-        self.lock().remove(&key);
-    }
-
-    /// Renews the pauses, on the logs' current leaders.
-    fn renew(&self, cluster: &mut Cluster) {
-        if !self.pause_for(cluster, CLEANUP_PAUSE)
-            && let Ok(described) = describe(cluster, false)
-        {
-            let topics = BTreeMap::from_iter(described.topics.iter().map(|topic| (topic.id, &topic.leaders)));
-            for (key, leader) in self.lock().iter_mut() {
-                let current = topics
-                    .get(&key.topic_id)
-                    .and_then(|leaders| leaders.get(key.index.position()));
-                *leader = current.copied().unwrap_or(*leader);
-            }
-            self.pause_for(cluster, CLEANUP_PAUSE);
-        }
-    }
-
-    /// Gives every log a new pause of `duration`, and returns whether all have got it. A failure is no error, because a copy
-    /// finds out by itself whether cleanup has taken anything from it.
-    fn pause_for(&self, cluster: &mut Cluster, duration: Duration) -> bool {
-        let mut by_leader = BTreeMap::<_, Vec<_>>::new();
-        for (&key, &leader) in self.lock().iter() {
-            by_leader.entry(leader).or_default().push(key);
-        }
-        let mut is_complete = true;
-        for (leader, keys) in by_leader {
-            let logs = pause_cleanup(cluster, leader, keys, duration);
-            is_complete &= logs.is_ok_and(|logs| logs.iter().all(|log| !log.error_code.is_error()));
-        }
-        is_complete
-    }
 }
 
 /// Backs the cluster up. With `is_full`, it uploads everything again.
@@ -157,11 +109,9 @@ fn copy_partitions(
         (cut.partitions.iter()).map(|partition| (partition.log.end - partition.log.start).max(0) as u64);
     progress.reset();
     progress.set_length(offset_counts.fold(0, u64::saturating_add));
-    let leaders = cut
-        .partitions
-        .iter()
-        .map(|partition| (partition.key, partition.leader));
-    let paused_logs = PausedLogs(Mutex::new(leaders.collect()));
+    let keys = || cut.partitions.iter().map(|partition| partition.key);
+    let paused_logs = PausedLogs::new(keys());
+    paused_logs.pause_for(cluster, CLEANUP_PAUSE);
     let context = CopyContext {
         repository,
         paused_logs: &paused_logs,
@@ -178,9 +128,10 @@ fn copy_partitions(
         })
     };
     let mut renewer = cluster.connect_again()?;
-    let renew = || paused_logs.renew(&mut renewer);
+    let renew = || paused_logs.pause_for(&mut renewer, CLEANUP_PAUSE);
     let copies = repeating(CLEANUP_PAUSE / 4, renew, copy_all);
-    paused_logs.pause_for(cluster, Duration::ZERO);
+    // A finished copy has ended only the pause of its leader.
+    PausedLogs::new(keys()).pause_for(cluster, Duration::ZERO);
     let (partitions, uploaded_bytes): (Vec<_>, Vec<u64>) = copies?.into_iter().unzip();
     created.uploaded_bytes += uploaded_bytes.iter().sum::<u64>();
     if let Some(own_lists) = own_lists {
@@ -193,16 +144,7 @@ fn copy_partitions(
 
 /// Returns the manifest, which has no id yet, and adds a warning for whatever it lacks.
 fn manifest_of(cut: Cut, partitions: Vec<BackedUpPartition>, warnings: &mut Vec<String>) -> Manifest {
-    let mut ends = BTreeMap::new();
-    for (at_cut, copied) in cut.partitions.iter().zip(&partitions) {
-        ends.insert(at_cut.key, copied.end);
-        if copied.start > at_cut.log.start {
-            let (name, start) = (at_cut.name(), copied.start);
-            warnings.push(format!(
-                "the records of {name} before offset {start} were deleted during the backup"
-            ));
-        }
-    }
+    let ends = BTreeMap::from_iter((cut.partitions.iter()).map(|at_cut| (at_cut.key, at_cut.log.end)));
     for name in cut.unfinished_topics {
         warnings.push(format!(
             "topic {name} is left out, because its restore is unfinished"

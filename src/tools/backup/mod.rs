@@ -9,6 +9,7 @@ mod cut;
 mod fill;
 mod group_offsets;
 mod manifest;
+mod paused_logs;
 mod prune;
 mod repository;
 mod requests;

@@ -1,4 +1,5 @@
-//! PauseCleanup pauses or resumes retention and compaction on the leaders of some partitions, and describes their logs.
+//! PauseCleanup pauses or resumes retention and compaction on this shard's replicas of some partitions, and describes
+//! the logs of those that lead.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -41,8 +42,9 @@ async fn pause<E: Env>(
     duration: Duration,
     deadline: Instant,
 ) -> Result<LogState, ErrorCode> {
+    let local_topic = shard.replicas.topics().with_id(partition.topic_id)?;
+    (local_topic.leader_or_follower_log(partition.index, LeaderEpoch::NONE)?).pause_cleanup(duration);
     let OnlineReplica { replica, log } = find_leader(shard, partition)?;
-    log.pause_cleanup(duration);
     if !duration.is_zero() {
         race(log.wait_for_cleanup(), E::sleep_until(deadline))
             .await
