@@ -15,6 +15,7 @@ use crate::security::acl::Acls;
 use crate::security::listener::ListenerConfig;
 use crate::security::quotas::Quotas;
 use crate::security::users::Users;
+use crate::storage::generation::StoreGeneration;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
@@ -106,6 +107,7 @@ pub struct Image {
     collision_keys: OrdSet<(Arc<str>, Uuid)>,
     /// The deleted topics that may still have objects in the object store.
     pub remote_deletions: OrdSet<Uuid>,
+    pub store_generation: StoreGeneration,
     /// The broker settings that were altered at run time. The key is the node, or `None` for the cluster-wide defaults.
     broker_overrides: BTreeMap<Option<NodeId>, Overrides>,
     /// The number of partitions in all topics.
@@ -160,6 +162,7 @@ impl Image {
                     false => self.remote_deletions.insert(*topic_id),
                 };
             }
+            Record::StoreGeneration(generation) => self.store_generation = *generation,
             Record::PartitionChange(change) => self.change_partition(change)?,
             Record::TopicOverrides(TopicOverrides { id, settings }) => {
                 self.topic_mut(*id)?.overrides = Override::map(settings);
@@ -308,6 +311,9 @@ impl Image {
                 }
                 .into()
             }));
+        }
+        if self.store_generation.number > 0 {
+            records.push(self.store_generation.into());
         }
         records.extend(self.remote_deletions.iter().map(|&topic_id| {
             Record::from(RemoteDeletion {

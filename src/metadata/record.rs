@@ -7,6 +7,7 @@ use crate::protocol::wire::{Secret, one_of, structs};
 use crate::security::acl::Acl;
 use crate::security::quotas::{Entity, Rates};
 use crate::security::sasl::scram::{Credential, Mechanism};
+use crate::storage::generation::StoreGeneration;
 
 structs! {
     /// Gives the cluster its id. This is the first record of every snapshot.
@@ -104,5 +105,6 @@ one_of!(Record, "kind of metadata record" {
     14 => ProtocolUpgrade,
     15 => DecoyKey,
     20 => RemoteDeletion,
+    21 => StoreGeneration,
     30 => TopicRestore,
 });

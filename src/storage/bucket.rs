@@ -2,7 +2,7 @@
 //!
 //! A cluster claims its prefix with an empty *marker* object, `cluster-id/<its id>`. It lists the markers after writing
 //! its own, and changes nothing while there is another. Of two clusters that begin together, at least one therefore sees
-//! the other, with no need for conditional writes.
+//! the other, with no need for conditional writes. [`super::generation`] does the same for copies of one cluster.
 
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::generation::{GENERATION_DIR, StoreGeneration};
 use crate::protocol::ids::Uuid;
 use crate::runtime::env::StoreErrorKind::{Refused, Unavailable};
 use crate::runtime::env::{Disk, ObjectInfo, ObjectStore, StoreError};
@@ -18,6 +19,8 @@ use crate::runtime::env::{Disk, ObjectInfo, ObjectStore, StoreError};
 pub const MARKER_DIR: &str = "cluster-id";
 /// How long a check of the markers holds. The prefix may be emptied and given to another cluster while this one runs.
 const CLAIM_LIFETIME: Duration = Duration::from_secs(60);
+/// A store has two or three objects for generations, and a few more after a conflict or after late requests.
+const MAX_LISTED_GENERATIONS: usize = 1000;
 /// The least time between two warnings about failed requests.
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -31,12 +34,20 @@ pub struct BucketStats {
     pub downloaded_bytes: Cell<u64>,
 }
 
+/// What a shard's metadata says about the store that the cluster has been using.
+#[derive(Clone, Copy, Default)]
+pub struct StoreUser {
+    /// This is `Uuid::NONE` until the node knows its cluster. Writes and deletions fail until then.
+    pub cluster_id: Uuid,
+    pub has_remote_segments: bool,
+    pub generation: StoreGeneration,
+}
+
 /// The object store, as one shard of one cluster uses it.
 pub struct Bucket<D: Disk> {
     pub stats: BucketStats,
     store: D::ObjectStore,
-    cluster_id: Box<dyn Fn() -> Option<Uuid>>,
-    has_remote_segments: Box<dyn Fn() -> bool>,
+    user: Box<dyn Fn() -> StoreUser>,
     claimed_until: Cell<Option<Instant>>,
     last_failure: RefCell<Option<StoreError>>,
     /// Why the latest check of the markers has refused this cluster, if it has.
@@ -45,26 +56,15 @@ pub struct Bucket<D: Disk> {
 }
 
 impl<D: Disk> Bucket<D> {
-    /// `cluster_id` returns `None` until the node knows its cluster. Writes and deletions fail until then.
-    pub fn new(store: D::ObjectStore, cluster_id: impl Fn() -> Option<Uuid> + 'static) -> Self {
+    pub fn new(store: D::ObjectStore, user: impl Fn() -> StoreUser + 'static) -> Self {
         Self {
             stats: BucketStats::default(),
             store,
-            cluster_id: Box::new(cluster_id),
-            has_remote_segments: Box::new(|| false),
+            user: Box::new(user),
             claimed_until: Cell::new(None),
             last_failure: RefCell::default(),
             conflict: RefCell::default(),
             next_warning: Cell::new(None),
-        }
-    }
-
-    /// Makes the bucket refuse a prefix without a marker while `has_remote_segments` holds. The cluster's segments are then
-    /// somewhere else, as with a mistyped prefix or a missing mount, and no other node could read what is uploaded here.
-    pub fn expecting_marker_while(self, has_remote_segments: impl Fn() -> bool + 'static) -> Self {
-        Self {
-            has_remote_segments: Box::new(has_remote_segments),
-            ..self
         }
     }
 
@@ -82,38 +82,83 @@ impl<D: Disk> Bucket<D> {
         if self.claimed_until.get().is_some_and(|until| began < until) {
             return Ok(());
         }
-        let cluster_id =
-            (self.cluster_id)().ok_or_else(|| Unavailable.because("the cluster's id is not known yet"))?;
-        let own = format!("{MARKER_DIR}/{cluster_id}");
-        // This is asked first, because another node may claim the prefix and upload while the listing is on its way.
-        let expects_marker = (self.has_remote_segments)();
-        let mut markers = self.list(MARKER_DIR, None, 2).await?;
-        if markers.is_empty() && !expects_marker {
-            self.request(self.store.put(&own, Bytes::new())).await?;
-            markers = self.list(MARKER_DIR, None, 2).await?;
+        // This is asked first, because another node may claim the prefix and upload while a listing is on its way.
+        let user = (self.user)();
+        if user.cluster_id == Uuid::NONE {
+            return Err(Unavailable.because("the cluster's id is not known yet"));
         }
-        let conflict = markers.iter().find(|marker| marker.name != own).map(|other| {
-            Refused.because(format_args!(
-                "the object store belongs to another cluster, since it holds {} and this cluster is {cluster_id}; give \
-                 --object-store a prefix of its own or, if that cluster is gone for good, as after `raudal cluster \
-                 recover`, rename that object to {own}",
-                other.name
-            ))
-        });
-        let conflict = conflict.or_else(|| {
-            (markers.is_empty() && expects_marker).then(|| {
-                Refused.because(format_args!(
-                    "the object store is not the one that holds this cluster's remote segments, since it lacks {own}; \
-                     check --object-store and the mount, or create that empty object if the segments are there"
-                ))
-            })
-        });
+        let conflict = match self.check_markers(user).await? {
+            None => self.check_generations(user.generation).await?,
+            conflict => conflict,
+        };
+        let conflict = conflict.map(|reason| Refused.because(reason));
         self.conflict.replace(conflict.clone());
         if let Some(conflict) = conflict {
             self.note_failure(&conflict);
             return Err(conflict);
         }
         self.claimed_until.set(Some(began + CLAIM_LIFETIME));
+        Ok(())
+    }
+
+    /// Writes the cluster's marker if the prefix is free. Returns the reason if the cluster may not use the prefix.
+    ///
+    /// A cluster that has used a store does not claim a free prefix. Its objects are somewhere else, as with a mistyped
+    /// prefix or a missing mount, and no other node could read what is uploaded here.
+    async fn check_markers(&self, user: StoreUser) -> Result<Option<String>, StoreError> {
+        let cluster_id = user.cluster_id;
+        let own = format!("{MARKER_DIR}/{cluster_id}");
+        let mut markers = self.list(MARKER_DIR, None, 2).await?;
+        if markers.is_empty() {
+            if user.has_remote_segments || user.generation.number > 0 {
+                return Ok(Some(lacks(&own)));
+            }
+            self.request(self.store.put(&own, Bytes::new())).await?;
+            markers = self.list(MARKER_DIR, None, 2).await?;
+        }
+        Ok(markers.iter().find(|marker| marker.name != own).map(|other| {
+            format!(
+                "the object store belongs to another cluster, since it holds {} and this cluster is {cluster_id}; give \
+                 --object-store a prefix of its own or, if that cluster is gone for good, as after `raudal cluster \
+                 recover`, rename that object to {own}",
+                other.name
+            )
+        }))
+    }
+
+    /// Returns the reason if the store is behind `before`, the generation before this call, or if a copy of the cluster
+    /// has used it.
+    async fn check_generations(&self, before: StoreGeneration) -> Result<Option<String>, StoreError> {
+        let objects = self.generation_objects().await?;
+        let current = (self.user)().generation;
+        let own = current.object();
+        Ok(
+            match objects.iter().rfind(|object| current.conflicts_with(object)) {
+                Some(other) => Some(format!(
+                    "the object store holds {other}, which this node's metadata does not know, so another copy of this \
+                 cluster has used it; give a copy a store of its own or, if the other one is gone for good, replace \
+                 the objects in {GENERATION_DIR}/ by the empty object {own}"
+                )),
+                None => (!before.follows(&objects)).then(|| lacks(&own)),
+            },
+        )
+    }
+
+    async fn generation_objects(&self) -> Result<Vec<String>, StoreError> {
+        let objects = self.list(GENERATION_DIR, None, MAX_LISTED_GENERATIONS).await?;
+        Ok(objects.into_iter().map(|object| object.name).collect())
+    }
+
+    /// Stores the object for `generation`, and deletes those that it outdates.
+    pub async fn store_generation(&self, generation: StoreGeneration) -> Result<(), StoreError> {
+        // A copy that relied on an earlier check would store a rival object, and so lock the original out too.
+        self.claimed_until.set(None);
+        self.put(&generation.object(), Bytes::new()).await?;
+        for object in self.generation_objects().await? {
+            if generation.outdates(&object) {
+                self.delete(&object).await?;
+            }
+        }
         Ok(())
     }
 
@@ -144,6 +189,13 @@ impl<D: Disk> Bucket<D> {
             .update(|total| total + bytes.len() as u64);
         Ok(bytes)
     }
+}
+
+fn lacks(object: &str) -> String {
+    format!(
+        "the object store is not the one that this cluster has been using, since it lacks {object}; check \
+         --object-store and the mount, or create that empty object if all remote segments are there"
+    )
 }
 
 impl<D: Disk> ObjectStore for Bucket<D> {
@@ -205,8 +257,31 @@ mod tests {
     use crate::runtime::env::{Runtime, StoreErrorKind};
     use crate::testing::sim::{self, Sim, SimObjectStore, world};
 
+    fn user(cluster: u8) -> StoreUser {
+        StoreUser {
+            cluster_id: Uuid([cluster; 16]),
+            ..StoreUser::default()
+        }
+    }
+
     fn bucket_of(cluster: u8) -> Bucket<Sim> {
-        Bucket::new(SimObjectStore, move || Some(Uuid([cluster; 16])))
+        Bucket::new(SimObjectStore, move || user(cluster))
+    }
+
+    /// Returns the bucket of a copy of cluster 1, and the generation that this copy is in.
+    fn copy_at(number: u64, random: u64) -> (Bucket<Sim>, StoreGeneration) {
+        let generation = StoreGeneration { number, random };
+        let user = StoreUser {
+            generation,
+            ..user(1)
+        };
+        (Bucket::new(SimObjectStore, move || user), generation)
+    }
+
+    async fn store_generations(numbers: Range<u64>) {
+        for (bucket, generation) in numbers.map(|number| copy_at(number, 7)) {
+            bucket.store_generation(generation).await.unwrap();
+        }
     }
 
     fn holds(name: &str) -> bool {
@@ -238,11 +313,53 @@ mod tests {
     fn a_cluster_with_remote_segments_does_not_claim_an_empty_store() {
         sim::reset(1);
         sim::run(async {
-            let bucket = bucket_of(1).expecting_marker_while(|| true);
+            let bucket = Bucket::<Sim>::new(SimObjectStore, || StoreUser {
+                has_remote_segments: true,
+                ..user(1)
+            });
             assert_eq!(bucket.put("a", Bytes::new()).await.unwrap_err().kind, Refused);
             assert!(world(|world| world.bucket.objects.is_empty()));
             bucket_of(1).claim().await.unwrap();
             bucket.put("a", Bytes::new()).await.unwrap();
+        });
+    }
+
+    #[test]
+    fn a_copy_that_is_behind_or_has_counted_on_by_itself_changes_nothing() {
+        sim::reset(1);
+        sim::run(async {
+            store_generations(0..5).await;
+            assert_eq!(copy_at(5, 7).0.generation_objects().await.unwrap().len(), 2);
+            copy_at(5, 7).0.put("a", Bytes::new()).await.unwrap();
+            for (copy, generation) in [copy_at(0, 0), copy_at(3, 7), copy_at(4, 8)] {
+                assert!(
+                    copy.delete("a")
+                        .await
+                        .unwrap_err()
+                        .message
+                        .contains("another copy")
+                );
+                copy.store_generation(generation).await.unwrap_err();
+            }
+            copy_at(4, 7).0.delete("a").await.unwrap();
+        });
+    }
+
+    #[test]
+    fn a_prefix_that_only_one_node_has_claimed_is_refused_once_the_others_have_moved_on() {
+        sim::reset(1);
+        sim::run(async {
+            bucket_of(1).claim().await.unwrap();
+            copy_at(1, 7).0.claim().await.unwrap();
+            assert!(
+                copy_at(2, 7)
+                    .0
+                    .claim()
+                    .await
+                    .unwrap_err()
+                    .message
+                    .contains("lacks")
+            );
         });
     }
 

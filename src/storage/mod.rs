@@ -5,6 +5,7 @@ pub mod bucket;
 mod buffers;
 pub mod dirs;
 mod epochs;
+pub mod generation;
 pub mod journal;
 mod key_map;
 pub(crate) mod lock;

@@ -70,6 +70,36 @@ fn the_last_node_with_a_disk_is_recovered_and_grows_into_a_cluster_again() {
 }
 
 #[test]
+fn tiered_records_survive_the_loss_of_every_disk_that_had_them() {
+    let bucket = BucketDir::create();
+    let mut cluster = bucket.start_cluster();
+    let [kept, lost] = [&[1, 2, 3][..], &[1]].map(|replicas| cluster.topic_on(replicas, &ONLY_REMOTE));
+    for topic in [&lost, &kept] {
+        cluster.leader(topic).put(0, "k=old");
+        cluster[1].wait_for_first_local_offset(topic, 1);
+    }
+    cluster[3].wait_for_first_local_offset(&kept, 1);
+    [1, 2].into_iter().for_each(|id| cluster.wipe(id));
+    cluster.stop(3, Stop::Kill);
+
+    let told = recover(&cluster, 3, &[]).assert_succeeds();
+    let markers = Vec::from_iter(
+        told.split([' ', ','])
+            .filter(|word| word.starts_with("cluster-id/")),
+    );
+    std::fs::rename(bucket.path().join(markers[0]), bucket.path().join(markers[1])).unwrap();
+    cluster.start(&[1, 2, 3]);
+    for topic in [&lost, &kept] {
+        let mut partition = cluster.leader(topic);
+        let first = wait_for("a record", || {
+            values(&partition.fetch(0).ok()?).into_iter().next()
+        });
+        assert_eq!((first.as_str(), partition.put(0, "k=new")), ("old", 1));
+        cluster[3].wait_for_first_local_offset(topic, 2);
+    }
+}
+
+#[test]
 fn a_copy_that_has_gone_back_in_time_is_reported_and_stays_offline() {
     let mut cluster = Cluster::of_three(1, &[]);
     let backup = temp_dir();

@@ -314,25 +314,36 @@ fn value_at(partition: &mut Partition, offset: i64) -> String {
 }
 
 #[test]
-fn a_node_whose_metadata_is_older_than_the_bucket_serves_what_it_knows_and_deletes_nothing_newer() {
+fn an_old_copy_of_a_node_changes_nothing_until_it_is_given_the_bucket_and_then_deletes_nothing_newer() {
     let bucket = BucketDir::create();
     let mut node = bucket.start_node(&[]);
     // When the copy is taken, the first topic has one remote segment and the second has none.
     let topics = [(); 2].map(|()| node.topic(1, &ONLY_REMOTE));
     upload_each(&bucket, &mut node.partition(&topics[0], 0), &[0]);
     node.wait_for_first_local_offset(&topics[0], 1);
+    let deleted = node.topic(1, &[TIERED]);
+    upload_each(&bucket, &mut node.partition(&deleted, 0), &[0]);
     node.stop(Stop::Terminate);
     let copy = temp_dir();
     copy_dir(&node.dir(), copy.path());
+    let stored_generation = bucket.generation();
     bucket.start_again(&mut node, &[]);
-    for topic in &topics {
-        upload_each(&bucket, &mut node.partition(topic, 0), &[0; 3]);
-    }
+    upload_each(&bucket, &mut node.partition(&topics[0], 0), &[0; 3]);
+    upload_each(&bucket, &mut node.partition(&topics[1], 0), &[0]);
+    wait_for("a generation that the copy does not know", || {
+        (bucket.generation() > stored_generation + 1).then_some(())
+    });
+    bucket.wait_for_offsets(&topics[1], 0, 1);
     node.stop(Stop::Terminate);
     let newer = topics.each_ref().map(|topic| bucket.objects(topic));
 
     copy_dir(copy.path(), &node.dir());
     bucket.start_again(&mut node, &[]);
+    assert_eq!(node.connect().delete(None, deleted.id).error_code, OK);
+    node.wait_for_log_line("cannot delete the objects of the deleted topic");
+    bucket.wait_for_offsets(&deleted, 0, 1);
+    bucket.hand_over_to(&node);
+    bucket.wait_until_empty(&deleted);
     for ((topic, newer), known_end) in topics.iter().zip(newer).zip([1, 0]) {
         let mut partition = node.partition(topic, 0);
         for offset in known_end..known_end + 4 {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
+use raudal::storage::generation::GENERATION_DIR;
 use raudal::storage::remote::{Manifest, ObjectKind, ObjectName, Page, RemoteSegment, SegmentIndex};
 use tempfile::TempDir;
 
@@ -38,7 +39,7 @@ impl BucketDir {
         bucket
     }
 
-    fn path(&self) -> PathBuf {
+    pub fn path(&self) -> PathBuf {
         self.0.path().join("bucket")
     }
 
@@ -86,6 +87,34 @@ impl BucketDir {
         let mut paths = [self.path(), self.0.path().join("away")];
         paths.rotate_left(usize::from(!is_down));
         fs::rename(&paths[0], &paths[1]).unwrap();
+    }
+
+    /// Returns the number of the newest generation whose object is stored, or 0.
+    pub fn generation(&self) -> u64 {
+        let entries = fs::read_dir(self.path().join(GENERATION_DIR))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.split_once('-')?.0.parse().ok());
+        numbers.max().unwrap_or(0)
+    }
+
+    /// Does what the node's log says to do if the other copy of its cluster is gone for good.
+    pub fn hand_over_to(&self, node: &Node) {
+        const ADVICE: &str = "replace the objects in generation/ by the empty object ";
+        node.wait_for_log_line(ADVICE);
+        let log = node.process.stderr();
+        let object = log
+            .split(ADVICE)
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap();
+        for entry in fs::read_dir(self.path().join(GENERATION_DIR)).unwrap() {
+            fs::remove_file(entry.unwrap().path()).unwrap();
+        }
+        fs::write(self.path().join(object), "").unwrap();
     }
 
     /// Returns the directory of partition 0.

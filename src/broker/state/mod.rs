@@ -33,9 +33,9 @@ use crate::broker::transactions::{HangingTransactions, MarkerWriter, Transaction
 use crate::config::NodeConfig;
 use crate::metadata::controller::Envelope;
 use crate::net::rpc::{LocalClient, RpcClient};
-use crate::protocol::ids::{BrokerId, ShardId, Uuid};
+use crate::protocol::ids::{BrokerId, ShardId};
 use crate::runtime::env::{BufferPool, Env};
-use crate::storage::bucket::Bucket;
+use crate::storage::bucket::{Bucket, StoreUser};
 use crate::storage::dirs::DataDirs;
 use crate::storage::log::Storage;
 use crate::storage::remote::{ManifestCache, RemoteReader};
@@ -179,13 +179,16 @@ impl<E: Env> Shard<E> {
     }
 }
 
-/// Gives `store` the shard's view of which cluster this is, and of whether that has uploaded anything.
+/// Gives `store` the shard's view of which cluster this is, and of how that has used the store.
 fn bucket_of_cluster<E: Env>(store: E::ObjectStore, metadata: Rc<MetadataCache>) -> Bucket<E> {
-    let for_id = metadata.clone();
-    let cluster_id = move || Some(for_id.borrow_published_image().cluster_id).filter(|id| *id != Uuid::NONE);
-    Bucket::new(store, cluster_id).expecting_marker_while(move || {
+    Bucket::new(store, move || {
         let image = metadata.borrow_published_image();
         let mut partitions = image.topics.values().flat_map(|topic| &topic.partitions);
-        partitions.any(|partition| partition.tiered.as_ref().is_some_and(|tiered| !tiered.is_empty()))
+        StoreUser {
+            cluster_id: image.cluster_id,
+            has_remote_segments: partitions
+                .any(|partition| partition.tiered.as_ref().is_some_and(|tiered| !tiered.is_empty())),
+            generation: image.store_generation,
+        }
     })
 }

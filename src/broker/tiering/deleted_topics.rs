@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::works_for_cluster;
 use crate::broker::state::Shard;
-use crate::metadata::Node;
 use crate::metadata::controller::FinishRemoteDeletion;
-use crate::protocol::ids::{ShardId, Uuid};
+use crate::protocol::ids::Uuid;
 use crate::runtime::env::Env;
 use crate::storage::bucket::Bucket;
 use crate::storage::remote::{delete_dir, topic_dir};
@@ -15,14 +15,9 @@ use crate::storage::remote::{delete_dir, topic_dir};
 /// How many of the usual intervals pass before the next attempt after a failure.
 const INTERVALS_AFTER_FAILURE: u32 = 10;
 
-/// Runs on the first shard of each node, and works on the live node with the lowest id.
-///
 /// A topic's directory is emptied twice, `log.retention.check.interval.ms` apart, because an upload that was under way
 /// at the deletion may arrive after the first time.
 pub(super) async fn delete_objects_of_deleted_topics<E: Env>(shard: &Shard<E>, bucket: &Bucket<E>) {
-    if shard.id != ShardId(0) {
-        return;
-    }
     let config = &shard.config;
     let interval = Duration::from_millis(config.settings.remote_task_interval_ms);
     let pause = Duration::from_millis(config.settings.retention_check_ms);
@@ -30,13 +25,7 @@ pub(super) async fn delete_objects_of_deleted_topics<E: Env>(shard: &Shard<E>, b
     loop {
         E::sleep(interval).await;
         let image = shard.replicas.applied_image();
-        let can_delete = |node: &&Node| node.has_object_store && !node.is_fenced && !node.shards.is_empty();
-        if image
-            .nodes
-            .values()
-            .find(can_delete)
-            .is_none_or(|node| node.id != config.node_id)
-        {
+        if !works_for_cluster(shard, &image) {
             continue;
         }
         let topic_ids = image.remote_deletions.clone();

@@ -1,7 +1,9 @@
 //! A shard's work on the object store, like Kafka's `RemoteLogManager`. Leaders upload their batches, apply retention to
-//! their remote segments and delete orphans. One shard of the cluster deletes the objects of deleted topics.
+//! their remote segments and delete orphans. One shard of the cluster deletes the objects of deleted topics, and
+//! counts the cluster's generations.
 
 mod deleted_topics;
+mod generations;
 mod progress;
 mod remote_writer;
 mod scheduler;
@@ -14,6 +16,7 @@ pub use stats::UploadStats;
 
 use crate::broker::state::{Phase, Shard};
 use crate::config::is_tiered;
+use crate::metadata::{Image, Node};
 use crate::protocol::ids::ShardId;
 use crate::runtime::env::{Env, race};
 
@@ -25,12 +28,21 @@ pub async fn run_tiering<E: Env>(shard: Rc<Shard<E>>) {
             Some(bucket) => {
                 let uploads = scheduler::Scheduler::new(&shard, bucket.clone()).run();
                 let deletions = deleted_topics::delete_objects_of_deleted_topics(&shard, bucket);
-                futures_util::future::join(uploads, deletions).await;
+                let generations = generations::advance_generations(&shard, bucket);
+                futures_util::future::join3(uploads, deletions, generations).await;
             }
             None => warn_of_tiered_topics(&shard),
         }
     };
     race(tasks, shard.lifecycle.reached(Phase::Stopping)).await;
+}
+
+/// Returns whether this shard does the work that belongs to no partition. That is the first shard of the live node with
+/// the lowest id.
+fn works_for_cluster<E: Env>(shard: &Shard<E>, image: &Image) -> bool {
+    let is_able = |node: &&Node| node.has_object_store && !node.is_fenced && !node.shards.is_empty();
+    shard.id == ShardId(0)
+        && (image.nodes.values().find(is_able)).is_some_and(|node| node.id == shard.config.node_id)
 }
 
 /// Logs an error if the node, which has no object store, is part of a cluster with tiered topics.

@@ -157,7 +157,7 @@ impl<E: Env> RemoteWriter<E> {
         Ok(())
     }
 
-    /// Removes the remote segments that are below the log start offset or beyond the topic's retention.
+    /// Commits a manifest without the remote segments that are below the log start offset or beyond the retention.
     pub async fn expire(&self) -> Result<(), TieringError> {
         let remote = self.remote_log();
         let log = &self.leader.log;

@@ -178,10 +178,18 @@ impl<E: Env> LedPartition<E> {
             .is_some_and(|tiered| !tiered.is_empty() && log.remote_retention(&tiered)(&tiered.oldest))
     }
 
+    /// Returns whether the manifest is the one that gave the partition its oldest segment. To an old copy of the metadata,
+    /// that looks like an unconfirmed upload, whose objects are orphans. A second manifest proves that it was confirmed.
+    fn needs_second_manifest(&self) -> bool {
+        let tiered = self.writer.leader.log.tiered();
+        tiered.is_some_and(|tiered| !tiered.is_empty() && tiered.oldest.id == tiered.manifest)
+    }
+
     fn wants_turn(&self, now: Instant) -> bool {
         let has_work = self.upload_due_below(now).is_some()
             || self.must_give_up_all()
             || self.must_expire()
+            || self.needs_second_manifest()
             || self.search_orphans_at.get().is_some_and(|at| at <= now);
         has_work
             && !self.is_working.get()
@@ -225,7 +233,7 @@ impl<E: Env> LedPartition<E> {
         }
         log.locate_unconfirmed().await?;
         let mut expired = Ok(());
-        if self.must_expire() {
+        if self.must_expire() || self.needs_second_manifest() {
             // A page that could not be read leaves its segments as orphans.
             self.search_orphans_within(CHECKS_PER_ROUTINE_SEARCH);
             expired = self.writer.expire().await;

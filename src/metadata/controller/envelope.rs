@@ -89,5 +89,6 @@ operations! {
     17 => AlterUserScramCredentialsRequest, version 0;
     20 => CommitManifest, version 0;
     21 => FinishRemoteDeletion, version 0;
+    22 => AdvanceStoreGeneration, version 0;
     30 => RestoreMetadataRequest, version 0;
 }

@@ -40,7 +40,7 @@ pub use restore::{
     Access, AddSettings, BeginRestore, FinishRestore, RESTORED_PRODUCER_BIT, RestoreMetadataRequest,
     RestoreMetadataResponse, RestoreStep, SKIPPED_PRODUCER_IDS, SkipProducerIds, check_can_restore,
 };
-pub use tiering::{CommitManifest, FinishRemoteDeletion};
+pub use tiering::{AdvanceStoreGeneration, CommitManifest, FinishRemoteDeletion};
 pub use topic_name::{check_not_reserved, check_topic_name};
 
 use crate::config::{NodeConfig, SettingLayers, Settings};

@@ -1,11 +1,12 @@
-//! The controller's part in tiered storage: which topics may be tiered, which manifest of a partition is current, and
-//! which deleted topics still have objects.
+//! The controller's part in tiered storage: which topics may be tiered, which manifest of a partition is current,
+//! which deleted topics still have objects, and which generation the cluster is in.
 
 use super::{Operation, Proposal};
 use crate::config::{Overrides, REMOTE_STORAGE_ENABLE, check_tiering_change, is_tiered};
 use crate::metadata::{Partition, PartitionChange, ProtocolVersion, RemoteDeletion};
 use crate::protocol::ids::{TopicIdPartition, Uuid};
 use crate::protocol::wire::{ApiError, ErrorCode, structs};
+use crate::storage::generation::StoreGeneration;
 use crate::storage::remote::{ObjectId, TieredLog};
 
 structs! {
@@ -15,6 +16,8 @@ structs! {
     CommitManifest { key: TopicIdPartition, previous: ObjectId, tiered: TieredLog }
     /// Records that the objects of a deleted topic are gone.
     FinishRemoteDeletion { topic_id: Uuid }
+    /// Begins the generation after `current`, whose object is stored. It is ignored if that has already begun.
+    AdvanceStoreGeneration { current: StoreGeneration, next_random: u64 }
 }
 
 impl Operation for CommitManifest {
@@ -53,6 +56,20 @@ impl Operation for FinishRemoteDeletion {
             proposal.add(RemoteDeletion {
                 topic_id: self.topic_id,
                 is_finished: true,
+            });
+        }
+    }
+}
+
+impl Operation for AdvanceStoreGeneration {
+    type Reply = ();
+
+    fn decide(self, proposal: &mut Proposal<'_>) {
+        let draft = &proposal.draft;
+        if draft.protocol_version >= ProtocolVersion::TIERING && draft.store_generation == self.current {
+            proposal.add(StoreGeneration {
+                number: self.current.number.saturating_add(1),
+                random: self.next_random,
             });
         }
     }

@@ -20,12 +20,13 @@ use crate::broker::node::recover_data_dirs;
 use crate::cli::CommandResult;
 use crate::cli::stdout::{Stdout, print};
 use crate::cli::text::{write_json, write_line, write_table};
-use crate::config::{Address, Fsync, LogDirConfig, NodeConfig};
+use crate::config::{Address, Fsync, LogDirConfig, NodeConfig, is_tiered};
 use crate::metadata::Image;
 use crate::metadata::raft::Survivor;
 use crate::protocol::ids::NodeId;
 use crate::runtime::io_mode;
 use crate::runtime::linux::Linux;
+use crate::storage::bucket::MARKER_DIR;
 use crate::storage::dirs::{self, DataDirs};
 use crate::util::words::count_with_plural;
 
@@ -61,6 +62,8 @@ struct Report {
     metadata_entry: u64,
     /// The id of the new cluster, or `None` in a dry run.
     cluster_id: Option<String>,
+    /// The object that marks the old cluster's prefix in the object store, if it has tiered topics.
+    old_marker: Option<String>,
     partitions: Vec<Finding>,
 }
 
@@ -110,6 +113,8 @@ async fn recover(config: &NodeConfig, locks: &[fs::File], dry_run: bool) -> Resu
         metadata_epoch: survivor.entry_term,
         metadata_entry: survivor.index,
         cluster_id: None,
+        old_marker: (before.topics.values().any(|topic| is_tiered(&topic.overrides)))
+            .then(|| format!("{MARKER_DIR}/{}", before.cluster_id)),
         partitions: Vec::new(),
     };
     if dry_run {
@@ -180,6 +185,7 @@ fn write_text(report: &Report, out: &mut Stdout) -> io::Result<()> {
         metadata_epoch,
         metadata_entry,
         cluster_id,
+        old_marker,
         partitions,
     } = report;
     let incomplete: Vec<_> = partitions
@@ -208,15 +214,23 @@ fn write_text(report: &Report, out: &mut Stdout) -> io::Result<()> {
         "If the other nodes went on without it, what they took since is missing too: records, committed offsets, and changes to topics, users and ACLs.",
         out,
     )?;
-    match cluster_id {
-        None => write_line("Nothing was changed.", out),
-        Some(id) => write_line(
+    let Some(id) = cluster_id else {
+        return write_line("Nothing was changed.", out);
+    };
+    write_line(
+        format!(
+            "Node {node} is now the only node of the cluster {id}. Start it without --peers, or with peers whose data directories are empty."
+        ),
+        out,
+    )?;
+    old_marker.iter().try_for_each(|old| {
+        write_line(
             format!(
-                "Node {node} is now the only node of the cluster {id}. Start it without --peers, or with peers whose data directories are empty."
+                "Before that, rename {old} in the object store to {MARKER_DIR}/{id}, or nothing is uploaded."
             ),
             out,
-        ),
-    }
+        )
+    })
 }
 
 /// Returns the text of a partition's MISSING column.

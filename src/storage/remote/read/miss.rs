@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::RemoteReader;
 use super::cache::{Need, PartKey};
+use super::downloads::PartSource;
 use super::outcome::Outcome;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::{Disk, Signal, StoreError, StoreErrorKind, race};
@@ -15,6 +16,8 @@ use crate::storage::log::Log;
 
 /// The most offsets that a shard gets parts for at once. Readers of further ones get a retriable error.
 const MAX_MISSES: usize = 16_384;
+/// The memory for the lists of aborted transactions of the parts that wait for their download to start.
+pub(super) const QUEUED_ABORTS_BYTES: usize = 16 << 20;
 /// Readers get a retriable error once the store has kept them waiting for this long. The download goes on.
 const SLOW_AFTER: Duration = Duration::from_secs(5);
 /// How long readers are told of a failure before the store is tried again.
@@ -149,8 +152,8 @@ impl<D: Disk> RemoteReader<D> {
         self.misses.by_offset.borrow_mut().remove(&key);
     }
 
-    /// Brings the part in which a read from `offset` starts into the cache.
-    async fn get_part(&self, log: &Rc<Log<D>>, offset: Offset, miss: &Miss) -> Result<(), StoreError> {
+    /// Finds the part in which a read from `offset` starts.
+    async fn find_part(&self, log: &Rc<Log<D>>, offset: Offset) -> Result<PartSource, StoreError> {
         let unlisted = || {
             let dir = log.dir().display();
             // This is no sign of damage, since a follower's metadata may lag behind the start of its local log.
@@ -162,14 +165,21 @@ impl<D: Disk> RemoteReader<D> {
             .await?
             .ok_or_else(unlisted)?;
         let index = self.segments.index(log, segment).wait().await?;
-        let source = self
-            .segments
-            .part_at(log, &segment, &index, offset)
-            .ok_or_else(unlisted)?;
+        (self.segments.part_at(log, &segment, &index, offset)).ok_or_else(unlisted)
+    }
+
+    /// Brings the part in which a read from `offset` starts into the cache.
+    async fn get_part(&self, log: &Rc<Log<D>>, offset: Offset, miss: &Miss) -> Result<(), StoreError> {
+        // The list is dropped while this waits for its memory. The second search normally finds the index in its cache.
+        let aborts_bytes = size_of_val(&*self.find_part(log, offset).await?.layout.aborted);
+        miss.awaits_store_since.set(None);
+        let memory = self.queued_aborts.take(aborts_bytes).await;
+        miss.awaits_store_since.set(Some(D::now()));
+        let source = self.find_part(log, offset).await?;
         let offsets = source.layout.offsets.clone();
-        drop(index);
         miss.awaits_store_since.set(None);
         let download = self.downloads.start_wanted(source).await;
+        drop(memory);
         miss.awaits_store_since.set(Some(D::now()));
         let part = download.wait().await?;
         if part.layout.offsets == offsets {

@@ -72,6 +72,7 @@ pub struct RemoteReader<D: Disk> {
     segments: Rc<SegmentFinder<D>>,
     downloads: Rc<Downloads<D>>,
     misses: Misses,
+    queued_aborts: Budget,
     read_aheads: TaskLimit<READ_AHEADS_AT_ONCE>,
     part_searches: Budget,
     /// The answers that [`Self::first_timestamp_from`] has found.
@@ -96,6 +97,7 @@ impl<D: Disk> RemoteReader<D> {
             )),
             storage,
             misses: Misses::default(),
+            queued_aborts: Budget::new(miss::QUEUED_ABORTS_BYTES),
             read_aheads: TaskLimit::default(),
             part_searches: Budget::new(by_time::PART_SEARCHES_AT_ONCE),
             known_timestamps: RefCell::default(),

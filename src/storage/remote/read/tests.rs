@@ -37,7 +37,7 @@ fn with_shard(cache_bytes: u64, test: impl AsyncFnOnce(&Shard)) {
         let mut config = config();
         config.settings.remote_cache_bytes = cache_bytes;
         let storage = start_shard(&config).await.unwrap();
-        let bucket = Rc::new(Bucket::new(SimObjectStore, || None));
+        let bucket = Rc::new(Bucket::new(SimObjectStore, Default::default));
         let reader = RemoteReader::new(&config, ShardId(0), storage, bucket.clone(), Rc::default());
         world(|world| world.bucket.latency = ROUND_TRIP);
         let shard = Shard { reader, bucket };
