@@ -85,11 +85,11 @@ def summarize(report: Report, record_bytes: int, broker_cpu_count: int, paced: b
     return sample
 
 
-def fill(broker: Broker, size_bytes: float, partitions: int = 1) -> None:
+def fill(broker: Broker, size_bytes: float, partitions: int = 1, compression: str = "none") -> None:
     """Writes to KEPT_TOPIC, and creates that topic if necessary."""
     records = max(1, int(size_bytes / 1000))
     batch_size = "1MB" if records > 1 else "0"
-    flags = f"--partitions {partitions} --records {records} --batch-size {batch_size}"
+    flags = f"--partitions {partitions} --records {records} --batch-size {batch_size} --compression {compression}"
     bench(broker, f"produce --topic {KEPT_TOPIC} --keep-topic {flags} --warmup 0 --duration {LONGEST_RUN_S}")
 
 

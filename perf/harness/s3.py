@@ -1,6 +1,8 @@
-"""Runs a real S3 server on the loopback address, and a relay that delays each request to it."""
+"""Runs a real S3 server on the loopback address, and relays that delay its requests or spare it the segments."""
 
 import contextlib
+import http.client
+import http.server
 import os
 import re
 import shutil
@@ -44,7 +46,9 @@ def server(options: Options, niceness: int = 0) -> Iterator[int]:
 
     def stores() -> bool:
         curl("-X", "PUT", f"http://127.0.0.1:{port}/{BUCKET}")
-        return curl("-X", "PUT", "--data", "probe" * 1000, f"http://127.0.0.1:{port}/{BUCKET}/probe").returncode == 0
+        # For its first 15 seconds, the server holds back any object that is too large to keep with its metadata.
+        (probe := home / "probe").write_bytes(os.urandom(9 * host.MIB))
+        return curl("--upload-file", str(probe), f"http://127.0.0.1:{port}/{BUCKET}/probe").returncode == 0
 
     with subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
@@ -110,3 +114,42 @@ def delayed(port: int, delay_s: float) -> Iterator[int]:
             yield listener.getsockname()[1]
         finally:
             listener.shutdown(socket.SHUT_RDWR)
+
+
+@contextlib.contextmanager
+def discarding(port: int, niceness: int) -> Iterator[int]:
+    """Yields a port that receives and discards uploaded segments, and passes other requests to the server at `port`."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def answer(self) -> None:
+            left = int(self.headers.get("Content-Length", 0))
+            status, body = 200, b""
+            if self.command == "PUT" and self.path.endswith(".log"):
+                while left and (piece := self.rfile.read(min(left, 64 * 1024))):
+                    left -= len(piece)
+            else:
+                with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as far:
+                    far.request(self.command, self.path, self.rfile.read(left), dict(self.headers))
+                    response = far.getresponse()
+                    status, body = response.status, response.read()
+            self.send_response_only(status)
+            self.send_header("ETag", '"unknown"')
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_PUT = do_DELETE = answer  # noqa: N815 - the base class looks for these names
+
+    def serve(relay: http.server.HTTPServer) -> None:
+        # On Linux this applies to the calling thread, and to those that it starts.
+        os.nice(niceness)
+        relay.serve_forever()
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as relay:
+        threading.Thread(target=serve, args=(relay,), daemon=True).start()
+        try:
+            yield relay.server_port
+        finally:
+            relay.shutdown()

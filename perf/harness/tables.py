@@ -295,7 +295,7 @@ def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
         "growth": change_cost(results, rows),
         "growth-memory": by_variant(results, (row for row in rows if row.name == "growth-memory"), "growth", "Load"),
         "tiering-upload": of_tiering("tiering-upload", "Topic"),
-        "tiering-cold": of_tiering("tiering-cold", "Server"),
+        "tiering-cold": of_tiering("tiering-cold", "Records and server"),
         "tiering-segments": of_tiering("tiering-segments", "Remote segments"),
         "sweep": by_variant(results, rows, "sweep", "Flags"),
         "sweep-journal": by_variant(results, rows, "sweep-journal", "Flags"),

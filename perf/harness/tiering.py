@@ -16,8 +16,14 @@ from .lab import Lab
 from .options import MeasurementError
 from .results import Sample
 
-IS_TIERED = {"Not tiered": "false", "Tiered": "true"}
-DELAYS_S = {"Nothing added": 0, "50 ms added to each request": 0.05}
+NOT_TIERED, DISCARDED, STORED = UPLOAD_VARIANTS = ("Not tiered", "Tiered, discarded on arrival", "Tiered, stored")
+# Each variant of the cold read has a compression codec, and a delay in seconds for each request to the server.
+COLD_READS = {
+    "Uncompressed": ("none", 0),
+    "Uncompressed, 50 ms added to each request": ("none", 0.05),
+    "zstd": ("zstd", 0),
+    "zstd, 50 ms added to each request": ("zstd", 0.05),
+}
 SEGMENT_COUNTS = {"1,000": 1000, "100,000": 100_000}
 PRODUCER = Load(
     "produce --batch-size 16KiB --connections 4 --partitions 4", rate_per_s=100_000, length=10, most_bytes=4 * host.GIB
@@ -70,10 +76,13 @@ def move_to_bucket(broker: Broker) -> None:
 
 def upload(lab: Lab, variant: str) -> Sample:
     """Produces at a fixed rate. If uploads keep up, each partition ends with less than a remote segment to go."""
-    tiered = f"--topic-config remote.storage.enable={IS_TIERED[variant]}"
-    # The server shares its CPUs with the generator, and must not delay that.
-    with s3.server(lab.options, niceness=19) as port, tiering_broker(lab, port) as broker:
-        sample = PRODUCER.on(broker, tiered)
+    with contextlib.ExitStack() as stack:
+        # The server shares its CPUs with the generator, and must not delay that.
+        port = stack.enter_context(s3.server(lab.options, niceness=19))
+        if variant == DISCARDED:
+            port = stack.enter_context(s3.discarding(port, niceness=19))
+        broker = stack.enter_context(tiering_broker(lab, port))
+        sample = PRODUCER.on(broker, f"--topic-config remote.storage.enable={str(variant != NOT_TIERED).lower()}")
         return sample | {
             "uploaded_mb": metric(broker, "remote_uploaded_bytes_total") / 1e6,
             "backlog_mb": metric(broker, "remote_upload_backlog_bytes") / 1e6,
@@ -82,12 +91,13 @@ def upload(lab: Lab, variant: str) -> Sample:
 
 def cold_read(lab: Lab, variant: str) -> Sample:
     """Reads one partition from the bucket, and then downloads the same objects with curl."""
+    compression, delay_s = COLD_READS[variant]
     with contextlib.ExitStack() as stack:
         port = stack.enter_context(s3.server(lab.options))
-        if DELAYS_S[variant]:
-            port = stack.enter_context(s3.delayed(port, DELAYS_S[variant]))
+        if delay_s:
+            port = stack.enter_context(s3.delayed(port, delay_s))
         broker = stack.enter_context(tiering_broker(lab, port, EAGER))
-        load.fill(broker, 2 * host.GIB * lab.options.data_fraction)
+        load.fill(broker, 2 * host.GIB * lab.options.data_fraction, compression=compression)
         move_to_bucket(broker)
         # This first download warms the server, so that neither of the measured ones has an advantage.
         s3.download_mb_per_s(port)
