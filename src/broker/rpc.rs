@@ -133,6 +133,8 @@ pub struct TxnStatusReply {
 /// The reply to a [`GroupOffsetsRequest`].
 #[derive(Default)]
 pub struct GroupOffsetsReply {
+    /// It is `COORDINATOR_LOAD_IN_PROGRESS` if some of the broker's groups are neither listed nor counted yet.
+    pub error_code: ErrorCode,
     /// The groups that fit in the request's limits.
     pub groups: Vec<GroupOffsets>,
     /// The number of the broker's groups, including those that did not fit.
@@ -170,7 +172,7 @@ macro_rules! call {
 
 call!(VerifyTxnPartitions => VerifyTxnPartitionsReply { error_code, partition_codes });
 call!(WriteTxnMarkers => WriteTxnMarkersReply { partition_codes });
-call!(GroupOffsetsRequest => GroupOffsetsReply { groups, group_count });
+call!(GroupOffsetsRequest => GroupOffsetsReply { error_code, groups, group_count });
 call!(LogOffsetsRequest => LogOffsetsReply { logs });
 
 impl Call for TxnStatusRequest {

@@ -9,13 +9,15 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const PROTECTED_PATHS: [&str; 6] = [
+const PROTECTED_PATHS: [&str; 8] = [
     "/",
     "/live.js",
     "/metrics",
     "/dashboard/live",
     "/dashboard/cluster",
     "/dashboard/doctor",
+    "/dashboard/groups",
+    "/dashboard/topics",
 ];
 const DESCRIBE_CLUSTER: (Operation, ResourceType, &str) =
     (Operation::Describe, ResourceType::Cluster, "kafka-cluster");

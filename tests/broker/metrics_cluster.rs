@@ -34,19 +34,14 @@ fn the_coordinators_node_reports_lag_from_leaders_on_other_nodes() {
             .all(|&id| cluster[id].metrics().named("raudal_group_").is_empty())
     );
 
-    let tables = cluster[third].get("/dashboard/cluster").json();
+    let shown = &cluster[third].get("/dashboard/groups").json()["rows"][0];
     assert_eq!(
-        (
-            &tables["groups"][0]["name"],
-            &tables["groups"][0]["topics"][0]["lag_records"]
-        ),
+        (&shown["name"], &shown["lag_records"]),
         (&json!("readers"), &json!(2))
     );
-    let shown = &tables["topics"][0]["partitions"][0];
-    assert_eq!(
-        (&shown["end"], &shown["in_sync"]),
-        (&json!(3), &json!([away + 1000]))
-    );
+    let path = format!("/dashboard/partitions?topic={}", topic.name);
+    let shown = &cluster[third].get(&path).json()["rows"][0];
+    assert_eq!((&shown["end"], &shown["isr"]), (&json!(3), &json!([away + 1000])));
 
     // While the partition's leader is down, the lag must be reported as unknown and not as zero.
     cluster.stop(away, Stop::Kill);
@@ -59,6 +54,30 @@ fn the_coordinators_node_reports_lag_from_leaders_on_other_nodes() {
             metrics.sum(r#"raudal_metrics_omitted{kind="lags"}"#)
         ),
         (vec![], 1.0)
+    );
+}
+
+#[test]
+fn without_a_quorum_the_dashboard_calls_no_node_live_and_no_topic_in_sync() {
+    let mut cluster = cluster();
+    let topic = cluster.topic_on(&[1, 2, 3], &[]);
+    let wait_for_states = |node: &Node, nodes: [&str; 3], partitions: &str| {
+        wait_for("the dashboard's states", || {
+            let shown = node.get("/dashboard/cluster").json();
+            let topics = node
+                .get(&format!("/dashboard/topics?search={}", topic.name))
+                .json();
+            let states = [0, 1, 2].map(|row| shown["nodes"][row]["state"].clone());
+            (states == nodes && topics["rows"][0]["states"] == json!([[partitions, 1]])).then_some(())
+        });
+    };
+    wait_for_states(&cluster[1], ["live"; 3], "in sync");
+    cluster.stop(2, Stop::Kill);
+    cluster.stop(3, Stop::Kill);
+    wait_for_states(
+        &cluster[1],
+        ["not answering", "not answering", "answering"],
+        "unknown",
     );
 }
 

@@ -8,10 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
+from playwright.sync_api import Browser
 
 pytest.register_assert_rewrite("harness")
 
 from harness import host, programs  # noqa: E402
+from harness.browser import chromium  # noqa: E402
 from harness.builds import Command, build_java  # noqa: E402
 from harness.client import Client  # noqa: E402
 from harness.cluster import Cluster  # noqa: E402
@@ -76,6 +78,12 @@ def unstarted_cluster(binary: Path, scratch: Path) -> Iterator[Cluster]:
 def cluster(unstarted_cluster: Cluster) -> Cluster:
     unstarted_cluster.found()
     return unstarted_cluster
+
+
+@pytest.fixture(scope="module")
+def browser() -> Iterator[Browser]:
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

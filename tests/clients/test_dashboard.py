@@ -1,128 +1,184 @@
-"""The dashboard in headless Chromium, on a cluster under load. Screenshots are left in target/screenshots."""
+"""The dashboard in headless Chromium, on one cluster under load. The slower checks are in `dashboard`."""
 
 import re
-import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
-from confluent_kafka import Consumer
-from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
+from confluent_kafka import Producer
+from playwright.sync_api import Browser, Locator, Page, expect
 
 from harness.admin import create_topic, end_offsets
+from harness.browser import PHONE, SOME, assert_readable, cells, column, open_page
 from harness.cluster import Cluster
-from harness.node import PARTITIONS, Node
-from harness.ports import free_ports
+from harness.node import PARTITIONS
 from harness.traffic import Traffic, commit
 from harness.waiting import DEADLINE_S, wait_until
 
-SCREENSHOTS = Path(__file__).parents[2] / "target" / "screenshots"
 MARKUP = ["<script>", "<img src=x onerror=alert(1)>"]
-SOME = re.compile(r"^[1-9]")
-
-expect.set_options(timeout=DEADLINE_S * 1000)
+"""Two groups that have read nothing of `orders`, so that their lag grows all the time."""
+LONG_TOPICS = ["x" * 240 + ending for ending in ("-blue", "-green")]
+LONG_GROUP = "W" * 200 + " & #é/?=%"
+PAYMENTS = 12
+"""The number of records in `payments`, none of which `LONG_GROUP` has read."""
 
 
 @pytest.fixture(scope="module")
-def browser() -> Iterator[Browser]:
-    chromium = shutil.which("chromium")
-    assert chromium, "chromium is not installed; scripts/test-clients does that"
-    with sync_playwright() as playwright:
-        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        with closing(playwright.chromium.launch(executable_path=chromium, args=[only_loopback])) as browser:
-            yield browser
+def shop(binary: Path) -> Iterator[Cluster]:
+    """A healthy cluster, in which the group `billing` keeps up with a steady load on `orders`."""
+    with (
+        TemporaryDirectory(prefix="raudal-test-") as directory,
+        closing(Cluster(binary, Path(directory))) as cluster,
+    ):
+        cluster.found("--set", "offsets.topic.num.partitions=6")
+        for topic, partitions in {"orders": 6, "payments": PARTITIONS, **dict.fromkeys(LONG_TOPICS, 1)}.items():
+            create_topic(cluster.bootstrap, topic, partitions)
+        cluster.wait_until_whole("orders", "payments", *LONG_TOPICS)
+        producer = Producer({"bootstrap.servers": cluster.bootstrap, "enable.idempotence": True})
+        for number in range(PAYMENTS):
+            producer.produce("payments", b"paid", key=str(number))
+        assert producer.flush(DEADLINE_S) == 0
+        for group in MARKUP:
+            commit(cluster.bootstrap, group, "orders", [0] * 6)
+        commit(cluster.bootstrap, LONG_GROUP, "payments", [0] * PARTITIONS)
+        commit(cluster.bootstrap, LONG_GROUP, LONG_TOPICS[0], [0])
+        with closing(Traffic(cluster.bootstrap, "orders", "billing", records_per_second=500)) as traffic:
+            wait_until(lambda: traffic.consumed > 0, "the group to read")
+            yield cluster
 
 
-def watch(page: Page, origin: str) -> list[str]:
-    """Returns a list that collects the page's errors.
-
-    The console's errors include each violation of its security policy.
-    """
-    faults: list[str] = []
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("dialog", lambda dialog: faults.append(dialog.message))
-    page.on("request", lambda request: request.url.startswith(origin) or faults.append(request.url))
-    return faults
+def refresh(page: Page) -> None:
+    """Returns once the groups have been fetched again. The page does that at once when it becomes visible."""
+    with page.expect_request_finished(lambda request: "/groups" in request.url):
+        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
-def cells(page: Page, section: str, name: str) -> Locator:
-    """Returns the cells of the row that starts with `name`."""
-    first = page.locator("td:first-child").get_by_text(name, exact=True)
-    return page.locator(f"#{section} tbody tr").filter(has=first).locator("td")
+def refresh_until_changed(page: Page, cell: Locator) -> None:
+    before = cell.inner_text()
+    wait_until(lambda: refresh(page) or cell.inner_text() != before, "a figure to change")
 
 
-def test_it_shows_a_cluster_under_load_and_then_in_trouble(browser: Browser, unstarted_cluster: Cluster) -> None:
-    cluster = unstarted_cluster
-    cluster.found("--set", "offsets.topic.num.partitions=6")
-    create_topic(cluster.bootstrap, "orders", 6)
-    create_topic(cluster.bootstrap, "payments")
-    cluster.wait_until_whole("orders", "payments")
-    for group in MARKUP:
-        commit(cluster.bootstrap, group, "orders", [0] * 6)
-    origin = f"http://{cluster.nodes[1].http}/"
-    with closing(browser.new_page(viewport={"width": 1360, "height": 900})) as page:
-        faults = watch(page, origin)
-        with closing(Traffic(cluster.bootstrap, "orders", "billing")) as traffic:
-            page.goto(origin)
-            for chart in ("bytes", "records", "produce", "fetch"):
-                expect(page.locator(f"#{chart} .legend b")).to_have_text([SOME, SOME])
-                expect(page.locator(f"#{chart} .curve").last).to_have_attribute("d", re.compile("L.*L"))
-            expect(page.locator("#cores .core")).to_have_text([re.compile(r"\d%[1-9]\S* requests/s")] * 2)
-            expect(page.locator("#health")).to_have_text("all replicas in sync")
-            expect(page.locator("#nodes .tag.good")).to_have_text(["live"] * 3)
-            expect(page.locator("#nodes").get_by_text("controller")).to_have_count(1)
-            expect(cells(page, "groups", "billing")).to_contain_text(["billing", "orders", "Stable", "1"])
-            for group in MARKUP:
-                expect(cells(page, "groups", group)).to_have_text(
-                    [group, "orders", "Empty", "0", SOME, re.compile(" s$")]
-                )
-            expect(page.locator("#doctor h3")).to_contain_text("ago")
-            expect(page.locator("#doctor")).not_to_contain_text("failed")
-            for scheme in ("light", "dark"):
-                page.emulate_media(color_scheme=scheme)
-                page.screenshot(path=SCREENSHOTS / f"{scheme}.png", full_page=True)
-
-        expect(cells(page, "groups", "<script>").nth(4)).to_have_text(f"{traffic.produced:,}")
-        expect(cells(page, "groups", "billing").nth(4)).to_have_text("0")
-        ends = [f"{end:,}" for end in end_offsets(cluster.bootstrap, "orders", 6)]
-        expect(page.locator("#partitions td:nth-child(6)")).to_have_text(ends)
-        page.get_by_label("Filter groups").fill("SCRIPT")
-        expect(page.locator("#groups tbody tr")).to_have_count(1)
-        page.get_by_role("button", name="payments").click()
-        expect(page.locator("#partitions td:nth-child(4)")).to_have_text(["3 of 3"] * PARTITIONS)
-
-        cluster.nodes[3].kill()
-        expect(page.locator("#health .tag")).to_have_text(["1 node down", "16 under-replicated"])
-        expect(page.locator("#partitions .out")).to_have_text([re.compile("3$")] * PARTITIONS)
-        page.screenshot(path=SCREENSHOTS / "trouble.png", full_page=True)
-        assert page.locator("main script, main img").count() == 0
-        assert faults == []
-
-        cluster.nodes[1].kill()
-        expect(page.get_by_role("alert")).to_contain_text("does not answer")
+def tab_to(page: Page, target: Locator) -> None:
+    expect(target).to_be_visible()
+    for _ in range(100):
+        if target.evaluate("element => element === document.activeElement"):
+            return
+        page.keyboard.press("Tab")
+    pytest.fail(f"the keyboard does not reach {target}")
 
 
-def test_after_a_login_it_shows_doctors_findings_as_text(browser: Browser, unstarted_node: Node, scratch: Path) -> None:
-    node, password = unstarted_node, scratch / "password"
-    password.write_text("correct horse")
-    listener = f"SASL_PLAINTEXT://127.0.0.1:{free_ports(1)[0]}"
-    users = ("--superuser", "admin", "--superuser-password-file", str(password))
-    node.start("--listener", listener, *users, "--set", "group.initial.rebalance.delay.ms=0", shards=1)
-    create_topic(node.bootstrap, "orders", 1)
-    with ExitStack() as cleanup:
-        settings = {"bootstrap.servers": node.bootstrap, "group.id": "<script>", "heartbeat.interval.ms": 100}
-        members = [cleanup.enter_context(closing(Consumer(settings))) for _ in range(2)]
-        assigned = set()
-        for member in members:
-            member.subscribe(["orders"], on_assign=lambda member, _: assigned.add(id(member)))
-        wait_until(lambda: [member.poll(0.01) for member in members] and len(assigned) == 2, "the group to form")
+def test_it_shows_a_cluster_under_load(browser: Browser, shop: Cluster) -> None:
+    with open_page(browser, shop.nodes[1]) as page:
+        for chart in ("bytes", "records", "produce", "fetch"):
+            expect(page.locator(f"#{chart} .legend b")).to_have_text([SOME, SOME])
+            expect(page.locator(f"#{chart} .curve").last).to_have_attribute("d", re.compile("L"))
+        loads = [re.compile(rf"broker {broker} .*\d% CPU[1-9]\S* requests/s") for broker in (1, 1001)]
+        expect(page.locator("#shards .shard")).to_have_text(loads)
+        expect(page.get_by_role("status")).to_have_text("healthy")
+        expect(column(page, "nodes", "State")).to_have_text(["live"] * 3)
+        expect(column(page, "nodes", "Brokers")).to_have_text(["1, 1001", "2, 1002", "3, 1003"])
+        expect(page.locator("#nodes")).to_contain_text("broker 1003 is shard 1 of node 3")
+        expect(page.locator("#nodes").get_by_text("controller")).to_have_count(1)
+        expect(cells(page, "groups", "billing")).to_contain_text(["billing", "orders", "Stable", "1"])
+        for group in MARKUP:
+            expect(cells(page, "groups", group)).to_have_text([group, "orders", "Empty", "0", SOME, re.compile("s$")])
+        expect(cells(page, "groups", LONG_GROUP).nth(4)).to_have_text(str(PAYMENTS))
+        assert_readable(page, "desktop")
 
-        origin = f"http://{node.http}/"
-        login = {"username": "admin", "password": "correct horse"}
-        page = cleanup.enter_context(closing(browser.new_page(http_credentials=login)))
-        faults = watch(page, origin)
-        page.goto(origin)
-        expect(page.locator("#doctor .finding").filter(has_text="idle-members")).to_contain_text("<script>")
-        assert (page.locator("main script").count(), faults) == (0, [])
+        page.locator("#topics").get_by_role("link", name="payments").click()
+        ends = end_offsets(shop.bootstrap, "payments")
+        expect(column(page, "partitions", "End")).to_have_text([str(end) for end in ends])
+        expect(column(page, "partitions", "State")).to_have_text(["in sync"] * PARTITIONS)
+        assert_readable(page, "topic")
+
+
+def test_the_keyboard_searches_sorts_and_opens_and_the_address_keeps_each(browser: Browser, shop: Cluster) -> None:
+    with open_page(browser, shop.nodes[2]) as page:
+        names = column(page, "topics", "Topic")
+        tab_to(page, page.get_by_label("Search topics"))
+        page.keyboard.type("XXX")
+        expect(names).to_have_text(LONG_TOPICS)
+        tab_to(page, page.locator("#topics").get_by_role("button", name="Topic"))
+        page.keyboard.press("Enter")
+        expect(page.locator("#topics [aria-sort=ascending]")).to_have_text("Topic")
+        page.keyboard.press("Space")
+        expect(names).to_have_text(LONG_TOPICS[::-1])
+
+        tab_to(page, names.get_by_role("link", name=LONG_TOPICS[0]))
+        page.keyboard.press("Enter")
+        expect(page.locator("main")).to_be_focused()
+        page.reload()
+        expect(page.get_by_role("heading", level=2)).to_have_text(f"Topic {LONG_TOPICS[0]}")
+        expect(column(page, "partitions", "Partition")).to_have_text(["0"])
+        page.go_back()
+        expect(page.get_by_label("Search topics")).to_have_value("XXX")
+        expect(names).to_have_text(LONG_TOPICS[::-1])
+
+        page.get_by_label("Search groups").fill("nobody")
+        expect(page.locator("#groups .body")).to_have_text(re.compile("^No match among [1-9]"))
+        page.get_by_label("Search groups").fill("#É/? payments")
+        expect(column(page, "groups", "Group")).to_have_text([LONG_GROUP])
+        column(page, "groups", "Group").get_by_role("link").click()
+        expect(page.get_by_role("heading", level=2)).to_have_text(f"Group {LONG_GROUP}")
+        page.get_by_role("link", name="Overview").click()
+        expect(page.get_by_label("Search groups")).to_have_value("#É/? payments")
+
+
+def test_a_refresh_keeps_focus_selection_and_clicks_and_repeats_no_announcement(
+    browser: Browser, shop: Cluster
+) -> None:
+    with open_page(browser, shop.nodes[3]) as page:
+        expect(page.get_by_role("status")).to_have_text("healthy")
+        page.evaluate("""() => {
+            window.repeated = [];
+            for (const region of document.querySelectorAll("[role=status], [role=alert]")) {
+                let said = region.textContent;
+                new MutationObserver(() => {
+                    if (region.textContent === said) repeated.push(said);
+                    said = region.textContent;
+                }).observe(region, { subtree: true, childList: true, characterData: true });
+            }
+        }""")
+        link, lag = page.get_by_role("link", name="<script>"), cells(page, "groups", "<script>").nth(4)
+        link.focus()
+        refresh_until_changed(page, lag)
+        expect(link).to_be_focused()
+
+        # A change of the address reverses the rows, as a change of their lags could.
+        for order, first in (("descending", "billing"), ("ascending", MARKUP[1])):
+            page.evaluate("hash => location.hash = hash", f"groups.sort=name&groups.order={order}")
+            expect(column(page, "groups", "Group").first).to_have_text(first)
+            expect(link).to_be_focused()
+
+        lag.select_text()
+        selected = page.evaluate("getSelection().toString()")
+        wait_until(lambda: refresh(page) or page.locator("#groups [data-paused]").count(), "the card to pause")
+        assert page.evaluate("getSelection().toString()") == selected == lag.inner_text()
+        assert_readable(page)
+        page.evaluate("getSelection().removeAllRanges()")
+        expect(lag).not_to_have_text(selected)
+
+        link.hover()
+        page.mouse.down()
+        page.evaluate("location.hash = 'groups.sort=name&groups.order=descending'")
+        refresh(page)
+        refresh(page)
+        page.mouse.up()
+        expect(page.get_by_role("heading", level=2)).to_have_text("Group <script>")
+        assert page.evaluate("repeated") == []
+
+
+def test_on_a_phone_a_whole_name_and_its_figures_are_visible_together(browser: Browser, shop: Cluster) -> None:
+    with open_page(browser, shop.nodes[1], viewport=PHONE) as page:
+        for section, name in (("groups", LONG_GROUP), ("topics", LONG_TOPICS[1])):
+            row = cells(page, section, name)
+            row.first.evaluate("cell => cell.parentElement.scrollIntoView({ block: 'center' })")
+            for position in range(6):
+                expect(row.nth(position)).to_be_in_viewport(ratio=1)
+        expect(column(page, "nodes", "State")).to_have_count(3)
+        assert_readable(page, "phone")
+        page.locator("#topics").get_by_role("link", name=LONG_TOPICS[1]).click()
+        expect(column(page, "partitions", "Size")).to_have_count(1)
+        assert_readable(page, "phone-topic")

@@ -11,6 +11,7 @@ use crate::broker::rpc::{
 use crate::coordinator::group::Coordinator;
 use crate::metadata::Image;
 use crate::protocol::ids::{LeaderEpoch, Offset};
+use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::{Env, race};
 use crate::storage::log::{Log, LogError};
 use crate::storage::remote::{FirstTimestamp, Miss, RemoteReader};
@@ -30,7 +31,10 @@ pub async fn handle_group_offsets<E: Env>(
     let mut limits = request.limits;
     let mut reply = GroupOffsetsReply::default();
     for runtime in coordinators.runtimes() {
-        reply.group_count += runtime.peek(|groups| groups.group_count() as u64).unwrap_or(0);
+        match runtime.peek(|groups| groups.group_count() as u64) {
+            Some(count) => reply.group_count += count,
+            None => reply.error_code = ErrorCode::COORDINATOR_LOAD_IN_PROGRESS,
+        }
         let mut last_id = None;
         while limits.rows > 0
             && let Some(Some((id, offsets))) =

@@ -1,5 +1,6 @@
 //! Decides who may see the metrics and the dashboard.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -23,16 +24,16 @@ use crate::security::tls::ClientAuth;
 /// The response to a request that is refused.
 pub struct HttpError {
     pub status: StatusCode,
-    pub reason: &'static str,
+    pub reason: Cow<'static, str>,
     /// An additional header, such as a login challenge or the target of a redirect.
     pub header: Option<(HeaderName, HeaderValue)>,
 }
 
 impl HttpError {
-    pub fn new(status: StatusCode, reason: &'static str) -> Self {
+    pub fn new(status: StatusCode, reason: impl Into<Cow<'static, str>>) -> Self {
         Self {
             status,
-            reason,
+            reason: reason.into(),
             header: None,
         }
     }
@@ -218,7 +219,7 @@ impl Access {
             };
             Err(HttpError {
                 status,
-                reason: "use https:// on this port",
+                reason: "use https:// on this port".into(),
                 header,
             })
         } else if client.address.is_loopback() {
@@ -275,7 +276,7 @@ impl Access {
         ));
         HttpError {
             status: StatusCode::UNAUTHORIZED,
-            reason: "log in as one of the broker's users",
+            reason: "log in as one of the broker's users".into(),
             header,
         }
     }

@@ -12,15 +12,18 @@ use serde_json::{Value, json};
 use tokio::task::{JoinError, spawn_blocking, spawn_local};
 
 use super::access::Viewer;
+use super::doctor_basis::{Examination, Facts};
+use super::tables::{Survey, Tables};
 use crate::client::{self, Cluster, Login};
 use crate::config::NodeConfig;
 use crate::metadata::Image;
+use crate::protocol::DASHBOARD_CLIENT_ID;
 use crate::security::listener::{ListenerConfig, SaslMechanism};
 use crate::security::tls::{self, ClientAuth, Tls};
 use crate::security::trust::ServerVerifier;
 use crate::tools::doctor::{self, Report};
 
-/// A viewer's report is renewed when it is this old. A failed run is repeated sooner.
+/// A viewer's report is renewed when it is this old. A run that failed or is outdated is repeated sooner.
 const RENEW_AFTER: Duration = Duration::from_secs(30);
 /// The shortest pause between two runs, even if they are for different viewers.
 const PAUSE_BETWEEN_RUNS: Duration = Duration::from_secs(5);
@@ -50,63 +53,84 @@ enum RunError {
 struct FinishedRun {
     principal: Option<String>,
     ended: Instant,
-    outcome: Result<Report, RunError>,
+    outcome: Result<Examination, RunError>,
 }
 
 /// Starts doctor's runs, and keeps each viewer's latest report.
 pub struct DoctorRunner {
     config: Arc<NodeConfig>,
     bootstraps: Vec<String>,
+    tables: Rc<Tables>,
     is_running: Cell<bool>,
     /// The latest run of each viewer, the newest first.
     finished: RefCell<VecDeque<FinishedRun>>,
 }
 
 impl DoctorRunner {
-    pub fn new(config: Arc<NodeConfig>, bootstraps: Vec<String>) -> Rc<Self> {
+    pub fn new(config: Arc<NodeConfig>, bootstraps: Vec<String>, tables: Rc<Tables>) -> Rc<Self> {
         Rc::new(Self {
             config,
             bootstraps,
+            tables,
             is_running: Cell::new(false),
             finished: RefCell::default(),
         })
     }
 
-    /// Returns the viewer's latest report as JSON without waiting, and starts a new run if one is due.
-    pub fn report(self: &Rc<Self>, viewer: Viewer, image: Arc<Image>) -> Value {
+    /// Returns the viewer's latest report as JSON, without the findings that are outdated. It starts a new run if one
+    /// is due, and does not wait for that.
+    pub async fn report(self: &Rc<Self>, viewer: Viewer) -> Value {
+        let survey = self.tables.survey().await;
+        let facts = Facts {
+            survey: &survey,
+            groups: &self.tables.latest_groups(),
+        };
         self.finished
             .borrow_mut()
             .retain(|run| run.ended.elapsed() < FORGET_AFTER);
         let finished = self.finished.borrow();
         let latest = finished.iter().find(|run| run.principal == viewer.principal);
+        let examination = latest.and_then(|run| run.outcome.as_ref().ok());
+        let current = examination.map(|examination| examination.still_true(&facts));
+        let is_outdated = current.as_ref().is_some_and(|current| current.is_outdated);
         let is_due = latest.is_none_or(|run| run.outcome.is_err() || run.ended.elapsed() >= RENEW_AFTER);
         let has_paused = finished
             .front()
             .is_none_or(|run| run.ended.elapsed() >= PAUSE_BETWEEN_RUNS);
-        if is_due && has_paused && !image.nodes.is_empty() && !self.is_running.replace(true) {
-            spawn_local(self.clone().run(viewer, image));
+        let has_joined = !survey.image.nodes.is_empty();
+        if (is_due || is_outdated) && has_paused && has_joined && !self.is_running.replace(true) {
+            spawn_local(self.clone().run(viewer, survey.clone()));
         }
         json!({
             "age_seconds": latest.map(|run| run.ended.elapsed().as_secs_f64()),
-            "report": latest.and_then(|run| run.outcome.as_ref().ok()),
+            "report": current.map(|current| current.report),
+            "is_outdated": is_outdated,
+            "has_controller": survey.controller.is_some(),
             "error": latest.and_then(|run| run.outcome.as_ref().err()).map(ToString::to_string),
         })
     }
 
-    /// Runs doctor on a blocking thread, and stores the result as the viewer's latest.
-    async fn run(self: Rc<Self>, viewer: Viewer, image: Arc<Image>) {
+    /// Runs doctor on a blocking thread, and stores the result as the viewer's latest. The report is tied to the facts
+    /// from before the run, so that a change during the run outdates it too.
+    async fn run(self: Rc<Self>, viewer: Viewer, survey: Rc<Survey>) {
+        let groups = self.tables.groups().await;
         let config = self.config.clone();
         let bootstraps = self.bootstraps.clone();
         let principal = viewer.principal.clone();
+        let image = survey.image.clone();
         let outcome = spawn_blocking(move || examine(&config, &bootstraps, viewer, &image)).await;
         let outcome = outcome.unwrap_or_else(|error| Err(error.into()));
+        let facts = Facts {
+            survey: &survey,
+            groups: &groups,
+        };
         let mut finished = self.finished.borrow_mut();
         finished.retain(|run| run.principal != principal);
         finished.truncate(MAX_REPORTS - 1);
         finished.push_front(FinishedRun {
             principal,
             ended: Instant::now(),
-            outcome,
+            outcome: outcome.map(|report| Examination::new(report, &facts)),
         });
         self.is_running.set(false);
     }
@@ -128,7 +152,7 @@ fn examine(
     } = choose_endpoint(config, bootstraps, &viewer, image).ok_or(RunError::NoUsableListener)?;
     let connects_as_node = login.is_none();
     let options = client::Options {
-        client_id: "raudal-dashboard".to_owned(),
+        client_id: DASHBOARD_CLIENT_ID.to_owned(),
         connect_timeout: TIMEOUT,
         request_timeout: TIMEOUT,
         retry_timeout: TIMEOUT,

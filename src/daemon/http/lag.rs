@@ -13,9 +13,6 @@ use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
 use crate::protocol::ids::{BrokerId, NodeId, Offset, PartitionIndex};
 use crate::util::text::printable;
 
-/// The limit on the number of committed offsets in one listing of groups. A group that does not fit is left out, and
-/// counted in [`Groups::omitted`].
-const MAX_OFFSETS: u32 = 50_000;
 /// The most brokers that are asked at once, which bounds the memory of their replies.
 const BROKERS_AT_ONCE: usize = 16;
 
@@ -31,54 +28,68 @@ pub struct Groups {
     pub omitted: u64,
     /// The number of coordinators that did not answer. Their groups count as neither listed nor omitted.
     pub unresponsive_coordinators: usize,
+    /// Whether some groups may be uncounted, because their coordinator did not answer, is loading or does not exist.
+    pub has_missing_coordinators: bool,
 }
 
-/// Returns the groups, in order of name, that fit within `rows` and [`MAX_OFFSETS`]. A group takes one row for each of
-/// its topics, and at least one. The coordinators on `node` are asked, or with `None` all coordinators.
+impl Groups {
+    /// Escapes the characters of names that cannot be shown. A group whose name then equals another's is omitted.
+    pub fn with_printable_names(mut self) -> Self {
+        let count = self.listed.len();
+        for group in &mut self.listed {
+            group.name = printable(&group.name);
+        }
+        sort_without_duplicates(&mut self.listed);
+        self.omitted += (count - self.listed.len()) as u64;
+        self
+    }
+}
+
+fn sort_without_duplicates(groups: &mut Vec<GroupOffsets>) {
+    groups.sort_by(|a, b| a.name.cmp(&b.name));
+    groups.dedup_by(|a, b| a.name == b.name);
+}
+
+/// Returns the groups, in order of name, that fit within `limits`. The coordinators on `node` are asked, or with `None`
+/// all coordinators.
 pub async fn list_groups(
     collector: &MetricsCollector,
     image: &Image,
     node: Option<NodeId>,
-    rows: u32,
+    limits: GroupOffsetsLimits,
 ) -> Groups {
-    let partitions = image
-        .topics
-        .get(OFFSETS_TOPIC)
-        .into_iter()
-        .flat_map(|topic| &topic.partitions);
-    let led = partitions
+    let partitions = || {
+        let topic = image.topics.get(OFFSETS_TOPIC);
+        topic.into_iter().flat_map(|topic| &topic.partitions)
+    };
+    let led = partitions()
         .filter(|partition| partition.has_leader() && node.is_none_or(|node| partition.leader == node));
     let coordinators: BTreeSet<_> = led.map(|partition| partition.leader_broker()).collect();
-    let limit = GroupOffsetsLimits {
-        rows,
-        offsets: MAX_OFFSETS,
-    };
     let deadline = Instant::now() + REQUEST_TIMEOUT;
     let requests = coordinators
         .into_iter()
-        .map(|broker| collector.send(deadline, broker, GroupOffsetsRequest { limits: limit }));
+        .map(|broker| collector.send(deadline, broker, GroupOffsetsRequest { limits }));
     let mut replies = stream::iter(requests).buffer_unordered(BROKERS_AT_ONCE);
     let mut listed = Vec::new();
     let mut count = 0u64;
     let mut unresponsive_coordinators = 0;
+    let mut has_missing_coordinators = partitions().any(|partition| !partition.has_leader());
     while let Some(reply) = replies.next().await {
         unresponsive_coordinators += usize::from(reply.is_none());
+        has_missing_coordinators |= reply.as_ref().is_none_or(|reply| reply.error_code.is_error());
         let Some(reply) = reply else { continue };
         count = count.saturating_add(reply.group_count);
-        listed.extend(reply.groups.into_iter().map(|group| GroupOffsets {
-            name: printable(&group.name),
-            ..group
-        }));
-        listed.sort_by(|a, b| a.name.cmp(&b.name));
+        listed.extend(reply.groups);
         // A group that is moving between coordinators may be reported by both.
-        listed.dedup_by(|a, b| a.name == b.name);
-        let mut remaining = limit;
+        sort_without_duplicates(&mut listed);
+        let mut remaining = limits;
         listed.retain(|group| remaining.try_deduct(group));
     }
     Groups {
         omitted: count.saturating_sub(listed.len() as u64),
         listed,
         unresponsive_coordinators,
+        has_missing_coordinators,
     }
 }
 
@@ -145,6 +156,7 @@ pub async fn query_leaders(
 
 /// One group's lag in one topic. A value is `None` if it is unknown for any partition, since it would otherwise be too
 /// low.
+#[derive(Default)]
 pub struct Lag {
     /// The lag in offsets, summed over the partitions.
     pub records: Option<u64>,

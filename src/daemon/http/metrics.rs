@@ -12,6 +12,7 @@ use super::metric_set::{Family, MetricSet, Value};
 use crate::broker::api;
 use crate::broker::metrics::{PartitionMetrics, ReplicaMetrics, ShardMetrics, TopicMetrics};
 use crate::config::NodeConfig;
+use crate::coordinator::group::GroupOffsetsLimits;
 use crate::metadata::{Image, Partition, ProtocolVersion};
 
 /// The data that was collected for one scrape.
@@ -26,13 +27,20 @@ struct Scrape {
     log_offsets: LogOffsetsByQuery,
 }
 
+/// The most committed offsets from which a scrape computes lag. A group that does not fit is counted as omitted.
+const MAX_COMMITTED_OFFSETS: u32 = 50_000;
+
 /// Collects the node's metrics, and returns them in Prometheus's text format.
 pub async fn scrape(collector: &MetricsCollector) -> String {
     let config = collector.config.clone();
     let (mut shards, image) = join(collector.shard_metrics(), collector.image()).await;
     let measure_lag = async {
-        let max_rows = config.settings.metrics_max_groups;
-        let groups = lag::list_groups(collector, &image, Some(config.node_id), max_rows).await;
+        let limits = GroupOffsetsLimits {
+            rows: config.settings.metrics_max_groups,
+            offsets: MAX_COMMITTED_OFFSETS,
+        };
+        let groups = lag::list_groups(collector, &image, Some(config.node_id), limits).await;
+        let groups = groups.with_printable_names();
         let log_offsets = lag::query_leaders(collector, &image, &groups, Vec::new()).await;
         (groups, log_offsets)
     };

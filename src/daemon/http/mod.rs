@@ -3,15 +3,19 @@
 
 mod access;
 mod collector;
+mod doctor_basis;
 mod doctor_runner;
+mod files;
 mod lag;
+mod listing;
 mod live;
 mod logins;
 mod metric_set;
 mod metrics;
-mod overview;
+mod query;
 mod rate_limited_cache;
 mod routes;
+mod tables;
 
 use std::cell::Cell;
 use std::convert::Infallible;

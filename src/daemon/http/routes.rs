@@ -12,11 +12,13 @@ use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode};
 use serde_json::Value;
 
-use super::access::{Access, HttpError};
+use super::access::{Access, HttpError, Viewer};
 use super::collector::MetricsCollector;
 use super::doctor_runner::DoctorRunner;
+use super::query::Query;
 use super::rate_limited_cache::RateLimitedCache;
-use super::{HttpClient, HttpConfig, live, metrics, overview};
+use super::tables::Tables;
+use super::{HttpClient, HttpConfig, files, live, metrics};
 use crate::broker::replicas::Lease;
 use crate::runtime::env::TaskLimit;
 use crate::runtime::limits::MAX_HTTP_CONNECTIONS;
@@ -32,52 +34,6 @@ const SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 
 const TEXT: &str = "text/plain";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
 const JSON: &str = "application/json";
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-
-/// A file of the dashboard, which is compiled into the binary.
-struct StaticFile {
-    path: &'static str,
-    content_type: &'static str,
-    text: &'static str,
-}
-
-const FILES: [StaticFile; 7] = [
-    StaticFile {
-        path: "/",
-        content_type: "text/html; charset=utf-8",
-        text: include_str!("page/index.html"),
-    },
-    StaticFile {
-        path: "/style.css",
-        content_type: "text/css; charset=utf-8",
-        text: include_str!("page/style.css"),
-    },
-    StaticFile {
-        path: "/icon.svg",
-        content_type: "image/svg+xml",
-        text: include_str!("page/icon.svg"),
-    },
-    StaticFile {
-        path: "/live.js",
-        content_type: SCRIPT,
-        text: include_str!("page/live.js"),
-    },
-    StaticFile {
-        path: "/cluster.js",
-        content_type: SCRIPT,
-        text: include_str!("page/cluster.js"),
-    },
-    StaticFile {
-        path: "/chart.js",
-        content_type: SCRIPT,
-        text: include_str!("page/chart.js"),
-    },
-    StaticFile {
-        path: "/shared.js",
-        content_type: SCRIPT,
-        text: include_str!("page/shared.js"),
-    },
-];
 
 type Reply = Response<Full<Bytes>>;
 
@@ -86,11 +42,11 @@ pub struct Routes {
     pub access: Access,
     is_ready: Arc<AtomicBool>,
     lease: Arc<Lease>,
-    collector: MetricsCollector,
+    collector: Rc<MetricsCollector>,
+    tables: Rc<Tables>,
     doctor: Rc<DoctorRunner>,
     metrics: RateLimitedCache<Bytes>,
-    live: RateLimitedCache<Bytes>,
-    overview: RateLimitedCache<Bytes>,
+    live: RateLimitedCache<Value>,
     waiting: TaskLimit<MAX_WAITING>,
 }
 
@@ -105,15 +61,17 @@ impl Routes {
             names,
             bootstraps,
         } = http_config;
+        let collector = Rc::new(MetricsCollector::new(config.clone(), shards));
+        let tables = Tables::new(collector.clone(), lease.clone());
         Rc::new(Self {
             access: Access::new(config.clone(), names, is_loopback),
             is_ready,
             lease,
-            doctor: DoctorRunner::new(config.clone(), bootstraps),
-            collector: MetricsCollector::new(config, shards),
+            doctor: DoctorRunner::new(config, bootstraps, tables.clone()),
+            collector,
+            tables,
             metrics: RateLimitedCache::default(),
             live: RateLimitedCache::default(),
-            overview: RateLimitedCache::default(),
             waiting: TaskLimit::default(),
         })
     }
@@ -149,48 +107,43 @@ impl Routes {
     /// Answers a request for the metrics or the dashboard, if the client is authorized.
     async fn respond_if_authorized(&self, request: &Parts, client: &HttpClient) -> Result<Reply, HttpError> {
         let _slot = self.waiting.take_slot();
-        let collector = &self.collector;
-        let authorize = || self.access.authorize(request, client, collector);
-        let json = |value: Value| Bytes::from(value.to_string());
-        let (content_type, body) = match request.uri.path() {
-            "/metrics" => {
-                authorize().await?;
-                (
-                    METRICS,
-                    self.metrics
-                        .get(async || metrics::scrape(collector).await.into())
-                        .await,
-                )
-            }
-            "/dashboard/live" => {
-                authorize().await?;
-                (
-                    JSON,
-                    self.live.get(async || json(live::gather(collector).await)).await,
-                )
-            }
-            "/dashboard/cluster" => {
-                authorize().await?;
-                (
-                    JSON,
-                    self.overview
-                        .get(async || json(overview::gather(collector).await))
-                        .await,
-                )
-            }
-            "/dashboard/doctor" => {
-                let viewer = authorize().await?;
-                (JSON, json(self.doctor.report(viewer, collector.image().await)))
-            }
-            path => {
-                let missing = HttpError::new(StatusCode::NOT_FOUND, "try /, /metrics, /health or /ready");
-                let file = FILES.into_iter().find(|file| file.path == path).ok_or(missing)?;
-                authorize().await?;
-                (file.content_type, file.text.into())
-            }
+        let path = request.uri.path();
+        let file = files::find(path);
+        let table = path.strip_prefix("/dashboard/");
+        if file.is_none() && table.is_none() && path != "/metrics" {
+            return Err(not_found());
+        }
+        let viewer = self.access.authorize(request, client, &self.collector).await?;
+        let (content_type, body) = if let Some((content_type, text)) = file {
+            (content_type, text.into())
+        } else if let Some(table) = table {
+            let json = self
+                .dashboard_json(table, viewer, &Query::of(&request.uri))
+                .await?;
+            (JSON, json.to_string().into())
+        } else {
+            let scrape = async || metrics::scrape(&self.collector).await.into();
+            (METRICS, self.metrics.get(scrape).await)
         };
         Ok(reply(StatusCode::OK, content_type, body))
     }
+
+    /// Answers a request for `/dashboard/NAME`.
+    async fn dashboard_json(&self, name: &str, viewer: Viewer, query: &Query) -> Result<Value, HttpError> {
+        match name {
+            "live" => Ok(self.live.get(async || live::gather(&self.collector).await).await),
+            "cluster" => Ok(self.tables.survey().await.to_json()),
+            "topics" => self.tables.topics().await.topics_page(query),
+            "partitions" => self.tables.topics().await.partitions_page(query),
+            "groups" => self.tables.groups().await.page(query),
+            "doctor" => Ok(self.doctor.report(viewer).await),
+            _ => Err(not_found()),
+        }
+    }
+}
+
+fn not_found() -> HttpError {
+    HttpError::new(StatusCode::NOT_FOUND, "try /, /metrics, /health or /ready")
 }
 
 fn error_reply(

@@ -9,7 +9,7 @@ mod snapshot;
 
 use std::time::Duration;
 
-pub use report::{Report, Severity};
+pub use report::{Finding, Report, Severity};
 
 use crate::client::{self, Cluster};
 use crate::util::words::count;

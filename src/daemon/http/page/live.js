@@ -1,15 +1,27 @@
-// Shows this node's throughput, latency and load per core, from the difference between two readings of its counters.
+// Shows this node's throughput, latency and load per shard, from the difference between two readings of its counters.
+// The sections are kept while another view is shown, so that the charts keep their history.
 
+import { brokerId } from "./brokers.js";
 import { Chart } from "./chart.js";
-import { amount, bytes, counted, element, find, micros, poll, seconds, sum, tag } from "./shared.js";
+import { element, tag, update } from "./dom.js";
+import { nodeFeed } from "./feed.js";
+import { amount, bytes, counted, micros, seconds, sum } from "./units.js";
 
-const perSecond = (format) => (value) => `${format(value)}/s`;
+/** The rate between two readings that are further apart than this is not drawn, because it would hide any peak. */
+const LONGEST_GAP_SECONDS = 10;
+
+const perSecond = (format) => (value) => (value === null ? format(value) : `${format(value)}/s`);
 const charts = {
-  bytes: new Chart(find("#bytes"), ["in", "out"], perSecond(bytes)),
-  records: new Chart(find("#records"), ["in", "out"], perSecond(amount)),
-  produce: new Chart(find("#produce"), ["p50", "p99"], micros),
-  fetch: new Chart(find("#fetch"), ["p50", "p99"], micros),
+  bytes: new Chart("bytes", "Throughput", ["in", "out"], perSecond(bytes), 1024),
+  records: new Chart("records", "Records", ["in", "out"], perSecond(amount)),
+  produce: new Chart("produce", "Produce latency", ["p50", "p99"], micros),
+  fetch: new Chart("fetch", "Fetch latency", ["p50", "p99"], micros),
 };
+const heading = element("h2", { id: "node", class: "wide" }, "This node");
+const shards = element("section", { id: "shards", class: "wide", "aria-label": "Load per shard", hidden: "" });
+const chartSections = Object.values(charts).map((chart) => chart.section);
+
+export const nodeSections = [heading, element("div", "charts wide", chartSections), shards];
 
 /** Estimates a quantile of a histogram. Like Prometheus, it assumes that values are spread evenly in each bucket. */
 function quantile(share, counts, bounds) {
@@ -24,55 +36,66 @@ function quantile(share, counts, bounds) {
   return null;
 }
 
-/** Creates the panel of one shard. `rate` returns the rate per second of the counter with a given name. */
-function core(shard, index, rate) {
-  const percent = Math.min(100, Math.round(100 * rate("cpu_seconds")));
-  const fill = element("div", percent < 70 ? "first" : percent < 90 ? "warn" : "bad");
-  fill.style.width = `${percent}%`;
-  const title = element(
-    "span",
-    "",
-    element("b", "", shard.core === null ? "Any core" : `Core ${shard.core}`),
-    element("span", "quiet", ` shard ${index}`),
-  );
-  const load = shard.responsive ? element("b", "", `${percent}%`) : tag("bad", "not answering");
-  const facts = [
+/** Creates the part for one shard. `rate` returns a counter's rate per second, and is null if rates are unknown. */
+function shardLoad(node, shard, index, rate) {
+  const percent = rate && Math.min(100, Math.round(100 * rate("cpu_seconds")));
+  const place = ` broker ${brokerId(node, index)} · ${shard.core === null ? "any core" : `core ${shard.core}`}`;
+  const title = element("span", "", element("b", "", `Shard ${index}`), element("span", "quiet", place));
+  const load = shard.responsive ? element("b", "", rate ? `${percent}% CPU` : "–") : tag("bad", "not answering");
+  const bar = element("progress", {
+    class: percent < 70 ? "first" : percent < 90 ? "warn" : "bad",
+    max: 100,
+    value: percent ?? 0,
+    "aria-hidden": true,
+  });
+  const facts = rate && [
     `${amount(rate("requests"))} requests/s`,
     `${bytes(rate("bytes_in"))}/s in`,
     `${bytes(rate("bytes_out"))}/s out`,
     counted(shard.connections, "connection"),
     counted(shard.stalls, "stall"),
   ];
-  const details = element("p", "quiet", facts.join(" · "));
-  return element("div", "core", element("p", "", title, load), element("div", "bar", fill), details);
+  return element("div", "shard", element("p", "", title, load), bar, element("p", "quiet", facts?.join(" · ") ?? "–"));
+}
+
+/** Adds a sample to each chart. A sum is unknown if any shard's rates are. */
+function addSamples(now, earlier, rates) {
+  const isKnown = !rates.includes(null);
+  for (const unit of ["bytes", "records"]) {
+    const total = (way) => (isKnown ? sum(rates.map((rate) => rate(`${unit}_${way}`))) : null);
+    charts[unit].add(now.uptime_seconds, ["in", "out"].map(total));
+  }
+  for (const api of ["produce", "fetch"]) {
+    const counts = isKnown ? now.latency[api].map((count, bucket) => count - earlier.latency[api][bucket]) : [];
+    const quantiles = [0.5, 0.99].map((share) => quantile(share, counts, now.latency.bounds_us));
+    charts[api].add(now.uptime_seconds, quantiles);
+  }
 }
 
 let before = null;
 
-poll("dashboard/live", 1000, (now) => {
+nodeFeed.onChange(() => {
+  const { answer: now, failure } = nodeFeed;
+  if (now === null) return;
   const disk = now.disk ? [`${bytes(now.disk.free_bytes)} of ${bytes(now.disk.size_bytes)} free`] : [];
-  document.title = `Raudal node ${now.node}`;
-  find("#node").textContent = `Node ${now.node}`;
-  find("#about").textContent = [`version ${now.version}`, `up ${seconds(now.uptime_seconds)}`, ...disk].join(" · ");
+  const uptime = failure ? "not answering" : `up ${seconds(Math.round(now.uptime_seconds))}`;
+  const facts = [`version ${now.version}`, uptime, ...disk];
+  update(heading, `Node ${now.node} `, element("span", "quiet", facts.join(" · ")));
 
   // A restart resets the counters, so a reading from before it cannot be compared with this one.
-  if (before?.started !== now.started) before = null;
-  const earlier = before ?? now;
-  const elapsed = now.uptime_seconds - earlier.uptime_seconds || 1;
-  const rates = now.shards.map((shard, index) => (name) => (shard[name] - earlier.shards[index][name]) / elapsed);
-  find("#cores").replaceChildren(...now.shards.map((shard, index) => core(shard, index, rates[index])));
-  if (before) {
-    for (const unit of ["bytes", "records"]) {
-      const total = (way) => sum(rates.map((rate) => rate(`${unit}_${way}`)));
-      charts[unit].add(now.uptime_seconds, ["in", "out"].map(total));
-    }
-    for (const api of ["produce", "fetch"]) {
-      const counts = now.latency[api].map((count, bucket) => count - before.latency[api][bucket]);
-      charts[api].add(
-        now.uptime_seconds,
-        [0.5, 0.99].map((share) => quantile(share, counts, now.latency.bounds_us)),
-      );
-    }
-  }
+  const elapsed = before?.started === now.started ? now.uptime_seconds - before.uptime_seconds : Infinity;
+  const earlier = !failure && elapsed <= LONGEST_GAP_SECONDS ? before : null;
+  // A shard that does not answer repeats its last counters, which would look like no traffic.
+  const rates = now.shards.map((shard, index) => {
+    const old = earlier?.shards[index];
+    return shard.responsive && old?.responsive ? (name) => (shard[name] - old[name]) / elapsed : null;
+  });
+  shards.hidden = false;
+  update(
+    shards,
+    now.shards.map((shard, index) => shardLoad(now.node, shard, index, rates[index])),
+  );
+  if (failure) Object.values(charts).forEach((chart) => chart.interrupt());
+  else if (before) addSamples(now, earlier, rates);
   before = now;
 });
