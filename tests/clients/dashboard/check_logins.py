@@ -44,7 +44,7 @@ def test_a_password_opens_the_page_over_tls_and_a_wrong_one_does_not(browser: Br
 def test_a_certificate_opens_the_page_for_as_long_as_its_acl_exists(browser: Browser, secure: SecureNode) -> None:
     identity = secure.certified().identity
     certificates = [{"origin": f"https://{secure.http}", "certPath": identity, "keyPath": identity}]
-    acl = f"--allow User:{CERTIFIED_USER} --operation describe --cluster"
+    acl = f"--principal User:{CERTIFIED_USER} --operation describe --cluster"
     with open_page(browser, secure, client_certificates=certificates, **HTTPS) as page:
         expect(page.locator("body")).to_contain_text("needs an ACL that allows Describe on the cluster")
         secure.command(f"acl add {acl}")
