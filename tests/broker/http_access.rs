@@ -72,7 +72,7 @@ fn without_a_login_only_the_nodes_own_names_are_answered() {
         "127.0.0.1.rebound.example:8092",
         "",
     ] {
-        assert_eq!(PROTECTED_PATHS.map(|path| status(path, host)), [403; 6], "{host}");
+        assert_eq!(PROTECTED_PATHS.map(|path| status(path, host)), [403; 8], "{host}");
         assert_eq!(status("/ready", host), 200);
     }
     let head = node.get("/").head;
@@ -85,7 +85,7 @@ fn without_a_login_only_the_nodes_own_names_are_answered() {
 #[test]
 fn acls_apply_to_an_anonymous_viewer_too() {
     let node = Node::start(1, &["--http", "127.0.0.1:0", "--acls"]);
-    assert_eq!(PROTECTED_PATHS.map(|path| node.get(path).status), [403; 6]);
+    assert_eq!(PROTECTED_PATHS.map(|path| node.get(path).status), [403; 8]);
     let node = Node::start(1, &["--http", "127.0.0.1:0", "--acls", "--allow-without-acl"]);
     assert_eq!(node.get("/metrics").status, 200);
 }
@@ -100,10 +100,10 @@ fn a_viewer_needs_the_current_password_and_describe_on_the_cluster() {
         |path: &str, login: &str| Reply::to_get(node.connect_to_http(), path, &["Host: any.example", login]);
     let vera = basic("vera", PASSWORD);
     let wrong = basic("vera", "wrong");
-    assert_eq!(PROTECTED_PATHS.map(|path| node.get(path).status), [401; 6]);
+    assert_eq!(PROTECTED_PATHS.map(|path| node.get(path).status), [401; 8]);
     assert!(node.get("/").head.contains("www-authenticate: Basic"));
     assert_eq!(["/health", "/ready"].map(|path| node.get(path).status), [200; 2]);
-    assert_eq!(PROTECTED_PATHS.map(|path| get(path, &vera).status), [403; 6]);
+    assert_eq!(PROTECTED_PATHS.map(|path| get(path, &vera).status), [403; 8]);
     admin.set_acls([acl("vera", DESCRIBE_CLUSTER)]);
     assert!(get("/metrics", &vera).body.contains(&topic.name));
 

@@ -32,7 +32,8 @@ def shop(binary: Path) -> Iterator[Cluster]:
         TemporaryDirectory(prefix="raudal-test-") as directory,
         closing(Cluster(binary, Path(directory))) as cluster,
     ):
-        cluster.found("--set", "offsets.topic.num.partitions=6")
+        # With the default timeout, an overloaded machine would fence nodes.
+        cluster.found("--set", "offsets.topic.num.partitions=6", "--set", "broker.session.timeout.ms=30000")
         for topic, partitions in {"orders": 6, "payments": PARTITIONS, **dict.fromkeys(LONG_TOPICS, 1)}.items():
             create_topic(cluster.bootstrap, topic, partitions)
         cluster.wait_until_whole("orders", "payments", *LONG_TOPICS)
@@ -91,11 +92,11 @@ def test_it_shows_a_cluster_under_load(browser: Browser, shop: Cluster) -> None:
         ends = end_offsets(shop.bootstrap, "payments")
         expect(column(page, "partitions", "End")).to_have_text([str(end) for end in ends])
         expect(column(page, "partitions", "State")).to_have_text(["in sync"] * PARTITIONS)
-        assert_readable(page, "topic")
+        assert_readable(page)
 
 
 def test_the_keyboard_searches_sorts_and_opens_and_the_address_keeps_each(browser: Browser, shop: Cluster) -> None:
-    with open_page(browser, shop.nodes[2]) as page:
+    with open_page(browser, shop.nodes[1]) as page:
         names = column(page, "topics", "Topic")
         tab_to(page, page.get_by_label("Search topics"))
         page.keyboard.type("XXX")
@@ -129,7 +130,7 @@ def test_the_keyboard_searches_sorts_and_opens_and_the_address_keeps_each(browse
 def test_a_refresh_keeps_focus_selection_and_clicks_and_repeats_no_announcement(
     browser: Browser, shop: Cluster
 ) -> None:
-    with open_page(browser, shop.nodes[3]) as page:
+    with open_page(browser, shop.nodes[1]) as page:
         expect(page.get_by_role("status")).to_have_text("healthy")
         page.evaluate("""() => {
             window.repeated = [];
@@ -160,6 +161,8 @@ def test_a_refresh_keeps_focus_selection_and_clicks_and_repeats_no_announcement(
         page.evaluate("getSelection().removeAllRanges()")
         expect(lag).not_to_have_text(selected)
 
+        # Doctor's card may grow at any time before the press, and move the link from under the pointer.
+        page.locator("#doctor").evaluate("card => card.remove()")
         link.hover()
         page.mouse.down()
         page.evaluate("location.hash = 'groups.sort=name&groups.order=descending'")
@@ -181,4 +184,4 @@ def test_on_a_phone_a_whole_name_and_its_figures_are_visible_together(browser: B
         assert_readable(page, "phone")
         page.locator("#topics").get_by_role("link", name=LONG_TOPICS[1]).click()
         expect(column(page, "partitions", "Size")).to_have_count(1)
-        assert_readable(page, "phone-topic")
+        assert_readable(page)

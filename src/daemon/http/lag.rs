@@ -26,8 +26,6 @@ pub struct Groups {
     pub listed: Vec<GroupOffsets>,
     /// The number of groups that did not fit.
     pub omitted: u64,
-    /// The number of coordinators that did not answer. Their groups count as neither listed nor omitted.
-    pub unresponsive_coordinators: usize,
     /// Whether some groups may be uncounted, because their coordinator did not answer, is loading or does not exist.
     pub has_missing_coordinators: bool,
 }
@@ -72,10 +70,8 @@ pub async fn list_groups(
     let mut replies = stream::iter(requests).buffer_unordered(BROKERS_AT_ONCE);
     let mut listed = Vec::new();
     let mut count = 0u64;
-    let mut unresponsive_coordinators = 0;
     let mut has_missing_coordinators = partitions().any(|partition| !partition.has_leader());
     while let Some(reply) = replies.next().await {
-        unresponsive_coordinators += usize::from(reply.is_none());
         has_missing_coordinators |= reply.as_ref().is_none_or(|reply| reply.error_code.is_error());
         let Some(reply) = reply else { continue };
         count = count.saturating_add(reply.group_count);
@@ -88,7 +84,6 @@ pub async fn list_groups(
     Groups {
         omitted: count.saturating_sub(listed.len() as u64),
         listed,
-        unresponsive_coordinators,
         has_missing_coordinators,
     }
 }

@@ -53,32 +53,31 @@ function patchChildren(parent, fresh) {
   }
 }
 
-/** Changes only what differs, and at once. So a live region speaks only when its text has changed. */
-export function patch(parent, ...children) {
-  patchChildren(parent, element("div", "", children));
-}
-
-/** The content that waits for the reader to finish with an element, by that element. */
+/** The content that waits for the reader to finish, by the element that is to get it. */
 const postponed = new Map();
-/** The element on which a button of the pointer is being held down. */
-let pressed = null;
+/** Whether a click is under way. Any change could then move its target from under the pointer. */
+let isPressed = false;
 
+/** Only the views wait for a selection to end. The warnings above them must always appear. */
 function hasSelectedText(parent) {
   const selection = getSelection();
-  return !selection.isCollapsed && selection.containsNode(parent, true);
+  return !selection.isCollapsed && find("main").contains(parent) && selection.containsNode(parent, true);
 }
 
-/** Like `patch`, but waits while text in `parent` is selected, or a click in it is under way. */
+/**
+ * Gives `parent` these children, and changes only what differs. So the focus stays, and a live region speaks only when
+ * its text has changed. It waits while a click is under way, or while text in `parent` is selected.
+ */
 export function update(parent, ...children) {
   const isSelected = hasSelectedText(parent);
   parent.toggleAttribute("data-paused", isSelected);
-  if (isSelected || parent.contains(pressed)) {
+  if (isSelected || isPressed) {
     postponed.set(parent, children);
     return;
   }
   postponed.delete(parent);
   const hadFocus = parent.contains(document.activeElement);
-  patch(parent, children);
+  patchChildren(parent, element("div", "", children));
   // If the element that had the focus is gone, the next Tab should go on from here and not from the top of the page.
   if (hadFocus && !parent.contains(document.activeElement)) {
     parent.closest("[tabindex]")?.focus({ preventScroll: true });
@@ -89,13 +88,15 @@ function resume() {
   for (const [parent, children] of [...postponed]) update(parent, children);
 }
 
-document.addEventListener("selectionchange", resume);
-document.addEventListener("pointerdown", (event) => (pressed = event.target));
-// After a context menu the page gets no `pointerup`.
-for (const type of ["pointerup", "pointercancel", "contextmenu"]) {
-  document.addEventListener(type, () => {
-    pressed = null;
-    // The click comes after this event, and must still find its element.
-    setTimeout(resume);
-  });
+function release() {
+  if (!isPressed) return;
+  isPressed = false;
+  // The click comes after `pointerup`, and must still find its element.
+  setTimeout(resume);
 }
+
+document.addEventListener("selectionchange", resume);
+document.addEventListener("pointerdown", () => (isPressed = true));
+// A menu that the press opens keeps the `pointerup` for itself, so other events end the press too.
+for (const type of ["pointerup", "pointercancel", "contextmenu", "change", "keydown"]) addEventListener(type, release);
+addEventListener("pointermove", (event) => event.buttons === 0 && release());

@@ -1,6 +1,6 @@
 // Shows, above every view, whether the cluster is healthy and whether the page is up to date.
 
-import { find, patch, tag } from "./dom.js";
+import { find, tag, update } from "./dom.js";
 import { clusterFeed, nodeFeed } from "./feed.js";
 import { Refusal } from "./poll.js";
 import { stateTag, troubleTags } from "./states.js";
@@ -36,9 +36,9 @@ function warning() {
 }
 
 function show() {
-  patch(find("#health"), healthTags());
-  patch(find("#trouble"), warning());
-  patch(find("#cluster-id"), clusterFeed.answer?.id && `cluster ${clusterFeed.answer.id}`);
+  update(find("#health"), healthTags());
+  update(find("#trouble"), warning());
+  update(find("#cluster-id"), clusterFeed.answer?.id && `cluster ${clusterFeed.answer.id}`);
 }
 
 export function startHeader() {

@@ -3,7 +3,7 @@
 import { link } from "./address.js";
 import { brokerId, brokersExplained } from "./brokers.js";
 import { doctorPanel } from "./doctor.js";
-import { element, name, patch, tag } from "./dom.js";
+import { element, name, tag, update } from "./dom.js";
 import { clusterFeed } from "./feed.js";
 import { nodeSections } from "./live.js";
 import { card, panel } from "./panel.js";
@@ -19,8 +19,8 @@ const NODE_COLUMNS = [
   { title: "Address", cell: (node) => name(node.address ?? "–") },
   { title: "Rack", cell: (node) => name(node.rack) },
   { title: "State", cell: (node) => stateTag(node.state) },
-  { title: "Shards", isNumber: true, cell: (node) => whole(node.shards) },
   { title: "Brokers", cell: (node) => briefly(brokersOf(node)) || "–" },
+  { title: "Shards", isNumber: true, cell: (node) => whole(node.shards) },
   { title: "Leaders", isNumber: true, cell: (node) => whole(node.leaders) },
   { title: "Replicas", isNumber: true, cell: (node) => whole(node.replicas) },
 ];
@@ -57,7 +57,7 @@ function clusterHeading(view) {
     const { nodes, topic_count, partitions } = clusterFeed.answer;
     const counts = { node: nodes.length, topic: topic_count, partition: sum(partitions.map(([, count]) => count)) };
     const parts = Object.entries(counts).map(([noun, count]) => counted(count, noun));
-    patch(totals, parts.join(" · "));
+    update(totals, parts.join(" · "));
   };
   clusterFeed.onChange(show, view.signal);
   show();
@@ -89,6 +89,7 @@ export function overview(view) {
   view.root.append(...nodeSections);
   clusterHeading(view);
   doctorPanel(view);
+  nodesCard(view);
   panel(view, {
     id: "groups",
     title: "Groups",
@@ -105,5 +106,4 @@ export function overview(view) {
     note: (listing) => whole(listing.total),
     render: (listing) => table("topics", TOPIC_COLUMNS, listing, { key: (topic) => topic.name, empty: "No topics." }),
   });
-  nodesCard(view);
 }

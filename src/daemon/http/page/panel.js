@@ -1,7 +1,7 @@
 // Creates the cards of which a view consists. A card shows the node's latest answer, and says so if that is old.
 
 import { address, changeAddress, onAddressChange } from "./address.js";
-import { element, patch, tag, update } from "./dom.js";
+import { element, tag, update } from "./dom.js";
 import { nodeFeed } from "./feed.js";
 import { poll, Refusal } from "./poll.js";
 import { timeOfDay } from "./units.js";
@@ -54,13 +54,13 @@ export function card(view, { id, title, wide, searchLabel, render, note, isHidde
     const { answer, answeredAt, failure } = state;
     if (failure instanceof Refusal || answer === null) {
       section.hidden = Boolean(isHidden) && failure === null;
-      patch(remark);
+      update(remark);
       update(body, element("p", failure ? "bad" : "quiet", failure ? `Not shown: ${failure.message}` : "Loading…"));
       return;
     }
     const isOld = failure !== null || wasSilent;
     section.hidden = isHidden?.(answer) ?? false;
-    patch(remark, isOld ? tag("warn", `as of ${timeOfDay(answeredAt)}`) : note?.(answer));
+    update(remark, isOld ? tag("warn", `as of ${timeOfDay(answeredAt)}`) : note?.(answer));
     update(body, isOld ? inThePast(render(answer)) : render(answer));
   }
   nodeFeed.onChange(() => wasSilent !== (nodeFeed.failure !== null) && show(latest), view.signal);
