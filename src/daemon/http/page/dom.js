@@ -53,6 +53,11 @@ function patchChildren(parent, fresh) {
   }
 }
 
+/** Gives `parent` these children at once, and changes only what differs. It is for what the reader has asked for. */
+export function patch(parent, ...children) {
+  patchChildren(parent, element("div", "", children));
+}
+
 /** The content that waits for the reader to finish, by the element that is to get it. */
 const postponed = new Map();
 /** Whether a click is under way. Any change could then move its target from under the pointer. */
@@ -65,8 +70,8 @@ function hasSelectedText(parent) {
 }
 
 /**
- * Gives `parent` these children, and changes only what differs. So the focus stays, and a live region speaks only when
- * its text has changed. It waits while a click is under way, or while text in `parent` is selected.
+ * Refreshes `parent` as `patch` does, so the focus stays, and a live region speaks only when its text has changed. It
+ * waits while a click is under way, or while text in `parent` is selected.
  */
 export function update(parent, ...children) {
   const isSelected = hasSelectedText(parent);
@@ -77,7 +82,7 @@ export function update(parent, ...children) {
   }
   postponed.delete(parent);
   const hadFocus = parent.contains(document.activeElement);
-  patchChildren(parent, element("div", "", children));
+  patch(parent, children);
   // If the element that had the focus is gone, the next Tab should go on from here and not from the top of the page.
   if (hadFocus && !parent.contains(document.activeElement)) {
     parent.closest("[tabindex]")?.focus({ preventScroll: true });
