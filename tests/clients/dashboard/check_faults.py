@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import Browser, expect
 
 from harness.admin import create_topic
-from harness.browser import PHONE, assert_readable, cells, column, doctors_answer, open_page
+from harness.browser import PHONE, UNKNOWN, assert_readable, cells, column, doctors_answer, open_page
 from harness.cluster import Cluster
 from harness.node import Node
 from harness.traffic import commit
@@ -84,7 +84,7 @@ def test_without_a_quorum_nothing_is_live_or_in_sync(browser: Browser, cluster: 
             assert_readable(page, "no-quorum")
             page.set_viewport_size(PHONE)
             page.locator("#topics").get_by_role("link", name="orders").click()
-            expect(column(page, "partitions", "ISR")).to_have_text(["–"] * 6)
+            expect(column(page, "partitions", "ISR")).to_have_text([UNKNOWN] * 6)
             assert_readable(page, "no-quorum-phone")
         if fault is frozen:
             expect(page.get_by_role("status")).to_have_text("healthy")
@@ -104,7 +104,7 @@ def test_the_page_of_a_frozen_node_says_that_it_is_out_of_date(browser: Browser,
             expect(page.get_by_role("status")).to_have_text("state unknown")
             expect(column(page, "nodes", "State")).to_have_text(["was live"] * 3)
             expect(page.locator("#topics .note")).to_have_text(re.compile(r"as of \d\d:\d\d:\d\d"))
-            expect(page.locator("#records .legend b")).to_have_text(["–"] * 2)
+            expect(page.locator("#records .legend b")).to_have_text([UNKNOWN] * 2)
             expect(page.locator(".good")).to_have_count(0)
             assert_readable(page, "frozen")
         expect(page.get_by_role("status")).to_have_text("healthy")

@@ -17,6 +17,8 @@ from harness.waiting import DEADLINE_S
 SCREENSHOTS = Path(__file__).parents[3] / "target" / "screenshots"
 DESKTOP = {"width": 1360, "height": 900}
 PHONE = {"width": 390, "height": 844}
+UNKNOWN = "\N{EN DASH}"
+"""What the page shows for a figure that it does not know."""
 SOME = re.compile(r"^[1-9]")
 """Matches a figure that is at least 1."""
 
@@ -36,7 +38,7 @@ def chromium() -> Iterator[Browser]:
 
 
 @contextmanager
-def open_page(browser: Browser, node: Node, address: str = "", scheme: str = "http", **context: Any) -> Iterator[Page]:
+def open_page(browser: Browser, node: Node, address: str = "", scheme: str = "http", **context: object) -> Iterator[Page]:
     """Opens the dashboard at `address`, such as `#view=topic&name=orders`. `context` goes to Playwright.
 
     Fails at the end if a script failed, broke the page's security policy or asked another site.

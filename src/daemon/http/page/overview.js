@@ -95,7 +95,7 @@ export function overview(view) {
     title: "Groups",
     searchLabel: "Search groups",
     path: "dashboard/groups",
-    note: (listing) => whole(listing.group_count),
+    note: (listing) => !listing.has_missing_coordinators && whole(listing.group_count),
     render: renderGroups,
   });
   panel(view, {
