@@ -140,7 +140,7 @@ def discarding(port: int, niceness: int) -> Iterator[int]:
             self.end_headers()
             self.wfile.write(body)
 
-        do_GET = do_PUT = do_DELETE = answer  # noqa: N815 - the base class looks for these names
+        do_GET = do_PUT = do_DELETE = answer
 
     def serve(relay: http.server.HTTPServer) -> None:
         # On Linux this applies to the calling thread, and to those that it starts.

@@ -38,7 +38,9 @@ def chromium() -> Iterator[Browser]:
 
 
 @contextmanager
-def open_page(browser: Browser, node: Node, address: str = "", scheme: str = "http", **context: object) -> Iterator[Page]:
+def open_page(
+    browser: Browser, node: Node, address: str = "", scheme: str = "http", **context: object
+) -> Iterator[Page]:
     """Opens the dashboard at `address`, such as `#view=topic&name=orders`. `context` goes to Playwright.
 
     Fails at the end if a script failed, broke the page's security policy or asked another site.
