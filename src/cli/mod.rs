@@ -39,7 +39,7 @@ use clap::{Parser, Subcommand};
 pub use connect::{ClientArgs, Target};
 
 /// The result of a command. [`main`] prints an error and exits with status 1.
-pub type CommandResult = Result<(), Box<dyn Error>>;
+pub type CommandResult<T = ()> = Result<T, Box<dyn Error>>;
 
 /// A Kafka-compatible log broker
 #[derive(Parser)]

@@ -89,6 +89,23 @@ pub fn with_retries<T>(
     })
 }
 
+/// Repeats `read`, with its retries, until `is_done` accepts the result or the cluster's retry timeout has passed.
+/// Returns the last result either way.
+pub fn poll_until<T>(
+    cluster: &mut Cluster,
+    mut read: impl FnMut(&mut Cluster) -> client::Result<T>,
+    is_done: impl Fn(&T) -> bool,
+) -> client::Result<T> {
+    let deadline = Instant::now() + cluster.options().retry_timeout;
+    loop {
+        let found = with_retries(cluster, &mut read)?;
+        if is_done(&found) || Instant::now() >= deadline {
+            return Ok(found);
+        }
+        std::thread::sleep(RETRY_BACKOFF);
+    }
+}
+
 /// Looks a topic up, and retries while a partition has no leader. A topic that does not exist is an error at
 /// once.
 pub fn find_topic(cluster: &mut Cluster, name: &str) -> client::Result<Topic> {

@@ -29,7 +29,7 @@ pub use login::{Login, Password};
 pub use partitioner::{Partitioner, usual_partitions};
 pub use profile::{Profile, ProfileError};
 pub use provider::{ProviderClient, ProviderError};
-pub use replicas::{PartitionName, QuorumDescription, by_topic};
+pub use replicas::{BrokerUsage, PartitionName, QuorumDescription, by_topic};
 pub use settings::SettingsOwner;
 pub use stream::Stream;
 pub use tls::{TlsSettings, TlsSettingsError, system_authorities};

@@ -1,7 +1,7 @@
 //! The requests that administer a cluster: its brokers, its controller quorum, reassignments and elections.
 //! No call here retries.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::Serialize;
@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Cluster, Result, SettingsOwner, check};
 use crate::protocol::ids::{BrokerId, Offset};
 use crate::protocol::wire::{
-    AlterPartitionReassignmentsRequest, DescribeClusterRequest, DescribeClusterResponse,
+    AlterPartitionReassignmentsRequest, Cordon, DescribeClusterRequest, DescribeClusterResponse,
     DescribeLogDirsRequest, DescribeQuorumRequest, DescribedQuorum, ElectLeadersRequest, ErrorCode,
     ListPartitionReassignmentsRequest, METADATA_TOPIC, MovingPartition, PartitionToReassign, QuorumPartition,
     QuorumTopic, SizedPartition, TopicToElect, TopicToReassign, UnregisterBrokerRequest, election_type,
@@ -49,6 +49,30 @@ pub struct QuorumDescription {
     pub peers: Vec<BrokerId>,
     /// The nodes that are only controllers, and are up.
     pub live_controllers: Vec<BrokerId>,
+    /// Those that are down, if the controller says so.
+    pub down_controllers: Vec<BrokerId>,
+    /// The number of voters that the cluster keeps if it has enough nodes, or 0 if the controller does not say.
+    pub kept_voter_count: usize,
+    /// The non-voters that are about to become voters.
+    pub next_voters: Vec<BrokerId>,
+    /// Whether the controller returns each partition to its preferred leader by itself.
+    pub rebalances_leaders: bool,
+}
+
+impl QuorumDescription {
+    /// Returns the voters in order of id.
+    pub fn voters(&self) -> Vec<BrokerId> {
+        let voters = self.quorum.current_voters.iter().map(|voter| voter.replica_id);
+        Vec::from_iter(BTreeSet::from_iter(voters))
+    }
+}
+
+/// What one broker holds, and how busy it is.
+pub struct BrokerUsage {
+    /// The size of each replica, and its traffic if the broker reports that.
+    pub replicas: BTreeMap<PartitionName, SizedPartition>,
+    /// The share of a core that the broker has recently used, if it reports that.
+    pub cpu_percent: Option<u32>,
 }
 
 impl Cluster {
@@ -89,15 +113,43 @@ impl Cluster {
             live_controllers: controllers.map(|node| node.node_id).collect(),
             quorum: found,
             peers: response.nodes.iter().map(|node| node.node_id).collect(),
+            kept_voter_count: response.kept_voter_count.try_into().unwrap_or(0),
+            down_controllers: response.down_controllers,
+            next_voters: response.next_voters,
+            rebalances_leaders: response.rebalances_leaders,
         })
     }
 
-    /// Removes a broker's registration from the cluster's metadata.
-    pub fn unregister(&mut self, broker_id: BrokerId) -> Result<()> {
-        let response = self.controller()?.call(&UnregisterBrokerRequest { broker_id })?;
+    /// Removes a broker's registration from the cluster's metadata. Unless `is_forced`, the controller refuses if the
+    /// cluster would then survive the loss of fewer voters.
+    pub fn unregister(&mut self, broker_id: BrokerId, is_forced: bool) -> Result<()> {
+        let response = self
+            .controller()?
+            .call(&UnregisterBrokerRequest { broker_id, is_forced })?;
         check(response.error_code, response.error_message.as_deref(), || {
             format!("unregister node {broker_id}")
         })
+    }
+
+    /// Keeps new replicas off a broker's node, or allows them again.
+    pub fn set_cordoned(&mut self, broker_id: BrokerId, is_cordoned: bool) -> Result<()> {
+        let request = AlterPartitionReassignmentsRequest {
+            timeout_ms: self.timeout_ms(),
+            cordon: Some(Cordon {
+                broker_id,
+                is_cordoned,
+            }),
+            ..Default::default()
+        };
+        let response = self.controller()?.call(&request)?;
+        let verb = if is_cordoned { "cordon" } else { "uncordon" };
+        let action = || format!("{verb} node {broker_id}");
+        check(response.error_code, response.error_message.as_deref(), action)?;
+        if response.has_applied_cordon {
+            return Ok(());
+        }
+        let reason = "the controller runs an older release";
+        check(ErrorCode::UNSUPPORTED_VERSION, Some(reason), action)
     }
 
     /// Returns the reassignments in progress.
@@ -242,14 +294,13 @@ impl Cluster {
 
     /// Returns the size in bytes of each replica that a broker holds.
     pub fn replica_sizes(&mut self, broker: BrokerId) -> Result<BTreeMap<PartitionName, u64>> {
-        let replicas = self.replica_usage(broker)?.into_iter();
+        let replicas = self.broker_usage(broker)?.replicas.into_iter();
         Ok(replicas
             .map(|(name, found)| (name, found.partition_size.max(0) as u64))
             .collect())
     }
 
-    /// Returns the size of each replica that a broker holds, and its traffic if the broker reports that.
-    pub fn replica_usage(&mut self, broker: BrokerId) -> Result<BTreeMap<PartitionName, SizedPartition>> {
+    pub fn broker_usage(&mut self, broker: BrokerId) -> Result<BrokerUsage> {
         let request = DescribeLogDirsRequest {
             topics: None,
             wants_traffic: true,
@@ -264,7 +315,10 @@ impl Cluster {
                 replicas.insert(PartitionName::new(&topic.name, found.partition_index), found);
             }
         }
-        Ok(replicas)
+        Ok(BrokerUsage {
+            replicas,
+            cpu_percent: response.cpu_percent.try_into().ok(),
+        })
     }
 }
 

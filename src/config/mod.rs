@@ -77,6 +77,8 @@ pub struct NodeConfig {
     pub peers: BTreeMap<NodeId, Address>,
     /// Whether the node only votes. It then has no listener for clients, and holds no replicas.
     pub is_controller_only: bool,
+    /// Whether `process.roles` names only the broker's role. The node is then never made a voter in another's place.
+    pub is_broker_only: bool,
     /// The settings that a controller decides by, as far as the operator has given them.
     pub controller_settings: Overrides,
     /// The advertised addresses, by listener name and then by shard.
@@ -119,6 +121,7 @@ impl Default for NodeConfig {
             rack: None,
             peers: BTreeMap::new(),
             is_controller_only: false,
+            is_broker_only: false,
             controller_settings: Overrides::new(),
             advertised: BTreeMap::new(),
             shared_ports: BTreeSet::new(),

@@ -23,7 +23,7 @@ pub use changes::TopicChange;
 pub use cluster_identity::ClusterIdentity;
 pub use image::{INTERNAL_TOPICS, Image, OFFSETS_TOPIC, ReplayError, TRANSACTIONS_TOPIC, Topic};
 pub use meta_properties::{DataDirError, MetaProperties, check_cluster_id, check_data_dirs};
-pub use node::{Node, NodeListener, Run};
+pub use node::{Node, NodeListener, Run, tolerated_losses};
 pub use node_in_epoch::NodeInEpoch;
 pub use partition::{LogEnd, LostLog, Partition, Replica, UncleanElection};
 pub use partitions::Partitions;

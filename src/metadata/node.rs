@@ -44,6 +44,10 @@ structs! {
         41 => has_object_store: bool [0..],
         /// The settings for topics and replication that the operator gave this node, for a controller that is no broker.
         60 => controller_settings: Vec<Override> [0..],
+        /// Whether an operator has said that the node must get no new replicas. This outlasts the node's restarts.
+        70 => is_cordoned: bool [0..],
+        /// The number of entries in the node's `--peers`.
+        71 => peer_count: u16 [0..],
     }
     /// Identifies one start of a node on a data directory, so that the cluster can recognise an old copy of the
     /// directory.
@@ -81,6 +85,11 @@ impl Node {
     /// Returns whether the node serves clients and may hold replicas, which it does unless it is only a controller.
     pub fn is_broker(&self) -> bool {
         !self.shards.is_empty()
+    }
+
+    /// Returns whether new replicas may be placed on the node, which may be fenced.
+    pub fn takes_replicas(&self) -> bool {
+        self.is_broker() && !self.is_cordoned
     }
 
     /// Returns how many shards the node runs. One that is only a controller runs one, and advertises none.
@@ -128,4 +137,9 @@ impl Node {
     pub fn raft_id(&self) -> RaftId {
         self.id.raft_id(self.directory_id)
     }
+}
+
+/// Returns how many of so many voters may be lost, while the others are still a majority.
+pub fn tolerated_losses(voter_count: usize) -> usize {
+    voter_count.saturating_sub(1) / 2
 }

@@ -22,6 +22,8 @@ impl ProtocolVersion {
     pub const TIERING: Self = Self(2);
     /// From this version on, topics can be restored from a backup.
     pub const RESTORES: Self = Self(2);
+    /// From this version on, nodes can be cordoned.
+    pub const CORDONS: Self = Self(2);
     /// The highest version that this release speaks. Version 2 adds [`super::ProtocolUpgrade`] and [`super::DecoyKey`].
     pub const NEWEST: Self = Self(2);
 }

@@ -1,5 +1,6 @@
 //! `raudal cluster`: status, rebalance, drain, move and unregister.
 
+use raudal::protocol::ids::BrokerId;
 use raudal::protocol::wire::*;
 use serde_json::{Value, json};
 
@@ -198,6 +199,9 @@ fn what_cannot_be_done_is_refused_with_the_reason() {
         ("rebalance --cancel -r 1", "cannot be used with"),
         ("rebalance --throttle 0", "above 0"),
         ("drain 1", "only 0 live nodes would be left"),
+        ("cordon 1", "no other node could take new replicas"),
+        ("uncordon 2", "there is no broker 2"),
+        ("lead t 0 --to 2", "there is no node 2"),
         ("drain 2", "there is no node 2"),
         ("drain 1001", "from 0 to 999"),
         ("move t 1 --to 1", "there is no partition t-1"),
@@ -215,8 +219,12 @@ fn a_node_that_was_unregistered_with_its_replicas_shows_as_down_and_can_still_be
     let topic = cluster.topic_on(&[controller, gone], &[]);
     cluster.stop(gone, Stop::Terminate);
     let node = &cluster[controller];
+    let request = UnregisterBrokerRequest {
+        broker_id: BrokerId(gone),
+        is_forced: true,
+    };
     wait_for("the node to be unregistered", || {
-        (node.connect().unregister(gone) == OK).then_some(())
+        (node.connect().call(&request).error_code == OK).then_some(())
     });
     assert!(
         node.run("cluster status", "")

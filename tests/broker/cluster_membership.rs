@@ -124,7 +124,7 @@ fn an_unregistered_node_gets_no_replica_although_the_others_still_list_it_as_a_p
     let [controller, kept, old] = cluster.roles();
     cluster.stop(old, Stop::Terminate);
     let mut admin = cluster[controller].connect();
-    assert_eq!(admin.unregister(old), OK);
+    cluster[controller].run(&format!("cluster unregister {old} --force"), "");
     let refused = admin.create(NewTopic {
         replication_factor: 3,
         ..new_topic(1, &[])

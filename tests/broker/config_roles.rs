@@ -116,7 +116,11 @@ fn controllers_vote_but_hold_nothing_and_create_topics_as_the_brokers_files_say(
         (status["problems"] == serde_json::json!([format!("node {leader} is down")])).then_some(())
     });
     assert_replicates(&brokers);
-    assert_eq!(connection.unregister(leader), ErrorCode::NONE);
+    assert_eq!(brokers[0].doctor().figure("too-few-voters", "tolerated"), 0);
+    // A node with `process.roles=broker` does not take over a vote.
+    assert_eq!(connection.unregister(leader), ErrorCode::INVALID_REQUEST);
+    let removal = brokers[0].run_json(&format!("cluster unregister {leader} --force"));
+    assert_eq!(removal[0]["voters"].as_array().unwrap().len(), 2);
 }
 
 #[test]

@@ -89,7 +89,7 @@ fn a_batch_that_was_served_before_is_checked_again_when_it_comes_from_the_disk()
 
 #[test]
 fn replicas_that_are_all_damaged_in_different_places_are_found_by_the_scrub_and_repair_each_other() {
-    let cluster = Cluster::of_three(1, &[EAGER_SCRUB]);
+    let cluster = Cluster::of_three(1, &[EAGER_SCRUB, "auto.leader.rebalance.enable=false"]);
     let topic = cluster.topic_on(&[1, 2, 3], &[("index.interval.bytes", "0")]);
     fill(cluster.leader(&topic));
     let segments = [1, 2, 3].map(|id| cluster[id].first_segment(&topic));

@@ -201,6 +201,7 @@ fn what_the_acls_deny_is_listed_and_the_documented_ones_are_enough() {
     let found = examine(&documented[..1]);
     assert_eq!(found.ids(), [""; 0]);
     let denied = [
+        "descriptions of the quorum",
         "disks of brokers",
         "samples of batches",
         "settings of brokers",

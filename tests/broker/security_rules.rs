@@ -371,6 +371,7 @@ impl Table {
         self.row(
             UnregisterBrokerRequest {
                 broker_id: BrokerId(7),
+                is_forced: false,
             },
             &on(Alter),
         );

@@ -317,7 +317,10 @@ fn elect_leaders(w: &mut World) {
 /// Sends UnregisterBroker. It never names the one live broker, which Kafka would really remove.
 fn unregister_broker(w: &mut World) {
     let broker_id = BrokerId(w.pick(&[7, -1, 1007]));
-    w.call(&UnregisterBrokerRequest { broker_id });
+    w.call(&UnregisterBrokerRequest {
+        broker_id,
+        is_forced: false,
+    });
 }
 
 fn reassign(w: &mut World) {
@@ -335,6 +338,7 @@ fn reassign(w: &mut World) {
         timeout_ms: TIMEOUT_MS,
         allow_replication_factor_change,
         topics,
+        cordon: None,
     });
 }
 

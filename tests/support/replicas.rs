@@ -95,6 +95,7 @@ impl Connection {
     pub fn unregister(&mut self, broker: i32) -> ErrorCode {
         self.call(&UnregisterBrokerRequest {
             broker_id: BrokerId(broker),
+            is_forced: false,
         })
         .error_code
     }

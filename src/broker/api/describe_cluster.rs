@@ -49,6 +49,7 @@ pub(super) async fn handle<E: Env>(
             port,
             rack,
             is_fenced,
+            is_cordoned: image.nodes[&listed_shard.node].is_cordoned,
         })
     });
     Ok(DescribeClusterResponse {

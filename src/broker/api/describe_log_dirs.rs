@@ -83,8 +83,10 @@ pub(super) async fn handle<E: Env>(
         }
         E::yield_if_needed().await;
     }
+    let cpu = shard.recent_cpu.get().filter(|_| request.wants_traffic);
     Ok(DescribeLogDirsResponse {
         results: dirs,
+        cpu_percent: cpu.map_or(-1, |cpu| (100.0 * cpu).round() as i32),
         ..Default::default()
     })
 }

@@ -43,6 +43,7 @@ impl LoadMeter {
             return ShardLoad::default();
         }
         let cpu = (self.totals.cpu - before.totals.cpu).div_duration_f64(length);
+        shard.recent_cpu.set(Some(cpu));
         let busy = (self.totals.busy - before.totals.busy).div_duration_f64(length);
         let process_cpu = (self.totals.process_cpu - before.totals.process_cpu).div_duration_f64(length);
         let typical_cpu = |work: &Work| typical_seconds(work) / length.as_secs_f64();

@@ -15,7 +15,7 @@ use super::membership::next_membership_change;
 use super::messages::{ControllerRequest, ControllerResponse, LeaseExpiry};
 use super::protocol_upgrade::next_protocol_version;
 use super::quorum_connections::QuorumConnections;
-use crate::metadata::controller::{Proposal, QuorumMember, QuorumStatus, settings_from_brokers};
+use crate::metadata::controller::{Proposal, QuorumMember, QuorumStatus, VoterPlan, settings_from_brokers};
 use crate::metadata::raft::{Membership, Quorum, QuorumError};
 use crate::metadata::{ControllerChange, Node, ProtocolUpgrade, ProtocolVersion};
 use crate::protocol::ids::{NodeEpoch, NodeId, RaftId};
@@ -204,21 +204,24 @@ impl<'a, E: Env> ActiveController<'a, E> {
 
     /// Describes the quorum for the operations that need more than the image, such as DescribeQuorum.
     fn quorum_status(&self, quorum: &Quorum<E>) -> QuorumStatus {
-        let members = quorum.members().map(|raft_id| QuorumMember {
-            raft_id,
-            is_voter: quorum.voters().contains(&raft_id),
-            matched_index: quorum.matched_index(raft_id),
-            running_epoch: if raft_id == quorum.id() {
-                Some(self.node.epoch())
+        let liveness = self.liveness.borrow();
+        let members = quorum.members().map(|raft_id| {
+            let heartbeat = liveness.last_heartbeat(raft_id);
+            let (running_epoch, last_heartbeat_ms) = if raft_id == quorum.id() {
+                (Some(self.node.epoch()), E::wall_ms())
             } else {
-                let heartbeat = self.liveness.borrow().last_heartbeat(raft_id);
-                heartbeat.map(|heartbeat| heartbeat.node_epoch)
-            },
-            last_heartbeat_ms: if raft_id == quorum.id() {
-                E::wall_ms()
-            } else {
-                self.liveness.borrow().last_heartbeat_ms(raft_id)
-            },
+                let epoch = heartbeat.map(|heartbeat| heartbeat.node_epoch);
+                (epoch, liveness.last_heartbeat_ms(raft_id))
+            };
+            QuorumMember {
+                raft_id,
+                is_voter: quorum.voters().contains(&raft_id),
+                wants_vote: heartbeat.is_some_and(|heartbeat| heartbeat.wants_vote),
+                may_vote: heartbeat.is_some_and(|heartbeat| heartbeat.may_vote),
+                matched_index: quorum.matched_index(raft_id),
+                running_epoch,
+                last_heartbeat_ms,
+            }
         });
         QuorumStatus {
             term: quorum.term(),
@@ -255,6 +258,13 @@ impl<'a, E: Env> ActiveController<'a, E> {
                 is_member,
                 is_voter,
             } = change;
+            let heartbeat = self.liveness.borrow().last_heartbeat(raft_id);
+            if is_voter && heartbeat.is_some_and(|heartbeat| !heartbeat.wants_vote) {
+                tracing::info!(
+                    node = raft_id.node().0,
+                    "promoting a substitute, since there are too few voters"
+                );
+            }
             tracing::info!(
                 node = raft_id.node().0,
                 is_member,
@@ -325,7 +335,9 @@ impl<'a, E: Env> ActiveController<'a, E> {
     }
 
     fn next_membership_change(&self, quorum: &Quorum<E>) -> Option<Membership> {
-        next_membership_change(quorum, &self.liveness.borrow())
+        let members = self.quorum_status(quorum).members;
+        let plan = VoterPlan::new(quorum.image(), &members, &self.node.config.peers);
+        next_membership_change(quorum, &self.liveness.borrow(), &plan)
     }
 
     fn next_protocol_version(&self, quorum: &Quorum<E>) -> Option<ProtocolVersion> {

@@ -119,10 +119,10 @@ impl AuthenticationSwitch {
     /// Returns what the switch still waits for, in words for the log, or `None` if it can be completed.
     ///
     /// Nodes that are fenced and unreachable do not delay the switch, because they can be given the proof before they
-    /// start. More than half of the nodes in `--peers` must be up, though.
+    /// start. More than half of the voters must be up, though.
     async fn reason_to_wait<E: Env>(&self, proof: Proof) -> Option<String> {
         let image = self.view.image();
-        let peers = &self.node.config.peers;
+        let voters = self.view.possible_voters();
         let own_id = self.node.id();
         let mut nodes_down = Vec::new();
         for (node, error) in self.nodes_without::<E>(proof, &image).await {
@@ -131,8 +131,8 @@ impl AuthenticationSwitch {
             }
             nodes_down.push(node);
         }
-        let peers_down = nodes_down.iter().filter(|node| peers.contains_key(node)).count();
-        if 2 * peers_down >= peers.len() {
+        let voters_down = nodes_down.iter().filter(|node| voters.contains(node)).count();
+        if 2 * voters_down >= voters.len() {
             return Some("most of the nodes in --peers to be up".to_owned());
         }
         // An image from before this run's registration may lack nodes, or show live nodes as down.

@@ -41,6 +41,8 @@ impl<E: Env> HeartbeatSender<E> {
 
     fn send_to_other_nodes(&self, heartbeat: NodeHeartbeat) {
         let mut addresses = self.node.config.peers.clone();
+        // The host of a node that was removed may be gone. If that node returns, it sends the first heartbeat.
+        addresses.retain(|&peer, _| !self.view.snapshot().image.was_unregistered(peer));
         for raft_id in self.recipients_beyond_peers() {
             if let Some(Route { node, address }) = self.connections.route(raft_id) {
                 addresses.insert(node, address);

@@ -1,14 +1,19 @@
 //! Decides how the controller changes the members of the metadata quorum.
 //!
-//! Every node follows the metadata log as a learner, and becomes a voter if it lists itself in `--peers`.
+//! Every node follows the metadata log as a learner, and becomes a voter if the [`VoterPlan`] says so.
 
 use super::liveness::Liveness;
+use crate::metadata::controller::VoterPlan;
 use crate::metadata::raft::{Membership, Quorum};
 use crate::protocol::ids::RaftId;
 use crate::runtime::env::Env;
 
-/// Returns the next change of membership that is due. Admitting a new node comes first.
-pub fn next_membership_change<E: Env>(quorum: &Quorum<E>, liveness: &Liveness) -> Option<Membership> {
+/// Returns the next change of membership that is due. Admitting a new node comes first, and demoting a voter last.
+pub fn next_membership_change<E: Env>(
+    quorum: &Quorum<E>,
+    liveness: &Liveness,
+    plan: &VoterPlan<'_>,
+) -> Option<Membership> {
     // The members stay as they are while any node's lease is revoked, until that node has been fenced or has returned.
     // Otherwise a majority of new voters could report the lease as expired while grants from the old voters still last.
     // A wiped node could also replace its former self while the former process still holds the lease.
@@ -18,11 +23,9 @@ pub fn next_membership_change<E: Env>(quorum: &Quorum<E>, liveness: &Liveness) -
     let for_newcomer = liveness
         .alive()
         .find_map(|raft_id| change_for_newcomer(raft_id, quorum, liveness));
-    for_newcomer.or_else(|| {
-        quorum
-            .members()
-            .find_map(|member| change_for_member(member, quorum, liveness))
-    })
+    for_newcomer
+        .or_else(|| removal_of_unregistered(quorum, liveness))
+        .or_else(|| change_of_vote(quorum, plan))
 }
 
 /// Returns the next step towards making a live node a learner, unless it is a member already.
@@ -52,29 +55,30 @@ fn change_for_newcomer<E: Env>(
     }
 }
 
-/// Returns the change that is due for a member. A member that is dead and unregistered is removed. One that is
-/// registered and has caught up becomes a voter or a learner, whichever its heartbeats ask for.
-fn change_for_member<E: Env>(raft_id: RaftId, quorum: &Quorum<E>, liveness: &Liveness) -> Option<Membership> {
-    let is_voter = quorum.voters().contains(&raft_id);
-    // The controller never removes or demotes itself, so no change is due while it is a voter. It is a learner if Raft
-    // elected it before it applied the entry that demoted it, and it may then have to promote itself.
-    if raft_id == quorum.id() && is_voter {
-        return None;
-    }
-    let registration = quorum.image().nodes.get(&raft_id.node());
-    let is_registered = registration.is_some_and(|node| node.raft_id() == raft_id);
-    let is_caught_up = quorum.matched_index(raft_id) == quorum.applied_index();
-    match liveness.last_heartbeat(raft_id) {
-        None if registration.is_none() && liveness.is_dead(raft_id) => Some(removal(raft_id)),
-        Some(heartbeat) if heartbeat.wants_vote != is_voter && is_registered && is_caught_up => {
-            Some(Membership {
-                raft_id,
-                is_member: true,
-                is_voter: heartbeat.wants_vote,
-            })
-        }
-        _ => None,
-    }
+/// Returns the removal of a member that is dead and unregistered, if there is one.
+fn removal_of_unregistered<E: Env>(quorum: &Quorum<E>, liveness: &Liveness) -> Option<Membership> {
+    let is_gone = |&member: &RaftId| {
+        member != quorum.id()
+            && !quorum.image().nodes.contains_key(&member.node())
+            && liveness.is_dead(member)
+    };
+    quorum.members().find(is_gone).map(removal)
+}
+
+/// Returns a promotion or a demotion that `plan` asks for, of a member that has caught up.
+fn change_of_vote<E: Env>(quorum: &Quorum<E>, plan: &VoterPlan<'_>) -> Option<Membership> {
+    // The controller never demotes itself. It is a learner if Raft elected it before it applied the entry that demoted
+    // it, and it may then have to promote itself.
+    let promotions = plan.next_voters().into_iter().map(|raft_id| (raft_id, true));
+    let demotions = plan.spare_voters().filter(|&raft_id| raft_id != quorum.id());
+    let (raft_id, is_voter) = promotions
+        .chain(demotions.map(|raft_id| (raft_id, false)))
+        .find(|&(raft_id, _)| quorum.matched_index(raft_id) == quorum.applied_index())?;
+    Some(Membership {
+        raft_id,
+        is_member: true,
+        is_voter,
+    })
 }
 
 fn removal(raft_id: RaftId) -> Membership {

@@ -34,6 +34,8 @@ structs! {
         0 => highest_version: ProtocolVersion [0..],
         /// The sender's Raft term and last entry, which a node on a copied data directory needs before it may vote.
         10 => position: RaftPosition [0..],
+        /// Whether the sender may vote as a substitute. An older release leaves this unset.
+        70 => may_vote: bool [0..],
     }
     /// Tells the recipient that it runs on an old copy of its data directory. The notice goes only to a node that
     /// numbers its runs, so a release that does not know this message never gets it.

@@ -271,6 +271,7 @@ fn new_registration<E: Env>(config: &NodeConfig, shard_addresses: Vec<Address>) 
         cluster_address: config.cluster_address.clone(),
         has_object_store: config.object_store.is_some(),
         syncs_always: config.fsync == Fsync::Always,
+        peer_count: config.peers.len() as u16,
         ..Node::default()
     }
 }

@@ -169,10 +169,10 @@ impl<E: Env> OldCopyGuard<E> {
     }
 
     /// Returns the latest term and entry that this node may have acknowledged and then forgotten. The position is zero
-    /// unless the node is a voter on a copy, and is then `None` until enough other voters have sent theirs.
+    /// unless the node is on a copy, and is then `None` until enough other voters have sent theirs. A copy that knows
+    /// itself as a learner waits too, because the node may have become a voter since the copy was made.
     fn forgotten_position(&self) -> Option<RaftPosition> {
-        let is_voter = self.node.config.peers.contains_key(&self.node.id());
-        if !self.run_record.get().is_copy || !is_voter {
+        if !self.run_record.get().is_copy {
             return Some(RaftPosition::default());
         }
         if self.forgotten_position.get().is_none() {
@@ -184,24 +184,25 @@ impl<E: Env> OldCopyGuard<E> {
 
     /// Returns the furthest position in the other voters' heartbeats, or `None` if too few of those voters are alive.
     fn furthest_position_of_other_voters(&self) -> Option<RaftPosition> {
-        let peers = &self.node.config.peers;
+        let voters = self.view.possible_voters();
         let liveness = self.liveness.borrow();
         let mut live_voters = BTreeSet::new();
         let mut furthest = RaftPosition::default();
         for raft_id in liveness.alive() {
             let other = raft_id.node();
             if other != self.node.id()
-                && peers.contains_key(&other)
+                && voters.contains(&other)
                 && let Some(heartbeat) = liveness.last_heartbeat(raft_id)
             {
                 live_voters.insert(other);
                 furthest = RaftPosition::furthest(furthest, heartbeat.position);
             }
         }
-        // With n peers, a majority that included this node had at least n / 2 other members, rounded down. Any
+        // With n voters, a majority that included this node had at least n / 2 other members, rounded down. Any
         // n - n / 2 of the n - 1 other voters include one of those members. The `min` covers a cluster with only one
-        // peer.
-        let needed = (peers.len() - peers.len() / 2).min(peers.len() - 1);
+        // voter.
+        let other_count = voters.iter().filter(|&&voter| voter != self.node.id()).count();
+        let needed = voters.len().div_ceil(2).min(other_count);
         (live_voters.len() >= needed).then_some(furthest)
     }
 

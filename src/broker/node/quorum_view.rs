@@ -1,6 +1,7 @@
 //! The state of the metadata quorum, as the Raft loop last showed it to the node's other tasks.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use crate::broker::state::QuorumState;
 use crate::metadata::raft::{Quorum, RaftPosition};
 use crate::metadata::{Image, ProtocolVersion};
 use crate::net::internode::VersionRange;
-use crate::protocol::ids::RaftId;
+use crate::protocol::ids::{NodeId, RaftId};
 use crate::runtime::env::Env;
 
 /// The state of the quorum after one iteration of the Raft loop.
@@ -135,12 +136,24 @@ impl QuorumView {
             .is_some_and(|registered| registered.epoch == own.epoch)
     }
 
+    /// Returns the nodes that may be voters. `--peers` alone is out of date once a voter has been replaced, and the
+    /// metadata alone is out of date when the node starts.
+    pub fn possible_voters(&self) -> BTreeSet<NodeId> {
+        let quorum = self.snapshot();
+        let peers = self.node.config.peers.keys().copied();
+        peers
+            .filter(|&peer| !quorum.image.was_unregistered(peer))
+            .chain(quorum.voters.iter().map(|voter| voter.node()))
+            .collect()
+    }
+
     /// Returns the heartbeat that describes this node now.
     pub fn heartbeat(&self) -> NodeHeartbeat {
         let peers = &self.node.config.peers;
         NodeHeartbeat {
             node_epoch: self.node.epoch(),
             wants_vote: peers.is_empty() || peers.contains_key(&self.node.id()),
+            may_vote: !self.node.config.is_broker_only,
             highest_version: ProtocolVersion::NEWEST,
             position: self.raft_position(),
         }

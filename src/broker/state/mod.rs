@@ -76,6 +76,8 @@ pub struct Shard<E: Env> {
     pub fetch_sessions: RefCell<FetchSessionCache>,
     pub counters: Rc<Counters>,
     pub meters: Rc<Meters>,
+    /// The share of a core that the shard used in the balancer's last round, once there has been one.
+    pub recent_cpu: Cell<Option<f64>>,
     /// The state of the metadata quorum, for metrics. Only shard 0 has it.
     pub quorum: Rc<Cell<Option<QuorumState>>>,
 }
@@ -167,6 +169,7 @@ impl<E: Env> Shard<E> {
             fetch_sessions: FetchSessionCache::new(config.settings.max_fetch_sessions).into(),
             counters,
             meters,
+            recent_cpu: Cell::new(None),
             quorum: Rc::default(),
             config,
         })

@@ -1,10 +1,12 @@
-//! `raudal cluster`: its subcommands. Those that move replicas make a plan here, and [`reassign`] executes
-//! it.
+//! `raudal cluster`: its subcommands. Those that move replicas make a plan, and [`reassign`] executes it.
 
 mod accept_loss;
 mod addresses;
+mod nodes;
+mod partition;
 mod reassign;
 mod recover;
+mod shards;
 mod status;
 
 use clap::{Args, Subcommand, value_parser};
@@ -15,8 +17,8 @@ use super::retry::{RetryArgs, with_retries};
 use super::stdout::print;
 use super::text::write_line;
 use super::{ClientArgs, CommandResult};
-use crate::client::{Cluster, PartitionName};
-use crate::protocol::ids::{BrokerId, NodeId, ShardId};
+use crate::client::Cluster;
+use crate::protocol::ids::NodeId;
 use crate::tools::rebalance;
 use crate::tools::rebalance::layout::{self, Layout};
 use crate::util::words::count_with_plural;
@@ -33,29 +35,41 @@ pub struct ClusterArgs {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Show the controller, the nodes, and the partitions that need attention
+    /// Show the controller, the nodes, each shard's load, and the partitions that need attention
     Status {
-        /// Wait until the cluster is healthy, and fail if it is not within --timeout
+        /// Wait until the cluster is healthy and its leaders have spread, and fail if it is not within --timeout
         #[arg(long)]
         wait: bool,
     },
     /// Even out replicas, leaders, bytes and traffic over racks, nodes and shards
     Rebalance(RebalanceArgs),
-    /// Move every replica off a node
-    Drain {
+    /// Cordon a node, and move every replica off it
+    Drain(EmptyNodeArgs),
+    /// Replace the replicas of a node that stays down with new copies on the other nodes
+    Rebuild(EmptyNodeArgs),
+    /// Keep new replicas off a node
+    Cordon {
         #[arg(value_parser = parse_node)]
         node: NodeId,
-        #[command(flatten)]
-        reassign: ReassignArgs,
+    },
+    /// Let a cordoned or drained node take new replicas again
+    Uncordon {
+        #[arg(value_parser = parse_node)]
+        node: NodeId,
     },
     /// Move one replica to another broker. Another shard of its node needs no copy
-    Move(MoveArgs),
+    Move(partition::MoveArgs),
+    /// Hand a partition's leadership to one of its nodes, where it then stays
+    Lead(partition::LeadArgs),
     /// Let partitions go on without the records that are lost or damaged on every replica that is up
     AcceptLoss(accept_loss::AcceptLossArgs),
-    /// Forget a node that is drained and stopped
+    /// Forget a node that is drained and stopped. If it was a voter, another node takes over its vote
     Unregister {
         #[arg(value_parser = parse_node)]
         node: NodeId,
+        /// Remove a voter even if the cluster then survives the loss of fewer nodes
+        #[arg(long)]
+        force: bool,
     },
     /// Make a stopped node a cluster of its own, when half or more of the voters are lost for good
     Recover(recover::RecoverArgs),
@@ -77,16 +91,9 @@ struct RebalanceArgs {
 }
 
 #[derive(Args)]
-struct MoveArgs {
-    topic: String,
-    #[arg(value_parser = value_parser!(i32).range(0..))]
-    partition: i32,
-    /// The broker that is to hold the replica: its node's id + 1000 × its shard
-    #[arg(long, value_name = "BROKER", value_parser = value_parser!(i32).range(0..))]
-    to: i32,
-    /// The node that gives its replica up [default: that of --to if it has one, or else the preferred leader]
-    #[arg(long, value_name = "NODE", value_parser = parse_node)]
-    from: Option<NodeId>,
+struct EmptyNodeArgs {
+    #[arg(value_parser = parse_node)]
+    node: NodeId,
     #[command(flatten)]
     reassign: ReassignArgs,
 }
@@ -108,10 +115,14 @@ pub fn run(
     match action {
         Action::Status { wait } => status::run(connect, wait.then(|| retry.timeout()), json),
         Action::Rebalance(args) => rebalance(&mut connect()?, &args, json),
-        Action::Drain { node, reassign } => drain(&mut connect()?, node, &reassign, json),
-        Action::Move(args) => move_replica(&mut connect()?, &args, json),
+        Action::Drain(args) => nodes::drain(&mut connect()?, args.node, &args.reassign, json),
+        Action::Rebuild(args) => nodes::rebuild(&mut connect()?, args.node, &args.reassign, json),
+        Action::Cordon { node } => nodes::set_cordoned(&mut connect()?, node, true, json),
+        Action::Uncordon { node } => nodes::set_cordoned(&mut connect()?, node, false, json),
+        Action::Move(args) => partition::move_replica(&mut connect()?, &args, json),
+        Action::Lead(args) => partition::lead(&mut connect()?, &args, json),
         Action::AcceptLoss(args) => accept_loss::run(&mut connect()?, &args, json),
-        Action::Unregister { node } => unregister(&mut connect()?, node, json),
+        Action::Unregister { node, force } => nodes::unregister(&mut connect()?, node, force, json),
         Action::Recover(args) => recover::run(args, json),
     }
 }
@@ -131,7 +142,7 @@ fn rebalance(cluster: &mut Cluster, args: &RebalanceArgs, json: bool) -> Command
         eprintln!("warning: {missing}");
     }
     let changes = rebalance::rebalance(&layout, factor)?;
-    execute_plan(cluster, &layout, &changes, &args.reassign, json)
+    execute_plan(cluster, &layout, &changes, &args.reassign, json)?.print(json)
 }
 
 /// Cancels the reassignments in progress of the partitions in `layout`.
@@ -148,47 +159,6 @@ fn cancel(cluster: &mut Cluster, layout: &Layout, dry_run: bool, json: bool) -> 
         (true, _) => json!({ "cancelled": names, "dry_run": dry_run }).to_string(),
         (false, true) => format!("Would cancel {count}."),
         (false, false) => format!("Cancelled {count}."),
-    })
-}
-
-fn drain(cluster: &mut Cluster, node: NodeId, reassign: &ReassignArgs, json: bool) -> CommandResult {
-    let mut layout = with_retries(cluster, Layout::read)?;
-    let changes = rebalance::drain(&layout, node)?;
-    layout.partitions.retain(|partition| partition.involves(node));
-    execute_plan(cluster, &layout, &changes, reassign, json)
-}
-
-fn move_replica(cluster: &mut Cluster, args: &MoveArgs, json: bool) -> CommandResult {
-    let mut layout = with_retries(cluster, Layout::read)?;
-    let name = PartitionName::new(&args.topic, args.partition);
-    layout.partitions.retain(|partition| partition.name == name);
-    let partition = layout
-        .partitions
-        .first()
-        .ok_or_else(|| format!("there is no partition {name}"))?;
-    let change = rebalance::move_one(&layout, partition, args.from, BrokerId(args.to))?;
-    execute_plan(cluster, &layout, change.as_slice(), &args.reassign, json)
-}
-
-/// Unregisters a node, unless it still holds a replica.
-fn unregister(cluster: &mut Cluster, node: NodeId, json: bool) -> CommandResult {
-    let layout = with_retries(cluster, Layout::read)?;
-    let held = layout
-        .partitions
-        .iter()
-        .filter(|partition| partition.involves(node))
-        .count();
-    if held > 0 {
-        let held = count_with_plural(held as u64, "replica", "replicas");
-        return Err(
-            format!("node {node} still holds {held}; run `raudal cluster drain {node}` first").into(),
-        );
-    }
-    cluster.unregister(BrokerId::of(node, ShardId(0)))?;
-    print_line(if json {
-        json!({ "unregistered": node.0 }).to_string()
-    } else {
-        format!("Unregistered node {node}.")
     })
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::print_line;
@@ -39,17 +40,78 @@ pub struct ReassignArgs {
     no_wait: bool,
 }
 
-/// Prints the plan, executes it as far as `args` allow, and prints a summary.
+/// How far a plan has been executed. The names are the JSON output.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum State {
+    Planned,
+    Started,
+    Done,
+}
+
+/// The result of executing a plan, for the command's summary.
+pub struct Outcome<'a> {
+    state: State,
+    changes: &'a [Change],
+    /// The number of partitions in `changes`, and of those that were moving already.
+    partition_count: usize,
+}
+
+impl Outcome<'_> {
+    pub fn is_done(&self) -> bool {
+        self.state == State::Done
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.partition_count == 0
+    }
+
+    /// Returns the first words of a sentence about what moved.
+    pub fn verb(&self) -> &'static str {
+        match self.state {
+            State::Planned => "Would move",
+            State::Started => "Moving",
+            State::Done => "Moved",
+        }
+    }
+
+    pub fn print(&self, json: bool) -> CommandResult {
+        self.print_with(json!({}), json)
+    }
+
+    /// Prints the summary. The JSON form also has the fields of the object `fields`.
+    pub fn print_with(&self, mut fields: Value, json: bool) -> CommandResult {
+        let copies: usize = self.changes.iter().map(Change::copies).sum();
+        print_line(if json {
+            let entry = |Change { name, from, to }: &Change| json!({ "topic": name.topic, "partition": name.partition, "from": broker_numbers(from), "to": broker_numbers(to) });
+            fields["state"] = json!(self.state);
+            fields["copies"] = copies.into();
+            fields["changes"] = self.changes.iter().map(entry).collect();
+            fields.to_string()
+        } else if self.is_empty() {
+            "Nothing needs to move.".to_owned()
+        } else {
+            format!(
+                "{} {}, with {}.",
+                self.verb(),
+                count_with_plural(self.partition_count, "partition", "partitions"),
+                count_with_plural(copies, "new copy", "new copies")
+            )
+        })
+    }
+}
+
+/// Prints the plan, and executes it as far as `args` allow.
 ///
 /// `layout` holds only the partitions that the command is about. The command also waits for those of them
 /// that were already being reassigned.
-pub fn execute_plan(
+pub fn execute_plan<'a>(
     cluster: &mut Cluster,
     layout: &Layout,
-    changes: &[Change],
+    changes: &'a [Change],
     args: &ReassignArgs,
     json: bool,
-) -> CommandResult {
+) -> CommandResult<Outcome<'a>> {
     if !json && !changes.is_empty() {
         let list = |brokers: &[BrokerId]| joined(brokers, ",");
         let row = |change: &Change| {
@@ -71,32 +133,23 @@ pub fn execute_plan(
     let moving = layout.partitions.iter().filter(|partition| partition.is_moving());
     let mut targets: BTreeMap<_, _> = moving.map(|found| (&found.name, &found.replicas[..])).collect();
     targets.extend(changes.iter().map(|change| (&change.name, &change.to[..])));
-    let (state, verb) = if args.dry_run {
-        ("planned", "Would move")
+    let state = if args.dry_run {
+        State::Planned
     } else if args.no_wait {
         start_reassignments(cluster, changes, args.throttle)?;
-        ("started", "Moving")
+        State::Started
     } else {
         start_reassignments(cluster, changes, args.throttle)?;
         wait_for_reassignments(cluster, &targets)?;
         with_retries(cluster, |cluster| {
             cluster.elect_preferred(layout.partitions.iter().map(|found| &found.name))
         })?;
-        ("done", "Moved")
+        State::Done
     };
-    let copies: usize = changes.iter().map(Change::copies).sum();
-    print_line(if json {
-        let entry = |Change { name, from, to }: &Change| json!({ "topic": name.topic, "partition": name.partition, "from": broker_numbers(from), "to": broker_numbers(to) });
-        json!({ "state": state, "copies": copies, "changes": Value::from_iter(changes.iter().map(entry)) })
-            .to_string()
-    } else if targets.is_empty() {
-        "Nothing needs to move.".to_owned()
-    } else {
-        let partitions = count_with_plural(targets.len() as u64, "partition", "partitions");
-        format!(
-            "{verb} {partitions}, with {}.",
-            count_with_plural(copies as u64, "new copy", "new copies")
-        )
+    Ok(Outcome {
+        state,
+        changes,
+        partition_count: targets.len(),
     })
 }
 

@@ -1,4 +1,5 @@
-//! `raudal cluster status`: shows the quorum, the nodes, and the addresses and partitions that need attention.
+//! `raudal cluster status`: shows the quorum, the nodes and their shards, and the addresses and partitions that need
+//! attention.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
@@ -7,6 +8,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::addresses::{UnreachableBroker, find_unreachable};
+use super::shards::{ShardStatus, count_replicas, write_shards};
 use crate::cli::CommandResult;
 use crate::cli::retry::is_retriable;
 use crate::cli::stdout::{Stdout, print};
@@ -35,12 +37,15 @@ struct Status {
     voters: Vec<i32>,
     non_voters: Vec<i32>,
     nodes: Vec<NodeStatus>,
+    shards: Vec<ShardStatus>,
     unreachable: Vec<UnreachableBroker>,
     partitions: usize,
     offline: Vec<PartitionStatus>,
     under_replicated: Vec<PartitionStatus>,
     damaged: Vec<PartitionStatus>,
     reassignments: Vec<PartitionStatus>,
+    /// The number of partitions whose leadership the controller has yet to return to their preferred replica.
+    awaiting_preferred_leader: usize,
 }
 
 #[derive(Serialize)]
@@ -50,6 +55,7 @@ struct NodeStatus {
     rack: String,
     shards: usize,
     live: bool,
+    cordoned: bool,
     leaders: usize,
     replicas: usize,
 }
@@ -75,10 +81,10 @@ pub fn run(
     json: bool,
 ) -> CommandResult {
     let deadline = Instant::now() + wait.unwrap_or_default();
-    let status = loop {
-        let found = connect().and_then(|mut cluster| read(&mut cluster));
+    let (mut status, mut cluster) = loop {
+        let found = connect().and_then(|mut cluster| Ok((read(&mut cluster)?, cluster)));
         let may_improve = match &found {
-            Ok(status) => !status.healthy,
+            Ok((status, _)) => !status.healthy,
             Err(error) => is_retriable(error),
         };
         if !may_improve || Instant::now() >= deadline {
@@ -86,6 +92,15 @@ pub fn run(
         }
         std::thread::sleep(POLL_INTERVAL);
     };
+    for shard in &mut status.shards {
+        if status
+            .unreachable
+            .iter()
+            .all(|other| other.broker != shard.broker)
+        {
+            shard.read_usage(&mut cluster);
+        }
+    }
     print(|out| match json {
         true => Ok(write_line(serde_json::to_string(&status)?, out)?),
         false => Ok(write_status(&status, out)?),
@@ -116,10 +131,14 @@ fn summarise(
     described: Option<QuorumDescription>,
     unreachable: Vec<UnreachableBroker>,
 ) -> Status {
-    let (quorum, peers, live_controllers) = match described {
-        Some(it) => (Some(it.quorum), it.peers, it.live_controllers),
-        None => Default::default(),
-    };
+    let quorum = described.as_ref().map(|described| &described.quorum);
+    // Nothing is awaited if `auto.leader.rebalance.enable` is off, since the leaders would never return by themselves.
+    let rebalances_leaders = described
+        .as_ref()
+        .is_some_and(|described| described.rebalances_leaders);
+    let awaiting = (layout.partitions.iter()).filter(|partition| {
+        rebalances_leaders && !partition.is_moving() && partition.awaits_preferred_leader()
+    });
     let ids = |replicas: &[QuorumReplica]| {
         Vec::from_iter(BTreeSet::from_iter(
             replicas.iter().map(|replica| replica.replica_id.0),
@@ -139,6 +158,7 @@ fn summarise(
         rack: node.rack.clone(),
         shards: node.shards,
         live: node.is_live,
+        cordoned: node.is_cordoned,
         leaders: layout
             .partitions
             .iter()
@@ -154,14 +174,11 @@ fn summarise(
         cluster_id: layout.cluster_id.clone(),
         healthy: false,
         problems: Vec::new(),
-        controller: quorum.as_ref().map(|quorum| quorum.leader_id.0),
-        voters: quorum
-            .as_ref()
-            .map_or(Vec::new(), |quorum| ids(&quorum.current_voters)),
-        non_voters: quorum
-            .as_ref()
-            .map_or(Vec::new(), |quorum| ids(&quorum.observers)),
+        controller: quorum.map(|quorum| quorum.leader_id.0),
+        voters: quorum.map_or(Vec::new(), |quorum| ids(&quorum.current_voters)),
+        non_voters: quorum.map_or(Vec::new(), |quorum| ids(&quorum.observers)),
         nodes: nodes.collect(),
+        shards: count_replicas(layout),
         unreachable,
         partitions: layout.partitions.len(),
         offline: partitions_where(|partition| partition.leader.is_none()),
@@ -170,8 +187,9 @@ fn summarise(
         }),
         damaged: partitions_where(|partition| !partition.damaged.is_empty()),
         reassignments: partitions_where(Partition::is_moving),
+        awaiting_preferred_leader: awaiting.count(),
     };
-    status.problems = status.find_problems(&peers, &live_controllers);
+    status.problems = status.find_problems(described.as_ref());
     status.healthy = status.problems.is_empty();
     status
 }
@@ -202,7 +220,11 @@ impl Status {
     }
 
     /// Returns a phrase for each reason that the cluster is not healthy.
-    fn find_problems(&self, peers: &[BrokerId], live_controllers: &[BrokerId]) -> Vec<String> {
+    fn find_problems(&self, quorum: Option<&QuorumDescription>) -> Vec<String> {
+        let (peers, live_controllers, next_voters): (&[_], &[_], &[_]) = match quorum {
+            Some(quorum) => (&quorum.peers, &quorum.live_controllers, &quorum.next_voters),
+            None => Default::default(),
+        };
         let mut problems = Vec::new();
         if self.controller.is_none() {
             problems.push("there is no controller, so the rest may be out of date".to_owned());
@@ -215,11 +237,18 @@ impl Status {
             .filter(|&id| !live_controllers.contains(&BrokerId(id)))
             .filter(|&id| self.nodes.iter().all(|node| node.node != id));
         problems.extend(down.chain(absent).map(|node| format!("node {node} is down")));
+        problems.extend(
+            next_voters
+                .iter()
+                .map(|node| format!("node {node} is about to become a voter")),
+        );
         // A node that is in the controller's `--peers` and does not vote is a problem only while there are too few
         // voters. A node that was removed stays in `--peers` until a rolling restart takes it out. If it counted as a
         // problem, `--wait` would block every step of that restart.
         if self.voters.len() < FAULT_TOLERANT_VOTERS {
-            let awaited = peers.iter().filter(|peer| !self.voters.contains(&peer.0));
+            let awaited = peers
+                .iter()
+                .filter(|peer| !self.voters.contains(&peer.0) && !next_voters.contains(peer));
             problems.extend(
                 awaited.map(|node| format!("node {node} is in the controller's --peers and does not vote")),
             );
@@ -242,6 +271,11 @@ impl Status {
                 "{} {state}",
                 count_with_plural(list.len() as u64, "partition is", "partitions are")
             ));
+        }
+        if self.awaiting_preferred_leader > 0 {
+            let partitions =
+                count_with_plural(self.awaiting_preferred_leader, "partition has", "partitions have");
+            problems.push(format!("{partitions} yet to return to the preferred leader"));
         }
         problems
     }
@@ -267,7 +301,8 @@ fn write_status(status: &Status, out: &mut Stdout) -> io::Result<()> {
     )?;
     let rows = status.nodes.iter().map(|node| {
         let [shards, leaders, replicas] = [node.shards, node.leaders, node.replicas].map(|n| n.to_string());
-        let state = if node.live { "live" } else { "down" }.to_owned();
+        let state =
+            if node.live { "live" } else { "down" }.to_owned() + if node.cordoned { ",cordoned" } else { "" };
         [
             node.node.to_string(),
             cell(Some(&node.address)),
@@ -285,6 +320,8 @@ fn write_status(status: &Status, out: &mut Stdout) -> io::Result<()> {
         rows,
         out,
     )?;
+    writeln!(out)?;
+    write_shards(&status.shards, out)?;
     write_unreachable(&status.unreachable, out)?;
     for (state, partitions) in status
         .partition_lists()

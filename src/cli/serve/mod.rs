@@ -186,6 +186,7 @@ pub fn run(args: ServeArgs) -> CommandResult {
     let mut node = NodeConfig {
         security,
         is_controller_only,
+        is_broker_only: file.roles().is_ok_and(|roles| roles == Roles::BrokerOnly),
         node_id,
         cluster_id,
         rack: args.rack.or_else(|| file.rack()),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::cordons::mention_cordoned;
 use super::internal_topics::check_not_internal;
 use super::placement::check_new_assignments;
 use super::{Operation, Placement, Proposal};
@@ -82,6 +83,14 @@ fn grow(
             assigned.iter().map(|new| &new.broker_ids),
             factor,
         )?),
+        None if factor > placement.node_count() => {
+            let reason = format!(
+                "the topic's replication factor is {factor}, and only {} node(s) can take replicas{}",
+                placement.node_count(),
+                mention_cordoned(&proposal.draft)
+            );
+            return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(reason));
+        }
         None => None,
     };
     placement.reserve_partitions(proposal, existing, count)?;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::cordons::mention_cordoned;
 use super::topic_name::{check_not_reserved, check_topic_name};
 use super::{Operation, Placement, Proposal, placement};
 use crate::config::{Overrides, SourcedValue, TopicSettings, check_topic_override};
@@ -132,7 +133,10 @@ impl TopicCreator<'_, '_> {
             let reason = if is_standalone {
                 format!("one node keeps one copy, so ask for a replication factor of 1, not {factor}")
             } else {
-                format!("the replication factor must be from 1 to the {max_factor} node(s), not {factor}")
+                let cordoned = mention_cordoned(&self.proposal.draft);
+                format!(
+                    "the replication factor must be from 1 to the {max_factor} node(s), not {factor}{cordoned}"
+                )
             };
             return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(reason));
         }

@@ -20,6 +20,10 @@ pub struct QuorumStatus {
 pub struct QuorumMember {
     pub raft_id: RaftId,
     pub is_voter: bool,
+    /// Whether the member is running, and lists itself in `--peers`.
+    pub wants_vote: bool,
+    /// Whether the member is running, and may vote as a substitute.
+    pub may_vote: bool,
     /// The index of the last entry that the member is known to have.
     pub matched_index: u64,
     /// The node epoch of the process that sends the member's heartbeats, or `None` if the member is dead.
@@ -55,9 +59,17 @@ impl Operation for DescribeQuorumRequest {
             topic_name: METADATA_TOPIC.to_owned(),
             partitions: vec![quorum],
         }];
+        let plan = proposal.voter_plan(&proposal.draft);
+        let next_voters = plan.next_voters().into_iter().map(|id| first_broker(id.node()));
+        let down_controllers =
+            (proposal.draft.nodes.values()).filter(|node| !node.is_broker() && node.is_fenced);
         DescribeQuorumResponse {
             topics,
             nodes: voter_addresses(proposal),
+            kept_voter_count: plan.kept_count() as i32,
+            next_voters: next_voters.collect(),
+            down_controllers: down_controllers.map(|node| first_broker(node.id)).collect(),
+            rebalances_leaders: proposal.settings.rebalances_leaders,
             ..Default::default()
         }
     }

@@ -65,7 +65,10 @@ impl Operation for CreateInternalTopic {
             settings.partitions,
             settings.replication_factor,
         );
-        proposal.add_topic(&self.name, &overrides, assignments);
+        // Nothing can be placed if every broker is cordoned, which happens when the others have been unregistered.
+        if !assignments.is_empty() {
+            proposal.add_topic(&self.name, &overrides, assignments);
+        }
     }
 }
 
@@ -76,7 +79,7 @@ pub(super) fn add_missing_replicas(proposal: &mut Proposal<'_>) {
         .draft
         .nodes
         .values()
-        .filter(|node| node.is_broker() && !node.is_fenced)
+        .filter(|node| node.takes_replicas() && !node.is_fenced)
         .count();
     for name in INTERNAL_TOPICS {
         let factor = InternalTopicSettings::of(name, proposal.settings)

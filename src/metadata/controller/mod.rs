@@ -6,6 +6,7 @@
 mod acls;
 mod alter_configs;
 mod broker_settings;
+mod cordons;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
@@ -27,6 +28,7 @@ mod restore;
 mod tiering;
 mod topic_name;
 mod users;
+mod voters;
 
 pub use broker_settings::settings_from_brokers;
 pub use describe_quorum::{QuorumMember, QuorumStatus};
@@ -42,6 +44,7 @@ pub use restore::{
 };
 pub use tiering::{AdvanceStoreGeneration, CommitManifest, FinishRemoteDeletion};
 pub use topic_name::{check_not_reserved, check_topic_name};
+pub use voters::VoterPlan;
 
 use crate::config::{NodeConfig, SettingLayers, Settings};
 use crate::metadata::{Image, Record};
@@ -96,6 +99,11 @@ impl<'a> Proposal<'a> {
     /// Returns the layers of broker settings that apply to the node that runs the controller.
     fn layers(&self) -> SettingLayers<'_> {
         self.draft.layers(self.config.node_id, self.settings)
+    }
+
+    /// Returns who votes, and who should, among the nodes of `image`.
+    fn voter_plan<'i>(&self, image: &'i Image) -> VoterPlan<'i> {
+        VoterPlan::new(image, &self.quorum.members, &self.config.peers)
     }
 
     /// Returns the index that the records will have in the metadata log. The controller decides an operation only when

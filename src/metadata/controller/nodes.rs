@@ -2,10 +2,11 @@
 
 use super::{Operation, Proposal, internal_topics};
 use crate::metadata::{AddressConflict, Node, NodeRemoval, Partition, ProtocolUpgrade, ProtocolVersion};
-use crate::protocol::ids::{BrokerId, NodeEpoch, NodeId, Offset, ShardId, TopicIdPartition, Uuid};
+use crate::protocol::ids::{NodeEpoch, NodeId, Offset, ShardId, TopicIdPartition, Uuid};
 use crate::protocol::wire::{
     ApiError, ErrorCode, UnregisterBrokerRequest, UnregisterBrokerResponse, structs,
 };
+use crate::util::words::count;
 
 structs! {
     /// Registers a node that has started. If its number of shards has changed, its replicas are spread over them anew.
@@ -59,8 +60,10 @@ impl RegisterNode {
         }
         let has_new_shard_count = previous.is_none_or(|previous| previous.shards.len() != shard_count);
         let start = self.kind_of_start(previous);
+        let is_cordoned = previous.is_some_and(|previous| previous.is_cordoned);
         proposal.add(Node {
             lease_from_index: proposal.index(),
+            is_cordoned,
             ..self.node
         });
         // A standalone node has no other node to wait for before it raises the protocol version. The upgrade goes into
@@ -269,7 +272,7 @@ impl Operation for UnregisterBrokerRequest {
     type Reply = UnregisterBrokerResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> UnregisterBrokerResponse {
-        let (error_code, error_message) = ApiError::parts(unregister(self.broker_id, proposal).err());
+        let (error_code, error_message) = ApiError::parts(unregister(&self, proposal).err());
         UnregisterBrokerResponse {
             throttle_time_ms: 0,
             error_code,
@@ -278,8 +281,9 @@ impl Operation for UnregisterBrokerRequest {
     }
 }
 
-/// Removes the whole node of which `broker` is a shard, and treats its logs as lost. The node must be fenced.
-fn unregister(broker: BrokerId, proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
+/// Removes the whole node of which the broker is a shard, and treats its logs as lost. The node must be fenced.
+fn unregister(request: &UnregisterBrokerRequest, proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
+    let broker = request.broker_id;
     let exists = |(id, shard): &(NodeId, ShardId)| {
         let node = proposal.draft.nodes.get(id);
         node.is_some_and(|node| usize::from(shard.0) < node.shard_count())
@@ -291,6 +295,9 @@ fn unregister(broker: BrokerId, proposal: &mut Proposal<'_>) -> Result<(), ApiEr
         let reason = format!("node {id} is running; drain it and stop it first");
         return Err(ErrorCode::INVALID_REQUEST.because(reason));
     }
+    if !request.is_forced {
+        check_keeps_tolerance(id, proposal)?;
+    }
     let directory_id = proposal.draft.nodes[&id].directory_id;
     proposal.add(NodeRemoval { id });
     proposal.change_affected_topics(
@@ -301,4 +308,23 @@ fn unregister(broker: BrokerId, proposal: &mut Proposal<'_>) -> Result<(), ApiEr
         },
     );
     Ok(())
+}
+
+/// Fails if the cluster would survive the loss of fewer voters without the node `id`, even after another node has been
+/// promoted.
+fn check_keeps_tolerance(id: NodeId, proposal: &Proposal<'_>) -> Result<(), ApiError> {
+    let mut image_after = proposal.draft.clone();
+    (image_after.replay(&NodeRemoval { id }.into())).expect("the node is registered");
+    let before = proposal.voter_plan(&proposal.draft);
+    let after = proposal.voter_plan(&image_after);
+    if after.tolerated_losses() >= before.tolerated_losses() {
+        return Ok(());
+    }
+    Err(ErrorCode::INVALID_REQUEST.because(format!(
+        "that would leave {}, which can lose {} and not {}, because no other node can take over the vote; first add a \
+         node that may vote, or run `raudal cluster unregister {id} --force`",
+        count(after.final_count(), "voter"),
+        after.tolerated_losses(),
+        before.tolerated_losses(),
+    )))
 }

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use super::Proposal;
+use super::cordons::check_not_cordoned;
 use crate::config::Overrides;
 use crate::metadata::{
     Image, Partition, PartitionChange, Partitions, Replica, ShardLoad, Topic, TopicCreation,
@@ -25,6 +26,8 @@ enum NodeState {
     Fenced,
     /// The node is listed in `--peers`, but has never registered.
     Expected,
+    /// The node gets no new replica. It matters only for the racks of the replicas that it has.
+    Cordoned,
 }
 
 /// A shard on which replicas can be placed, with its current load.
@@ -88,7 +91,9 @@ impl Placement {
             let rack = *racks.entry(&node.rack).or_insert(node.id);
             add(
                 replica,
-                if node.is_fenced {
+                if node.is_cordoned {
+                    NodeState::Cordoned
+                } else if node.is_fenced {
                     NodeState::Fenced
                 } else {
                     NodeState::Live
@@ -115,12 +120,12 @@ impl Placement {
         }
         Self {
             shards,
-            node_count: image.nodes.values().filter(|node| node.is_broker()).count() + expected.len(),
+            node_count: image.nodes.values().filter(|node| node.takes_replicas()).count() + expected.len(),
             added: 0,
         }
     }
 
-    /// Returns the number of nodes that are registered as brokers or expected, whether or not they are up.
+    /// Returns the number of nodes that may get replicas, which includes those that are down or have yet to register.
     pub fn node_count(&self) -> usize {
         self.node_count
     }
@@ -167,6 +172,7 @@ impl Placement {
             *topic_leaders.entry(partition.replicas[0].broker()).or_default() += 1;
         }
         let mut leaders: BinaryHeap<_> = (self.shards.iter())
+            .filter(|(_, shard)| shard.node_state != NodeState::Cordoned)
             .map(|(&broker, shard)| {
                 Reverse(LeaderRank {
                     node_state: shard.node_state,
@@ -217,6 +223,7 @@ impl Placement {
         let best = self
             .shards
             .values()
+            .filter(|shard| shard.node_state != NodeState::Cordoned)
             .filter(is_on_unused_node)
             .min_by_key(|shard| FollowerRank {
                 node_state: shard.node_state,
@@ -250,7 +257,7 @@ pub(super) fn check_assignment(image: &Image, brokers: &[BrokerId]) -> Result<Ve
 }
 
 /// Calls [`check_assignment`] for each new partition. Each must also have `factor` replicas, of which at least one is
-/// live.
+/// live and none is cordoned.
 pub(super) fn check_new_assignments<'a>(
     image: &Image,
     assignments: impl Iterator<Item = &'a Vec<BrokerId>>,
@@ -258,6 +265,7 @@ pub(super) fn check_new_assignments<'a>(
 ) -> Result<Vec<Vec<Replica>>, ApiError> {
     let checked = assignments.map(|brokers| {
         let replicas = check_assignment(image, brokers)?;
+        check_not_cordoned(image, replicas.iter())?;
         let reason = if replicas.len() != factor {
             format!(
                 "every partition of the topic needs {factor} replica(s), not {}",

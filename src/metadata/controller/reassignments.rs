@@ -2,7 +2,7 @@
 //! ones are in the ISR. A follower that only moves to another shard of its node moves at once, and a leader once it has
 //! committed its log.
 
-use super::{Operation, Proposal, placement};
+use super::{Operation, Proposal, cordons, placement};
 use crate::metadata::{Image, Partition, Replica};
 use crate::protocol::ids::{NodeId, PartitionIndex};
 use crate::protocol::wire::{
@@ -14,6 +14,17 @@ impl Operation for AlterPartitionReassignmentsRequest {
     type Reply = AlterPartitionReassignmentsResponse;
 
     fn decide(self, proposal: &mut Proposal<'_>) -> AlterPartitionReassignmentsResponse {
+        if let Some(Err(error)) = self
+            .cordon
+            .as_ref()
+            .map(|cordon| cordons::apply(cordon, proposal))
+        {
+            return AlterPartitionReassignmentsResponse {
+                error_code: error.code,
+                error_message: Some(error.reason),
+                ..Default::default()
+            };
+        }
         let allow_replication_factor_change = self.allow_replication_factor_change;
         let responses = self.topics.into_iter().map(|requested| {
             let partitions = requested.partitions.iter().map(|partition| {
@@ -37,6 +48,7 @@ impl Operation for AlterPartitionReassignmentsRequest {
         AlterPartitionReassignmentsResponse {
             allow_replication_factor_change,
             responses: responses.collect(),
+            has_applied_cordon: self.cordon.is_some(),
             ..Default::default()
         }
     }
@@ -53,6 +65,10 @@ fn alter(
         return partition.cancel_reassignment(image);
     };
     let target = placement::check_assignment(image, brokers)?;
+    let new_replicas = target
+        .iter()
+        .filter(|replica| !partition.has_replica_on(replica.node));
+    cordons::check_not_cordoned(image, new_replicas)?;
     let factor = partition.target_replicas().count();
     if !may_change_factor && target.len() != factor {
         let reason = format!(

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::client::{self, PartitionName};
+use crate::client::{self, PartitionName, QuorumDescription};
 use crate::protocol::ids::{BrokerId, Offset, Uuid};
 
 /// The period over which traffic is measured, by the records' timestamps. A sticky partitioner stays with one partition
@@ -20,6 +20,10 @@ pub struct ClusterSnapshot {
     /// The brokers that Metadata responses advertise to clients.
     pub brokers: BTreeMap<BrokerId, Broker>,
     pub fenced: Vec<BrokerId>,
+    /// The brokers that get no new replicas, and so are not expected to carry a share of the load.
+    pub cordoned: Vec<BrokerId>,
+    /// The metadata quorum of a Raudal cluster.
+    pub quorum: Option<QuorumDescription>,
     pub topics: BTreeMap<String, Topic>,
     pub groups: Vec<Group>,
 }
@@ -298,6 +302,14 @@ impl ClusterSnapshot {
             .map(|broker| &broker.settings.0)
             .find(|settings| !settings.is_empty());
         settings.is_some_and(|settings| !settings.keys().any(|name| name.starts_with("raudal.")))
+    }
+
+    /// Returns the advertised brokers that are not cordoned.
+    pub fn uncordoned_brokers(&self) -> impl Iterator<Item = BrokerId> {
+        self.brokers
+            .keys()
+            .copied()
+            .filter(|id| !self.cordoned.contains(id))
     }
 
     /// Returns the id of the node that a broker belongs to. A Raudal broker is one shard of a node, and a Kafka broker

@@ -47,7 +47,7 @@ fn index_of(layout: &Layout, id: NodeId) -> usize {
 }
 
 impl<'a> DraftPlan<'a> {
-    /// Starts from the layout's current assignments. Only live nodes may gain replicas.
+    /// Starts from the layout's current assignments. Only live nodes that are not cordoned may gain replicas.
     pub fn new(layout: &'a Layout) -> Self {
         let mut load = Load::new(layout.nodes.iter().map(|node| node.shards));
         let mut partitions = Vec::new();
@@ -75,7 +75,11 @@ impl<'a> DraftPlan<'a> {
         Self {
             layout,
             partitions,
-            accepts_replicas: layout.nodes.iter().map(|node| node.is_live).collect(),
+            accepts_replicas: layout
+                .nodes
+                .iter()
+                .map(|node| node.is_live && !node.is_cordoned)
+                .collect(),
             load,
         }
     }
@@ -93,7 +97,7 @@ impl<'a> DraftPlan<'a> {
     }
 
     /// Returns whether a partition may be moved for the sake of balance. A partition that is offline, or that has a
-    /// replica on a node that is down or excluded, is not put at further risk.
+    /// replica on a node that is down, cordoned or excluded, is not put at further risk.
     pub fn is_movable(&self, index: usize) -> bool {
         self.layout.partitions[index].leader.is_some()
             && self.partitions[index]
@@ -229,8 +233,8 @@ impl<'a> DraftPlan<'a> {
             })
     }
 
-    /// Returns the position of the replica that is best dropped: first one on a node that is down, then one outside the
-    /// ISR, then one in the most crowded rack, and then one on the fullest node.
+    /// Returns the position of the replica that is best dropped: first one on a node that is down or cordoned, then one
+    /// outside the ISR, then one in the most crowded rack, and then one on the fullest node.
     fn position_to_drop(&self, index: usize) -> usize {
         let assignment = &self.partitions[index];
         let isr = &self.layout.partitions[index].isr;

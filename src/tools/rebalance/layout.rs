@@ -27,6 +27,8 @@ pub struct Node {
     pub rack: String,
     pub shards: usize,
     pub is_live: bool,
+    /// Whether the node must get no new replicas.
+    pub is_cordoned: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -72,6 +74,7 @@ impl Node {
             rack: String::new(),
             shards: 1,
             is_live: false,
+            is_cordoned: false,
         }
     }
 }
@@ -84,6 +87,17 @@ impl Partition {
     /// Returns whether the node holds a replica, including one that a reassignment is adding or removing.
     pub fn involves(&self, node: NodeId) -> bool {
         has_node(&self.replicas, node) || has_node(&self.removing, node)
+    }
+
+    /// Returns whether the broker is a replica that is in sync and not damaged.
+    pub fn can_be_led_by(&self, broker: BrokerId) -> bool {
+        self.isr.contains(&broker) && !self.damaged.contains(&broker)
+    }
+
+    /// Returns whether the preferred replica could lead, while another one does.
+    pub fn awaits_preferred_leader(&self) -> bool {
+        let preferred = self.replicas[0];
+        self.can_be_led_by(preferred) && self.leader.is_some_and(|leader| leader != preferred)
     }
 
     /// Returns whether a replica is missing from the ISR. Replicas that a reassignment is still adding do not count.
@@ -173,6 +187,11 @@ impl Layout {
             .ok_or(PlanError::UnknownNode(id))
     }
 
+    pub fn partition(&self, name: &PartitionName) -> Result<&Partition, PlanError> {
+        let found = self.partitions.iter().find(|partition| partition.name == *name);
+        found.ok_or_else(|| PlanError::UnknownPartition(name.clone()))
+    }
+
     /// Drops the partitions of all topics but `topics`. An empty list keeps every topic.
     pub fn keep_topics(&mut self, topics: &[String]) -> Result<(), PlanError> {
         self.partitions
@@ -203,6 +222,7 @@ fn nodes_of(mut brokers: Vec<DescribedBroker>) -> Option<BTreeMap<NodeId, Node>>
             rack: broker.rack.unwrap_or_else(|| format!("node-{id}")),
             shards: 0,
             is_live: !broker.is_fenced,
+            is_cordoned: broker.is_cordoned,
         });
         if node.shards != usize::from(shard) {
             return None;

@@ -25,6 +25,16 @@ pub enum PlanError {
     UnknownBroker(BrokerId),
     #[error("there is no topic {0}")]
     UnknownTopic(String),
+    #[error("there is no partition {0}")]
+    UnknownPartition(PartitionName),
+    #[error("node {0} is up, so move its replicas with `raudal cluster drain {0}`")]
+    NodeUp(NodeId),
+    #[error("node {0} is cordoned; `raudal cluster uncordon {0}` lets it take replicas again")]
+    NodeCordoned(NodeId),
+    #[error("{0} is being reassigned; wait for that, or run `raudal cluster rebalance --cancel`")]
+    Moving(PartitionName),
+    #[error("the replica of {partition} on node {node} is out of sync or damaged, so it cannot lead")]
+    CannotLead { node: NodeId, partition: PartitionName },
     #[error("node {0} is down")]
     NodeDown(NodeId),
     #[error("{0} is offline, so there is no leader to copy it from")]
@@ -34,12 +44,12 @@ pub enum PlanError {
     #[error("node {node} has no replica of {partition}")]
     NotReplica { node: NodeId, partition: PartitionName },
     #[error(
-        "a replication factor of {factor} needs as many nodes, and only {} live",
+        "a replication factor of {factor} needs as many nodes, and only {} live and not cordoned",
         count_with_plural(*.live_nodes as u64, "node is", "nodes are")
     )]
     TooFewNodes { factor: usize, live_nodes: usize },
     #[error(
-        "topic {topic} has {}, and only {} would be left; add a node, or lower its replication \
+        "topic {topic} has {}, and only {} would be left; add or uncordon a node, or lower its replication \
          factor with `raudal cluster rebalance --topic {topic} --replication-factor N`",
         count_with_plural(*.replicas as u64, "replica", "replicas"),
         count_with_plural(*.nodes_left as u64, "live node", "live nodes")
@@ -111,26 +121,89 @@ pub fn rebalance(
     Ok(draft.changes())
 }
 
+/// A plan that moves as many replicas off a node as it can.
+#[derive(Default)]
+pub struct PartialDrain {
+    pub changes: Vec<Change>,
+    /// The partitions that stay on the node, because they have no leader to copy from.
+    pub offline: Vec<PartitionName>,
+    /// The partitions that stay on the node, because every node that could take a replica has one.
+    pub without_room: Vec<PartitionName>,
+}
+
 /// Plans to move every replica off `node`, and moves no other replica.
 pub fn drain(layout: &Layout, node: NodeId) -> Result<Vec<Change>, PlanError> {
+    let plan = drain_what_can_move(layout, node)?;
+    if let Some(name) = plan.offline.first() {
+        return Err(PlanError::Offline(name.clone()));
+    }
+    let Some(name) = plan.without_room.first() else {
+        return Ok(plan.changes);
+    };
+    let others = layout.nodes.iter().filter(|other| other.id != node);
+    Err(PlanError::TooFewNodesAfterDrain {
+        topic: name.topic.clone(),
+        replicas: layout.partition(name)?.replicas.len(),
+        nodes_left: others.filter(|other| other.is_live && !other.is_cordoned).count(),
+    })
+}
+
+/// Plans new copies of the replicas of a node that is down. A partition that cannot be copied holds up no other.
+pub fn rebuild(layout: &Layout, node: NodeId) -> Result<PartialDrain, PlanError> {
+    if layout.node(node)?.is_live {
+        return Err(PlanError::NodeUp(node));
+    }
+    drain_what_can_move(layout, node)
+}
+
+fn drain_what_can_move(layout: &Layout, node: NodeId) -> Result<PartialDrain, PlanError> {
     layout.node(node)?;
     let mut draft = DraftPlan::new(layout);
     let drained = draft.exclude_node(node);
+    let mut plan = PartialDrain::default();
     for (index, partition) in layout.partitions.iter().enumerate() {
         if !has_node(&partition.replicas, node) {
             continue;
         }
-        check_online(partition)?;
-        if !draft.replace(index, drained) {
-            return Err(PlanError::TooFewNodesAfterDrain {
-                topic: partition.name.topic.clone(),
-                replicas: partition.replicas.len(),
-                nodes_left: draft.eligible_nodes().count(),
-            });
+        if partition.leader.is_none() {
+            plan.offline.push(partition.name.clone());
+        } else if !draft.replace(index, drained) {
+            plan.without_room.push(partition.name.clone());
         }
     }
     draft.assign_shards(false);
-    Ok(draft.changes())
+    plan.changes = draft.changes();
+    Ok(plan)
+}
+
+/// Plans to make the replica on `node` the partition's preferred leader. The other replicas keep their order.
+pub fn prefer_leader(
+    layout: &Layout,
+    partition: &Partition,
+    node: NodeId,
+) -> Result<Option<Change>, PlanError> {
+    let name = partition.name.clone();
+    if !layout.node(node)?.is_live {
+        return Err(PlanError::NodeDown(node));
+    }
+    if partition.is_moving() {
+        return Err(PlanError::Moving(name));
+    }
+    let mut replicas = partition.replicas.clone();
+    let Some(position) = replicas.iter().position(|&broker| node_of(broker) == node) else {
+        return Err(PlanError::NotReplica {
+            node,
+            partition: name,
+        });
+    };
+    if !partition.can_be_led_by(replicas[position]) {
+        return Err(PlanError::CannotLead {
+            node,
+            partition: name,
+        });
+    }
+    replicas[..=position].rotate_right(1);
+    Ok(Change::of(partition, replicas))
 }
 
 /// Plans to replace one replica of the partition with the broker `to`. The replica that is replaced is the one on the
@@ -151,6 +224,9 @@ pub fn move_one(
         .ok_or_else(unknown)?;
     if !node.is_live {
         return Err(PlanError::NodeDown(id));
+    }
+    if node.is_cordoned && !partition.involves(id) {
+        return Err(PlanError::NodeCordoned(id));
     }
     check_online(partition)?;
     let position_of = |node| {

@@ -15,6 +15,7 @@ fn layout(nodes: &[(&str, usize)]) -> Layout {
         rack: rack.to_owned(),
         shards,
         is_live: true,
+        is_cordoned: false,
     };
     Layout {
         cluster_id: String::new(),

@@ -37,8 +37,8 @@ impl Layout {
             .collect();
         let mut answers = Vec::new();
         for broker in holders {
-            match cluster.replica_usage(broker) {
-                Ok(replicas) => answers.push((broker, replicas)),
+            match cluster.broker_usage(broker) {
+                Ok(usage) => answers.push((broker, usage.replicas)),
                 Err(error) => return Some(MissingUsage::Everything(broker, error)),
             }
         }

@@ -65,7 +65,7 @@ pub async fn handle<E: Env>(
             Access::default()
         },
     };
-    let nodes = (image.nodes.values()).filter(|node| !node.is_fenced && !node.shards.is_empty());
+    let nodes = (image.nodes.values()).filter(|node| !node.is_fenced && node.takes_replicas());
     Ok(DescribeForBackupResponse {
         cluster,
         topics,

@@ -117,6 +117,7 @@ pub fn standalone_image(before: &Image, node: NodeId) -> Result<Image, ReplayErr
     let mut image = before.clone();
     records.iter().try_for_each(|record| image.replay(record))?;
     image.controller = node;
+    image.nodes.entry(node).and_modify(|own| own.is_cordoned = false);
     image.next_producer_id = ProducerId(before.next_producer_id.0.saturating_add(SKIPPED_PRODUCER_IDS));
     Ok(image)
 }

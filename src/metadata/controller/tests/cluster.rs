@@ -122,6 +122,7 @@ impl Cluster {
     pub fn unregister(&mut self, id: u16) {
         let request = UnregisterBrokerRequest {
             broker_id: BrokerId(id.into()),
+            is_forced: false,
         };
         assert_eq!(
             self.run(|proposal| request.decide(proposal)).error_code,

@@ -8,6 +8,7 @@ mod placement;
 mod restore;
 mod shard_moves;
 mod tiering;
+mod voters;
 
 use super::*;
 use crate::metadata::{Address, Node, Topic};

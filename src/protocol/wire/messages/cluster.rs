@@ -82,7 +82,10 @@ structs! {
         brokers: Vec<DescribedBroker>,
         cluster_authorized_operations: i32 = OPERATIONS_OMITTED,
     }
-    DescribedBroker { broker_id: BrokerId, host: String, port: i32, rack: Option<String>, is_fenced: bool [2..] }
+    DescribedBroker { broker_id: BrokerId, host: String, port: i32, rack: Option<String>, is_fenced: bool [2..] } + {
+        /// This field is Raudal's own. It says that the broker's node gets no new replicas.
+        10_000 => is_cordoned: bool [2..],
+    }
 }
 
 api!(FindCoordinator = 10, FindCoordinatorRequest => FindCoordinatorResponse, versions 0..=6, flexible 3);

@@ -32,7 +32,11 @@ structs! {
         10_000 => wants_traffic: bool [2..],
     }
     TopicToSize { topic: String, partitions: Vec<i32> }
-    DescribeLogDirsResponse { throttle_time_ms: i32, error_code: ErrorCode [3..], results: Vec<LogDir> }
+    DescribeLogDirsResponse { throttle_time_ms: i32, error_code: ErrorCode [3..], results: Vec<LogDir> } + {
+        /// This field is Raudal's own, and is set only for a request with `wants_traffic`. It is the share of a core that
+        /// the broker has recently used.
+        10_000 => cpu_percent: i32 [2..] = -1,
+    }
     LogDir {
         error_code: ErrorCode,
         log_dir: String,

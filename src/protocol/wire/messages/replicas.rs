@@ -17,6 +17,16 @@ structs! {
         error_message: Option<String> [2..],
         topics: Vec<DescribedQuorumTopic>,
         nodes: Vec<QuorumNode> [2..],
+    } + {
+        /// This field and the others are Raudal's own, for its tools. This one is the number of voters that the cluster
+        /// keeps if it has enough nodes.
+        10_000 => kept_voter_count: i32 [2..],
+        /// The observers that are about to become voters.
+        10_001 => next_voters: Vec<BrokerId> [2..],
+        /// The controller's `auto.leader.rebalance.enable`.
+        10_002 => rebalances_leaders: bool [2..],
+        /// The fenced nodes that are only controllers, which DescribeCluster does not list.
+        10_003 => down_controllers: Vec<BrokerId> [2..],
     }
     DescribedQuorumTopic { topic_name: String, partitions: Vec<DescribedQuorum> }
     DescribedQuorum {
@@ -67,7 +77,10 @@ structs! {
 
 api!(UnregisterBroker = 64, UnregisterBrokerRequest => UnregisterBrokerResponse, versions 0..=0, flexible 0);
 structs! {
-    UnregisterBrokerRequest { broker_id: BrokerId }
+    UnregisterBrokerRequest { broker_id: BrokerId } + {
+        /// This field is Raudal's own. It removes a voter even if the cluster then survives the loss of fewer voters.
+        10_000 => is_forced: bool [0..],
+    }
     UnregisterBrokerResponse { throttle_time_ms: i32, error_code: ErrorCode, error_message: Option<String> }
 }
 
@@ -80,7 +93,12 @@ structs! {
         timeout_ms: i32 = 60_000,
         allow_replication_factor_change: bool [1..] = true,
         topics: Vec<TopicToReassign>,
+    } + {
+        /// This field is Raudal's own, for `raudal cluster`. If the cordon is refused, so is the whole request.
+        10_000 => cordon: Option<Cordon> [0..],
     }
+    /// Says whether the node of a broker must get no new replicas.
+    Cordon { broker_id: BrokerId, is_cordoned: bool }
     TopicToReassign { name: String, partitions: Vec<PartitionToReassign> }
     PartitionToReassign {
         partition_index: i32,
@@ -93,6 +111,9 @@ structs! {
         error_code: ErrorCode,
         error_message: Option<String>,
         responses: Vec<ReassignedTopic>,
+    } + {
+        /// This field is Raudal's own. An older release ignores the request's `cordon`, and leaves this unset.
+        10_000 => has_applied_cordon: bool [0..],
     }
     ReassignedTopic { name: String, partitions: Vec<ReassignedPartition> }
     ReassignedPartition { partition_index: i32, error_code: ErrorCode, error_message: Option<String> }

@@ -41,8 +41,16 @@ const NEWER_FIELDS: [&str; 5] = [
     "topic_id",
 ];
 
-/// Raudal's own tagged fields in ElectLeaders and DescribeLogDirs, which the oracle keeps as unknown tags.
-const OWN_FIELDS: [&str; 8] = [
+/// Raudal's own tagged fields in Kafka's messages, which the oracle keeps as unknown tags.
+const OWN_FIELDS: &[&str] = &[
+    "kept_voter_count",
+    "next_voters",
+    "rebalances_leaders",
+    "down_controllers",
+    "is_forced",
+    "cordon",
+    "has_applied_cordon",
+    "cpu_percent",
     "resume_at",
     "wants_traffic",
     "written_bytes_per_second",

@@ -258,6 +258,7 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
     };
     let unregistration = UnregisterBrokerRequest {
         broker_id: BrokerId(1),
+        is_forced: true,
     }
     .envelope();
     let election = |election_type| {

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::nodes::Node;
+use super::scenario::VOTERS;
 use super::{Cluster, SimHost, draw, milestones, one_in, pick, sleep_ms, world};
 use crate::config::Fsync;
 use crate::protocol::ids::BrokerId;
@@ -139,7 +140,8 @@ impl FaultInjector<'_> {
         if Bug::ReplaysTruncatedData.is_planted() && is_durable {
             return self.cut_power_after_truncation(&self.pick_leader()).await;
         }
-        match draw(0..31) {
+        let has_spare_node = cluster.nodes.len() > VOTERS.into();
+        match draw(0..if has_spare_node { 35 } else { 31 }) {
             0 | 1 => {
                 milestones::record("kill", target.host);
                 target.kill();
@@ -189,6 +191,12 @@ impl FaultInjector<'_> {
             25 | 26 => self.choose_node_to_lose_data(target).host.flip_bit_in_segment(),
             27 | 28 => self.split_cluster(target.host).await,
             29 => Self::step_wall_clock(target.host),
+            31.. => {
+                let target = self.choose_node_to_lose_data(target);
+                // Only a cluster with a controller can unregister a node.
+                self.heal();
+                cluster.unregister(&target).await;
+            }
             _ => {
                 milestones::record("quick restart", target.host);
                 target.kill();

@@ -1,9 +1,14 @@
-//! Changes the voters of the metadata quorum by restarting a node with another `--peers`, while faults are being
-//! injected.
+//! Changes the voters of the metadata quorum while faults are being injected: by restarting a node with another
+//! `--peers`, or by unregistering one.
 
+use super::client::back_off;
+use super::nodes::Node;
 use super::scenario::{VOTERS, cluster_address};
-use super::{Cluster, milestones, one_in, pick};
-use crate::protocol::ids::NodeId;
+use super::{Cluster, milestones, one_in, pick, with_timeout};
+use crate::protocol::ids::{BrokerId, NodeId};
+use crate::protocol::wire::{
+    DescribeQuorumRequest, ErrorCode, METADATA_TOPIC, QuorumPartition, QuorumTopic, UnregisterBrokerRequest,
+};
 
 impl Cluster {
     /// In a cluster of four nodes, makes the learner a voter, or makes one of four voters a learner. Only that node is
@@ -39,5 +44,54 @@ impl Cluster {
             node.stop_cleanly().await;
         }
         node.start();
+    }
+
+    /// Wipes and unregisters one of four nodes, which is never refused, since the fourth can take over a vote. Half of
+    /// the time it waits for the new voters, and otherwise the next fault may strike while they change. The node
+    /// registers again when it is started, and its substitute then stops voting.
+    pub(super) async fn unregister(&self, node: &Node) {
+        node.kill();
+        node.host.wipe();
+        let broker_id = BrokerId(node.host.0.into());
+        let request = UnregisterBrokerRequest {
+            broker_id,
+            is_forced: false,
+        };
+        let is_removed = async || {
+            let code = self
+                .call_any_node(&request)
+                .await
+                .map(|response| response.error_code);
+            matches!(code, Some(ErrorCode::NONE | ErrorCode::BROKER_ID_NOT_REGISTERED))
+        };
+        with_timeout("a node to be unregistered", async {
+            while !is_removed().await {
+                back_off().await;
+            }
+        })
+        .await;
+        milestones::record("node unregistered", node.host);
+        if one_in(2) {
+            return;
+        }
+        let are_others =
+            |voters: Vec<BrokerId>| voters.len() == VOTERS.into() && !voters.contains(&broker_id);
+        with_timeout("the other three nodes to vote", async {
+            while !self.voters().await.is_some_and(are_others) {
+                back_off().await;
+            }
+        })
+        .await;
+    }
+
+    /// Asks a random node for the voters.
+    async fn voters(&self) -> Option<Vec<BrokerId>> {
+        let topics = vec![QuorumTopic {
+            topic_name: METADATA_TOPIC.to_owned(),
+            partitions: vec![QuorumPartition { partition_index: 0 }],
+        }];
+        let mut response = self.call_any_node(&DescribeQuorumRequest { topics }).await?;
+        let voters = response.topics.pop()?.partitions.pop()?.current_voters;
+        Some(voters.iter().map(|voter| voter.replica_id).collect())
     }
 }

@@ -22,7 +22,7 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
 /// Returns the bytes that each broker recently took as a leader. A broker with a partition whose traffic is unknown
 /// is left out, because it would otherwise look idle and be suggested as a destination.
 fn recent_bytes_by_leader(snapshot: &ClusterSnapshot) -> BTreeMap<BrokerId, f64> {
-    let mut loads: BTreeMap<_, f64> = snapshot.brokers.keys().map(|&id| (id, 0.0)).collect();
+    let mut loads: BTreeMap<_, f64> = snapshot.uncordoned_brokers().map(|id| (id, 0.0)).collect();
     for (_, _, partition) in snapshot.partitions() {
         let Some(leader) = partition.leader else { continue };
         if let Some(bytes) = partition.recent_bytes() {

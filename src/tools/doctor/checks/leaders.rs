@@ -17,7 +17,7 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     if !snapshot.fenced.is_empty() {
         return Vec::new();
     }
-    let mut led: BTreeMap<_, i64> = snapshot.brokers.keys().map(|&id| (id, 0)).collect();
+    let mut led: BTreeMap<_, i64> = snapshot.uncordoned_brokers().map(|id| (id, 0)).collect();
     // This counts the partitions whose preferred leader is in the ISR but does not lead.
     let mut displaced = 0;
     for (_, _, partition) in snapshot.partitions() {

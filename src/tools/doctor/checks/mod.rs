@@ -14,6 +14,7 @@ mod retention;
 mod sizes;
 mod tiny_batches;
 mod uploads;
+mod voters;
 
 use super::report::Finding;
 use super::snapshot::ClusterSnapshot;
@@ -27,6 +28,7 @@ pub fn all(snapshot: &ClusterSnapshot) -> Vec<Finding> {
     let checks = [
         ports::check,
         certificates::check,
+        voters::check,
         replication::check,
         damage::check,
         leaders::check,

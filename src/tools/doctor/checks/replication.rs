@@ -51,7 +51,7 @@ fn node_down(snapshot: &ClusterSnapshot, node: i32) -> Finding {
         true => format!(
             "move its replicas with kafka-reassign-partitions.sh, and run `kafka-cluster.sh unregister --id {node}`"
         ),
-        false => format!("run `raudal cluster drain {node}` and `raudal cluster unregister {node}`"),
+        false => format!("run `raudal cluster rebuild {node}` and `raudal cluster unregister {node}`"),
     };
     Finding {
         id: "node-down",

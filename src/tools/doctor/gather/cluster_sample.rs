@@ -1,11 +1,11 @@
-//! Reads what any broker can answer for the whole cluster: the topics' settings, the fenced brokers, and a second copy
-//! of the partitions' leaders and ISRs.
+//! Reads what any broker can answer for the whole cluster: the topics' settings, the fenced brokers, the quorum, and
+//! a second copy of the partitions' leaders and ISRs.
 
 use std::collections::BTreeMap;
 
 use super::broker_sample::{parse_settings, settings_request};
 use super::worker_pool::{JobContext, WorkerPool};
-use crate::client::{Cluster, PartitionName};
+use crate::client::{Cluster, PartitionName, QuorumDescription};
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{ErrorCode, MetadataTopic, MovingPartition, resource_type};
 use crate::tools::doctor::report::UncheckedList;
@@ -29,6 +29,7 @@ struct ClusterQuery {
     address: String,
     topics: Vec<String>,
     has_out_of_sync_replicas: bool,
+    is_kafka: bool,
 }
 
 /// The answers to a [`ClusterQuery`].
@@ -37,6 +38,8 @@ struct ClusterSample {
     /// `None` if the Metadata request failed.
     topics: Option<Vec<MetadataTopic>>,
     fenced: Vec<BrokerId>,
+    cordoned: Vec<BrokerId>,
+    quorum: Option<QuorumDescription>,
     settings: BTreeMap<String, Settings>,
     reassignments: BTreeMap<PartitionName, MovingPartition>,
 }
@@ -57,11 +60,14 @@ pub fn take(
         address,
         topics: snapshot.topics.keys().cloned().collect(),
         has_out_of_sync_replicas,
+        is_kafka: snapshot.is_kafka(),
     };
     let Some(sample) = pool.run(WHAT, vec![query], 1, unchecked, query_cluster).pop() else {
         return;
     };
     snapshot.fenced = sample.fenced;
+    snapshot.cordoned = sample.cordoned;
+    snapshot.quorum = sample.quorum;
     for (name, settings) in sample.settings {
         snapshot
             .topics
@@ -138,6 +144,8 @@ fn query_cluster(query: ClusterQuery, context: &mut JobContext) -> ClusterSample
         .filter(|broker| broker.is_fenced)
         .map(|broker| broker.broker_id)
         .collect();
+    let cordoned = brokers.iter().filter(|broker| broker.is_cordoned);
+    sample.cordoned = cordoned.map(|broker| broker.broker_id).collect();
     for names in query.topics.chunks(TOPICS_PER_REQUEST) {
         let request = settings_request(resource_type::TOPIC, names.iter(), &TOPIC_SETTINGS);
         for found in context
@@ -155,6 +163,13 @@ fn query_cluster(query: ClusterQuery, context: &mut JobContext) -> ClusterSample
                 );
             }
         }
+    }
+    // This request comes last, because without a controller it takes seconds to fail. Neither Kafka nor an older
+    // release says how many voters it keeps.
+    if !query.is_kafka {
+        sample.quorum = context
+            .try_request("descriptions of the quorum", 1, || cluster.describe_quorum())
+            .filter(|quorum| quorum.kept_voter_count > 0);
     }
     sample
 }
