@@ -30,7 +30,10 @@ fn a_drained_node_gets_no_replica_of_any_kind_until_it_is_uncordoned() {
     node.run(&format!("topic add-partitions {} --total 6", old.name), "");
     let backups = Backups::empty();
     backups.create(node);
-    backups.run("restore --topic new --as restored -r 3", Some(node));
+    backups.run(
+        "restore --topic new --as restored --replication-factor 3",
+        Some(node),
+    );
     node.run("cluster rebalance", "");
     for topic in ["new", &old.name, "restored", OFFSETS_TOPIC] {
         assert_eq!(holders(node, topic), others, "{topic}");
@@ -55,6 +58,16 @@ fn a_drained_node_gets_no_replica_of_any_kind_until_it_is_uncordoned() {
     node.run(&format!("cluster cordon {kept}"), "");
     node.spawn("topic add-partitions wide --total 2", "")
         .assert_fails_with(&["replication factor is 3, and only 2", "cordoned"]);
+
+    // The internal topic must not regain its third replica on the node that is to be removed.
+    node.run(
+        &format!("cluster rebalance -r 2 --topic wide,{OFFSETS_TOPIC}"),
+        "",
+    );
+    node.run(&format!("cluster drain {kept}"), "");
+    for topic in ["wide", "new", OFFSETS_TOPIC] {
+        assert_eq!(holders(node, topic), sorted([controller, drained]), "{topic}");
+    }
 }
 
 #[test]
