@@ -27,7 +27,8 @@ fn a_drained_node_gets_no_replica_of_any_kind_until_it_is_uncordoned() {
 
     let node = &cluster[controller];
     node.run("topic create new -p 6 -r 2", "");
-    node.run(&format!("topic add-partitions {} --total 6", old.name), "");
+    let mut growing = node.spawn(&format!("topic add-partitions {} --total 6", old.name), "");
+    assert!(growing.wait().success());
     let backups = Backups::empty();
     backups.create(node);
     backups.run(
@@ -146,15 +147,7 @@ fn move_says_what_it_moved_and_lead_chooses_a_leader_that_stays() {
 
 #[test]
 fn status_shows_each_shards_load() {
-    let node = Node::start(
-        2,
-        &[
-            "--set",
-            "raudal.balance.interval.ms=20",
-            "--balance-shards",
-            "false",
-        ],
-    );
+    let node = Node::start(2, &["--set", "raudal.balance.interval.ms=20"]);
     let topic = node.topic(1, &[]);
     node.run(&format!("cluster move {} 0 --to 1001", topic.name), "");
     let records = batch(&["a"]);

@@ -75,7 +75,7 @@ impl Cluster {
             return;
         }
         let are_others =
-            |voters: Vec<BrokerId>| voters.len() == VOTERS.into() && !voters.contains(&broker_id);
+            |voters: Vec<BrokerId>| voters.len() == usize::from(VOTERS) && !voters.contains(&broker_id);
         with_timeout("the other three nodes to vote", async {
             while !self.voters().await.is_some_and(are_others) {
                 back_off().await;
