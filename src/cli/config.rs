@@ -68,6 +68,9 @@ struct OwnerArgs {
     /// This node's settings
     #[arg(long, value_name = "ID", value_parser = value_parser!(i32).range(0..))]
     node: Option<i32>,
+    /// This node's log levels, such as root=debug. They last until it stops
+    #[arg(long, value_name = "ID", value_parser = value_parser!(i32).range(0..))]
+    loggers: Option<i32>,
     /// The defaults of all nodes
     #[arg(long)]
     cluster: bool,
@@ -78,6 +81,7 @@ impl From<OwnerArgs> for SettingsOwner {
         match (args.topic, args.node) {
             (Some(name), _) => Self::Topic(name),
             (_, Some(id)) => Self::Node(BrokerId(id)),
+            _ if let Some(id) = args.loggers => Self::Loggers(BrokerId(id)),
             _ => Self::Cluster,
         }
     }
@@ -158,7 +162,7 @@ fn describe(
 fn source_name(source: i8) -> &'static str {
     match source {
         config_source::TOPIC => "topic",
-        config_source::DYNAMIC_BROKER => "node",
+        config_source::DYNAMIC_BROKER | config_source::DYNAMIC_BROKER_LOGGER => "node",
         config_source::DYNAMIC_DEFAULT_BROKER => "cluster",
         config_source::STATIC_BROKER => "start-up",
         config_source::DEFAULT => "default",
@@ -253,7 +257,7 @@ pub fn alter(
         let mut summary = json!({ "set": set, "unset": unset });
         match owner {
             SettingsOwner::Topic(name) => summary["name"] = json!(name),
-            SettingsOwner::Node(id) => summary["node"] = json!(id.0),
+            SettingsOwner::Node(id) | SettingsOwner::Loggers(id) => summary["node"] = json!(id.0),
             SettingsOwner::Cluster => summary["cluster"] = json!(true),
         }
         return Ok(write_json(&summary, out)?);

@@ -2,6 +2,7 @@
 //! other files hold what the commands share.
 
 mod acl;
+mod audit;
 mod backup;
 mod bench;
 mod cluster;
@@ -71,6 +72,8 @@ enum Command {
     Quota(quota::QuotaArgs),
     /// List, add or remove ACLs
     Acl(acl::AclArgs),
+    /// Show who changed topics, settings, groups, users, ACLs or the cluster, and when
+    Audit(audit::AuditArgs),
     /// Back up a running cluster, and restore it or single topics
     Backup(Box<backup::BackupArgs>),
     /// Examine a running cluster, or this host, and say what needs attention
@@ -98,6 +101,7 @@ impl Cli {
             Command::User(args) => user::run(args),
             Command::Quota(args) => quota::run(args),
             Command::Acl(args) => acl::run(args),
+            Command::Audit(args) => audit::run(args),
             Command::Backup(args) => backup::run(*args),
             Command::Doctor(args) => return doctor::run(args),
             Command::Log(args) => log::run(args),

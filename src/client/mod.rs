@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod audit;
 mod cluster;
 mod connection;
 mod coordinator;
@@ -20,6 +21,7 @@ mod token;
 use std::io;
 
 pub use admin::new_topic;
+pub use audit::AuditEntries;
 pub use cluster::{Cluster, Topic, address_of};
 pub use connection::{Connection, MAX_RESPONSE_BYTES, Options};
 pub use coordinator::{Committer, NO_MEMBER, Offsets, first_error};

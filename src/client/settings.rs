@@ -15,6 +15,8 @@ pub enum SettingsOwner {
     Topic(String),
     /// A node, named by any of its brokers.
     Node(BrokerId),
+    /// The loggers of a node, whose settings are their levels.
+    Loggers(BrokerId),
     /// The defaults of all nodes.
     Cluster,
 }
@@ -25,6 +27,7 @@ impl SettingsOwner {
         match self {
             Self::Topic(name) => (resource_type::TOPIC, name.clone()),
             Self::Node(id) => (resource_type::BROKER, id.to_string()),
+            Self::Loggers(id) => (resource_type::BROKER_LOGGER, id.to_string()),
             Self::Cluster => (resource_type::BROKER, String::new()),
         }
     }
@@ -35,6 +38,7 @@ impl fmt::Display for SettingsOwner {
         match self {
             Self::Topic(name) => write!(out, "topic {name}"),
             Self::Node(id) => write!(out, "node {id}"),
+            Self::Loggers(id) => write!(out, "the log of node {id}"),
             Self::Cluster => write!(out, "the cluster"),
         }
     }
@@ -44,7 +48,7 @@ impl Cluster {
     /// Returns all the settings of a topic or a node. For the cluster, it returns only those that have been set.
     pub fn settings(&mut self, owner: &SettingsOwner) -> Result<Vec<DescribedConfig>> {
         let broker = match owner {
-            SettingsOwner::Node(id) => {
+            SettingsOwner::Node(id) | SettingsOwner::Loggers(id) => {
                 if !self.is_listed(*id)? {
                     check(
                         ErrorCode::INVALID_REQUEST,
@@ -92,6 +96,7 @@ impl Cluster {
         let broker = match owner {
             // Kafka lets only the broker itself alter its settings. Raudal also takes those of a node that is down.
             SettingsOwner::Node(id) if self.is_listed(*id)? => self.broker(*id)?,
+            SettingsOwner::Loggers(id) => self.broker(*id)?,
             _ => self.controller()?,
         };
         let altered = broker.call(&request)?.responses.pop();

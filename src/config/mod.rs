@@ -4,6 +4,7 @@ mod cpus;
 mod file;
 mod layers;
 mod log_dirs;
+pub mod loggers;
 mod peers;
 mod setting;
 mod settings;

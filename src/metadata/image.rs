@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 
+use super::audit::AuditTrail;
 use super::record::*;
 use super::{Address, Node, Partition, Partitions, ProtocolVersion, Replica, ShardLoads};
 use crate::config::{Overrides, SettingLayers, Settings, TimeInBackup, TopicSettings};
@@ -120,6 +121,7 @@ pub struct Image {
     pub acls: Arc<Acls>,
     pub users: Arc<Users>,
     pub quotas: Arc<Quotas>,
+    pub audit: AuditTrail,
 }
 
 /// A record contradicts the image, for example by changing a topic that does not exist.
@@ -189,6 +191,7 @@ impl Image {
             Record::QuotaChange(QuotaChange { entity, rates }) => {
                 Arc::make_mut(&mut self.quotas).set(entity, *rates);
             }
+            Record::AuditEntry(entry) => self.audit.push(entry)?,
             Record::ProtocolUpgrade(ProtocolUpgrade { version }) => {
                 if *version < self.protocol_version {
                     return None;
@@ -347,6 +350,7 @@ impl Image {
                 .iter()
                 .map(|(entity, rates)| Record::from(QuotaChange { entity, rates })),
         );
+        records.extend(self.audit.entries(..).cloned().map(Record::from));
         records
     }
 
@@ -442,6 +446,11 @@ impl Image {
     /// Returns whether the cluster's protocol version requires leaders to hold a lease.
     pub fn has_leases(&self) -> bool {
         self.protocol_version >= ProtocolVersion::LEASES
+    }
+
+    /// Returns whether every node can read audit entries. Until then, changes are only logged.
+    pub fn has_audit_trail(&self) -> bool {
+        self.protocol_version >= ProtocolVersion::AUDIT_TRAIL
     }
 
     /// Returns whether the node is registered and not fenced.

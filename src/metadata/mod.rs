@@ -4,6 +4,7 @@
 //! [`controller`] decides which records to write, and [`raft`] stores and replicates them.
 
 mod address_conflict;
+pub mod audit;
 mod changes;
 mod cluster_identity;
 pub(crate) mod controller;

@@ -1,5 +1,6 @@
 //! The records of the metadata log. Their numbers and fields are part of the stored format.
 
+use super::audit::AuditEntry;
 use super::{Node, Partition, ProtocolVersion};
 use crate::config::Overrides;
 use crate::protocol::ids::{NodeId, PartitionIndex, ProducerId, Uuid};
@@ -107,4 +108,5 @@ one_of!(Record, "kind of metadata record" {
     20 => RemoteDeletion,
     21 => StoreGeneration,
     30 => TopicRestore,
+    40 => AuditEntry,
 });

@@ -3,7 +3,7 @@
 
 pub mod acl;
 pub(crate) mod cluster_secret;
-mod coded;
+pub(crate) mod coded;
 pub(crate) mod decoy;
 pub mod keys;
 pub mod listener;

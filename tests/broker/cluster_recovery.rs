@@ -61,6 +61,10 @@ fn the_last_node_with_a_disk_is_recovered_and_grows_into_a_cluster_again() {
     cluster.start(&[1, 2, 3]);
     cluster.wait_for_quorum(&[1, 2, 3], &[]);
     assert_eq!(cluster.group("group").offsets(&kept), [(0, 1)]);
+    assert_eq!(
+        crate::audit::trail(&cluster[3], "--action recover"),
+        ["recover cluster : nodes 1,2,3>3"]
+    );
     // The group is at offset 3, and must not skip this record.
     assert_eq!(cluster.leader(&lost).append(&batch(&["f"])), 3);
     assert_eq!(values(&cluster.leader(&lost).read_all()), ["f"]);

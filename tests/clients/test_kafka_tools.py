@@ -1,5 +1,6 @@
 """Kafka's command-line tools work against a node."""
 
+import json
 import re
 from collections import Counter
 from functools import partial
@@ -8,7 +9,7 @@ import pytest
 
 from harness import admin
 from harness.client import Client, round_trip
-from harness.commands import kafka_tool
+from harness.commands import kafka_tool, run
 from harness.node import Node, broker_ids
 from harness.records import by_partition, first_offsets_at, sample_records
 
@@ -28,6 +29,16 @@ def test_topic_command_creates_lists_grows_describes_and_deletes(node: Node, top
 
     topic_command("--delete", "--topic", topic)
     assert admin.topic_names(node.bootstrap) == set()
+
+
+def test_config_command_changes_a_log_level_and_the_change_is_audited(node: Node) -> None:
+    loggers = ("--entity-type", "broker-loggers", "--entity-name", "1")
+    kafka_tool("ConfigCommand", "--bootstrap-server", node.bootstrap, *loggers, "--alter", "--add-config", "root=DEBUG")
+    assert "root=DEBUG" in kafka_tool("ConfigCommand", "--bootstrap-server", node.bootstrap, *loggers, "--describe")
+    entry = json.loads(run(node.binary, "audit", "--json", "--bootstrap", node.bootstrap))
+    assert entry["changes"] == [{"name": "root", "old": "INFO", "new": "DEBUG"}]
+    # The broker relies on this prefix to tell a reset of offsets by Kafka's tools from a consumer's commit.
+    assert entry["client_id"].startswith("adminclient-")
 
 
 @pytest.mark.timeout(300)

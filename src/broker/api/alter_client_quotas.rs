@@ -7,11 +7,11 @@ use crate::protocol::wire::{AlterClientQuotasRequest, AlterClientQuotasResponse,
 use crate::runtime::env::Env;
 
 pub(super) async fn handle<E: Env>(
-    shard: &Shard<E>,
+    _: &Shard<E>,
     request: AlterClientQuotasRequest,
-    _context: &RequestContext<'_, E>,
+    context: &RequestContext<'_, E>,
 ) -> Result<AlterClientQuotasResponse, CloseReason> {
-    Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
+    Ok(context.call_controller(&request).await.unwrap_or_else(|error| {
         let entries = request.entries.into_iter().map(|entry| AlteredQuotas {
             error_code: error.code,
             error_message: Some(error.reason.clone()),

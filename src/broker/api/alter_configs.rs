@@ -7,11 +7,11 @@ use crate::protocol::wire::{AlterConfigsRequest, AlterConfigsResponse, AlteredRe
 use crate::runtime::env::Env;
 
 pub(super) async fn handle<E: Env>(
-    shard: &Shard<E>,
+    _: &Shard<E>,
     request: AlterConfigsRequest,
-    _context: &RequestContext<'_, E>,
+    context: &RequestContext<'_, E>,
 ) -> Result<AlterConfigsResponse, CloseReason> {
-    Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
+    Ok(context.call_controller(&request).await.unwrap_or_else(|error| {
         refuse_all(
             request
                 .resources

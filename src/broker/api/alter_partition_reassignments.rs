@@ -7,11 +7,11 @@ use crate::protocol::wire::{AlterPartitionReassignmentsRequest, AlterPartitionRe
 use crate::runtime::env::Env;
 
 pub(super) async fn handle<E: Env>(
-    shard: &Shard<E>,
+    _: &Shard<E>,
     request: AlterPartitionReassignmentsRequest,
-    _context: &RequestContext<'_, E>,
+    context: &RequestContext<'_, E>,
 ) -> Result<AlterPartitionReassignmentsResponse, CloseReason> {
-    Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
+    Ok(context.call_controller(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);
         AlterPartitionReassignmentsResponse {

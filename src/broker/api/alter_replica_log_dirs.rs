@@ -3,16 +3,19 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::rc::Rc;
 
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::config::DirUsage;
+use crate::metadata::audit::{Action, Change, FieldChange, Kind};
 use crate::protocol::ids::{LeaderEpoch, PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::{
     AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, ErrorCode, PartitionDirOutcome, TopicDirOutcome,
 };
 use crate::runtime::env::Env;
-use crate::storage::dirs::DirIndex;
+use crate::storage::dirs::{DataDir, DirIndex};
+use crate::storage::log::Log;
 
 /// No topic has a longer name, so no directory is remembered for one.
 const MAX_TOPIC_BYTES: usize = 249;
@@ -27,9 +30,13 @@ struct EarlierMove {
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: AlterReplicaLogDirsRequest,
-    _: &RequestContext<'_, E>,
+    context: &RequestContext<'_, E>,
 ) -> Result<AlterReplicaLogDirsResponse, CloseReason> {
     let disks = &shard.replicas.disks;
+    let changes = describe(shard, &request);
+    if let Err(error) = context.record(&changes).await {
+        return Ok(answer_each(&request, |_, _, _| error.code));
+    }
     let mut earlier_moves = Vec::new();
     let mut response = answer_each(&request, |topic, index, path| {
         let altered = alter(shard, topic, index, path).map(|earlier| earlier_moves.push(earlier));
@@ -53,9 +60,67 @@ pub(super) async fn handle<E: Env>(
             .iter_mut()
             .flat_map(|topic| &mut topic.partitions);
         outcomes.for_each(|outcome| outcome.error_code = ErrorCode::KAFKA_STORAGE_ERROR);
+        context
+            .record_failures(changes, ErrorCode::KAFKA_STORAGE_ERROR)
+            .await;
     }
     disks.move_requested.notify();
     Ok(response)
+}
+
+/// Describes for the audit trail each replica to which the request gives another directory than it has or is moving to.
+fn describe<E: Env>(shard: &Shard<E>, request: &AlterReplicaLogDirsRequest) -> Vec<Change> {
+    let dirs = &shard.replicas.disks.dirs;
+    if !dirs.has_several() {
+        return Vec::new();
+    }
+    let field = |topic: &str, index: PartitionIndex, path: &Path| {
+        let (to, log) = find(shard, topic, index, path).ok()?;
+        let old = match log {
+            Ok(log) => dirs
+                .placement()
+                .move_of(log.id().key())
+                .or(Some(log.storage().dir)),
+            Err(code) if remembers_dir(topic, code) => dirs.placement().preference(topic, index),
+            Err(_) => return None,
+        };
+        let name = format!("partition {index} on node {}", shard.config.node_id);
+        let old_path = old.map(|old| dirs.get(old).path.display());
+        (old != Some(to.index)).then(|| FieldChange::new(name, old_path, Some(to.path.display())))
+    };
+    let fields = wanted_dirs(request).into_iter().flat_map(|(topic, paths)| {
+        let paths = paths.into_iter();
+        paths.filter_map(move |(index, path)| Some((topic, field(topic, PartitionIndex(index), path)?)))
+    });
+    Change::for_each_name(Kind::Topic, Action::MoveLogDir, fields)
+}
+
+/// A replica's log, or the reason why the shard has none.
+type FoundLog<E> = Result<Rc<Log<E>>, ErrorCode>;
+
+/// Returns the directory at `path` and the replica's log. Fails if the directory cannot take the replica.
+fn find<'a, E: Env>(
+    shard: &'a Shard<E>,
+    topic: &str,
+    index: PartitionIndex,
+    path: &Path,
+) -> Result<(&'a DataDir, FoundLog<E>), ErrorCode> {
+    let to = (shard.replicas.disks.dirs.find(path)).ok_or(ErrorCode::LOG_DIR_NOT_FOUND)?;
+    if !to.is_online() {
+        return Err(ErrorCode::KAFKA_STORAGE_ERROR);
+    }
+    let local_topic = shard.replicas.topics().named(topic);
+    let found = local_topic.and_then(|local| local.leader_or_follower_log(index, LeaderEpoch::NONE));
+    let is_there = found.as_ref().is_ok_and(|log| log.storage().dir == to.index);
+    if to.usage != DirUsage::Open && !is_there {
+        return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT);
+    }
+    Ok((to, found))
+}
+
+/// Returns whether a directory is remembered for a replica whose log was not found, with the error `code`.
+fn remembers_dir(topic: &str, code: ErrorCode) -> bool {
+    code != ErrorCode::KAFKA_STORAGE_ERROR && topic.len() <= MAX_TOPIC_BYTES
 }
 
 /// Asks `DirMover` to move a replica, or cancels its move if it is already in the directory.
@@ -66,21 +131,9 @@ fn alter<E: Env>(
     path: &Path,
 ) -> Result<EarlierMove, ErrorCode> {
     let disks = &shard.replicas.disks;
-    let to = disks.dirs.find(path).ok_or(ErrorCode::LOG_DIR_NOT_FOUND)?;
-    if !to.is_online() {
-        return Err(ErrorCode::KAFKA_STORAGE_ERROR);
-    }
-    let local_topic = shard.replicas.topics().named(topic);
-    let found = local_topic.and_then(|local| local.leader_or_follower_log(index, LeaderEpoch::NONE));
-    let is_there = found.as_ref().is_ok_and(|log| log.storage().dir == to.index);
-    if to.usage != DirUsage::Open && !is_there {
-        return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT);
-    }
+    let (to, found) = find(shard, topic, index, path)?;
     let log = found.map_err(|code| {
-        if code != ErrorCode::KAFKA_STORAGE_ERROR
-            && disks.dirs.has_several()
-            && topic.len() <= MAX_TOPIC_BYTES
-        {
+        if disks.dirs.has_several() && remembers_dir(topic, code) {
             disks.dirs.placement().prefer(topic, index, to.index);
         }
         match code {
@@ -96,7 +149,7 @@ fn alter<E: Env>(
         to: disks.dirs.placement().move_of(key),
         size_bytes: log.size_bytes(),
     };
-    match is_there {
+    match log.storage().dir == to.index {
         true => disks.dirs.placement().cancel_move(key),
         false => disks
             .dirs
@@ -107,12 +160,9 @@ fn alter<E: Env>(
     Ok(earlier)
 }
 
-/// Builds the response from the code that `answer` gives each partition. If the request names a partition several
-/// times, only its last directory counts.
-pub(super) fn answer_each(
-    request: &AlterReplicaLogDirsRequest,
-    mut answer: impl FnMut(&str, PartitionIndex, &Path) -> ErrorCode,
-) -> AlterReplicaLogDirsResponse {
+/// Returns the directory of each partition, by topic. If the request names a partition several times, only its last
+/// directory counts.
+fn wanted_dirs(request: &AlterReplicaLogDirsRequest) -> BTreeMap<&str, BTreeMap<i32, &Path>> {
     let mut wanted = BTreeMap::<&str, BTreeMap<i32, &Path>>::new();
     for dir in &request.dirs {
         for topic in dir.topics.iter().filter(|topic| !topic.partitions.is_empty()) {
@@ -123,13 +173,23 @@ pub(super) fn answer_each(
             wanted.entry(&topic.name).or_default().extend(paths);
         }
     }
-    let results = wanted.into_iter().map(|(topic, paths)| TopicDirOutcome {
-        topic_name: topic.to_owned(),
-        partitions: Vec::from_iter(paths.into_iter().map(|(index, path)| PartitionDirOutcome {
-            partition_index: index,
-            error_code: answer(topic, PartitionIndex(index), path),
-        })),
-    });
+    wanted
+}
+
+/// Builds the response from the code that `answer` gives each partition.
+pub(super) fn answer_each(
+    request: &AlterReplicaLogDirsRequest,
+    mut answer: impl FnMut(&str, PartitionIndex, &Path) -> ErrorCode,
+) -> AlterReplicaLogDirsResponse {
+    let results = wanted_dirs(request)
+        .into_iter()
+        .map(|(topic, paths)| TopicDirOutcome {
+            topic_name: topic.to_owned(),
+            partitions: Vec::from_iter(paths.into_iter().map(|(index, path)| PartitionDirOutcome {
+                partition_index: index,
+                error_code: answer(topic, PartitionIndex(index), path),
+            })),
+        });
     AlterReplicaLogDirsResponse {
         throttle_time_ms: 0,
         results: results.collect(),

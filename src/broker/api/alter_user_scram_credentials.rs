@@ -14,14 +14,15 @@ use crate::security::session::USER_DELETED;
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: AlterUserScramCredentialsRequest,
-    &RequestContext { client, .. }: &RequestContext<'_, E>,
+    context: &RequestContext<'_, E>,
 ) -> Result<AlterUserScramCredentialsResponse, CloseReason> {
     // The server normally closes a connection as soon as its user is deleted (`server/user_changes.rs`). A client that
     // deletes its own user must still get the response, so `is_changing_users` keeps this connection open. Failing the
     // login then closes the connection after the response.
+    let client = context.client;
     let session = &client.login.user_session;
     session.is_changing_users.set(true);
-    let outcome = shard.controller.call(&request).await;
+    let outcome = context.call_controller(&request).await;
     if session.is_user_deleted(&shard.replicas.topics().applied_image.users) {
         client.login.fail(USER_DELETED.to_owned(), E::now());
     } else {

@@ -10,11 +10,11 @@ use crate::runtime::env::Env;
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: CreateAclsRequest,
-    _context: &RequestContext<'_, E>,
+    context: &RequestContext<'_, E>,
 ) -> Result<CreateAclsResponse, CloseReason> {
     let result = async {
         check_acls_enabled(shard)?;
-        shard.controller.call(&request).await
+        context.call_controller(&request).await
     };
     Ok(result.await.unwrap_or_else(|error| {
         let refused = CreatedAcl {

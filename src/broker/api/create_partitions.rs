@@ -44,7 +44,7 @@ pub(super) async fn handle<E: Env>(
     };
     let over_quota = OverQuota::for_version(context.version, FIRST_WITH_STRICT_QUOTA);
     let quota = MutationQuota::find(context, over_quota, request.validate_only);
-    let change = async move |topics| forward(shard, CreatePartitionsRequest { topics, ..request }).await;
+    let change = async move |topics| forward(context, CreatePartitionsRequest { topics, ..request }).await;
     let (mut response, refused) = quota
         .apply(topics, |topic| added_to(&topic.name), change, added_partitions)
         .await?;
@@ -54,10 +54,12 @@ pub(super) async fn handle<E: Env>(
     Ok(response)
 }
 
-async fn forward<E: Env>(shard: &Shard<E>, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
-    shard
-        .controller
-        .call(&request)
+async fn forward<E: Env>(
+    context: &RequestContext<'_, E>,
+    request: CreatePartitionsRequest,
+) -> CreatePartitionsResponse {
+    context
+        .call_controller(&request)
         .await
         .unwrap_or_else(|error| CreatePartitionsResponse {
             throttle_time_ms: 0,

@@ -59,7 +59,7 @@ pub(super) async fn create<E: Env>(
         created.map(|topic| topic.num_partitions as usize).sum()
     };
     let quota = MutationQuota::find(context, over_quota, request.validate_only);
-    let change = async move |topics| forward(shard, CreateTopicsRequest { topics, ..request }).await;
+    let change = async move |topics| forward(context, CreateTopicsRequest { topics, ..request }).await;
     let (mut response, refused) = quota
         .apply(topics, expected_partitions, change, created_partitions)
         .await?;
@@ -67,10 +67,12 @@ pub(super) async fn create<E: Env>(
     Ok(response)
 }
 
-async fn forward<E: Env>(shard: &Shard<E>, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    shard
-        .controller
-        .call(&request)
+async fn forward<E: Env>(
+    context: &RequestContext<'_, E>,
+    request: CreateTopicsRequest,
+) -> CreateTopicsResponse {
+    context
+        .call_controller(&request)
         .await
         .unwrap_or_else(|error| CreateTopicsResponse {
             throttle_time_ms: 0,

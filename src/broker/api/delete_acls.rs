@@ -17,7 +17,7 @@ pub(super) async fn handle<E: Env>(
     context.charge_memory(acl_count * ELEMENT_BYTES).await?;
     let result = async {
         check_acls_enabled(shard)?;
-        shard.controller.call(&request).await
+        context.call_controller(&request).await
     };
     Ok(result.await.unwrap_or_else(|error| {
         let refused = DeletedAcls {

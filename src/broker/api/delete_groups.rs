@@ -1,6 +1,6 @@
 //! DeleteGroups removes groups that have no members, together with their committed offsets.
 
-use crate::broker::session::{CloseReason, RequestContext};
+use crate::broker::session::{CloseReason, RequestContext, WithoutController};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{DeleteGroupsRequest, DeleteGroupsResponse, DeletedGroup};
 use crate::runtime::env::Env;
@@ -9,18 +9,23 @@ use crate::util::lists::distinct;
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DeleteGroupsRequest,
-    _context: &RequestContext<'_, E>,
+    context: &RequestContext<'_, E>,
 ) -> Result<DeleteGroupsResponse, CloseReason> {
     let mut results = Vec::new();
     for id in distinct(&request.groups_names, |id| id) {
-        let deleted = shard
-            .coordinators
-            .groups
-            .run(id, |groups, operation_context| {
-                groups.delete_group(id, operation_context)
-            })
-            .await
-            .flatten();
+        let deletion = async {
+            let runtime = shard.coordinators.groups.runtime_for(id)?;
+            context
+                .run_recorded(
+                    &runtime,
+                    WithoutController::Refuse,
+                    |groups, _| groups.describe_deletion(id),
+                    |groups, operation_context| groups.delete_group(id, operation_context),
+                    |deleted| deleted.err(),
+                )
+                .await?
+        };
+        let deleted = deletion.await;
         results.push(DeletedGroup {
             group_id: id.clone(),
             error_code: deleted.err().unwrap_or_default(),

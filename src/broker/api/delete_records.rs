@@ -4,23 +4,25 @@
 //! became the leader, the deleted records would come back. So for a partition with several replicas, the controller
 //! records the new start offset in the metadata before the client gets its response.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use crate::broker::replicas::{OnlineReplica, Role};
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
+use crate::metadata::audit::{Action, Change, FieldChange, Kind};
 use crate::metadata::controller::{ReplicaReport, ReportReplicas};
 use crate::metadata::{INTERNAL_TOPICS, ProtocolVersion};
 use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::{
-    DeleteRecordsRequest, DeleteRecordsResponse, ErrorCode, PartitionToTrim, TrimmedPartition, TrimmedTopic,
+    DeleteRecordsRequest, DeleteRecordsResponse, ErrorCode, TrimmedPartition, TrimmedTopic,
 };
 use crate::runtime::env::{Env, race};
 
 /// How often a request checks whether a backup still needs the records.
 const BACKUP_CHECK_PAUSE: Duration = Duration::from_millis(100);
 
-/// A partition whose leader has moved its own start offset.
+/// A partition's leader, and the offset below which it deletes its records.
 struct Deletion<E: Env> {
     leader: OnlineReplica<E>,
     offset: Offset,
@@ -29,16 +31,10 @@ struct Deletion<E: Env> {
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: DeleteRecordsRequest,
-    _context: &RequestContext<'_, E>,
+    context: &RequestContext<'_, E>,
 ) -> Result<DeleteRecordsResponse, CloseReason> {
     let deadline = E::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
-    let mut deletions = Vec::new();
-    for topic in &request.topics {
-        for requested in &topic.partitions {
-            deletions.push(delete_on_leader(shard, &topic.name, requested, deadline).await);
-            E::yield_if_needed().await;
-        }
-    }
+    let deletions = record_and_delete(shard, &request, deadline, context).await;
     let reports = deletions
         .iter()
         .flatten()
@@ -74,11 +70,97 @@ pub(super) async fn handle<E: Env>(
     })
 }
 
-/// Moves the log start offset of a partition that this shard leads. An offset of -1 stands for the high watermark.
-async fn delete_on_leader<E: Env>(
+/// Records the request in the audit trail, and then moves the leaders' own start offsets. Returns a result for each of
+/// the request's partitions.
+async fn record_and_delete<E: Env>(
+    shard: &Shard<E>,
+    request: &DeleteRecordsRequest,
+    deadline: Instant,
+    context: &RequestContext<'_, E>,
+) -> Vec<Result<Deletion<E>, ErrorCode>> {
+    let mut plans = Vec::new();
+    for topic in &request.topics {
+        for requested in &topic.partitions {
+            let found = find_deletion(
+                shard,
+                &topic.name,
+                requested.partition_index,
+                requested.offset,
+                deadline,
+            )
+            .await;
+            plans.push(found.map(|Deletion { leader, offset }| Plan {
+                topic: &topic.name,
+                index: requested.partition_index,
+                old_start: leader.log.start_offset(),
+                new_start: offset,
+            }));
+            E::yield_if_needed().await;
+        }
+    }
+    let recorded = context.record(&changes_of(plans.iter().flatten())).await;
+
+    let mut deletions = Vec::new();
+    let mut failed = BTreeMap::<i16, Vec<Plan<'_>>>::new();
+    for plan in plans {
+        let deletion = match (plan, &recorded) {
+            (Err(code), _) => Err(code),
+            (Ok(plan), Err(error)) if plan.deletes_any() => Err(error.code),
+            (Ok(plan), _) => {
+                let deletion = plan.carry_out(shard, deadline).await;
+                deletion.inspect_err(|code| failed.entry(code.0).or_default().push(plan))
+            }
+        };
+        deletions.push(deletion);
+        E::yield_if_needed().await;
+    }
+    for (code, plans) in failed {
+        context.record_failures(changes_of(&plans), ErrorCode(code)).await;
+    }
+    deletions
+}
+
+/// A deletion that has passed its checks.
+#[derive(Clone, Copy)]
+struct Plan<'a> {
+    topic: &'a str,
+    index: i32,
+    old_start: Offset,
+    new_start: Offset,
+}
+
+impl Plan<'_> {
+    fn deletes_any(&self) -> bool {
+        self.new_start > self.old_start
+    }
+
+    /// Repeats the checks, since the leader may have changed while the plan was recorded, and moves the start offset.
+    async fn carry_out<E: Env>(&self, shard: &Shard<E>, deadline: Instant) -> Result<Deletion<E>, ErrorCode> {
+        let Deletion { leader, offset } =
+            find_deletion(shard, self.topic, self.index, self.new_start, deadline).await?;
+        move_start(leader, offset).await
+    }
+}
+
+/// Returns one change for each topic in which `plans` delete any records.
+fn changes_of<'a>(plans: impl IntoIterator<Item = &'a Plan<'a>>) -> Vec<Change> {
+    let fields = plans.into_iter().filter(|plan| plan.deletes_any()).map(|plan| {
+        let name = format!("partition {} start offset", plan.index);
+        (
+            plan.topic,
+            FieldChange::new(name, Some(plan.old_start), Some(plan.new_start)),
+        )
+    });
+    Change::for_each_name(Kind::Topic, Action::DeleteRecords, fields)
+}
+
+/// Checks that this shard may delete a partition's records below `offset`, where -1 stands for the high watermark.
+/// Waits while a backup needs those records.
+async fn find_deletion<E: Env>(
     shard: &Shard<E>,
     topic: &str,
-    requested: &PartitionToTrim,
+    index: i32,
+    offset: Offset,
     deadline: Instant,
 ) -> Result<Deletion<E>, ErrorCode> {
     if INTERNAL_TOPICS.contains(&topic) {
@@ -86,19 +168,19 @@ async fn delete_on_leader<E: Env>(
     }
     let find_leader = || {
         let local_topic = shard.replicas.topics().named(topic)?;
-        let index = PartitionIndex(requested.partition_index);
-        (local_topic.leader(index, LeaderEpoch::NONE)).map_err(|refusal| refusal.code)
+        (local_topic.leader(PartitionIndex(index), LeaderEpoch::NONE)).map_err(|refusal| refusal.code)
     };
     let mut leader = find_leader()?;
     let log = &leader.log;
     if log.settings().compacts && !log.settings().deletes {
         return Err(ErrorCode::POLICY_VIOLATION);
     }
-    let offset = if requested.offset == Offset::NONE {
+    let offset = if offset == Offset::NONE {
         log.high_watermark()
     } else {
-        requested.offset
+        offset
     };
+    check_in_range(&leader, offset)?;
     // Kafka Streams deletes what it has processed twice a minute, which would outdate each cut of a long backup.
     while leader.log.is_cleanup_paused() && offset > leader.log.start_offset() {
         if E::now() >= deadline {
@@ -109,7 +191,12 @@ async fn delete_on_leader<E: Env>(
         E::sleep(BACKUP_CHECK_PAUSE).await;
         leader = find_leader()?;
     }
-    move_start(leader, offset).await
+    Ok(Deletion { leader, offset })
+}
+
+fn check_in_range<E: Env>(leader: &OnlineReplica<E>, offset: Offset) -> Result<(), ErrorCode> {
+    let is_in_range = (Offset(0)..=leader.log.high_watermark()).contains(&offset);
+    is_in_range.then_some(()).ok_or(ErrorCode::OFFSET_OUT_OF_RANGE)
 }
 
 /// Moves one partition's log start offset on every replica, whatever the topic's `cleanup.policy`.
@@ -127,11 +214,10 @@ pub(super) async fn trim<E: Env>(
 
 /// Moves the leader's own log start offset.
 async fn move_start<E: Env>(leader: OnlineReplica<E>, offset: Offset) -> Result<Deletion<E>, ErrorCode> {
-    let log = &leader.log;
-    if !(Offset(0)..=log.high_watermark()).contains(&offset) {
-        return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
-    }
-    log.delete_records_before(offset)
+    check_in_range(&leader, offset)?;
+    leader
+        .log
+        .delete_records_before(offset)
         .await
         .map_err(|error| error.code())?;
     Ok(Deletion { leader, offset })

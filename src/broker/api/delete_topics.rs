@@ -42,7 +42,7 @@ pub(super) async fn handle<E: Env>(
     };
     let over_quota = OverQuota::for_version(context.version, FIRST_WITH_STRICT_QUOTA);
     let quota = MutationQuota::find(context, over_quota, false);
-    let change = async move |topics| forward(shard, DeleteTopicsRequest { topics, ..request }).await;
+    let change = async move |topics| forward(context, DeleteTopicsRequest { topics, ..request }).await;
     let (mut response, refused) = quota
         .apply(topics, expected_partitions, change, deleted_partitions)
         .await?;
@@ -52,10 +52,12 @@ pub(super) async fn handle<E: Env>(
     Ok(response)
 }
 
-async fn forward<E: Env>(shard: &Shard<E>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-    shard
-        .controller
-        .call(&request)
+async fn forward<E: Env>(
+    context: &RequestContext<'_, E>,
+    request: DeleteTopicsRequest,
+) -> DeleteTopicsResponse {
+    context
+        .call_controller(&request)
         .await
         .unwrap_or_else(|error| DeleteTopicsResponse {
             throttle_time_ms: 0,

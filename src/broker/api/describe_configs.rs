@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::broker_loggers;
 use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::config::{DescribedSetting, Source, SourcedValue, StartupSetting};
@@ -84,6 +85,9 @@ fn describe_resource<E: Env>(
     resource: &ConfigResource,
     request: &DescribeConfigsRequest,
 ) -> Result<Vec<DescribedConfig>, ApiError> {
+    if resource.resource_type == resource_type::BROKER_LOGGER {
+        return broker_loggers::describe(shard, resource);
+    }
     let settings = settings_of(shard, resource)?;
     let keys = resource.configuration_keys.as_deref().unwrap_or_default();
     let is_asked = |name: &str| keys.is_empty() || keys.iter().any(|key| key == name);

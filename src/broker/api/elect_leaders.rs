@@ -28,7 +28,7 @@ pub(super) async fn handle<E: Env>(
         context.charge_memory(partitions * PARTITION_BYTES).await?;
     }
     let deadline = E::now() + Duration::from_millis(request.timeout_ms.clamp(0, LONGEST_WAIT_MS) as u64);
-    let mut response = match shard.controller.call(&request).await {
+    let mut response = match context.call_controller(&request).await {
         Ok(response) => response,
         Err(error) => return Ok(refuse_all(request, error)),
     };

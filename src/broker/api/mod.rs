@@ -13,6 +13,7 @@ mod alter_user_scram_credentials;
 mod api_versions;
 mod authorization;
 pub mod backup;
+mod broker_loggers;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod create_acls;
@@ -23,6 +24,7 @@ mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_acls;
+mod describe_audit;
 mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
@@ -60,6 +62,7 @@ mod unregister_broker;
 
 use std::pin::Pin;
 
+pub use describe_audit::DescribeAuditRequest;
 pub use fetch::{FetchState, ReadAhead, fetch};
 pub use produce::{ProduceState, produce};
 
@@ -111,6 +114,7 @@ macro_rules! apis {
 apis! {
     data_path: ProduceRequest, FetchRequest;
     unlisted:
+    DescribeAuditRequest => describe_audit,
     DescribeForBackupRequest => describe_for_backup,
     HoldCommitsRequest => hold_commits,
     ExportOffsetsRequest => export_offsets,

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::broker::coordinators::GroupRuntime;
-use crate::broker::session::{CloseReason, RequestContext};
+use crate::broker::session::{CloseReason, RequestContext, WithoutController, is_admin_tool};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{
     CommitTopic, ErrorCode, OffsetCommitRequest, OffsetCommitResponse, PartitionOutcome, TopicOutcome,
@@ -15,20 +15,54 @@ pub(super) async fn handle<E: Env>(
     request: OffsetCommitRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<OffsetCommitResponse, CloseReason> {
-    let committed = async {
-        coordinator_for_commit(shard, &request.group_id)?
-            .run(|groups, operation_context| {
-                groups.commit_offsets(&request, context.version, operation_context)
-            })
-            .await
-    };
-    let topics = committed
+    let topics = commit(shard, &request, context)
         .await
         .unwrap_or_else(|code| refuse_all(request.topics, code));
     Ok(OffsetCommitResponse {
         throttle_time_ms: 0,
         topics,
     })
+}
+
+/// Stores the offsets. A commit that resets them gets an audit entry first.
+async fn commit<E: Env>(
+    shard: &Shard<E>,
+    request: &OffsetCommitRequest,
+    context: &RequestContext<'_, E>,
+) -> Result<Vec<TopicOutcome>, ErrorCode> {
+    let group_id = &request.group_id;
+    let runtime = coordinator_for_commit(shard, group_id)?;
+    let is_tool = is_admin_tool(context.client_id);
+    // Any other client may be a consumer, which must be able to commit while the cluster has no controller.
+    let without_controller = if is_tool {
+        WithoutController::Refuse
+    } else {
+        WithoutController::Log
+    };
+    context
+        .run_recorded(
+            &runtime,
+            without_controller,
+            |groups, operation_context| {
+                let commit =
+                    groups.describe_outside_commit(request, context.version, operation_context.image)?;
+                let detector = &context.client.offset_resets;
+                let is_reset = is_tool || detector.is_reset(group_id, &commit, E::iteration_start());
+                is_reset.then(|| commit.as_reset(group_id))
+            },
+            |groups, operation_context| groups.commit_offsets(request, context.version, operation_context),
+            |topics| first_refusal(topics),
+        )
+        .await
+}
+
+/// Returns the first error of a partition that exists.
+fn first_refusal(topics: &[TopicOutcome]) -> Option<ErrorCode> {
+    let unknown = [ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, ErrorCode::UNKNOWN_TOPIC_ID];
+    let partitions = topics.iter().flat_map(|topic| &topic.partitions);
+    partitions
+        .map(|partition| partition.error_code)
+        .find(|code| code.is_error() && !unknown.contains(code))
 }
 
 /// Returns the group's coordinator, if it can accept an offset commit now. Commits are refused while the ISR of the

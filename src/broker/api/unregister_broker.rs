@@ -6,11 +6,11 @@ use crate::protocol::wire::{UnregisterBrokerRequest, UnregisterBrokerResponse};
 use crate::runtime::env::Env;
 
 pub(super) async fn handle<E: Env>(
-    shard: &Shard<E>,
+    _: &Shard<E>,
     request: UnregisterBrokerRequest,
-    _context: &RequestContext<'_, E>,
+    context: &RequestContext<'_, E>,
 ) -> Result<UnregisterBrokerResponse, CloseReason> {
-    Ok(shard.controller.call(&request).await.unwrap_or_else(|error| {
+    Ok(context.call_controller(&request).await.unwrap_or_else(|error| {
         let error_code = error.code;
         let error_message = Some(error.reason);
         UnregisterBrokerResponse {

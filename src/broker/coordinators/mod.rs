@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 pub use coordinator_set::CoordinatorSet;
 pub use groups::GroupRuntime;
+pub use runtime::{CoordinatorRuntime, PerformSideEffects};
 pub use transactions::{DecidedTransaction, TransactionRuntime};
 
 use crate::broker::replicas::{LeadershipListener, LocalTopics};

@@ -15,9 +15,10 @@ use super::membership::next_membership_change;
 use super::messages::{ControllerRequest, ControllerResponse, LeaseExpiry};
 use super::protocol_upgrade::next_protocol_version;
 use super::quorum_connections::QuorumConnections;
+use crate::metadata::audit::{Action, Change, FieldChange, Kind, Origin};
 use crate::metadata::controller::{Proposal, QuorumMember, QuorumStatus, VoterPlan, settings_from_brokers};
 use crate::metadata::raft::{Membership, Quorum, QuorumError};
-use crate::metadata::{ControllerChange, Node, ProtocolUpgrade, ProtocolVersion};
+use crate::metadata::{ControllerChange, Node, ProtocolUpgrade, ProtocolVersion, Record};
 use crate::protocol::ids::{NodeEpoch, NodeId, RaftId};
 use crate::runtime::env::Env;
 
@@ -192,6 +193,7 @@ impl<'a, E: Env> ActiveController<'a, E> {
             proposal.use_settings(settings);
         }
         proposal.quorum = self.quorum_status(quorum);
+        proposal.now_ms = E::wall_ms();
         let reply = operation(&mut proposal);
         let records = proposal.into_records();
         let index = if records.is_empty() {
@@ -271,7 +273,8 @@ impl<'a, E: Env> ActiveController<'a, E> {
                 is_voter,
                 "changing the quorum"
             );
-            quorum.propose_membership(change)?;
+            let audit_entry = self.audit_entry_for(change, quorum);
+            quorum.propose_membership(change, Vec::from_iter(audit_entry))?;
         } else if let Some(version) = self.next_protocol_version(quorum) {
             tracing::info!(%version, "raising the cluster's protocol version, since every node speaks it");
             self.decide(quorum, |proposal| proposal.add(ProtocolUpgrade { version }))?;
@@ -338,6 +341,21 @@ impl<'a, E: Env> ActiveController<'a, E> {
         let members = self.quorum_status(quorum).members;
         let plan = VoterPlan::new(quorum.image(), &members, &self.node.config.peers);
         next_membership_change(quorum, &self.liveness.borrow(), &plan)
+    }
+
+    /// Returns the audit entry for a change of the quorum's members, if the cluster has a trail yet.
+    fn audit_entry_for(&self, change: Membership, quorum: &Quorum<E>) -> Option<Record> {
+        let raft_id = change.raft_id;
+        let current = Membership {
+            raft_id,
+            is_member: quorum.members().any(|member| member == raft_id),
+            is_voter: quorum.voters().contains(&raft_id),
+        };
+        let role = FieldChange::new("role", current.role(), change.role());
+        let change = Change::new(Kind::Node, raft_id.node(), Action::ChangeQuorum).with_fields([role]);
+        let image = quorum.image();
+        let entry = (image.audit).next_entry(E::wall_ms(), Origin::of_node(self.node.id()), change);
+        image.has_audit_trail().then(|| entry.into())
     }
 
     fn next_protocol_version(&self, quorum: &Quorum<E>) -> Option<ProtocolVersion> {

@@ -44,6 +44,13 @@ impl<E: Env> MetadataPublisher<E> {
             let index = self.view.snapshot().applied_index;
             if !self.view.has_published() {
                 self.prepare_first_image(&previous, &image, &shards).await?;
+            } else {
+                // The first image is left out, because each start would otherwise log old entries again.
+                let new_entries = image.audit.entries(previous.audit.last_id() + 1..);
+                for entry in new_entries {
+                    entry.log();
+                    E::yield_if_needed().await;
+                }
             }
             if !Arc::ptr_eq(&previous, &image) {
                 self.publish(&image, index, &shards).await;

@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::replica_manager::ReplicaManager;
-use crate::broker::state::{MetadataCache, Phase};
+use crate::broker::state::{MetadataCache, Phase, WarningLimiter};
+use crate::config::loggers;
 use crate::runtime::env::{Env, race};
 use crate::storage::dirs::DataDir;
 use crate::storage::log::{Log, LogError};
@@ -51,6 +52,7 @@ impl<'a, E: Env> Cleaner<'a, E> {
     /// Applies retention to every log periodically, until the shard stops.
     pub async fn run_retention(self) {
         let interval = Duration::from_millis(self.replicas.config.settings.retention_check_ms);
+        let limiter = WarningLimiter::default();
         while self.wait_unless_stopping(E::sleep(interval)).await {
             for log in self
                 .replicas
@@ -58,8 +60,27 @@ impl<'a, E: Env> Cleaner<'a, E> {
                 .iter()
                 .take_while(|_| !self.replicas.lifecycle.is_stopping())
             {
-                report_outcome("retention", log, log.apply_retention().await);
+                let outcome = log.apply_retention().await;
+                if let Ok(Some(deleted)) = &outcome
+                    && limiter.may_warn(E::now())
+                {
+                    tracing::info!(
+                        target: loggers::CLEANER,
+                        partition = %log.dir().display(),
+                        segments = deleted.count,
+                        bytes = deleted.size_bytes,
+                        first_offset = deleted.offsets.start.0,
+                        last_offset = deleted.offsets.end.0 - 1,
+                        cause = deleted.cause,
+                        "retention deleted segments"
+                    );
+                }
+                report_outcome("retention", log, outcome.map(drop));
                 E::yield_if_needed().await;
+            }
+            if let Some(partitions) = limiter.take_left_out() {
+                let shard = self.replicas.shard_id.0;
+                tracing::info!(target: loggers::CLEANER, shard, partitions, "retention also deleted from further partitions");
             }
         }
     }
@@ -98,7 +119,7 @@ impl<'a, E: Env> Cleaner<'a, E> {
         if has_succeeded {
             let after_bytes = log.size_bytes();
             let took_ms = (E::now() - start).as_millis() as u64;
-            tracing::info!(partition = %log.dir().display(), before_bytes, after_bytes, took_ms, "compacted");
+            tracing::info!(target: loggers::CLEANER, partition = %log.dir().display(), before_bytes, after_bytes, took_ms, "compacted");
         }
         has_succeeded
     }

@@ -171,6 +171,7 @@ impl<E: Env> Server<E> {
         let task_slot = self.connections.take_slot();
         let server = self.clone();
         let id = self.shard.clients.next_connection_id();
+        tracing::debug!(shard = self.shard.id.0, connection = id, %from, "connection opened");
         E::spawn(async move {
             let user_session = Rc::<UserSession>::default();
             let accepted = AcceptedConnection {
@@ -195,6 +196,7 @@ impl<E: Env> Server<E> {
             {
                 server.report_close(id, from, &reason);
             }
+            tracing::debug!(shard = server.shard.id.0, connection = id, "connection ended");
             drop(permit);
             drop(task_slot);
         });

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::client_session::ClientSession;
 use crate::broker::state::{Clients, Counter, MetadataCache, Shard};
+use crate::config::loggers;
 use crate::protocol::ids::Uuid;
 use crate::protocol::wire::{ErrorCode, OPERATIONS_OMITTED};
 use crate::runtime::env::Env;
@@ -147,7 +148,9 @@ impl<'a> Authorizer<'a> {
         {
             let name = &name[..name.floor_char_boundary(MAX_LOGGED_NAME_BYTES)];
             tracing::warn!(
+                target: loggers::AUTHORIZER,
                 connection = self.connection_id,
+                left_out = self.clients.security_warnings.take_left_out(),
                 "denied {operation} on {kind} {name:?} to {principal:?} at {address}"
             );
         }

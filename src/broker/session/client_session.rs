@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::login::Login;
 use super::memory_charge::MemoryCharge;
+use super::offset_resets::ResetDetector;
 use super::request_time::RequestTimeMeter;
 use super::stale_metadata::StaleMetadataTracker;
 use super::throttling::ThrottleState;
@@ -40,6 +41,7 @@ pub struct ClientSession<E: Env> {
     pub throttle: ThrottleState,
     pub request_time: RequestTimeMeter,
     pub stale_metadata: StaleMetadataTracker,
+    pub offset_resets: ResetDetector,
     pub progress: TransferProgress,
     pub charge: MemoryCharge,
     pub timing: RequestTiming,
@@ -59,6 +61,7 @@ impl<E: Env> ClientSession<E> {
             throttle: ThrottleState::default(),
             request_time: RequestTimeMeter::default(),
             stale_metadata: StaleMetadataTracker::default(),
+            offset_resets: ResetDetector::default(),
             progress: TransferProgress::default(),
             charge: MemoryCharge::default(),
             timing: RequestTiming::new(E::iteration_start()),

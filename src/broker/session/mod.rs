@@ -3,6 +3,7 @@
 //! [`ClientSession`] holds who the client is and which resources it uses. [`ResponseQueue`] holds its responses until
 //! they may be sent. The loop that reads requests is in `server`, and the handlers are in `api`.
 
+mod auditing;
 mod authorizer;
 mod client_session;
 mod close;
@@ -11,6 +12,7 @@ mod leader_hints;
 mod login;
 mod memory_charge;
 mod mutation_quota;
+mod offset_resets;
 mod rejected_sequences;
 mod request_context;
 mod request_frame;
@@ -23,6 +25,7 @@ mod timing;
 mod token_check;
 mod transfer_progress;
 
+pub use auditing::WithoutController;
 pub use authorizer::Authorizer;
 pub use client_session::ClientSession;
 pub use close::CloseReason;
@@ -31,6 +34,7 @@ pub use leader_hints::add_leader_endpoint;
 pub use login::Login;
 pub use memory_charge::{ELEMENT_BYTES, FREE_BYTES, PARTITION_BYTES, decode_request};
 pub use mutation_quota::{MutationQuota, OverQuota, mutation_quota_exceeded};
+pub use offset_resets::is_admin_tool;
 pub use rejected_sequences::{ProducerPartition, RejectedSequences};
 pub use request_context::RequestContext;
 pub use request_frame::RequestFrame;

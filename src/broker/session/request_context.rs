@@ -7,7 +7,9 @@ use std::time::Duration;
 use super::authorizer::Authorizer;
 use super::client_session::ClientSession;
 use super::close::CloseReason;
+use super::timing::MAX_CLIENT_ID_BYTES;
 use crate::broker::state::Shard;
+use crate::config::loggers;
 use crate::coordinator::group::Caller;
 use crate::runtime::env::{Env, Stream, race};
 use crate::security::listener::ListenerConfig;
@@ -21,6 +23,7 @@ const WORK_AFTER_HANGUP: Duration = Duration::from_secs(1);
 /// The facts about a request that are not in its message, such as its version and who sent it.
 pub struct RequestContext<'a, E: Env> {
     pub shard: &'a Shard<E>,
+    pub api_name: &'static str,
     pub version: i16,
     pub client_id: &'a str,
     pub client: &'a ClientSession<E>,
@@ -43,6 +46,21 @@ impl<E: Env> RequestContext<'_, E> {
             address: self.client.address,
             acl_identity: limited,
         }
+    }
+
+    /// Logs who sent the request, if the request logger asks for that. The request's body may hold secrets.
+    pub fn log_request(&self) {
+        tracing::debug!(
+            target: loggers::REQUESTS,
+            shard = self.shard.id.0,
+            connection = self.client.id,
+            address = %self.client.address,
+            principal = self.client.identity.get().map(|identity| identity.principal.as_str()),
+            client_id = &self.client_id[..self.client_id.floor_char_boundary(MAX_CLIENT_ID_BYTES)],
+            api = self.api_name,
+            version = self.version,
+            "request"
+        );
     }
 
     /// Charges the request for a part of its response, and waits if the shard is short of memory. Call this before

@@ -14,7 +14,7 @@ use crate::protocol::DASHBOARD_CLIENT_ID;
 use crate::protocol::wire::RequestHeader;
 use crate::runtime::env::Env;
 
-const MAX_CLIENT_ID_BYTES: usize = 128;
+pub(super) const MAX_CLIENT_ID_BYTES: usize = 128;
 
 pub struct RequestTiming {
     /// The time from which the latest request's latency is measured.

@@ -8,8 +8,8 @@ use crate::protocol::ids::ShardId;
 use crate::runtime::env::{Budget, Lock, Share, Signal};
 use crate::security::meters::ClientQuotaManager;
 
-/// Clients can cause warnings at will, so each [`WarningLimiter`] lets at most this many be logged each second.
-const WARNINGS_PER_SECOND: u32 = 10;
+/// Clients can cause warnings at will, so each [`WarningLimiter`] lets at most this many be logged in a period.
+const WARNINGS_PER_PERIOD: u32 = 10;
 /// How long memory counts as short after a response has failed to reserve `backlog_memory`.
 const SHORTAGE_DURATION: Duration = Duration::from_secs(3);
 
@@ -44,27 +44,39 @@ pub struct Clients {
     pub security_warnings: WarningLimiter,
 }
 
-/// Limits how many warnings are logged each second.
+/// Limits how many lines are logged in a period, which is usually a second.
 #[derive(Default)]
 pub struct WarningLimiter {
-    second_start: Cell<Option<Instant>>,
-    count_in_second: Cell<u32>,
+    period_start: Cell<Option<Instant>>,
+    count_in_period: Cell<u32>,
+    left_out: Cell<u32>,
 }
 
 impl WarningLimiter {
     /// Counts a warning, and returns whether it may be logged.
     pub fn may_warn(&self, now: Instant) -> bool {
-        if self
-            .second_start
-            .get()
-            .is_none_or(|start| now - start >= Duration::from_secs(1))
-        {
-            self.second_start.set(Some(now));
-            self.count_in_second.set(0);
+        self.allows(now, Duration::from_secs(1))
+    }
+
+    /// Like [`Self::may_warn`], with another period than a second.
+    pub fn allows(&self, now: Instant, period: Duration) -> bool {
+        if self.period_start.get().is_none_or(|start| now - start >= period) {
+            self.period_start.set(Some(now));
+            self.count_in_period.set(0);
         }
-        let earlier_count = self.count_in_second.get();
-        self.count_in_second.set(earlier_count.saturating_add(1));
-        earlier_count < WARNINGS_PER_SECOND
+        let is_allowed = self.count_in_period.get() < WARNINGS_PER_PERIOD;
+        let count = if is_allowed {
+            &self.count_in_period
+        } else {
+            &self.left_out
+        };
+        count.update(|count| count.saturating_add(1));
+        is_allowed
+    }
+
+    /// Returns how many lines were refused since the last call, if any.
+    pub fn take_left_out(&self) -> Option<u32> {
+        Some(self.left_out.take()).filter(|&count| count > 0)
     }
 }
 

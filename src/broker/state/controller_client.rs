@@ -7,7 +7,8 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::{Counters, MetadataCache};
-use crate::metadata::controller::{CreateInternalTopic, Envelope, WireOperation};
+use crate::metadata::audit::Origin;
+use crate::metadata::controller::{CreateInternalTopic, Envelope, InternalOperation, WireOperation};
 use crate::net::rpc::LocalClient;
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::runtime::env::Env;
@@ -30,11 +31,28 @@ impl<E: Env> ControllerClient<E> {
 
     /// Has the controller run `operation`, and returns the reply once every shard of this node has applied the
     /// resulting records. After an error, the operation may or may not have taken effect.
-    pub async fn call<O: WireOperation>(&self, operation: &O) -> Result<O::Reply, ApiError> {
+    pub async fn call<O: InternalOperation>(&self, operation: &O) -> Result<O::Reply, ApiError> {
+        self.send::<O>(operation.envelope()).await
+    }
+
+    /// Like [`Self::call`], for an operation that a client has asked for. Its changes get audit entries.
+    pub async fn call_for<O: WireOperation>(
+        &self,
+        origin: Origin,
+        operation: &O,
+    ) -> Result<O::Reply, ApiError> {
+        let envelope = Envelope {
+            origin: Some(origin),
+            ..operation.envelope()
+        };
+        self.send::<O>(envelope).await
+    }
+
+    async fn send<O: WireOperation>(&self, envelope: Envelope) -> Result<O::Reply, ApiError> {
         let reply = async {
             let to_first_shard = self.to_first_shard.borrow().clone()?;
             self.counters.cross_shard_messages.add(1);
-            O::read_reply(&to_first_shard.call::<E>(operation.envelope()).await?).ok()
+            O::read_reply(&to_first_shard.call::<E>(envelope).await?).ok()
         };
         let reason =
             "the controller did not answer; most of the nodes in --peers must be up and reach each other";

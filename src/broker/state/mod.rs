@@ -13,7 +13,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use clients::Clients;
+pub use clients::{Clients, WarningLimiter};
 pub use controller_client::ControllerClient;
 pub use fetch_sessions::{CachedPartition, FetchPlan, FetchSessionCache, SentOffsets, TopicKey};
 pub use lifecycle::{Lifecycle, Phase};

@@ -11,8 +11,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::UploadStats;
 use crate::broker::replicas::OnlineReplica;
-use crate::broker::state::ControllerClient;
-use crate::config::NodeConfig;
+use crate::broker::state::{ControllerClient, WarningLimiter};
+use crate::config::{NodeConfig, loggers};
 use crate::metadata::controller::CommitManifest;
 use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::runtime::env::{Budget, Env, StoreError, StoreErrorKind};
@@ -49,6 +49,8 @@ pub(super) struct WriterContext<E: Env> {
     pub controller: Rc<ControllerClient<E>>,
     pub stats: Rc<UploadStats>,
     pub memory: Budget,
+    /// Limits the log lines about the remote segments that retention deletes.
+    pub retention_lines: WarningLimiter,
 }
 
 /// Changes the remote segments of a partition that this shard leads in `epoch`.
@@ -173,7 +175,24 @@ impl<E: Env> RemoteWriter<E> {
             .await?;
         let StoredManifest { tiered, replaced } = edit.store().await?;
         self.commit(&remote, tiered).await?;
+        self.log_expiry(&remote.tiered, &tiered);
         Ok(remote.delete(replaced).await?)
+    }
+
+    fn log_expiry(&self, before: &TieredLog, after: &TieredLog) {
+        let limiter = &self.context.retention_lines;
+        if after.segment_count < before.segment_count && limiter.may_warn(E::now()) {
+            tracing::info!(
+                target: loggers::CLEANER,
+                partition = %self.leader.log.dir().display(),
+                segments = before.segment_count - after.segment_count,
+                bytes = before.extent.size_bytes.saturating_sub(after.extent.size_bytes),
+                first_offset = before.extent.base.0,
+                last_offset = after.extent.base.0 - 1,
+                left_out = limiter.take_left_out(),
+                "retention deleted remote segments"
+            );
+        }
     }
 
     /// Gives up all remote segments, after tiering was turned off. This reads no manifest, so it works even if that is

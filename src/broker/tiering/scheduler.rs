@@ -53,6 +53,7 @@ impl<E: Env> Scheduler<E> {
                 controller: shard.controller.clone(),
                 stats: shard.uploads.clone(),
                 memory: Budget::new(UPLOAD_MEMORY_BYTES),
+                retention_lines: Default::default(),
             }),
             replicas: shard.replicas.clone(),
             lifecycle: shard.lifecycle.clone(),

@@ -1,6 +1,7 @@
 //! `raudal log`: prints or checks the segments of a stopped node, or imports those of a stopped Kafka.
 
 mod dump;
+mod dump_metadata;
 mod import;
 
 use std::io::{self, IsTerminal, Write};
@@ -32,9 +33,9 @@ pub struct LogArgs {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Print each batch's header
+    /// Print each batch's header, or the records of the metadata
     Dump {
-        /// A data directory, a partition's directory or one .log file
+        /// A data directory, a partition's directory or one .log file; or the directory `metadata`, its `snapshot` or its `log`
         path: PathBuf,
         /// Print the records too
         #[arg(long, short)]
@@ -79,6 +80,9 @@ fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout
         let dir = dir.display();
         eprintln!("warning: a node is running in {dir}, so a file that it is changing may look damaged");
     }
+    if let files @ [_, ..] = &dump_metadata::files_at(path)[..] {
+        return dump_metadata(files, format.json, totals, out);
+    }
     let found = find_partitions(path)?;
     // On a terminal the output itself shows the progress, and a bar would be mixed into it.
     let progress = if io::stdout().is_terminal() {
@@ -95,6 +99,19 @@ fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout
         } => format.write_batch(byte, header, records, out),
         Event::Damage(damage) => write_damage(&damage, format.json, out),
     })?)
+}
+
+/// Prints the metadata's files, and then any damage in them.
+fn dump_metadata(files: &[PathBuf], json: bool, totals: &mut Totals, out: &mut Stdout) -> CommandResult {
+    let mut printer = dump_metadata::MetadataPrinter::new(json, out);
+    let mut damage = Vec::new();
+    for file in files {
+        damage.extend(printer.write_file(file)?);
+    }
+    totals.damaged += damage.len() as u64;
+    Ok(damage
+        .iter()
+        .try_for_each(|damage| write_damage(damage, json, out))?)
 }
 
 /// Checks the files under `path`, and prints any damage and the totals. It refuses the files of a running

@@ -3,9 +3,10 @@
 use std::error::Error;
 use std::io::{self, Write};
 
-use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
+use crate::config::loggers::{self, Level};
 use crate::util::text::printable;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -38,6 +39,7 @@ impl LogFormat {
     /// print.
     pub fn fatal(self, error: Box<dyn Error>) -> Box<dyn Error> {
         if self == Self::Json {
+            loggers::set_level(loggers::ROOT, Some(Level::Error));
             tracing::error!("{error}");
             std::process::exit(1);
         }
@@ -45,16 +47,15 @@ impl LogFormat {
     }
 }
 
-/// Installs the process's logger.
-pub fn start(format: LogFormat) {
+/// Installs the process's logger, with `level` as the level of the root logger.
+pub fn start(format: LogFormat, level: Level) {
+    loggers::set_level(loggers::ROOT, Some(level));
     let log = tracing_subscriber::fmt()
+        .with_max_level(tracing::Level::TRACE)
         .with_writer(|| OneLine)
         .with_target(false)
         .log_internal_errors(false);
-    // This library would log every retry, in words that may quote the server. The node logs a failed request itself.
-    let filter = Targets::new()
-        .with_default(LevelFilter::INFO)
-        .with_target("object_store", LevelFilter::OFF);
+    let filter = filter_fn(loggers::is_enabled);
     match format {
         LogFormat::Text => log.finish().with(filter).init(),
         LogFormat::Json => log.json().flatten_event(true).finish().with(filter).init(),

@@ -28,6 +28,7 @@ use self::security::SecurityArgs;
 use self::settings::SettingArgs;
 use super::object_store_flags::{self, ObjectStoreFlags};
 use super::{CommandResult, variables};
+use crate::config::loggers::Level;
 use crate::config::{AppendIo, ConfigFileError, CpuList, Fsync, NodeConfig, Roles};
 use crate::daemon::{self, HostConfig, HostPort};
 use crate::protocol::ids::NodeId;
@@ -74,6 +75,15 @@ pub struct ServeArgs {
     /// How the log on standard error is written
     #[arg(long, value_enum, env = "RAUDAL_LOG_FORMAT", default_value_t)]
     log_format: LogFormat,
+    /// The least severe lines that are logged. `raudal config` changes this while the node runs
+    #[arg(
+        long,
+        value_enum,
+        ignore_case = true,
+        env = "RAUDAL_LOG_LEVEL",
+        default_value_t
+    )]
+    log_level: Level,
     /// When records are synced, and so what a power cut may take
     #[arg(long, value_enum, env = "RAUDAL_FSYNC", default_value_t)]
     fsync: Fsync,
@@ -150,7 +160,7 @@ fn or_file<T>(
 
 /// Starts logging, builds the node's configuration, and runs the node until it stops.
 pub fn run(args: ServeArgs) -> CommandResult {
-    logging::start(args.log_format);
+    logging::start(args.log_format, args.log_level);
     let mut problems = Problems::default();
     let variables = variables::read();
     let file = sources::read(&args, &variables, &mut problems)?;

@@ -59,13 +59,18 @@ impl Coordinator {
 }
 
 impl Group {
-    fn delete(&mut self, context: &mut OperationContext<'_>) -> Result<(), ErrorCode> {
+    pub(super) fn check_deletable(&self) -> Result<(), ErrorCode> {
         if self.is_blank() {
             return Err(ErrorCode::GROUP_ID_NOT_FOUND);
         }
         if self.has_members() || !self.pending_offsets.is_empty() {
             return Err(ErrorCode::NON_EMPTY_GROUP);
         }
+        Ok(())
+    }
+
+    fn delete(&mut self, context: &mut OperationContext<'_>) -> Result<(), ErrorCode> {
+        self.check_deletable()?;
         for tombstone in self.offsets.tombstones(|_, _| true) {
             self.emit(tombstone, context);
         }

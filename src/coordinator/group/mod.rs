@@ -6,6 +6,7 @@
 //! progress of a classic group's rebalance.
 
 mod admin;
+mod audit;
 mod classic;
 mod consumer;
 mod context;
@@ -28,6 +29,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use audit::OutsideCommit;
 use classic::ClassicGroup;
 use consumer::ConsumerGroup;
 pub use consumer::check_heartbeat;

@@ -44,6 +44,7 @@ impl HttpError {
 pub struct Viewer {
     /// The viewer's principal. It is `None` if the node has neither authentication nor ACLs.
     pub principal: Option<String>,
+    pub lacks_describe_configs: bool,
     pub is_subject_to_acls: bool,
     /// The password that the viewer logged in with, so that doctor can connect as the same user.
     pub password: Option<Password>,
@@ -176,6 +177,12 @@ impl Access {
             return Err(forbidden("this needs an ACL that allows Describe on the cluster"));
         }
         Ok(Viewer {
+            lacks_describe_configs: !identity.is_allowed(
+                &image.acls,
+                Operation::DescribeConfigs,
+                ResourceType::Cluster,
+                CLUSTER_NAME,
+            ),
             principal: Some(identity.principal),
             is_subject_to_acls: identity.is_subject_to_acls,
             password,

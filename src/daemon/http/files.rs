@@ -9,6 +9,7 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files![
     "address.js",
+    "audit.js",
     "brokers.js",
     "chart.js",
     "doctor.js",

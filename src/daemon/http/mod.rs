@@ -2,6 +2,7 @@
 //! a probe and a request cannot hold up a shard. This file accepts connections, and `routes.rs` answers their requests.
 
 mod access;
+mod audit;
 mod collector;
 mod doctor_basis;
 mod doctor_runner;

@@ -13,6 +13,7 @@ use hyper::{Method, Response, StatusCode};
 use serde_json::Value;
 
 use super::access::{Access, HttpError, Viewer};
+use super::audit;
 use super::collector::MetricsCollector;
 use super::doctor_runner::DoctorRunner;
 use super::query::Query;
@@ -136,6 +137,7 @@ impl Routes {
             "topics" => self.tables.topics().await.topics_page(query),
             "partitions" => self.tables.topics().await.partitions_page(query),
             "groups" => self.tables.groups().await.page(query),
+            "audit" => audit::page(&*self.collector.image().await, &viewer, query),
             "doctor" => Ok(self.doctor.report(viewer).await),
             _ => Err(not_found()),
         }

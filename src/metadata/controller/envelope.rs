@@ -3,11 +3,15 @@
 use bytes::Bytes;
 
 use super::*;
+use crate::metadata::audit::Origin;
 use crate::protocol::wire::*;
 
 structs! {
     /// An encoded operation. `kind` is the operation's number in the table at the end of this file.
-    Envelope { kind: u8, body: Bytes }
+    Envelope { kind: u8, body: Bytes } + {
+        /// The client that has asked for the operation, in whose name the audit trail records its changes.
+        0 => origin: Option<Origin> [0..],
+    }
 }
 
 /// An operation that can be sent to the controller. Nodes of other releases rely on its number and its version.
@@ -22,12 +26,37 @@ pub trait WireOperation: Operation {
         Envelope {
             kind: Self::KIND,
             body: encode(self, Self::VERSION),
+            origin: None,
         }
     }
 
     /// Decodes the controller's reply to an operation of this type.
     fn read_reply(bytes: &Bytes) -> Result<Self::Reply, DecodeError> {
         Reader::new(bytes, Self::VERSION, true).bulk().value()
+    }
+}
+
+/// An operation that a node sends by itself, or that changes nothing. Only such an operation may be sent without an
+/// [`Origin`], because it then leaves no audit entry.
+#[diagnostic::on_unimplemented(note = "forward a client's request with `RequestContext::call_controller`")]
+pub trait InternalOperation: WireOperation {}
+
+impl InternalOperation for AdvanceStoreGeneration {}
+impl InternalOperation for CommitManifest {}
+impl InternalOperation for CreateInternalTopic {}
+impl InternalOperation for DescribeQuorumRequest {}
+impl InternalOperation for FinishRemoteDeletion {}
+impl InternalOperation for RecordChanges {}
+impl InternalOperation for ReportReplicas {}
+impl InternalOperation for ReserveProducerIds {}
+
+impl Envelope {
+    /// Decodes and runs the operation, and returns its encoded reply.
+    pub fn decide(&self, proposal: &mut Proposal<'_>) -> Result<Bytes, DecodeError> {
+        match &self.origin {
+            Some(origin) => proposal.audited(origin, |proposal| self.decide_operation(proposal)),
+            None => self.decide_operation(proposal),
+        }
     }
 }
 
@@ -57,8 +86,7 @@ macro_rules! operations {
         })*
 
         impl Envelope {
-            /// Decodes and runs the operation, and returns its encoded reply.
-            pub fn decide(&self, proposal: &mut Proposal<'_>) -> Result<Bytes, DecodeError> {
+            fn decide_operation(&self, proposal: &mut Proposal<'_>) -> Result<Bytes, DecodeError> {
                 match self.kind {
                     $($kind => Ok(encode(&decode::<$operation>(&self.body)?.decide(proposal), $version)),)*
                     _ => Err(DecodeError::Unknown("kind of operation")),
@@ -91,4 +119,5 @@ operations! {
     21 => FinishRemoteDeletion, version 0;
     22 => AdvanceStoreGeneration, version 0;
     30 => RestoreMetadataRequest, version 0;
+    40 => RecordChanges, version 0;
 }

@@ -5,6 +5,7 @@
 
 mod acls;
 mod alter_configs;
+mod audit;
 mod broker_settings;
 mod cordons;
 mod create_partitions;
@@ -30,9 +31,10 @@ mod topic_name;
 mod users;
 mod voters;
 
+pub use audit::RecordChanges;
 pub use broker_settings::settings_from_brokers;
 pub use describe_quorum::{QuorumMember, QuorumStatus};
-pub use envelope::{Envelope, WireOperation};
+pub use envelope::{Envelope, InternalOperation, WireOperation};
 pub use internal_topics::CreateInternalTopic;
 pub use nodes::{RegisterNode, StopNode};
 use placement::Placement;
@@ -70,6 +72,8 @@ pub struct Proposal<'a> {
     settings: &'a Settings,
     /// The state of the Raft quorum, which the caller fills in before it runs an operation.
     pub quorum: QuorumStatus,
+    /// The time for audit entries, which the caller fills in too.
+    pub now_ms: i64,
     random: &'a mut dyn FnMut() -> u64,
 }
 
@@ -81,6 +85,7 @@ impl<'a> Proposal<'a> {
             config,
             settings: &config.settings,
             quorum: QuorumStatus::default(),
+            now_ms: 0,
             random,
         }
     }

@@ -14,7 +14,7 @@ use crate::storage::stored::{self, Magic};
 /// The subdirectory of the data directory that holds the metadata log and its snapshot.
 pub const METADATA_DIR: &str = "metadata";
 pub const SNAPSHOT_FILE: &str = "snapshot";
-const SNAPSHOT_MAGIC: Magic = *b"RAUDALMS";
+pub const SNAPSHOT_MAGIC: Magic = *b"RAUDALMS";
 pub const MAX_FILE_BYTES: usize = 1 << 30;
 
 /// Reads a whole file. A missing file counts as damage.

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use raft::eraftpb::{Message, MessageType};
 
+use super::MembershipEntry;
 use super::store::{Store, StoredEntry, StoredSnapshot};
 use crate::metadata::Record;
 use crate::protocol::ids::RaftId;
@@ -204,11 +205,11 @@ impl RaftMessage {
 /// error is let through on purpose. The entry may hold a record of a later release, and the node must then go on to
 /// apply the log, so that it stops with an error about the protocol version.
 fn is_bounded(entry: &StoredEntry) -> bool {
-    entry.is_membership
-        || !matches!(
-            stored::decode_received::<Vec<Record>>(&entry.data),
-            Err(DecodeError::TooManyElements)
-        )
+    let error = match entry.is_membership {
+        true => stored::decode_received::<MembershipEntry>(&entry.data).err(),
+        false => stored::decode_received::<Vec<Record>>(&entry.data).err(),
+    };
+    error != Some(DecodeError::TooManyElements)
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 //! [`Quorum`] owns no socket and no timer. Its owner passes in messages, ticks and proposals, and then calls
 //! [`Quorum::advance`], which writes to the disk and hands over the messages to send.
 
+mod contents;
 mod error;
 mod files;
 mod message;
@@ -16,12 +17,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use contents::{LogEntry, decode_log, decode_snapshot};
 pub use error::QuorumError;
-pub use files::find_damaged_files;
+pub use files::{METADATA_DIR, SNAPSHOT_FILE, find_damaged_files};
 pub use message::{RaftMessage, RaftPosition};
 use raft::eraftpb::{ConfChange, ConfChangeType, Entry, EntryType, Message, MessageType};
 use raft::{RawNode, Ready, SnapshotStatus, StateRole};
 pub use survivor::Survivor;
+pub use wal::{FILE as LOG_FILE, MARK_FILE};
 
 use crate::metadata::{Image, ProtocolVersion, Record};
 use crate::protocol::ids::{RaftId, Uuid};
@@ -29,7 +32,7 @@ use crate::protocol::wire::structs;
 use crate::runtime::env::{Disk, DiskError, replace_file};
 use crate::storage::stored;
 use error::damaged;
-use files::{SNAPSHOT_FILE, encode_snapshot};
+use files::encode_snapshot;
 use store::{Store, StoredSnapshot};
 use wal::Wal;
 
@@ -58,6 +61,10 @@ fn check_protocol_version(image: &Image, dir: &Path) -> Result<(), QuorumError> 
 /// file `log_path` as damaged.
 fn replay_entry(image: &mut Image, data: &[u8], log_path: &Path) -> Result<(), QuorumError> {
     let records: Vec<Record> = stored::decode(data).map_err(|error| damaged(log_path, error))?;
+    replay_records(image, &records, log_path)
+}
+
+fn replay_records(image: &mut Image, records: &[Record], log_path: &Path) -> Result<(), QuorumError> {
     records
         .iter()
         .try_for_each(|record| image.replay(record))
@@ -69,6 +76,32 @@ structs! {
     /// `is_member` is set. With neither, the node is removed.
     #[derive(Copy)]
     Membership { raft_id: RaftId, is_member: bool, is_voter: bool }
+    /// A [`Membership`] as the log holds it.
+    MembershipEntry { raft_id: RaftId, is_member: bool, is_voter: bool } + {
+        /// The records that are committed with the change, which is how it gets its audit entry.
+        40 => records: Vec<Record> [0..],
+    }
+}
+
+impl Membership {
+    /// Returns the node's part in the quorum, or `None` if it has none.
+    pub fn role(self) -> Option<&'static str> {
+        if self.is_voter {
+            Some("voter")
+        } else {
+            self.is_member.then_some("learner")
+        }
+    }
+}
+
+impl MembershipEntry {
+    fn membership(&self) -> Membership {
+        Membership {
+            raft_id: self.raft_id,
+            is_member: self.is_member,
+            is_voter: self.is_voter,
+        }
+    }
 }
 
 impl From<Membership> for ConfChange {
@@ -194,9 +227,20 @@ impl<D: Disk> Quorum<D> {
         Ok(self.raft.raft.raft_log.last_index())
     }
 
-    pub fn propose_membership(&mut self, change: Membership) -> Result<(), QuorumError> {
+    /// Appends a change of the members and `records` as one entry.
+    pub fn propose_membership(
+        &mut self,
+        change: Membership,
+        records: Vec<Record>,
+    ) -> Result<(), QuorumError> {
+        let entry = MembershipEntry {
+            raft_id: change.raft_id,
+            is_member: change.is_member,
+            is_voter: change.is_voter,
+            records,
+        };
         let mut context = Vec::new();
-        stored::encode(&change, &mut context);
+        stored::encode(&entry, &mut context);
         Ok(self.raft.propose_conf_change(context, ConfChange::from(change))?)
     }
 
@@ -333,14 +377,19 @@ impl<D: Disk> Quorum<D> {
         let path = self.wal.path();
         for entry in entries {
             if entry.entry_type != EntryType::EntryNormal {
-                let change: Membership =
+                let change: MembershipEntry =
                     stored::decode(&entry.context).map_err(|error| damaged(path, error))?;
-                let mut members = self.raft.apply_conf_change(&ConfChange::from(change))?;
+                let mut members = self
+                    .raft
+                    .apply_conf_change(&ConfChange::from(change.membership()))?;
                 members.voters.sort();
                 members.learners.sort();
                 let store = self.raft.mut_store();
                 store.voters = members.voters.into_iter().map(RaftId).collect();
                 store.learners = members.learners.into_iter().map(RaftId).collect();
+                if !change.records.is_empty() {
+                    replay_records(Arc::make_mut(&mut store.image), &change.records, path)?;
+                }
             } else if !entry.data.is_empty() {
                 replay_entry(Arc::make_mut(&mut self.raft.mut_store().image), &entry.data, path)?;
                 self.check_protocol_version()?;

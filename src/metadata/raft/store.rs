@@ -31,7 +31,7 @@ structs! {
     StoredSnapshot { index: u64, term: u64, voters: Vec<RaftId>, records: Vec<Record> } + {
         0 => learners: Vec<RaftId> [0..],
     }
-    /// An entry in our own encoding. `data` holds an encoded [`super::Membership`] if `is_membership` is set, and
+    /// An entry in our own encoding. `data` holds an encoded [`super::MembershipEntry`] if `is_membership` is set, and
     /// otherwise an encoded list of records.
     StoredEntry { index: u64, term: u64, data: Bytes } + { 0 => is_membership: bool [0..] }
 }

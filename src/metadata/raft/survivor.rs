@@ -11,11 +11,12 @@ use super::error::{QuorumError, damaged};
 use super::files::{METADATA_DIR, SNAPSHOT_FILE, read_meta_properties, read_snapshot, reset_to_snapshot};
 use super::store::{Store, StoredSnapshot};
 use super::wal::Wal;
-use super::{check_protocol_version, replay_entry};
+use super::{MembershipEntry, check_protocol_version, replay_entry, replay_records};
 use crate::metadata::Image;
 use crate::metadata::meta_properties::MetaProperties;
 use crate::protocol::ids::{NodeId, Uuid};
 use crate::runtime::env::Disk;
+use crate::storage::stored;
 
 /// The data directory of the node from which the cluster is recovered.
 pub struct Survivor<D: Disk> {
@@ -63,7 +64,11 @@ impl<D: Disk> Survivor<D> {
             .eq([&properties.raft_id()])
             && !entries.iter().any(|entry| entry.is_membership);
         for entry in entries {
-            if !entry.is_membership && !entry.data.is_empty() {
+            if entry.is_membership {
+                let change: MembershipEntry =
+                    stored::decode(&entry.data).map_err(|error| damaged(wal.path(), error))?;
+                replay_records(&mut image, &change.records, wal.path())?;
+            } else if !entry.data.is_empty() {
                 replay_entry(&mut image, &entry.data, wal.path())?;
                 check_protocol_version(&image, &dir)?;
             }

@@ -71,15 +71,22 @@ fn decode(bytes: &[u8]) -> Option<(Frame, &[u8])> {
     Some((stored::decode_checksummed(FRAME_MAGIC, checksummed).ok()?, rest))
 }
 
-/// Returns the frames of a whole log file, and the bytes of the torn write that follows them, if any. `mark` is the
-/// contents of the mark file, and is ignored if it cannot be decoded.
-pub fn parse<'a>(bytes: &'a [u8], mark: &[u8]) -> Result<(Vec<Frame>, &'a [u8]), WalDamage> {
-    let mut rest = bytes.strip_prefix(&header()[..]).ok_or(WalDamage::BadHeader)?;
+/// Returns the frames of a log file up to the first bad one, and the bytes from there on. Returns `None` if the header
+/// is wrong.
+pub fn intact_frames(bytes: &[u8]) -> Option<(Vec<Frame>, &[u8])> {
+    let mut rest = bytes.strip_prefix(&header()[..])?;
     let mut frames = Vec::new();
     while let Some((frame, after)) = decode(rest) {
         frames.push(frame);
         rest = after;
     }
+    Some((frames, rest))
+}
+
+/// Returns the frames of a whole log file, and the bytes of the torn write that follows them, if any. `mark` is the
+/// contents of the mark file, and is ignored if it cannot be decoded.
+pub fn parse<'a>(bytes: &'a [u8], mark: &[u8]) -> Result<(Vec<Frame>, &'a [u8]), WalDamage> {
+    let (frames, rest) = intact_frames(bytes).ok_or(WalDamage::BadHeader)?;
     let valid_bytes = (bytes.len() - rest.len()) as u64;
     let has_later_frame = (1..rest.len()).any(|skipped| decode(&rest[skipped..]).is_some());
     if has_later_frame {

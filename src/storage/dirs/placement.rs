@@ -120,6 +120,10 @@ impl Placement {
         self.preferences.insert((topic.to_owned(), index), dir);
     }
 
+    pub fn preference(&self, topic: &str, index: PartitionIndex) -> Option<DirIndex> {
+        self.preferences.get(&(topic.to_owned(), index)).copied()
+    }
+
     pub fn take_preference(&mut self, topic: &str, index: PartitionIndex) -> Option<DirIndex> {
         self.preferences.remove(&(topic.to_owned(), index))
     }

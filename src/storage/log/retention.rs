@@ -1,5 +1,6 @@
 //! Deletes whole segments from the start of a log, and moves the log start offset.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::{Log, LogError, State};
@@ -7,6 +8,15 @@ use crate::config::AgeAndSize;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
 use crate::util::fault_point::fault_point;
+
+/// The segments that one round of retention has deleted from a log.
+pub struct DeletedSegments {
+    pub count: usize,
+    pub size_bytes: u64,
+    pub offsets: Range<Offset>,
+    /// What made the last of them due, in words for the node's log.
+    pub cause: &'static str,
+}
 
 impl<D: Disk> Log<D> {
     /// Raises the log start offset to `offset` and makes that durable, as DeleteRecords asks. `offset` must not exceed
@@ -30,14 +40,15 @@ impl<D: Disk> Log<D> {
     /// Deletes the segments that are wholly below the log start offset and, if `cleanup.policy` includes `delete`,
     /// those beyond `retention.ms` or `retention.bytes`. In a tiered log, local retention takes the place of those two.
     /// It also rolls an uncompacted log's active segment after `segment.ms`.
-    pub async fn apply_retention(self: &Rc<Self>) -> Result<(), LogError> {
+    pub async fn apply_retention(self: &Rc<Self>) -> Result<Option<DeletedSegments>, LogError> {
         // Skip a log that is being compacted or repaired. Compaction may take minutes, and the shard's other logs must
         // not wait for it.
         if self.rewriting.is_held() || self.state.get() != State::Open {
-            return Ok(());
+            return Ok(None);
         }
         let _rewriting = self.rewriting.acquire().await;
         let count = self.expired_count();
+        let deleted = self.describe_first(count);
         // As in Kafka, `segment.ms` rolls a compacted log's active segment only when a batch is appended.
         let has_aged = !self.settings().compacts
             && self
@@ -50,7 +61,29 @@ impl<D: Disk> Log<D> {
             self.roll_now();
         }
         let expired = self.segments.all()[..count].to_vec();
-        self.replace_segments(expired, None).await
+        self.replace_segments(expired, None).await?;
+        Ok(deleted)
+    }
+
+    /// Describes the deletion of the first `count` segments, if there are any.
+    fn describe_first(&self, count: usize) -> Option<DeletedSegments> {
+        let segments = self.segments.all();
+        let (deleted, kept) = segments.split_at(count);
+        let age_ms = D::wall_ms().saturating_sub(deleted.last()?.newest_ms());
+        let end = kept.first().map_or(self.end_offset(), |segment| segment.base);
+        let is_too_old = self.segment_retention().0.ms.is_some_and(|ms| age_ms > ms);
+        Some(DeletedSegments {
+            count,
+            size_bytes: deleted.iter().map(|segment| segment.size_bytes()).sum(),
+            offsets: deleted[0].base..end,
+            cause: match (self.settings().tiering.uploads(), is_too_old) {
+                _ if end <= self.start_offset() => "log start offset",
+                (false, true) => "retention.ms",
+                (false, false) => "retention.bytes",
+                (true, true) => "local.retention.ms",
+                (true, false) => "local.retention.bytes",
+            },
+        })
     }
 
     /// Returns how many segments at the start of the log are due for deletion. A segment that reaches beyond the high

@@ -10,7 +10,7 @@ use crate::broker::api::backup::{
     DescribeForBackupRequest, ExportOffsetsRequest, HoldCommitsRequest, PauseCleanupRequest,
     RestoreBatchesRequest, RestoreMetadataRequest,
 };
-use crate::broker::api::{alter_replica_log_dirs, elect_leaders};
+use crate::broker::api::{DescribeAuditRequest, alter_replica_log_dirs, elect_leaders};
 use crate::broker::session::Authorizer;
 use crate::protocol::wire::*;
 use crate::security::acl::Operation;
@@ -35,6 +35,11 @@ authorize_whole_request!(
 authorize_whole_request!(
     AlterPartitionReassignmentsRequest, UnregisterBrokerRequest:
     |authorizer, _| authorizer.authorize_on_cluster(Alter)
+);
+// The audit trail shows ACLs and users, which need Describe, and settings and quotas, which need DescribeConfigs.
+authorize_whole_request!(
+    DescribeAuditRequest:
+    |authorizer, _| authorizer.authorize_on_cluster(Describe).and_then(|()| authorizer.authorize_on_cluster(DescribeConfigs))
 );
 // A backup sees the stored credentials. In Kafka too, ClusterAction is the right to read those from the metadata log.
 authorize_whole_request!(

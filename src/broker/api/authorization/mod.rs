@@ -55,12 +55,14 @@ pub(super) async fn handle_authorized<E: Env, R: Authorize>(
     let listener = client.listener(shard);
     let context = RequestContext {
         shard,
+        api_name: R::NAME,
         version: header.version,
         client_id: &client_id,
         client,
         listener,
         authorizer,
     };
+    context.log_request();
     let filtered = authorizer
         .is_subject_to_acls()
         .then(|| request.filter_request(&authorizer, header.version));

@@ -9,12 +9,12 @@ use crate::runtime::env::Env;
 pub async fn handle<E: Env>(
     shard: &Shard<E>,
     request: RestoreMetadataRequest,
-    _context: &RequestContext<'_, E>,
+    context: &RequestContext<'_, E>,
 ) -> Result<RestoreMetadataResponse, CloseReason> {
     let forwarded = async {
         // A controller of the previous release could not decode the operation.
         check_can_restore(&shard.metadata.published_image())?;
-        shard.controller.call(&request).await
+        context.call_controller(&request).await
     };
     Ok(
         (forwarded.await).unwrap_or_else(|error: ApiError| RestoreMetadataResponse {

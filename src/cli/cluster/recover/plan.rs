@@ -6,7 +6,9 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use crate::cli::text::joined;
 use crate::config::is_tiered;
+use crate::metadata::audit::{Action, Change, FieldChange, Kind, Origin};
 use crate::metadata::{Image, NodeRemoval, Partition, PartitionChange, Record, ReplayError, Replica};
 use crate::protocol::ids::{LeaderEpoch, NodeId, ProducerId, ShardId, Uuid};
 use crate::storage::dirs::{DataDir, DataDirs};
@@ -113,6 +115,21 @@ pub fn standalone_image(before: &Image, node: NodeId) -> Result<Image, ReplayErr
                 .into(),
             );
         }
+    }
+    if before.has_audit_trail() {
+        let nodes = joined(before.nodes.keys(), ",");
+        let change = Change::new(Kind::Cluster, "", Action::Recover).with_fields([FieldChange::new(
+            "nodes",
+            Some(nodes),
+            Some(node),
+        )]);
+        let now_ms = jiff::Timestamp::now().as_millisecond();
+        records.push(
+            before
+                .audit
+                .next_entry(now_ms, Origin::of_node(node), change)
+                .into(),
+        );
     }
     let mut image = before.clone();
     records.iter().try_for_each(|record| image.replay(record))?;

@@ -1,6 +1,7 @@
 // The first view: this node's charts, and the cluster's nodes, groups and topics.
 
 import { link } from "./address.js";
+import { auditPanel } from "./audit.js";
 import { brokerId, brokersExplained } from "./brokers.js";
 import { doctorPanel } from "./doctor.js";
 import { element, name, tag, update } from "./dom.js";
@@ -90,6 +91,7 @@ export function overview(view) {
   clusterHeading(view);
   doctorPanel(view);
   nodesCard(view);
+  auditPanel(view);
   panel(view, {
     id: "groups",
     title: "Groups",

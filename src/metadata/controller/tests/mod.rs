@@ -1,6 +1,7 @@
 //! Tests of the controller's decisions on a standalone node, and the helpers that the submodules share.
 
 mod access;
+mod audit;
 mod cluster;
 mod elections;
 mod handovers;

@@ -8,6 +8,7 @@ use crate::protocol::wire::declare::{api, structs};
 pub mod resource_type {
     pub const TOPIC: i8 = 2;
     pub const BROKER: i8 = 4;
+    pub const BROKER_LOGGER: i8 = 8;
 }
 
 /// The values of [`DescribedConfig::config_source`].
@@ -17,6 +18,7 @@ pub mod config_source {
     pub const DYNAMIC_DEFAULT_BROKER: i8 = 3;
     pub const STATIC_BROKER: i8 = 4;
     pub const DEFAULT: i8 = 5;
+    pub const DYNAMIC_BROKER_LOGGER: i8 = 6;
 }
 
 api!(DescribeConfigs = 32, DescribeConfigsRequest => DescribeConfigsResponse, versions 1..=4, flexible 4);

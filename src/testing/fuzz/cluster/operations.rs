@@ -66,6 +66,7 @@ pub fn run<'a>(mut envelopes: impl Iterator<Item = &'a [u8]>) -> bool {
             Envelope {
                 kind,
                 body: Bytes::copy_from_slice(body),
+                origin: Some(Default::default()),
             }
             .decide(proposal)
             .is_ok()
@@ -291,7 +292,7 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
         sampled::<ElectLeadersRequest>(),
         sampled::<DescribeQuorumRequest>(),
     ];
-    let bytes = |Envelope { kind, body }| [vec![kind], body.to_vec()].concat();
+    let bytes = |Envelope { kind, body, .. }| [vec![kind], body.to_vec()].concat();
     let all = sequences
         .into_iter()
         .chain(samples.map(|envelope| vec![envelope]));

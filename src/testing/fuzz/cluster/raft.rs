@@ -63,11 +63,14 @@ async fn run_step(pair: &mut [Quorum<Sim>; 2], step: &[u8]) -> Option<Vec<Vec<u8
         }
         HAND_OVER => quorum.transfer_leadership(raft_id),
         _ => quorum
-            .propose_membership(Membership {
-                raft_id,
-                is_member: true,
-                is_voter: *action == NEW_VOTER,
-            })
+            .propose_membership(
+                Membership {
+                    raft_id,
+                    is_member: true,
+                    is_voter: *action == NEW_VOTER,
+                },
+                Vec::new(),
+            )
             .ok()?,
     }
     let mut sent = Vec::new();
