@@ -44,6 +44,23 @@ macro_rules! for_each_api {
         $check!(DescribeGroupsRequest, DescribeGroupsResponse);
         $check!(ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse);
         $check!(DeleteGroupsRequest, DeleteGroupsResponse);
+        $check!(ShareGroupHeartbeatRequest, ShareGroupHeartbeatResponse);
+        $check!(ShareGroupDescribeRequest, ShareGroupDescribeResponse);
+        $check!(ShareFetchRequest, ShareFetchResponse);
+        $check!(ShareAcknowledgeRequest, ShareAcknowledgeResponse);
+        $check!(
+            DescribeShareGroupOffsetsRequest,
+            DescribeShareGroupOffsetsResponse
+        );
+        $check!(
+            AlterShareGroupOffsetsRequest,
+            AlterShareGroupOffsetsResponse
+        );
+        $check!(
+            DeleteShareGroupOffsetsRequest,
+            DeleteShareGroupOffsetsResponse
+        );
+        $check!(ListConfigResourcesRequest, ListConfigResourcesResponse);
         $check!(DescribeQuorumRequest, DescribeQuorumResponse);
         $check!(ElectLeadersRequest, ElectLeadersResponse);
         $check!(UnregisterBrokerRequest, UnregisterBrokerResponse);

@@ -1,4 +1,4 @@
-//! The messages for settings: DescribeConfigs, AlterConfigs and IncrementalAlterConfigs.
+//! The messages for settings: DescribeConfigs, AlterConfigs, IncrementalAlterConfigs and ListConfigResources.
 
 use super::NewTopicConfig;
 use crate::protocol::wire::ErrorCode;
@@ -9,6 +9,8 @@ pub mod resource_type {
     pub const TOPIC: i8 = 2;
     pub const BROKER: i8 = 4;
     pub const BROKER_LOGGER: i8 = 8;
+    pub const CLIENT_METRICS: i8 = 16;
+    pub const GROUP: i8 = 32;
 }
 
 /// The values of [`DescribedConfig::config_source`].
@@ -19,6 +21,7 @@ pub mod config_source {
     pub const STATIC_BROKER: i8 = 4;
     pub const DEFAULT: i8 = 5;
     pub const DYNAMIC_BROKER_LOGGER: i8 = 6;
+    pub const GROUP: i8 = 8;
 }
 
 api!(DescribeConfigs = 32, DescribeConfigsRequest => DescribeConfigsResponse, versions 1..=4, flexible 4);
@@ -71,4 +74,15 @@ structs! {
     ConfigChange { name: String, config_operation: i8, value: Option<String> }
     AlterConfigsResponse { throttle_time_ms: i32, responses: Vec<AlteredResource> }
     AlteredResource { error_code: ErrorCode, error_message: Option<String>, resource_type: i8, resource_name: String }
+}
+
+api!(
+    ListConfigResources = 74, ListConfigResourcesRequest => ListConfigResourcesResponse,
+    versions 0..=1, flexible 0
+);
+structs! {
+    /// Version 0 asks for the resources of the type `CLIENT_METRICS`. In later versions, no type means all types.
+    ListConfigResourcesRequest { resource_types: Vec<i8> [1..] }
+    ListConfigResourcesResponse { throttle_time_ms: i32, error_code: ErrorCode, config_resources: Vec<ListedResource> }
+    ListedResource { resource_name: String, resource_type: i8 [1..] = resource_type::CLIENT_METRICS }
 }

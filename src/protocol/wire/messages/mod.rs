@@ -12,6 +12,8 @@ mod offsets;
 mod produce;
 mod replicas;
 mod security;
+mod share_fetch;
+mod share_groups;
 mod topics;
 mod transactions;
 
@@ -26,6 +28,8 @@ pub use offsets::*;
 pub use produce::*;
 pub use replicas::*;
 pub use security::*;
+pub use share_fetch::*;
+pub use share_groups::*;
 pub use topics::*;
 pub use transactions::*;
 

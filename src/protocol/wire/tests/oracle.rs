@@ -12,8 +12,8 @@ use super::*;
 
 const SEEDS: u64 = 24;
 
-/// The fields that only the oracle has: tags that we skip, InitProducerId 6, which is unstable, and the
-/// versions of AddPartitionsToTxn that only brokers send.
+/// The fields that only the oracle has: tags that we skip, InitProducerId 6, which is unstable, ShareFetch 0,
+/// which Kafka removed, and the versions of AddPartitionsToTxn that only brokers send.
 const SKIPPED_FIELDS: &[&str] = &[
     "transactions",
     "results_by_transaction",
@@ -29,11 +29,17 @@ const SKIPPED_FIELDS: &[&str] = &[
     "keep_prepared_txn",
     "ongoing_txn_producer_id",
     "ongoing_txn_producer_epoch",
+    "partition_max_bytes",
 ];
 
 /// Fields of versions that are newer than the oracle: of ApiVersions, DescribeLogDirs, DeleteGroups,
-/// OffsetCommit and OffsetFetch. OffsetDelete shares a structure with OffsetCommit.
-const NEWER_FIELDS: [&str; 5] = [
+/// OffsetCommit, OffsetFetch, ShareFetch, ShareAcknowledge and DescribeShareGroupOffsets. OffsetDelete shares a
+/// structure with OffsetCommit.
+const NEWER_FIELDS: &[&str] = &[
+    "share_acquire_mode",
+    "is_renew_ack",
+    "acquisition_lock_timeout_ms",
+    "lag",
     "cluster_id",
     "node_id",
     "is_cordoned",
