@@ -5,7 +5,9 @@
 #[path = "support/tables.rs"]
 mod tables;
 
-use raudal::config::{INERT_SETTINGS, Settings, TOPIC_SETTINGS, TOPIC_SWITCHES};
+use raudal::config::{
+    GROUP_NUMBERS, GROUP_OPTIONS, INERT_SETTINGS, Settings, TOPIC_SETTINGS, TOPIC_SWITCHES,
+};
 use tables::check_table;
 
 #[test]
@@ -14,7 +16,7 @@ fn the_settings_table_matches_their_declaration() {
         vec![
             format!("`{}`", setting.name),
             setting.flag.map(|flag| format!("`--{flag}`")).unwrap_or_default(),
-            setting.format_value(setting.default),
+            setting.default_text(),
             setting.expected().replace("a whole number from ", ""),
             setting.help.to_owned(),
         ]
@@ -86,6 +88,34 @@ fn the_topic_tables_match_their_declaration() {
         "configuration.md",
         "inert-settings",
         &["Setting", "Reported default"],
+        rows,
+    );
+}
+
+#[test]
+fn the_group_tables_match_their_declaration() {
+    let rows = GROUP_NUMBERS.iter().map(|number| {
+        let [min_name, max_name] = number.bound_names();
+        let names = [number.name, number.broker_name, &min_name, &max_name];
+        names.map(|name| format!("`{name}`")).into()
+    });
+    check_table(
+        "configuration.md",
+        "group-numbers",
+        &["Group setting", "Default", "Lowest", "Highest"],
+        rows,
+    );
+    let rows = GROUP_OPTIONS.iter().map(|option| {
+        vec![
+            format!("`{}`", option.name),
+            option.default.to_owned(),
+            option.help.to_owned(),
+        ]
+    });
+    check_table(
+        "configuration.md",
+        "group-options",
+        &["Group setting", "Default", "Meaning"],
         rows,
     );
 }

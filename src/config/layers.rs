@@ -2,8 +2,8 @@
 
 use super::topic::overlay;
 use super::{
-    INERT_SETTINGS, InertSetting, Kind, NodeConfig, Overrides, Setting, Settings, TOPIC_SETTINGS,
-    TOPIC_SWITCHES, TopicSetting,
+    GROUP_NUMBERS, GROUP_OPTIONS, INERT_SETTINGS, InertSetting, Kind, NodeConfig, Overrides, Setting,
+    Settings, TOPIC_SETTINGS, TOPIC_SWITCHES, TopicSetting,
 };
 use crate::protocol::ids::BrokerId;
 
@@ -19,10 +19,12 @@ fn flag_value(value: impl clap::ValueEnum) -> String {
         .unwrap_or_default()
 }
 
-/// Where a setting's value comes from. The discriminants are the source codes of DescribeConfigs, and a lower one takes
-/// precedence.
+/// Where a setting's value comes from. The discriminants are the source codes of DescribeConfigs. An earlier
+/// variant takes precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
+    /// The value was set for the group.
+    Group = 8,
     /// The value was set for the topic.
     Topic = 1,
     /// The value was altered for this node while it ran.
@@ -84,11 +86,9 @@ impl SettingLayers<'_> {
             (Source::Cluster, self.cluster.get(name).cloned()),
             (
                 Source::Broker,
-                self.started
-                    .is_given(name)
-                    .then(|| setting.format_value(setting.value_in(self.started))),
+                self.started.is_given(name).then(|| setting.text_in(self.started)),
             ),
-            (Source::Default, Some(setting.format_value(setting.default))),
+            (Source::Default, Some(setting.default_text())),
         ];
         let sources = values
             .into_iter()
@@ -111,19 +111,40 @@ impl SettingLayers<'_> {
 
     /// Describes every setting of a topic that has these `overrides`.
     pub fn describe_topic(&self, overrides: &Overrides) -> Vec<DescribedSetting> {
-        let effective = TOPIC_SETTINGS
-            .iter()
-            .filter_map(|&TopicSetting { name, broker_name }| {
-                Some(DescribedSetting {
-                    name,
-                    ..self.describe(Setting::named(broker_name).ok()?)
-                })
-            });
+        let inherited =
+            (TOPIC_SETTINGS.iter()).map(|&TopicSetting { name, broker_name }| (name, broker_name));
         let switches =
             (TOPIC_SWITCHES.iter()).map(|switch| (switch.name, Kind::Boolean, "false", switch.help));
         let inert = (INERT_SETTINGS.iter())
             .map(|&InertSetting { name, kind, default }| (name, kind, default, "Has no effect in Raudal."));
-        let without_broker_setting = switches.chain(inert).map(|(name, kind, default, help)| {
+        self.describe_resource(Source::Topic, overrides, inherited, switches.chain(inert))
+    }
+
+    /// Describes every setting of a group that has these `overrides`.
+    pub fn describe_group(&self, overrides: &Overrides) -> Vec<DescribedSetting> {
+        let inherited = (GROUP_NUMBERS.iter()).map(|number| (number.name, number.broker_name));
+        let others =
+            (GROUP_OPTIONS.iter()).map(|option| (option.name, option.kind, option.default, option.help));
+        self.describe_resource(Source::Group, overrides, inherited, others)
+    }
+
+    /// Describes the settings of a topic or a group. `inherited` pairs a setting's name with the broker setting that
+    /// gives its default. Each of the `others` has a name, a kind, a default and a help text of its own.
+    fn describe_resource(
+        &self,
+        source: Source,
+        overrides: &Overrides,
+        inherited: impl Iterator<Item = (&'static str, &'static str)>,
+        others: impl Iterator<Item = (&'static str, Kind, &'static str, &'static str)>,
+    ) -> Vec<DescribedSetting> {
+        let inherited = inherited.filter_map(|(name, broker_name)| {
+            Some(DescribedSetting {
+                name,
+                is_alterable: true,
+                ..self.describe(Setting::named(broker_name).ok()?)
+            })
+        });
+        let others = others.map(|(name, kind, default, help)| {
             let sources = vec![SourcedValue {
                 source: Source::Default,
                 name,
@@ -137,11 +158,11 @@ impl SettingLayers<'_> {
                 sources,
             }
         });
-        let mut all: Vec<_> = effective.chain(without_broker_setting).collect();
+        let mut all: Vec<_> = inherited.chain(others).collect();
         for described in &mut all {
             if let Some(value) = overrides.get(described.name) {
                 let own = SourcedValue {
-                    source: Source::Topic,
+                    source,
                     name: described.name,
                     value: value.clone(),
                 };

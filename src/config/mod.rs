@@ -1,7 +1,8 @@
-//! A node's configuration: its flags, its broker settings and the settings of each topic.
+//! A node's configuration: its flags, its broker settings and the settings of each topic and group.
 
 mod cpus;
 mod file;
+mod group;
 mod layers;
 mod log_dirs;
 pub mod loggers;
@@ -9,6 +10,7 @@ mod peers;
 mod setting;
 mod settings;
 pub(crate) mod spelling;
+mod switches;
 mod tiering;
 mod topic;
 pub(crate) mod units;
@@ -23,6 +25,10 @@ pub use file::{
     StartupSetting, SystemProperties, Variables, is_secret_name, is_service_link, looks_like_setting,
     nearest_name, parse_properties, read_properties, resolve_placeholders, setting_of_variable,
 };
+pub use group::{
+    DEAD_LETTER_TOPIC, GROUP_NUMBERS, GROUP_OPTIONS, GroupNumber, GroupOption, GroupSettings, OffsetReset,
+    check_group_override, check_group_timeouts,
+};
 pub use layers::{
     DescribedSetting, HTTP_ADDRESS_SETTING, SettingLayers, Source, SourcedValue, VERSION_SETTING,
 };
@@ -30,10 +36,8 @@ pub use log_dirs::{DirUsage, LogDirConfig};
 pub use peers::{Address, is_same_host};
 pub use setting::{Kind, Setting, SettingError};
 pub use settings::Settings;
-pub use tiering::{
-    AgeAndSize, REMOTE_STORAGE_ENABLE, TOPIC_SWITCHES, TieringSettings, TopicSwitch, check_tiering_change,
-    is_tiered,
-};
+pub use switches::{DEAD_LETTERS_ENABLE, TOPIC_SWITCHES, TopicSwitch, accepts_dead_letters};
+pub use tiering::{AgeAndSize, REMOTE_STORAGE_ENABLE, TieringSettings, check_tiering_change, is_tiered};
 pub use topic::{
     INERT_SETTINGS, InertSetting, Overrides, TOPIC_SETTINGS, TimeInBackup, TopicSetting, TopicSettings,
     USUAL_DECOMPRESSED_BATCH_BYTES, check_broker_override, check_topic_override,

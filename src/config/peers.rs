@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::{NodeConfig, Settings};
+use super::{GROUP_NUMBERS, GroupNumber, NodeConfig, Settings};
 use crate::protocol::ids::ShardId;
 use crate::protocol::wire::structs;
 
@@ -25,6 +25,14 @@ const CONTROLLER_SETTINGS: [&str; 13] = [
     "transaction.state.log.segment.bytes",
     "unclean.leader.election.enable",
 ];
+
+/// Returns whether the controller decides by this broker setting. Besides [`CONTROLLER_SETTINGS`], it needs the defaults
+/// and ranges of the group settings.
+fn is_for_controller(name: &str) -> bool {
+    let is_for_groups =
+        |number: &GroupNumber| number.broker_name == name || number.bound_names().iter().any(|it| it == name);
+    CONTROLLER_SETTINGS.contains(&name) || GROUP_NUMBERS.iter().any(is_for_groups)
+}
 
 structs! {
     /// A host name or IP address, with a port.
@@ -103,16 +111,11 @@ impl NodeConfig {
         if self.is_standalone() || self.is_controller_only {
             return;
         }
-        let given = Settings::ALL.iter().filter(|setting| {
-            CONTROLLER_SETTINGS.contains(&setting.name) && self.settings.is_given(setting.name)
-        });
+        let given = Settings::ALL
+            .iter()
+            .filter(|setting| is_for_controller(setting.name) && self.settings.is_given(setting.name));
         self.controller_settings = given
-            .map(|setting| {
-                (
-                    setting.name.to_owned(),
-                    setting.format_value(setting.value_in(&self.settings)),
-                )
-            })
+            .map(|setting| (setting.name.to_owned(), setting.text_in(&self.settings)))
             .collect();
         self.settings.apply_cluster_defaults(self.peers.len());
     }

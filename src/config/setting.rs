@@ -18,7 +18,7 @@ pub enum Kind {
 }
 
 /// The declaration of one broker setting. Whatever its [`Kind`], its default, its range and its values are held as
-/// `i64`.
+/// `i64`, unless it takes any text.
 #[derive(Debug)]
 pub struct Setting {
     pub name: &'static str,
@@ -35,7 +35,19 @@ pub struct Setting {
     pub(super) get: fn(&Settings) -> i64,
     /// Writes this setting's field of [`Settings`].
     pub(super) put: fn(&mut Settings, i64),
+    /// For a setting that takes any text, this replaces `default`, `range`, `get` and `put`.
+    pub(super) text: Option<TextField>,
 }
+
+/// The default of a setting that takes any text, and its field of [`Settings`].
+#[derive(Debug)]
+pub(super) struct TextField {
+    pub default: &'static str,
+    pub get: fn(&Settings) -> &str,
+    pub put: fn(&mut Settings, String),
+}
+
+const MAX_TEXT_BYTES: usize = 255;
 
 /// The reason why a setting cannot be set.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -72,6 +84,21 @@ impl SettingError {
 }
 
 impl Setting {
+    pub(super) const fn of_text(name: &'static str, help: &'static str, field: TextField) -> Self {
+        Self {
+            name,
+            flag: None,
+            kind: Kind::String,
+            default: 0,
+            range: 0..=0,
+            words: &[],
+            help,
+            get: |_| 0,
+            put: |_, _| {},
+            text: Some(field),
+        }
+    }
+
     /// Looks a broker setting up by its Kafka name.
     pub fn named(name: &str) -> Result<&'static Self, SettingError> {
         let known = Settings::ALL.iter();
@@ -108,11 +135,25 @@ impl Setting {
                 .ok()
                 .filter(|value| self.range.contains(value)),
         };
-        value.ok_or_else(|| SettingError::Value {
+        value.ok_or_else(|| self.wrong_value(name, text))
+    }
+
+    fn wrong_value(&self, name: &str, text: &str) -> SettingError {
+        SettingError::Value {
             name: name.into(),
             value: text.into(),
             expected: self.expected(),
-        })
+        }
+    }
+
+    /// Parses and checks a value, and writes it to this setting's field of `settings`.
+    pub(super) fn store(&self, settings: &mut Settings, text: &str) -> Result<(), SettingError> {
+        match &self.text {
+            None => (self.put)(settings, self.parse(self.name, text)?),
+            Some(field) if text.len() <= MAX_TEXT_BYTES => (field.put)(settings, text.trim().to_owned()),
+            Some(_) => return Err(self.wrong_value(self.name, text)),
+        }
+        Ok(())
     }
 
     fn word_index(&self, text: &str) -> Option<usize> {
@@ -122,6 +163,7 @@ impl Setting {
     /// Describes the valid values, for an error message.
     pub fn expected(&self) -> String {
         match (self.kind, self.range.start(), *self.range.end()) {
+            _ if self.text.is_some() => format!("a text of up to {MAX_TEXT_BYTES} bytes"),
             (Kind::Boolean, ..) => "true or false".to_owned(),
             (Kind::String, ..) => format!("one of {}", self.words.join(", ")),
             (Kind::List, ..) => format!("a list of {}", self.words.join(" and ")),
@@ -152,5 +194,21 @@ impl Setting {
     /// Returns this setting's current value in `settings`.
     pub fn value_in(&self, settings: &Settings) -> i64 {
         (self.get)(settings)
+    }
+
+    /// Returns this setting's current value in `settings`, as it is written.
+    pub fn text_in(&self, settings: &Settings) -> String {
+        match &self.text {
+            Some(field) => (field.get)(settings).to_owned(),
+            None => self.format_value(self.value_in(settings)),
+        }
+    }
+
+    /// Returns the default, as it is written.
+    pub fn default_text(&self) -> String {
+        match &self.text {
+            Some(field) => field.default.to_owned(),
+            None => self.format_value(self.default),
+        }
     }
 }

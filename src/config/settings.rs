@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use super::setting::TextField;
 use super::{Kind, Setting, SettingError};
 
 const KIB: i64 = 1024;
@@ -31,9 +32,9 @@ const FRAME_MAX: i64 = 1000 * MIB;
 ///   `String` is its word's index, and that of a `List` has one bit for each word.
 ///
 /// The optional `flag` at the end gives the setting a command-line flag of its own. Use Kafka's name for a setting
-/// that Kafka has, and the prefix `raudal.` for any other.
+/// that Kafka has, and the prefix `raudal.` for any other. The few settings that take any text come first, in `text`.
 macro_rules! settings {
-    ($(
+    (text { $(#[doc = $text_help:literal] $text_field:ident = $text_name:literal, $text_default:literal;)* } $(
         #[doc = $help:literal]
         $field:ident: $type:ident = $name:literal, $kind:ident $default:expr, $range:expr $(, of [$($word:literal),*])? $(, flag $flag:literal)?;
     )*) => {
@@ -41,13 +42,18 @@ macro_rules! settings {
         #[derive(Clone, Debug)]
         pub struct Settings {
             $(#[doc = $help] pub $field: $type,)*
+            $(#[doc = $text_help] pub $text_field: String,)*
             /// The names of the settings that have been set.
             given: BTreeSet<&'static str>,
         }
 
         impl Default for Settings {
             fn default() -> Self {
-                Self { $($field: settings!(@cast $type, $default),)* given: BTreeSet::new() }
+                Self {
+                    $($field: settings!(@cast $type, $default),)*
+                    $($text_field: $text_default.to_owned(),)*
+                    given: BTreeSet::new(),
+                }
             }
         }
 
@@ -62,7 +68,12 @@ macro_rules! settings {
                 help: $help.trim_ascii(),
                 get: |settings| settings.$field as i64,
                 put: |settings, value| settings.$field = settings!(@cast $type, value),
-            }),*];
+                text: None,
+            },)* $(Setting::of_text($text_name, $text_help.trim_ascii(), TextField {
+                default: $text_default,
+                get: |settings| &settings.$text_field,
+                put: |settings, text| settings.$text_field = text,
+            })),*];
         }
     };
     (@cast bool, $value:expr) => { $value != 0 };
@@ -72,6 +83,10 @@ macro_rules! settings {
 }
 
 settings! {
+    text {
+        /// The text with which the name of every dead-letter topic must start.
+        dead_letter_topic_prefix = "errors.deadletterqueue.topic.name.prefix", "dlq.";
+    }
     /// Whether a metadata request creates the topics that it names.
     auto_create_topics: bool = "auto.create.topics.enable", Boolean 1, 0..=1, flag "auto-create-topics";
     /// Whether topics may be deleted.
@@ -260,6 +275,48 @@ settings! {
     consumer_session_timeout_ms: i32 = "group.consumer.session.timeout.ms", Int 45_000, 1..=INT_MAX;
     /// The pause between a consumer-protocol member's heartbeats.
     consumer_heartbeat_interval_ms: i32 = "group.consumer.heartbeat.interval.ms", Int 5000, 1..=INT_MAX;
+    /// The lowest `consumer.session.timeout.ms` that a group may be given.
+    min_consumer_session_ms: i32 = "group.consumer.min.session.timeout.ms", Int 45_000, 1..=INT_MAX;
+    /// The highest `consumer.session.timeout.ms` that a group may be given.
+    max_consumer_session_ms: i32 = "group.consumer.max.session.timeout.ms", Int 60_000, 1..=INT_MAX;
+    /// The lowest `consumer.heartbeat.interval.ms` that a group may be given.
+    min_consumer_heartbeat_ms: i32 = "group.consumer.min.heartbeat.interval.ms", Int 5000, 1..=INT_MAX;
+    /// The highest `consumer.heartbeat.interval.ms` that a group may be given.
+    max_consumer_heartbeat_ms: i32 = "group.consumer.max.heartbeat.interval.ms", Int 15_000, 1..=INT_MAX;
+    /// The most members of a share group.
+    max_share_members: usize = "group.share.max.size", Int 200, 1..=1000;
+    /// How long a member of a share group may go without sending a heartbeat before it is removed from its group.
+    share_session_ms: i32 = "group.share.session.timeout.ms", Int 45_000, 1..=INT_MAX;
+    /// The lowest `share.session.timeout.ms` that a group may be given.
+    min_share_session_ms: i32 = "group.share.min.session.timeout.ms", Int 45_000, 1..=INT_MAX;
+    /// The highest `share.session.timeout.ms` that a group may be given.
+    max_share_session_ms: i32 = "group.share.max.session.timeout.ms", Int 60_000, 1..=INT_MAX;
+    /// The pause between the heartbeats of a share group's member.
+    share_heartbeat_ms: i32 = "group.share.heartbeat.interval.ms", Int 5000, 1..=INT_MAX;
+    /// The lowest `share.heartbeat.interval.ms` that a group may be given.
+    min_share_heartbeat_ms: i32 = "group.share.min.heartbeat.interval.ms", Int 5000, 1..=INT_MAX;
+    /// The highest `share.heartbeat.interval.ms` that a group may be given.
+    max_share_heartbeat_ms: i32 = "group.share.max.heartbeat.interval.ms", Int 15_000, 1..=INT_MAX;
+    /// How long a share group's member may hold a record before the record is delivered again.
+    lock_duration_ms: i32 = "group.share.record.lock.duration.ms", Int 30_000, 1000..=3_600_000;
+    /// The lowest `share.record.lock.duration.ms` that a group may be given.
+    min_lock_duration_ms: i32 = "group.share.min.record.lock.duration.ms", Int 15_000, 1000..=30_000;
+    /// The highest `share.record.lock.duration.ms` that a group may be given.
+    max_lock_duration_ms: i32 = "group.share.max.record.lock.duration.ms", Int 60_000, 30_000..=3_600_000;
+    /// How many times a record is delivered to a share group before the group gives up on it.
+    delivery_limit: i32 = "group.share.delivery.count.limit", Int 5, 2..=10;
+    /// The lowest `share.delivery.count.limit` that a group may be given.
+    min_delivery_limit: i32 = "group.share.min.delivery.count.limit", Int 2, 2..=5;
+    /// The highest `share.delivery.count.limit` that a group may be given.
+    max_delivery_limit: i32 = "group.share.max.delivery.count.limit", Int 10, 5..=25;
+    /// The most records of one partition that a share group may have in flight.
+    lock_limit: i32 = "group.share.partition.max.record.locks", Int 2000, 100..=10_000;
+    /// The lowest `share.partition.max.record.locks` that a group may be given.
+    min_lock_limit: i32 = "group.share.min.partition.max.record.locks", Int 100, 100..=2000;
+    /// The highest `share.partition.max.record.locks` that a group may be given.
+    max_lock_limit: i32 = "group.share.max.partition.max.record.locks", Int 4000, 2000..=10_000;
+    /// Whether a share group's dead-letter topic is created when the first dead letter needs it.
+    auto_create_dead_letter_topics: bool = "errors.deadletterqueue.auto.create.topics.enable", Boolean 0, 0..=1;
     /// The most memory that each shard's groups, members and offsets may take.
     group_memory_bytes: usize = "raudal.group.memory.bytes", Long 512 * MIB, KIB..=i64::MAX;
     /// The most metadata that may be committed with an offset.
@@ -298,7 +355,7 @@ impl Settings {
     /// Parses and checks `value`, and stores it in the setting with this name.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
         let setting = Setting::named(name)?;
-        (setting.put)(self, setting.parse(name, value)?);
+        setting.store(self, value)?;
         self.given.insert(setting.name);
         Ok(())
     }
@@ -315,7 +372,7 @@ mod tests {
 
     #[test]
     fn every_setting_holds_both_ends_of_its_range_and_its_default() {
-        for setting in Settings::ALL {
+        for setting in Settings::ALL.iter().filter(|setting| setting.text.is_none()) {
             assert_eq!(setting.value_in(&Settings::default()), setting.default);
             for value in [*setting.range.start(), *setting.range.end(), setting.default] {
                 let mut settings = Settings::default();

@@ -1,33 +1,13 @@
 //! The topic settings of tiered storage, and the rules that they must meet together.
 
+use super::switches::is_on;
 use super::{Overrides, SettingError, Settings, TopicSettings};
 
 pub const REMOTE_STORAGE_ENABLE: &str = "remote.storage.enable";
-const COPY_DISABLE: &str = "remote.log.copy.disable";
-const DELETE_ON_DISABLE: &str = "remote.log.delete.on.disable";
+pub(super) const COPY_DISABLE: &str = "remote.log.copy.disable";
+pub(super) const DELETE_ON_DISABLE: &str = "remote.log.delete.on.disable";
 /// The value of a local retention setting that stands for the retention of the whole log.
 const AS_WHOLE_LOG: i64 = -2;
-
-/// A topic setting that is `true` or `false`, and that no broker setting gives a default. It is `false` unless set.
-pub struct TopicSwitch {
-    pub name: &'static str,
-    pub help: &'static str,
-}
-
-pub const TOPIC_SWITCHES: &[TopicSwitch] = &[
-    TopicSwitch {
-        name: COPY_DISABLE,
-        help: "Whether a tiered topic pauses its uploads. Its remote records stay readable, and newer ones stay on the disks.",
-    },
-    TopicSwitch {
-        name: DELETE_ON_DISABLE,
-        help: "Whether tiering may be turned off for the topic, which deletes its remote records.",
-    },
-    TopicSwitch {
-        name: REMOTE_STORAGE_ENABLE,
-        help: "Whether the topic is tiered, so that its records are uploaded to the object store.",
-    },
-];
 
 /// A limit by age and a limit by size. `None` stands for no limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,10 +42,6 @@ pub struct TieringSettings {
     local_retention_bytes: i64,
     copy_lag_ms: i64,
     copy_lag_bytes: i64,
-}
-
-fn is_on(overrides: &Overrides, name: &str) -> bool {
-    overrides.get(name).is_some_and(|value| value == "true")
 }
 
 fn wrong_value(name: &str, value: impl ToString, expected: impl ToString) -> Result<(), SettingError> {

@@ -53,7 +53,9 @@ pub const TOPIC_SETTINGS: &[TopicSetting] = &[
     TopicSetting { name: "unclean.leader.election.enable", broker_name: "unclean.leader.election.enable" },
 ];
 /// The broker settings, besides those of [`TOPIC_SETTINGS`], that can be altered while the node runs.
-const THROTTLES: [&str; 4] = [
+const ALTERABLE: &[&str] = &[
+    "errors.deadletterqueue.auto.create.topics.enable",
+    "errors.deadletterqueue.topic.name.prefix",
     "max.connection.creation.rate",
     "leader.replication.throttled.rate",
     "follower.replication.throttled.rate",
@@ -297,13 +299,15 @@ pub fn check_broker_override(name: &str, value: &str) -> Result<String, SettingE
     if !setting.is_alterable() {
         return Err(SettingError::NotAlterable(setting.name));
     }
-    Ok(setting.format_value(setting.parse(name, value)?))
+    let mut settings = Settings::default();
+    settings.set(name, value)?;
+    Ok(setting.text_in(&settings))
 }
 
 impl Setting {
     /// Returns whether the setting can be altered while the node runs.
     pub fn is_alterable(&self) -> bool {
-        THROTTLES.contains(&self.name)
+        ALTERABLE.contains(&self.name)
             || TOPIC_SETTINGS
                 .iter()
                 .any(|setting| setting.broker_name == self.name)

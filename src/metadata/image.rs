@@ -9,7 +9,7 @@ use imbl::{OrdMap, OrdSet};
 use super::audit::AuditTrail;
 use super::record::*;
 use super::{Address, Node, Partition, Partitions, ProtocolVersion, Replica, ShardLoads};
-use crate::config::{Overrides, SettingLayers, Settings, TimeInBackup, TopicSettings};
+use crate::config::{GroupSettings, Overrides, SettingLayers, Settings, TimeInBackup, TopicSettings};
 use crate::protocol::ids::{BrokerId, NodeId, PartitionIndex, ProducerId, ShardId, TopicIdPartition, Uuid};
 use crate::protocol::wire::Endpoint;
 use crate::security::acl::Acls;
@@ -22,6 +22,8 @@ pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 /// The topics that only the broker writes to.
 pub const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
+
+static NO_OVERRIDES: Overrides = Overrides::new();
 
 /// A topic's metadata.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -111,6 +113,8 @@ pub struct Image {
     pub store_generation: StoreGeneration,
     /// The broker settings that were altered at run time. The key is the node, or `None` for the cluster-wide defaults.
     broker_overrides: BTreeMap<Option<NodeId>, Overrides>,
+    /// The settings that were set for groups, by group id. A group that has none is not listed.
+    pub group_overrides: OrdMap<Arc<str>, Arc<Overrides>>,
     /// The number of partitions in all topics.
     pub partition_count: usize,
     pub shard_loads: ShardLoads,
@@ -174,6 +178,13 @@ impl Image {
             }
             Record::BrokerOverrides(BrokerOverrides { node, settings }) => {
                 self.broker_overrides.insert(*node, Override::map(settings));
+            }
+            Record::GroupOverrides(GroupOverrides { group_id, settings }) => {
+                match settings.is_empty() {
+                    true => self.group_overrides.remove(group_id.as_str()),
+                    false => (self.group_overrides)
+                        .insert(group_id.as_str().into(), Override::map(settings).into()),
+                };
             }
             Record::ProducerIdReservation(reservation) => self.next_producer_id = reservation.next,
             Record::AclCreation(AclCreation { acl }) => Arc::make_mut(&mut self.acls).insert(acl),
@@ -302,6 +313,12 @@ impl Image {
                 .into(),
             );
         }
+        records.extend(self.group_overrides.iter().map(|(id, overrides)| {
+            Record::from(GroupOverrides {
+                group_id: id.to_string(),
+                settings: Override::list(overrides),
+            })
+        }));
         for topic in self.topics.values() {
             records.push(TopicCreation::new(topic.id, &topic.name, &topic.overrides).into());
             let id = topic.id;
@@ -356,8 +373,19 @@ impl Image {
 
     /// Returns the broker settings that were altered for `node`, or for the whole cluster if `node` is `None`.
     pub fn broker_overrides(&self, node: Option<NodeId>) -> &Overrides {
-        static NONE: Overrides = Overrides::new();
-        self.broker_overrides.get(&node).unwrap_or(&NONE)
+        self.broker_overrides.get(&node).unwrap_or(&NO_OVERRIDES)
+    }
+
+    /// Returns the settings that were set for a group.
+    pub fn overrides_of_group(&self, group_id: &str) -> &Overrides {
+        self.group_overrides
+            .get(group_id)
+            .map_or(&NO_OVERRIDES, |overrides| overrides)
+    }
+
+    /// Returns the settings in force for a group, given the `broker` settings that the node started with.
+    pub fn group_settings(&self, group_id: &str, broker: &Settings) -> GroupSettings<'_> {
+        GroupSettings::new(broker, self.overrides_of_group(group_id))
     }
 
     /// Returns the layers of broker settings that apply to `node`. `started` holds the settings that the node started
@@ -451,6 +479,9 @@ impl Image {
     /// Returns whether every node can read audit entries. Until then, changes are only logged.
     pub fn has_audit_trail(&self) -> bool {
         self.protocol_version >= ProtocolVersion::AUDIT_TRAIL
+    /// Returns whether every node knows of share groups and of group settings.
+    pub fn has_share_groups(&self) -> bool {
+        self.protocol_version >= ProtocolVersion::SHARE_GROUPS
     }
 
     /// Returns whether the node is registered and not fenced.

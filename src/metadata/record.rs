@@ -22,13 +22,15 @@ structs! {
     ControllerChange { controller: NodeId }
     /// Creates a topic without partitions. A [`PartitionChange`] follows for each partition.
     TopicCreation { id: Uuid, name: String, settings: Vec<Override> }
-    /// One setting that was given a value for a topic or a broker.
+    /// One setting that was given a value for a topic, a group or a broker.
     Override { name: String, value: String }
     TopicDeletion { id: Uuid }
     /// Replaces all the settings that were set for a topic.
     TopicOverrides { id: Uuid, settings: Vec<Override> }
     /// Replaces all the broker settings that were altered for a node, or for the whole cluster if `node` is `None`.
     BrokerOverrides { node: Option<NodeId>, settings: Vec<Override> }
+    /// Replaces all the settings that were set for a group, which need not exist. The record needs protocol version 2.
+    GroupOverrides { group_id: String, settings: Vec<Override> }
     /// Replaces the state of a partition. If `index` is the topic's partition count, the record adds a partition.
     PartitionChange { topic_id: Uuid, index: PartitionIndex, partition: Partition }
     /// Records that every producer id below `next` has been reserved by some shard.
@@ -109,4 +111,5 @@ one_of!(Record, "kind of metadata record" {
     21 => StoreGeneration,
     30 => TopicRestore,
     40 => AuditEntry,
+    41 => GroupOverrides,
 });

@@ -1,4 +1,4 @@
-//! DescribeConfigs lists the settings of topics and of this node, each with the source of its value.
+//! DescribeConfigs lists the settings of topics, of groups and of this node, each with the source of its value.
 
 use std::collections::BTreeSet;
 
@@ -146,8 +146,8 @@ fn startup_configs<E: Env>(
     others.chain([rack])
 }
 
-/// Returns all the settings of a topic, of one of this node's brokers, or, for an empty broker name, the cluster's
-/// defaults.
+/// Returns all the settings of a topic, of a group, of one of this node's brokers, or, for an empty broker name, the
+/// cluster's defaults.
 fn settings_of<E: Env>(
     shard: &Shard<E>,
     resource: &ConfigResource,
@@ -162,6 +162,10 @@ fn settings_of<E: Env>(
                 || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic '{name}'"));
             Ok(layers.describe_topic(&image.topics.get(name).ok_or_else(unknown)?.overrides))
         }
+        resource_type::GROUP if name.is_empty() => {
+            Err(ErrorCode::INVALID_REQUEST.because("the group id is empty"))
+        }
+        resource_type::GROUP => Ok(layers.describe_group(image.overrides_of_group(name))),
         resource_type::BROKER if name.is_empty() => Ok(layers.describe_cluster()),
         resource_type::BROKER => match name.parse().ok().map(BrokerId).filter(|id| image.has_broker(*id)) {
             Some(broker)

@@ -44,6 +44,7 @@ mod incremental_alter_configs;
 mod init_producer_id;
 mod join_group;
 mod leave_group;
+mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
@@ -137,6 +138,7 @@ apis! {
     DeleteRecordsRequest => delete_records,
     AlterConfigsRequest => alter_configs,
     IncrementalAlterConfigsRequest => incremental_alter_configs,
+    ListConfigResourcesRequest => list_config_resources,
     AlterReplicaLogDirsRequest => alter_replica_log_dirs,
     DescribeLogDirsRequest => describe_log_dirs,
     DescribeClusterRequest => describe_cluster,

@@ -108,7 +108,7 @@ impl Args for SettingArgs {
                     "{} [{}, default: {}]",
                     setting.help,
                     setting.name,
-                    setting.format_value(setting.default)
+                    setting.default_text()
                 ))
         });
         command.args(

@@ -93,7 +93,7 @@ impl ConfigFile {
                 None if settings.is_given(setting.name) => "default for this cluster",
                 None => "default",
             };
-            let value = setting.format_value(setting.value_in(settings));
+            let value = setting.text_in(settings);
             StartupSetting {
                 name: setting.name.to_owned(),
                 value: (!entry.is_some_and(Property::is_secret)).then_some(value),

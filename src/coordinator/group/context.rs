@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::record::{Change, Record};
-use crate::config::Settings;
+use crate::config::{GroupSettings, Settings};
 use crate::coordinator::state_machine::ContextInputs;
 use crate::metadata::Image;
 use crate::protocol::ids::{ProducerId, Uuid};
@@ -104,6 +104,11 @@ impl<'a> OperationContext<'a> {
 
     pub(super) fn group_id(&self) -> &str {
         &self.group_id
+    }
+
+    /// Returns the settings in force for the selected group.
+    pub(super) fn group_settings(&self) -> GroupSettings<'a> {
+        self.image.group_settings(&self.group_id, self.settings)
     }
 
     /// Returns whether the memory limits allow some of the group's member state to grow from `before_bytes` to

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 
 use super::{Operation, Proposal, check_topic_name, internal_topics};
 use crate::config::{
-    DescribedSetting, Kind, Overrides, SettingError, SourcedValue, TopicSettings, check_broker_override,
-    check_topic_override,
+    DEAD_LETTER_TOPIC, DescribedSetting, Kind, Overrides, SettingError, SourcedValue, TopicSettings,
+    check_broker_override, check_group_override, check_group_timeouts, check_topic_override,
 };
-use crate::metadata::{BrokerOverrides, Override, TopicOverrides};
+use crate::metadata::{BrokerOverrides, GroupOverrides, Override, TopicOverrides};
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::config_operation::{APPEND, DELETE, SET, SUBTRACT};
 use crate::protocol::wire::{
@@ -17,6 +17,11 @@ use crate::protocol::wire::{
 };
 use crate::util::lists::repeated;
 use crate::util::text::items;
+
+/// The most groups that have settings of their own, and the longest id of such a group. Every node holds them all in
+/// memory.
+const MAX_GROUPS_WITH_SETTINGS: usize = 100_000;
+const MAX_GROUP_ID_BYTES: usize = 1024;
 
 impl Operation for AlterConfigsRequest {
     type Reply = AlterConfigsResponse;
@@ -122,6 +127,7 @@ fn alter(
     match resource.resource_type {
         resource_type::TOPIC => alter_topic(resource, unnamed, proposal),
         resource_type::BROKER => alter_broker(resource, unnamed, proposal),
+        resource_type::GROUP => alter_group(resource, unnamed, proposal),
         other => {
             Err(ErrorCode::INVALID_REQUEST
                 .because(format!("resources of type {other} have no settings here")))
@@ -191,12 +197,54 @@ fn alter_broker(
     Ok(())
 }
 
+/// Alters the settings of a group. As in Kafka, the group need not exist, and its settings outlast it.
+fn alter_group(
+    resource: &ResourceToChange,
+    unnamed: UnnamedSettings,
+    proposal: &mut Proposal<'_>,
+) -> Result<(), ApiError> {
+    let id = resource.resource_name.as_str();
+    let (image, broker) = (&proposal.draft, proposal.settings);
+    if !(1..=MAX_GROUP_ID_BYTES).contains(&id.len()) {
+        return Err(ErrorCode::INVALID_REQUEST.because(format!(
+            "the id of a group with settings must have from 1 to {MAX_GROUP_ID_BYTES} bytes"
+        )));
+    }
+    let before = image.overrides_of_group(id);
+    let check = |name: &str, value: &str| check_group_override(broker, name, value);
+    let overrides = apply_changes(unnamed.starting_point(before), &resource.configs, &[], check)?;
+    check_group_timeouts(broker, &overrides)?;
+    if let Some(name) = overrides.get(DEAD_LETTER_TOPIC).filter(|name| !name.is_empty()) {
+        check_topic_name(name).map_err(|error| {
+            ErrorCode::INVALID_CONFIG.because(format!("{DEAD_LETTER_TOPIC} is wrong: {}", error.reason))
+        })?;
+    }
+    if overrides == *before {
+        return Ok(());
+    }
+    if !image.has_share_groups() {
+        return Err(ErrorCode::INVALID_REQUEST.because(
+            "groups can have settings only once every node of the cluster has been upgraded and has run",
+        ));
+    }
+    if before.is_empty() && image.group_overrides.len() >= MAX_GROUPS_WITH_SETTINGS {
+        return Err(ErrorCode::POLICY_VIOLATION.because(format!(
+            "at most {MAX_GROUPS_WITH_SETTINGS} groups may have settings; delete those of groups that are not in use"
+        )));
+    }
+    proposal.add(GroupOverrides {
+        group_id: id.to_owned(),
+        settings: Override::list(&overrides),
+    });
+    Ok(())
+}
+
 /// Returns `overrides` with `changes` applied. `check` validates a setting's new value, and returns the form to store.
 fn apply_changes(
     mut overrides: Overrides,
     changes: &[ConfigChange],
     defaults: &[DescribedSetting],
-    check: fn(&str, &str) -> Result<String, SettingError>,
+    check: impl Fn(&str, &str) -> Result<String, SettingError>,
 ) -> Result<Overrides, ApiError> {
     let refuse = |reason: String| ErrorCode::INVALID_REQUEST.because(reason);
     if let Some(name) = repeated(changes.iter().map(|change| &change.name)).first() {

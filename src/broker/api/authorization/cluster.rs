@@ -15,7 +15,7 @@ use crate::broker::session::Authorizer;
 use crate::protocol::wire::*;
 use crate::security::acl::Operation;
 use crate::security::acl::Operation::*;
-use crate::security::acl::ResourceType::Topic;
+use crate::security::acl::ResourceType::{Group, Topic};
 
 pass_unfiltered!(
     ApiVersionsRequest,
@@ -29,7 +29,7 @@ authorize_whole_request!(
     |authorizer, _| authorizer.authorize_on_cluster(Describe)
 );
 authorize_whole_request!(
-    DescribeClientQuotasRequest:
+    DescribeClientQuotasRequest, ListConfigResourcesRequest:
     |authorizer, _| authorizer.authorize_on_cluster(DescribeConfigs)
 );
 authorize_whole_request!(
@@ -51,7 +51,7 @@ authorize_whole_request!(
     |authorizer, _| authorizer.authorize_on_cluster(ClusterAction).and_then(|()| authorizer.authorize_on_cluster(Alter))
 );
 
-/// Authorizes an operation on a resource's settings. The settings of a topic need an ACL on that topic. The settings
+/// Authorizes an operation on a resource's settings. The settings of a topic or a group need an ACL on it. The settings
 /// of any other resource need an ACL on the cluster.
 fn authorize_on_settings(
     authorizer: &Authorizer<'_>,
@@ -59,10 +59,10 @@ fn authorize_on_settings(
     kind: i8,
     name: &str,
 ) -> Result<(), ErrorCode> {
-    if kind == resource_type::TOPIC {
-        authorizer.authorize(operation, Topic, name)
-    } else {
-        authorizer.authorize_on_cluster(operation)
+    match kind {
+        resource_type::TOPIC => authorizer.authorize(operation, Topic, name),
+        resource_type::GROUP => authorizer.authorize(operation, Group, name),
+        _ => authorizer.authorize_on_cluster(operation),
     }
 }
 

@@ -131,7 +131,7 @@ impl ConsumerGroup {
             member.rebalance_deadline = None;
         }
         let sends_assignment = has_changed || member.may_have_missed_response(request, owned.as_ref());
-        let interval_ms = context.settings.consumer_heartbeat_interval_ms;
+        let interval_ms = context.group_settings().consumer_heartbeat_interval_ms;
         Ok(Response {
             member_epoch: member.epoch,
             heartbeat_interval_ms: match member.state {

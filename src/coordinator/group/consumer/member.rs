@@ -249,11 +249,11 @@ impl Member {
         })
     }
 
-    /// Restarts the session timeout. A classic member chooses its own, and the others use the broker's setting.
+    /// Restarts the session timeout. A classic member chooses its own, and the others use the group's setting.
     pub fn renew_session(&mut self, context: &mut OperationContext<'_>) {
         let timeout_ms = self
             .classic()
-            .map_or(context.settings.consumer_session_timeout_ms, |classic| {
+            .map_or(context.group_settings().consumer_session_timeout_ms, |classic| {
                 classic.session_timeout_ms
             });
         self.session_deadline = Some(context.deadline_in(timeout_ms));
