@@ -70,6 +70,7 @@ mod doctor_topics;
 mod empty_host;
 mod fetch;
 mod file_limits;
+mod group_settings;
 mod groups_admin;
 mod groups_classic;
 mod groups_consumer;

@@ -222,6 +222,14 @@ impl Table {
         );
         self.listing(ListGroupsRequest::default(), on(Describe), &id);
         self.row(
+            crate::configs::request(resource_type::GROUP, &id, None),
+            &[on(DescribeConfigs)],
+        );
+        self.row(
+            change_request((resource_type::GROUP, &id), &[]),
+            &[on(AlterConfigs)],
+        );
+        self.row(
             JoinGroupRequest {
                 group_id: group_id(),
                 ..Default::default()
@@ -362,6 +370,7 @@ impl Table {
             change_request((resource_type::BROKER, "1"), &[]),
             &on(AlterConfigs),
         );
+        self.row(ListConfigResourcesRequest::default(), &on(DescribeConfigs));
         self.row(DescribeLogDirsRequest::default(), &on(Describe));
         self.row(topic.dir_request(0, "/nowhere".as_ref()), &on(Alter));
         self.row(quorum_request(), &on(Describe));

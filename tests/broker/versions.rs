@@ -7,7 +7,7 @@ use raudal::protocol::wire::*;
 use crate::support::*;
 
 /// Each API's key with the versions that Kafka 4.4 serves to clients.
-const SERVED: [(i16, i16, i16); 52] = [
+const SERVED: &[(i16, i16, i16)] = &[
     (ProduceRequest::KEY, 0, 13),
     (FetchRequest::KEY, 4, 18),
     (ListOffsetsRequest::KEY, 1, 11),
@@ -59,6 +59,7 @@ const SERVED: [(i16, i16, i16); 52] = [
     (ListTransactionsRequest::KEY, 0, 2),
     (ConsumerGroupHeartbeatRequest::KEY, 0, 1),
     (ConsumerGroupDescribeRequest::KEY, 0, 1),
+    (ListConfigResourcesRequest::KEY, 0, 1),
     (DescribeTopicPartitionsRequest::KEY, 0, 0),
 ];
 

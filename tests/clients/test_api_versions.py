@@ -52,6 +52,7 @@ REQUIRED_APIS = {
     "InitProducerId",
     "JoinGroup",
     "LeaveGroup",
+    "ListConfigResources",
     "ListGroups",
     "ListOffsets",
     "ListPartitionReassignments",

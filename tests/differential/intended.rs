@@ -33,12 +33,6 @@ pub const INTENDED: &[Intended] = &[
     },
     Intended {
         apis: "CreateTopics",
-        case: "Topic settings that Raudal lacks",
-        answers: ["Listed", "Not listed"],
-        signs: &[["", ".configs[errors.deadletterqueue.", "", "missing"]],
-    },
-    Intended {
-        apis: "CreateTopics",
         case: "The source of a `min.insync.replicas` that nobody set",
         answers: ["The cluster's dynamic default", "The default"],
         signs: &[["", ".configs[min.insync.replicas].config_source", "3", "5"]],

@@ -9,6 +9,7 @@ pub mod support;
 mod brokers;
 #[path = "../../src/protocol/wire/tests/debug_tree.rs"]
 mod debug_tree;
+mod group_settings;
 mod groups;
 mod intended;
 mod logs;
@@ -23,13 +24,17 @@ mod zeros;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
+use std::ops::Range;
 
 use self::intended::INTENDED;
 use self::world::{Exchange, Step, World};
 
-const DEFAULT_SEEDS: u64 = 96;
-/// In every block of [`DEFAULT_SEEDS`] episodes, those from this index on send zeros in place of defaults.
-const FIRST_WITH_ZEROS: u64 = 72;
+const DEFAULT_SEEDS: u64 = FIRST_OF_MORE_THEMES + EPISODES_PER_THEME * MORE_THEMES.len() as u64;
+/// In every block of [`DEFAULT_SEEDS`] episodes, those from this index on use [`MORE_THEMES`].
+const FIRST_OF_MORE_THEMES: u64 = 96;
+const EPISODES_PER_THEME: u64 = 8;
+/// In every such block, these episodes send zeros in place of defaults.
+const WITH_ZEROS: Range<u64> = 72..FIRST_OF_MORE_THEMES;
 const STEPS: usize = 60;
 const EPISODES_AT_ONCE: usize = 3;
 /// The sets of steps, of which each episode uses one. A step that is listed twice is twice as likely.
@@ -41,6 +46,20 @@ const THEMES: [&[Step]; 6] = [
     transactions::STEPS,
     security::STEPS,
 ];
+/// Each of these themes has a run of seeds to itself, so one that is added at the end changes no other episode.
+const MORE_THEMES: &[&[Step]] = &[group_settings::STEPS];
+
+fn all_themes() -> impl Iterator<Item = &'static [Step]> {
+    THEMES.iter().chain(MORE_THEMES).copied()
+}
+
+/// Returns the position of a seed's theme in [`all_themes`].
+fn theme_of(seed: u64) -> usize {
+    match (seed % DEFAULT_SEEDS).checked_sub(FIRST_OF_MORE_THEMES) {
+        Some(index) => THEMES.len() + (index / EPISODES_PER_THEME) as usize,
+        None => seed as usize % THEMES.len(),
+    }
+}
 
 fn numbers(variable: &str) -> Option<Vec<u64>> {
     std::env::var(variable).ok().map(|text| {
@@ -56,8 +75,8 @@ fn numbers(variable: &str) -> Option<Vec<u64>> {
 fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchange>> {
     let episode = |&seed: &u64| {
         let mut world = World::new(address, seed, start_ms);
-        let steps = THEMES[seed as usize % THEMES.len()];
-        world.sends_zeros = seed % DEFAULT_SEEDS >= FIRST_WITH_ZEROS;
+        let steps = all_themes().nth(theme_of(seed)).unwrap();
+        world.sends_zeros = WITH_ZEROS.contains(&(seed % DEFAULT_SEEDS));
         let has_transactions = steps.iter().any(|(api, _)| *api == "EndTxn");
         if has_transactions && world.sends_zeros {
             transactions::init_twice_with_zeros(&mut world);
@@ -78,7 +97,7 @@ fn play(address: &str, seeds: &[u64], start_ms: i64) -> BTreeMap<u64, Vec<Exchan
     };
     std::thread::scope(|scope| {
         let play_share = move |thread| {
-            let is_ours = |seed: &&u64| **seed as usize % THEMES.len() % EPISODES_AT_ONCE == thread;
+            let is_ours = |seed: &&u64| theme_of(**seed) % EPISODES_AT_ONCE == thread;
             Vec::from_iter(seeds.iter().filter(is_ours).map(episode))
         };
         let threads: Vec<_> = (0..EPISODES_AT_ONCE)
@@ -152,7 +171,7 @@ impl Comparison {
 
 #[test]
 fn every_advertised_api_has_a_generator() {
-    let generated: BTreeSet<_> = THEMES.iter().copied().flatten().map(|(api, _)| *api).collect();
+    let generated: BTreeSet<_> = all_themes().flatten().map(|(api, _)| *api).collect();
     let missing = raudal::broker::api::versions()
         .into_iter()
         .map(|(name, _)| name)

@@ -109,7 +109,7 @@ impl Context {
                 .strip_prefix('s')
                 .is_some_and(|rest| rest.starts_with(|c: char| c.is_numeric()));
             is_of_an_episode && !name.starts_with(&self.prefix)
-                || ["barrier-", "__consumer", "__transaction", "first"]
+                || ["barrier-", "__consumer", "__share", "__transaction", "first"]
                     .iter()
                     .any(|other| name.starts_with(other))
         })

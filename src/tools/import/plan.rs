@@ -47,6 +47,7 @@ pub struct Plan {
     pub next_producer_id: ProducerId,
     /// The metadata records for users, ACLs and quotas.
     access: Vec<Record>,
+    group_settings: Vec<Record>,
 }
 
 /// The reasons why the import would lack records. Any of them stops the import, unless `--partial` is given.
@@ -91,6 +92,7 @@ impl Plan {
         let mut plan = Self {
             broker_overrides,
             access,
+            group_settings: settings::group_records(metadata, report),
             next_producer_id: metadata.next_producer_id,
             ..Self::default()
         };
@@ -165,6 +167,7 @@ impl Plan {
             .into(),
         ];
         records.extend_from_slice(&self.access);
+        records.extend_from_slice(&self.group_settings);
         for topic in self.all_topics() {
             records.push(TopicCreation::new(topic.id, &topic.name, &topic.overrides).into());
             records.extend(

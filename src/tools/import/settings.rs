@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use super::Report;
 use super::kraft::{BROKER_RESOURCE, Metadata, TOPIC_RESOURCE, Unsupported};
 use crate::config::{
-    Overrides, REMOTE_STORAGE_ENABLE, SettingError, check_broker_override, check_topic_override, is_tiered,
+    Overrides, REMOTE_STORAGE_ENABLE, SettingError, Settings, check_broker_override, check_group_override,
+    check_topic_override, is_tiered,
 };
+use crate::metadata::{GroupOverrides, Override, ProtocolUpgrade, ProtocolVersion, Record};
 use crate::protocol::ids::BrokerId;
-
-const GROUP_RESOURCE: i8 = 32;
+use crate::protocol::wire::resource_type::GROUP;
 
 /// Validates a setting's name and value, and returns the value to store.
 type CheckOverride = fn(&str, &str) -> Result<String, SettingError>;
@@ -49,7 +50,7 @@ pub fn broker_overrides(metadata: &Metadata, brokers: &[BrokerId], report: &mut 
     let mut kept = Overrides::new();
     for ((kind, name), given) in metadata.settings.iter().filter(|(_, given)| !given.is_empty()) {
         match (*kind, brokers) {
-            (TOPIC_RESOURCE, _) => {}
+            (TOPIC_RESOURCE | GROUP, _) => {}
             (BROKER_RESOURCE, _) if name.is_empty() => {
                 kept = supported(given, check_broker_override, "the cluster", report);
                 // Kafka stores `min.insync.replicas=1` without being asked. If that value were imported, it would
@@ -65,14 +66,30 @@ pub fn broker_overrides(metadata: &Metadata, brokers: &[BrokerId], report: &mut 
                 ));
             }
             (BROKER_RESOURCE, _) => report.warn("left out the settings of single brokers", name),
-            (GROUP_RESOURCE, _) => report.warn("left out the settings of groups, which Raudal lacks", name),
             _ => report.warn(
-                "left out the settings of what is neither a topic nor a broker",
+                "left out the settings of what is not a topic, a group or a broker",
                 name,
             ),
         }
     }
     kept
+}
+
+/// Returns the records for the settings of groups. If there are any, they start with the record that raises the protocol
+/// version, which a cluster would otherwise write only after its start.
+pub fn group_records(metadata: &Metadata, report: &mut Report) -> Vec<Record> {
+    let check: CheckOverride = |name, value| check_group_override(&Settings::default(), name, value);
+    let mut records = Vec::new();
+    for ((_, id), given) in metadata.settings.iter().filter(|((kind, _), _)| *kind == GROUP) {
+        let settings = Override::list(&supported(given, check, &format!("group {id}"), report));
+        let group_id = id.clone();
+        records.extend((!settings.is_empty()).then(|| GroupOverrides { group_id, settings }.into()));
+    }
+    if !records.is_empty() {
+        let version = ProtocolVersion::SHARE_GROUPS;
+        records.insert(0, ProtocolUpgrade { version }.into());
+    }
+    records
 }
 
 /// Warns of the delegation tokens and the unknown records in Kafka's metadata.
