@@ -1,9 +1,12 @@
 //! Lists, describes and deletes groups.
 
+use super::share::SHARE;
 use super::{Coordinator, Group, Membership, OperationContext};
 use crate::metadata::Image;
 use crate::protocol::wire::consumer_protocol::PROTOCOL_TYPE;
-use crate::protocol::wire::{ApiError, DescribedConsumerGroup, DescribedGroup, ErrorCode, ListedGroup};
+use crate::protocol::wire::{
+    ApiError, DescribedConsumerGroup, DescribedGroup, DescribedShareGroup, ErrorCode, ListedGroup,
+};
 
 /// Returns a `GROUP_ID_NOT_FOUND` error with `reason` as its message.
 fn not_found(reason: &str) -> ApiError {
@@ -13,12 +16,13 @@ fn not_found(reason: &str) -> ApiError {
 impl Coordinator {
     /// Returns an entry for each group, for ListGroups.
     pub fn list(&self) -> impl Iterator<Item = ListedGroup> {
-        self.groups.iter().map(|(id, group)| {
+        self.existing_groups().map(|(id, group)| {
             let (protocol_type, state, group_type) = match &group.membership {
                 Membership::Classic(classic) => {
                     (classic.protocol_type.as_str(), classic.state.name(), "classic")
                 }
                 Membership::Consumer(consumer) => (PROTOCOL_TYPE, consumer.state_name(), "consumer"),
+                Membership::Share(share) => (SHARE, share.state_name(), SHARE),
             };
             ListedGroup {
                 group_id: id.to_string(),
@@ -32,6 +36,7 @@ impl Coordinator {
     fn membership(&self, id: &str) -> Result<&Membership, ApiError> {
         self.groups
             .get(id)
+            .filter(|group| !group.is_blank())
             .map(|group| &group.membership)
             .ok_or_else(|| not_found("there is no such group"))
     }
@@ -40,7 +45,7 @@ impl Coordinator {
     pub fn describe_classic(&self, id: &str) -> Result<DescribedGroup, ApiError> {
         match self.membership(id)? {
             Membership::Classic(classic) => Ok(classic.describe()),
-            Membership::Consumer(_) => Err(not_found("the group is not a classic group")),
+            _ => Err(not_found("the group is not a classic group")),
         }
     }
 
@@ -48,7 +53,15 @@ impl Coordinator {
     pub fn describe_consumer(&self, id: &str, image: &Image) -> Result<DescribedConsumerGroup, ApiError> {
         match self.membership(id)? {
             Membership::Consumer(consumer) => Ok(consumer.describe(image)),
-            Membership::Classic(_) => Err(not_found("the group is not a consumer group")),
+            _ => Err(not_found("the group is not a consumer group")),
+        }
+    }
+
+    /// Describes a share group, for ShareGroupDescribe.
+    pub fn describe_share(&self, id: &str, image: &Image) -> Result<DescribedShareGroup, ApiError> {
+        match self.membership(id)? {
+            Membership::Share(share) => Ok(share.describe(image)),
+            _ => Err(not_found("the group is not a share group")),
         }
     }
 
@@ -74,6 +87,10 @@ impl Group {
         for tombstone in self.offsets.tombstones(|_, _| true) {
             self.emit(tombstone, context);
         }
+        for id in self.share_topics.ids() {
+            self.share_topics.delete(id, context);
+        }
+        self.share_topics.request_sync(context);
         self.clear_membership(context);
         Ok(())
     }

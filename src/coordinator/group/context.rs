@@ -27,6 +27,14 @@ pub enum DelayedResponse {
     Sync(SyncGroupResponse),
 }
 
+/// Something that an operation has the runtime do.
+pub enum SideEffect {
+    Respond(WaiterId, DelayedResponse),
+    /// Starts a task that calls [`super::Coordinator::next_share_changes`] for this group, and sends the changes to the
+    /// partitions' leaders, until none are left.
+    SyncShareState(Arc<str>),
+}
+
 /// The client that sent a request, and the request's API version.
 #[derive(Clone, Copy, Debug)]
 pub struct Caller<'a> {
@@ -66,6 +74,8 @@ pub struct OperationContext<'a> {
     /// The responses to waiting requests. Over all operations, each waiter gets exactly one, unless the coordinator
     /// resigns first.
     pub(super) responses: Vec<(WaiterId, DelayedResponse)>,
+    /// The groups that need a [`SideEffect::SyncShareState`].
+    pub(super) groups_to_sync: Vec<Arc<str>>,
 }
 
 impl<'a> OperationContext<'a> {
@@ -92,6 +102,7 @@ impl<'a> OperationContext<'a> {
             producer_id: producer.map(|producer| producer.id),
             records: Vec::new(),
             responses: Vec::new(),
+            groups_to_sync: Vec::new(),
         }
     }
 
@@ -128,6 +139,11 @@ impl<'a> OperationContext<'a> {
     /// Queues the response to a waiting request. The runtime sends it once the records so far are committed.
     pub(super) fn respond(&mut self, waiter: WaiterId, response: DelayedResponse) {
         self.responses.push((waiter, response));
+    }
+
+    /// Asks for a [`SideEffect::SyncShareState`] for the selected group.
+    pub(super) fn start_share_sync(&mut self) {
+        self.groups_to_sync.push(self.group_id.clone());
     }
 
     /// Makes sure that the selected group gets a tick no later than `deadline`. A tick is a call of

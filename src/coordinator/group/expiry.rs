@@ -32,6 +32,7 @@ impl Coordinator {
             for tombstone in of_deleted_topics {
                 group.emit(tombstone, context);
             }
+            group.share_topics.forget_deleted(context);
             if sweep == Sweep::Expired {
                 group.expire(context);
             }
@@ -46,7 +47,7 @@ impl Group {
     /// An offset is kept while a member subscribes to its topic. Otherwise it is kept until the expiry time that its
     /// client chose, or else for `offsets.retention.minutes` after its commit. In an empty group, that retention counts
     /// from when the group became empty, if that is later. Nothing is removed while the group has offsets in an open
-    /// transaction, or a member whose subscription is unknown.
+    /// transaction, or a member whose subscription is unknown. As in Kafka, a share group never expires.
     fn expire(&mut self, context: &mut OperationContext<'_>) {
         // The subscription of a member that is about to join is not known yet, and may need any of the offsets.
         let expects_member =
@@ -61,6 +62,7 @@ impl Group {
             _ if self.has_members() => i64::MIN,
             Membership::Classic(classic) => classic.state_changed_ms,
             Membership::Consumer(consumer) => consumer.epoch_changed_ms,
+            Membership::Share(_) => return,
         };
         let retention_ms = context.settings.offsets_retention_minutes * MINUTE_MS;
         let expired = self.offsets.tombstones(|topic, value| {

@@ -59,7 +59,7 @@ fn shortened(name: &str) -> String {
 
 impl Coordinator {
     pub fn group_count(&self) -> usize {
-        self.groups.len()
+        self.existing_groups().count()
     }
 
     /// Returns the first group id that follows `after`, with that group's offsets if they fit within `limits`. Returns
@@ -71,7 +71,8 @@ impl Coordinator {
         limits: &mut GroupOffsetsLimits,
     ) -> Option<(Arc<str>, Option<GroupOffsets>)> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let (id, group) = self.groups.range::<str, _>((from, Bound::Unbounded)).next()?;
+        let mut following = self.groups.range::<str, _>((from, Bound::Unbounded));
+        let (id, group) = following.find(|(_, group)| !group.is_blank())?;
         let by_topic = &group.offsets.by_topic;
         let offset_count = by_topic.values().map(|partitions| partitions.len()).sum();
         let fits = limits.deduct(by_topic.len(), offset_count).is_some();
@@ -85,6 +86,7 @@ impl Group {
         let (state, members) = match &self.membership {
             Membership::Classic(classic) => (classic.state.name(), classic.members.len()),
             Membership::Consumer(consumer) => (consumer.state_name(), consumer.members.len()),
+            Membership::Share(share) => (share.state_name(), share.members.len()),
         };
         let mut topics = Vec::new();
         for (name, offsets) in &self.offsets.by_topic {

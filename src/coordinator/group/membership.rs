@@ -1,7 +1,8 @@
-//! Dispatches each membership request to the code for its group's protocol, classic or consumer.
+//! Dispatches each membership request to the code for its group's protocol: classic, consumer or share.
 
 use super::consumer::ConsumerGroup;
 use super::record::{Change, StoredClassicGroup};
+use super::share::{ShareGroup, ShareTopics};
 use super::{Caller, Coordinator, DelayedResponse, Group, Membership, OperationContext, WaiterId};
 use crate::protocol::wire::{
     ApiError, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, ErrorCode, HeartbeatRequest,
@@ -56,6 +57,7 @@ impl Coordinator {
                 Membership::Consumer(consumer) => consumer
                     .classic_sync(request, context)
                     .map(|response| context.respond(waiter, DelayedResponse::Sync(response))),
+                Membership::Share(_) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
             }
         });
         if let Err(code) = synced {
@@ -73,6 +75,7 @@ impl Coordinator {
             match &mut group.membership {
                 Membership::Classic(classic) => classic.heartbeat(request, context),
                 Membership::Consumer(consumer) => consumer.classic_heartbeat(request, context),
+                Membership::Share(_) => Err(ErrorCode::UNKNOWN_MEMBER_ID),
             }
         })
     }
@@ -87,6 +90,7 @@ impl Coordinator {
         let outcomes = self.change_members(group_id, context, |group, context| match &mut group.membership {
             Membership::Classic(classic) => classic.leave(&members, context),
             Membership::Consumer(consumer) => consumer.classic_leave(&members, context),
+            Membership::Share(_) => vec![Err(ErrorCode::UNKNOWN_MEMBER_ID); members.len()],
         });
         let left = members
             .into_iter()
@@ -135,6 +139,48 @@ impl Coordinator {
             response
         })
     }
+
+    /// Runs `operation` on a share group. With `may_create`, an unused id gets a new group, which is kept only if the
+    /// operation succeeds. A group of another type never becomes a share group.
+    pub(super) fn with_share_group<T>(
+        &mut self,
+        id: &str,
+        may_create: bool,
+        context: &mut OperationContext<'_>,
+        operation: impl FnOnce(
+            &mut ShareGroup,
+            &mut ShareTopics,
+            &mut OperationContext<'_>,
+        ) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        // A node of an earlier release would skip the group's records if it became the coordinator.
+        if !context.image.has_share_groups() {
+            return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE.because(
+                "share groups work only once every node of the cluster has been upgraded and has run",
+            ));
+        }
+        self.with_group(id, context, |group, context| {
+            let records_before = context.records.len();
+            let is_new = group.is_blank();
+            if is_new && may_create {
+                group.membership = Membership::Share(ShareGroup::default());
+            }
+            let Membership::Share(share) = &mut group.membership else {
+                return Err(ErrorCode::GROUP_ID_NOT_FOUND.because(match is_new {
+                    true => "there is no such group",
+                    false => "the group is not a share group",
+                }));
+            };
+            let result = operation(share, &mut group.share_topics, context);
+            if is_new && result.is_err() {
+                group.membership = Membership::default();
+            }
+            if context.records.len() > records_before {
+                group.after_member_changes(context);
+            }
+            result
+        })
+    }
 }
 
 impl Group {
@@ -153,6 +199,7 @@ impl Group {
         }
         match &mut self.membership {
             Membership::Classic(classic) => classic.join(request, caller, waiter, context),
+            Membership::Share(_) => Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL),
             Membership::Consumer(consumer) if !consumer.members.is_empty() => consumer
                 .classic_join(request, caller, context)
                 .map(|response| context.respond(waiter, response)),

@@ -23,6 +23,7 @@ mod offsets;
 mod pending_offsets;
 mod record;
 mod reply_sizes;
+mod share;
 mod state_machine;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,7 +34,7 @@ pub use audit::OutsideCommit;
 use classic::ClassicGroup;
 use consumer::ConsumerGroup;
 pub use consumer::check_heartbeat;
-pub use context::{Caller, DelayedResponse, OperationContext, WaiterId};
+pub use context::{Caller, DelayedResponse, OperationContext, SideEffect, WaiterId};
 pub use group_offsets::{GroupOffsets, GroupOffsetsLimits, TopicOffsets};
 pub use offset_commit::errors_if_all_partitions_unknown;
 pub use offset_export::{ExportedGroup, OffsetsPage};
@@ -43,6 +44,10 @@ use offsets::Offsets;
 use pending_offsets::PendingOffsets;
 use record::Change;
 pub use record::Record;
+pub use share::{
+    PartitionStart, PartitionStatus, ShareTopicStarts, StateChange, StateChangeOutcome, check_share_heartbeat,
+};
+use share::{ShareGroup, ShareTopics};
 
 use crate::protocol::ids::ProducerId;
 
@@ -56,6 +61,7 @@ enum Membership {
     /// A classic group. A group that only stores offsets counts as an empty classic group.
     Classic(ClassicGroup),
     Consumer(ConsumerGroup),
+    Share(ShareGroup),
 }
 
 impl Default for Membership {
@@ -70,6 +76,8 @@ struct Group {
     membership: Membership,
     offsets: Offsets,
     pending_offsets: PendingOffsets,
+    /// The partitions whose leaders hold state of a share group with this id, which may have been deleted since.
+    share_topics: ShareTopics,
     /// The time at which [`Coordinator::tick`] next checks this group's deadlines. None of the group's deadlines is
     /// earlier.
     next_tick: Option<Instant>,
@@ -97,6 +105,11 @@ impl Coordinator {
     /// Returns an estimate of the memory that the groups take.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// Returns the groups that exist for clients.
+    fn existing_groups(&self) -> impl Iterator<Item = (&Arc<str>, &Group)> {
+        self.groups.iter().filter(|(_, group)| !group.is_blank())
     }
 
     /// Applies a stored record during loading. The session timeouts of loaded members start at the next tick.
@@ -128,7 +141,10 @@ impl Coordinator {
             match &mut group.membership {
                 Membership::Classic(classic) => classic.tick(context),
                 Membership::Consumer(consumer) => consumer.tick(context),
+                Membership::Share(share) => share.tick(context),
             }
+            // After loading, this resumes the work that the previous coordinator has left.
+            group.share_topics.request_sync(context);
         });
         true
     }
@@ -150,7 +166,7 @@ impl Coordinator {
     /// Runs `operation` on a group, and then updates the indexes, the group's next tick and the memory count.
     ///
     /// If the group does not exist, the operation gets a new one. A group for which [`Group::is_blank`] holds
-    /// afterwards is removed.
+    /// afterwards is removed, once no leader has state of it left.
     fn with_group<T>(
         &mut self,
         id: &str,
@@ -187,9 +203,9 @@ impl Coordinator {
             }
         }
 
-        let is_blank = group.is_blank();
+        let is_gone = group.is_blank() && group.share_topics.is_empty();
         let earliest_tick = [group.next_tick, context.next_tick].into_iter().flatten().min();
-        let next_tick = if is_blank { None } else { earliest_tick };
+        let next_tick = if is_gone { None } else { earliest_tick };
         if next_tick != group.next_tick {
             if let Some(previous) = std::mem::replace(&mut group.next_tick, next_tick) {
                 self.ticks.remove(&(previous, id.clone()));
@@ -200,10 +216,11 @@ impl Coordinator {
         }
 
         self.bytes -= group.counted_bytes;
-        if is_blank {
+        if is_gone {
             self.groups.remove(&id);
         } else {
-            let offsets_bytes = group.offsets.bytes() + group.pending_offsets.bytes();
+            let offsets_bytes =
+                group.offsets.bytes() + group.pending_offsets.bytes() + group.share_topics.bytes();
             group.counted_bytes = OVERHEAD_BYTES + id.len() + group.membership_bytes + offsets_bytes;
             self.bytes += group.counted_bytes;
         }
@@ -212,7 +229,7 @@ impl Coordinator {
 }
 
 impl Group {
-    /// Returns whether the group has no state, in memory or in the log. Such a group does not exist for clients.
+    /// Returns whether the group has neither members, metadata nor offsets. Such a group does not exist for clients.
     fn is_blank(&self) -> bool {
         self.offsets.is_empty()
             && self.pending_offsets.is_empty()
@@ -223,11 +240,12 @@ impl Group {
         match &self.membership {
             Membership::Classic(classic) => classic.state != classic::State::Empty,
             Membership::Consumer(consumer) => !consumer.members.is_empty(),
+            Membership::Share(share) => !share.members.is_empty(),
         }
     }
 
     /// Returns the topics that the members subscribe to, or `None` if a classic group has a member that is not a
-    /// consumer or whose subscription is malformed.
+    /// consumer or whose subscription is malformed. It is also `None` for a share group, which commits no offsets.
     fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
         match &self.membership {
             Membership::Classic(classic) => classic.subscribed_topics(),
@@ -238,6 +256,7 @@ impl Group {
                     .map(str::to_owned)
                     .collect(),
             ),
+            Membership::Share(_) => None,
         }
     }
 
@@ -247,6 +266,7 @@ impl Group {
         self.membership_bytes = match &self.membership {
             Membership::Classic(classic) => classic.bytes(),
             Membership::Consumer(consumer) => consumer.bytes(),
+            Membership::Share(share) => share.bytes(),
         };
     }
 
@@ -258,6 +278,10 @@ impl Group {
 
     /// Applies one record's change. Compaction may have removed any earlier record, so this must not rely on one.
     fn replay(&mut self, change: &Change, timestamp_ms: i64, producer_id: Option<ProducerId>) {
+        let is_for_share_group = matches!(
+            change,
+            Change::ShareEpoch(_) | Change::ShareMember(..) | Change::ShareAssignment(..)
+        );
         match (change, &mut self.membership) {
             (Change::Offset(topic, partition, value), _) => match producer_id.zip(value.as_ref()) {
                 Some((producer_id, value)) => {
@@ -269,16 +293,26 @@ impl Group {
                     self.offsets.set(topic, *partition, value.clone());
                 }
             },
+            (Change::ShareTopic(id, value), _) => self.share_topics.replay(*id, value.as_ref()),
             (Change::Classic(Some(value)), membership) => {
                 *membership = Membership::Classic(ClassicGroup::restore(value, timestamp_ms));
             }
             (Change::Classic(None), Membership::Classic(_))
-            | (Change::Epoch(None), Membership::Consumer(_)) => {
+            | (Change::Epoch(None), Membership::Consumer(_))
+            | (Change::ShareEpoch(None), Membership::Share(_)) => {
                 self.membership = Membership::default();
             }
-            (_, Membership::Consumer(consumer)) => consumer.replay(change, timestamp_ms),
-            (_, Membership::Classic(_)) if change.is_tombstone() => {}
-            // Any record of a consumer group may be the first one that compaction has kept.
+            (_, Membership::Share(share)) if is_for_share_group => share.replay(change),
+            (_, Membership::Consumer(consumer)) if !is_for_share_group => {
+                consumer.replay(change, timestamp_ms)
+            }
+            _ if change.is_tombstone() => {}
+            // Any record of a share group or a consumer group may be the first one that compaction has kept.
+            (_, membership) if is_for_share_group => {
+                let mut share = ShareGroup::default();
+                share.replay(change);
+                *membership = Membership::Share(share);
+            }
             (_, membership) => {
                 let mut consumer = ConsumerGroup::default();
                 consumer.replay(change, timestamp_ms);
@@ -287,12 +321,13 @@ impl Group {
         }
     }
 
-    /// Removes the members and the group's metadata under either protocol, and keeps the offsets.
+    /// Removes the members and the group's metadata under any protocol, and keeps the offsets.
     fn clear_membership(&mut self, context: &mut OperationContext<'_>) {
         let tombstones = match &self.membership {
             Membership::Classic(classic) if classic.is_blank() => vec![],
             Membership::Classic(_) => vec![Change::Classic(None)],
             Membership::Consumer(consumer) => consumer.tombstones(),
+            Membership::Share(share) => share.tombstones(),
         };
         for tombstone in tombstones {
             self.emit(tombstone, context);

@@ -104,20 +104,15 @@ impl Group {
         let names_no_member =
             has_no_generation && request.member_id.is_empty() && request.group_instance_id.is_none();
         // A transactional producer that names no member relies on its transactional id alone to fence zombies.
-        if names_no_member && context.producer_id.is_some() {
-            return Ok(());
-        }
+        let is_plain_producer = names_no_member && context.producer_id.is_some();
         // Tools, and consumers that assign their own partitions, may commit while the group has no members.
-        if has_no_generation && !self.has_members() {
-            return Ok(());
-        }
-        if self.is_blank() {
-            return Err(match version {
-                FIRST_WITH_GROUP_NOT_FOUND.. => ErrorCode::GROUP_ID_NOT_FOUND,
-                _ => ErrorCode::ILLEGAL_GENERATION,
-            });
-        }
+        let needs_no_member = is_plain_producer || (has_no_generation && !self.has_members());
+        let is_blank = self.is_blank();
         match &mut self.membership {
+            Membership::Share(_) => Err(ErrorCode::GROUP_ID_NOT_FOUND),
+            _ if needs_no_member => Ok(()),
+            _ if is_blank && version >= FIRST_WITH_GROUP_NOT_FOUND => Err(ErrorCode::GROUP_ID_NOT_FOUND),
+            _ if is_blank => Err(ErrorCode::ILLEGAL_GENERATION),
             Membership::Classic(classic) => classic.check_committer(request, context),
             Membership::Consumer(consumer) => consumer.check_committer(request, version, context),
         }

@@ -2,20 +2,20 @@
 
 use super::offsets::{check_partition, find_topic};
 use super::record::Change;
-use super::{Coordinator, OperationContext};
+use super::{Coordinator, Membership, OperationContext};
 use crate::protocol::ids::{PartitionIndex, Uuid};
 use crate::protocol::wire::{ErrorCode, OffsetDeleteRequest, PartitionOutcome, TopicOutcome};
 
 impl Coordinator {
     /// Deletes the requested offsets, and returns a result for each partition. The whole request fails if the group
-    /// does not exist, or has a member that is not a consumer or whose subscription is malformed.
+    /// does not exist, is a share group, or has a member that is not a consumer or whose subscription is malformed.
     pub fn delete_offsets(
         &mut self,
         request: &OffsetDeleteRequest,
         context: &mut OperationContext<'_>,
     ) -> Result<Vec<TopicOutcome>, ErrorCode> {
         self.with_group(&request.group_id, context, |group, context| {
-            if group.is_blank() {
+            if group.is_blank() || matches!(group.membership, Membership::Share(_)) {
                 return Err(ErrorCode::GROUP_ID_NOT_FOUND);
             }
             let image = context.image;

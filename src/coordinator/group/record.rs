@@ -80,6 +80,17 @@ structs! {
     }
     /// The topics that a subscribed regular expression matches.
     ResolvedRegex { topics: Vec<String>, version: i64, timestamp_ms: i64 }
+
+    /// A share group's epoch. Raudal has no use for the hash, and writes 0.
+    ShareGroupEpoch { epoch: i32, metadata_hash: i64 }
+    /// The identity and subscription that a member of a share group has sent.
+    ShareMemberMetadata { rack_id: Option<String>, client_id: String, client_host: String, topics: Vec<String> }
+    /// The epoch of a share group's member, and the partitions that it reads. `state` is always 0, for stable.
+    ShareAssignment { epoch: i32, previous_epoch: i32, state: i8, assigned: Vec<TopicPartitions> }
+    /// The partitions of one topic whose leaders hold state of a share group. This record is Raudal's own.
+    StoredShareTopic { state_epoch: i64, first_partition_count: i32, partitions: Vec<StoredSharePartition> }
+    /// `status` is 0 if the leader must create the state with `start_offset`, 1 if it has, and 2 if it must delete it.
+    StoredSharePartition { index: PartitionIndex, status: i8, start_offset: Offset }
 }
 
 /// A nullable structure in a tagged field. Kafka encodes its null as the byte 0, and not as the usual -1.
@@ -118,7 +129,7 @@ impl<T: crate::protocol::wire::sample::Sample> crate::protocol::wire::sample::Sa
 pub enum Change {
     /// A committed offset, keyed by topic name and partition index.
     Offset(String, PartitionIndex, Option<CommittedOffset>),
-    /// A whole classic group. The variants that follow all belong to consumer groups.
+    /// A whole classic group. The next six variants belong to consumer groups.
     Classic(Option<StoredClassicGroup>),
     Epoch(Option<GroupEpoch>),
     /// A member's metadata, keyed by member id.
@@ -130,6 +141,13 @@ pub enum Change {
     CurrentAssignment(String, Option<CurrentAssignment>),
     /// The topics that match a regular expression, keyed by the expression.
     Regex(String, Option<ResolvedRegex>),
+    ShareEpoch(Option<ShareGroupEpoch>),
+    /// The metadata of a share group's member, keyed by member id.
+    ShareMember(String, Option<ShareMemberMetadata>),
+    /// The assignment of a share group's member, keyed by member id.
+    ShareAssignment(String, Option<ShareAssignment>),
+    /// A share group's partitions in one topic, keyed by topic id.
+    ShareTopic(Uuid, Option<StoredShareTopic>),
 }
 
 /// One record of `__consumer_offsets`.
@@ -199,8 +217,7 @@ macro_rules! kinds {
                 true
             }
 
-            /// Decodes a record. Returns `None` for the kinds that only share groups, streams groups or older Kafka
-            /// brokers use.
+            /// Decodes a record. Returns `None` for the kinds that only Kafka uses, such as those of streams groups.
             pub fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<Self>, DecodeError> {
                 let mut key = Reader::new(key, 0, false);
                 let (group, change): (String, _) = match key.value::<i16>()? {
@@ -226,7 +243,11 @@ kinds! {
     6 => TargetEpoch(), version always::<0>, flexible 0;
     7 => TargetAssignment(member), version always::<0>, flexible 0;
     8 => CurrentAssignment(member), version always::<0>, flexible 0;
+    10 => ShareMember(member), version always::<0>, flexible 0;
+    11 => ShareEpoch(), version always::<0>, flexible 0;
+    14 => ShareAssignment(member), version always::<0>, flexible 0;
     16 => Regex(pattern), version always::<0>, flexible 0;
+    1000 => ShareTopic(topic_id), version always::<0>, flexible 0;
 }
 
 /// Picks the same version for every value.

@@ -15,7 +15,7 @@ impl Coordinator {
     pub fn list_bytes(&self) -> usize {
         let texts = self.groups.iter().map(|(id, group)| match &group.membership {
             Membership::Classic(classic) => id.len() + classic.protocol_type.len(),
-            Membership::Consumer(_) => id.len(),
+            Membership::Consumer(_) | Membership::Share(_) => id.len(),
         });
         texts.map(|bytes| LISTED_BYTES + COPIES * bytes).sum()
     }

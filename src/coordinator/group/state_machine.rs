@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Coordinator, DelayedResponse, OperationContext, Record, WaiterId};
+use super::{Coordinator, OperationContext, Record, SideEffect};
 use crate::config::Settings;
 use crate::coordinator::state_machine::{
     ContextInputs, CoordinatorStateMachine, LogEntry, OperationOutput, Sweep,
@@ -15,16 +15,19 @@ impl CoordinatorStateMachine for Coordinator {
     const TOPIC: &'static str = OFFSETS_TOPIC;
     type Context<'a> = OperationContext<'a>;
     type Record = Record;
-    type SideEffect = (WaiterId, DelayedResponse);
+    type SideEffect = SideEffect;
 
     fn begin_operation(inputs: ContextInputs<'_>) -> OperationContext<'_> {
         OperationContext::new(inputs)
     }
 
     fn finish_operation(context: OperationContext<'_>) -> OperationOutput<Self> {
+        let responses =
+            (context.responses.into_iter()).map(|(waiter, response)| SideEffect::Respond(waiter, response));
+        let syncs = context.groups_to_sync.into_iter().map(SideEffect::SyncShareState);
         OperationOutput {
             records: context.records,
-            side_effects: context.responses,
+            side_effects: responses.chain(syncs).collect(),
         }
     }
 

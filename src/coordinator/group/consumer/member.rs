@@ -13,7 +13,7 @@ use crate::protocol::ids::{PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::{ErrorCode, TopicPartitions};
 
 /// The estimated memory of one partition in one of a member's sets.
-const PARTITION_BYTES: usize = 48;
+pub const PARTITION_BYTES: usize = 48;
 
 /// A set of partitions, each with the member epoch in which it was assigned.
 type PartitionEpochs = BTreeMap<TopicIdPartition, i32>;

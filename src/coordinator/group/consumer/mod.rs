@@ -17,18 +17,16 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
 pub use heartbeat::check_heartbeat;
-pub use member::{Member, MemberState};
-pub use partitions::{by_topic, with_topic_ids, with_topic_names};
+pub use member::{Member, MemberState, PARTITION_BYTES, names_bytes};
+pub use partitions::{by_topic, described, flatten, with_topic_ids, with_topic_names};
 use rustc_hash::FxHashMap;
+pub use subscriptions::sorted;
 
 use super::OperationContext;
 use super::record::{Change, MemberMetadata};
 use crate::metadata::Image;
 use crate::protocol::ids::{PartitionIndex, TopicIdPartition};
-use crate::protocol::wire::{
-    AssignedTopic, DescribedAssignment, DescribedConsumer, DescribedConsumerGroup, ErrorCode,
-    OffsetCommitRequest, TopicPartitions,
-};
+use crate::protocol::wire::{DescribedConsumer, DescribedConsumerGroup, ErrorCode, OffsetCommitRequest};
 use crate::security::policy::Identity;
 
 /// The first version of OffsetCommit that a consumer-protocol member may use.
@@ -89,7 +87,7 @@ impl ConsumerGroup {
         let regexes = self
             .regexes
             .iter()
-            .map(|(regex, topics)| regex.len() + member::names_bytes(topics));
+            .map(|(regex, topics)| regex.len() + names_bytes(topics));
         self.members
             .iter()
             .map(|(id, member)| id.len() + member.bytes())
@@ -122,7 +120,7 @@ impl ConsumerGroup {
             }
             Change::MemberMetadata(id, metadata) => self.replay_member_metadata(id, metadata.as_ref()),
             Change::TargetAssignment(id, Some(target)) => {
-                self.members.entry(id.clone()).or_default().target = partitions::flatten(&target.topics);
+                self.members.entry(id.clone()).or_default().target = flatten(&target.topics);
             }
             Change::CurrentAssignment(id, Some(current)) => {
                 self.release_partitions(id);
@@ -145,7 +143,7 @@ impl ConsumerGroup {
                     member.restore(&Default::default());
                 }
             }
-            Change::Offset(..) | Change::Classic(_) | Change::Epoch(None) => {}
+            _ => {}
         }
     }
 
@@ -321,20 +319,6 @@ impl ConsumerGroup {
 
     /// Describes the group for ConsumerGroupDescribe. Partitions of deleted topics are left out.
     pub fn describe(&self, image: &Image) -> DescribedConsumerGroup {
-        let described = |topics: Vec<TopicPartitions>| {
-            let named = topics
-                .into_iter()
-                .filter_map(|TopicPartitions { topic_id, partitions }| {
-                    Some(AssignedTopic {
-                        topic_id,
-                        topic_name: image.topic_by_id(topic_id)?.name.to_string(),
-                        partitions,
-                    })
-                });
-            DescribedAssignment {
-                topic_partitions: named.collect(),
-            }
-        };
         let members = self.members.iter().map(|(id, member)| {
             let metadata = member.metadata.clone();
             DescribedConsumer {
@@ -347,10 +331,11 @@ impl ConsumerGroup {
                 subscribed_topic_names: metadata.topics,
                 subscribed_topic_regex: Some(metadata.regex.unwrap_or_default()),
                 // A member still owns the partitions that it must revoke, until it reports that it has done so.
-                assignment: described(by_topic(BTreeSet::from_iter(
-                    member.assigned.keys().chain(member.revoking.keys()),
-                ))),
-                target_assignment: described(by_topic(&member.target)),
+                assignment: described(
+                    BTreeSet::from_iter(member.assigned.keys().chain(member.revoking.keys())),
+                    image,
+                ),
+                target_assignment: described(&member.target, image),
                 member_type: member.classic().is_none().into(),
             }
         });

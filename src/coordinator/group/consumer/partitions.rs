@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::metadata::Image;
 use crate::protocol::ids::{PartitionIndex, TopicIdPartition};
-use crate::protocol::wire::TopicPartitions;
 use crate::protocol::wire::consumer_protocol::NamedPartitions;
+use crate::protocol::wire::{AssignedTopic, DescribedAssignment, TopicPartitions};
 
 /// Returns the set of all partitions in `topics`.
 pub fn flatten(topics: &[TopicPartitions]) -> BTreeSet<TopicIdPartition> {
@@ -33,6 +33,25 @@ pub fn by_topic<'a>(partitions: impl IntoIterator<Item = &'a TopicIdPartition>) 
         }
     }
     topics
+}
+
+/// Groups sorted partitions by topic, for describing a member. Those of deleted topics are left out.
+pub fn described<'a>(
+    partitions: impl IntoIterator<Item = &'a TopicIdPartition>,
+    image: &Image,
+) -> DescribedAssignment {
+    let topics = by_topic(partitions)
+        .into_iter()
+        .filter_map(|TopicPartitions { topic_id, partitions }| {
+            Some(AssignedTopic {
+                topic_id,
+                topic_name: image.topic_by_id(topic_id)?.name.to_string(),
+                partitions,
+            })
+        });
+    DescribedAssignment {
+        topic_partitions: topics.collect(),
+    }
 }
 
 /// Groups sorted partitions by topic name, for the classic protocol. Those of deleted topics are left out.
