@@ -10,6 +10,7 @@ pub(crate) mod replication;
 pub(crate) mod rpc;
 pub(crate) mod server;
 pub(crate) mod session;
+mod share_groups;
 pub(crate) mod state;
 pub(crate) mod tiering;
 pub(crate) mod transactions;

@@ -3,6 +3,7 @@
 //! `net/rpc` carries them, and `node/dispatch.rs` routes each to its handler. The numbers of the requests, and the
 //! order and tags of their fields, are part of the protocol between nodes.
 
+use crate::broker::share_groups::{ShareState, ShareStateRequest};
 use crate::coordinator::group::{GroupOffsets, GroupOffsetsLimits};
 use crate::coordinator::transaction::TxnStatus;
 use crate::net::rpc::{Call, Request};
@@ -15,6 +16,7 @@ one_of!(ShardRequest, "kind of shard request" {
     2 => TxnStatusRequest,
     3 => GroupOffsetsRequest,
     4 => LogOffsetsRequest,
+    10 => ShareStateRequest,
 });
 
 structs! {
@@ -87,6 +89,7 @@ structs! {
         0 => logs: Vec<LogOffsets> [0..],
         1 => groups: Vec<GroupOffsets> [0..],
         2 => group_count: u64 [0..],
+        10 => share_states: Vec<ShareState> [0..],
     }
 }
 
@@ -148,6 +151,12 @@ pub struct LogOffsetsReply {
     pub logs: Vec<LogOffsets>,
 }
 
+/// The reply to a [`ShareStateRequest`].
+pub struct ShareStateReply {
+    /// One entry for each query of the request, in order.
+    pub share_states: Vec<ShareState>,
+}
+
 /// Pairs a request with its reply, whose fields travel in the fields of [`ShardResponse`] that have the same names.
 macro_rules! call {
     ($request:ident => $reply:ident { $($field:ident),* }) => {
@@ -174,6 +183,7 @@ call!(VerifyTxnPartitions => VerifyTxnPartitionsReply { error_code, partition_co
 call!(WriteTxnMarkers => WriteTxnMarkersReply { partition_codes });
 call!(GroupOffsetsRequest => GroupOffsetsReply { error_code, groups, group_count });
 call!(LogOffsetsRequest => LogOffsetsReply { logs });
+call!(ShareStateRequest => ShareStateReply { share_states });
 
 impl Call for TxnStatusRequest {
     type Request = ShardRequest;

@@ -10,8 +10,13 @@ use crate::protocol::wire::{
 use crate::runtime::env::Env;
 
 /// The features that the broker advertises, each with its only level. A client bumps its producer epoch for every
-/// transaction (KIP-890) only if it finds `transaction.version` 2 here.
-const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
+/// transaction (KIP-890) only if it finds `transaction.version` 2 here. `share.version` 2 stands for share groups with
+/// dead letters.
+const FEATURES: [(&str, i16); 3] = [
+    ("group.version", 1),
+    ("share.version", 2),
+    ("transaction.version", 2),
+];
 const FIRST_WITH_SOFTWARE_NAME: i16 = 3;
 
 pub(super) async fn handle<E: Env>(

@@ -1,4 +1,4 @@
-//! DeleteGroups removes groups that have no members, together with their committed offsets.
+//! DeleteGroups removes groups that have no members, together with their committed offsets or share state.
 
 use crate::broker::session::{CloseReason, RequestContext, WithoutController};
 use crate::broker::state::Shard;
@@ -33,6 +33,12 @@ pub(super) async fn handle<E: Env>(
         });
         E::yield_if_needed().await;
     }
+    let deleted = results.iter().filter(|group| !group.error_code.is_error());
+    shard
+        .coordinators
+        .groups
+        .wait_for_share_changes(deleted.map(|group| &group.group_id))
+        .await;
     Ok(DeleteGroupsResponse {
         throttle_time_ms: 0,
         results,

@@ -111,7 +111,11 @@ fn coordinator_endpoint<E: Env>(
             .topics
             .get(INTERNAL_TOPICS[key_type as usize])
             .map(|topic| &topic.partitions),
-        SHARE => return Err(unavailable("Raudal has no share groups")),
+        SHARE => {
+            return Err(unavailable(
+                "Raudal has no share coordinator; each partition's leader holds its share state",
+            ));
+        }
         _ => {
             return Err(LookupError {
                 code: ErrorCode::INVALID_REQUEST,

@@ -9,6 +9,7 @@ mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
+mod alter_share_group_offsets;
 mod alter_user_scram_credentials;
 mod api_versions;
 mod authorization;
@@ -22,6 +23,7 @@ mod create_topics;
 mod delete_acls;
 mod delete_groups;
 mod delete_records;
+mod delete_share_group_offsets;
 mod delete_topics;
 mod describe_acls;
 mod describe_audit;
@@ -32,6 +34,7 @@ mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
+mod describe_share_group_offsets;
 mod describe_topic_partitions;
 mod describe_transactions;
 mod describe_user_scram_credentials;
@@ -57,6 +60,8 @@ mod offset_for_leader_epoch;
 pub(super) mod produce;
 mod sasl_authenticate;
 mod sasl_handshake;
+mod share_group_describe;
+mod share_group_heartbeat;
 mod sync_group;
 mod txn_offset_commit;
 mod unregister_broker;
@@ -155,6 +160,11 @@ apis! {
     OffsetDeleteRequest => offset_delete,
     ConsumerGroupHeartbeatRequest => consumer_group_heartbeat,
     ConsumerGroupDescribeRequest => consumer_group_describe,
+    ShareGroupHeartbeatRequest => share_group_heartbeat,
+    ShareGroupDescribeRequest => share_group_describe,
+    DescribeShareGroupOffsetsRequest => describe_share_group_offsets,
+    AlterShareGroupOffsetsRequest => alter_share_group_offsets,
+    DeleteShareGroupOffsetsRequest => delete_share_group_offsets,
     DescribeQuorumRequest => describe_quorum,
     ElectLeadersRequest => elect_leaders,
     UnregisterBrokerRequest => unregister_broker,

@@ -1,14 +1,17 @@
-//! Holds the JoinGroup and SyncGroup requests that wait for a group coordinator's response.
+//! Performs a group coordinator's side effects: answers the JoinGroup and SyncGroup requests that wait for it, and
+//! queues the share groups that have changes for their partitions' leaders.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
+use std::sync::Arc;
 
+use super::coordinator_set::CoordinatorSet;
 use super::runtime::{CoordinatorRuntime, PerformSideEffects};
 use crate::broker::replicas::RequiredOffset;
-use crate::coordinator::group::{Coordinator, DelayedResponse, OperationContext, WaiterId};
+use crate::coordinator::group::{Coordinator, DelayedResponse, OperationContext, SideEffect, WaiterId};
 use crate::protocol::wire::ErrorCode;
-use crate::runtime::env::{Env, Signal};
+use crate::runtime::env::{Env, Signal, race};
 
 pub type GroupRuntime<E> = CoordinatorRuntime<Coordinator, E>;
 
@@ -51,16 +54,34 @@ impl Drop for WaiterGuard<'_> {
     }
 }
 
+/// The share groups that `run_state_sync` has yet to pick up, each with the id of the runtime that queued it.
+///
+/// A coordinator queues a group only once at a time, so the limit on the coordinators' memory bounds the queue too.
+#[derive(Default)]
+pub struct SyncQueue {
+    groups: RefCell<VecDeque<(Arc<str>, u64)>>,
+    pushed: Signal,
+}
+
 impl PerformSideEffects for Coordinator {
     type Waiters = Waiters;
-    type Queue = ();
+    type Queue = SyncQueue;
 
-    fn perform<E: Env>((waiter_id, response): (WaiterId, DelayedResponse), runtime: &GroupRuntime<E>) {
-        if let Some(waiter) = runtime.waiters.by_id.borrow().get(&waiter_id) {
-            waiter.complete(Ok(UncommittedResponse {
-                response,
-                required_offset: runtime.log.required_offset(),
-            }));
+    fn perform<E: Env>(side_effect: SideEffect, runtime: &GroupRuntime<E>) {
+        match side_effect {
+            SideEffect::Respond(waiter_id, response) => {
+                if let Some(waiter) = runtime.waiters.by_id.borrow().get(&waiter_id) {
+                    waiter.complete(Ok(UncommittedResponse {
+                        response,
+                        required_offset: runtime.log.required_offset(),
+                    }));
+                }
+            }
+            SideEffect::SyncShareState(group_id) => {
+                let queue = &runtime.shared.queue;
+                queue.groups.borrow_mut().push_back((group_id, runtime.id));
+                queue.pushed.notify();
+            }
         }
     }
 
@@ -104,5 +125,36 @@ impl<E: Env> GroupRuntime<E> {
         } = waiter.result.take().unwrap_or(Err(ErrorCode::NOT_COORDINATOR))?;
         self.log.committed(required_offset, self.timeout()).await?;
         Ok(response)
+    }
+}
+
+impl<E: Env> CoordinatorSet<Coordinator, E> {
+    /// Waits for the next share group that has changes for its leaders, and returns it with its coordinator. A group is
+    /// skipped if its coordinator has been replaced, because the new one queues it again.
+    pub async fn next_group_to_sync(&self) -> (Arc<str>, Rc<GroupRuntime<E>>) {
+        let queue = &self.shared.queue;
+        loop {
+            queue.pushed.until(|| !queue.groups.borrow().is_empty()).await;
+            let next = queue.groups.borrow_mut().pop_front();
+            if let Some((group_id, runtime_id)) = next
+                && let Ok(runtime) = self.runtime_for(&group_id)
+                && runtime.id == runtime_id
+            {
+                return (group_id, runtime);
+            }
+        }
+    }
+
+    /// Waits until the leaders have made the pending changes to these groups' share state, or until
+    /// `offsets.commit.timeout.ms` has passed. A request succeeds either way, since the coordinator has stored the
+    /// changes, and no member gets a partition before its leader has made them.
+    pub async fn wait_for_share_changes(&self, group_ids: impl IntoIterator<Item = &String>) {
+        let start = E::now();
+        for id in group_ids {
+            if let Ok(runtime) = self.runtime_for(id) {
+                let made = runtime.wait_while(|groups| groups.has_pending_share_changes(id));
+                race(made, E::sleep_until(start + runtime.timeout())).await;
+            }
+        }
     }
 }

@@ -7,6 +7,7 @@ use crate::broker::metrics::lag;
 use crate::broker::replicas::ReplicaManager;
 use crate::broker::replication::Replication;
 use crate::broker::rpc::{ShardRequest, ShardResponse};
+use crate::broker::share_groups::handle_share_state;
 use crate::broker::state::{MetadataCache, Phase, ProducerIds, Shard, ShardDialer};
 use crate::broker::transactions::{MarkerWriter, handle_txn_status, handle_verify_partitions};
 use crate::net::channel::{Channel, Detached};
@@ -47,6 +48,9 @@ impl<E: Env> Service for ShardService<E> {
             ShardRequest::TxnStatusRequest(request) => handle_txn_status(transactions, request)
                 .await
                 .map_or_else(ShardResponse::failed, Into::into),
+            ShardRequest::ShareStateRequest(request) => {
+                handle_share_state(&self.shares, request).await.into()
+            }
             ShardRequest::GroupOffsetsRequest(request) => {
                 lag::handle_group_offsets(groups, &self.metadata.published_image(), request)
                     .await

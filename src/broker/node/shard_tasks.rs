@@ -14,6 +14,7 @@ use crate::broker::replicas::{Cleaner, DirMover, Flusher, LogRepairer, Scrubber,
 use crate::broker::replication::{HandoverChannels, Replication};
 use crate::broker::rpc::{ShardRequest, ShardResponse};
 use crate::broker::server::{self, ConnectionQuotas, SocketRouter};
+use crate::broker::share_groups::run_state_sync;
 use crate::broker::state::{Phase, Shard};
 use crate::broker::tiering::run_tiering;
 use crate::broker::transactions::MarkerSender;
@@ -75,6 +76,7 @@ pub async fn run_tasks<E: Env>(
                 .run(shard.config.settings.hanging_check_ms),
         ),
         cancel_on_stop(shard, serve_metrics_requests(shard, metrics_requests)),
+        cancel_on_stop(shard, run_state_sync(shard)),
         cancel_on_stop(shard, release_memory(shard)),
         cancel_on_stop(shard, claim_object_store(shard)),
         cancel_on_stop(shard, maintain_remote_cache(shard)),

@@ -49,7 +49,8 @@ pub fn copy(
             );
         }
         for kind in &offset_import.unknown_kinds {
-            let problem = "left out the state of share groups, streams groups or others that Raudal lacks";
+            let problem =
+                "left out the state of share groups, of streams groups or of unknown kinds of groups";
             report.warn(
                 problem,
                 format_args!("records of type {kind} in {OFFSETS_TOPIC}-{index}"),

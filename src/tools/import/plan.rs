@@ -102,7 +102,7 @@ impl Plan {
                 continue;
             }
             if check_not_reserved(name).is_err() && ![OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&name) {
-                report.warn("left out internal topics of features that Raudal lacks", name);
+                report.warn("left out internal topics that Raudal does not use", name);
                 continue;
             }
             let partitions = choose_replicas(id, topic, source, &mut incomplete)?;

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod groups;
+mod share_groups;
 mod topics;
 mod transactions;
 

@@ -109,6 +109,7 @@ impl World {
         match self.membership()? {
             Membership::Classic(classic) => classic.members.get(id).map(|_| classic.generation),
             Membership::Consumer(consumer) => consumer.members.get(id).map(|member| member.epoch),
+            Membership::Share(_) => None,
         }
     }
 

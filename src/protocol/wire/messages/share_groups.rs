@@ -77,6 +77,15 @@ structs! {
         lag: i64 [1..] = -1,
         error_code: ErrorCode,
         error_message: Option<String>,
+    } + {
+        /// Raudal's own field: the number of records that members hold now.
+        10_000 => in_flight: i64 [1..] = -1,
+        /// Raudal's own field: the number of dead letters that are not in the dead-letter topic yet.
+        10_001 => waiting_dead_letters: i64 [1..] = -1,
+        /// Raudal's own field: the number of records that the current leader has delivered again.
+        10_002 => redeliveries: i64 [1..] = -1,
+        /// Raudal's own field: the number of dead letters that the current leader has written.
+        10_003 => dead_letters: i64 [1..] = -1,
     }
 }
 
