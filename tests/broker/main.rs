@@ -111,6 +111,7 @@ mod security_stores;
 mod security_tls;
 mod segments;
 mod sessions;
+mod share_groups;
 mod shared_port;
 mod startup;
 mod stored_data;

@@ -297,6 +297,48 @@ impl Table {
         );
     }
 
+    fn share_groups(&mut self, topic: &Topic) {
+        let group = self.node.group_named("workers");
+        let on_topic = |operation| (operation, ResourceType::Topic, topic.name.as_str());
+        let on = |operation| (operation, ResourceType::Group, "workers");
+        self.row(
+            group.share_member(&[topic]).request,
+            &[on(Read), on_topic(Describe)],
+        );
+        let described = ShareGroupDescribeRequest {
+            group_ids: vec![group.id.clone()],
+            ..Default::default()
+        };
+        self.row(described, &[on(Describe), on_topic(Describe)]);
+        let offsets_of = |topics| DescribeShareGroupOffsetsRequest {
+            groups: vec![ShareGroupToDescribe {
+                group_id: group.id.clone(),
+                topics,
+            }],
+        };
+        let named = vec![ShareTopicToDescribe {
+            topic_name: topic.name.clone(),
+            partitions: vec![0],
+        }];
+        self.row(offsets_of(Some(named)), &[on(Describe), on_topic(Describe)]);
+        for (needs, is_listed) in [
+            (&[on(Describe)][..], false),
+            (&[on(Describe), on_topic(Describe)], true),
+        ] {
+            self.grant(needs);
+            let all = self.alice.call(&offsets_of(None));
+            assert_eq!(!all.groups[0].topics.is_empty(), is_listed);
+        }
+
+        let empty = self.node.group_named("idle");
+        let on = |operation| (operation, ResourceType::Group, "idle");
+        self.row(
+            empty.alter_share_request(topic, &[(0, 0)]),
+            &[on(Read), on_topic(Read)],
+        );
+        self.row(empty.delete_share_request(topic), &[on(Delete), on_topic(Read)]);
+    }
+
     fn transactions(&mut self, topic: &Topic, group: &Group) {
         let producer = self
             .node
@@ -432,6 +474,7 @@ fn every_advertised_api_is_refused_before_a_login_and_without_its_acls() {
     };
     table.topics(&topic);
     table.groups(&topic, &mut group);
+    table.share_groups(&topic);
     table.transactions(&topic, &group);
     table.cluster(&topic);
     let advertised: BTreeSet<_> = raudal::broker::api::versions()

@@ -61,6 +61,11 @@ const SERVED: &[(i16, i16, i16)] = &[
     (ConsumerGroupDescribeRequest::KEY, 0, 1),
     (ListConfigResourcesRequest::KEY, 0, 1),
     (DescribeTopicPartitionsRequest::KEY, 0, 0),
+    (ShareGroupHeartbeatRequest::KEY, 1, 1),
+    (ShareGroupDescribeRequest::KEY, 1, 1),
+    (DescribeShareGroupOffsetsRequest::KEY, 0, 1),
+    (AlterShareGroupOffsetsRequest::KEY, 0, 0),
+    (DeleteShareGroupOffsetsRequest::KEY, 0, 0),
 ];
 
 fn hello() -> ApiVersionsRequest {
@@ -101,7 +106,14 @@ fn the_features_that_newer_clients_look_for_are_finalized() {
             .iter()
             .map(|feature| (&*feature.name, feature.max_version_level)),
     );
-    assert_eq!(levels, [("group.version", 1), ("transaction.version", 2)]);
+    assert_eq!(
+        levels,
+        [
+            ("group.version", 1),
+            ("share.version", 2),
+            ("transaction.version", 2)
+        ]
+    );
 }
 
 #[test]

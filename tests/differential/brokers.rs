@@ -17,13 +17,17 @@ const SETTINGS: [&str; 4] = [
     "transaction.state.log.num.partitions=1",
 ];
 /// These turn ACLs on, and make Kafka quicker and its assignments independent of timing.
-const KAFKA_SETTINGS: [&str; 7] = [
+const KAFKA_SETTINGS: &[&str] = &[
     "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
     "super.users=User:ANONYMOUS",
     "controller.quorum.append.linger.ms=0",
     "group.coordinator.append.linger.ms=0",
     "group.consumer.assignment.interval.ms=0",
     "group.consumer.assignor.offload.enable=false",
+    "group.share.assignment.interval.ms=0",
+    "group.share.assignor.offload.enable=false",
+    "share.coordinator.append.linger.ms=0",
+    "share.coordinator.state.topic.num.partitions=1",
     "log.cleaner.dedupe.buffer.size=2097152",
 ];
 /// How long Kafka may take to start. The first start also downloads it.

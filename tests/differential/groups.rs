@@ -56,7 +56,7 @@ pub struct Member {
 impl World {
     /// Returns the episode's group id, or sometimes a missing or an empty one. All episodes share the empty id, so use
     /// this only for requests that cannot create a group.
-    fn group_or_none(&mut self) -> String {
+    pub fn group_or_none(&mut self) -> String {
         self.mostly(self.name("g"), &[self.name("missing"), String::new()])
     }
 
@@ -145,7 +145,7 @@ fn refused_join(w: &mut World) {
     });
 }
 
-fn sync(w: &mut World) {
+pub fn sync(w: &mut World) {
     let (member_id, generation_id) = w.identity();
     let request = SyncGroupRequest {
         group_id: w.group_or_none(),
@@ -165,7 +165,7 @@ fn sync(w: &mut World) {
     w.call(&request);
 }
 
-fn heartbeat(w: &mut World) {
+pub fn heartbeat(w: &mut World) {
     let (member_id, generation_id) = w.identity();
     let group_id = w.group_or_none();
     let group_instance_id = w.instance();
@@ -252,7 +252,7 @@ fn consumer_heartbeat(w: &mut World) {
     }
 }
 
-fn commit(w: &mut World) {
+pub fn commit(w: &mut World) {
     let (name, topic_id, partition_index) = w.partition();
     let partitions = vec![CommitPartition {
         partition_index,
@@ -308,7 +308,7 @@ pub fn fetch_offsets(w: &mut World) {
     );
 }
 
-fn delete_offsets(w: &mut World) {
+pub fn delete_offsets(w: &mut World) {
     let group_id = w.group_or_none();
     let (name, _, partition_index) = w.partition();
     let topics = vec![OffsetDeleteTopic {
@@ -318,7 +318,7 @@ fn delete_offsets(w: &mut World) {
     w.call(&OffsetDeleteRequest { group_id, topics });
 }
 
-fn describe(w: &mut World) {
+pub fn describe(w: &mut World) {
     let request = DescribeGroupsRequest {
         groups: vec![w.group_or_none()],
         include_authorized_operations: w.random.bool(),
@@ -326,7 +326,7 @@ fn describe(w: &mut World) {
     w.call(&request);
 }
 
-fn describe_consumers(w: &mut World) {
+pub fn describe_consumers(w: &mut World) {
     let group_ids = vec![w.group_or_none()];
     let include_authorized_operations = w.random.bool();
     w.call(&ConsumerGroupDescribeRequest {
@@ -335,7 +335,7 @@ fn describe_consumers(w: &mut World) {
     });
 }
 
-fn list(w: &mut World) {
+pub fn list(w: &mut World) {
     let mut filter =
         |words: &[&str]| Vec::from_iter(Some(w.pick(words).to_owned()).filter(|_| w.random.bool()));
     let states_filter = filter(&["Empty", "stable", "Unheard"]);
@@ -346,7 +346,7 @@ fn list(w: &mut World) {
     });
 }
 
-fn delete(w: &mut World) {
+pub fn delete(w: &mut World) {
     let groups_names = vec![w.group_or_none()];
     w.call(&DeleteGroupsRequest { groups_names });
 }

@@ -15,6 +15,7 @@ mod intended;
 mod logs;
 mod reply;
 mod security;
+mod share_groups;
 #[path = "../support/tables.rs"]
 mod tables;
 mod topics;
@@ -47,7 +48,7 @@ const THEMES: [&[Step]; 6] = [
     security::STEPS,
 ];
 /// Each of these themes has a run of seeds to itself, so one that is added at the end changes no other episode.
-const MORE_THEMES: &[&[Step]] = &[group_settings::STEPS];
+const MORE_THEMES: &[&[Step]] = &[group_settings::STEPS, share_groups::STEPS];
 
 fn all_themes() -> impl Iterator<Item = &'static [Step]> {
     THEMES.iter().chain(MORE_THEMES).copied()

@@ -16,7 +16,7 @@ const NOT_COMPARED: &str = "error_message batch_index_error_message documentatio
     host port rack cluster_id client_host nodes node_endpoints log_dir total_bytes usable_bytes replica_directory_id \
     last_fetch_timestamp last_caught_up_timestamp log_end_offset finalized_features_epoch \
     session_id heartbeat_interval_ms group_epoch assignment_epoch \
-    kept_voter_count rebalances_leaders";
+    kept_voter_count rebalances_leaders in_flight waiting_dead_letters redeliveries dead_letters";
 /// The fields that say which part of a request an error is about.
 const SUBJECTS: &str = "name topic topic_name resource_name group_id key user transactional_id \
     index partition partition_index partition_id";

@@ -51,6 +51,8 @@ pub struct World {
     pub context: Context,
     pub topic_ids: BTreeMap<String, Uuid>,
     pub member: Member,
+    /// The epoch of the share group's member, or 0 if it has not joined.
+    pub share_epoch: i32,
     pub producer: Producer,
     pub transcript: Vec<Exchange>,
     /// Whether a step has left the two brokers in states that are known to differ, which ends the episode.
@@ -80,6 +82,7 @@ impl World {
             },
             topic_ids: BTreeMap::new(),
             member: Member::default(),
+            share_epoch: 0,
             producer: Producer::default(),
             transcript: Vec::new(),
             is_over: false,

@@ -1,4 +1,5 @@
-//! AlterShareGroupOffsets sets the start offsets of a share group that has no members, and discards its delivery counts.
+//! AlterShareGroupOffsets sets the start offsets of a share group that has no members. The group forgets
+//! which records of these partitions it has acknowledged, and how often it got them.
 
 use super::find_coordinator::local_group_coordinator;
 use crate::broker::session::{CloseReason, RequestContext};

@@ -5,6 +5,7 @@ mod members;
 mod model;
 mod offsets;
 mod revocation;
+mod share;
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
