@@ -32,6 +32,12 @@ fn the_last_node_with_a_disk_is_recovered_and_grows_into_a_cluster_again() {
     cluster.group("group").commit(&lost, &[(0, 3)]);
     // A commit far beyond the log's end must not hide the real one.
     cluster.group("confused").commit(&lost, &[(0, 1 << 40)]);
+    for topic in [&kept, &lost] {
+        assert_eq!(
+            cluster.group(&topic.name).alter_share_offsets(topic, &[(0, 1)]),
+            OK
+        );
+    }
     // After a kill, the survivor's last records may be only in its journal.
     cluster.stop(3, Stop::Kill);
     [1, 2].into_iter().for_each(|id| cluster.wipe(id));
@@ -68,6 +74,11 @@ fn the_last_node_with_a_disk_is_recovered_and_grows_into_a_cluster_again() {
     // The group is at offset 3, and must not skip this record.
     assert_eq!(cluster.leader(&lost).append(&batch(&["f"])), 3);
     assert_eq!(values(&cluster.leader(&lost).read_all()), ["f"]);
+    // A share group whose state was lost with the partition gets all that the partition has now.
+    assert_eq!(cluster.group(&kept.name).share_offsets(), [(0, 1, 1)]);
+    wait_for("the lost state to be created again", || {
+        matches!(cluster.group(&lost.name).share_offsets()[..], [(0, 0..=3, 1..)]).then_some(())
+    });
     cluster[3].run("cluster rebalance --replication-factor 3", "");
     assert_eq!(cluster.agreed_values(&kept), ["a", "b"]);
     assert_eq!(cluster.agreed_values(&lost), ["f"]);
