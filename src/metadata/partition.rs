@@ -3,6 +3,7 @@
 use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, Offset, ShardId, Uuid};
 use crate::protocol::wire::structs;
 use crate::storage::remote::TieredLog;
+use crate::storage::share_state::ShareVersion;
 
 structs! {
     /// A partition's state as the controller has recorded it, like Kafka's `PartitionRegistration`.
@@ -89,6 +90,7 @@ structs! {
         /// The size of the log's segments. For a log that has lost records, this is the only measure of how much is
         /// left.
         0 => size_bytes: u64 [0..],
+        1 => share_version: ShareVersion [0..],
     }
 }
 

@@ -14,6 +14,7 @@ pub(crate) mod privacy;
 mod producer_budget;
 mod producers;
 pub mod remote;
+pub mod share_state;
 mod shared_sync;
 pub(crate) mod stored;
 mod transactions;

@@ -40,6 +40,8 @@ pub enum Bug {
     HandsOverAtOnce,
     /// Local retention deletes a tiered log's segments although they have no confirmed copy in the object store.
     DeletesBeforeUpload,
+    /// A leader answers a share consumer's acknowledgement without waiting for its followers.
+    CommitsShareStateEarly,
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::metadata::{NodeInEpoch, Partition};
 use crate::protocol::ids::{NodeEpoch, NodeId, Offset};
+use crate::storage::share_state::ShareVersion;
 
 /// The offsets of its log that a follower reports in a replica fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +13,30 @@ pub struct FollowerOffsets {
     /// The offset below which the follower has compacted its log.
     pub compacted_below: Offset,
     pub end: Offset,
+    /// The version of the share state that the follower has stored locally.
+    pub share_version: ShareVersion,
+}
+
+impl FollowerOffsets {
+    fn replica_end(self) -> ReplicaEnd {
+        ReplicaEnd {
+            offset: self.end,
+            share_version: self.share_version,
+        }
+    }
+}
+
+/// How far a replica's records and its share state go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ReplicaEnd {
+    pub offset: Offset,
+    pub share_version: ShareVersion,
+}
+
+impl ReplicaEnd {
+    fn has_reached(self, other: Self) -> bool {
+        self.offset >= other.offset && self.share_version >= other.share_version
+    }
 }
 
 /// The offsets of the leader's own log, against which a follower's are compared.
@@ -21,26 +46,28 @@ pub struct LeaderLogOffsets {
     /// The first offset of the current leader epoch.
     pub epoch_start: Offset,
     pub high_watermark: Offset,
-    pub end: Offset,
+    /// A version of the share state that has every committed change.
+    pub share_version_needed_in_isr: ShareVersion,
+    pub end: ReplicaEnd,
 }
 
-/// An offset that a follower has yet to reach, and that was the leader's log end offset at the time `since`.
+/// The leader's end at the time `since`, which a follower has yet to reach.
 #[derive(Clone, Copy)]
 struct CatchUpTarget {
     since: Instant,
-    offset: Offset,
+    end: ReplicaEnd,
 }
 
 struct Follower {
     node: NodeInEpoch,
     progress: FollowerOffsets,
-    /// The leader's log end offset when the follower last reported a new end offset.
-    leader_end_at_last_fetch: Offset,
+    /// The leader's end when the follower last reported a new end.
+    leader_end_at_last_fetch: ReplicaEnd,
     /// Whether the follower is outside the ISR but only one round trip behind. The high watermark waits for such a
     /// follower. Under steady load, the high watermark would otherwise always be ahead again by the next fetch, and the
     /// follower could never join the ISR.
     is_joining: bool,
-    /// The offset that the follower must reach within `replica.lag.time.max.ms` to stay in the ISR.
+    /// What the follower must reach within `replica.lag.time.max.ms` to stay in the ISR.
     catch_up_target: Option<CatchUpTarget>,
 }
 
@@ -56,8 +83,12 @@ impl Follower {
                 start: Offset::NONE,
                 compacted_below: Offset(0),
                 end: Offset::NONE,
+                share_version: ShareVersion::NONE,
             },
-            leader_end_at_last_fetch: Offset(i64::MAX),
+            leader_end_at_last_fetch: ReplicaEnd {
+                offset: Offset(i64::MAX),
+                share_version: ShareVersion::MAX,
+            },
             is_joining: false,
             catch_up_target: None,
         }
@@ -122,17 +153,21 @@ impl Followers {
             return false;
         };
         let may_join = is_live && !partition.isr.contains(&node.id);
-        if follower.node != node || follower.progress.end != progress.end {
-            follower.is_joining = may_join && progress.end >= follower.leader_end_at_last_fetch;
+        let reached = progress.replica_end();
+        if follower.node != node || follower.progress.replica_end() != reached {
+            follower.is_joining = may_join && reached.has_reached(follower.leader_end_at_last_fetch);
             follower.leader_end_at_last_fetch = leader.end;
         }
         follower.node = node;
         follower.progress = progress;
         // An earlier leader may have committed anything below the start of this epoch.
-        let has_committed_records = progress.end >= leader.high_watermark.max(leader.epoch_start);
+        let has_all_committed = reached.has_reached(ReplicaEnd {
+            offset: leader.high_watermark.max(leader.epoch_start),
+            share_version: leader.share_version_needed_in_isr,
+        });
         // A follower that missed a deletion would bring the deleted records back if it became the leader.
         let has_applied_deletions = progress.start >= leader.start.min(leader.high_watermark);
-        let joins = may_join && self.proposed.is_none() && has_committed_records && has_applied_deletions;
+        let joins = may_join && self.proposed.is_none() && has_all_committed && has_applied_deletions;
         if joins {
             self.proposed = Some(
                 self.in_isr(partition)
@@ -162,44 +197,56 @@ impl Followers {
     /// so the high watermark stands still.
     #[inline]
     pub fn high_watermark_limit(&self, partition: &Partition) -> Offset {
-        let awaited = self
-            .all
-            .iter()
-            .filter(|follower| self.is_awaited(follower.node.id, partition));
-        let reached = awaited
-            .map(|follower| follower.progress.end)
-            .min()
-            .unwrap_or(Offset(i64::MAX));
-        if partition.is_under_min_isr() {
-            Offset::NONE
-        } else {
-            reached
+        let reached = self.awaited(partition).map(|progress| progress.end).min();
+        match partition.is_under_min_isr() {
+            true => Offset::NONE,
+            false => reached.unwrap_or(Offset(i64::MAX)),
         }
+    }
+
+    /// Returns the latest version of the share state that may be committed, by the same rule as the high watermark.
+    pub fn share_commit_limit(&self, partition: &Partition) -> ShareVersion {
+        let reached = self
+            .awaited(partition)
+            .map(|progress| progress.share_version)
+            .min();
+        match partition.is_under_min_isr() {
+            true => ShareVersion::NONE,
+            false => reached.unwrap_or(ShareVersion::MAX),
+        }
+    }
+
+    /// Returns the progress of each follower that the high watermark waits for.
+    #[inline]
+    fn awaited<'a>(&'a self, partition: &'a Partition) -> impl Iterator<Item = &'a FollowerOffsets> {
+        self.all
+            .iter()
+            .filter(|follower| self.is_awaited(follower.node.id, partition))
+            .map(|follower| &follower.progress)
     }
 
     /// Proposes removing from the ISR the followers that have lagged for `max_lag`, unless another proposal is pending.
     /// Returns the followers of the pending proposal, if there is one. Lag is measured only here, so the leader must
-    /// call this periodically. `end` is its log end offset.
+    /// call this periodically. `end` is its own end.
     pub fn propose_isr(
         &mut self,
         partition: &Partition,
-        end: Offset,
+        end: ReplicaEnd,
         now: Instant,
         max_lag: Duration,
     ) -> Option<Vec<NodeInEpoch>> {
         for follower in &mut self.all {
-            let reached = follower.progress.end;
+            let reached = follower.progress.replica_end();
             follower
                 .catch_up_target
-                .take_if(|target| reached >= target.offset);
+                .take_if(|target| reached.has_reached(target.end));
             // A joining follower that has not reached the target from an earlier call is too slow, so the high
             // watermark stops waiting for it.
             follower.is_joining &= follower.catch_up_target.is_none();
-            if reached < end {
-                follower.catch_up_target.get_or_insert(CatchUpTarget {
-                    since: now,
-                    offset: end,
-                });
+            if !reached.has_reached(end) {
+                follower
+                    .catch_up_target
+                    .get_or_insert(CatchUpTarget { since: now, end });
             }
         }
         let lags = |follower: &Follower| {

@@ -7,6 +7,7 @@ use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::Disk;
 use crate::storage::log::{Log, LogOwner};
+use crate::storage::share_state::ShareVersion;
 use crate::util::fault_point::fault_point;
 
 /// The role of a replica in its partition.
@@ -50,6 +51,10 @@ impl Leadership {
     #[inline]
     pub fn role(&self) -> Role {
         self.role.get()
+    }
+
+    pub fn step_down_count(&self) -> u32 {
+        self.step_down_count.get()
     }
 
     /// Makes the replica the leader in `epoch`. `role` is one of the leaders' roles.
@@ -154,6 +159,7 @@ impl SoleReplica {
 impl<D: Disk> LogOwner<D> for SoleReplica {
     fn log_advanced(&self, log: &Log<D>) {
         log.raise_high_watermark(log.local_ack_offset());
+        log.commit_share_changes(ShareVersion::MAX);
     }
 
     fn has_other_replicas(&self) -> bool {

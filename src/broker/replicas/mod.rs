@@ -26,6 +26,7 @@ mod replica;
 mod replica_manager;
 mod scrubber;
 mod shard_disks;
+mod share_commits;
 
 pub use activity::{ActivityTracker, Rates, Work};
 pub use assignment::{CloseOutcome, UnclosedLog};
@@ -44,3 +45,4 @@ pub use replica::Replica;
 pub use replica_manager::{LeadershipListener, ReplicaManager};
 pub use scrubber::Scrubber;
 pub use shard_disks::ShardDisks;
+pub use share_commits::RequiredShareVersion;

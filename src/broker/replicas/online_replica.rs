@@ -26,7 +26,7 @@ impl<D: Disk> OnlineReplica<D> {
     /// Fails unless the replica still leads. The role may have changed since the lookup, because validating a large
     /// batch yields to other tasks.
     #[inline]
-    fn check_leads(&self) -> Result<(), ErrorCode> {
+    pub(super) fn check_leads(&self) -> Result<(), ErrorCode> {
         if self.role() == Role::Follower {
             Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)
         } else {

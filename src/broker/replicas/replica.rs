@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::activity::Activity;
 use super::damage_state::DamageState;
 use super::dirty_partitions::DirtyPartitions;
-use super::followers::{FollowerOffsets, Followers, LeaderLogOffsets};
+use super::followers::{FollowerOffsets, Followers, LeaderLogOffsets, ReplicaEnd};
 use super::handover_steps::Handover;
 use super::leadership::{Leadership, Role, SoleReplica};
 use super::node_lease::Lease;
@@ -290,6 +290,7 @@ impl<D: Disk> Replica<D> {
                 self.leadership.inherit_leader_only_acks(&log);
             }
             log.skip_to(partition.resume_at());
+            log.begin_share_epoch(partition.leader_epoch);
         }
         self.advance_high_watermark(&log);
     }
@@ -374,8 +375,13 @@ impl<D: Disk> Replica<D> {
 
     /// Raises the high watermark as far as the followers allow, or on a follower as far as the leader's, but never
     /// past what this log has stored locally. Then raises the log start offset, but never past the high watermark.
-    /// Returns whether the high watermark rose.
+    /// A leader also commits changes of the share state. Returns whether the high watermark rose.
     fn advance_high_watermark(&self, log: &Log<D>) -> bool {
+        if log.has_share_state()
+            && let Some(followers) = &*self.followers.borrow()
+        {
+            log.commit_share_changes(followers.share_commit_limit(&self.state()));
+        }
         let limit = match &*self.followers.borrow() {
             Some(followers) => followers.high_watermark_limit(&self.state()),
             None => self.leader_high_watermark.get(),
@@ -408,7 +414,8 @@ impl<D: Disk> Replica<D> {
             start: log.start_offset(),
             epoch_start: log.epoch_start(),
             high_watermark: log.high_watermark(),
-            end: log.end_offset(),
+            share_version_needed_in_isr: log.share_version_needed_in_isr(),
+            end: replica_end(log),
         };
         let start_before = self.lowest_start(log);
         let joins_isr = self.followers.borrow_mut().as_mut().is_some_and(|followers| {
@@ -529,7 +536,7 @@ impl<D: Disk> Replica<D> {
         self.damage
             .add_to_report(node, &state, log.as_deref(), &mut report);
         if let (Some(log), Some(followers)) = (&log, &mut *self.followers.borrow_mut()) {
-            report.new_isr = followers.propose_isr(&state, log.end_offset(), now, max_lag);
+            report.new_isr = followers.propose_isr(&state, replica_end(log), now, max_lag);
         }
         report.hands_over_to = self.handover.get().offered_to().unwrap_or(NodeId::NONE);
         if state.replicas.len() > 1 && log.as_ref().is_some_and(|log| self.advance_high_watermark(log)) {
@@ -559,6 +566,7 @@ impl<D: Disk> Replica<D> {
                 epoch: log.last_epoch(),
                 offset: log.end_offset(),
                 size_bytes: log.size_bytes(),
+                share_version: log.share_version(),
             },
             None => {
                 let size_bytes = self.damage.remaining_bytes.get();
@@ -567,9 +575,17 @@ impl<D: Disk> Replica<D> {
                     epoch: LeaderEpoch::NONE,
                     offset: Offset::NONE,
                     size_bytes,
+                    ..LogEnd::default()
                 }
             }
         }
+    }
+}
+
+fn replica_end<D: Disk>(log: &Log<D>) -> ReplicaEnd {
+    ReplicaEnd {
+        offset: log.end_offset(),
+        share_version: log.share_version(),
     }
 }
 

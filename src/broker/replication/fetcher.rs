@@ -1,6 +1,7 @@
 //! The follower's side of a connection, which sends replica fetches and appends or truncates as the leader responds.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -230,6 +231,9 @@ impl<E: Env> Fetcher<'_, E> {
             end: log.end_offset(),
             start: log.start_offset(),
             compacted_below: log.compacted_below(),
+            share_version: log.share_version(),
+            // Queues must go on being worked off while the disks are full, as consumer groups go on committing.
+            wants_no_batches: log.has_share_state() && self.lacks_disk_space(log),
         };
         let is_already_pending = self
             .sent
@@ -237,7 +241,9 @@ impl<E: Env> Fetcher<'_, E> {
             .is_some_and(|sent| sent.is_pending && sent.fetch == fetch);
         // A fetch acknowledges the whole log, so it must wait until all of the log is stored locally. When it is,
         // `LogOwner::log_advanced` marks the partition as dirty, and this function runs again.
-        if is_already_pending || log.local_ack_offset() < fetch.end {
+        let is_stored =
+            log.local_ack_offset() >= fetch.end && log.stored_share_version() >= fetch.share_version;
+        if is_already_pending || !is_stored {
             return None;
         }
         let Replication {
@@ -248,7 +254,7 @@ impl<E: Env> Fetcher<'_, E> {
         let is_throttled = replica.may_throttle(config.node_id) && !follower_throttle.has_quota(E::now());
         let lacks_disk_space = self.lacks_disk_space(log);
         replica.awaits_disk_space.set(lacks_disk_space);
-        if is_throttled || lacks_disk_space || self.is_on_slow_disk(log) {
+        if is_throttled || (lacks_disk_space && !fetch.wants_no_batches) || self.is_on_slow_disk(log) {
             self.deferred.insert(replica.key);
             return None;
         }
@@ -303,7 +309,8 @@ impl<E: Env> Fetcher<'_, E> {
             .as_ref()
             .map(|diverging| truncation_offset(log, diverging));
         let discard_from = response.restart_at.or(truncate_to);
-        let completes_fetch = !records.is_empty() || discard_from.is_some();
+        let completes_fetch =
+            !records.is_empty() || response.share_change.is_some() || discard_from.is_some();
         if completes_fetch && !self.complete_fetch(&follower, response.fetch_offset, discard_from) {
             return Ok(());
         }
@@ -405,7 +412,7 @@ impl<E: Env> Fetcher<'_, E> {
         Ok(())
     }
 
-    /// Appends the leader's batches, of which there may be none, and adopts the leader's offsets.
+    /// Appends the leader's batches, of which there may be none, and adopts the leader's share state and offsets.
     fn append(
         &self,
         Follower { replica, log }: &Follower<E>,
@@ -424,13 +431,15 @@ impl<E: Env> Fetcher<'_, E> {
                 false => activity.count_replication(replica, records.len()),
             }
         }
+        let wrong = |error: &dyn Display| {
+            let dir = log.dir().display();
+            PeerError::Other(format!("what it sent for {dir} is wrong: {error}"))
+        };
+        if let Some(change) = &response.share_change {
+            log.apply_share_change(change).map_err(|error| wrong(&error))?;
+        }
         log.append_as_follower(records, response.leader_epoch)
-            .map_err(|error| {
-                PeerError::Other(format!(
-                    "what it sent for {} is wrong: {error}",
-                    log.dir().display()
-                ))
-            })?;
+            .map_err(|error| wrong(&error))?;
         let offsets = &response.leader_offsets;
         replica.record_leader_offsets(log, offsets.start, offsets.high_watermark);
         log.note_all_compacted_below(offsets.all_compacted_below);

@@ -260,7 +260,8 @@ impl<E: Env> FollowerSession<'_, E> {
         let mut unsent_bytes = 0;
         for (position, key) in keys.into_iter().enumerate() {
             if let Some(PreparedResponse { response, slice }) = self.process_fetch(key, are_overdue).await {
-                unsent_bytes += response.records.len;
+                let share_bytes = response.share_change.as_ref().map(|change| change.size_bytes());
+                unsent_bytes += response.records.len + share_bytes.unwrap_or(0);
                 self.replication
                     .meters
                     .bytes_to_followers
@@ -352,10 +353,12 @@ impl<E: Env> FollowerSession<'_, E> {
                     slice: None,
                 });
             }
+            log.overtake_share_version(fetch.leader_epoch, fetch.share_version);
             let progress = FollowerOffsets {
                 start: fetch.start,
                 compacted_below: fetch.compacted_below,
                 end: fetch.end,
+                share_version: fetch.share_version,
             };
             if replica.record_follower_offsets(&log, self.follower, !node.is_fenced, progress) {
                 self.replication.request_report(key);
@@ -370,11 +373,14 @@ impl<E: Env> FollowerSession<'_, E> {
             });
             // A failed read is not logged here, because `Log` reports it. The fetch stays pending and is tried again by
             // the next keepalive, unless another replica has become the leader by then.
-            slice = log
-                .read_for_follower(fetch.end, max_bytes)
-                .await
-                .ok()
-                .filter(|_| leads_for_follower())?;
+            if !fetch.wants_no_batches {
+                slice = log
+                    .read_for_follower(fetch.end, max_bytes)
+                    .await
+                    .ok()
+                    .filter(|_| leads_for_follower())?;
+            }
+            response.share_change = log.share_change_for_follower(fetch.share_version);
             response.records = Records::hole(slice.as_ref().map_or(0, |slice| slice.len));
             if let Some(throttle) = throttle {
                 throttle.record(response.records.len, E::now());
@@ -382,16 +388,17 @@ impl<E: Env> FollowerSession<'_, E> {
             if let Some(slice) = &slice {
                 replicas.activity.count_replication(&replica, slice.len);
             }
-            received.is_pending = slice.is_none();
+            received.is_pending = slice.is_none() && response.share_change.is_none();
         } else if received.sent_offsets.is_none() {
             // The follower was told to truncate or restart, so the leader's offsets may not apply to its log yet.
             return None;
         }
         response.leader_offsets = leader_offsets(&log);
-        if slice.is_none() && received.sent_offsets == Some(response.leader_offsets) {
+        let has_only_offsets = slice.is_none() && response.share_change.is_none();
+        if has_only_offsets && received.sent_offsets == Some(response.leader_offsets) {
             return None;
         }
-        if slice.is_none() && !is_overdue {
+        if has_only_offsets && !is_overdue {
             // Only the offsets have changed. Under load the next batches carry them soon, which saves a frame.
             self.deferred.insert(key);
             return None;

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use crate::protocol::ids::{LeaderEpoch, Offset, TopicIdPartition};
 use crate::protocol::wire::{DivergingEpoch, Records, structs};
 use crate::storage::log::LogHistory;
+use crate::storage::share_state::{ShareChange, ShareVersion};
 
 structs! {
     /// One frame from a follower.
@@ -33,6 +34,11 @@ structs! {
         start: Offset,
         /// The offset below which the follower has compacted its log.
         compacted_below: Offset,
+    } + {
+        /// The version of the share state that the follower has stored locally.
+        0 => share_version: ShareVersion [0..],
+        /// Whether the follower's disk is too full for batches, so that it asks only for changes of the share state.
+        1 => wants_no_batches: bool [0..],
     }
 
     /// One frame from a leader.
@@ -55,6 +61,7 @@ structs! {
     } + {
         /// With `restart_at` in a tiered partition, the state of the batches that the follower does not copy.
         0 => history: Option<Box<LogHistory>> [0..],
+        1 => share_change: Option<Box<ShareChange>> [0..],
     }
     /// The offsets that a follower learns from its leader.
     #[derive(Copy)]

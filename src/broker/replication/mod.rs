@@ -2,9 +2,9 @@
 //!
 //! A follower's shard has one connection to each leader's shard. For each partition it sends a *replica fetch*, which
 //! says where its log ends and so acknowledges everything before that offset. The leader keeps the fetch pending until
-//! it has batches or a truncation for the follower. If the leader's metadata does not match the fetch yet, the fetch
-//! waits for newer metadata. So an idle partition needs no message, and the batches that arrive during a round trip
-//! travel together.
+//! it has batches, a change of the share state or a truncation for the follower. If the leader's metadata does not
+//! match the fetch yet, the fetch waits for newer metadata. So an idle partition needs no message, and the batches that
+//! arrive during a round trip travel together.
 //!
 //! `fetcher.rs` is the follower's side of a connection, and `follower_session.rs` is the leader's.
 

@@ -4,12 +4,15 @@ use std::cmp::Reverse;
 
 use crate::metadata::{Image, Partition};
 use crate::protocol::ids::{LeaderEpoch, NodeId, Offset};
+use crate::storage::share_state::ShareVersion;
 
-/// The end of a replica's log. Logs are compared by the leader epoch first, and then by the offset.
+/// The end of a replica's log. Logs are compared by the leader epoch first, then by the offset, and then by the version
+/// of their share state.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct EpochAndOffset {
     epoch: LeaderEpoch,
     offset: Offset,
+    share_version: ShareVersion,
 }
 
 impl EpochAndOffset {
@@ -69,15 +72,15 @@ impl Partition {
         // choice. But a replica whose log ends in a later epoch is not safe. Suppose that it led in epoch 5 and
         // committed nothing, and the others then committed records of epoch 4 that it never got. Electing it would
         // erase those records.
-        let last_epoch = self
-            .last_known_elr
-            .iter()
-            .filter_map(|&node| self.log_end_of(node))
-            .max()?
-            .epoch;
+        let known_ends = || (self.last_known_elr.iter()).filter_map(|&node| self.log_end_of(node));
+        let last_epoch = known_ends().max()?.epoch;
+        // Nor is such a replica safe if it has missed changes of the share state, however long its log is.
+        let share_version = known_ends().map(|end| end.share_version).max()?;
         let is_safe = |&node: &NodeId| {
-            last_epoch == LeaderEpoch::NONE
-                || self.log_end_of(node).is_some_and(|end| end.epoch == last_epoch)
+            self.log_end_of(node).is_some_and(|end| {
+                (last_epoch == LeaderEpoch::NONE || end.epoch == last_epoch)
+                    && (self.last_known_elr.contains(&node) || end.share_version >= share_version)
+            })
         };
         self.node_with_longest_log(self.live_nodes(image).filter(is_safe))
     }
@@ -125,6 +128,7 @@ impl Partition {
         Some(EpochAndOffset {
             epoch: end.epoch,
             offset: end.offset,
+            share_version: end.share_version,
         })
     }
 

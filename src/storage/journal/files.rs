@@ -164,7 +164,12 @@ impl<D: Disk> JournalFiles<D> {
             .zip(self.used.back_mut())
             .expect("space was ensured");
         used.last_sequence = sequence;
-        for LogEntryEnd { log, end } in entry_ends {
+        for LogEntryEnd {
+            log,
+            end,
+            share_version,
+        } in entry_ends
+        {
             let index = *used
                 .entry_end_indexes
                 .entry(log.as_ptr().addr())
@@ -172,10 +177,13 @@ impl<D: Disk> JournalFiles<D> {
                     used.entry_ends.push(LogEntryEnd {
                         log: log.clone(),
                         end: *end,
+                        share_version: *share_version,
                     });
                     used.entry_ends.len() - 1
                 });
-            used.entry_ends[index].end = *end;
+            let last = &mut used.entry_ends[index];
+            last.end = last.end.max(*end);
+            last.share_version = last.share_version.max(*share_version);
         }
         let byte = current.next_byte;
         current.next_byte += padded_bytes as u64;

@@ -1,5 +1,5 @@
 //! The bytes of a journal file. It is a series of *groups*, each written at once, and a group is a series of *entries*,
-//! each with batches of one log. `docs/storage-format.md` has the layout.
+//! each with batches of one log or a change of its share state. `docs/storage-format.md` has the layout.
 
 use bytes::{Buf, BufMut};
 
@@ -9,6 +9,9 @@ use crate::storage::log::Position;
 pub const GROUP_HEADER_BYTES: usize = 32;
 pub const ENTRY_HEADER_BYTES: usize = 57;
 const CHECKSUM_BYTES: usize = 4;
+/// The bits of an entry's flags.
+const FOLLOWS_DURABLE: u8 = 1;
+const IS_SHARE_CHANGE: u8 = 2;
 
 /// Returns the alignment of groups in a file. A synced group has whole disk sectors to itself, so that a later write
 /// that is torn cannot harm it. Groups without syncs need only a small alignment, which is the step in which a reader
@@ -60,19 +63,31 @@ pub struct EntryHeader {
     /// Whether all of the log's earlier batches were in the journal or synced in their segments. If one of them
     /// bypassed the journal and was not synced yet, a crash may leave a gap before this entry's batches.
     pub follows_durable: bool,
+    /// Whether the entry holds an encoded `ShareChange` in place of batches. `end` and `follows_durable` are then unused.
+    pub is_share_change: bool,
 }
 
 /// An entry as it is read from a journal file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry<'a> {
     pub header: EntryHeader,
-    pub batches: &'a [u8],
+    /// The batches, or the change of the share state.
+    pub content: &'a [u8],
 }
 
 impl EntryHeader {
-    /// Returns the header's bytes, for an entry with `batch_bytes` of batches.
+    pub fn of_share_change(log: LogId) -> Self {
+        Self {
+            log,
+            end: Position::default(),
+            follows_durable: false,
+            is_share_change: true,
+        }
+    }
+
+    /// Returns the header's bytes, for an entry with `content_bytes` of content.
     #[inline]
-    pub fn encode(&self, batch_bytes: usize) -> [u8; ENTRY_HEADER_BYTES] {
+    pub fn encode(&self, content_bytes: usize) -> [u8; ENTRY_HEADER_BYTES] {
         let mut bytes = [0; ENTRY_HEADER_BYTES];
         let mut out = &mut bytes[..];
         out.put_slice(&self.log.topic_id.0);
@@ -81,8 +96,11 @@ impl EntryHeader {
         out.put_i64(self.end.offset.0);
         out.put_i64(self.end.segment.0);
         out.put_u64(self.end.byte);
-        out.put_u8(self.follows_durable.into());
-        out.put_u32(batch_bytes as u32);
+        out.put_u8(
+            u8::from(self.follows_durable) * FOLLOWS_DURABLE
+                + u8::from(self.is_share_change) * IS_SHARE_CHANGE,
+        );
+        out.put_u32(content_bytes as u32);
         bytes
     }
 }
@@ -90,7 +108,7 @@ impl EntryHeader {
 impl<'a> Entry<'a> {
     /// Returns the byte of the segment at which the batches start.
     pub fn start_byte(&self) -> u64 {
-        self.header.end.byte - self.batches.len() as u64
+        self.header.end.byte - self.content.len() as u64
     }
 
     /// Takes an entry off the front of `rest`. Returns `None` if it is cut short or names an impossible position.
@@ -107,15 +125,17 @@ impl<'a> Entry<'a> {
             segment: Offset(head.get_i64()),
             byte: head.get_u64(),
         };
+        let flags = head.get_u8();
         let header = EntryHeader {
             log,
             end,
-            follows_durable: head.get_u8() != 0,
+            follows_durable: flags & FOLLOWS_DURABLE != 0,
+            is_share_change: flags & IS_SHARE_CHANGE != 0,
         };
-        let batches = rest.split_off(..head.get_u32() as usize)?;
+        let content = rest.split_off(..head.get_u32() as usize)?;
         let fits_a_segment =
-            end.segment >= Offset(0) && (batches.len() as u64..=u32::MAX.into()).contains(&end.byte);
-        fits_a_segment.then_some(Self { header, batches })
+            end.segment >= Offset(0) && (content.len() as u64..=u32::MAX.into()).contains(&end.byte);
+        (fits_a_segment || header.is_share_change).then_some(Self { header, content })
     }
 }
 

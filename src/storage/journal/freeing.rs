@@ -66,14 +66,14 @@ impl FreeingState {
 }
 
 impl<D: Disk> UsedFile<D> {
-    /// Returns the online logs whose segments do not yet safely hold all of the file's entries. An offline log holds
+    /// Returns the online logs whose own files do not yet safely hold all of the file's entries. An offline log holds
     /// back files through [`Journal::keep_entries_of`] instead.
     fn dependent_logs(&self) -> impl Iterator<Item = Rc<Log<D>>> {
         self.entry_ends.iter().filter_map(|entry| {
-            entry
-                .log
-                .upgrade()
-                .filter(|log| log.is_online() && log.safe_in_segments() < entry.end)
+            let log = entry.log.upgrade().filter(|log| log.is_online())?;
+            let is_dependent =
+                log.safe_in_segments() < entry.end || log.share_version_in_file() < entry.share_version;
+            is_dependent.then_some(log)
         })
     }
 }

@@ -9,14 +9,16 @@ use bytes::{Bytes, BytesMut};
 use super::format::{ENTRY_HEADER_BYTES, EntryHeader, GROUP_HEADER_BYTES, GroupHeader};
 use crate::runtime::env::{Disk, align_for_direct_io};
 use crate::storage::log::{Log, Position};
+use crate::storage::share_state::ShareVersion;
 
 /// How many buffers of written groups are kept for reuse.
 const SPARE_GROUPS: usize = 4;
 
-/// The log that an entry belongs to, and the position in that log at which the entry ends.
+/// The log that an entry belongs to, and how far the entry takes that log's batches or its share state.
 pub(super) struct LogEntryEnd<D: Disk> {
     pub log: Weak<Log<D>>,
     pub end: Position,
+    pub share_version: ShareVersion,
 }
 
 /// A group that has not been written yet.
@@ -35,7 +37,10 @@ impl<D: Disk> PendingGroup<D> {
     /// advances only once.
     pub fn notify_journaled(&self) {
         for entry in self.entry_ends.iter().rev() {
-            entry.log.upgrade().inspect(|log| log.note_journaled(entry.end));
+            if let Some(log) = entry.log.upgrade() {
+                log.note_journaled(entry.end);
+                log.note_share_journaled(entry.share_version);
+            }
         }
     }
 
@@ -86,9 +91,17 @@ impl<D: Disk> GroupQueue<D> {
         self.waiting.front().map(|group| group.bytes.len())
     }
 
-    /// Adds an entry whose batch bytes are `head` and then `body`. It starts a new group if the last one is full.
+    /// Adds an entry whose content is `head` and then `body`. It starts a new group if the last one is full.
+    /// `share_version` is `ShareVersion::NONE` for an entry with batches.
     #[inline]
-    pub fn push(&mut self, log: &Rc<Log<D>>, header: &EntryHeader, head: &[u8], body: &[u8]) {
+    pub fn push(
+        &mut self,
+        log: &Rc<Log<D>>,
+        header: &EntryHeader,
+        share_version: ShareVersion,
+        head: &[u8],
+        body: &[u8],
+    ) {
         let entry_bytes = ENTRY_HEADER_BYTES + head.len() + body.len();
         if self
             .waiting
@@ -106,6 +119,7 @@ impl<D: Disk> GroupQueue<D> {
         group.entry_ends.push(LogEntryEnd {
             log: Rc::downgrade(log),
             end: header.end,
+            share_version,
         });
         self.waiting_bytes += entry_bytes;
     }

@@ -14,12 +14,13 @@ mod layout;
 mod preparing;
 mod reader;
 mod replay;
+mod share_entries;
 mod writer;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 pub use format::{Entry, EntryHeader, LogId};
@@ -32,6 +33,7 @@ use super::log::{Log, Storage};
 use crate::config::{Fsync, NodeConfig};
 use crate::protocol::ids::ShardId;
 use crate::runtime::env::{Disk, DiskError, Signal, replace_file};
+use crate::storage::share_state::ShareVersion;
 use crate::storage::stored::encode_checksummed;
 use crate::util::histogram::Histogram;
 use files::JournalFiles;
@@ -94,6 +96,10 @@ pub struct Journal<D: Disk> {
     is_synced: bool,
     /// The largest batch that the journal takes.
     max_batch_bytes: usize,
+    /// The largest change of a log's share state that the journal takes.
+    max_share_change_bytes: usize,
+    /// The logs whose share state has changed since the last group. Each is listed once.
+    logs_with_share_changes: RefCell<Vec<Weak<Log<D>>>>,
     state: Cell<State>,
     queue: RefCell<GroupQueue<D>>,
     files: RefCell<JournalFiles<D>>,
@@ -118,18 +124,19 @@ impl<D: Disk> Journal<D> {
         let files = JournalFiles::new(config.settings.journal_bytes);
         let is_synced = config.fsync == Fsync::Always;
         let max_group_bytes = files.smallest_file_bytes() as usize;
-        let max_batch_bytes = (config.settings.journal_max_batch_bytes)
-            .min(max_group_bytes - GROUP_HEADER_BYTES - ENTRY_HEADER_BYTES)
-            .min(if is_synced {
-                usize::MAX
-            } else {
-                MAX_UNSYNCED_BATCH_BYTES
-            });
+        let max_content_bytes = (config.settings.journal_max_batch_bytes)
+            .min(max_group_bytes - GROUP_HEADER_BYTES - ENTRY_HEADER_BYTES);
+        let max_batch_bytes = match is_synced {
+            true => max_content_bytes,
+            false => max_content_bytes.min(MAX_UNSYNCED_BATCH_BYTES),
+        };
         Self {
             dir: JournalDir::of(data_dir),
             shard: shard.unwrap_or_default(),
             is_synced,
             max_batch_bytes,
+            max_share_change_bytes: max_content_bytes,
+            logs_with_share_changes: RefCell::default(),
             state: Cell::new(if shard.is_some() {
                 State::Unused
             } else {
@@ -165,16 +172,21 @@ impl<D: Disk> Journal<D> {
         if self.state.get() == State::Unused {
             self.start(&log.storage);
         }
-        let will_get_file = self.files.borrow().has_open_file() || self.waits_for_files();
-        if self.state.get() != State::Running || !will_get_file {
+        if !self.takes_entries() {
             return false;
         }
         let mut queue = self.queue.borrow_mut();
         if queue.first_bytes().is_none() {
             self.writable.notify();
         }
-        queue.push(log, header, head, body);
+        queue.push(log, header, ShareVersion::NONE, head, body);
         true
+    }
+
+    /// Returns whether the journal is running, and has or will get a file for another entry.
+    #[inline]
+    fn takes_entries(&self) -> bool {
+        self.state.get() == State::Running && (self.files.borrow().has_open_file() || self.waits_for_files())
     }
 
     /// Returns whether a group for which no file is ready should wait for one. If not, its batches are stored through

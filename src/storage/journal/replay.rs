@@ -91,6 +91,7 @@ pub async fn replay<D: Disk>(
     }
     let old_count: Option<u16> = replay.load(&replay.dir.shard_count(), SHARD_COUNT_MAGIC).await?;
     let empty_shards = replay.replay_shards(old_count).await?;
+    replay.store_share_states().await?;
     let missing = replay
         .logs
         .iter()
@@ -267,6 +268,18 @@ impl<D: Disk> Replay<'_, D> {
             Ok(_) => Ok(None),
             Err(damage) => self.tolerate(damage).map(|()| None),
         }
+    }
+
+    /// Stores the share states that the journals had changes of.
+    async fn store_share_states(&mut self) -> Result<(), ReplayError> {
+        let is_complete = !self.is_loss_accepted;
+        let restorers = stream::iter(self.logs.values_mut().flatten());
+        let storing = restorers.map(|restorer| restorer.store_share_state(is_complete));
+        let outcomes: Vec<_> = storing.buffer_unordered(LOGS_AT_ONCE).collect().await;
+        outcomes
+            .into_iter()
+            .filter_map(Result::err)
+            .try_for_each(|error| self.tolerate_in_partition(error))
     }
 
     /// Syncs the logs that were restored from a synced journal, and advances their *sync marks*, the files that record

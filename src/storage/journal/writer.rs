@@ -79,6 +79,11 @@ impl<D: Disk> Journal<D> {
     /// Returns whether a group is waiting and may be written now. If no file will become ready for the waiting groups,
     /// it hands their batches to the segments.
     fn can_write_next(&self, storage: &Storage<D>) -> bool {
+        // While a group is held back, changes of share states stay with their logs, so that they cannot pile up here.
+        let is_held = self.progress.held_since.get().is_some() && self.queue.borrow().first_bytes().is_some();
+        if !is_held {
+            self.collect_share_changes(true);
+        }
         let Some(group_bytes) = self.queue.borrow().first_bytes() else {
             return false;
         };
@@ -203,6 +208,7 @@ impl<D: Disk> Journal<D> {
             group.bypass();
             self.queue.borrow_mut().recycle(group);
         }
+        self.collect_share_changes(false);
     }
 
     /// In a synced journal, queues an empty group if nothing has been written since the last tick and the last group

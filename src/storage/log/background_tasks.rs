@@ -38,6 +38,8 @@ enum Job {
     /// Ask the kernel to start writing dirty pages, so that a later sync has less to do. This job is off unless
     /// `raudal.writeback.bytes` is set.
     WriteBack,
+    /// Replace the share state's file, because a change has bypassed the journal.
+    ShareFile,
 }
 
 /// Disk space that is preallocated beyond the end of a segment.
@@ -78,6 +80,10 @@ impl<D: Disk> Log<D> {
 
     pub(super) fn start_sync_if_due(self: &Rc<Self>) {
         self.start_if_due(Job::Sync);
+    }
+
+    pub(super) fn start_share_file_if_due(self: &Rc<Self>) {
+        self.start_if_due(Job::ShareFile);
     }
 
     /// Starts the jobs that the write from `before` to `after` has made due.
@@ -144,6 +150,9 @@ impl<D: Disk> Log<D> {
         drop(self.rewriting.acquire().await);
         drop(self.checkpoints.lock.acquire().await);
         self.durability.wait_for_syncs().await;
+        if let Some(share) = self.share.get() {
+            drop(share.storing.acquire().await);
+        }
     }
 
     #[inline]
@@ -158,6 +167,7 @@ impl<D: Disk> Log<D> {
                 Job::Checkpoint => (self.checkpoints.at_roll.borrow().as_ref())
                     .is_some_and(|draft| draft.end.segment < written.segment),
                 Job::WriteIndexes => self.segments.at(written.segment).has_index_page_to_write(),
+                Job::ShareFile => self.awaits_share_file(),
                 Job::Reserve => self.is_reservation_due(written),
                 Job::WriteBack => {
                     settings.writeback_bytes > 0
@@ -180,11 +190,12 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    async fn run(&self, job: Job) -> Result<(), LogError> {
+    async fn run(self: &Rc<Self>, job: Job) -> Result<(), LogError> {
         let written = self.writes.written();
         let segment = self.segments.at(written.segment);
         match job {
             Job::Sync => self.sync().await?,
+            Job::ShareFile => self.store_bypassed_share_changes().await?,
             Job::Checkpoint => self.checkpoint_roll().await?,
             Job::WriteIndexes => {
                 segment.write_indexes(&self.storage).await?;
@@ -280,14 +291,14 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Returns whether the shard's `Flusher` should sync this log: it has unsynced batches, and either `flush.ms` has
-    /// passed or the node runs with `--fsync interval`.
+    /// Returns whether the shard's `Flusher` should sync this log: it has unsynced batches or share state, and either
+    /// `flush.ms` has passed or the node runs with `--fsync interval`.
     pub fn wants_sync(&self) -> bool {
         let is_overdue =
             || D::now() - self.durability.synced_at() >= Duration::from_millis(self.settings().flush_ms);
-        self.is_online()
-            && self.durability.synced() < self.writes.accepted()
-            && (self.storage.fsync == Fsync::Interval || is_overdue())
+        let has_unsynced = self.durability.synced() < self.writes.accepted()
+            || self.share_version_in_file() < self.share_version();
+        self.is_online() && has_unsynced && (self.storage.fsync == Fsync::Interval || is_overdue())
     }
 
     /// Starts a new interval. The shard's `Flusher` calls this every `--fsync-interval-ms`, in every `--fsync` mode. If
@@ -307,15 +318,17 @@ impl<D: Disk> Log<D> {
         ((is_due || self.checkpoints.stale.get()) && self.is_online()).then_some(behind_bytes)
     }
 
-    /// Writes and syncs all accepted batches, and also stores a checkpoint if asked to. Any failure other than a full
-    /// disk takes the log offline.
+    /// Writes and syncs all accepted batches and the share state, and also stores a checkpoint if asked to. Any failure
+    /// other than a full disk takes the log offline.
     pub async fn flush(&self, with_checkpoint: bool) {
         let flushed = async {
             if with_checkpoint {
-                return self.checkpoint().await;
+                self.checkpoint().await?;
+            } else {
+                self.write_accepted().await?;
+                self.sync().await?;
             }
-            self.write_accepted().await?;
-            self.sync().await
+            self.store_share_file().await
         };
         flushed
             .await

@@ -77,7 +77,8 @@ impl<D: Disk> Log<D> {
         }
         let closed = async {
             self.finish_writing().await?;
-            self.checkpoint().await
+            self.checkpoint().await?;
+            self.store_share_file().await
         };
         let closed = closed.await;
         self.enter(State::Offline);

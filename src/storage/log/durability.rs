@@ -15,6 +15,7 @@ use crate::config::Fsync;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::{Disk, DiskError, FileChange, Lock, Open, sync_dir};
 use crate::storage::journal::EntryHeader;
+use crate::storage::share_state::ShareVersion;
 use crate::storage::stored::{Magic, encode_checksummed};
 
 /// The name of the sync mark, a small file with the position up to which the log is known to be on the disk.
@@ -145,26 +146,34 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Brings [`Self::safe_in_segments`] up to the batches accepted so far. Any failure other than a full disk takes
-    /// the log offline.
+    /// Brings [`Self::safe_in_segments`] up to the batches accepted so far, and the share state's file up to date. Any
+    /// failure other than a full disk takes the log offline.
     pub(in crate::storage) async fn flush_to_segments(&self) {
         match self.storage.fsync {
             Fsync::Always => self.flush(false).await,
-            _ => self
-                .write_accepted()
-                .await
-                .unwrap_or_else(|error| self.fail_unless_full(&error)),
+            _ => {
+                let written = async {
+                    self.write_accepted().await?;
+                    self.store_share_file().await
+                };
+                written
+                    .await
+                    .unwrap_or_else(|error| self.fail_unless_full(&error));
+            }
         }
     }
 
-    /// Returns whether the journal has batches that are not yet safe in the segments.
+    /// Returns whether the journal has batches that are not yet safe in the segments, or share state that is not yet in
+    /// its file.
     pub(super) fn depends_on_journal(&self) -> bool {
         self.safe_in_segments() < self.durability.given_to_journal.get()
+            || self.share_version_in_file() < self.share_version_given_to_journal()
     }
 
-    /// Returns whether the journal has taken any batch of this log since it was opened.
+    /// Returns whether the journal has taken any entry of this log since it was opened.
     pub fn has_used_journal(&self) -> bool {
         self.durability.given_to_journal.get() > Position::default()
+            || self.share_version_given_to_journal() > ShareVersion::NONE
     }
 
     /// Offers the journal the batches that were just accepted, whose bytes are `head` and then `body`. Returns whether
@@ -177,6 +186,7 @@ impl<D: Disk> Log<D> {
             log: self.id,
             end,
             follows_durable: durability.synced() >= durability.bypassed(),
+            is_share_change: false,
         };
         // The journal is synced only under `--fsync always`. In the other modes, batches bypass it while
         // `flush.messages` demands a sync.
@@ -199,12 +209,13 @@ impl<D: Disk> Log<D> {
         }
     }
 
-    /// Has all accepted batches stored through the segments. The journal calls this when it will not write entries that
-    /// it had taken.
+    /// Has all accepted batches stored through the segments, and the share state through its file. The journal calls
+    /// this when it will not write entries that it had taken.
     pub(in crate::storage) fn bypass_journal(self: &Rc<Self>) {
         self.durability.note_bypassed(self.writes.accepted());
         self.request_write(self.writes.accepted());
         self.start_sync_if_due();
+        self.bypass_journal_with_share_state();
     }
 
     /// Returns whether an acknowledgement is waiting for the segments to be synced.
@@ -240,7 +251,9 @@ impl<D: Disk> Log<D> {
     /// records are acknowledged only after the journal or the segment has synced them.
     pub(super) fn check_acknowledged_are_synced(&self) -> Result<(), LogError> {
         let synced = self.durability.synced().offset;
-        if self.storage.fsync != Fsync::Always && synced < self.local_ack_offset() {
+        let has_unsynced =
+            synced < self.local_ack_offset() || self.share_version_in_file() < self.stored_share_version();
+        if self.storage.fsync != Fsync::Always && has_unsynced {
             return Err(LogError::Unsynced {
                 dir: self.dir.clone(),
                 from: synced,
@@ -308,14 +321,7 @@ impl<D: Disk> Log<D> {
             files.sync(&segment.file).await?;
         }
         if from.byte == 0 {
-            // A partition is created without any sync, so that creating thousands is quick. Its first sync makes up for
-            // that.
-            files
-                .with_descriptor(sync_file::<D>(&self.dir.join(IDENTITY_FILE)))
-                .await?;
-            self.storage
-                .sync_directory_entry(self.durability.log_number, &self.dir)
-                .await?;
+            self.sync_identity().await?;
         }
         if from.byte == 0 || from.segment != to.segment {
             files.with_descriptor(sync_dir::<D>(&self.dir)).await?;
@@ -349,6 +355,17 @@ impl<D: Disk> Log<D> {
         self.storage.sync_times.record(D::now() - began);
         self.note_synced(to);
         Ok(())
+    }
+
+    /// Syncs the file with the topic's id, and the name of the log's directory. A partition is created without any sync,
+    /// so that creating thousands is quick. Its first sync makes up for that.
+    pub(super) async fn sync_identity(&self) -> Result<(), DiskError> {
+        let identity = self.dir.join(IDENTITY_FILE);
+        let files = &self.storage.files;
+        files.with_descriptor(sync_file::<D>(&identity)).await?;
+        self.storage
+            .sync_directory_entry(self.durability.log_number, &self.dir)
+            .await
     }
 
     /// Records that the segments are synced up to `end`.

@@ -17,6 +17,7 @@ use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, ShardId, TopicId
 use crate::protocol::wire::structs;
 use crate::runtime::env::{At, Disk, DiskError, Lock, read_file, replace_file, temporary_path_of};
 use crate::storage::journal::LogId;
+use crate::storage::share_state::ShareVersion;
 use crate::storage::stored::{Magic, decode_checksummed, encode_checksummed};
 
 pub const INVENTORY_DIR: &str = "metadata";
@@ -46,6 +47,8 @@ structs! {
         0 => directory: Uuid [0..],
         /// The data directory to which AlterReplicaLogDirs is moving the log.
         1 => moves_to: Option<Uuid> [0..],
+        /// The version of the share state that the log's `share.state` has reached.
+        2 => share_version: ShareVersion [0..],
     }
 }
 

@@ -49,6 +49,8 @@ mod scan;
 mod scrub;
 mod segment;
 mod segments;
+mod share_changes;
+mod share_file;
 mod slice;
 mod storage;
 mod tail;
@@ -60,7 +62,7 @@ mod uploading;
 mod verification;
 mod write_queue;
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -83,6 +85,7 @@ pub use replica_state::LogOwner;
 pub use restore::{SYNC_RECORDS, recorded_sync};
 pub use salvage::{MAX_GAP, fillers, salvage};
 pub use segment::{ABORT_INDEX, LOG, draft_path, parse_segment_name, segment_path};
+pub use share_file::{SHARE_STATE_FILE, SHARE_STATE_MAGIC, ShareFile};
 pub use slice::{FileRange, Slice};
 pub use storage::Storage;
 pub use tiering::LogHistory;
@@ -204,6 +207,7 @@ pub struct Log<D: Disk> {
     replica: replica_state::ReplicaState<D>,
     cleanup: RefCell<checkpoint::CleanupState>,
     tiering: tiering::TieringState,
+    share: OnceCell<Box<share_changes::TrackedShareState>>,
     /// Retention, compaction and repair hold this lock, so that only one of them changes the segments at a time.
     rewriting: Lock,
     pause: cleanup_pause::CleanupPause,
@@ -295,7 +299,7 @@ impl<D: Disk> Log<D> {
     }
 
     /// Changes the state and wakes everything that waits on it. If the log goes offline while only the journal has some
-    /// of its batches, the journal is told to keep them for the next start.
+    /// of its batches or share state, the journal is told to keep them for the next start.
     fn enter(&self, state: State) {
         let previous = self.state.replace(state);
         let goes_offline = previous != State::Offline && state == State::Offline;

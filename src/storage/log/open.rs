@@ -35,6 +35,7 @@ impl<D: Disk> Log<D> {
             checkpointed,
             is_new,
             rebuilt_index,
+            share,
         } = recover(storage, &dir, id, settings).await?;
         let high_watermark = cleanup
             .high_watermark
@@ -55,6 +56,7 @@ impl<D: Disk> Log<D> {
             replica: ReplicaState::new(high_watermark),
             cleanup: cleanup.into(),
             tiering: Default::default(),
+            share: Default::default(),
             rewriting: Default::default(),
             pause: Default::default(),
             changed: Default::default(),
@@ -87,7 +89,13 @@ impl<D: Disk> Log<D> {
             log.record_synced_in_inventory(log.durability.synced().offset);
         }
         log.start_writer();
-        let checked = log.sync_recovered(rebuilt_index).await;
+        let checked = async {
+            if let Some(share) = share {
+                Box::pin(log.adopt_share_state(share)).await?;
+            }
+            log.sync_recovered(rebuilt_index).await
+        };
+        let checked = checked.await;
         checked.inspect_err(|_| log.enter(State::Offline)).map(|()| log)
     }
 

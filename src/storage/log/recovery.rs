@@ -15,6 +15,7 @@ use super::durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC};
 use super::file_sizes::FileSizes;
 use super::scan::Scan;
 use super::segment::*;
+use super::share_file::{RecoveredShareState, recover_share_state};
 use super::{InventoryEntry, LogError, Position, Storage, recorded_sync, replace};
 use crate::config::TopicSettings;
 use crate::protocol::batch::{Header, MAX_MARKER_BYTES, Marker};
@@ -64,6 +65,7 @@ pub(super) struct Recovered<D: Disk> {
     pub is_new: bool,
     /// Whether an index or the leader epochs file is out of date on the disk, so that a new checkpoint is needed.
     pub rebuilt_index: bool,
+    pub share: Option<RecoveredShareState>,
 }
 
 /// Recovers the log in `dir`, or creates an empty one. Fails if records that had been synced are damaged or lost.
@@ -142,6 +144,7 @@ pub(super) async fn recover<D: Disk>(
     recovery.check_tail(must_reach, all_may_be_synced).await?;
     recovery.check_last_epoch(&listed, current_epoch)?;
     cleanup.start = cleanup.start.min(recovery.end.offset);
+    let share = recover_share_state(storage, &found, id, listed.share_version).await?;
 
     let Recovery {
         segments,
@@ -162,6 +165,7 @@ pub(super) async fn recover<D: Disk>(
         checkpointed,
         is_new,
         rebuilt_index,
+        share,
     })
 }
 

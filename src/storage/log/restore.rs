@@ -1,4 +1,4 @@
-//! Writes a journal's entries into the segments of one partition during the replay at start-up (`journal/replay.rs`),
+//! Writes a journal's entries into the files of one partition during the replay at start-up (`journal/replay.rs`),
 //! while the partition's log is not open.
 
 use std::collections::BTreeSet;
@@ -9,11 +9,13 @@ use futures_util::{StreamExt, stream};
 use super::checkpoint::{CHECKPOINT_FILE, CHECKPOINT_MAGIC, Checkpoint};
 use super::directory::{IDENTITY_FILE, LogDir};
 use super::durability::{SYNC_MARK_FILE, SYNC_MARK_MAGIC, sync_mark_change};
-use super::{LOG, Position, parse_segment_name, segment_path};
+use super::share_file::{SHARE_STATE_FILE, ShareFile};
+use super::{LOG, LogError, Position, parse_segment_name, segment_path};
 use crate::protocol::ids::{Offset, Uuid};
 use crate::runtime::env::{At, Disk, DiskError, File, FileChange, Open, sync_dir};
 use crate::storage::SharedSync;
 use crate::storage::journal::Entry;
+use crate::storage::share_state::ShareVersion;
 use crate::storage::stored::{decode_checksummed, encode_checksummed};
 
 /// The files in a partition's directory that record how far its segments are synced.
@@ -30,7 +32,16 @@ pub fn recorded_sync(bytes: &[u8]) -> Position {
         .unwrap_or_default()
 }
 
-/// Restores one partition's segments from journal entries.
+/// A log's share state during a replay.
+enum ReplayedShareState {
+    /// The journal has had no change of it so far.
+    Unread,
+    /// The file is damaged. It is left as it is, and recovery reports it.
+    Damaged,
+    Changed(ShareFile),
+}
+
+/// Restores one partition's segments and share state from journal entries.
 pub(in crate::storage) struct LogRestorer<D: Disk> {
     dir: PathBuf,
     topic_id: Uuid,
@@ -50,6 +61,7 @@ pub(in crate::storage) struct LogRestorer<D: Disk> {
     written_bytes: u64,
     /// The journal shows that the log had no gap up to this position.
     complete_to: Position,
+    share: ReplayedShareState,
 }
 
 impl<D: Disk> LogRestorer<D> {
@@ -66,6 +78,7 @@ impl<D: Disk> LogRestorer<D> {
             unsynced: None,
             written_bytes: 0,
             complete_to: Position::default(),
+            share: ReplayedShareState::Unread,
         };
         if !restorer.is_dir_missing {
             restorer.claim(found).await?;
@@ -120,8 +133,54 @@ impl<D: Disk> LogRestorer<D> {
         self.written_bytes
     }
 
-    /// Writes those of `entries` that lie beyond the synced part of the log. The entries must be in log order.
+    /// Takes the log's next entries, which must be in the journal's order.
     pub async fn write(&mut self, entries: &[Entry<'_>]) -> Result<(), DiskError> {
+        let (share_changes, batches): (Vec<Entry<'_>>, Vec<Entry<'_>>) =
+            entries.iter().partition(|entry| entry.header.is_share_change);
+        self.write_batches(&batches).await?;
+        if !share_changes.is_empty() && matches!(self.share, ReplayedShareState::Unread) {
+            self.share = match ShareFile::read::<D>(&self.dir.join(SHARE_STATE_FILE)).await {
+                Ok(file) => ReplayedShareState::Changed(file.unwrap_or_default()),
+                Err(LogError::Disk(error)) if !error.has_lost_bytes() => return Err(error),
+                Err(_) => ReplayedShareState::Damaged,
+            };
+        }
+        if let ReplayedShareState::Changed(file) = &mut self.share {
+            share_changes.iter().for_each(|entry| file.replay(entry.content));
+        }
+        Ok(())
+    }
+
+    /// Durably stores the share state, if the journal had changes of it. `is_complete` is as for [`Self::finish`].
+    pub async fn store_share_state(&mut self, is_complete: bool) -> Result<(), DiskError> {
+        let ReplayedShareState::Changed(mut file) =
+            std::mem::replace(&mut self.share, ReplayedShareState::Unread)
+        else {
+            return Ok(());
+        };
+        if self.is_dir_missing && self.complete_to > Position::default() {
+            // The log has lost records with its directory, which the partition reports when it is opened.
+            return Ok(());
+        } else if self.is_dir_missing {
+            self.create_missing_dir().await?;
+        }
+        if !(is_complete && self.is_synced) {
+            // A gap between the changes is then no sign of a lost file.
+            file.reached = ShareVersion::NONE;
+        }
+        sync_file::<D>(&self.dir.join(IDENTITY_FILE)).await?;
+        sync_dir::<D>(self.dir.parent().unwrap_or(&self.dir)).await?;
+        file.store::<D>(&self.dir).await
+    }
+
+    async fn create_missing_dir(&mut self) -> Result<(), DiskError> {
+        self.is_dir_missing = false;
+        let dir = self.dir.clone();
+        self.claim(LogDir::read::<D>(&dir).await?).await
+    }
+
+    /// Writes the batches of those `entries` that lie beyond the synced part of the log.
+    async fn write_batches(&mut self, entries: &[Entry<'_>]) -> Result<(), DiskError> {
         let starts_log = |first: &Entry<'_>| (first.header.end.segment, first.start_byte()) == (Offset(0), 0);
         if let Some(last) = entries
             .iter()
@@ -135,9 +194,7 @@ impl<D: Disk> LogRestorer<D> {
             if !entries.first().is_some_and(starts_log) {
                 return Ok(());
             }
-            self.is_dir_missing = false;
-            let dir = self.dir.clone();
-            self.claim(LogDir::read::<D>(&dir).await?).await?;
+            self.create_missing_dir().await?;
         }
         let needed = &entries[entries.partition_point(|entry| entry.header.end <= self.already_synced)..];
         let are_adjacent = |one: &Entry<'_>, next: &Entry<'_>| {
@@ -162,7 +219,7 @@ impl<D: Disk> LogRestorer<D> {
             sync_dir::<D>(&self.dir).await?;
         }
         let path = segment_path(&self.dir, base, LOG);
-        let bytes = run.iter().map(|entry| entry.batches).collect::<Vec<_>>().concat();
+        let bytes = run.iter().map(|entry| entry.content).collect::<Vec<_>>().concat();
         self.written_bytes += bytes.len() as u64;
         let file = match self.unsynced.take_if(|(open, _)| *open == path) {
             Some((_, file)) => file,

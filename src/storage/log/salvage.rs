@@ -12,6 +12,7 @@ use super::durability::SYNC_MARK_FILE;
 use super::replace::remove_if_present;
 use super::scan::Scan;
 use super::segment::*;
+use super::share_file::salvage_share_state;
 use super::verification::{VERIFY_WINDOW_BYTES, VerifyOutcome};
 use super::{Log, LogError, Position, Storage, directory};
 use crate::protocol::batch::{Header, Marker, filler};
@@ -111,6 +112,7 @@ pub async fn salvage<D: Disk>(
     let start = checkpoint.as_ref().map_or(listed.start, |checkpoint| {
         checkpoint.cleanup.start.max(listed.start)
     });
+    let share = salvage_share_state::<D>(dir).await?;
     let first_left = sizes.keys().next().copied();
     let first = match first_left {
         Some(first_left) => listed
@@ -145,6 +147,9 @@ pub async fn salvage<D: Disk>(
             remove_if_present::<D>(&dir.join(name)).await?;
         }
         sync_dir::<D>(dir).await?;
+    }
+    if let Some(share) = share {
+        share.store::<D>(dir).await?;
     }
     storage.inventory.update(id.key(), |entry| {
         entry.clear();

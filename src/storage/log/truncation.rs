@@ -39,16 +39,18 @@ impl<D: Disk> Log<D> {
         Self::open(&self.storage, self.dir.clone(), id, self.settings()).await
     }
 
-    /// Takes this log offline, and returns an empty `Log` whose first batch will have `offset`.
+    /// Takes this log offline, and returns an empty `Log` whose first batch will have `offset`. It keeps the share state.
     pub async fn restart_at(&self, offset: Offset) -> Result<Rc<Self>, LogError> {
         let id = self.leave_journal().await?;
         self.abandon().await;
+        self.store_spare_share_file().await?;
         // A crash may leave the old directory or the new one. Record the later of their first segments, so that
         // recovery does not report a missing first segment in either.
         let first_segment = offset.max(self.first_stored_offset());
         self.lower_inventory_entry(|entry| {
             entry.clear();
             entry.first_segment = first_segment;
+            entry.share_version = self.share_version();
         })
         .await?;
         self.storage
@@ -74,15 +76,16 @@ impl<D: Disk> Log<D> {
         Ok(log)
     }
 
-    /// Ends all appends, syncs the segments and invalidates the log's entries in the journal. Otherwise the journal's
-    /// replay after a crash would bring back the batches that are about to be removed. Returns the id for the log that
-    /// replaces this one.
+    /// Ends all appends, syncs the segments and the share state, and invalidates the log's entries in the journal.
+    /// Otherwise the journal's replay after a crash would bring back the batches that are about to be removed. Returns
+    /// the id for the log that replaces this one.
     async fn leave_journal(&self) -> Result<LogId, LogError> {
         self.check_online()?;
         self.enter(State::Closing);
         self.wait_for_tasks().await;
         let voided = async {
             self.sync().await?;
+            self.store_share_file().await?;
             Ok(self.storage.journal.void_entries_of(self.id).await?)
         };
         voided.await.inspect_err(|_| self.enter(State::Offline))

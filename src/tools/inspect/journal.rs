@@ -126,9 +126,12 @@ impl Journals {
             let bytes = self.read_file(&path);
             let file_start = bytes.as_ref().map_or(0, |bytes| bytes.as_ptr().addr());
             for entry in reader.read(&path, listed, bytes.as_deref()) {
-                let journal_byte = (entry.batches.as_ptr().addr() - file_start) as u64;
+                if entry.header.is_share_change {
+                    continue;
+                }
+                let journal_byte = (entry.content.as_ptr().addr() - file_start) as u64;
                 let segment_byte = entry.start_byte();
-                let len = entry.batches.len();
+                let len = entry.content.len();
                 let end = entry.header.end;
                 if let Some(log) = self.log(entry.header.log).filter(|log| end > log.already_synced) {
                     let range = JournalRange {

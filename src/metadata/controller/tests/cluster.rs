@@ -243,7 +243,7 @@ impl Cluster {
             node: NodeId(id),
             epoch: LeaderEpoch(epoch),
             offset: Offset(offset),
-            size_bytes: 0,
+            ..LogEnd::default()
         };
         self.report(
             id,
@@ -263,6 +263,7 @@ impl Cluster {
             epoch,
             offset,
             size_bytes: remaining_bytes,
+            ..LogEnd::default()
         };
         self.report(
             id,
