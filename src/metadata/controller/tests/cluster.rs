@@ -7,6 +7,7 @@ use crate::protocol::wire::{
     AlterPartitionReassignmentsRequest, ElectLeadersRequest, PartitionToReassign, UnregisterBrokerRequest,
     election_type,
 };
+use crate::storage::share_state::ShareVersion;
 
 pub const TOPIC: &str = "t";
 
@@ -239,10 +240,21 @@ impl Cluster {
     }
 
     pub fn report_end(&mut self, id: u16, epoch: i32, offset: i64) {
+        self.report_end_with_share_state(id, epoch, offset, ShareVersion::NONE);
+    }
+
+    pub fn report_end_with_share_state(
+        &mut self,
+        id: u16,
+        epoch: i32,
+        offset: i64,
+        share_version: ShareVersion,
+    ) {
         let end = LogEnd {
             node: NodeId(id),
             epoch: LeaderEpoch(epoch),
             offset: Offset(offset),
+            share_version,
             ..LogEnd::default()
         };
         self.report(

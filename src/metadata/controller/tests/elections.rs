@@ -1,8 +1,9 @@
 //! Tests of which replica is elected, and of which replicas may be in the ISR.
 
 use super::cluster::Cluster;
-use crate::protocol::ids::{BrokerId, NodeId};
+use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId};
 use crate::protocol::wire::ErrorCode;
+use crate::storage::share_state::ShareVersion;
 
 #[test]
 fn an_in_sync_follower_takes_over_in_a_new_epoch() {
@@ -61,6 +62,32 @@ fn the_longest_log_leads_once_every_replica_has_crashed_and_reported() {
 #[test]
 fn a_deposed_leaders_tail_does_not_beat_the_replicas_that_were_in_sync_after_it() {
     assert_eq!(leader_after_crashes([(4, 13), (4, 13), (5, 11)]), Some(1));
+}
+
+#[test]
+fn a_replica_that_has_missed_changes_of_the_share_state_does_not_lead() {
+    // Each end is an offset and the sequence number of the share state. Node 3 left the ISR first.
+    let leader_with = |ends: [(i64, u64); 3]| {
+        let mut cluster = Cluster::with_partition(&[1, 2, 3]);
+        cluster.fence(&[3, 2, 1]);
+        (1..=3).for_each(|id| cluster.restart_uncleanly(id));
+        for (id, (offset, sequence)) in (1..).zip(ends) {
+            let leader_epoch = LeaderEpoch(4);
+            cluster.report_end_with_share_state(
+                id,
+                4,
+                offset,
+                ShareVersion {
+                    leader_epoch,
+                    sequence,
+                },
+            );
+        }
+        cluster.leader()
+    };
+    assert_eq!(leader_with([(10, 7), (10, 7), (12, 6)]), Some(1));
+    assert_eq!(leader_with([(10, 7), (10, 7), (12, 7)]), Some(3));
+    assert_eq!(leader_with([(10, 6), (10, 7), (10, 5)]), Some(2));
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod damage;
 mod many_logs;
 mod model;
 mod retention_and_compaction;
+mod share_state;
 
 use std::path::PathBuf;
 use std::rc::Rc;
