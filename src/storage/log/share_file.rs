@@ -169,7 +169,7 @@ pub(super) async fn salvage_share_state<D: Disk>(dir: &Path) -> Result<Option<Sh
             D::rename(&path, &kept).await.at("rename", &path)?;
             sync_dir::<D>(dir).await?;
             tracing::warn!(
-                "{error}; it is now {}, and the partition's share groups have lost their offsets",
+                "{error}; it is now {}, and the progress of the partition's share groups is lost",
                 kept.display()
             );
             Ok(None)

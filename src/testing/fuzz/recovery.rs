@@ -93,6 +93,7 @@ async fn use_log(choice: u8) -> Result<(), LogError> {
     }
     let epoch = log.epochs().latest().next();
     SoleReplica::lead(&log, epoch);
+    log.begin_share_epoch(epoch);
     write(&log, 0);
     read_all(&log).await?;
     if choice & 2 != 0 {
@@ -101,9 +102,10 @@ async fn use_log(choice: u8) -> Result<(), LogError> {
         log.apply_retention().await?;
     }
     log.close().await?;
+    let reopened = open().await?;
     assert_eq!(
-        open().await?.end_offset(),
-        log.end_offset(),
+        (reopened.end_offset(), reopened.share_version()),
+        (log.end_offset(), log.share_version()),
         "a closed log opens as it was"
     );
     Ok(())
@@ -129,8 +131,10 @@ pub(super) async fn read_all(log: &Log<Sim>) -> Result<(), LogError> {
     Ok(())
 }
 
-/// Appends a plain batch and a transaction. The transaction commits in odd rounds and aborts in even ones.
+/// Appends a plain batch and a transaction, and changes the share state. The transaction commits in odd rounds and
+/// aborts in even ones.
 fn write(log: &Rc<Log<Sim>>, round: i32) {
+    let _ = log.set_share_state(LeaderEpoch(round), &round.to_string(), Some(b"value"));
     let producer = ProducerId(5);
     let now_ms = Sim::wall_ms() + i64::from(round);
     let (header, body) = sample(Compression::ALL[round as usize * 2 % 5], None, now_ms);

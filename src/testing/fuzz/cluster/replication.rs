@@ -11,6 +11,7 @@ use crate::protocol::batch::{Compression, Header, Marker, ProducerSequence};
 use crate::protocol::ids::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::{DivergingEpoch, Records};
 use crate::storage::log::Log;
+use crate::storage::share_state::ShareState;
 use crate::testing::fuzz::batches::{fix_checksums, sample};
 use crate::testing::fuzz::recovery::{open, read_all};
 use crate::testing::fuzz::simulate;
@@ -44,7 +45,7 @@ pub fn run<'a>(frames: impl Iterator<Item = &'a [u8]>) -> bool {
 }
 
 /// Reads the log as a leader does to answer these replica fetches.
-async fn serve_fetches(log: &Log<Sim>, request: FollowerMessage) -> Option<()> {
+async fn serve_fetches(log: &Rc<Log<Sim>>, request: FollowerMessage) -> Option<()> {
     for fetch in request
         .fetches
         .iter()
@@ -52,6 +53,8 @@ async fn serve_fetches(log: &Log<Sim>, request: FollowerMessage) -> Option<()> {
     {
         log.epochs().end_of(fetch.last_epoch, log.end_offset());
         log.read_for_follower(fetch.end, 200).await.ok()?;
+        log.overtake_share_version(fetch.leader_epoch, fetch.share_version);
+        log.share_change_for_follower(fetch.share_version);
     }
     Some(())
 }
@@ -68,6 +71,9 @@ async fn apply_response(
     } else if let Some(DivergingEpoch { end_offset, .. }) = response.diverging {
         (0..log.end_offset().0).contains(&end_offset.0).then_some(())?;
         return log.truncate(end_offset).await.ok();
+    }
+    if let Some(change) = &response.share_change {
+        log.apply_share_change(change).ok()?;
     }
     let mut records = response.records.in_frame(frame).to_vec();
     fix_checksums(&mut records);
@@ -151,6 +157,16 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
         },
         &[],
     );
+    let mut share_state = ShareState::default();
+    let share_changes = ["a", "b", "a"].map(|group_id| {
+        let known = share_state.version();
+        (share_state.put(LeaderEpoch(1), group_id, b"value")).expect("it has room");
+        let response = ReplicaFetchResponse {
+            share_change: Some(share_state.changes_since(known).into()),
+            ..ReplicaFetchResponse::default()
+        };
+        from_leader(response, &[])
+    });
     let fetches = FollowerMessage {
         fetches: vec![ReplicaFetch {
             end: Offset(3),
@@ -172,5 +188,6 @@ pub fn seeds() -> Vec<Vec<Vec<u8>>> {
             transaction(8, 2),
         ],
         vec![restart, transaction(20, 3)],
+        share_changes.into(),
     ]
 }
