@@ -11,6 +11,7 @@ pub(crate) mod rpc;
 pub(crate) mod server;
 pub(crate) mod session;
 mod share_groups;
+pub(crate) mod share;
 pub(crate) mod state;
 pub(crate) mod tiering;
 pub(crate) mod transactions;

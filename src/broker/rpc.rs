@@ -4,10 +4,12 @@
 //! order and tags of their fields, are part of the protocol between nodes.
 
 use crate::broker::share_groups::{ShareState, ShareStateRequest};
+use bytes::Bytes;
+
 use crate::coordinator::group::{GroupOffsets, GroupOffsetsLimits};
 use crate::coordinator::transaction::TxnStatus;
 use crate::net::rpc::{Call, Request};
-use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, ProducerId, Uuid};
+use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, ProducerId, TopicIdPartition, Uuid};
 use crate::protocol::wire::{ErrorCode, TransactionTopic, one_of, structs};
 
 one_of!(ShardRequest, "kind of shard request" {
@@ -16,6 +18,7 @@ one_of!(ShardRequest, "kind of shard request" {
     2 => TxnStatusRequest,
     3 => GroupOffsetsRequest,
     4 => LogOffsetsRequest,
+    12 => WriteDeadLetters,
     10 => ShareStateRequest,
 });
 
@@ -78,6 +81,10 @@ structs! {
         age_ms: i64,
     }
 
+    /// Asks the leader of a dead-letter partition to append a batch. Unlike other requests, a repeat has an effect: it
+    /// appends the batch again.
+    WriteDeadLetters { partition: TopicIdPartition, batch: Bytes }
+
     /// The form in which every reply travels. Handlers and callers use the reply types below, each of which fills
     /// some of these fields.
     ShardResponse {
@@ -97,7 +104,7 @@ impl Request for ShardRequest {
     type Response = ShardResponse;
 
     fn is_bulk(&self) -> bool {
-        matches!(self, Self::GroupOffsetsRequest(_) | Self::LogOffsetsRequest(_))
+        matches!(self, Self::GroupOffsetsRequest(_) | Self::LogOffsetsRequest(_) | Self::WriteDeadLetters(_))
     }
 }
 
@@ -157,6 +164,12 @@ pub struct ShareStateReply {
     pub share_states: Vec<ShareState>,
 }
 
+/// The reply to [`WriteDeadLetters`].
+pub struct WriteDeadLettersReply {
+    /// `NONE` only if the batch is committed.
+    pub error_code: ErrorCode,
+}
+
 /// Pairs a request with its reply, whose fields travel in the fields of [`ShardResponse`] that have the same names.
 macro_rules! call {
     ($request:ident => $reply:ident { $($field:ident),* }) => {
@@ -183,6 +196,7 @@ call!(VerifyTxnPartitions => VerifyTxnPartitionsReply { error_code, partition_co
 call!(WriteTxnMarkers => WriteTxnMarkersReply { partition_codes });
 call!(GroupOffsetsRequest => GroupOffsetsReply { error_code, groups, group_count });
 call!(LogOffsetsRequest => LogOffsetsReply { logs });
+call!(WriteDeadLetters => WriteDeadLettersReply { error_code });
 call!(ShareStateRequest => ShareStateReply { share_states });
 
 impl Call for TxnStatusRequest {

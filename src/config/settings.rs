@@ -251,6 +251,8 @@ settings! {
     metrics_max_groups: u32 = "raudal.metrics.max.groups", Int 2000, 0..=50_000;
     /// The most fetch sessions on each shard. Further consumers fetch without a session.
     max_fetch_sessions: usize = "max.incremental.fetch.session.cache.slots", Int 1000, 0..=INT_MAX;
+    /// The most share sessions on each shard. A share consumer needs one for each broker that it fetches from.
+    max_share_sessions: usize = "group.share.max.share.sessions", Int 2000, 1..=INT_MAX;
     /// The most partitions in one DescribeTopicPartitions response.
     max_described_partitions: i32 = "max.request.partition.size.limit", Int 2000, 1..=INT_MAX;
     /// The most partitions in all topics together.

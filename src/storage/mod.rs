@@ -3,6 +3,7 @@
 
 pub mod bucket;
 mod buffers;
+pub mod delivery_state;
 pub mod dirs;
 mod epochs;
 pub mod generation;

@@ -1,6 +1,6 @@
 //! The Kafka APIs, with one file or folder for each, and the table that both dispatches and advertises them.
 //!
-//! Produce and Fetch are the data path, and the connection calls them directly. Every other API has a `handle` function
+//! Produce, Fetch and ShareFetch are the data path, and the connection calls them directly. Every other API has a `handle` function
 //! that turns a decoded request into its response. `authorization` checks the ACLs around that function.
 
 mod add_offsets_to_txn;
@@ -62,6 +62,8 @@ mod sasl_authenticate;
 mod sasl_handshake;
 mod share_group_describe;
 mod share_group_heartbeat;
+mod share_acknowledge;
+mod share_fetch;
 mod sync_group;
 mod txn_offset_commit;
 mod unregister_broker;
@@ -71,6 +73,7 @@ use std::pin::Pin;
 pub use describe_audit::DescribeAuditRequest;
 pub use fetch::{FetchState, ReadAhead, fetch};
 pub use produce::{ProduceState, produce};
+pub use share_fetch::share_fetch;
 
 use self::authorization::handle_authorized;
 use self::backup::*;
@@ -91,7 +94,7 @@ macro_rules! apis {
             ]
         }
 
-        /// Handles any request other than Produce and Fetch, and queues its response. The future is boxed, so that a
+        /// Handles any request outside the data path, and queues its response. The future is boxed, so that a
         /// connection does not permanently hold the memory of the largest handler.
         pub fn dispatch<'a, E: Env>(
             shard: &'a Shard<E>,
@@ -118,7 +121,7 @@ macro_rules! apis {
 }
 
 apis! {
-    data_path: ProduceRequest, FetchRequest;
+    data_path: ProduceRequest, FetchRequest, ShareFetchRequest;
     unlisted:
     DescribeAuditRequest => describe_audit,
     DescribeForBackupRequest => describe_for_backup,
@@ -165,6 +168,7 @@ apis! {
     DescribeShareGroupOffsetsRequest => describe_share_group_offsets,
     AlterShareGroupOffsetsRequest => alter_share_group_offsets,
     DeleteShareGroupOffsetsRequest => delete_share_group_offsets,
+    ShareAcknowledgeRequest => share_acknowledge,
     DescribeQuorumRequest => describe_quorum,
     ElectLeadersRequest => elect_leaders,
     UnregisterBrokerRequest => unregister_broker,

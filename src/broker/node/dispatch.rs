@@ -8,6 +8,7 @@ use crate::broker::replicas::ReplicaManager;
 use crate::broker::replication::Replication;
 use crate::broker::rpc::{ShardRequest, ShardResponse};
 use crate::broker::share_groups::handle_share_state;
+use crate::broker::share::{SharePartitions, append_dead_letters};
 use crate::broker::state::{MetadataCache, Phase, ProducerIds, Shard, ShardDialer};
 use crate::broker::transactions::{MarkerWriter, handle_txn_status, handle_verify_partitions};
 use crate::net::channel::{Channel, Detached};
@@ -29,6 +30,7 @@ pub struct ShardService<E: Env> {
     pub replicas: Rc<ReplicaManager<E>>,
     pub remote_reader: Option<Rc<RemoteReader<E>>>,
     pub coordinators: Rc<Coordinators<E>>,
+    pub shares: Rc<SharePartitions<E>>,
     pub producer_ids: Rc<ProducerIds<E>>,
     pub marker_writer: Rc<MarkerWriter<E>>,
 }
@@ -45,6 +47,9 @@ impl<E: Env> Service for ShardService<E> {
                 reply.map_or_else(ShardResponse::failed, Into::into)
             }
             ShardRequest::WriteTxnMarkers(request) => self.marker_writer.write_all(request).await.into(),
+            ShardRequest::WriteDeadLetters(request) => {
+                append_dead_letters(&self.replicas, request).await.into()
+            }
             ShardRequest::TxnStatusRequest(request) => handle_txn_status(transactions, request)
                 .await
                 .map_or_else(ShardResponse::failed, Into::into),

@@ -15,6 +15,7 @@ use crate::broker::replication::{HandoverChannels, Replication};
 use crate::broker::rpc::{ShardRequest, ShardResponse};
 use crate::broker::server::{self, ConnectionQuotas, SocketRouter};
 use crate::broker::share_groups::run_state_sync;
+use crate::broker::share::run_share_tasks;
 use crate::broker::state::{Phase, Shard};
 use crate::broker::tiering::run_tiering;
 use crate::broker::transactions::MarkerSender;
@@ -59,6 +60,7 @@ pub async fn run_tasks<E: Env>(
     // The marker sender wakes for every transaction. In the list below, each wake-up would poll all the other tasks too.
     E::spawn(send_markers(shard.clone()));
     E::spawn(run_tiering(shard.clone()));
+    E::spawn(run_share_tasks(shard.clone()));
     let tasks = [
         apply_metadata_updates(shard, metadata_updates).boxed_local(),
         serve_clients.boxed_local(),

@@ -20,7 +20,7 @@ use crate::broker::session::{
 };
 use crate::broker::state::{Phase, Shard};
 use crate::net::channel::{Inbox, linger};
-use crate::protocol::wire::{FetchRequest, ProduceRequest, Request, RequestHeader};
+use crate::protocol::wire::{FetchRequest, ProduceRequest, Request, RequestHeader, ShareFetchRequest};
 use crate::runtime::env::{Env, race};
 
 /// The one [`ProduceState`] that all of a shard's connections take turns to use, so that it stays in the CPU's cache. A
@@ -41,6 +41,7 @@ pub async fn run<E: Env>(
     let serving = async {
         let mut response_queue = ResponseQueue::new(shard, &client);
         let result = {
+            let _share_sessions = shard.shares.close_sessions_on_drop(client.id);
             let mut request_loop = RequestLoop::new(shard, produce_state, &mut response_queue);
             client
                 .request_time
@@ -229,6 +230,8 @@ impl<'a, 'q, E: Env> RequestLoop<'a, 'q, E> {
             api::fetch(self.shard, frame, state, self.response_queue).await?;
             self.read_ahead = state.take_read_ahead();
             self.fetch_state.take_if(|state| !state.is_small());
+        } else if header.api_key == ShareFetchRequest::KEY {
+            Box::pin(api::share_fetch(self.shard, frame, self.response_queue)).await?;
         } else {
             api::dispatch(self.shard, frame, self.response_queue).await?;
             self.client.login.check_not_failed()?;

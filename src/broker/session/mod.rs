@@ -10,6 +10,7 @@ mod close;
 mod decompression;
 mod leader_hints;
 mod login;
+mod long_poll;
 mod memory_charge;
 mod mutation_quota;
 mod offset_resets;

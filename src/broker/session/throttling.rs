@@ -32,7 +32,7 @@ pub struct ThrottleState {
     /// Whether an earlier Produce request on this connection has called [`Quota::wait_for_quota`].
     pub has_waited_for_produce_quota: Cell<bool>,
     /// Whether an earlier Fetch request on this connection has called [`Quota::wait_for_quota`].
-    pub has_waited_for_fetch_quota: Cell<bool>,
+    has_waited_for_fetch_quota: Cell<bool>,
 }
 
 impl ThrottleState {
@@ -116,6 +116,25 @@ impl Quota {
         response_queue.flush().await?;
         self.wait_until_within(shard, response_queue.client, held_bytes)
             .await
+    }
+
+    /// Limits a fetch's `sizes` to [`Self::burst_bytes`]. The first fetch under a quota also waits until the client is
+    /// within the quota. Later ones need not, because the connection is throttled between them.
+    pub async fn admit_fetch<E: Env>(
+        &self,
+        shard: &Shard<E>,
+        response_queue: &mut ResponseQueue<'_, E>,
+        sizes: [&mut i32; 2],
+    ) -> Result<(), CloseReason> {
+        let burst_bytes = i32::try_from(self.burst_bytes()).unwrap_or(i32::MAX);
+        for size in sizes {
+            *size = burst_bytes.min(*size);
+        }
+        let throttle = &response_queue.client.throttle;
+        if !throttle.has_waited_for_fetch_quota.replace(true) {
+            Box::pin(self.wait_for_quota(shard, response_queue, 0)).await?;
+        }
+        Ok(())
     }
 
     /// Does what [`Self::wait_for_quota`] does, for a connection that has no queued responses.

@@ -28,6 +28,7 @@ use crate::broker::coordinators::Coordinators;
 use crate::broker::node::{ShardClient, ShardService};
 use crate::broker::replicas::{Lease, ReplicaManager, ShardDisks};
 use crate::broker::rpc::{ShardRequest, ShardResponse};
+use crate::broker::share::SharePartitions;
 use crate::broker::tiering::UploadStats;
 use crate::broker::transactions::{HangingTransactions, MarkerWriter, TransactionVerifier};
 use crate::config::NodeConfig;
@@ -63,6 +64,8 @@ pub struct Shard<E: Env> {
     pub buffers: Rc<BufferPool>,
     pub replicas: Rc<ReplicaManager<E>>,
     pub coordinators: Rc<Coordinators<E>>,
+    /// The deliveries to share groups, in the partitions that the shard leads.
+    pub shares: Rc<SharePartitions<E>>,
     pub controller: Rc<ControllerClient<E>>,
     pub producer_ids: Rc<ProducerIds<E>>,
     pub dialer: Rc<ShardDialer<E>>,
@@ -117,12 +120,14 @@ impl<E: Env> Shard<E> {
             meters.clone(),
             coordinators.clone(),
         ));
+        let shares = Rc::new(SharePartitions::new(config.clone(), lifecycle.clone(), replicas.clone()));
         let marker_writer = Rc::new(MarkerWriter::new(replicas.clone(), coordinators.clone()));
         let service = Rc::new(ShardService {
             metadata: metadata.clone(),
             replicas: replicas.clone(),
             remote_reader: remote_reader.clone(),
             coordinators: coordinators.clone(),
+            shares: shares.clone(),
             producer_ids: producer_ids.clone(),
             marker_writer: marker_writer.clone(),
         });
@@ -158,6 +163,7 @@ impl<E: Env> Shard<E> {
             buffers,
             replicas,
             coordinators,
+            shares,
             controller,
             producer_ids,
             dialer,

@@ -34,6 +34,7 @@ mod follower_append;
 mod index;
 mod integrity;
 mod inventory;
+mod listed_batches;
 mod open;
 mod open_files;
 mod read;
@@ -79,6 +80,7 @@ pub use inventory::{
     INVENTORY_DIR, INVENTORY_MAGIC, INVENTORY_PREFIX, InventoryEntry, add_journal_ends,
     latest_inventory_entries, list_missing_logs, load_inventories,
 };
+pub use listed_batches::{ListedBatches, ListingOptions};
 pub(super) use open_files::LazyFile;
 pub use read::ReadResult;
 pub use replica_state::LogOwner;

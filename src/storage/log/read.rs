@@ -37,7 +37,7 @@ impl Cursors {
         found.map(|cursor| cursor.byte)
     }
 
-    fn remember(&self, segment_id: u64, Position { offset, byte, .. }: Position) {
+    pub(super) fn remember(&self, segment_id: u64, Position { offset, byte, .. }: Position) {
         if self.byte_of(segment_id, offset).is_none() {
             let slot = self.next.replace((self.next.get() + 1) % CURSORS);
             self.positions[slot].set(Cursor {
@@ -183,7 +183,7 @@ impl<D: Disk> Log<D> {
 
     /// Returns the position of `offset`, whose byte is the start of the batch that holds it.
     #[inline]
-    async fn position_of(&self, scan: &mut Scan<'_, D>, offset: Offset) -> Result<Position, LogError> {
+    pub(super) async fn position_of(&self, scan: &mut Scan<'_, D>, offset: Offset) -> Result<Position, LogError> {
         let id = scan.segment.offsets.id;
         let segment = scan.segment.base;
         let byte = match self.cursors.byte_of(id, offset) {

@@ -78,7 +78,8 @@ pub async fn fetch<E: Env>(
         .add_charge(shard, session_partitions * SESSION_PARTITION_BYTES)
         .await?;
     if let Some(quota) = &quota {
-        state.wait_for_quota(shard, quota, response_queue).await?;
+        let sizes = [&mut state.request.min_bytes, &mut state.request.max_bytes];
+        quota.admit_fetch(shard, response_queue, sizes).await?;
     }
 
     let start = E::now();
@@ -143,28 +144,6 @@ pub async fn fetch<E: Env>(
 }
 
 impl<E: Env> FetchState<E> {
-    /// Limits the request's size to [`Quota::burst_bytes`]. The first fetch under a quota also waits until the client
-    /// is within the quota. Later ones need not, because the connection is throttled between them.
-    async fn wait_for_quota(
-        &mut self,
-        shard: &Shard<E>,
-        quota: &Quota,
-        response_queue: &mut ResponseQueue<'_, E>,
-    ) -> Result<(), CloseReason> {
-        let burst_bytes = i32::try_from(quota.burst_bytes()).unwrap_or(i32::MAX);
-        self.request.max_bytes = self.request.max_bytes.min(burst_bytes);
-        self.request.min_bytes = self.request.min_bytes.min(burst_bytes);
-        if !response_queue
-            .client
-            .throttle
-            .has_waited_for_fetch_quota
-            .replace(true)
-        {
-            Box::pin(quota.wait_for_quota(shard, response_queue, 0)).await?;
-        }
-        Ok(())
-    }
-
     /// Sends the response that has been built, with each partition's records from its log.
     #[inline]
     async fn send_response(

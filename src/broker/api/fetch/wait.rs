@@ -1,21 +1,16 @@
 //! Lets a fetch that has found too few records wait for more. This is the job of Kafka's `DelayedFetch`.
 
-use std::future::{pending, poll_fn};
 use std::rc::Rc;
-use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::task::Context;
+use std::time::Instant;
 
 use super::capacity_bytes;
 use crate::broker::session::ClientSession;
 use crate::broker::state::Shard;
 use crate::protocol::ids::Offset;
-use crate::runtime::env::{Env, Stream, Subscription, race};
+use crate::runtime::env::{Env, Subscription};
 use crate::storage::log::Log;
 use crate::storage::remote::Miss;
-
-/// A fetch that is large enough to have a memory charge (`session/memory_charge.rs`) waits for records no longer than
-/// this while other requests are waiting for memory.
-const MAX_WAIT_IN_SHORTAGE: Duration = Duration::from_millis(100);
 
 struct WatchedLog<E: Env> {
     log: Rc<Log<E>>,
@@ -73,10 +68,8 @@ impl<E: Env> WatchedLogs<E> {
         capacity_bytes(&self.logs) + capacity_bytes(&self.misses) + capacity_bytes(&self.subscriptions)
     }
 
-    /// Waits until a watched log's high watermark moves, the log goes offline, a download ends, or the node's lease is
-    /// found to have expired.
-    /// Returns whether the fetch may wait again after its next read. It may not once `deadline` has passed,
-    /// the client has hung up, the shard is stopping, or other requests need the memory that the fetch is charged for.
+    /// Waits until a watched log's high watermark moves, the log goes offline, or a download ends. The rest, and the
+    /// result, are as for [`ClientSession::long_poll`].
     pub async fn wait_for_change(
         &mut self,
         shard: &Shard<E>,
@@ -84,19 +77,11 @@ impl<E: Env> WatchedLogs<E> {
         fetch_start: Instant,
         deadline: Instant,
     ) -> bool {
-        client.active_until.set(deadline);
-        let seen_lease_expirations = shard.replicas.lease_expirations.get();
-        let changed = poll_fn(|cx| {
-            if shard.replicas.lease_expirations.get() != seen_lease_expirations {
-                return Poll::Ready(true);
-            }
-            if shard.lifecycle.is_stopping() || client.stream.poll_hangup(cx).is_ready() {
-                return Poll::Ready(false);
-            }
+        let has_changed = |cx: &mut Context<'_>| {
             if self.logs.iter().any(WatchedLog::has_changed)
                 || self.misses.iter().any(|miss| miss.is_finished())
             {
-                return Poll::Ready(true);
+                return true;
             }
             if self.subscriptions.is_empty() {
                 let of_logs = self.logs.iter().map(|watched| watched.log.changed());
@@ -104,24 +89,10 @@ impl<E: Env> WatchedLogs<E> {
                 self.subscriptions
                     .extend(signals.map(|signal| signal.subscribe(cx.waker())));
             }
-            Poll::Pending
-        });
-        let memory_needed = async {
-            if client.charge.bytes() == 0 {
-                pending::<()>().await;
-            }
-            shard
-                .clients
-                .shortage
-                .until(|| shard.clients.are_handlers_waiting())
-                .await;
-            E::sleep_until(fetch_start + MAX_WAIT_IN_SHORTAGE).await;
+            false
         };
-        let has_changed = race(changed, race(E::sleep_until(deadline), memory_needed)).await == Some(true);
+        let may_wait_again = client.long_poll(shard, fetch_start, deadline, has_changed).await;
         self.subscriptions.clear();
-        let now = E::now();
-        // The client asked for this wait, so it must not count toward the time that the request took to handle.
-        client.timing.request_start.set(now);
-        has_changed && now < deadline
+        may_wait_again
     }
 }

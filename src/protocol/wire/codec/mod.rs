@@ -159,7 +159,7 @@ impl<'a> Reader<'a> {
 
     /// Reads an unsigned varint.
     #[inline]
-    fn varint(&mut self) -> Result<u32> {
+    pub fn varint(&mut self) -> Result<u32> {
         let mut value = 0u64;
         for shift in [0, 7, 14, 21, 28] {
             let [byte] = self.array()?;

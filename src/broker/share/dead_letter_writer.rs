@@ -1,0 +1,117 @@
+//! Writes a share partition's dead letters (KIP-1191).
+//!
+//! A record is done only when its dead letter is committed. Until then the stored state lists it, so a new leader goes on
+//! with the job, and the group cannot get further ahead of it than of any other unfinished record. Nothing gives up
+//! after some attempts. The price is that a dead letter may be written twice.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::dead_letter_batch::{DeadLetterBatch, Origin};
+use super::dead_letter_topic::find_destination;
+use super::partition::{SharePartition, until_committed};
+use crate::broker::rpc::WriteDeadLetters;
+use crate::broker::state::Shard;
+use crate::protocol::wire::ErrorCode;
+use crate::runtime::env::{Budget, Env};
+
+/// How many batches of dead letters a shard builds and sends at once.
+const MAX_CONCURRENT_WRITES: usize = 8;
+const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(3);
+
+pub(super) struct DeadLetterWriter<E: Env> {
+    shard: Rc<Shard<E>>,
+    writes: Budget,
+}
+
+impl<E: Env> DeadLetterWriter<E> {
+    pub fn new(shard: Rc<Shard<E>>) -> Self {
+        Self {
+            shard,
+            writes: Budget::new(MAX_CONCURRENT_WRITES),
+        }
+    }
+
+    /// Writes dead letters until the partition has no more, or is no longer current.
+    pub async fn write_all(&self, partition: &Rc<SharePartition<E>>) {
+        let has_more = || partition.deliveries.borrow().dead_letters().next().is_some();
+        let mut pause = FIRST_RETRY_PAUSE;
+        while partition.is_current() && has_more() {
+            let error = self.write_some(partition).await.err();
+            let previous = partition.dead_letter_error.replace(error.clone());
+            let Some(error) = error else {
+                pause = FIRST_RETRY_PAUSE;
+                E::yield_if_needed().await;
+                continue;
+            };
+            // A change of leader also fails an attempt or two, which is not worth a warning.
+            let next_pause = LONGEST_RETRY_PAUSE.min(2 * pause);
+            if next_pause == LONGEST_RETRY_PAUSE && (pause < next_pause || previous.as_ref() != Some(&error)) {
+                tracing::warn!(
+                    group = ?partition.group,
+                    partition = %partition.leader.log.dir().display(),
+                    "cannot write dead letters, and will keep trying: {error}"
+                );
+            }
+            E::sleep(std::mem::replace(&mut pause, next_pause)).await;
+        }
+        partition.has_dead_letter_writer.set(false);
+    }
+
+    /// Writes one batch. The error is a sentence for the operator.
+    async fn write_some(&self, partition: &Rc<SharePartition<E>>) -> Result<(), String> {
+        let shard = &*self.shard;
+        let leader = &partition.leader;
+        let letters: Vec<_> = partition.deliveries.borrow().dead_letters().collect();
+        // A rejection that is not committed may be lost, and its record may then be accepted after all.
+        let not_stored = |code| format!("the group's state cannot be stored ({code})");
+        partition.store().map_err(|error| not_stored(error.code))?;
+        (until_committed(leader, leader.required_share_version()).await).map_err(not_stored)?;
+
+        let image = shard.replicas.applied_image();
+        let settings = image.group_settings(&partition.group, &shard.config.settings);
+        let finish = |offsets: Vec<_>, were_written| {
+            let finished = (shard.shares).update(partition, |deliveries| {
+                deliveries.finish_dead_letters(offsets.into_iter(), were_written)
+            });
+            finished.map_err(|error| not_stored(error.code))
+        };
+        let Some(topic) = settings.dead_letter_topic else {
+            return finish(letters.into_iter().map(|letters| letters.offsets).collect(), false);
+        };
+        let source = leader.replica.key;
+        let source_topic = image.topic_by_id(source.topic_id).ok_or("the source topic is deleted")?;
+        let destination = find_destination(shard, topic, source.index).await?;
+
+        let _slot = self.writes.take(1).await;
+        let origin = Origin {
+            topic: &source_topic.name,
+            index: source.index,
+            group: &partition.group,
+        };
+        let mut batch = DeadLetterBatch::new(origin, destination.settings, E::wall_ms());
+        if settings.copies_dead_letters {
+            (batch.add_copies(&leader.log, shard.remote_reader.as_ref(), &letters).await)
+                .map_err(|code| format!("the records cannot be read ({code})"))?;
+        } else {
+            batch.add_without_records(&letters);
+        }
+        let (bytes, offsets) = batch.finish::<E>().await.map_err(|reason| format!("topic {topic} {reason}"))?;
+        if !partition.is_current() {
+            return Err(not_stored(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+        }
+        let request = WriteDeadLetters {
+            partition: destination.partition,
+            batch: bytes.into(),
+        };
+        let reply = shard.rpc.call(destination.leader, request).await;
+        match reply.map_or(ErrorCode::REQUEST_TIMED_OUT, |reply| reply.error_code) {
+            ErrorCode::NONE => finish(offsets, true),
+            code => Err(format!(
+                "partition {} of topic {topic} does not take them ({code})",
+                destination.partition.index
+            )),
+        }
+    }
+}
