@@ -128,6 +128,11 @@ impl ShareState {
         self.changes_since(ShareVersion::NONE).groups
     }
 
+    /// Returns each group's value, with its [`GroupShareState::valid_below`].
+    pub fn values(&self) -> impl Iterator<Item = (&[u8], Offset)> {
+        self.groups.values().map(|entry| (&*entry.value, entry.valid_below))
+    }
+
     /// Returns the change that brings a copy with the version `known` up to date.
     pub fn changes_since(&self, known: ShareVersion) -> ShareChange {
         let since = match (self.only_puts_since..=self.version).contains(&known) {

@@ -1,14 +1,18 @@
-//! Pauses a log's retention, compaction and DeleteRecords while a backup copies the log.
+//! Pauses a log's retention, compaction and DeleteRecords while a backup copies the log. It also keeps the first two from
+//! records that await a dead letter.
 //!
-//! Compaction could otherwise remove a key's value at the backup's cut in favour of a newer value that the backup lacks.
-//! A pause exists only in this log's memory, so a backup cannot rely on it. It compares two *compaction stamps* instead.
+//! During a backup, compaction could otherwise remove a key's value at the backup's cut in favour of a newer value that
+//! the backup lacks. A pause exists only in this log's memory, so a backup cannot rely on it. It compares two *compaction
+//! stamps* instead.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use super::Log;
 use crate::config::AgeAndSize;
+use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
+use crate::storage::delivery_state::StoredState;
 
 #[derive(Default)]
 pub(super) struct CleanupPause {
@@ -41,6 +45,21 @@ impl<D: Disk> Log<D> {
     /// not make the node refuse producers.
     pub fn is_cleanup_paused(&self) -> bool {
         self.pause.until.get().is_some_and(|until| D::now() < until) && !self.storage.disk_budget.is_low()
+    }
+
+    /// Returns the first offset that a share group has yet to copy to its dead-letter topic, or the largest offset if
+    /// there is none. Retention and compaction stop there, also on followers, since one of them may have to do the job.
+    /// As with a pause, a disk that is running out of space overrides this.
+    pub(super) fn kept_for_dead_letters_from(&self) -> Offset {
+        let share = self.share.get().filter(|_| !self.storage.disk_budget.is_low());
+        let first = share.and_then(|share| {
+            let state = share.state.borrow();
+            let firsts = state.values().filter_map(|(value, valid_below)| {
+                StoredState::first_dead_letter_in(value).filter(|&first| first < valid_below)
+            });
+            firsts.min()
+        });
+        first.unwrap_or(Offset(i64::MAX))
     }
 
     /// Returns the limits of the whole log that apply at this moment.

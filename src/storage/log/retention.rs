@@ -90,6 +90,7 @@ impl<D: Disk> Log<D> {
     /// watermark never is.
     fn expired_count(&self) -> usize {
         let (retention, may_expire_below) = self.segment_retention();
+        let may_expire_below = may_expire_below.min(self.kept_for_dead_letters_from());
         let segments = self.segments.all();
         let now_ms = D::wall_ms();
         let mut remaining_bytes = self.size_bytes();

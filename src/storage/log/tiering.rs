@@ -98,12 +98,13 @@ impl<D: Disk> Log<D> {
     pub fn remote_retention(&self, tiered: &TieredLog) -> impl FnMut(&RemoteSegment) -> bool + use<D> {
         let retention = self.retention();
         let start = self.start_offset();
+        let kept_from = self.kept_for_dead_letters_from();
         let now_ms = D::wall_ms();
         let mut later_bytes = tiered.extent.size_bytes.saturating_add(self.unconfirmed_bytes());
         move |segment| {
             later_bytes = later_bytes.saturating_sub(segment.extent.size_bytes);
             segment.extent.end <= start
-                || retention.is_passed_by(now_ms.saturating_sub(segment.newest_ms()), later_bytes)
+                || (segment.extent.end <= kept_from && retention.is_passed_by(now_ms.saturating_sub(segment.newest_ms()), later_bytes))
         }
     }
 

@@ -1,7 +1,7 @@
 //! Says which ACLs each API needs, as in Kafka, and enforces them around the API's handler.
 //!
 //! Every API in the dispatch table must implement [`Authorize`], so one cannot be added without deciding its ACLs.
-//! Produce and Fetch are not dispatched through that table, and check each topic as they look it up.
+//! Produce, Fetch and ShareFetch are not dispatched through that table, and check each topic as they look it up.
 
 mod cluster;
 mod groups;
