@@ -104,7 +104,10 @@ impl Request for ShardRequest {
     type Response = ShardResponse;
 
     fn is_bulk(&self) -> bool {
-        matches!(self, Self::GroupOffsetsRequest(_) | Self::LogOffsetsRequest(_) | Self::WriteDeadLetters(_))
+        matches!(
+            self,
+            Self::GroupOffsetsRequest(_) | Self::LogOffsetsRequest(_) | Self::WriteDeadLetters(_)
+        )
     }
 }
 

@@ -130,7 +130,9 @@ impl ShareState {
 
     /// Returns each group's value, with its [`GroupShareState::valid_below`].
     pub fn values(&self) -> impl Iterator<Item = (&[u8], Offset)> {
-        self.groups.values().map(|entry| (&*entry.value, entry.valid_below))
+        self.groups
+            .values()
+            .map(|entry| (&*entry.value, entry.valid_below))
     }
 
     /// Returns the change that brings a copy with the version `known` up to date.

@@ -111,6 +111,8 @@ mod security_stores;
 mod security_tls;
 mod segments;
 mod sessions;
+mod share_dead_letters;
+mod share_fetch;
 mod share_groups;
 mod shared_port;
 mod startup;

@@ -330,6 +330,16 @@ impl Table {
             assert_eq!(!all.groups[0].topics.is_empty(), is_listed);
         }
 
+        let consumer = group.consumer(self.node.partition(topic, 0));
+        self.row(consumer.request.clone(), &[on(Read), on_topic(Read)]);
+        let mut acknowledgement = consumer.acknowledge_request(&[(0, 0, acknowledge_type::ACCEPT)]);
+        self.row(acknowledgement.clone(), &[on(Read)]);
+        // The topic's ACL is checked only for a request that has the session's next epoch.
+        acknowledgement.share_session_epoch = 1;
+        self.grant(&[on(Read)]);
+        let refused = &self.alice.call(&acknowledgement).responses[0].partitions[0];
+        assert_eq!(refused.error_code, ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+
         let empty = self.node.group_named("idle");
         let on = |operation| (operation, ResourceType::Group, "idle");
         self.row(

@@ -282,3 +282,15 @@ fn connections_beyond_the_brokers_rate_wait_and_the_rate_can_be_altered() {
     (0..15).for_each(|_| node.connect().assert_serves());
     assert!(start.elapsed() >= Duration::from_millis(500));
 }
+
+#[test]
+fn a_share_consumer_gets_one_burst_at_a_time_and_is_told_to_pause() {
+    let node = Node::for_groups(1, &["offsets.topic.num.partitions=1"]);
+    let mut partition = node.new_partition(&[]);
+    (0..2).for_each(|_| _ = partition.append(&bulky_batch(5 * RATE)));
+    let mut consumer = node.queue(&partition.topic, &[]).consumer(partition);
+    set_quota(&node, ("client-id", Some("test")), "consumer_byte_rate", RATE);
+    let response = consumer.partition.connection.call(&consumer.request);
+    assert_eq!(acquired(&response.responses[0].partitions[0]), [(0, 0, 1)]);
+    assert!(response.throttle_time_ms >= 4000);
+}

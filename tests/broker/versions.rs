@@ -63,6 +63,8 @@ const SERVED: &[(i16, i16, i16)] = &[
     (DescribeTopicPartitionsRequest::KEY, 0, 0),
     (ShareGroupHeartbeatRequest::KEY, 1, 1),
     (ShareGroupDescribeRequest::KEY, 1, 1),
+    (ShareFetchRequest::KEY, 1, 2),
+    (ShareAcknowledgeRequest::KEY, 1, 2),
     (DescribeShareGroupOffsetsRequest::KEY, 0, 1),
     (AlterShareGroupOffsetsRequest::KEY, 0, 0),
     (DeleteShareGroupOffsetsRequest::KEY, 0, 0),

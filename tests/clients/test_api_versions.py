@@ -68,6 +68,8 @@ REQUIRED_APIS = {
     "Produce",
     "SaslAuthenticate",
     "SaslHandshake",
+    "ShareAcknowledge",
+    "ShareFetch",
     "ShareGroupDescribe",
     "ShareGroupHeartbeat",
     "SyncGroup",

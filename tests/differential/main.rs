@@ -15,6 +15,7 @@ mod intended;
 mod logs;
 mod reply;
 mod security;
+mod share_fetch;
 mod share_groups;
 #[path = "../support/tables.rs"]
 mod tables;
@@ -48,7 +49,7 @@ const THEMES: [&[Step]; 6] = [
     security::STEPS,
 ];
 /// Each of these themes has a run of seeds to itself, so one that is added at the end changes no other episode.
-const MORE_THEMES: &[&[Step]] = &[group_settings::STEPS, share_groups::STEPS];
+const MORE_THEMES: &[&[Step]] = &[group_settings::STEPS, share_groups::STEPS, share_fetch::STEPS];
 
 fn all_themes() -> impl Iterator<Item = &'static [Step]> {
     THEMES.iter().chain(MORE_THEMES).copied()

@@ -12,7 +12,8 @@ use crate::support::MIB;
 
 /// The fields that are not compared: messages, addresses, times, counters that a client only sends back, and
 /// Raudal's own tagged fields.
-const NOT_COMPARED: &str = "error_message batch_index_error_message documentation throttle_time_ms \
+const NOT_COMPARED: &str = "error_message acknowledge_error_message batch_index_error_message \
+    documentation throttle_time_ms \
     host port rack cluster_id client_host nodes node_endpoints log_dir total_bytes usable_bytes replica_directory_id \
     last_fetch_timestamp last_caught_up_timestamp log_end_offset finalized_features_epoch \
     session_id heartbeat_interval_ms group_epoch assignment_epoch \
@@ -69,6 +70,7 @@ impl Context {
             range if field == "records" => self.records(bytes_of(&range, frame)),
             Value::Object(mut fields) => {
                 drop_later_aborts(&mut fields, frame);
+                simplify_share_response(&mut fields);
                 let has_failed = fields.iter().any(|(field, value)| is_error(field, value));
                 let is_quorum = fields.contains_key("current_voters");
                 let is_kept = |field: &str| match has_failed {
@@ -109,9 +111,16 @@ impl Context {
                 .strip_prefix('s')
                 .is_some_and(|rest| rest.starts_with(|c: char| c.is_numeric()));
             is_of_an_episode && !name.starts_with(&self.prefix)
-                || ["barrier-", "__consumer", "__share", "__transaction", "first"]
-                    .iter()
-                    .any(|other| name.starts_with(other))
+                || [
+                    "barrier-",
+                    "__consumer",
+                    "__share",
+                    "__transaction",
+                    "first",
+                    "dlq.",
+                ]
+                .iter()
+                .any(|other| name.starts_with(other))
         })
     }
 
@@ -183,9 +192,37 @@ fn drop_later_aborts(fields: &mut Map<String, Value>, frame: &[u8]) {
         .flatten()
         .map(|(header, _)| header.last_offset().0)
         .last();
-    if let Value::Array(aborted) = &mut fields["aborted_transactions"] {
+    if let Some(Value::Array(aborted)) = fields.get_mut("aborted_transactions") {
         aborted.retain(|it| it["first_offset"].as_i64() <= last);
     }
+}
+
+/// Removes from a ShareFetch or ShareAcknowledge response what means nothing to a client: partitions with nothing to
+/// report, a leader that comes without an error, and where one range of acquired records ends and the next begins.
+fn simplify_share_response(fields: &mut Map<String, Value>) {
+    if !fields.contains_key("acquisition_lock_timeout_ms") {
+        return;
+    }
+    let topics = fields["responses"].as_array_mut().unwrap();
+    for topic in topics.iter_mut() {
+        topic["partitions"]
+            .as_array_mut()
+            .unwrap()
+            .retain_mut(|partition| {
+                partition.as_object_mut().unwrap().remove("current_leader");
+                let Some(ranges) = partition.get_mut("acquired_records") else {
+                    return true;
+                };
+                let each_record = ranges.as_array().unwrap().iter().flat_map(|range| {
+                    let [first, last] =
+                        ["first_offset", "last_offset"].map(|name| range[name].as_i64().unwrap());
+                    (first..=last).map(|offset| format!("{offset}x{} ", range["delivery_count"]))
+                });
+                *ranges = String::from_iter(each_record).into();
+                *ranges != "" || has_error(partition)
+            });
+    }
+    topics.retain(|topic| topic["partitions"] != json!([]));
 }
 
 fn subject(item: &Value) -> String {

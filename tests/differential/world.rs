@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::groups::Member;
 use crate::logs::Producer;
 use crate::reply::{self, Context};
+use crate::share_fetch::Queue;
 use crate::support::{OK, change_request, wait_for};
 use crate::zeros::zeroed;
 
@@ -41,7 +42,7 @@ impl Exchange {
             "ApiVersions",
             "Sasl",
         ];
-        readers.iter().any(|word| self.api.contains(word))
+        self.api != "ShareFetch" && readers.iter().any(|word| self.api.contains(word))
     }
 }
 
@@ -53,6 +54,7 @@ pub struct World {
     pub member: Member,
     /// The epoch of the share group's member, or 0 if it has not joined.
     pub share_epoch: i32,
+    pub queue: Queue,
     pub producer: Producer,
     pub transcript: Vec<Exchange>,
     /// Whether a step has left the two brokers in states that are known to differ, which ends the episode.
@@ -83,6 +85,7 @@ impl World {
             topic_ids: BTreeMap::new(),
             member: Member::default(),
             share_epoch: 0,
+            queue: Queue::default(),
             producer: Producer::default(),
             transcript: Vec::new(),
             is_over: false,

@@ -11,8 +11,8 @@ use crate::broker::state::Shard;
 use crate::protocol::ids::{PartitionIndex, TopicIdPartition, Uuid};
 use crate::protocol::wire::share_session_epoch::{CLOSE, OPEN};
 use crate::protocol::wire::{
-    AcknowledgementBatch, ApiError, CurrentLeader, ErrorCode, ShareAcknowledgeRequest, ShareAcknowledgeResponse,
-    ShareAcknowledgedPartition, ShareAcknowledgedTopic, ShareTopic,
+    AcknowledgementBatch, ApiError, CurrentLeader, ErrorCode, ShareAcknowledgeRequest,
+    ShareAcknowledgeResponse, ShareAcknowledgedPartition, ShareAcknowledgedTopic, ShareTopic,
 };
 use crate::runtime::env::Env;
 use crate::security::acl::{Operation, ResourceType};
@@ -36,14 +36,23 @@ pub(super) async fn handle<E: Env>(
     let member = Member::new(shard, context.authorizer, session);
     response.acquisition_lock_timeout_ms = member.settings.lock_duration_ms();
     let closes = request.share_session_epoch == CLOSE;
-    let mut results = member.acknowledge(&request.topics, request.is_renew_ack, closes).await;
+    let mut results = member
+        .acknowledge(&request.topics, request.is_renew_ack, closes)
+        .await;
     for topic in &request.topics {
         let mut partitions = Vec::new();
         for partition in &topic.partitions {
-            let failure = results.remove(&key_of(topic.topic_id, partition.partition_index)).flatten();
+            let failure = results
+                .remove(&key_of(topic.topic_id, partition.partition_index))
+                .flatten();
             let (error, current_leader) = failure.map(|failure| (failure.error, failure.leader)).unzip();
             let current_leader = current_leader.unwrap_or_default();
-            add_leader_endpoint(shard, context.client, &current_leader, &mut response.node_endpoints);
+            add_leader_endpoint(
+                shard,
+                context.client,
+                &current_leader,
+                &mut response.node_endpoints,
+            );
             let (error_code, error_message) = ApiError::parts(error);
             partitions.push(ShareAcknowledgedPartition {
                 partition_index: partition.partition_index,
@@ -67,7 +76,9 @@ fn find_session<E: Env>(
 ) -> Result<Rc<ShareSession>, ApiError> {
     let (group, member) = check_ids(&request.group_id, &request.member_id, authorizer)?;
     if request.share_session_epoch == OPEN {
-        return Err(ErrorCode::INVALID_SHARE_SESSION_EPOCH.because("only ShareFetch can open a share session"));
+        return Err(
+            ErrorCode::INVALID_SHARE_SESSION_EPOCH.because("only ShareFetch can open a share session")
+        );
     }
     (shard.shares).continue_session(group, member, request.share_session_epoch)
 }
@@ -78,11 +89,13 @@ pub(super) fn check_ids<'a>(
     member: &'a Option<String>,
     authorizer: &Authorizer<'_>,
 ) -> Result<(&'a str, &'a str), ApiError> {
-    let group = (group.as_deref()).ok_or_else(|| ErrorCode::INVALID_REQUEST.because("the group id is null"))?;
+    let group =
+        (group.as_deref()).ok_or_else(|| ErrorCode::INVALID_REQUEST.because("the group id is null"))?;
     authorizer.authorize(Operation::Read, ResourceType::Group, group)?;
     match member.as_deref() {
         Some(member) if (1..=MAX_MEMBER_ID_BYTES).contains(&member.len()) => Ok((group, member)),
-        _ => Err(ErrorCode::INVALID_REQUEST.because(format!("a member id must have 1 to {MAX_MEMBER_ID_BYTES} bytes"))),
+        _ => Err(ErrorCode::INVALID_REQUEST
+            .because(format!("a member id must have 1 to {MAX_MEMBER_ID_BYTES} bytes"))),
     }
 }
 
@@ -128,7 +141,9 @@ impl Failure {
     /// The error for a partition in which the group has no state. Its code is one that clients retry, because the
     /// coordinator restores a state that was lost together with the log.
     pub fn not_assigned() -> Self {
-        (ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because("the share group has not been assigned this partition")).into()
+        (ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+            .because("the share group has not been assigned this partition"))
+        .into()
     }
 }
 

@@ -14,8 +14,8 @@ use crate::broker::replicas::{Cleaner, DirMover, Flusher, LogRepairer, Scrubber,
 use crate::broker::replication::{HandoverChannels, Replication};
 use crate::broker::rpc::{ShardRequest, ShardResponse};
 use crate::broker::server::{self, ConnectionQuotas, SocketRouter};
-use crate::broker::share_groups::run_state_sync;
 use crate::broker::share::run_share_tasks;
+use crate::broker::share_groups::run_state_sync;
 use crate::broker::state::{Phase, Shard};
 use crate::broker::tiering::run_tiering;
 use crate::broker::transactions::MarkerSender;

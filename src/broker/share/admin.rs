@@ -73,7 +73,12 @@ impl<E: Env> SharePartitions<E> {
     }
 
     /// Removes the group's state, and waits until that is committed.
-    pub async fn delete(&self, group: &str, key: TopicIdPartition, state_epoch: i64) -> Result<(), ErrorCode> {
+    pub async fn delete(
+        &self,
+        group: &str,
+        key: TopicIdPartition,
+        state_epoch: i64,
+    ) -> Result<(), ErrorCode> {
         let leader = self.leader(key)?;
         let old = self.state_up_to(&leader, group, state_epoch)?;
         let version = leader.remove_share_state(group).map_err(|error| error.code)?;
@@ -103,18 +108,27 @@ impl<E: Env> SharePartitions<E> {
 
     /// Returns the progress of every group in every partition that the shard leads.
     pub fn stats(&self) -> Vec<SharePartitionStats> {
-        self.all().iter().map(|partition| self.stats_of(partition)).collect()
+        self.all()
+            .iter()
+            .map(|partition| self.stats_of(partition))
+            .collect()
     }
 
     fn stats_of(&self, partition: &SharePartition<E>) -> SharePartitionStats {
         let log = &partition.leader.log;
         let deliveries = partition.deliveries.borrow();
         let will_start_at_earliest = !partition.is_started()
-            && matches!(self.settings_of(&partition.group).offset_reset, OffsetReset::Earliest);
+            && matches!(
+                self.settings_of(&partition.group).offset_reset,
+                OffsetReset::Earliest
+            );
         let kept = log.start_offset()..log.high_watermark();
         let (start_offset, backlog) = match will_start_at_earliest {
             true => (kept.start, (kept.end - kept.start).max(0) as u64),
-            false => (deliveries.start_offset().max(kept.start), deliveries.unfinished_in(kept)),
+            false => (
+                deliveries.start_offset().max(kept.start),
+                deliveries.unfinished_in(kept),
+            ),
         };
         let dead_letters = deliveries.dead_letters().map(|letters| letters.offsets);
         SharePartitionStats {

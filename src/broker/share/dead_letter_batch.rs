@@ -38,7 +38,9 @@ struct RecordCopy {
 
 impl RecordCopy {
     fn of(record: &Record<'_>) -> Self {
-        let headers = record.headers().map(|(name, value)| (name.to_vec(), value.map(<[u8]>::to_vec)));
+        let headers = record
+            .headers()
+            .map(|(name, value)| (name.to_vec(), value.map(<[u8]>::to_vec)));
         Self {
             key: record.key.map(<[u8]>::to_vec),
             value: record.value.map(<[u8]>::to_vec),
@@ -49,7 +51,11 @@ impl RecordCopy {
     /// Returns an upper bound of the encoded size.
     fn size_bytes(&self) -> usize {
         let len = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
-        let in_headers: usize = self.headers.iter().map(|(name, value)| name.len() + len(value) + 10).sum();
+        let in_headers: usize = self
+            .headers
+            .iter()
+            .map(|(name, value)| name.len() + len(value) + 10)
+            .sum();
         len(&self.key) + len(&self.value) + in_headers
     }
 }
@@ -107,7 +113,9 @@ impl<'a> DeadLetterBatch<'a> {
             if copies.as_ref().is_none_or(|copies| copies.end <= offset) {
                 copies = self.read_copies(log, remote_reader, offset, letters).await?;
             }
-            let copy = copies.as_mut().and_then(|copies| copies.by_offset.remove(&offset));
+            let copy = copies
+                .as_mut()
+                .and_then(|copies| copies.by_offset.remove(&offset));
             if !self.try_add(offset, own_letters, copy.unwrap_or_default()) {
                 break;
             }
@@ -144,7 +152,11 @@ impl<'a> DeadLetterBatch<'a> {
         };
         let header = listed.headers[0];
         let mut batch = Vec::new();
-        listed.slice.copy_to(&mut batch).await.map_err(|error| error.code())?;
+        listed
+            .slice
+            .copy_to(&mut batch)
+            .await
+            .map_err(|error| error.code())?;
         self.source_codec = header.compression().unwrap_or(Compression::None);
         let from_first = &letters[letters.partition_point(|letters| letters.offsets.end <= first)..];
         let wanted: Vec<_> = (from_first.iter())
@@ -182,7 +194,8 @@ impl<'a> DeadLetterBatch<'a> {
         // These come after the record's own headers, because clients look up the last header of a name.
         (copy.headers).extend(context.map(|(name, value)| (name.into(), Some(value.into()))));
         let (key, value) = (copy.key.as_deref(), copy.value.as_deref());
-        self.builder.push_with_byte_headers(self.now_ms, key, value, &copy.headers);
+        self.builder
+            .push_with_byte_headers(self.now_ms, key, value, &copy.headers);
         self.lacks_key |= key.is_none();
         self.offsets.push(offset..offset + 1);
         true
@@ -214,14 +227,17 @@ impl<'a> DeadLetterBatch<'a> {
             }
             std::io::Result::Ok(bytes)
         });
-        let bytes = build.await.map_err(|error| format!("needs {codec}, which has failed: {error}"))?;
+        let bytes = build
+            .await
+            .map_err(|error| format!("needs {codec}, which has failed: {error}"))?;
         Ok((bytes, self.offsets))
     }
 }
 
 fn each_offset(letters: &[DeadLetters]) -> impl Iterator<Item = (Offset, &DeadLetters)> {
-    (letters.iter())
-        .flat_map(|letters| (letters.offsets.start.0..letters.offsets.end.0).map(move |at| (Offset(at), letters)))
+    (letters.iter()).flat_map(|letters| {
+        (letters.offsets.start.0..letters.offsets.end.0).map(move |at| (Offset(at), letters))
+    })
 }
 
 /// Copies the records in the rising ranges `wanted`, until they would fill a batch of dead letters.
@@ -232,7 +248,10 @@ fn copy_records(header: &Header, records: &[u8], wanted: &[Range<Offset>]) -> Re
         let record = record?;
         let offset = header.base_offset + i64::from(record.offset_delta);
         if size_bytes > FULL_BYTES {
-            return Ok(Copies { by_offset, end: offset });
+            return Ok(Copies {
+                by_offset,
+                end: offset,
+            });
         }
         let range = wanted.get(wanted.partition_point(|range| range.end <= offset));
         if range.is_some_and(|range| range.contains(&offset)) {

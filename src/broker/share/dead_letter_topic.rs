@@ -24,7 +24,9 @@ pub(super) async fn find_destination<E: Env>(
     source: PartitionIndex,
 ) -> Result<Destination, String> {
     let mut image = shard.replicas.applied_image();
-    let broker = image.layers(shard.config.node_id, &shard.config.settings).settings();
+    let broker = image
+        .layers(shard.config.node_id, &shard.config.settings)
+        .settings();
     let prefix = &broker.dead_letter_topic_prefix;
     if !name.starts_with(prefix) {
         return Err(format!(
@@ -38,7 +40,9 @@ pub(super) async fn find_destination<E: Env>(
     let topic = (image.topics.get(name))
         .ok_or_else(|| format!("topic {name} does not exist; create it with {DEAD_LETTERS_ENABLE}=true"))?;
     if !accepts_dead_letters(&topic.overrides) {
-        return Err(format!("topic {name} needs the setting {DEAD_LETTERS_ENABLE}=true"));
+        return Err(format!(
+            "topic {name} needs the setting {DEAD_LETTERS_ENABLE}=true"
+        ));
     }
     let position = source.position() % topic.partitions.len();
     let partition = &topic.partitions[position];
@@ -73,10 +77,16 @@ async fn create<E: Env>(shard: &Shard<E>, name: &str) -> Result<(), String> {
     let failure = match shard.controller.call(&request).await {
         Ok(response) => (response.topics.into_iter())
             .find(|topic| topic.error_code.is_error() && topic.error_code != ErrorCode::TOPIC_ALREADY_EXISTS)
-            .map(|topic| topic.error_message.unwrap_or_else(|| topic.error_code.to_string())),
+            .map(|topic| {
+                topic
+                    .error_message
+                    .unwrap_or_else(|| topic.error_code.to_string())
+            }),
         Err(error) => Some(error.reason),
     };
-    failure.map_or(Ok(()), |reason| Err(format!("topic {name} cannot be created: {reason}")))
+    failure.map_or(Ok(()), |reason| {
+        Err(format!("topic {name} cannot be created: {reason}"))
+    })
 }
 
 /// Appends a batch of dead letters as a produce with `acks=all` would, and replies once it is committed.
@@ -87,7 +97,9 @@ pub async fn append_dead_letters<E: Env>(
     let append = async {
         let TopicIdPartition { topic_id, index } = request.partition;
         let topic = replicas.topics().with_id(topic_id)?;
-        let leader = topic.leader(index, LeaderEpoch::NONE).map_err(|refusal| refusal.code)?;
+        let leader = topic
+            .leader(index, LeaderEpoch::NONE)
+            .map_err(|refusal| refusal.code)?;
         let header = check_header_and_checksum(&request.batch).map_err(|_| ErrorCode::CORRUPT_MESSAGE)?;
         // While a follower hangs, each attempt times out. This first wait keeps all but one from leaving a copy.
         until_all_committed(&leader).await?;

@@ -47,7 +47,8 @@ impl<E: Env> DeadLetterWriter<E> {
             };
             // A change of leader also fails an attempt or two, which is not worth a warning.
             let next_pause = LONGEST_RETRY_PAUSE.min(2 * pause);
-            if next_pause == LONGEST_RETRY_PAUSE && (pause < next_pause || previous.as_ref() != Some(&error)) {
+            if next_pause == LONGEST_RETRY_PAUSE && (pause < next_pause || previous.as_ref() != Some(&error))
+            {
                 tracing::warn!(
                     group = ?partition.group,
                     partition = %partition.leader.log.dir().display(),
@@ -78,10 +79,15 @@ impl<E: Env> DeadLetterWriter<E> {
             finished.map_err(|error| not_stored(error.code))
         };
         let Some(topic) = settings.dead_letter_topic else {
-            return finish(letters.into_iter().map(|letters| letters.offsets).collect(), false);
+            return finish(
+                letters.into_iter().map(|letters| letters.offsets).collect(),
+                false,
+            );
         };
         let source = leader.replica.key;
-        let source_topic = image.topic_by_id(source.topic_id).ok_or("the source topic is deleted")?;
+        let source_topic = image
+            .topic_by_id(source.topic_id)
+            .ok_or("the source topic is deleted")?;
         let destination = find_destination(shard, topic, source.index).await?;
 
         let _slot = self.writes.take(1).await;
@@ -92,12 +98,17 @@ impl<E: Env> DeadLetterWriter<E> {
         };
         let mut batch = DeadLetterBatch::new(origin, destination.settings, E::wall_ms());
         if settings.copies_dead_letters {
-            (batch.add_copies(&leader.log, shard.remote_reader.as_ref(), &letters).await)
+            (batch
+                .add_copies(&leader.log, shard.remote_reader.as_ref(), &letters)
+                .await)
                 .map_err(|code| format!("the records cannot be read ({code})"))?;
         } else {
             batch.add_without_records(&letters);
         }
-        let (bytes, offsets) = batch.finish::<E>().await.map_err(|reason| format!("topic {topic} {reason}"))?;
+        let (bytes, offsets) = batch
+            .finish::<E>()
+            .await
+            .map_err(|reason| format!("topic {topic} {reason}"))?;
         if !partition.is_current() {
             return Err(not_stored(ErrorCode::NOT_LEADER_OR_FOLLOWER));
         }

@@ -40,7 +40,8 @@ impl FetchQueue {
         wakers.remove(&ticket);
         if was_first {
             let next = wakers.values().next().inspect(|waker| waker.wake_by_ref());
-            self.log_subscription.set(next.map(|waker| log_changed.subscribe(waker)));
+            self.log_subscription
+                .set(next.map(|waker| log_changed.subscribe(waker)));
         }
     }
 
@@ -88,7 +89,9 @@ impl<E: Env> Place<E> {
 impl<E: Env> Drop for Place<E> {
     fn drop(&mut self) {
         let partition = &self.partition;
-        partition.fetches.leave(self.ticket, partition.leader.log.changed());
+        partition
+            .fetches
+            .leave(self.ticket, partition.leader.log.changed());
     }
 }
 

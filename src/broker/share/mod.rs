@@ -19,7 +19,7 @@ pub use admin::{ShareOffsets, SharePartitionStats};
 pub use dead_letter_topic::append_dead_letters;
 pub use fetch_queue::Place;
 pub use partition::{SharePartition, until_committed};
-pub use partitions::{ShareSettings, SharePartitions};
+pub use partitions::{SharePartitions, ShareSettings};
 pub use read::{BatchRead, log_batches, read_batches};
 pub use sessions::ShareSession;
 pub use tasks::run_share_tasks;

@@ -61,7 +61,9 @@ impl<E: Env> SharePartition<E> {
     pub fn is_current(&self) -> bool {
         let OnlineReplica { replica, log } = &self.leader;
         !self.is_replaced.get()
-            && replica.log_even_if_offline().is_some_and(|open| Rc::ptr_eq(&open, log))
+            && replica
+                .log_even_if_offline()
+                .is_some_and(|open| Rc::ptr_eq(&open, log))
             && log.is_online()
             && replica.state().leader_epoch == self.leader_epoch
             && self.leader.role() != Role::Follower

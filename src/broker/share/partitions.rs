@@ -116,11 +116,18 @@ impl<E: Env> SharePartitions<E> {
         let mut loaded = self.loaded.borrow_mut();
         let mut groups = loaded.remove(&key).unwrap_or_default();
         groups.retain(|_, partition| partition.is_current());
-        let Some(replica) = self.replicas.topics().replica(key).filter(|replica| replica.leads()) else {
+        let Some(replica) = self
+            .replicas
+            .topics()
+            .replica(key)
+            .filter(|replica| replica.leads())
+        else {
             return;
         };
         // A log that has just been reopened has no role yet.
-        let log = replica.log().filter(|_| replica.leadership.role() != Role::Follower);
+        let log = replica
+            .log()
+            .filter(|_| replica.leadership.role() != Role::Follower);
         for stored in log.iter().flat_map(|log| log.share_states()) {
             if !groups.contains_key(stored.group_id.as_str())
                 && let Some(leader) = replica.online()
@@ -137,7 +144,8 @@ impl<E: Env> SharePartitions<E> {
 
     /// Reloads the partitions whose log has closed or opened.
     pub(super) fn reload_outdated(&self) {
-        let is_outdated = |groups: &ByGroup<E>| groups.is_empty() || groups.values().any(|it| !it.is_current());
+        let is_outdated =
+            |groups: &ByGroup<E>| groups.is_empty() || groups.values().any(|it| !it.is_current());
         let outdated: Vec<_> = (self.loaded.borrow().iter())
             .filter_map(|(key, groups)| is_outdated(groups).then_some(*key))
             .collect();
@@ -179,7 +187,9 @@ impl<E: Env> SharePartitions<E> {
     /// Gives a group that has not read the partition yet its start offset.
     pub fn start(&self, partition: &Rc<SharePartition<E>>, offset: Offset) -> Result<(), ApiError> {
         partition.is_started.set(true);
-        self.update(partition, |deliveries| *deliveries = Deliveries::starting_at(offset))
+        self.update(partition, |deliveries| {
+            *deliveries = Deliveries::starting_at(offset)
+        })
     }
 
     /// Tells the tasks in `tasks.rs` of the partition's locks and dead letters.

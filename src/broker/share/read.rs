@@ -31,7 +31,10 @@ pub async fn read_batches<E: Env>(
         let reader = remote_reader.ok_or(ErrorCode::KAFKA_STORAGE_ERROR)?;
         return Box::pin(read_remote(log, reader, offsets, options)).await;
     }
-    let listed = log.list_batches(offsets, options).await.map_err(|error| error.code())?;
+    let listed = log
+        .list_batches(offsets, options)
+        .await
+        .map_err(|error| error.code())?;
     Ok(listed.map_or(BatchRead::TooLarge, BatchRead::Found))
 }
 
@@ -42,7 +45,9 @@ async fn read_remote<E: Env>(
     options: ListingOptions,
 ) -> Result<BatchRead<E>, ErrorCode> {
     let first = offsets.start;
-    let mut read = reader.read(log, offsets, options.max_bytes, options.at_least_one).await;
+    let mut read = reader
+        .read(log, offsets, options.max_bytes, options.at_least_one)
+        .await;
     if options.at_least_one && matches!(read, RemoteRead::Found { slice: None, .. }) {
         // The reader leaves out a batch that ends after the range, so this asks for just one batch without an end.
         read = reader.read(log, first..Offset(i64::MAX), 0, true).await;
@@ -56,7 +61,11 @@ async fn read_remote<E: Env>(
         } => Ok(BatchRead::Found(ListedBatches {
             headers: headers_of(&slice).await.ok_or(ErrorCode::KAFKA_STORAGE_ERROR)?,
             slice,
-            aborted: if options.lists_aborted { aborted } else { Vec::new() },
+            aborted: if options.lists_aborted {
+                aborted
+            } else {
+                Vec::new()
+            },
         })),
     }
 }
@@ -81,13 +90,17 @@ async fn headers_of<E: Env>(slice: &Slice<E>) -> Option<Vec<Header>> {
 /// Describes the batches for the state machine. Those of the listed aborted transactions are not deliverable, since a
 /// share consumer, unlike other consumers, is not told which ones to skip.
 pub fn log_batches<E: Env>(listed: &mut ListedBatches<E>) -> Vec<LogBatch> {
-    listed.aborted.sort_by_key(|txn| (txn.producer_id, txn.first_offset));
+    listed
+        .aborted
+        .sort_by_key(|txn| (txn.producer_id, txn.first_offset));
     let is_aborted = |header: &Header| {
-        let begun = (listed.aborted)
-            .partition_point(|txn| (txn.producer_id, txn.first_offset) <= (header.producer_id, header.base_offset));
+        let begun = (listed.aborted).partition_point(|txn| {
+            (txn.producer_id, txn.first_offset) <= (header.producer_id, header.base_offset)
+        });
         header.is_transactional()
-            && (listed.aborted[..begun].last())
-                .is_some_and(|txn| txn.producer_id == header.producer_id && header.base_offset < txn.marker_offset)
+            && (listed.aborted[..begun].last()).is_some_and(|txn| {
+                txn.producer_id == header.producer_id && header.base_offset < txn.marker_offset
+            })
     };
     let describe = |header: &Header| LogBatch {
         offsets: header.base_offset..header.next_offset(),

@@ -76,7 +76,12 @@ impl<E: Env> SharePartitions<E> {
     }
 
     /// Opens a session without partitions. It replaces any session of the same member, which keeps its records.
-    pub fn open_session(&self, group: &str, member: &str, connection_id: u64) -> Result<Rc<ShareSession>, ApiError> {
+    pub fn open_session(
+        &self,
+        group: &str,
+        member: &str,
+        connection_id: u64,
+    ) -> Result<Rc<ShareSession>, ApiError> {
         let mut sessions = self.sessions.borrow_mut();
         let key: SessionKey = (member.into(), group.into());
         sessions.remove(&key);
@@ -94,20 +99,31 @@ impl<E: Env> SharePartitions<E> {
             partitions: RefCell::default(),
             is_closed: Cell::new(false),
         });
-        sessions.by_connection.entry(connection_id).or_default().insert(key.clone());
+        sessions
+            .by_connection
+            .entry(connection_id)
+            .or_default()
+            .insert(key.clone());
         sessions.by_member.insert(key, session.clone());
         Ok(session)
     }
 
     /// Returns the member's session if `epoch` is the one that it expects or closes it, and counts the request.
-    pub fn continue_session(&self, group: &str, member: &str, epoch: i32) -> Result<Rc<ShareSession>, ApiError> {
+    pub fn continue_session(
+        &self,
+        group: &str,
+        member: &str,
+        epoch: i32,
+    ) -> Result<Rc<ShareSession>, ApiError> {
         let sessions = self.sessions.borrow();
-        let session = (sessions.by_member.get(&(member.into(), group.into()))).ok_or(ErrorCode::SHARE_SESSION_NOT_FOUND)?;
+        let session = (sessions.by_member.get(&(member.into(), group.into())))
+            .ok_or(ErrorCode::SHARE_SESSION_NOT_FOUND)?;
         if epoch != CLOSE {
             let expected = session.next_epoch.get();
             if epoch != expected {
-                return Err(ErrorCode::INVALID_SHARE_SESSION_EPOCH
-                    .because(format!("the share session expects the epoch {expected}, not {epoch}")));
+                return Err(ErrorCode::INVALID_SHARE_SESSION_EPOCH.because(format!(
+                    "the share session expects the epoch {expected}, not {epoch}"
+                )));
             }
             session.next_epoch.set(epoch.checked_add(1).unwrap_or(OPEN + 1));
         }

@@ -39,7 +39,11 @@ async fn follow_leadership<E: Env>(shares: &SharePartitions<E>) {
         }
         shares.reload_outdated();
         let has_new_image = || !Arc::ptr_eq(&seen, &replicas.topics().applied_image);
-        race(replicas.image_applied.until(has_new_image), E::sleep(RELOAD_INTERVAL)).await;
+        race(
+            replicas.image_applied.until(has_new_image),
+            E::sleep(RELOAD_INTERVAL),
+        )
+        .await;
     }
 }
 
@@ -82,7 +86,11 @@ async fn start_dead_letter_writers<E: Env>(shard: &Rc<Shard<E>>) {
         for partition in waiting.take() {
             let (shard, writer) = (shard.clone(), writer.clone());
             E::spawn(async move {
-                race(writer.write_all(&partition), shard.lifecycle.reached(Phase::Stopping)).await;
+                race(
+                    writer.write_all(&partition),
+                    shard.lifecycle.reached(Phase::Stopping),
+                )
+                .await;
             });
         }
     }

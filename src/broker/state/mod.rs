@@ -120,7 +120,11 @@ impl<E: Env> Shard<E> {
             meters.clone(),
             coordinators.clone(),
         ));
-        let shares = Rc::new(SharePartitions::new(config.clone(), lifecycle.clone(), replicas.clone()));
+        let shares = Rc::new(SharePartitions::new(
+            config.clone(),
+            lifecycle.clone(),
+            replicas.clone(),
+        ));
         let marker_writer = Rc::new(MarkerWriter::new(replicas.clone(), coordinators.clone()));
         let service = Rc::new(ShardService {
             metadata: metadata.clone(),

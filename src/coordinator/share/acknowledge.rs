@@ -58,12 +58,12 @@ impl Deliveries {
         batch: &AcknowledgementBatch,
         rules: &DeliveryRules,
     ) -> Result<(), ApiError> {
-        let offsets = batch.first_offset.max(self.runs.start())..batch.last_offset + 1;
-        if offsets.is_empty() {
+        if batch.last_offset < self.runs.start() {
             return Ok(());
         }
+        let offsets = batch.first_offset.max(self.runs.start())..batch.last_offset + 1;
         let is_held = |delivery: &Delivery| matches!(&delivery.status, Status::Acquired { member: holder, .. } if **holder == *member);
-        if !self.runs.within(offsets.clone()).all(is_held) {
+        if offsets.end > self.runs.end() || !self.runs.within(offsets.clone()).all(is_held) {
             // Kafka has a code of its own for offsets beyond the records in flight, if there are any of those.
             let is_beyond = offsets.end > self.runs.end() && self.runs.end() > self.runs.start();
             let code = match is_beyond {

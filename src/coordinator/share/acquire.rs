@@ -117,7 +117,8 @@ impl Deliveries {
                 Some(previous) if repeated_failures(previous.delivery_count, rules) != failures => break,
                 _ => {}
             }
-            let is_batch_begun = (previous.as_ref()).is_some_and(|previous| previous.batch.offsets.end > start);
+            let is_batch_begun =
+                (previous.as_ref()).is_some_and(|previous| previous.batch.offsets.end > start);
             let finishes_batch = demand.takes_whole_batches
                 && failures == 0
                 && (is_batch_begun || (wanted > 0 && start < limit));
@@ -144,7 +145,10 @@ impl Deliveries {
     }
 
     fn available(&self) -> impl Iterator<Item = (Range<Offset>, u8)> {
-        let available = self.runs.iter().filter(|(_, run)| run.status == Status::Available);
+        let available = self
+            .runs
+            .iter()
+            .filter(|(_, run)| run.status == Status::Available);
         available.map(|(offsets, run)| (offsets, run.count))
     }
 
@@ -152,7 +156,8 @@ impl Deliveries {
     fn pieces<'a>(&'a self, batches: &'a [LogBatch]) -> impl Iterator<Item = Piece<'a>> {
         self.available().flat_map(move |(run, delivery_count)| {
             let first = batches.partition_point(|batch| batch.offsets.end <= run.start);
-            let overlapping = (batches[first..].iter()).take_while(move |batch| batch.offsets.start < run.end);
+            let overlapping =
+                (batches[first..].iter()).take_while(move |batch| batch.offsets.start < run.end);
             overlapping.map(move |batch| Piece {
                 offsets: run.start.max(batch.offsets.start)..run.end.min(batch.offsets.end),
                 delivery_count,

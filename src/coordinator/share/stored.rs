@@ -25,9 +25,14 @@ impl Deliveries {
 
     pub fn to_stored(&self, state_epoch: i64) -> StoredState {
         let mut ranges = Vec::<StoredRange>::new();
-        for (offsets, delivery) in self.runs.iter().take_while(|(run, _)| run.start < self.runs.end()) {
+        for (offsets, delivery) in self
+            .runs
+            .iter()
+            .take_while(|(run, _)| run.start < self.runs.end())
+        {
             let (status, delivery_count) = stored_form_of(delivery);
-            let is_alike = |last: &mut StoredRange| (last.status, last.delivery_count) == (status, delivery_count);
+            let is_alike =
+                |last: &mut StoredRange| (last.status, last.delivery_count) == (status, delivery_count);
             let mut rest = (offsets.end - offsets.start) as u64;
             rest += ranges.pop_if(is_alike).map_or(0, |last| u64::from(last.len));
             while rest > 0 {

@@ -62,7 +62,9 @@ impl<D: Disk> Throttler<'_, D> {
 
 impl<D: Disk> Log<D> {
     fn may_compact(&self) -> bool {
-        self.state.get() == State::Open && self.settings().compacts && !self.is_cleanup_paused()
+        self.state.get() == State::Open
+            && self.settings().compacts
+            && !self.is_cleanup_paused()
             && self.kept_for_dead_letters_from() >= self.durability.local_ack_position().segment
     }
 

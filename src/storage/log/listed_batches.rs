@@ -62,8 +62,9 @@ impl<D: Disk> Log<D> {
             false => Vec::new(),
         };
         let (segment, end) = (self.segments).within(offsets.start, self.durability.local_ack_position());
-        let verified_range =
-            |below, max_bytes| Box::pin(self.verified_range(&segment, end, offsets.start, below, max_bytes, true));
+        let verified_range = |below, max_bytes| {
+            Box::pin(self.verified_range(&segment, end, offsets.start, below, max_bytes, true))
+        };
         let mut scan = Scan::new(&self.storage, &segment, end.byte, LOOKUP_WINDOW_BYTES);
         let listing = async {
             let start_byte = match none_if_damaged(self.position_of(&mut scan, offsets.start).await)? {

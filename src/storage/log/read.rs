@@ -183,7 +183,11 @@ impl<D: Disk> Log<D> {
 
     /// Returns the position of `offset`, whose byte is the start of the batch that holds it.
     #[inline]
-    pub(super) async fn position_of(&self, scan: &mut Scan<'_, D>, offset: Offset) -> Result<Position, LogError> {
+    pub(super) async fn position_of(
+        &self,
+        scan: &mut Scan<'_, D>,
+        offset: Offset,
+    ) -> Result<Position, LogError> {
         let id = scan.segment.offsets.id;
         let segment = scan.segment.base;
         let byte = match self.cursors.byte_of(id, offset) {

@@ -104,7 +104,8 @@ impl<D: Disk> Log<D> {
         move |segment| {
             later_bytes = later_bytes.saturating_sub(segment.extent.size_bytes);
             segment.extent.end <= start
-                || (segment.extent.end <= kept_from && retention.is_passed_by(now_ms.saturating_sub(segment.newest_ms()), later_bytes))
+                || (segment.extent.end <= kept_from
+                    && retention.is_passed_by(now_ms.saturating_sub(segment.newest_ms()), later_bytes))
         }
     }
 

@@ -9,7 +9,11 @@ use crate::security::acl::Operation::*;
 use crate::security::acl::ResourceType::Topic;
 
 // The handlers of these APIs authorize each topic as they look it up, as Produce and Fetch do.
-pass_unfiltered!(MetadataRequest, DescribeTopicPartitionsRequest, ShareAcknowledgeRequest);
+pass_unfiltered!(
+    MetadataRequest,
+    DescribeTopicPartitionsRequest,
+    ShareAcknowledgeRequest
+);
 
 authorize_each_item!(
     ListOffsetsRequest: topics => topics,

@@ -62,7 +62,8 @@ impl<E: Env> Source<E> {
             Prospect::Start
         } else {
             let high_watermark = partition.leader.log.high_watermark();
-            (place.offsets_to_read(1, settings)).map_or(Prospect::Nothing, |at| Prospect::Read(at, high_watermark))
+            (place.offsets_to_read(1, settings))
+                .map_or(Prospect::Nothing, |at| Prospect::Read(at, high_watermark))
         }
     }
 
@@ -84,7 +85,11 @@ pub(super) struct Acquirer<'a, E: Env> {
 }
 
 impl<'a, E: Env> Acquirer<'a, E> {
-    pub async fn new(member: &'a Member<'a, E>, client: &'a ClientSession<E>, request: &'a ShareFetchRequest) -> Self {
+    pub async fn new(
+        member: &'a Member<'a, E>,
+        client: &'a ClientSession<E>,
+        request: &'a ShareFetchRequest,
+    ) -> Self {
         Self {
             member,
             client,
@@ -133,7 +138,12 @@ impl<'a, E: Env> Acquirer<'a, E> {
     }
 
     /// Tries each partition once, and returns whether the response should be sent now.
-    async fn pass(&mut self, sources: &mut [Source<E>], may_wait: bool, builder: &mut ResponseBuilder<E>) -> bool {
+    async fn pass(
+        &mut self,
+        sources: &mut [Source<E>],
+        may_wait: bool,
+        builder: &mut ResponseBuilder<E>,
+    ) -> bool {
         let mut has_failed = false;
         for source in sources.iter_mut() {
             if let Err(failure) = self.join_queue(source).await {
@@ -174,7 +184,9 @@ impl<'a, E: Env> Acquirer<'a, E> {
             source.delayed_failure = Some(Failure::not_assigned());
             return Ok(());
         };
-        source.place.take_if(|place| !Rc::ptr_eq(&place.partition, &partition));
+        source
+            .place
+            .take_if(|place| !Rc::ptr_eq(&place.partition, &partition));
         let place = (source.place).get_or_insert_with(|| Place::take(partition.clone(), &self.waker));
         if !partition.is_started() && place.has_turn() {
             let start = Box::pin(self.choose_start(&partition)).await?;
@@ -218,7 +230,8 @@ impl<'a, E: Env> Acquirer<'a, E> {
             }
             // The next step finds the same error again, and reports it.
             let read = Box::pin(log.read(offsets.start, missing_bytes, true)).await;
-            missing_bytes = missing_bytes.saturating_sub(read.map_or(usize::MAX, |read| read.available_bytes));
+            missing_bytes =
+                missing_bytes.saturating_sub(read.map_or(usize::MAX, |read| read.available_bytes));
             if missing_bytes == 0 {
                 return true;
             }
@@ -227,7 +240,10 @@ impl<'a, E: Env> Acquirer<'a, E> {
     }
 
     /// Acquires records in one partition, and returns them with their batches.
-    async fn acquire(&mut self, source: &mut Source<E>) -> Result<Option<(Vec<AcquiredRecords>, Slice<E>)>, Failure> {
+    async fn acquire(
+        &mut self,
+        source: &mut Source<E>,
+    ) -> Result<Option<(Vec<AcquiredRecords>, Slice<E>)>, Failure> {
         let Member {
             shard,
             session,
@@ -244,7 +260,9 @@ impl<'a, E: Env> Acquirer<'a, E> {
             takes_whole_batches: self.request.share_acquire_mode == BATCH_OPTIMIZED,
         };
         let options = ListingOptions {
-            max_bytes: self.clamp_size(self.request.max_bytes).saturating_sub(self.acquired_bytes),
+            max_bytes: self
+                .clamp_size(self.request.max_bytes)
+                .saturating_sub(self.acquired_bytes),
             at_least_one: self.acquired_bytes == 0,
             lists_aborted: settings.reads_committed,
         };
@@ -260,7 +278,9 @@ impl<'a, E: Env> Acquirer<'a, E> {
                 BatchRead::Found(listed) => listed,
                 BatchRead::TooLarge => break,
                 BatchRead::Missing(miss) => {
-                    source.delayed_failure = miss.is_failing(E::now()).then(|| ErrorCode::KAFKA_STORAGE_ERROR.into());
+                    source.delayed_failure = miss
+                        .is_failing(E::now())
+                        .then(|| ErrorCode::KAFKA_STORAGE_ERROR.into());
                     let subscription = miss.finished().subscribe(&self.waker);
                     source.download = (!miss.is_finished()).then_some((miss, subscription));
                     break;
@@ -286,7 +306,10 @@ impl<'a, E: Env> Acquirer<'a, E> {
 
     /// Counts acquired records against the request's limits, and in the traffic metrics.
     fn count(&mut self, partition: &SharePartition<E>, acquired: &[AcquiredRecords], bytes: usize) {
-        let records: i64 = acquired.iter().map(|range| range.last_offset - range.first_offset + 1).sum();
+        let records: i64 = acquired
+            .iter()
+            .map(|range| range.last_offset - range.first_offset + 1)
+            .sum();
         self.acquired_records += records;
         self.acquired_bytes += bytes;
         self.acquired_ranges += acquired.len();
@@ -299,7 +322,8 @@ impl<'a, E: Env> Acquirer<'a, E> {
     }
 
     fn is_full(&self) -> bool {
-        self.acquired_records >= self.request.max_records.into() || self.acquired_ranges >= MAX_ACQUIRED_RANGES
+        self.acquired_records >= self.request.max_records.into()
+            || self.acquired_ranges >= MAX_ACQUIRED_RANGES
     }
 
     /// Returns a size from the request, limited to between zero and the broker's `fetch.max.bytes`.

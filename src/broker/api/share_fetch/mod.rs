@@ -49,13 +49,18 @@ pub async fn share_fetch<E: Env>(
     let (mut response, slices) = builder.build(shard, client);
     (response.error_code, response.error_message) = ApiError::parts(refusal);
     if let Some(quota) = quota {
-        quota.record(shard, client, slices.iter().flatten().map(|slice| slice.len).sum());
+        quota.record(
+            shard,
+            client,
+            slices.iter().flatten().map(|slice| slice.len).sum(),
+        );
     }
     client.charge_request_time(shard);
     response.throttle_time_ms = client.throttle.time_ms();
     // From here on, the watchdog (`server/watchdog.rs`) blames any delay on the client reading slowly.
     client.progress.is_waiting_on_broker.set(false);
-    let encode = |out: &mut _, marks: &mut _| encode_response::<ShareFetchRequest>(&response, header, out, marks);
+    let encode =
+        |out: &mut _, marks: &mut _| encode_response::<ShareFetchRequest>(&response, header, out, marks);
     (response_queue.send_with_records(encode, slices.iter().map(Option::as_ref))).await
 }
 
@@ -81,12 +86,17 @@ async fn serve<E: Env>(
             return Ok(Some(error));
         }
     };
-    client.add_charge(shard, session.partition_count() * ELEMENT_BYTES).await?;
+    client
+        .add_charge(shard, session.partition_count() * ELEMENT_BYTES)
+        .await?;
 
     let member = Member::new(shard, authorizer, session);
     builder.lock_duration_ms = member.settings.lock_duration_ms();
     let closes = request.share_session_epoch == CLOSE;
-    for (key, failure) in member.acknowledge(&request.topics, request.is_renew_ack, closes).await {
+    for (key, failure) in member
+        .acknowledge(&request.topics, request.is_renew_ack, closes)
+        .await
+    {
         builder.add_acknowledged(key, failure);
     }
     if !closes && request.max_records > 0 && request.max_bytes > 0 {
@@ -114,19 +124,31 @@ fn update_session<E: Env>(
     // A request that opens a session has nothing to forget, and one that closes it must release the records of all.
     let forgotten = (request.forgotten_topics_data.iter())
         .filter(|_| ![OPEN, CLOSE].contains(&request.share_session_epoch))
-        .flat_map(|topic| topic.partitions.iter().map(|&index| key_of(topic.topic_id, index)));
+        .flat_map(|topic| {
+            topic
+                .partitions
+                .iter()
+                .map(|&index| key_of(topic.topic_id, index))
+        });
     shard.shares.change_session(&session, added, forgotten)?;
     Ok(session)
 }
 
 fn check_fields(request: &ShareFetchRequest) -> Result<(), &'static str> {
-    let limits = [request.max_bytes, request.min_bytes, request.max_records, request.max_wait_ms];
+    let limits = [
+        request.max_bytes,
+        request.min_bytes,
+        request.max_records,
+        request.max_wait_ms,
+    ];
     let mut partitions = request.topics.iter().flat_map(|topic| &topic.partitions);
     if request.is_renew_ack && limits != [0; 4] {
         Err("a request that renews locks must set MaxBytes, MinBytes, MaxRecords and MaxWaitMs to 0")
     } else if ![BATCH_OPTIMIZED, RECORD_LIMIT].contains(&request.share_acquire_mode) {
         Err("the acquire mode is unknown")
-    } else if request.share_session_epoch == OPEN && partitions.any(|it| !it.acknowledgement_batches.is_empty()) {
+    } else if request.share_session_epoch == OPEN
+        && partitions.any(|it| !it.acknowledgement_batches.is_empty())
+    {
         Err("a request that opens a share session cannot acknowledge records")
     } else {
         Ok(())

@@ -30,7 +30,10 @@ impl<E: Env> ResponseBuilder<E> {
     pub fn add_acknowledged(&mut self, key: TopicIdPartition, failure: Option<Failure>) {
         let (partition, _) = self.entry(key);
         if let Some(Failure { error, leader }) = failure {
-            (partition.acknowledge_error_code, partition.acknowledge_error_message) = ApiError::parts(Some(error));
+            (
+                partition.acknowledge_error_code,
+                partition.acknowledge_error_message,
+            ) = ApiError::parts(Some(error));
             partition.current_leader = leader;
         }
     }
@@ -55,11 +58,18 @@ impl<E: Env> ResponseBuilder<E> {
     }
 
     pub fn acquired_range_count(&self) -> usize {
-        self.partitions.values().map(|entry| entry.0.acquired_records.len()).sum()
+        self.partitions
+            .values()
+            .map(|entry| entry.0.acquired_records.len())
+            .sum()
     }
 
     /// Returns the response, and the records for each of its partitions in order.
-    pub fn build(self, shard: &Shard<E>, client: &ClientSession<E>) -> (ShareFetchResponse, Vec<Option<Slice<E>>>) {
+    pub fn build(
+        self,
+        shard: &Shard<E>,
+        client: &ClientSession<E>,
+    ) -> (ShareFetchResponse, Vec<Option<Slice<E>>>) {
         let mut response = ShareFetchResponse {
             acquisition_lock_timeout_ms: self.lock_duration_ms,
             ..ShareFetchResponse::default()
@@ -67,7 +77,12 @@ impl<E: Env> ResponseBuilder<E> {
         let mut slices = Vec::with_capacity(self.partitions.len());
         for (TopicIdPartition { topic_id, .. }, entry) in self.partitions {
             let (partition, slice) = *entry;
-            add_leader_endpoint(shard, client, &partition.current_leader, &mut response.node_endpoints);
+            add_leader_endpoint(
+                shard,
+                client,
+                &partition.current_leader,
+                &mut response.node_endpoints,
+            );
             slices.push(slice);
             match response.responses.last_mut() {
                 Some(topic) if topic.topic_id == topic_id => topic.partitions.push(partition),
