@@ -6,7 +6,7 @@ use raudal::protocol::wire::*;
 
 use crate::support::*;
 
-const ONE_COORDINATOR: &str = "offsets.topic.num.partitions=1";
+const ONE_GROUP_COORDINATOR: &str = "offsets.topic.num.partitions=1";
 const NAME: &str = "dlq.jobs";
 const TOPIC: (&str, &str) = ("errors.deadletterqueue.topic.name", NAME);
 const COPY: (&str, &str) = ("errors.deadletterqueue.copy.record.enable", "true");
@@ -63,7 +63,7 @@ fn summary(dead_letters: &mut Partition) -> Vec<String> {
 #[test]
 fn rejected_and_exhausted_records_arrive_with_kafkas_headers_on_another_shard() {
     let auto_create = "errors.deadletterqueue.auto.create.topics.enable=true";
-    let node = Node::for_groups(2, &[ONE_COORDINATOR, auto_create]);
+    let node = Node::for_groups(2, &[ONE_GROUP_COORDINATOR, auto_create]);
     let topic = node.topic(2, &[]);
     let mut group = node.group();
     for (name, value) in [TOPIC, ("share.delivery.count.limit", "2")] {
@@ -124,7 +124,7 @@ fn rejected_and_exhausted_records_arrive_with_kafkas_headers_on_another_shard() 
 
 #[test]
 fn a_record_waits_for_a_usable_topic_through_a_crash_and_outlasts_retention_and_compaction() {
-    let flags = [FREQUENT_CLEANUP, &quick_group_flags(&[ONE_COORDINATOR])].concat();
+    let flags = [FREQUENT_CLEANUP, &quick_group_flags(&[ONE_GROUP_COORDINATOR])].concat();
     let mut node = Node::start(1, &flags);
     let mut partition = node.new_partition(&[("segment.bytes", "1048576")]);
     let group = node.queue(&partition.topic, &[TOPIC, COPY]);
@@ -161,7 +161,7 @@ fn a_record_waits_for_a_usable_topic_through_a_crash_and_outlasts_retention_and_
 
 #[test]
 fn many_and_oversized_dead_letters_arrive_once_and_a_deleted_record_leaves_its_headers() {
-    let node = Node::for_groups(1, &[ONE_COORDINATOR]);
+    let node = Node::for_groups(1, &[ONE_GROUP_COORDINATOR]);
     let mut dead_letters = create(&node, &[ENABLE, ("max.message.bytes", "2000")]);
     let mut partition = node.new_partition(&[]);
     let mut group = node.queue(&partition.topic, &[TOPIC, COPY]);
@@ -189,7 +189,7 @@ fn many_and_oversized_dead_letters_arrive_once_and_a_deleted_record_leaves_its_h
 
 #[test]
 fn a_topic_without_the_prefix_gets_nothing_and_clearing_the_setting_lets_the_group_go_on() {
-    let node = Node::for_groups(1, &[ONE_COORDINATOR]);
+    let node = Node::for_groups(1, &[ONE_GROUP_COORDINATOR]);
     let mut other = node.new_partition(&[ENABLE]);
     let mut partition = node.new_partition(&[]);
     let mut group = node.queue(&partition.topic, &[(TOPIC.0, &other.topic.name)]);
@@ -206,7 +206,7 @@ fn a_topic_without_the_prefix_gets_nothing_and_clearing_the_setting_lets_the_gro
 #[test]
 fn records_in_the_object_store_are_delivered_and_copied() {
     let bucket = BucketDir::create();
-    let node = bucket.start_node(&[ONE_COORDINATOR]);
+    let node = bucket.start_node(&[ONE_GROUP_COORDINATOR]);
     let mut dead_letters = create(&node, &[ENABLE]);
     let mut partition = node.new_partition(&[]);
     partition.append(&batch(&["a", "b", "c"]));
@@ -231,7 +231,7 @@ fn records_in_the_object_store_are_delivered_and_copied() {
 
 #[test]
 fn a_new_leader_keeps_the_acknowledgements_and_writes_the_dead_letters_to_another_node() {
-    let mut cluster = Cluster::of_three(1, &[ONE_COORDINATOR]);
+    let mut cluster = Cluster::of_three(1, &[ONE_GROUP_COORDINATOR]);
     let [controller, leader, heir] = cluster.roles();
     let topic = cluster.topic_on(&[leader, heir, controller], &[]);
     let mut partition = cluster.leader(&topic);

@@ -7,13 +7,16 @@ use raudal::protocol::wire::*;
 
 use crate::support::*;
 
-const ONE_COORDINATOR: &str = "offsets.topic.num.partitions=1";
+const ONE_GROUP_COORDINATOR: &str = "offsets.topic.num.partitions=1";
 
 /// Starts a node with a partition that holds one batch of each of these sizes, and a group with these settings.
 fn start(batch_sizes: &[usize], settings: &[(&str, &str)]) -> (Node, Partition, Group) {
     let node = Node::for_groups(
         1,
-        &[ONE_COORDINATOR, "group.share.min.record.lock.duration.ms=1000"],
+        &[
+            ONE_GROUP_COORDINATOR,
+            "group.share.min.record.lock.duration.ms=1000",
+        ],
     );
     let mut partition = node.new_partition(&[]);
     for &size in batch_sizes {
@@ -124,7 +127,7 @@ fn closing_a_session_or_its_connection_releases_its_records() {
 
 #[test]
 fn sessions_are_numbered_and_limited() {
-    let node = Node::for_groups(1, &[ONE_COORDINATOR, "group.share.max.share.sessions=1"]);
+    let node = Node::for_groups(1, &[ONE_GROUP_COORDINATOR, "group.share.max.share.sessions=1"]);
     let partition = node.new_partition(&[]);
     let group = node.queue(&partition.topic, &[]);
     let [mut first, mut second] = [(); 2].map(|()| consumer(&node, &group, &partition));
@@ -201,7 +204,7 @@ fn a_fetch_waits_for_its_bytes_and_for_room_among_the_records_in_flight() {
 
 #[test]
 fn a_session_takes_its_partitions_in_turn_and_can_forget_one() {
-    let node = Node::for_groups(1, &[ONE_COORDINATOR]);
+    let node = Node::for_groups(1, &[ONE_GROUP_COORDINATOR]);
     let topic = node.topic(2, &[]);
     let mut group = node.group();
     assert_eq!(group.alter_share_offsets(&topic, &[(0, 0), (1, 0)]), OK);
@@ -219,7 +222,7 @@ fn a_session_takes_its_partitions_in_turn_and_can_forget_one() {
 
 #[test]
 fn a_new_group_starts_where_its_setting_says_and_stays_there() {
-    let mut node = Node::for_groups(1, &[ONE_COORDINATOR]);
+    let mut node = Node::for_groups(1, &[ONE_GROUP_COORDINATOR]);
     let mut partition = node.new_partition(&[]);
     for age_ms in [5 * HOUR_MS, HOUR_MS] {
         partition.append(&timed_batch(Compression::None, &[now_ms() - age_ms]));
@@ -243,9 +246,9 @@ fn a_new_group_starts_where_its_setting_says_and_stays_there() {
 
 #[test]
 fn markers_are_never_delivered_and_aborted_records_only_without_isolation() {
-    let node = Node::for_transactions(1, &[ONE_COORDINATOR]);
+    let node = Node::for_transactions(1, &[ONE_GROUP_COORDINATOR]);
     let mut partition = node.new_partition(&[]);
-    let mut producer = node.transactional_producer(Generation::ALL[0]);
+    let mut producer = node.transactional_producer(Generation::Newer);
     producer.transact(&mut partition, "a b", false);
     producer.transact(&mut partition, "c", true);
     producer.write(&mut partition, "open");
@@ -268,7 +271,7 @@ fn markers_are_never_delivered_and_aborted_records_only_without_isolation() {
 fn deleted_and_compacted_records_are_passed_over_and_a_deleted_topic_ends_the_wait() {
     let node = Node::start(
         1,
-        &[FREQUENT_CLEANUP, &quick_group_flags(&[ONE_COORDINATOR])].concat(),
+        &[FREQUENT_CLEANUP, &quick_group_flags(&[ONE_GROUP_COORDINATOR])].concat(),
     );
     let mut partition = node.compacted_partition(&[]);
     let group = node.queue(&partition.topic, &[]);
@@ -328,7 +331,7 @@ fn answered_acknowledgements_survive_a_crash_and_a_reset_voids_the_locks() {
 
 #[test]
 fn an_acknowledgement_waits_for_the_followers_and_too_few_of_them_stop_deliveries() {
-    let mut cluster = Cluster::of_three(1, &[ONE_COORDINATOR]);
+    let mut cluster = Cluster::of_three(1, &[ONE_GROUP_COORDINATOR]);
     let [leader, follower, _] = cluster.roles();
     let topic = cluster.topic_on(&[leader, follower], &[]);
     let mut partition = cluster.leader(&topic);
