@@ -330,7 +330,7 @@ impl Table {
             assert_eq!(!all.groups[0].topics.is_empty(), is_listed);
         }
 
-        let consumer = group.consumer(self.node.partition(topic, 0));
+        let consumer = group.share_consumer(self.node.partition(topic, 0));
         self.row(consumer.request.clone(), &[on(Read), on_topic(Read)]);
         let mut acknowledgement = consumer.acknowledge_request(&[(0, 0, acknowledge_type::ACCEPT)]);
         self.row(acknowledgement.clone(), &[on(Read)]);

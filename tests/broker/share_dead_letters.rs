@@ -86,7 +86,7 @@ fn rejected_and_exhausted_records_arrive_with_kafkas_headers_on_another_shard() 
         )
     };
     // The two partitions are on different shards, so one of them is not on the dead-letter partition's.
-    let [mut first, mut second] = [0, 1].map(|index| group.consumer(node.partition(&topic, index)));
+    let [mut first, mut second] = [0, 1].map(|index| group.share_consumer(node.partition(&topic, index)));
     first.partition.put(0, "a=1");
     assert_eq!(first.take(1), [(0, 0, 1)]);
     assert_eq!(first.acknowledge(&[(0, 0, REJECT)]), OK);
@@ -129,7 +129,7 @@ fn a_record_waits_for_a_usable_topic_through_a_crash_and_outlasts_retention_and_
     let mut partition = node.new_partition(&[("segment.bytes", "1048576")]);
     let group = node.queue(&partition.topic, &[TOPIC, COPY]);
     partition.put(HOUR_MS, "a=first a=second");
-    let mut consumer = group.consumer(node.partition(&partition.topic, 0));
+    let mut consumer = group.share_consumer(node.partition(&partition.topic, 0));
     assert_eq!(consumer.take(2), [(0, 1, 1)]);
     assert_eq!(consumer.acknowledge(&[(0, 0, REJECT), (1, 1, ACCEPT)]), OK);
 
@@ -171,7 +171,7 @@ fn many_and_oversized_dead_letters_arrive_once_and_a_deleted_record_leaves_its_h
     for values in expected.chunks(7) {
         partition.append(&batch(&Vec::from_iter(values.iter().map(String::as_str))));
     }
-    let mut consumer = group.consumer(node.partition(&partition.topic, 0));
+    let mut consumer = group.share_consumer(node.partition(&partition.topic, 0));
     assert_eq!(consumer.take(40), [(0, 39, 1)]);
     assert_eq!(partition.trim(1), Ok(1));
     expected[0].clear();
@@ -194,7 +194,7 @@ fn a_topic_without_the_prefix_gets_nothing_and_clearing_the_setting_lets_the_gro
     let mut partition = node.new_partition(&[]);
     let mut group = node.queue(&partition.topic, &[(TOPIC.0, &other.topic.name)]);
     partition.append(&batch(&["job"]));
-    let mut consumer = group.consumer(partition);
+    let mut consumer = group.share_consumer(partition);
     assert_eq!(consumer.take(1), [(0, 0, 1)]);
     assert_eq!(consumer.acknowledge(&[(0, 0, REJECT)]), OK);
     node.wait_for_log("must start with \"dlq.\"");
@@ -218,7 +218,7 @@ fn records_in_the_object_store_are_delivered_and_copied() {
         (partition.list(special_timestamp::EARLIEST_LOCAL).offset.0 == 4).then_some(())
     });
     let mut group = node.queue(&partition.topic, &[TOPIC, COPY]);
-    let mut consumer = group.consumer(partition);
+    let mut consumer = group.share_consumer(partition);
     assert_eq!(consumer.wait_and_take(1), [(0, 0, 1)]);
     (consumer.request.max_records, consumer.request.max_wait_ms) = (500, FOREVER_MS);
     let fetched = consumer.fetch();
@@ -241,12 +241,12 @@ fn a_new_leader_keeps_the_acknowledgements_and_writes_the_dead_letters_to_anothe
         let copies = connection.described((resource_type::GROUP, &group.id), COPY.0);
         copies.is_some_and(|found| found.value.as_deref() == Some(COPY.1))
     });
-    let refused = group.consumer(cluster.replica(heir, &topic)).fetch();
+    let refused = group.share_consumer(cluster.replica(heir, &topic)).fetch();
     assert_eq!(
         (refused.error_code, refused.current_leader.leader_id.0),
         (ErrorCode::NOT_LEADER_OR_FOLLOWER, leader)
     );
-    let mut consumer = group.consumer(partition);
+    let mut consumer = group.share_consumer(partition);
     assert_eq!(consumer.wait_and_take(4), [(0, 3, 1)]);
     assert_eq!(
         consumer.acknowledge(&[(0, 0, ACCEPT), (1, 1, REJECT), (2, 2, RELEASE)]),
@@ -275,5 +275,5 @@ fn a_new_leader_keeps_the_acknowledgements_and_writes_the_dead_letters_to_anothe
     });
     assert_eq!(summary(&mut dead_letters)[0], "1=b");
     partition.wait_for_end(4);
-    assert_eq!(group.consumer(partition).wait_and_take(4), [(2, 2, 2), (3, 3, 1)]);
+    assert_eq!(group.share_consumer(partition).wait_and_take(4), [(2, 2, 2), (3, 3, 1)]);
 }

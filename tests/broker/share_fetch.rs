@@ -27,7 +27,7 @@ fn start(batch_sizes: &[usize], settings: &[(&str, &str)]) -> (Node, Partition, 
 }
 
 fn consumer(node: &Node, group: &Group, partition: &Partition) -> ShareConsumer {
-    group.consumer(node.partition(&partition.topic, partition.index))
+    group.share_consumer(node.partition(&partition.topic, partition.index))
 }
 
 #[test]
@@ -209,7 +209,7 @@ fn a_session_takes_its_partitions_in_turn_and_can_forget_one() {
     let mut group = node.group();
     assert_eq!(group.alter_share_offsets(&topic, &[(0, 0), (1, 0)]), OK);
     (0..2).for_each(|index| _ = node.partition(&topic, index).append(&batch(&["job"; 9])));
-    let mut consumer = group.consumer(node.partition(&topic, 0));
+    let mut consumer = group.share_consumer(node.partition(&topic, 0));
     consumer.request.topics.extend(share_topics(&topic, 1, &[]));
     consumer.request.max_records = 1;
     assert_eq!([(); 4].map(|()| consumer.fetch().partition_index), [0, 1, 0, 1]);
@@ -337,7 +337,7 @@ fn an_acknowledgement_waits_for_the_followers_and_too_few_of_them_stop_deliverie
     let mut partition = cluster.leader(&topic);
     partition.append(&batch(&["a", "b"]));
     let group = cluster.group("workers").into_queue(&topic, &[]);
-    let mut consumer = group.consumer(cluster.leader(&topic));
+    let mut consumer = group.share_consumer(cluster.leader(&topic));
     assert_eq!(consumer.wait_and_take(1), [(0, 0, 1)]);
     cluster.pause(follower);
     consumer.send_acknowledge(&[(0, 0, ACCEPT)]);

@@ -288,7 +288,7 @@ fn a_share_consumer_gets_one_burst_at_a_time_and_is_told_to_pause() {
     let node = Node::for_groups(1, &["offsets.topic.num.partitions=1"]);
     let mut partition = node.new_partition(&[]);
     (0..2).for_each(|_| _ = partition.append(&bulky_batch(5 * RATE)));
-    let mut consumer = node.queue(&partition.topic, &[]).consumer(partition);
+    let mut consumer = node.queue(&partition.topic, &[]).share_consumer(partition);
     set_quota(&node, ("client-id", Some("test")), "consumer_byte_rate", RATE);
     let response = consumer.partition.connection.call(&consumer.request);
     assert_eq!(acquired(&response.responses[0].partitions[0]), [(0, 0, 1)]);

@@ -43,7 +43,7 @@ impl Group {
     }
 
     /// Returns a consumer with a new member id, whose first fetch opens its session.
-    pub fn consumer(&self, partition: Partition) -> ShareConsumer {
+    pub fn share_consumer(&self, partition: Partition) -> ShareConsumer {
         let request = ShareFetchRequest {
             group_id: Some(self.id.clone()),
             member_id: Some(fresh_name()),

@@ -15,7 +15,6 @@ mod read;
 mod sessions;
 mod tasks;
 
-pub use admin::{ShareOffsets, SharePartitionStats};
 pub use dead_letter_topic::append_dead_letters;
 pub use fetch_queue::Place;
 pub use partition::{SharePartition, until_committed};

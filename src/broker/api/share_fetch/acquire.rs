@@ -4,7 +4,7 @@
 use std::future::poll_fn;
 use std::ops::Range;
 use std::rc::Rc;
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use super::response::ResponseBuilder;
@@ -109,7 +109,7 @@ impl<'a, E: Env> Acquirer<'a, E> {
         // The first pass comes before the client can have given up on this request. Records that a later pass gave to a
         // client that has left would lose one of their deliveries.
         while !self.pass(&mut sources, may_wait, builder).await && may_wait {
-            let has_changed = |_: &mut _| sources.iter().any(|source| source.has_changed(settings));
+            let has_changed = |_: &mut Context<'_>| sources.iter().any(|source| source.has_changed(settings));
             may_wait = self.client.long_poll(shard, start, deadline, has_changed).await;
             if self.client.has_hung_up().await {
                 break;

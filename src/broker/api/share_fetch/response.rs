@@ -12,9 +12,12 @@ use crate::protocol::wire::{
 use crate::runtime::env::Env;
 use crate::storage::log::Slice;
 
+/// A partition of the response, and its records. It is boxed to keep the map's nodes small.
+type Entry<E> = (ShareFetchedPartition, Option<Slice<E>>);
+
 pub(super) struct ResponseBuilder<E: Env> {
     pub lock_duration_ms: i32,
-    partitions: BTreeMap<TopicIdPartition, Box<(ShareFetchedPartition, Option<Slice<E>>)>>,
+    partitions: BTreeMap<TopicIdPartition, Box<Entry<E>>>,
 }
 
 impl<E: Env> Default for ResponseBuilder<E> {
@@ -51,7 +54,7 @@ impl<E: Env> ResponseBuilder<E> {
         *slice = Some(records);
     }
 
-    fn entry(&mut self, key: TopicIdPartition) -> &mut (ShareFetchedPartition, Option<Slice<E>>) {
+    fn entry(&mut self, key: TopicIdPartition) -> &mut Entry<E> {
         let entry = self.partitions.entry(key).or_default();
         entry.0.partition_index = key.index.0;
         entry
