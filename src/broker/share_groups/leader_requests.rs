@@ -56,7 +56,7 @@ pub async fn ask_leaders<E: Env>(
         answers
     };
     let mut states = vec![ShareState::with_code(ErrorCode::LEADER_NOT_AVAILABLE); queries.len()];
-    let answers = join_all(positions_by_leader.iter().map(|entry| ask_one(entry))).await;
+    let answers = join_all(positions_by_leader.iter().map(ask_one)).await;
     for (position, state) in answers.into_iter().flatten() {
         states[position] = state;
     }

@@ -3,7 +3,7 @@
 use crate::protocol::ids::{LeaderEpoch, Offset, TopicIdPartition};
 use crate::protocol::wire::{ErrorCode, one_of, structs};
 
-one_of!(ShareStateAction, "action on a share group's state" {
+one_of!(#[allow(clippy::enum_variant_names)] ShareStateAction, "action on a share group's state" {
     0 => DescribeState,
     1 => InitializeState,
     2 => DeleteState,
