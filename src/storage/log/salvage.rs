@@ -112,7 +112,7 @@ pub async fn salvage<D: Disk>(
     let start = checkpoint.as_ref().map_or(listed.start, |checkpoint| {
         checkpoint.cleanup.start.max(listed.start)
     });
-    let share = salvage_share_state::<D>(dir).await?;
+    let share_version = salvage_share_state::<D>(dir, id).await?;
     let first_left = sizes.keys().next().copied();
     let first = match first_left {
         Some(first_left) => listed
@@ -148,13 +148,11 @@ pub async fn salvage<D: Disk>(
         }
         sync_dir::<D>(dir).await?;
     }
-    if let Some(share) = share {
-        share.store::<D>(dir).await?;
-    }
     storage.inventory.update(id.key(), |entry| {
         entry.clear();
         entry.first_segment = first;
         entry.start = start;
+        entry.share_version = share_version;
     });
     Ok(storage.inventory.store::<D>().await?)
 }

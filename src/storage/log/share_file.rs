@@ -156,25 +156,34 @@ pub(super) async fn recover_share_state<D: Disk>(
     }
 }
 
-/// After an accepted loss, returns what is left of the share state in `dir`. A damaged file is kept under another name.
-pub(super) async fn salvage_share_state<D: Disk>(dir: &Path) -> Result<Option<ShareFile>, LogError> {
+/// After an accepted loss, moves what is left of the share state in `dir` to the [`spare_path`], since the salvage may
+/// replace the directory. Returns its version, with which the next [`Log::open`] finds it there. A damaged file is kept
+/// under another name.
+pub(super) async fn salvage_share_state<D: Disk>(dir: &Path, id: LogId) -> Result<ShareVersion, LogError> {
     let path = dir.join(SHARE_STATE_FILE);
+    let spare = spare_path(dir, id);
     match ShareFile::read::<D>(&path).await {
-        Ok(file) => Ok(file.map(|file| ShareFile {
-            reached: ShareVersion::NONE,
-            ..file
-        })),
+        Ok(None) => {}
+        Ok(Some(file)) => {
+            replace_file::<D>(&spare, encode_file(&file.state, ShareVersion::NONE)).await?;
+            remove_if_present::<D>(&path).await?;
+            sync_dir::<D>(dir).await?;
+        }
         Err(error) if error.is_damage() => {
-            let kept = path.with_added_extension(format!("{:016x}.damaged", D::random()));
+            let kept = spare.with_added_extension(format!("{:016x}.damaged", D::random()));
             D::rename(&path, &kept).await.at("rename", &path)?;
             sync_dir::<D>(dir).await?;
             tracing::warn!(
                 "{error}; it is now {}, and the progress of the partition's share groups is lost",
                 kept.display()
             );
-            Ok(None)
         }
-        Err(error) => Err(error),
+        Err(error) => return Err(error),
+    }
+    match ShareFile::read::<D>(&spare).await {
+        Ok(Some(file)) => Ok(file.state.version()),
+        Err(error) if !error.is_damage() => Err(error),
+        _ => Ok(ShareVersion::NONE),
     }
 }
 

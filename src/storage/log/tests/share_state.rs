@@ -110,7 +110,8 @@ impl Model {
                 45..48 => log.set_share_state(LeaderEpoch(epoch), &group_id, None).unwrap(),
                 48..60 => {
                     let (header, body) = batch(&[0], &[1; 300], Compression::None, None);
-                    log.append(header, &body).unwrap();
+                    // A failed write may have reported a full disk, which refuses the batch.
+                    let _ = log.append(header, &body);
                 }
                 60..75 => until_committed(&log).await,
                 75..94 => Sim::sleep(Duration::from_micros(random.u64(..1000))).await,
@@ -292,7 +293,7 @@ fn a_damaged_file_is_named_and_kept() {
     world(|world| world.files.file(FILE).flip_bit(20, 1));
     assert!(loss().contains("share.state is damaged at byte 0: its checksum does not match"));
     assert!(values_after_accepted_loss().is_empty());
-    let files = world(|world| world.files.copy_of(Path::new(DIR)));
+    let files = world(|world| world.files.copy_of(Path::new("/")));
     assert!(
         files
             .keys()
