@@ -275,5 +275,8 @@ fn a_new_leader_keeps_the_acknowledgements_and_writes_the_dead_letters_to_anothe
     });
     assert_eq!(summary(&mut dead_letters)[0], "1=b");
     partition.wait_for_end(4);
-    assert_eq!(group.share_consumer(partition).wait_and_take(4), [(2, 2, 2), (3, 3, 1)]);
+    assert_eq!(
+        group.share_consumer(partition).wait_and_take(4),
+        [(2, 2, 2), (3, 3, 1)]
+    );
 }

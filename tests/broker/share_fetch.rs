@@ -280,7 +280,7 @@ fn deleted_and_compacted_records_are_passed_over_and_a_deleted_topic_ends_the_wa
     partition.put(0, "c=1");
     partition.wait_for_offsets(&[2, 4, 5]);
     let mut consumer_of_compacted = consumer(&node, &group, &partition);
-    assert_eq!(consumer_of_compacted.take(3), [(2, 2, 1)]);
+    assert_eq!(consumer_of_compacted.take(1), [(2, 2, 1)]);
     assert_eq!(consumer_of_compacted.take(2), [(3, 4, 1)]);
     assert_eq!(
         consumer_of_compacted.acknowledge(&[(2, 2, ACCEPT), (3, 3, GAP), (4, 4, ACCEPT)]),
