@@ -32,6 +32,8 @@ pub const STEPS: &[Step] = &[
 
 /// With a higher limit, the two brokers would choose different numbers of records that have failed repeatedly.
 const DELIVERY_LIMIT: i16 = 2;
+/// No request names an unknown topic id, which makes a Kafka with ACLs fail with `UNKNOWN_SERVER_ERROR`.
+const UNKNOWN_INDEX: i32 = 99;
 
 #[derive(Default)]
 pub struct Queue {
@@ -208,11 +210,6 @@ fn fetch(w: &mut World) {
     fetch_some(w, batches, if takes_all { 500 } else { max_records }, mode);
 }
 
-/// Returns a topic id and a partition index, of which one does not exist.
-fn unknown_partition(w: &mut World) -> (Uuid, i32) {
-    w.pick(&[(Uuid([7; 16]), 0), (w.topic_ids[&w.name("a")], 99)])
-}
-
 fn faulty_fetch(w: &mut World) {
     prepare(w);
     let mut request = fetch_request(w, Vec::new());
@@ -228,8 +225,7 @@ fn faulty_fetch(w: &mut World) {
             (request.member_id, request.share_session_epoch) = (stranger, OPEN);
         }
         _ => {
-            let (topic_id, index) = unknown_partition(w);
-            request.topics = topics(topic_id, index, Vec::new());
+            request.topics = topics(w.topic_ids[&w.name("a")], UNKNOWN_INDEX, Vec::new());
             (request.member_id, request.share_session_epoch) = (stranger, OPEN);
         }
     }
@@ -237,13 +233,15 @@ fn faulty_fetch(w: &mut World) {
 }
 
 fn acknowledge_request(w: &World, batches: Vec<AcknowledgementBatch>) -> ShareAcknowledgeRequest {
+    // Kafka answers for a partition without acknowledgements only if another has some.
+    let has_none = batches.is_empty();
     let like = fetch_request(w, batches);
     ShareAcknowledgeRequest {
         group_id: like.group_id,
         member_id: like.member_id,
         share_session_epoch: like.share_session_epoch,
         is_renew_ack: false,
-        topics: like.topics,
+        topics: if has_none { Vec::new() } else { like.topics },
     }
 }
 
@@ -288,8 +286,7 @@ fn faulty_acknowledge(w: &mut World) {
         0 => request.share_session_epoch = w.pick(&[OPEN, request.share_session_epoch + 5]),
         1 => request.member_id = w.pick(&[None, Some("absent".into())]),
         2 => {
-            let (topic_id, index) = unknown_partition(w);
-            request.topics = topics(topic_id, index, valid);
+            request.topics = topics(w.topic_ids[&w.name("a")], UNKNOWN_INDEX, valid);
         }
         3 => {
             // Another member opens a session, and acknowledges a record that it does not hold.

@@ -112,7 +112,8 @@ pub fn describe_offsets(w: &mut World) {
     let (topic_name, _, index) = w.partition();
     let named = vec![ShareTopicToDescribe {
         topic_name,
-        partitions: vec![index],
+        // For a partition that its topic lacks, Kafka fails with `UNKNOWN_SERVER_ERROR` or closes the connection.
+        partitions: vec![if index == 1 { 1 } else { 0 }],
     }];
     let groups = vec![ShareGroupToDescribe {
         group_id: w.mostly(w.name("g"), &[w.name("missing")]),

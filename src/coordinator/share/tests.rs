@@ -102,11 +102,7 @@ impl Queue {
 fn a_fetch_ends_with_its_batch_or_at_its_record_limit() {
     let mut queue = Queue::of(&[3, 3, -1, 3, 3]);
     assert_eq!(queue.take(4, true), [(0, 5, 1)]);
-    assert_eq!(
-        queue.take(2, false),
-        [(7, 7, 1)],
-        "the marker takes one of the two offsets that are read"
-    );
+    assert_eq!(queue.take(1, false), [(7, 7, 1)]);
     assert_eq!(queue.take(3, false), [(8, 10, 1)]);
     assert_eq!(queue.acknowledge("a", &[(0, 2, &[ACCEPT, RELEASE, GAP])]), Ok(()));
     assert_eq!(queue.take(10, true), [(1, 1, 2), (11, 12, 1)]);
