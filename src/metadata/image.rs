@@ -479,6 +479,8 @@ impl Image {
     /// Returns whether every node can read audit entries. Until then, changes are only logged.
     pub fn has_audit_trail(&self) -> bool {
         self.protocol_version >= ProtocolVersion::AUDIT_TRAIL
+    }
+
     /// Returns whether every node knows of share groups and of group settings.
     pub fn has_share_groups(&self) -> bool {
         self.protocol_version >= ProtocolVersion::SHARE_GROUPS

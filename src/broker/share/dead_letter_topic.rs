@@ -4,6 +4,7 @@ use crate::broker::replicas::{OnlineReplica, ReplicaManager, Role};
 use crate::broker::rpc::{WriteDeadLetters, WriteDeadLettersReply};
 use crate::broker::state::Shard;
 use crate::config::{DEAD_LETTERS_ENABLE, TopicSettings, accepts_dead_letters};
+use crate::metadata::audit::Origin;
 use crate::net::rpc;
 use crate::protocol::batch::{Header, check_header_and_checksum};
 use crate::protocol::ids::{BrokerId, LeaderEpoch, PartitionIndex, TopicIdPartition};
@@ -74,7 +75,8 @@ async fn create<E: Env>(shard: &Shard<E>, name: &str) -> Result<(), String> {
         topics: vec![topic],
         ..CreateTopicsRequest::default()
     };
-    let failure = match shard.controller.call(&request).await {
+    let origin = Origin::of_node(shard.config.node_id);
+    let failure = match shard.controller.call_for(origin, &request).await {
         Ok(response) => (response.topics.into_iter())
             .find(|topic| topic.error_code.is_error() && topic.error_code != ErrorCode::TOPIC_ALREADY_EXISTS)
             .map(|topic| {

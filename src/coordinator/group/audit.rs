@@ -78,7 +78,8 @@ impl Coordinator {
             return None;
         }
         let group = self.groups.get(request.group_id.as_str());
-        if group.is_some_and(|group| group.has_members()) {
+        if group.is_some_and(|group| group.has_members() || matches!(group.membership, Membership::Share(_)))
+        {
             return None;
         }
         let mut moves = Vec::new();
@@ -105,7 +106,7 @@ impl Coordinator {
         }
         let has_group_had_members = group.is_some_and(|group| match &group.membership {
             Membership::Classic(classic) => !classic.is_blank(),
-            Membership::Consumer(_) => true,
+            Membership::Consumer(_) | Membership::Share(_) => true,
         });
         (!moves.is_empty()).then_some(OutsideCommit {
             has_group_had_members,

@@ -18,6 +18,7 @@ enum Subject<'a> {
     Cluster,
     Node(NodeId),
     Topic(Uuid),
+    GroupSettings(&'a str),
     User(&'a str),
     Acl(&'a Acl),
     Quota(&'a Entity),
@@ -54,6 +55,7 @@ impl<'a> Subject<'a> {
             Record::TopicOverrides(overrides) => Self::Topic(overrides.id),
             Record::TopicRestore(restore) => Self::Topic(restore.id),
             Record::PartitionChange(change) => Self::Topic(change.topic_id),
+            Record::GroupOverrides(overrides) => Self::GroupSettings(&overrides.group_id),
             Record::CredentialChange(change) => Self::User(&change.user),
             Record::AclCreation(creation) => Self::Acl(&creation.acl),
             Record::AclDeletion(deletion) => Self::Acl(&deletion.acl),
@@ -91,6 +93,7 @@ impl<'a> Subject<'a> {
             Self::Cluster => (Kind::Cluster, String::new()),
             Self::Node(id) => (Kind::Node, id.to_string()),
             Self::Topic(id) => (Kind::Topic, image.topic_by_id(*id)?.name.to_string()),
+            Self::GroupSettings(id) => (Kind::Group, (*id).to_owned()),
             Self::User(name) => (Kind::User, (*name).to_owned()),
             Self::Acl(acl) => (Kind::Acl, acl.name.clone()),
             Self::Quota(entity) => {
@@ -117,6 +120,8 @@ impl<'a> Subject<'a> {
                 fields
             }
             Self::Topic(id) => topic_fields(image.topic_by_id(*id)?),
+            // A group without settings may well exist, so its first setting is not its creation.
+            Self::GroupSettings(id) => return Some(image.overrides_of_group(id).clone()),
             Self::User(name) => user_fields(name, image, before),
             Self::Acl(acl) => image.acls.contains(acl).then(|| acl_fields(acl))?,
             Self::Quota(entity) => {
