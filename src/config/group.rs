@@ -133,7 +133,7 @@ pub const GROUP_OPTIONS: &[GroupOption] = &[
         name: COPY_RECORD_ENABLE,
         kind: Kind::Boolean,
         default: "false",
-        help: "Whether a dead letter has the record's key and value, besides the headers that say where the record is.",
+        help: "Whether a dead letter has the record's key, value and headers, besides the headers that say where the record is.",
     },
     GroupOption {
         name: "consumer.assignment.interval.ms",

@@ -74,24 +74,25 @@ fn a_fetch_keeps_to_its_bytes_and_sends_large_batches_from_the_file() {
 
 #[test]
 fn an_expired_lock_wakes_a_waiting_member_until_the_deliveries_are_used_up() {
-    let settings = [
-        ("share.record.lock.duration.ms", "1000"),
-        ("share.delivery.count.limit", "2"),
-    ];
-    let (node, partition, mut group) = start(&[2], &settings);
+    const DURATION: &str = "share.record.lock.duration.ms";
+    let (node, partition, mut group) =
+        start(&[2], &[(DURATION, "60000"), ("share.delivery.count.limit", "2")]);
+    // A renewal gives the lock the duration that the group has then, so only this record's lock is short.
+    let shorten_first_lock = |group: &mut Group, holder: &mut ShareConsumer| {
+        group.set(DURATION, "1000");
+        assert_eq!(holder.acknowledge(&[(0, 0, RENEW)]), OK);
+        group.set(DURATION, "60000");
+    };
     let [mut slow, mut other] = [(); 2].map(|()| consumer(&node, &group, &partition));
-    assert_eq!(slow.take(1), [(0, 0, 1)]);
-    group.set("share.record.lock.duration.ms", "60000");
-    assert_eq!(slow.take(1), [(1, 1, 1)]);
+    assert_eq!(slow.take(2), [(0, 1, 1)]);
+    shorten_first_lock(&mut group, &mut slow);
     assert_eq!(other.wait_and_take(500), [(0, 0, 2)]);
     assert_eq!(
         slow.acknowledge(&[(0, 0, ACCEPT)]),
         ErrorCode::INVALID_RECORD_STATE
     );
 
-    // A renewal gives the lock the duration that the group has then.
-    group.set("share.record.lock.duration.ms", "1000");
-    assert_eq!(other.acknowledge(&[(0, 0, RENEW)]), OK);
+    shorten_first_lock(&mut group, &mut other);
     wait_for("the record to be given up", || {
         (group.share_offsets() == [(0, 1, 1)]).then_some(())
     });
@@ -212,7 +213,10 @@ fn a_session_takes_its_partitions_in_turn_and_can_forget_one() {
     let mut consumer = group.share_consumer(node.partition(&topic, 0));
     consumer.request.topics.extend(share_topics(&topic, 1, &[]));
     consumer.request.max_records = 1;
-    assert_eq!([(); 4].map(|()| consumer.fetch().partition_index), [0, 1, 0, 1]);
+    for index in [0, 1, 0, 1] {
+        assert_eq!(consumer.fetch().partition_index, index);
+        assert_eq!(consumer.acknowledge(&[]), OK);
+    }
     consumer.request.forgotten_topics_data = vec![ForgottenShareTopic {
         topic_id: topic.id,
         partitions: vec![0],
@@ -221,8 +225,8 @@ fn a_session_takes_its_partitions_in_turn_and_can_forget_one() {
 }
 
 #[test]
-fn a_new_group_starts_where_its_setting_says_and_stays_there() {
-    let mut node = Node::for_groups(1, &[ONE_GROUP_COORDINATOR]);
+fn a_new_group_starts_where_its_setting_says() {
+    let node = Node::for_groups(1, &[ONE_GROUP_COORDINATOR]);
     let mut partition = node.new_partition(&[]);
     for age_ms in [5 * HOUR_MS, HOUR_MS] {
         partition.append(&timed_batch(Compression::None, &[now_ms() - age_ms]));
@@ -241,7 +245,6 @@ fn a_new_group_starts_where_its_setting_says_and_stays_there() {
         assert_eq!(consumer(&node, &group, &partition).take(500), [(start, 2, 1)]);
         assert_eq!(group.share_offsets(), [(0, start, 3 - start)]);
     }
-    node.stop(Stop::Terminate);
 }
 
 #[test]

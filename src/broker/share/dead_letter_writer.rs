@@ -5,6 +5,7 @@
 //! after some attempts. The price is that a dead letter may be written twice.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::dead_letter_batch::{DeadLetterBatch, Origin};
@@ -13,7 +14,7 @@ use super::partition::{SharePartition, until_committed};
 use crate::broker::rpc::WriteDeadLetters;
 use crate::broker::state::Shard;
 use crate::protocol::wire::ErrorCode;
-use crate::runtime::env::{Budget, Env};
+use crate::runtime::env::{Budget, Env, race};
 
 /// How many batches of dead letters a shard builds and sends at once.
 const MAX_CONCURRENT_WRITES: usize = 8;
@@ -38,6 +39,7 @@ impl<E: Env> DeadLetterWriter<E> {
         let has_more = || partition.deliveries.borrow().dead_letters().next().is_some();
         let mut pause = FIRST_RETRY_PAUSE;
         while partition.is_current() && has_more() {
+            let seen = self.shard.replicas.applied_image();
             let error = self.write_some(partition).await.err();
             let previous = partition.dead_letter_error.replace(error.clone());
             let Some(error) = error else {
@@ -55,7 +57,11 @@ impl<E: Env> DeadLetterWriter<E> {
                     "cannot write dead letters, and will keep trying: {error}"
                 );
             }
-            E::sleep(std::mem::replace(&mut pause, next_pause)).await;
+            // Most causes end with a change of the metadata, such as a new topic, setting or leader.
+            let replicas = &self.shard.replicas;
+            let has_new_image = || !Arc::ptr_eq(&seen, &replicas.topics().applied_image);
+            race(replicas.image_applied.until(has_new_image), E::sleep(pause)).await;
+            pause = next_pause;
         }
         partition.has_dead_letter_writer.set(false);
     }

@@ -19,13 +19,20 @@ pub struct ShareSession {
     pub member: Rc<str>,
     connection_id: u64,
     next_epoch: Cell<i32>,
+    fetch_count: Cell<usize>,
     partitions: RefCell<BTreeSet<TopicIdPartition>>,
     is_closed: Cell<bool>,
 }
 
 impl ShareSession {
-    pub fn partitions(&self) -> Vec<TopicIdPartition> {
-        self.partitions.borrow().iter().copied().collect()
+    /// Returns the partitions in the order for a fetch. Each call starts at the next one, so that none starves. The epoch
+    /// could not decide that, since acknowledgements between the fetches would make it skip the same ones each time.
+    pub fn partitions_in_turn(&self) -> Vec<TopicIdPartition> {
+        let mut partitions: Vec<_> = self.partitions.borrow().iter().copied().collect();
+        let turn = self.fetch_count.replace(self.fetch_count.get() + 1);
+        let first = turn.checked_rem(partitions.len()).unwrap_or(0);
+        partitions.rotate_left(first);
+        partitions
     }
 
     pub fn partition_count(&self) -> usize {
@@ -96,6 +103,7 @@ impl<E: Env> SharePartitions<E> {
             member: key.0.clone(),
             connection_id,
             next_epoch: Cell::new(OPEN + 1),
+            fetch_count: Cell::new(0),
             partitions: RefCell::default(),
             is_closed: Cell::new(false),
         });

@@ -51,6 +51,16 @@ struct Source<E: Env> {
 }
 
 impl<E: Env> Source<E> {
+    fn new(key: TopicIdPartition) -> Self {
+        Self {
+            key,
+            place: None,
+            seen: Prospect::Nothing,
+            download: None,
+            delayed_failure: None,
+        }
+    }
+
     fn prospect(&self, settings: &ShareSettings) -> Prospect {
         let Some(place) = &self.place else {
             return Prospect::Nothing;
@@ -104,13 +114,13 @@ impl<'a, E: Env> Acquirer<'a, E> {
     /// Makes passes over the session's partitions until one has records or an error, or the time is up.
     pub async fn run(mut self, start: Instant, deadline: Instant, builder: &mut ResponseBuilder<E>) {
         let Member { shard, settings, .. } = self.member;
-        let mut sources = self.sources();
+        let partitions = self.member.session.partitions_in_turn();
+        let mut sources: Vec<_> = partitions.into_iter().map(Source::new).collect();
         let mut may_wait = deadline > start && self.request.min_bytes > 0 && !sources.is_empty();
-        // The first pass comes before the client can have given up on this request. Records that a later pass gave to a
-        // client that has left would lose one of their deliveries.
         while !self.pass(&mut sources, may_wait, builder).await && may_wait {
             let has_changed = |_: &mut Context<'_>| sources.iter().any(|source| source.has_changed(settings));
             may_wait = self.client.long_poll(shard, start, deadline, has_changed).await;
+            // Records that went to a client that has left would lose one of their deliveries.
             if self.client.has_hung_up().await {
                 break;
             }
@@ -120,21 +130,6 @@ impl<'a, E: Env> Acquirer<'a, E> {
                 builder.add_failure(source.key, failure);
             }
         }
-    }
-
-    /// Returns the session's partitions. Each request starts at another one, so that all of them get their share.
-    fn sources(&self) -> Vec<Source<E>> {
-        let mut keys = self.member.session.partitions();
-        let first = (self.request.share_session_epoch as usize).checked_rem(keys.len());
-        keys.rotate_left(first.unwrap_or(0));
-        let source = |key| Source {
-            key,
-            place: None,
-            seen: Prospect::Nothing,
-            download: None,
-            delayed_failure: None,
-        };
-        keys.into_iter().map(source).collect()
     }
 
     /// Tries each partition once, and returns whether the response should be sent now.
