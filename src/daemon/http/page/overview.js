@@ -91,7 +91,6 @@ export function overview(view) {
   clusterHeading(view);
   doctorPanel(view);
   nodesCard(view);
-  auditPanel(view);
   panel(view, {
     id: "groups",
     title: "Groups",
@@ -108,4 +107,5 @@ export function overview(view) {
     note: (listing) => whole(listing.total),
     render: (listing) => table("topics", TOPIC_COLUMNS, listing, { key: (topic) => topic.name, empty: "No topics." }),
   });
+  auditPanel(view);
 }
