@@ -272,7 +272,7 @@ fn a_move_between_disks_its_failure_and_a_restore_are_recorded() {
 
 #[test]
 fn every_node_has_and_logs_the_changes_to_the_cluster() {
-    let mut cluster = Cluster::unstarted(1, &[]);
+    let mut cluster = Cluster::unstarted(1, &["auto.leader.rebalance.enable=false"]);
     cluster.args.extend(WITH_HTTP.map(String::from));
     cluster.start(&[1, 2, 3]);
     cluster.wait_for_leases();

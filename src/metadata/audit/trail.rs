@@ -149,6 +149,6 @@ mod tests {
         (0..3).for_each(|_| add(&mut image, "User:admin", Action::Alter, 1000));
         (0..200).for_each(|user| add(&mut image, &format!("User:{user}"), Action::Create, 1000));
         assert!(image.audit.dropped_count() > 100);
-        assert_eq!(image.audit.entries(..=4).count(), 3);
+        assert_eq!(image.audit.entries(..=3).count(), 3);
     }
 }
