@@ -12,6 +12,7 @@ mod settings;
 pub(crate) mod spelling;
 mod switches;
 mod tiering;
+pub(crate) mod time;
 mod topic;
 pub(crate) mod units;
 

@@ -92,6 +92,27 @@ fn a_time_without_a_zone_is_the_hosts_and_is_printed() {
 }
 
 #[test]
+fn until_gives_every_record_of_its_range_when_timestamps_are_out_of_order() {
+    let node = Node::start(1, &quick_group_flags(&[]));
+    for (second, value) in [(2, "a"), (9, "b"), (3, "c"), (5, "d"), (1, "e"), (4, "f")] {
+        let input = format!(r#"{{"timestamp":176985000{second}000,"value":"{value}"}}"#);
+        node.run("produce t --input json", input);
+    }
+    for (flags, expected) in [
+        ("--until @1769850005", "acef"),
+        ("--since @1769850003 --until @1769850005", "cf"),
+        ("--from 2 --until @1769850004", "ce"),
+        ("--until @1769850005 -n 2", "ac"),
+        ("--until @1769850005 --group g", "acef"),
+        // The group has not moved past "b", which it has yet to get.
+        ("--group g", "bcdef"),
+    ] {
+        let output = node.run(&format!("consume t {flags}"), "");
+        assert_eq!(output.replace('\n', ""), expected, "{flags}");
+    }
+}
+
+#[test]
 fn a_template_shows_every_field() {
     let node = Node::start(1, &[]);
     let input = r#"{"timestamp":1769850000000,"key":"k","value":"{key}","headers":[{"key":"a","value":"1"},{"key":"b"}]}"#;

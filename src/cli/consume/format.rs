@@ -3,11 +3,11 @@
 use std::io::{self, IsTerminal, Write};
 use std::str::FromStr;
 
-use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::cli::record_json::RecordJson;
 use crate::cli::text::{joined, printable, write_json};
+use crate::client::RecordJson;
+use crate::config::time::RecordTime;
 use crate::protocol::batch::Record;
 use crate::protocol::ids::Offset;
 
@@ -145,7 +145,7 @@ impl Format {
                 Part::Topic => out.write_all(topic.as_bytes()),
                 Part::Partition => write!(out, "{partition}"),
                 Part::Offset => write!(out, "{offset}"),
-                Part::Time => write_time(record.timestamp_ms, out),
+                Part::Time => write!(out, "{}", RecordTime(record.timestamp_ms)),
                 Part::Timestamp => write!(out, "{}", record.timestamp_ms),
                 Part::Key => write_bytes(record.key.unwrap_or_default(), out),
                 Part::Value => write_bytes(record.value.unwrap_or_default(), out),
@@ -169,14 +169,6 @@ fn write_escaped(bytes: &[u8], out: &mut dyn Write) -> io::Result<()> {
         write!(out, "{}", chunk.invalid().escape_ascii())?;
     }
     Ok(())
-}
-
-/// Writes the time in UTC. A timestamp that is no date, such as the -1 of a record without one, is written as it is.
-fn write_time(timestamp_ms: i64, out: &mut impl Write) -> io::Result<()> {
-    match Timestamp::from_millisecond(timestamp_ms) {
-        Ok(time) if timestamp_ms >= 0 => write!(out, "{time:.3}"),
-        _ => write!(out, "{timestamp_ms}"),
-    }
 }
 
 /// Writes `NAME=VALUE,...`. A header whose value is null has no equals sign.

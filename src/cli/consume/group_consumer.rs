@@ -90,7 +90,7 @@ impl GroupConsumer {
         drop(locked);
         if let Some(newly_assigned) = newly_assigned {
             self.seek_assigned(newly_assigned)?;
-            lock(member).advance(self.reader.positions());
+            self.advance(member);
         }
         if !is_reconciled || self.reader.is_done() {
             if is_reconciled && !self.follow && lock(member).owns_target_assignment()? {
@@ -103,8 +103,14 @@ impl GroupConsumer {
             .reader
             .read(|partition, range, batches| self.printer.print(partition, range, batches, out));
         out.flush()?;
-        lock(member).advance(self.reader.positions());
+        self.advance(member);
         read.map(|()| true)
+    }
+
+    /// Tells the member the offsets that it may commit.
+    fn advance(&self, member: &Mutex<Member>) {
+        let committable = |(partition, position)| (partition, self.printer.committable(partition, position));
+        lock(member).advance(self.reader.positions().map(committable));
     }
 
     /// Positions the reader in each newly assigned partition, at its committed offset if it has one.
@@ -116,6 +122,7 @@ impl GroupConsumer {
             } else {
                 Start::Beginning
             };
+            self.printer.restart(partition);
             self.reader
                 .seek(partition, committed.map_or(start, Start::Committed))?;
         }

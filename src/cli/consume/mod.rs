@@ -1,6 +1,5 @@
 //! `raudal consume`: prints a topic's records.
 
-mod fetched;
 mod format;
 mod group_consumer;
 mod member;
@@ -21,15 +20,15 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use self::format::{Format, Template};
 use self::group_consumer::GroupConsumer;
 use self::member::Member;
-use self::printer::Printer;
+use self::printer::{Filter, Printer};
 use self::reader::{End, Reader, Selection, Start};
 use super::flag_values::{parse_group, parse_separator};
 use super::retry::{RetryArgs, find_topic};
 use super::stdout::print;
 use super::text::joined;
-use super::time::Time;
 use super::{ClientArgs, CommandResult};
 use crate::client::usual_partitions;
+use crate::config::time::Time;
 
 #[derive(Args)]
 pub struct ConsumeArgs {
@@ -45,7 +44,7 @@ pub struct ConsumeArgs {
     /// Start at a time, such as 1h (ago), '2026-01-31 09:00' or 2026-01-31T09:00:00Z
     #[arg(long, value_name = "TIME", conflicts_with = "from")]
     since: Option<Time>,
-    /// Stop each partition before its first record of this time or later
+    /// Print only the records from before this time, wherever they are in their partitions
     #[arg(long, value_name = "TIME", conflicts_with = "follow")]
     until: Option<Time>,
     /// Print only the records with this key, from the partitions where the common clients put it
@@ -124,12 +123,13 @@ pub fn run(args: ConsumeArgs) -> CommandResult {
     explain_times(args.since.as_ref(), args.until.as_ref())?;
     let mut cluster = args.retry.connect(&args.client)?;
     let topic = find_topic(&mut cluster, &args.topic)?;
-    let start = args.since.map_or(args.from, |time| Start::Time(time.as_ms()));
-    let end = match args.until {
-        Some(time) => End::Time(time.as_ms()),
-        None if args.follow => End::Never,
-        None => End::OfLog,
+    let [since_ms, until_ms] = [args.since, args.until].map(|time| time.map(|time| time.as_ms()));
+    let start = match (since_ms, args.from, until_ms) {
+        (Some(time_ms), ..) => Start::Time(time_ms),
+        (None, Start::FromEnd(back @ ..0), Some(time_ms)) => Start::FromTime { back, time_ms },
+        (None, from, _) => from,
     };
+    let end = if args.follow { End::Never } else { End::OfLog };
     let reads_committed = args.isolation_level == IsolationLevel::ReadCommitted && !args.uncommitted;
     let mut reader = Reader::new(cluster, topic.clone(), end, reads_committed);
     let format = if args.client.json {
@@ -144,7 +144,13 @@ pub fn run(args: ConsumeArgs) -> CommandResult {
         .key
         .map(|key| Bytes::from(key.into_vec()))
         .or(args.key_base64);
-    let mut printer = Printer::new(args.topic, format, key.clone(), args.count.unwrap_or(u64::MAX));
+    // In a group, `--since` only places the partitions that have no committed offset.
+    let earliest_ms = since_ms.filter(|_| args.group.is_none()).unwrap_or(i64::MIN);
+    let filter = Filter {
+        key: key.clone(),
+        times_ms: until_ms.map(|until_ms| earliest_ms..until_ms),
+    };
+    let mut printer = Printer::new(args.topic, format, filter, args.count.unwrap_or(u64::MAX));
     if let Some(group) = args.group {
         let consumer = GroupConsumer {
             reader,

@@ -1,32 +1,42 @@
 //! Checks fetched batches and prints the records that are wanted.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::io::Write;
 use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::fetched::{AbortFilter, Fetched};
 use super::format::Format;
-use crate::protocol::batch::{BatchError, Decompressor, MAX_STORED_RECORDS_BYTES, RecordIter, batches};
+use crate::client::{Fetched, FetchedBatch};
+use crate::protocol::batch::{BatchError, Decompressor, MAX_STORED_RECORDS_BYTES, RecordIter};
 use crate::protocol::ids::Offset;
+
+/// What a record must have to be printed.
+pub struct Filter {
+    pub key: Option<Bytes>,
+    /// The timestamps that `--until` allows. Producers choose timestamps, so such records may follow later ones.
+    pub times_ms: Option<Range<i64>>,
+}
 
 /// Prints the records of one topic, up to the limit of `--count`.
 pub struct Printer {
     topic: String,
     format: Format,
-    /// The key that a record must have, if there is one.
-    key: Option<Bytes>,
+    filter: Filter,
+    /// The offset of the first record that was left out for its timestamp, by partition.
+    first_left_out: BTreeMap<i32, Offset>,
     records_left: u64,
     inflater: Decompressor,
 }
 
 impl Printer {
-    pub fn new(topic: String, format: Format, key: Option<Bytes>, max_records: u64) -> Self {
+    pub fn new(topic: String, format: Format, filter: Filter, max_records: u64) -> Self {
         Self {
             topic,
             format,
-            key,
+            filter,
+            first_left_out: BTreeMap::new(),
             records_left: max_records,
             inflater: Decompressor::new(MAX_STORED_RECORDS_BYTES),
         }
@@ -35,6 +45,17 @@ impl Printer {
     /// Returns whether `--count` records have been printed.
     pub fn is_done(&self) -> bool {
         self.records_left == 0
+    }
+
+    /// Returns the offset that a group may commit once it has read a partition up to `position`. It is never past a
+    /// record that was left out for its timestamp, which the group would otherwise not get at all.
+    pub fn committable(&self, partition: i32, position: Offset) -> Offset {
+        self.first_left_out.get(&partition).copied().unwrap_or(position)
+    }
+
+    /// Forgets what was left out of a partition, because its reading starts again.
+    pub fn restart(&mut self, partition: i32) {
+        self.first_left_out.remove(&partition);
     }
 
     /// Prints the records of `fetched` whose offsets are in `wanted`, and returns the offset to fetch next.
@@ -47,8 +68,8 @@ impl Printer {
         out: &mut impl Write,
     ) -> Result<Offset, Box<dyn Error>> {
         let topic = &self.topic;
-        let mut batches = batches(&fetched.batches).peekable();
-        let mut filter = AbortFilter::new(fetched);
+        let mut batches = fetched.checked_batches().peekable();
+        let Filter { key, times_ms } = &self.filter;
         let damaged = |at: Offset, cause| format!("cannot read {topic}-{partition} at offset {at}: {cause}");
         // A broker always sends the first batch whole. If it is incomplete, fetching again would loop
         // forever, so this is an error.
@@ -60,21 +81,29 @@ impl Printer {
             && let Some(batch) = batches.next()
         {
             let damaged = |cause| damaged(wanted.start, cause);
-            let (header, batch) = batch.map_err(damaged)?;
-            if !header.checksum_matches(batch) {
-                return Err(damaged(BatchError::Checksum).into());
-            }
-            let is_hidden = filter.is_aborted(&header, batch) || header.is_control();
-            for record in RecordIter::new(&header, self.inflater.records(&header, batch).map_err(damaged)?) {
+            let FetchedBatch {
+                header,
+                bytes,
+                is_hidden,
+            } = batch.map_err(damaged)?;
+            for record in RecordIter::new(&header, self.inflater.records(&header, bytes).map_err(damaged)?) {
                 let record = record.map_err(damaged)?;
                 let offset = header.base_offset + record.offset_delta.into();
-                let has_key = self.key.is_none() || self.key.as_deref() == record.key;
-                if wanted.contains(&offset) && has_key && !is_hidden {
-                    self.format.write(topic, partition, offset, &record, out)?;
-                    self.records_left -= 1;
-                    if self.records_left == 0 {
-                        return Ok(offset + 1);
-                    }
+                let has_key = key.is_none() || key.as_deref() == record.key;
+                if !wanted.contains(&offset) || !has_key || is_hidden {
+                    continue;
+                }
+                if times_ms
+                    .as_ref()
+                    .is_some_and(|times_ms| !times_ms.contains(&record.timestamp_ms))
+                {
+                    self.first_left_out.entry(partition).or_insert(offset);
+                    continue;
+                }
+                self.format.write(topic, partition, offset, &record, out)?;
+                self.records_left -= 1;
+                if self.records_left == 0 {
+                    return Ok(offset + 1);
                 }
             }
             wanted.start = wanted.start.max(header.next_offset()).min(wanted.end);

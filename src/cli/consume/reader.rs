@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::fetched::Fetched;
 use crate::cli::CommandResult;
 use crate::cli::partitions::check_partition;
 use crate::cli::retry::{list_offset_with_retries, refresh_leaders, with_leader_retries, with_retries};
-use crate::client::{self, Cluster, Topic, check, usual_partitions};
+use crate::client::{self, Cluster, Fetched, Topic, check, usual_partitions};
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
 use crate::protocol::wire::{FetchPartition, FetchRequest, FetchTopic, READ_COMMITTED};
@@ -34,6 +33,11 @@ pub enum Start {
     FromEnd(i64),
     /// The first record at or after this time, in milliseconds since 1970.
     Time(i64),
+    /// A negative distance from the first record at or after a time.
+    FromTime {
+        back: i64,
+        time_ms: i64,
+    },
     /// The group's committed offset.
     Committed(Offset),
 }
@@ -43,8 +47,6 @@ pub enum Start {
 pub enum End {
     /// At the end that the log had when its reading began.
     OfLog,
-    /// Before the first record at or after this time, in milliseconds since 1970.
-    Time(i64),
     Never,
 }
 
@@ -127,13 +129,10 @@ impl Reader {
         let first = at(EARLIEST)?;
         let end = at(LATEST)?;
         let mut at_time = |time_ms| at(time_ms).map(|found| if found == Offset::NONE { end } else { found });
-        let stop = match self.end {
-            End::Time(time_ms) => at_time(time_ms)?,
-            End::OfLog | End::Never => end,
-        };
         let start = match start {
             Start::Beginning => first,
-            Start::FromEnd(back) => first.max(stop + back),
+            Start::FromEnd(back) => first.max(end + back),
+            Start::FromTime { back, time_ms } => first.max(at_time(time_ms)? + back),
             Start::Time(time_ms) => at_time(time_ms)?,
             Start::Committed(offset) if (first..=end).contains(&offset) => offset,
             Start::Committed(offset) => Err(format!(
@@ -149,7 +148,7 @@ impl Reader {
                 ))?
             }
         };
-        Ok(start..if self.end == End::Never { NO_END } else { stop })
+        Ok(start..if self.end == End::Never { NO_END } else { end })
     }
 
     /// Stops reading every partition that is not in `partitions`.

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::record_json::RecordJson;
 use crate::cli::text::write_json;
+use crate::client::RecordJson;
 use crate::protocol::batch::{Compression, Header, Record, RecordIter};
 use crate::protocol::ids::Offset;
 use crate::tools::inspect::SegmentFile;

@@ -8,12 +8,12 @@ use jiff::civil;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 
-use crate::config::units;
+use super::units;
 
 const EXPECTED: &str = "expected a time such as 1h (ago), 2026-01-31, '2026-01-31 09:00', 2026-01-31T09:00:00Z, \
                         @SECONDS or milliseconds since 1970";
 
-/// The value of a flag such as `--since`.
+/// The value of a flag such as `--since`, or of a field of the dashboard.
 #[derive(Clone, Debug)]
 pub struct Time {
     timestamp: Timestamp,
@@ -110,6 +110,19 @@ impl FromStr for Time {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        Self::parse(text, None)
+    }
+}
+
+impl Time {
+    /// Parses a time that was typed on another host, where this host's zone would be a surprise. A date without a zone
+    /// is in UTC.
+    pub fn parse_in_utc(text: &str) -> Result<Self, String> {
+        Self::parse(text, Some(TimeZone::UTC)).map(|time| Self::in_utc(time.timestamp))
+    }
+
+    /// `zone` applies to a date that names none, and defaults to the host's.
+    fn parse(text: &str, zone: Option<TimeZone>) -> Result<Self, String> {
         let text = text.trim();
         if text.bytes().all(|byte| byte.is_ascii_digit()) {
             return Self::from_number(text);
@@ -119,7 +132,7 @@ impl FromStr for Time {
         }
         let (date, zone) = match text.strip_suffix(" UTC") {
             Some(date) => (date, Some(TimeZone::UTC)),
-            None => (text, None),
+            None => (text, zone),
         };
         match Pieces::parse(date) {
             Ok(pieces) => Self::from_date(&pieces, zone),
@@ -140,6 +153,18 @@ impl fmt::Display for Time {
             write!(out, "{timestamp}")
         } else {
             write!(out, "{} ({timestamp})", timestamp.display_with_offset(offset))
+        }
+    }
+}
+
+/// Prints a record's timestamp in UTC. One that is no date, such as the -1 of a record without one, is printed as it is.
+pub struct RecordTime(pub i64);
+
+impl fmt::Display for RecordTime {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Timestamp::from_millisecond(self.0) {
+            Ok(time) if self.0 >= 0 => write!(out, "{time:.3}"),
+            _ => write!(out, "{}", self.0),
         }
     }
 }

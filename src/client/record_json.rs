@@ -1,4 +1,4 @@
-//! The JSON form of a record, for `consume` and `log dump`. It keeps binary keys and values intact.
+//! The JSON form of a record, for `consume`, `log dump` and the dashboard. It keeps binary keys and values intact.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -41,7 +41,7 @@ struct JsonHeader<'a> {
 /// Bytes in JSON: a string if they are valid UTF-8, and otherwise an object that holds them in base64.
 #[derive(Serialize)]
 #[serde(untagged)]
-enum JsonBytes<'a> {
+pub enum JsonBytes<'a> {
     Text(&'a str),
     Binary { base64: String },
 }
