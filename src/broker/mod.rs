@@ -2,6 +2,7 @@
 
 pub mod api;
 pub(crate) mod balancer;
+pub(crate) mod browsing;
 pub(crate) mod coordinators;
 pub(crate) mod metrics;
 pub mod node;

@@ -6,11 +6,11 @@
 use crate::broker::share_groups::{ShareState, ShareStateRequest};
 use bytes::Bytes;
 
-use crate::coordinator::group::{GroupOffsets, GroupOffsetsLimits};
+use crate::coordinator::group::{GroupDetails, GroupOffsets, GroupOffsetsLimits};
 use crate::coordinator::transaction::TxnStatus;
 use crate::net::rpc::{Call, Request};
 use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, ProducerId, TopicIdPartition, Uuid};
-use crate::protocol::wire::{ErrorCode, TransactionTopic, one_of, structs};
+use crate::protocol::wire::{AbortedTransaction, ErrorCode, TransactionTopic, one_of, structs};
 
 one_of!(ShardRequest, "kind of shard request" {
     0 => VerifyTxnPartitions,
@@ -18,6 +18,8 @@ one_of!(ShardRequest, "kind of shard request" {
     2 => TxnStatusRequest,
     3 => GroupOffsetsRequest,
     4 => LogOffsetsRequest,
+    5 => ReadBatchesRequest,
+    6 => GroupDetailsRequest,
     12 => WriteDeadLetters,
     10 => ShareStateRequest,
 });
@@ -85,6 +87,32 @@ structs! {
     /// appends the batch again.
     WriteDeadLetters { partition: TopicIdPartition, batch: Bytes }
 
+    /// Asks a leader for committed batches, which the dashboard shows.
+    ReadBatchesRequest {
+        topic_id: Uuid,
+        index: PartitionIndex,
+        offset: Offset,
+        /// If this is not negative, the read starts at the first record of this time or later, and not at `offset`.
+        timestamp_ms: i64 = -1,
+        /// The offset from which on no batch is needed. The reply may have some all the same.
+        end: Offset,
+        /// The first batch is sent even if it is larger, unless this is 0.
+        max_bytes: u32,
+    }
+    CommittedBatches {
+        log_start: Offset,
+        /// The last stable offset.
+        stable_end: Offset,
+        high_watermark: Offset,
+        /// The offset at which the read started, which is not below `log_start`.
+        offset: Offset,
+        bytes: Bytes,
+        aborted: Vec<AbortedTransaction>,
+    }
+
+    /// Asks the coordinator of a partition of `__consumer_offsets` for one group's members and committed offsets.
+    GroupDetailsRequest { partition: PartitionIndex, name: String }
+
     /// The form in which every reply travels. Handlers and callers use the reply types below, each of which fills
     /// some of these fields.
     ShardResponse {
@@ -96,6 +124,8 @@ structs! {
         0 => logs: Vec<LogOffsets> [0..],
         1 => groups: Vec<GroupOffsets> [0..],
         2 => group_count: u64 [0..],
+        3 => batches: Vec<CommittedBatches> [0..],
+        4 => details: Vec<GroupDetails> [0..],
         10 => share_states: Vec<ShareState> [0..],
     }
 }
@@ -106,7 +136,11 @@ impl Request for ShardRequest {
     fn is_bulk(&self) -> bool {
         matches!(
             self,
-            Self::GroupOffsetsRequest(_) | Self::LogOffsetsRequest(_) | Self::WriteDeadLetters(_)
+            Self::GroupOffsetsRequest(_)
+                | Self::LogOffsetsRequest(_)
+                | Self::ReadBatchesRequest(_)
+                | Self::GroupDetailsRequest(_)
+                | Self::WriteDeadLetters(_)
         )
     }
 }
@@ -173,6 +207,20 @@ pub struct WriteDeadLettersReply {
     pub error_code: ErrorCode,
 }
 
+/// The reply to a [`ReadBatchesRequest`].
+pub struct ReadBatchesReply {
+    pub error_code: ErrorCode,
+    /// One entry, or none if the request has failed.
+    pub batches: Vec<CommittedBatches>,
+}
+
+/// The reply to a [`GroupDetailsRequest`].
+pub struct GroupDetailsReply {
+    pub error_code: ErrorCode,
+    /// One entry, or none if the request has failed.
+    pub details: Vec<GroupDetails>,
+}
+
 /// Pairs a request with its reply, whose fields travel in the fields of [`ShardResponse`] that have the same names.
 macro_rules! call {
     ($request:ident => $reply:ident { $($field:ident),* }) => {
@@ -201,6 +249,8 @@ call!(GroupOffsetsRequest => GroupOffsetsReply { error_code, groups, group_count
 call!(LogOffsetsRequest => LogOffsetsReply { logs });
 call!(WriteDeadLetters => WriteDeadLettersReply { error_code });
 call!(ShareStateRequest => ShareStateReply { share_states });
+call!(ReadBatchesRequest => ReadBatchesReply { error_code, batches });
+call!(GroupDetailsRequest => GroupDetailsReply { error_code, details });
 
 impl Call for TxnStatusRequest {
     type Request = ShardRequest;

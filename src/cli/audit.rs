@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::stdout::{Stdout, print};
 use super::text::{write_json, write_line};
-use super::time::Time;
 use super::{ClientArgs, CommandResult};
+use crate::config::time::Time;
 use crate::metadata::audit::{Action, AuditEntry, Filter, Kind};
 use crate::security::principal::USER_PREFIX;
 use crate::util::words::count_with_plural;

@@ -132,7 +132,7 @@ fn describe(
             Some(value) => note(&setting.name, value, factor),
             None => setting.is_sensitive.then(|| "secret".to_owned()),
         },
-        source: source_name(setting.config_source),
+        source: config_source::name(setting.config_source),
         alterable: !setting.read_only,
         name: setting.name,
         value: setting.value,
@@ -157,17 +157,6 @@ fn describe(
         )?;
     }
     Ok(())
-}
-
-fn source_name(source: i8) -> &'static str {
-    match source {
-        config_source::TOPIC => "topic",
-        config_source::DYNAMIC_BROKER | config_source::DYNAMIC_BROKER_LOGGER => "node",
-        config_source::DYNAMIC_DEFAULT_BROKER => "cluster",
-        config_source::STATIC_BROKER => "start-up",
-        config_source::DEFAULT => "default",
-        _ => "unknown",
-    }
 }
 
 /// Returns every setting that `owner` has, by name. A broker describes only those of the cluster's defaults that are

@@ -43,6 +43,17 @@ pub struct GroupMember {
     pub target: Option<Partitions>,
 }
 
+impl GroupMember {
+    /// Returns the assignment for people, such as `orders:0,1 payments:2`.
+    pub fn assignment_text(&self) -> String {
+        let held = self.assignment.iter().map(|(topic, partitions)| {
+            let numbers: Vec<_> = partitions.iter().map(i32::to_string).collect();
+            format!("{topic}:{}", numbers.join(","))
+        });
+        held.collect::<Vec<_>>().join(" ")
+    }
+}
+
 impl Cluster {
     /// Asks every broker for its groups, and returns them sorted by name.
     pub fn list_groups(&mut self) -> Result<Vec<ListedGroup>> {

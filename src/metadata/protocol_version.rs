@@ -28,6 +28,8 @@ impl ProtocolVersion {
     pub const AUDIT_TRAIL: Self = Self(2);
     /// From this version on, there are share groups, and groups have settings.
     pub const SHARE_GROUPS: Self = Self(2);
+    /// From this version on, shards answer the requests for the dashboard's records and for one group's details.
+    pub const BROWSING: Self = Self(2);
     /// The highest version that this release speaks. Version 2 adds [`super::ProtocolUpgrade`] and [`super::DecoyKey`].
     pub const NEWEST: Self = Self(2);
 }

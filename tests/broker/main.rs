@@ -58,6 +58,8 @@ mod configs;
 mod connections;
 mod costly_requests;
 mod damage;
+mod dashboard_records;
+mod dashboard_rights;
 mod data_dirs;
 mod data_dirs_failures;
 mod data_dirs_moves;

@@ -11,7 +11,7 @@ from confluent_kafka import Producer
 from playwright.sync_api import Browser, Locator, Page, expect
 
 from harness.admin import create_topic, end_offsets
-from harness.browser import PHONE, SOME, assert_readable, cells, column, open_page
+from harness.browser import PHONE, SOME, assert_readable, cells, column, open_page, tab_to
 from harness.cluster import Cluster
 from harness.node import PARTITIONS
 from harness.traffic import Traffic, commit
@@ -59,15 +59,6 @@ def refresh(page: Page) -> None:
 def refresh_until_changed(page: Page, cell: Locator) -> None:
     before = cell.inner_text()
     wait_until(lambda: refresh(page) or cell.inner_text() != before, "a figure to change")
-
-
-def tab_to(page: Page, target: Locator) -> None:
-    expect(target).to_be_visible()
-    for _ in range(100):
-        if target.evaluate("element => element === document.activeElement"):
-            return
-        page.keyboard.press("Tab")
-    pytest.fail(f"the keyboard does not reach {target}")
 
 
 def test_it_shows_a_cluster_under_load(browser: Browser, shop: Cluster) -> None:

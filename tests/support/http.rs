@@ -51,6 +51,20 @@ impl Reply {
     }
 }
 
+/// Repeats a request about a topic or a group until its reply lacks nothing. A reply may be refused or incomplete while
+/// the cluster's protocol version has yet to be raised, or if a shard is slow.
+#[track_caller]
+pub fn complete_reply(get: impl Fn() -> Reply) -> Reply {
+    const GAPS: [&str; 3] = [
+        r#""unread":[{"#,
+        r#""stopped_after":"5 seconds""#,
+        r#""end":null"#,
+    ];
+    wait_for("a complete reply", || {
+        Some(get()).filter(|reply| reply.status != 503 && !GAPS.iter().any(|gap| reply.body.contains(gap)))
+    })
+}
+
 /// The value of each series, by its name and labels as `/metrics` prints them.
 #[derive(Debug)]
 pub struct Metrics(pub BTreeMap<String, f64>);

@@ -31,7 +31,7 @@ pub enum MetricsRequest {
     Image(ReplyTo<Arc<Image>>),
     ShardMetrics(ReplyTo<Box<ShardMetrics>>),
     ReplicaMetrics(ReplyTo<ReplicaMetrics>),
-    /// Asks the shard to pass a lag query on to `broker`, which may be on any node.
+    /// Asks the shard to pass a query for lag or for the dashboard on to `broker`, which may be on any node.
     Forward {
         broker: BrokerId,
         request: ShardRequest,

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use crate::broker::browsing;
 use crate::broker::coordinators::Coordinators;
 use crate::broker::metrics::lag;
 use crate::broker::replicas::ReplicaManager;
@@ -65,6 +66,17 @@ impl<E: Env> Service for ShardService<E> {
                 lag::handle_log_offsets(&self.replicas, self.remote_reader.as_ref(), request)
                     .await
                     .into()
+            }
+            ShardRequest::ReadBatchesRequest(request) => {
+                let read =
+                    browsing::handle_read_batches(&self.replicas, self.remote_reader.as_ref(), request);
+                Box::pin(read)
+                    .await
+                    .map_or_else(ShardResponse::failed, Into::into)
+            }
+            ShardRequest::GroupDetailsRequest(request) => {
+                browsing::handle_group_details(groups, &self.metadata.published_image(), request)
+                    .map_or_else(ShardResponse::failed, Into::into)
             }
         }
     }

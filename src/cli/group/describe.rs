@@ -9,7 +9,7 @@ use crate::cli::CommandResult;
 use crate::cli::partitions::list_offset;
 use crate::cli::retry::with_retries;
 use crate::cli::stdout::Stdout;
-use crate::cli::text::{cell, joined, write_json, write_line, write_table};
+use crate::cli::text::{cell, write_json, write_line, write_table};
 use crate::cli::unreadable::{Unreadable, error_cell, fail_on_any, read_once_settled};
 use crate::client::{self, Cluster, Group, GroupMember, PartitionName};
 use crate::protocol::ids::BrokerId;
@@ -162,10 +162,6 @@ fn write_description(description: &Description, out: &mut Stdout) -> io::Result<
 }
 
 fn member_row(member: &GroupMember) -> [String; 5] {
-    let held = member
-        .assignment
-        .iter()
-        .map(|(topic, partitions)| format!("{topic}:{}", joined(partitions, ",")));
     let GroupMember {
         id,
         instance_id,
@@ -178,7 +174,7 @@ fn member_row(member: &GroupMember) -> [String; 5] {
         instance_id.as_ref(),
         Some(client_id),
         Some(host),
-        Some(&joined(held, " ")),
+        Some(&member.assignment_text()),
     ]
     .map(cell)
 }

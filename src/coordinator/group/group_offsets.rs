@@ -49,12 +49,19 @@ impl GroupOffsetsLimits {
 
 /// Cuts a name to [`MAX_NAME_BYTES`]. A name that was cut ends in a checksum of the whole name, so that groups with the
 /// same prefix stay distinct.
-fn shortened(name: &str) -> String {
+pub(super) fn shortened(name: &str) -> String {
     if name.len() <= MAX_NAME_BYTES {
         return name.to_owned();
     }
     let start = &name[..name.floor_char_boundary(MAX_NAME_BYTES - CHECKSUM_SUFFIX_BYTES)];
     format!("{start}~{:08x}", crc32fast::hash(name.as_bytes()))
+}
+
+/// Returns the start of the id for which `name` stands, if `name` may be the result of [`shortened`].
+pub fn start_of_shortened(name: &str) -> Option<&str> {
+    let (start, _) = name.rsplit_once('~')?;
+    let was_cut = name.len() + char::MAX.len_utf8() > MAX_NAME_BYTES;
+    (was_cut && name.len() - start.len() == CHECKSUM_SUFFIX_BYTES).then_some(start)
 }
 
 impl Coordinator {
@@ -82,7 +89,7 @@ impl Coordinator {
 
 impl Group {
     /// Returns the group's entry in a report. Negative offsets and those of deleted topics are left out.
-    fn report_offsets(&self, id: &str, image: &Image) -> GroupOffsets {
+    pub(super) fn report_offsets(&self, id: &str, image: &Image) -> GroupOffsets {
         let (state, members) = match &self.membership {
             Membership::Classic(classic) => (classic.state.name(), classic.members.len()),
             Membership::Consumer(consumer) => (consumer.state_name(), consumer.members.len()),

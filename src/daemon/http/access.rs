@@ -15,6 +15,7 @@ use rustls::ServerConfig;
 use super::HttpClient;
 use super::collector::MetricsCollector;
 use super::logins::{Logins, Password};
+use super::rights::Rights;
 use crate::config::NodeConfig;
 use crate::security::acl::{CLUSTER_NAME, Operation, ResourceType};
 use crate::security::listener::ListenerConfig;
@@ -44,10 +45,10 @@ impl HttpError {
 pub struct Viewer {
     /// The viewer's principal. It is `None` if the node has neither authentication nor ACLs.
     pub principal: Option<String>,
-    pub lacks_describe_configs: bool,
     pub is_subject_to_acls: bool,
     /// The password that the viewer logged in with, so that doctor can connect as the same user.
     pub password: Option<Password>,
+    pub rights: Rights,
 }
 
 /// Authenticates and authorizes HTTP requests, by the same users, certificates and ACLs as the Kafka listeners.
@@ -60,12 +61,12 @@ pub struct Access {
     logins: Logins,
 }
 
-fn forbidden(reason: &'static str) -> HttpError {
+pub fn forbidden(reason: impl Into<Cow<'static, str>>) -> HttpError {
     HttpError::new(StatusCode::FORBIDDEN, reason)
 }
 
 /// Returns the host and port in the request's `Host` header.
-fn authority_of(request: &Parts) -> Option<Authority> {
+pub fn authority_of(request: &Parts) -> Option<Authority> {
     request.headers.get(HOST)?.as_bytes().try_into().ok()
 }
 
@@ -142,13 +143,18 @@ impl Access {
             Some(password) => Some(format!("{USER_PREFIX}{}", password.user)),
             None => self.certificate_principal(client),
         };
+        let mut rights = Rights::anonymous(request, client);
+        let has_logged_in = claimed_principal.is_some();
         let principal = if policy.requires_authentication() {
             self.check_encryption(request, client)?;
             claimed_principal.ok_or_else(|| self.challenge(client))?
         } else {
             self.check_host(request)?;
             if !policy.has_acls {
-                return Ok(Viewer::default());
+                return Ok(Viewer {
+                    rights,
+                    ..Viewer::default()
+                });
             }
             claimed_principal.unwrap_or(ANONYMOUS.to_owned())
         };
@@ -176,13 +182,10 @@ impl Access {
         ) {
             return Err(forbidden("this needs an ACL that allows Describe on the cluster"));
         }
+        rights.has_logged_in = has_logged_in;
+        rights.identity = Some(identity.clone());
         Ok(Viewer {
-            lacks_describe_configs: !identity.is_allowed(
-                &image.acls,
-                Operation::DescribeConfigs,
-                ResourceType::Cluster,
-                CLUSTER_NAME,
-            ),
+            rights,
             principal: Some(identity.principal),
             is_subject_to_acls: identity.is_subject_to_acls,
             password,

@@ -9,6 +9,7 @@ use super::listing::{self, Row, SortKey};
 use super::query::Query;
 use crate::metadata::Image;
 use crate::metadata::audit::AuditEntry;
+use crate::security::acl::{CLUSTER_NAME, Operation, ResourceType};
 use crate::util::text::printable;
 
 /// The most values that a row shows. A search covers the others too, and `raudal audit` prints them.
@@ -54,7 +55,12 @@ impl Row for ChangeRow<'_> {
 /// Returns the body of `/dashboard/audit`, with the newest change first. It needs the same ACLs as DescribeAudit, of
 /// which every viewer has Describe.
 pub fn page(image: &Image, viewer: &Viewer, query: &Query) -> Result<Value, HttpError> {
-    if viewer.lacks_describe_configs {
+    if !(viewer.rights).allows(
+        image,
+        Operation::DescribeConfigs,
+        ResourceType::Cluster,
+        CLUSTER_NAME,
+    ) {
         let reason = "this needs an ACL that allows DescribeConfigs on the cluster";
         return Err(HttpError::new(StatusCode::FORBIDDEN, reason));
     }

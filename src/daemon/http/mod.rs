@@ -3,10 +3,12 @@
 
 mod access;
 mod audit;
+mod browsing;
 mod collector;
 mod doctor_basis;
 mod doctor_runner;
 mod files;
+mod group;
 mod lag;
 mod listing;
 mod live;
@@ -15,6 +17,8 @@ mod metric_set;
 mod metrics;
 mod query;
 mod rate_limited_cache;
+mod records;
+mod rights;
 mod routes;
 mod tables;
 
@@ -78,6 +82,8 @@ pub struct ShardHandle {
 /// The client at the other end of a connection, before it is authenticated.
 struct HttpClient {
     address: IpAddr,
+    /// Whether both ends of the connection have a loopback address.
+    is_on_loopback: bool,
     has_tls: bool,
     /// The client's certificate, if it sent one. The handshake has verified that a trusted authority signed it.
     certificate: Option<Vec<u8>>,
@@ -154,9 +160,11 @@ async fn serve_connection(
     let mut first = [0];
     timeout(STEP_TIMEOUT, stream.peek(&mut first)).await.ok()?.ok()?;
     stream.set_nodelay(true).ok()?;
+    let is_on_loopback = address.is_loopback() && stream.local_addr().ok()?.ip().to_canonical().is_loopback();
     let Some(tls) = routes.access.tls().filter(|_| first == [TLS_HANDSHAKE]) else {
         let client = HttpClient {
             address,
+            is_on_loopback,
             has_tls: false,
             certificate: None,
         };
@@ -175,6 +183,7 @@ async fn serve_connection(
         stream,
         &HttpClient {
             address,
+            is_on_loopback,
             has_tls: true,
             certificate,
         },

@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::access::{Access, HttpError, Viewer};
 use super::audit;
+use super::browsing::Browsing;
 use super::collector::MetricsCollector;
 use super::doctor_runner::DoctorRunner;
 use super::query::Query;
@@ -46,6 +47,7 @@ pub struct Routes {
     collector: Rc<MetricsCollector>,
     tables: Rc<Tables>,
     doctor: Rc<DoctorRunner>,
+    browsing: Browsing,
     metrics: RateLimitedCache<Bytes>,
     live: RateLimitedCache<Value>,
     waiting: TaskLimit<MAX_WAITING>,
@@ -71,6 +73,7 @@ impl Routes {
             doctor: DoctorRunner::new(config, bootstraps, tables.clone()),
             collector,
             tables,
+            browsing: Browsing::default(),
             metrics: RateLimitedCache::default(),
             live: RateLimitedCache::default(),
             waiting: TaskLimit::default(),
@@ -131,6 +134,9 @@ impl Routes {
 
     /// Answers a request for `/dashboard/NAME`.
     async fn dashboard_json(&self, name: &str, viewer: Viewer, query: &Query) -> Result<Value, HttpError> {
+        let Self {
+            browsing, collector, ..
+        } = self;
         match name {
             "live" => Ok(self.live.get(async || live::gather(&self.collector).await).await),
             "cluster" => Ok(self.tables.survey().await.to_json()),
@@ -138,6 +144,10 @@ impl Routes {
             "partitions" => self.tables.topics().await.partitions_page(query),
             "groups" => self.tables.groups().await.page(query),
             "audit" => audit::page(&*self.collector.image().await, &viewer, query),
+            "records" => browsing.records(collector, &viewer.rights, query).await,
+            "settings" => browsing.settings(collector, &viewer.rights, query).await,
+            "group-members" => browsing.group_members(collector, &viewer.rights, query).await,
+            "group-offsets" => browsing.group_offsets(collector, &viewer.rights, query).await,
             "doctor" => Ok(self.doctor.report(viewer).await),
             _ => Err(not_found()),
         }

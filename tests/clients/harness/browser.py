@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.request import urlopen
 
+import pytest
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
 from harness.node import Node
@@ -72,6 +73,15 @@ def cells(page: Page, section: str, name: str) -> Locator:
 
 def column(page: Page, section: str, title: str) -> Locator:
     return page.locator(f'#{section} td[data-label="{title}"]')
+
+
+def tab_to(page: Page, target: Locator) -> None:
+    expect(target).to_be_visible()
+    for _ in range(100):
+        if target.evaluate("element => element === document.activeElement"):
+            return
+        page.keyboard.press("Tab")
+    pytest.fail(f"the keyboard does not reach {target}")
 
 
 def doctors_answer(node: Node) -> dict[str, Any]:

@@ -136,15 +136,9 @@ impl Authorize for ConsumerGroupDescribeRequest {
     fn filter_response(response: &mut Self::Response, denied: Self::Response, authorizer: &Authorizer<'_>) {
         for group in &mut response.groups {
             let check = |member: &DescribedConsumer| {
-                let assigned = member
-                    .assignment
-                    .topic_partitions
-                    .iter()
-                    .chain(&member.target_assignment.topic_partitions);
-                let mut topics = assigned
-                    .map(|topic| &topic.topic_name)
-                    .chain(&member.subscribed_topic_names);
-                topics.try_for_each(|name| authorizer.authorize(Describe, Topic, name))
+                member
+                    .topic_names()
+                    .try_for_each(|name| authorizer.authorize(Describe, Topic, name))
             };
             if let Err(error_code) = group.members.iter().try_for_each(check) {
                 let error_message =

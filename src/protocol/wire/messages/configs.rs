@@ -22,6 +22,18 @@ pub mod config_source {
     pub const DEFAULT: i8 = 5;
     pub const DYNAMIC_BROKER_LOGGER: i8 = 6;
     pub const GROUP: i8 = 8;
+
+    /// Returns the word for a source that the command line and the dashboard use.
+    pub fn name(source: i8) -> &'static str {
+        match source {
+            TOPIC => "topic",
+            DYNAMIC_BROKER | DYNAMIC_BROKER_LOGGER => "node",
+            DYNAMIC_DEFAULT_BROKER => "cluster",
+            STATIC_BROKER => "start-up",
+            DEFAULT => "default",
+            _ => "unknown",
+        }
+    }
 }
 
 api!(DescribeConfigs = 32, DescribeConfigsRequest => DescribeConfigsResponse, versions 1..=4, flexible 4);

@@ -80,3 +80,14 @@ structs! {
     DeleteGroupsResponse { throttle_time_ms: i32, results: Vec<DeletedGroup> }
     DeletedGroup { group_id: String, error_code: ErrorCode, error_message: Option<String> [3..] }
 }
+
+impl DescribedConsumer {
+    /// Returns the topics in the member's assignments and subscription. A name may be repeated.
+    pub fn topic_names(&self) -> impl Iterator<Item = &String> {
+        let assigned =
+            (self.assignment.topic_partitions.iter()).chain(&self.target_assignment.topic_partitions);
+        assigned
+            .map(|topic| &topic.topic_name)
+            .chain(&self.subscribed_topic_names)
+    }
+}

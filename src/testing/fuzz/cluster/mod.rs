@@ -11,7 +11,8 @@ use crate::broker::node::messages::{
     QuorumMessage,
 };
 use crate::broker::rpc::{
-    ShardRequest, ShardResponse, TxnStatusRequest, VerifyTxnPartitions, WriteTxnMarkers,
+    CommittedBatches, GroupDetailsRequest, ReadBatchesRequest, ShardRequest, ShardResponse, TxnStatusRequest,
+    VerifyTxnPartitions, WriteTxnMarkers,
 };
 use crate::net::internode::{Hello, Welcome};
 use crate::net::rpc::RpcFrame;
@@ -59,6 +60,11 @@ fn round_trips<T: Wire + PartialEq>(frame: &[u8]) -> bool {
 pub fn seeds() -> Vec<Vec<u8>> {
     let message = |message: QuorumMessage| (2, encode(&message, &[]));
     let request = |request: ShardRequest| (3, encode(&RpcFrame { id: 1, body: request }, &[]));
+    let browsed = ShardResponse {
+        batches: vec![CommittedBatches::default()],
+        details: vec![Default::default()],
+        ..ShardResponse::default()
+    };
     let mut seeds = vec![
         (
             0,
@@ -104,7 +110,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
             }
             .into(),
         ),
+        request(ReadBatchesRequest::default().into()),
+        request(GroupDetailsRequest::default().into()),
         (4, encode(&RpcFrame::<ShardResponse>::default(), &[])),
+        (4, encode(&RpcFrame { id: 1, body: browsed }, &[])),
     ];
     for (kind, conversations) in [
         (5, raft::seeds()),
