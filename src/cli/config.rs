@@ -1,4 +1,4 @@
-//! `raudal config`: shows and changes the settings of a topic or a node, and the cluster's defaults.
+//! `raudal config`: shows and changes the settings of a topic, a group or a node, and the cluster's defaults.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -8,6 +8,7 @@ use clap::{Args, Subcommand, value_parser};
 use serde::Serialize;
 use serde_json::json;
 
+use super::flag_values::parse_group;
 use super::stdout::{Stdout, print};
 use super::text::{cell, write_json, write_line, write_table};
 use super::{ClientArgs, CommandResult};
@@ -65,6 +66,9 @@ struct OwnerArgs {
     /// This topic's settings
     #[arg(long, short, value_name = "NAME")]
     topic: Option<String>,
+    /// This group's settings, also before the group exists
+    #[arg(long, short, value_name = "NAME", value_parser = parse_group)]
+    group: Option<String>,
     /// This node's settings
     #[arg(long, value_name = "ID", value_parser = value_parser!(i32).range(0..))]
     node: Option<i32>,
@@ -78,9 +82,10 @@ struct OwnerArgs {
 
 impl From<OwnerArgs> for SettingsOwner {
     fn from(args: OwnerArgs) -> Self {
-        match (args.topic, args.node) {
-            (Some(name), _) => Self::Topic(name),
-            (_, Some(id)) => Self::Node(BrokerId(id)),
+        match (args.topic, args.group, args.node) {
+            (Some(name), ..) => Self::Topic(name),
+            (_, Some(name), _) => Self::Group(name),
+            (.., Some(id)) => Self::Node(BrokerId(id)),
             _ if let Some(id) = args.loggers => Self::Loggers(BrokerId(id)),
             _ => Self::Cluster,
         }
@@ -211,6 +216,7 @@ fn name_at_this_level(owner: &SettingsOwner, name: &str) -> Option<&'static str>
     TOPIC_SETTINGS.iter().find_map(|setting| {
         let (right, wrong) = match owner {
             SettingsOwner::Topic(_) => (setting.name, setting.broker_name),
+            SettingsOwner::Group(_) => return None,
             _ => (setting.broker_name, setting.name),
         };
         (name == wrong && name != right).then_some(right)
@@ -246,6 +252,7 @@ pub fn alter(
         let mut summary = json!({ "set": set, "unset": unset });
         match owner {
             SettingsOwner::Topic(name) => summary["name"] = json!(name),
+            SettingsOwner::Group(name) => summary["group"] = json!(name),
             SettingsOwner::Node(id) | SettingsOwner::Loggers(id) => summary["node"] = json!(id.0),
             SettingsOwner::Cluster => summary["cluster"] = json!(true),
         }

@@ -9,15 +9,16 @@ use crate::protocol::wire::consumer_protocol::{self, Assignment, PROTOCOL_TYPE};
 use crate::protocol::wire::{
     ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
     DeleteGroupsRequest, DescribeGroupsRequest, DescribedAssignment, DescribedConsumerGroup, DescribedGroup,
-    ErrorCode, ListGroupsRequest, ListedGroup,
+    DescribedShareGroup, ErrorCode, ListGroupsRequest, ListedGroup, ShareGroupDescribeRequest,
 };
 
 const CLASSIC: &str = "classic";
+const SHARE: &str = "share";
 
 /// A set of partitions, by topic.
 pub type Partitions = BTreeMap<String, BTreeSet<i32>>;
 
-/// The description of a group that uses the classic or the consumer (KIP-848) protocol.
+/// The description of a share group, or of a group that uses the classic or the consumer (KIP-848) protocol.
 #[derive(Serialize)]
 pub struct Group {
     #[serde(rename = "type")]
@@ -27,6 +28,12 @@ pub struct Group {
     pub state: String,
     pub assignor: String,
     pub members: Vec<GroupMember>,
+}
+
+impl Group {
+    pub fn is_share_group(&self) -> bool {
+        self.kind == SHARE
+    }
 }
 
 /// One member of a described group.
@@ -76,7 +83,7 @@ impl Cluster {
         Ok(groups.into_values().collect())
     }
 
-    /// Describes a group. Returns `None` if no classic or consumer group has this name.
+    /// Describes a group. Returns `None` if no classic, consumer or share group has this name.
     pub fn describe_group(&mut self, group: &str) -> Result<Option<Group>> {
         self.with_coordinator(group, |coordinator| coordinator.describe_group(group))
     }
@@ -115,7 +122,7 @@ impl Cluster {
 
 impl Connection {
     /// Works like [`Cluster::describe_group`], on a connection to the group's coordinator. It tries
-    /// ConsumerGroupDescribe first, and falls back to DescribeGroups for a classic group.
+    /// ConsumerGroupDescribe first, then DescribeGroups for a classic group, and then ShareGroupDescribe.
     pub fn describe_group(&mut self, group: &str) -> Result<Option<Group>> {
         let action = || format!("describe group {group}");
         if self.version::<ConsumerGroupDescribeRequest>().is_ok() {
@@ -124,10 +131,7 @@ impl Connection {
                 ..Default::default()
             };
             let found = single_entry(self.call(&request)?.groups, self, group)?;
-            if !matches!(
-                found.error_code,
-                ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION
-            ) {
+            if !is_of_another_type(found.error_code) {
                 check(found.error_code, found.error_message.as_deref(), action)?;
                 return Ok(Some(found.into()));
             }
@@ -138,16 +142,45 @@ impl Connection {
         };
         let found = single_entry(self.call(&request)?.groups, self, group)?;
         // From version 6, a missing group is this error. Earlier versions report it with the state `Dead`.
-        if found.error_code == ErrorCode::GROUP_ID_NOT_FOUND {
+        if found.error_code != ErrorCode::GROUP_ID_NOT_FOUND {
+            check(found.error_code, found.error_message.as_deref(), action)?;
+            if found.group_state != "Dead" {
+                return Ok(Some(found.into()));
+            }
+        }
+        self.describe_share_group(group)
+    }
+
+    /// Returns `None` if no share group has this name, or the broker has no share groups.
+    fn describe_share_group(&mut self, group: &str) -> Result<Option<Group>> {
+        if self.version::<ShareGroupDescribeRequest>().is_err() {
             return Ok(None);
         }
-        check(found.error_code, found.error_message.as_deref(), action)?;
-        Ok((found.group_state != "Dead").then(|| found.into()))
+        let request = ShareGroupDescribeRequest {
+            group_ids: vec![group.to_owned()],
+            ..Default::default()
+        };
+        let found = single_entry(self.call(&request)?.groups, self, group)?;
+        if is_of_another_type(found.error_code) {
+            return Ok(None);
+        }
+        check(found.error_code, found.error_message.as_deref(), || {
+            format!("describe group {group}")
+        })?;
+        Ok(Some(found.into()))
     }
 }
 
+/// Returns whether `code` means that the group is not of the type that was asked for, or that this type is switched off.
+fn is_of_another_type(code: ErrorCode) -> bool {
+    matches!(
+        code,
+        ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::UNSUPPORTED_VERSION
+    )
+}
+
 /// Returns the one entry of a response to a request about one group.
-fn single_entry<T>(mut answers: Vec<T>, coordinator: &Connection, group: &str) -> Result<T> {
+pub(super) fn single_entry<T>(mut answers: Vec<T>, coordinator: &Connection, group: &str) -> Result<T> {
     answers
         .pop()
         .ok_or_else(|| coordinator.protocol_error(format!("left group {group} out of its answer")))
@@ -160,16 +193,33 @@ fn by_topic(topics: impl Iterator<Item = (String, Vec<i32>)>) -> Partitions {
         .collect()
 }
 
+fn partitions(assignment: DescribedAssignment) -> Partitions {
+    let topics = assignment.topic_partitions.into_iter();
+    by_topic(topics.map(|topic| (topic.topic_name, topic.partitions)))
+}
+
+impl From<DescribedShareGroup> for Group {
+    fn from(group: DescribedShareGroup) -> Self {
+        let members = group.members.into_iter().map(|member| GroupMember {
+            id: member.member_id,
+            instance_id: None,
+            client_id: member.client_id,
+            host: member.client_host,
+            assignment: partitions(member.assignment),
+            target: None,
+        });
+        Self {
+            kind: SHARE,
+            protocol_type: SHARE.to_owned(),
+            state: group.group_state,
+            assignor: group.assignor_name,
+            members: members.collect(),
+        }
+    }
+}
+
 impl From<DescribedConsumerGroup> for Group {
     fn from(group: DescribedConsumerGroup) -> Self {
-        let partitions = |assignment: DescribedAssignment| {
-            by_topic(
-                assignment
-                    .topic_partitions
-                    .into_iter()
-                    .map(|topic| (topic.topic_name, topic.partitions)),
-            )
-        };
         let is_assigned = group.assignment_epoch == group.group_epoch;
         let members = group.members.into_iter().map(|member| GroupMember {
             id: member.member_id,

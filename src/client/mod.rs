@@ -16,6 +16,7 @@ mod provider;
 mod record_json;
 mod replicas;
 mod settings;
+pub mod share;
 mod stream;
 mod tls;
 mod token;
@@ -150,11 +151,14 @@ pub fn is_transient(code: ErrorCode) -> bool {
 
 /// Returns whether a later attempt may succeed: the connection failed, or the error code is a retriable one.
 pub fn is_retriable(error: &ClientError) -> bool {
-    const RETRIABLE_ERRORS: [ErrorCode; 4] = [
+    const RETRIABLE_ERRORS: [ErrorCode; 7] = [
         ErrorCode::REQUEST_TIMED_OUT,
         ErrorCode::NOT_ENOUGH_REPLICAS,
         ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND,
         ErrorCode::KAFKA_STORAGE_ERROR,
+        ErrorCode::SHARE_SESSION_NOT_FOUND,
+        ErrorCode::INVALID_SHARE_SESSION_EPOCH,
+        ErrorCode::SHARE_SESSION_LIMIT_REACHED,
     ];
     match error {
         ClientError::Connect { .. } | ClientError::Io { .. } => true,

@@ -1,4 +1,4 @@
-//! The requests that read and alter the settings of topics and nodes, and the cluster's defaults.
+//! The requests that read and alter the settings of topics, groups and nodes, and the cluster's defaults.
 
 use std::fmt;
 
@@ -13,6 +13,7 @@ use crate::protocol::wire::{
 #[derive(Clone, Debug)]
 pub enum SettingsOwner {
     Topic(String),
+    Group(String),
     /// A node, named by any of its brokers.
     Node(BrokerId),
     /// The loggers of a node, whose settings are their levels.
@@ -26,6 +27,7 @@ impl SettingsOwner {
     fn resource(&self) -> (i8, String) {
         match self {
             Self::Topic(name) => (resource_type::TOPIC, name.clone()),
+            Self::Group(name) => (resource_type::GROUP, name.clone()),
             Self::Node(id) => (resource_type::BROKER, id.to_string()),
             Self::Loggers(id) => (resource_type::BROKER_LOGGER, id.to_string()),
             Self::Cluster => (resource_type::BROKER, String::new()),
@@ -37,6 +39,7 @@ impl fmt::Display for SettingsOwner {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Topic(name) => write!(out, "topic {name}"),
+            Self::Group(name) => write!(out, "group {name}"),
             Self::Node(id) => write!(out, "node {id}"),
             Self::Loggers(id) => write!(out, "the log of node {id}"),
             Self::Cluster => write!(out, "the cluster"),
@@ -45,7 +48,7 @@ impl fmt::Display for SettingsOwner {
 }
 
 impl Cluster {
-    /// Returns all the settings of a topic or a node. For the cluster, it returns only those that have been set.
+    /// Returns all the settings of a topic, a group or a node. For the cluster, it returns only those that have been set.
     pub fn settings(&mut self, owner: &SettingsOwner) -> Result<Vec<DescribedConfig>> {
         let broker = match owner {
             SettingsOwner::Node(id) | SettingsOwner::Loggers(id) => {
@@ -113,7 +116,7 @@ impl Cluster {
 }
 
 impl Connection {
-    /// Returns all the settings of a topic or a broker.
+    /// Returns all the settings of a topic, a group or a broker.
     pub fn describe_settings(&mut self, resource_type: i8, name: &str) -> Result<Vec<DescribedConfig>> {
         let request = DescribeConfigsRequest {
             resources: vec![ConfigResource {
@@ -127,6 +130,7 @@ impl Connection {
         check(found.error_code, found.error_message.as_deref(), || {
             match (resource_type, name) {
                 (resource_type::TOPIC, _) => format!("read the settings of topic {name}"),
+                (resource_type::GROUP, _) => format!("read the settings of group {name}"),
                 (_, "") => "read the settings of the cluster".to_owned(),
                 _ => format!("read the settings of broker {name}"),
             }

@@ -36,9 +36,10 @@ enum Part {
     Key,
     Value,
     Headers,
+    DeliveryCount,
 }
 
-const FIELDS: [(&str, Part); 8] = [
+const FIELDS: [(&str, Part); 9] = [
     ("{topic}", Part::Topic),
     ("{partition}", Part::Partition),
     ("{offset}", Part::Offset),
@@ -47,6 +48,7 @@ const FIELDS: [(&str, Part); 8] = [
     ("{key}", Part::Key),
     ("{value}", Part::Value),
     ("{headers}", Part::Headers),
+    ("{delivery}", Part::DeliveryCount),
 ];
 const ESCAPES: [(&str, &str); 5] = [
     ("\\t", "\t"),
@@ -103,6 +105,8 @@ struct JsonRecord<'a> {
     partition: i32,
     #[serde(flatten)]
     record: RecordJson<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivery_count: Option<i16>,
 }
 
 impl Format {
@@ -114,12 +118,14 @@ impl Format {
         }
     }
 
+    /// Writes a record. Only a share group counts deliveries.
     pub fn write(
         &self,
         topic: &str,
         partition: i32,
         offset: Offset,
         record: &Record<'_>,
+        delivery_count: Option<i16>,
         out: &mut impl Write,
     ) -> io::Result<()> {
         let Self::Text {
@@ -131,6 +137,7 @@ impl Format {
                 topic,
                 partition,
                 record: RecordJson::new(offset, record),
+                delivery_count,
             };
             return write_json(&json, out);
         };
@@ -150,6 +157,7 @@ impl Format {
                 Part::Key => write_bytes(record.key.unwrap_or_default(), out),
                 Part::Value => write_bytes(record.value.unwrap_or_default(), out),
                 Part::Headers => write_headers(record, write_bytes, out),
+                Part::DeliveryCount => delivery_count.map_or(Ok(()), |count| write!(out, "{count}")),
             }?;
         }
         out.write_all(b"\n")

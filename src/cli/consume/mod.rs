@@ -5,6 +5,7 @@ mod group_consumer;
 mod member;
 mod printer;
 mod reader;
+mod share_consumer;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -22,11 +23,13 @@ use self::group_consumer::GroupConsumer;
 use self::member::Member;
 use self::printer::{Filter, Printer};
 use self::reader::{End, Reader, Selection, Start};
+use self::share_consumer::QueueConsumer;
 use super::flag_values::{parse_group, parse_separator};
 use super::retry::{RetryArgs, find_topic};
 use super::stdout::print;
 use super::text::joined;
 use super::{ClientArgs, CommandResult};
+use crate::client::share::Acknowledgement;
 use crate::client::usual_partitions;
 use crate::config::time::Time;
 
@@ -62,6 +65,12 @@ pub struct ConsumeArgs {
     /// Share the partitions with this group, go on from its offsets, and commit what is printed
     #[arg(long, short, value_parser = parse_group, conflicts_with = "partition")]
     group: Option<String>,
+    /// Use the topic as a queue: --group is a share group, and each record goes to one of its members
+    #[arg(long, requires = "group", conflicts_with_all = ["from", "since", "until", "isolation_level", "uncommitted"])]
+    share: bool,
+    /// With --share, how to acknowledge each record once it is printed
+    #[arg(long, value_name = "HOW", default_value = "accept", requires = "share")]
+    ack: Acknowledgement,
     /// Wait for new records instead of stopping at the end
     #[arg(long, short)]
     follow: bool,
@@ -82,8 +91,8 @@ pub struct ConsumeArgs {
     /// Print each key and SEP before the value; \t is a tab
     #[arg(long, short, value_name = "SEP", value_parser = parse_separator, allow_hyphen_values = true)]
     key_separator: Option<String>,
-    /// Print this for each record, with {topic}, {partition}, {offset}, {time}, {timestamp}, {key}, {value} and
-    /// {headers} filled in; \t is a tab
+    /// Print this for each record, with {topic}, {partition}, {offset}, {time}, {timestamp}, {key}, {value},
+    /// {headers} and {delivery} filled in; \t is a tab
     #[arg(long, value_name = "TEMPLATE", conflicts_with_all = ["key_separator", "json"])]
     format: Option<Template>,
     #[command(flatten)]
@@ -131,7 +140,6 @@ pub fn run(args: ConsumeArgs) -> CommandResult {
     };
     let end = if args.follow { End::Never } else { End::OfLog };
     let reads_committed = args.isolation_level == IsolationLevel::ReadCommitted && !args.uncommitted;
-    let mut reader = Reader::new(cluster, topic.clone(), end, reads_committed);
     let format = if args.client.json {
         Format::Json
     } else {
@@ -151,6 +159,18 @@ pub fn run(args: ConsumeArgs) -> CommandResult {
         times_ms: until_ms.map(|until_ms| earliest_ms..until_ms),
     };
     let mut printer = Printer::new(args.topic, format, filter, args.count.unwrap_or(u64::MAX));
+    if let Some(group) = args.group.clone().filter(|_| args.share) {
+        let consumer = QueueConsumer {
+            cluster,
+            group,
+            topic,
+            printer,
+            acknowledgement: args.ack,
+            follow: args.follow,
+        };
+        return consumer.run();
+    }
+    let mut reader = Reader::new(cluster, topic.clone(), end, reads_committed);
     if let Some(group) = args.group {
         let consumer = GroupConsumer {
             reader,

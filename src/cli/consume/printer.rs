@@ -8,9 +8,11 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::format::Format;
+use crate::client::share::{Acknowledgement, Acquired};
 use crate::client::{Fetched, FetchedBatch};
 use crate::protocol::batch::{BatchError, Decompressor, MAX_STORED_RECORDS_BYTES, RecordIter};
 use crate::protocol::ids::Offset;
+use crate::protocol::wire::SharePartitionAcknowledgements;
 
 /// What a record must have to be printed.
 pub struct Filter {
@@ -58,6 +60,35 @@ impl Printer {
         self.first_left_out.remove(&partition);
     }
 
+    pub fn records_left(&self) -> u64 {
+        self.records_left
+    }
+
+    /// Prints the records that a share fetch has acquired, and returns their acknowledgements. Those beyond `--count`
+    /// are released.
+    pub fn print_acquired(
+        &mut self,
+        acquired: &Acquired,
+        acknowledgement: Acknowledgement,
+        out: &mut impl Write,
+    ) -> Result<SharePartitionAcknowledgements, Box<dyn Error>> {
+        let (topic, partition) = (&self.topic, acquired.partition);
+        let printed = acquired.handle_each::<Box<dyn Error>>(&mut self.inflater, |delivery| {
+            if self.records_left == 0 {
+                return Ok(Acknowledgement::Release);
+            }
+            let count = Some(delivery.count);
+            self.format
+                .write(topic, partition, delivery.offset, &delivery.record, count, out)?;
+            self.records_left -= 1;
+            Ok(acknowledgement)
+        });
+        printed.map_err(|error| match error.downcast::<BatchError>() {
+            Ok(cause) => format!("cannot read {topic}-{partition}: {cause}").into(),
+            Err(error) => error,
+        })
+    }
+
     /// Prints the records of `fetched` whose offsets are in `wanted`, and returns the offset to fetch next.
     /// Control batches and aborted transactions are skipped.
     pub fn print(
@@ -100,7 +131,7 @@ impl Printer {
                     self.first_left_out.entry(partition).or_insert(offset);
                     continue;
                 }
-                self.format.write(topic, partition, offset, &record, out)?;
+                self.format.write(topic, partition, offset, &record, None, out)?;
                 self.records_left -= 1;
                 if self.records_left == 0 {
                     return Ok(offset + 1);

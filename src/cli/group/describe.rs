@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use super::describe_share;
 use crate::cli::CommandResult;
 use crate::cli::partitions::list_offset;
 use crate::cli::retry::with_retries;
@@ -17,12 +18,19 @@ use crate::protocol::wire::special_timestamp::LATEST;
 
 /// The command's report. Its fields are the JSON output.
 #[derive(Serialize)]
-struct Description<'a> {
+struct Description<'a, T> {
+    #[serde(flatten)]
+    header: Header<'a>,
+    partitions: &'a [T],
+}
+
+/// The part of the report that is the same for every type of group.
+#[derive(Serialize)]
+struct Header<'a> {
     group: &'a str,
     coordinator: i32,
     #[serde(flatten)]
     found: &'a Group,
-    partitions: Vec<Progress<'a>>,
 }
 
 /// How far the group has read one partition.
@@ -42,23 +50,56 @@ struct Progress<'a> {
 
 pub fn run(cluster: &mut Cluster, group: &str, json: bool, out: &mut Stdout) -> CommandResult {
     let found = with_retries(cluster, |cluster| cluster.describe_group(group))?;
-    let mut found = found.ok_or_else(|| format!("there is no classic or consumer group {group}"))?;
+    let mut found = found.ok_or_else(|| format!("there is no classic, consumer or share group {group}"))?;
     found.members.sort_by(|a, b| a.id.cmp(&b.id));
-    let description = Description {
+    let header = Header {
         group,
-        partitions: read_once_settled(
-            || with_retries(cluster, |cluster| progress(cluster, group, &found.members)),
-            |progress| progress.error.as_ref(),
-        )?,
         coordinator: with_retries(cluster, |cluster| cluster.coordinator(group))?.0,
         found: &found,
     };
-    let printed = if json {
-        write_json(&description, out)
+    if found.is_share_group() {
+        let read = || with_retries(cluster, |cluster| describe_share::progress(cluster, group));
+        report(
+            header,
+            read,
+            |row| row.error.as_ref(),
+            describe_share::write_partitions,
+            json,
+            out,
+        )
     } else {
-        write_description(&description, out)
+        let read = || with_retries(cluster, |cluster| progress(cluster, group, &found.members));
+        report(
+            header,
+            read,
+            |row| row.error.as_ref(),
+            write_partitions,
+            json,
+            out,
+        )
+    }
+}
+
+/// Reads the partitions' rows and prints the report. It then fails if any partition could not be read.
+fn report<T: Serialize>(
+    header: Header<'_>,
+    read: impl FnMut() -> client::Result<Vec<T>>,
+    error_of: fn(&T) -> Option<&Unreadable>,
+    write_rows: fn(&[T], &mut Stdout) -> io::Result<()>,
+    json: bool,
+    out: &mut Stdout,
+) -> CommandResult {
+    let partitions = &read_once_settled(read, error_of)?;
+    let printed = if json {
+        write_json(&Description { header, partitions }, out)
+    } else if partitions.is_empty() {
+        write_header(&header, out)
+    } else {
+        write_header(&header, out)
+            .and_then(|()| writeln!(out))
+            .and_then(|()| write_rows(partitions, out))
     };
-    fail_on_any(description.partitions.iter().flat_map(|progress| &progress.error))?;
+    fail_on_any(partitions.iter().filter_map(error_of))?;
     Ok(printed?)
 }
 
@@ -132,13 +173,12 @@ fn find_leaders(cluster: &mut Cluster, topics: &[&str]) -> client::Result<BTreeM
     Ok(leaders)
 }
 
-fn write_description(description: &Description, out: &mut Stdout) -> io::Result<()> {
-    let Description {
+fn write_header(header: &Header, out: &mut Stdout) -> io::Result<()> {
+    let Header {
         group,
         coordinator,
         found,
-        partitions,
-    } = description;
+    } = header;
     let Group {
         kind, state, members, ..
     } = found;
@@ -153,12 +193,12 @@ fn write_description(description: &Description, out: &mut Stdout) -> io::Result<
             out,
         )?;
     }
-    if !partitions.is_empty() {
-        writeln!(out)?;
-        let headings = ["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "OWNER", ""];
-        write_table(headings, partitions.iter().map(partition_row), out)?;
-    }
     Ok(())
+}
+
+fn write_partitions(partitions: &[Progress], out: &mut Stdout) -> io::Result<()> {
+    let headings = ["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "OWNER", ""];
+    write_table(headings, partitions.iter().map(partition_row), out)
 }
 
 fn member_row(member: &GroupMember) -> [String; 5] {

@@ -1,8 +1,10 @@
 //! `raudal group`: its subcommands, and the implementation of `list`, `save-offsets` and `delete`.
 
 mod describe;
+mod describe_share;
 mod offsets_file;
 mod reset;
+mod stored_offsets;
 
 use std::path::{Path, PathBuf};
 
@@ -10,6 +12,7 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
 use self::offsets_file::SavedOffsets;
+use self::stored_offsets::StoredOffsets;
 use super::flag_values::parse_group;
 use super::retry::{RetryArgs, with_retries};
 use super::stdout::{Stdout, print};
@@ -45,14 +48,14 @@ pub struct GroupArgs {
 enum Action {
     /// List the groups
     List(ListArgs),
-    /// Show a group's members, and each partition's committed offset and lag
+    /// Show a group's members, and each partition's committed offset and lag, or a share group's backlog
     Describe {
         #[arg(value_parser = parse_group)]
         group: String,
     },
-    /// Move the committed offsets of a group that has no members
+    /// Move the offsets of a group that has no members
     ResetOffsets(reset::ResetArgs),
-    /// Write a group's committed offsets to a new file, for `reset-offsets --from-file`
+    /// Write a group's offsets to a new file, for `reset-offsets --from-file`
     SaveOffsets {
         #[arg(value_parser = parse_group)]
         group: String,
@@ -138,7 +141,7 @@ fn save_offsets(
     out: &mut Stdout,
 ) -> CommandResult {
     let mut saved = SavedOffsets::new();
-    for (topic, offsets) in with_retries(cluster, |cluster| cluster.committed_offsets(group))? {
+    for (topic, offsets) in StoredOffsets::of(cluster, group)?.read(cluster)? {
         for (partition, offset) in offsets {
             saved.insert(PartitionName::new(&topic, partition), Some(offset));
         }
@@ -174,7 +177,7 @@ fn delete(cluster: &mut Cluster, args: &DeleteArgs, json: bool, out: &mut Stdout
             ),
             None => (format!("Deleted group {group}."), format!("group {group}")),
         };
-        match with_retries(cluster, |cluster| delete_one(cluster, group, topic)) {
+        match delete_one(cluster, group, topic) {
             Err(error) => failures.push(error.to_string()),
             Ok(false) if !args.if_exists => failures.push(format!("there is no {missing}")),
             Ok(deleted) if json => {
@@ -194,13 +197,9 @@ fn delete(cluster: &mut Cluster, args: &DeleteArgs, json: bool, out: &mut Stdout
 
 /// Deletes a group, or only its offsets of `topic`. Returns whether there was anything to delete.
 fn delete_one(cluster: &mut Cluster, group: &str, topic: Option<&str>) -> client::Result<bool> {
-    let Some(topic) = topic else {
-        return client::was_changed(cluster.delete_group(group), true, ErrorCode::GROUP_ID_NOT_FOUND);
-    };
-    let Some(offsets) = cluster.committed_offsets(group)?.remove(topic) else {
-        return Ok(false);
-    };
-    cluster
-        .delete_offsets(group, topic, &Vec::from_iter(offsets.into_keys()))
-        .map(|()| true)
+    if let Some(topic) = topic {
+        return StoredOffsets::of(cluster, group)?.delete_topic(cluster, topic);
+    }
+    let deleted = with_retries(cluster, |cluster| cluster.delete_group(group));
+    client::was_changed(deleted, true, ErrorCode::GROUP_ID_NOT_FOUND)
 }

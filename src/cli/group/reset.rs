@@ -1,4 +1,4 @@
-//! `raudal group reset-offsets`: works out a group's new offsets, and commits them.
+//! `raudal group reset-offsets`: works out a group's new offsets, and stores them.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,13 +11,14 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::offsets_file::{self, SavedOffsets};
+use super::stored_offsets::StoredOffsets;
 use crate::cli::CommandResult;
 use crate::cli::flag_values::parse_group;
 use crate::cli::partitions::check_partition;
 use crate::cli::retry::{find_topic, list_offset_with_retries, with_retries};
 use crate::cli::stdout::Stdout;
 use crate::cli::text::{cell, write_line, write_table};
-use crate::client::{self, Cluster, NO_MEMBER, Offsets, PartitionName, Topic};
+use crate::client::{self, Cluster, Group, Offsets, PartitionName, Topic};
 use crate::config::nearest_name;
 use crate::config::time::Time;
 use crate::protocol::ids::Offset;
@@ -63,6 +64,9 @@ pub struct ResetArgs {
     /// Create the group if it does not exist
     #[arg(long)]
     create: bool,
+    /// With --create, create a share group
+    #[arg(long, requires = "create")]
+    share: bool,
     /// Show the new offsets and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -98,12 +102,22 @@ struct Plan {
 
 pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout) -> CommandResult {
     let group = &args.group;
-    check_group(cluster, args)?;
-    let committed = with_retries(cluster, |cluster| cluster.committed_offsets(group))?;
+    let found = check_group(cluster, args)?;
+    let stored = StoredOffsets {
+        group,
+        is_share_group: found.as_ref().map_or(args.share, Group::is_share_group),
+    };
+    let committed = found
+        .map(|_| stored.read(cluster))
+        .transpose()?
+        .unwrap_or_default();
     let plan = match &args.from_file {
         Some(file) => plan_from_file(cluster, file)?,
         None => plan_from_flags(cluster, args, &committed)?,
     };
+    if stored.is_share_group {
+        check_share_deletions(&plan, &committed)?;
+    }
     let old_offset = |name: &PartitionName| committed.get(&name.topic)?.get(&name.partition).copied();
     let old: SavedOffsets = plan
         .offsets
@@ -114,7 +128,7 @@ pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout
         if let Some(file) = &args.save {
             offsets_file::write(file, &old)?;
         }
-        apply(cluster, group, &plan, &old)?;
+        apply(cluster, stored, &plan, &old)?;
     }
     let change = |(name, new): (&PartitionName, &Option<Offset>)| OffsetChange {
         topic: name.topic.clone(),
@@ -135,11 +149,15 @@ pub fn run(cluster: &mut Cluster, args: &ResetArgs, json: bool, out: &mut Stdout
     Ok(())
 }
 
-/// Fails if the group does not exist, unless it is to be created. It also fails if the group has members, since the
-/// coordinator would refuse the commit. For that, a dry run only warns.
-fn check_group(cluster: &mut Cluster, args: &ResetArgs) -> CommandResult {
+/// Describes the group. Fails if it does not exist, unless it is to be created. It also fails if the group has members,
+/// since the coordinator would refuse the change. For that, a dry run only warns.
+fn check_group(cluster: &mut Cluster, args: &ResetArgs) -> Result<Option<Group>, Box<dyn Error>> {
     let group = &args.group;
-    let member_count = match with_retries(cluster, |cluster| cluster.describe_group(group))? {
+    let found = with_retries(cluster, |cluster| cluster.describe_group(group))?;
+    let member_count = match &found {
+        Some(found) if args.share && !found.is_share_group() => {
+            return Err(format!("group {group} exists, and is not a share group").into());
+        }
         Some(found) => found.members.len(),
         None if args.create => 0,
         None => {
@@ -148,7 +166,7 @@ fn check_group(cluster: &mut Cluster, args: &ResetArgs) -> CommandResult {
             let advice = nearest_name(group, known.iter().map(|known| known.group_id.as_str()))
                 .map(|nearest| format!(" (did you mean {nearest}?)"))
                 .unwrap_or_default();
-            return Err(format!("there is no group {group}{advice}; pass --create to create it").into());
+            return Err(format!("there is no group {group}{advice}; pass --create to create it, with --share for a share group").into());
         }
     };
     if member_count > 0 {
@@ -160,7 +178,7 @@ fn check_group(cluster: &mut Cluster, args: &ResetArgs) -> CommandResult {
         }
         eprintln!("warning: {}", printable(problem));
     }
-    Ok(())
+    Ok(found)
 }
 
 fn plan_from_flags(
@@ -228,13 +246,18 @@ fn plan_from_file(cluster: &mut Cluster, file: &Path) -> Result<Plan, Box<dyn Er
     Ok(plan)
 }
 
-/// Commits the plan's offsets in one request, and then deletes those that are to be missing.
-fn apply(cluster: &mut Cluster, group: &str, plan: &Plan, old: &SavedOffsets) -> client::Result<()> {
-    let mut to_commit = BTreeMap::<&str, Offsets>::new();
+/// Stores the plan's offsets in one request, and then deletes those that are to be missing.
+fn apply(
+    cluster: &mut Cluster,
+    stored: StoredOffsets,
+    plan: &Plan,
+    old: &SavedOffsets,
+) -> client::Result<()> {
+    let mut to_write = BTreeMap::<&str, Offsets>::new();
     let mut to_delete = BTreeMap::<&str, Vec<i32>>::new();
     for (name, offset) in &plan.offsets {
         if let Some(offset) = offset {
-            to_commit
+            to_write
                 .entry(&name.topic)
                 .or_default()
                 .insert(name.partition, *offset);
@@ -242,21 +265,27 @@ fn apply(cluster: &mut Cluster, group: &str, plan: &Plan, old: &SavedOffsets) ->
             to_delete.entry(&name.topic).or_default().push(name.partition);
         }
     }
-    if !to_commit.is_empty() {
-        let offsets = || {
-            to_commit
-                .iter()
-                .map(|(&name, offsets)| (&plan.topics[name], offsets))
-        };
-        with_retries(cluster, |cluster| {
-            cluster.commit_offsets(group, NO_MEMBER, offsets())
-        })?;
+    if !to_write.is_empty() {
+        stored.write(cluster, &plan.topics, &to_write)?;
     }
-    to_delete.iter().try_for_each(|(topic, partitions)| {
-        with_retries(cluster, |cluster| {
-            cluster.delete_offsets(group, topic, partitions)
-        })
-    })
+    (to_delete.iter()).try_for_each(|(topic, partitions)| stored.delete(cluster, topic, partitions))
+}
+
+/// Fails if the plan removes some of a share group's offsets in a topic and keeps others, which the protocol cannot do.
+fn check_share_deletions(plan: &Plan, current: &BTreeMap<String, Offsets>) -> CommandResult {
+    for (topic, offsets) in current {
+        let is_removed =
+            |&partition: &i32| plan.offsets.get(&PartitionName::new(topic, partition)) == Some(&None);
+        let sets_any = (plan.offsets.iter()).any(|(name, offset)| name.topic == *topic && offset.is_some());
+        if offsets.keys().any(is_removed) && (sets_any || !offsets.keys().all(is_removed)) {
+            return Err(format!(
+                "the file removes only some offsets of topic {topic}, and a share group can lose only all of them; \
+                 nothing was changed"
+            )
+            .into());
+        }
+    }
+    Ok(())
 }
 
 /// Returns the partitions of `topic` to reset.

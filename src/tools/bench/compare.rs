@@ -26,10 +26,12 @@ const fn figure(name: &'static str, pointer: &'static str, scale: f64) -> Figure
     FigureSource { name, pointer, scale }
 }
 
-const FIGURES: [FigureSource; 13] = [
+const FIGURES: [FigureSource; 15] = [
     figure("produced MB/s", "/produced/mb_per_s", 1.0),
     figure("produced records/s", "/produced/records_per_s", 1.0),
     figure("consumed MB/s", "/consumed/mb_per_s", 1.0),
+    figure("consumed records/s", "/consumed/records_per_s", 1.0),
+    figure("broker CPU µs per record", "/broker/cpu_us_per_record", 1.0),
     figure("broker CPU s per GiB", "/broker/cpu_s_per_gib", 1.0),
     figure("ack p50 ms", "/latency_us/ack/p50", 1e-3),
     figure("ack p99 ms", "/latency_us/ack/p99", 1e-3),

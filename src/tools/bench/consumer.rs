@@ -9,11 +9,12 @@ use super::checks::{Cursor, UnreceivedBatches};
 use super::connection::NonblockingConnection;
 use super::groups::Positions;
 use super::stats::{Latency, ThreadStats};
+use super::worker::{Fetcher, ScratchResponses};
 use super::{BenchError, FetchSettings, Result, system};
 use crate::client::{MAX_RESPONSE_BYTES, Topic, check};
 use crate::protocol::batch::batches;
 use crate::protocol::ids::{Offset, ProducerId};
-use crate::protocol::wire::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, encode_request};
+use crate::protocol::wire::{FetchPartition, FetchRequest, FetchTopic, encode_request};
 
 /// The batches that the consumers have yet to receive, by partition and producer.
 pub type UnreceivedByProducer = FxHashMap<(i32, ProducerId), Arc<Mutex<UnreceivedBatches>>>;
@@ -36,7 +37,7 @@ pub struct AssignedPartition {
 }
 
 pub struct Consumer {
-    pub connection: NonblockingConnection,
+    connection: NonblockingConnection,
     client_id: String,
     read_mode: ReadMode,
     /// Where the consumer leaves its positions for its group to commit, if it has a group.
@@ -84,16 +85,19 @@ impl Consumer {
             sent_ns: None,
         }
     }
+}
 
-    /// Returns the time from which the timeout of the fetch in flight counts: when it was sent, or when a throttle
-    /// ended.
-    pub fn waiting_since_ns(&self) -> Option<u64> {
+impl Fetcher for Consumer {
+    fn connection(&mut self) -> &mut NonblockingConnection {
+        &mut self.connection
+    }
+
+    fn waiting_since_ns(&self) -> Option<u64> {
         self.sent_ns
             .map(|sent_ns| sent_ns.max(self.connection.throttled_until_ns))
     }
 
-    /// Sends the next fetch, unless one is in flight or nothing is left to read.
-    pub fn fetch(&mut self, poller: BorrowedFd<'_>) -> Result<()> {
+    fn fetch(&mut self, poller: BorrowedFd<'_>) -> Result<()> {
         if self.sent_ns.is_some() {
             return Ok(());
         }
@@ -136,14 +140,12 @@ impl Consumer {
         self.write(poller)
     }
 
-    /// Writes as much of the current request as the socket takes.
-    pub fn write(&mut self, poller: BorrowedFd<'_>) -> Result<()> {
+    fn write(&mut self, poller: BorrowedFd<'_>) -> Result<()> {
         self.connection.write(poller, &self.frame)
     }
 
-    /// Reads from the socket, and checks and counts the response if all of it has arrived. `response` is scratch space,
-    /// passed in so that its buffers are reused.
-    pub fn read(&mut self, response: &mut FetchResponse, stats: &mut ThreadStats) -> Result<()> {
+    fn read(&mut self, scratch: &mut ScratchResponses, stats: &mut ThreadStats) -> Result<()> {
+        let response = &mut scratch.fetch;
         self.connection.read()?;
         let was_sent = !self.connection.is_blocked();
         let Some((correlation_id, frame)) = self.connection.response::<FetchRequest>(response)? else {

@@ -2,7 +2,8 @@
 //!
 //! `run` sets up the topic and the connections, and `window` times the measurement. Each `worker` thread drives its
 //! share of the `producer` and `consumer` connections from one epoll loop. The result is a `report`, in which `limit`
-//! names the bottleneck from `node_metrics`. `search` and `compare` work with several runs.
+//! names the bottleneck from `node_metrics`. `search` and `compare` work with several runs. `queue` is the
+//! workload for share groups.
 
 mod chart;
 mod checks;
@@ -19,12 +20,15 @@ mod node_metrics;
 mod pacer;
 mod plan;
 mod producer;
+mod queue;
 mod rate;
 mod report;
 mod report_text;
 mod run;
 mod search;
 mod settings;
+mod share_consumer;
+mod share_group;
 mod stats;
 mod system;
 mod template;
@@ -39,7 +43,7 @@ pub use html::{runs_page, search_page};
 pub use report::Report;
 pub use run::run;
 pub use search::search;
-pub use settings::{CommonSettings, Consume, EndToEnd, FetchSettings, Produce, Search, Workload};
+pub use settings::{CommonSettings, Consume, EndToEnd, FetchSettings, Produce, Queue, Search, Workload};
 
 use crate::client::ClientError;
 use crate::protocol::batch::BatchError;

@@ -47,7 +47,7 @@ pub struct Report {
     /// The bottleneck, unless the run held its `--rate`.
     pub(super) limited_by: Option<Limit>,
     pub(super) timeline: Vec<Interval>,
-    /// Whether the run only consumed, or its consumers fell well behind its producers.
+    /// Whether the run only read, or its consumers fell well behind its producers.
     #[serde(skip)]
     are_consumers_slow: bool,
     #[serde(skip)]
@@ -102,6 +102,7 @@ pub struct BrokerCpu {
     pub cpu_s: f64,
     pub cores: f64,
     pub cpu_us_per_request: f64,
+    pub cpu_us_per_record: f64,
     pub cpu_s_per_gib: f64,
 }
 
@@ -204,13 +205,14 @@ impl Report {
                 cpu_s,
                 cores: cpu_s / duration_s,
                 cpu_us_per_request: cpu_s * 1e6 / measured.requests as f64,
+                cpu_us_per_record: cpu_s * 1e6 / measured.records as f64,
                 cpu_s_per_gib: cpu_s * BYTES_PER_GIB / measured.bytes as f64,
             }),
             nodes: loads.nodes,
             metrics_problems: loads.problems,
             limited_by: None,
             timeline: timeline::intervals(&samples, &stats),
-            are_consumers_slow: !window.produces
+            are_consumers_slow: !(window.produces || window.acknowledges)
                 || has_unread_records
                 || (slowest_records as f64) < CONSUMERS_KEEP_UP * produced.records as f64,
             stats,

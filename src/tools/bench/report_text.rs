@@ -62,13 +62,15 @@ impl Report {
         if let Some(BrokerCpu {
             cores,
             cpu_us_per_request,
+            cpu_us_per_record,
             cpu_s_per_gib,
             ..
         }) = self.broker
         {
             writeln!(
                 f,
-                "broker     {cores:.2} cores, {cpu_us_per_request:.1} µs per request, {cpu_s_per_gib:.2} s per GiB"
+                "broker     {cores:.2} cores, {cpu_us_per_request:.1} µs per request, {cpu_us_per_record:.2} µs per record, \
+                 {cpu_s_per_gib:.2} s per GiB"
             )?;
         }
         self.nodes.iter().try_for_each(|node| write_node(f, node))?;

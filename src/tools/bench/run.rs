@@ -20,10 +20,10 @@ use super::report::Conditions;
 use super::stats::ThreadStats;
 use super::template::{Batch, RequestTemplate};
 use super::window::MeasurementWindow;
-use super::worker::{ProducerSet, Worker};
+use super::worker::{Fetcher, ProducerSet, Worker};
 use super::{
     BenchError, CommonSettings, Consume, EndToEnd, FetchSettings, Produce, Report, Result, Workload, plan,
-    system,
+    queue, system,
 };
 use crate::client::{self, Cluster, Options, Topic, new_topic};
 use crate::protocol::ids::Offset;
@@ -75,12 +75,20 @@ pub fn run(
             ),
             Workload::Consume(consume) => {
                 if needs_fill {
-                    run.produce(&fill_settings(consume, topic.leaders.len()), None, &[])?;
+                    run.produce(&fill_settings(&consume.common, consume.fill, topic), None, &[])?;
                     needs_fill = false;
                 }
                 with_groups(consume.fetching.groups.unwrap_or(0), connect, topic, |groups| {
                     run.consume(consume, groups)
                 })
+            }
+            Workload::Queue(settings) => {
+                if needs_fill {
+                    let common = queue::fill_settings(settings)?;
+                    run.produce(&fill_settings(&common, settings.fill, topic), None, &[])?;
+                    needs_fill = false;
+                }
+                run.queue(settings)
             }
         }
     });
@@ -129,6 +137,7 @@ fn validate(workload: &Workload) -> Result<()> {
         Workload::E2e(end_to_end) if end_to_end.fetching.fetch_wait >= settings.timeout => {
             "--fetch-wait must be shorter than --timeout"
         }
+        Workload::Queue(queue) => return system::allow_connections(queue.consumers.into()),
         _ => return system::allow_connections(settings.connections.into()),
     };
     Err(BenchError::Settings(problem.to_owned()))
@@ -163,12 +172,12 @@ fn create_topic_if_missing(cluster: &mut Cluster, name: &str, settings: &CommonS
 }
 
 /// A run whose topic exists and has its leaders.
-struct Run<'a> {
-    cluster: &'a mut Cluster,
-    topic: &'a Topic,
+pub(super) struct Run<'a> {
+    pub cluster: &'a mut Cluster,
+    pub topic: &'a Topic,
     inputs: serde_json::Value,
     metrics: MetricsSources,
-    interrupted: &'a AtomicBool,
+    pub interrupted: &'a AtomicBool,
 }
 
 impl<'a> Run<'a> {
@@ -292,9 +301,8 @@ impl<'a> Run<'a> {
             .collect()
     }
 
-    /// Runs the consume workload, once for each of `groups` if there are any.
-    fn consume(&mut self, settings: &Consume, groups: &[Arc<Positions>]) -> Result<Report> {
-        let conditions = self.conditions()?;
+    /// Returns the offsets that each partition has. Fails if the topic is empty.
+    pub(super) fn stored_offsets(&mut self) -> Result<Vec<Range<Offset>>> {
         let starts = self.cluster.list_offsets(self.topic, EARLIEST)?;
         let ends = self.cluster.list_offsets(self.topic, LATEST)?;
         let ranges: Vec<_> = starts
@@ -308,6 +316,13 @@ impl<'a> Run<'a> {
                 self.topic.name
             )));
         }
+        Ok(ranges)
+    }
+
+    /// Runs the consume workload, once for each of `groups` if there are any.
+    fn consume(&mut self, settings: &Consume, groups: &[Arc<Positions>]) -> Result<Report> {
+        let conditions = self.conditions()?;
+        let ranges = self.stored_offsets()?;
         let read_mode = if settings.once {
             ReadMode::Once
         } else {
@@ -334,7 +349,7 @@ impl<'a> Run<'a> {
         self.measure(&window, conditions, &mut workers(&window, 0, consumers))
     }
 
-    fn conditions(&mut self) -> Result<Conditions<'a>> {
+    pub(super) fn conditions(&mut self) -> Result<Conditions<'a>> {
         Ok(Conditions {
             inputs: self.inputs.clone(),
             cluster: ClusterInfo::read(self.cluster, self.topic)?,
@@ -343,7 +358,7 @@ impl<'a> Run<'a> {
     }
 
     /// Runs the workers to the end of the window, and returns the report.
-    fn measure(
+    pub(super) fn measure(
         &self,
         window: &MeasurementWindow,
         conditions: Conditions,
@@ -382,7 +397,7 @@ impl<'a> Run<'a> {
         mut read_mode: impl FnMut() -> ReadMode,
         groups: &[Arc<Positions>],
         settings: &FetchSettings,
-    ) -> Result<Vec<Consumer>> {
+    ) -> Result<Vec<Box<dyn Fetcher>>> {
         let mut consumers = Vec::new();
         for index in 0..settings.readers() as usize {
             consumers.extend(self.consumer_set(
@@ -404,7 +419,7 @@ impl<'a> Run<'a> {
         read_mode: ReadMode,
         group: Option<&Arc<Positions>>,
         settings: &FetchSettings,
-    ) -> Result<Vec<Consumer>> {
+    ) -> Result<Vec<Box<dyn Fetcher>>> {
         let may_share = matches!(read_mode, ReadMode::Repeatedly);
         let assign = |partition: i32| {
             let Range { start, end } = ranges[partition as usize];
@@ -417,7 +432,7 @@ impl<'a> Run<'a> {
                 end,
             }
         };
-        let mut consumers = Vec::new();
+        let mut consumers = Vec::<Box<dyn Fetcher>>::new();
         for ConnectionPlan { leader, partitions } in
             plan::assign(self.topic, connections as usize, 1, may_share)?
         {
@@ -425,7 +440,7 @@ impl<'a> Run<'a> {
             let connection = NonblockingConnection::new::<FetchRequest>(self.cluster.open(leader)?)?;
             let assigned = partitions.into_iter().map(assign).collect();
             let client_id = self.cluster.options().client_id.clone();
-            consumers.push(Consumer::new(
+            consumers.push(Box::new(Consumer::new(
                 connection,
                 client_id,
                 self.topic,
@@ -433,14 +448,19 @@ impl<'a> Run<'a> {
                 read_mode.clone(),
                 group.cloned(),
                 settings,
-            ));
+            )));
         }
         Ok(consumers)
     }
 
     /// Returns the measurement window of a run that starts at `start_ns` and does not produce. The window opens after
     /// the warm-up.
-    fn window<'w>(&self, settings: &'w CommonSettings, start_ns: u64, readers: u32) -> MeasurementWindow<'w>
+    pub(super) fn window<'w>(
+        &self,
+        settings: &'w CommonSettings,
+        start_ns: u64,
+        readers: u32,
+    ) -> MeasurementWindow<'w>
     where
         'a: 'w,
     {
@@ -451,6 +471,7 @@ impl<'a> Run<'a> {
             span_ns,
             interrupted: self.interrupted,
             produces: false,
+            acknowledges: false,
             readers,
             offered: None,
         }
@@ -520,11 +541,10 @@ fn lingering_batch(settings: &Produce, producers: usize) -> Result<Batch> {
     Batch::with_at_most((records as i32).max(1), &settings.common)
 }
 
-/// Returns the settings of the produce run that writes the records for a consume run.
-fn fill_settings(settings: &Consume, partitions: usize) -> Produce {
-    let common = &settings.common;
+/// Returns the settings of the produce run that writes the records for a consume run or a queue run.
+fn fill_settings(common: &CommonSettings, fill_bytes: usize, topic: &Topic) -> Produce {
     let record_bytes = (common.record_size + common.key_size.unwrap_or(0)).max(1);
-    let connections = partitions.min(4) as u32;
+    let connections = topic.leaders.len().min(4) as u32;
     Produce {
         common: CommonSettings {
             connections,
@@ -539,7 +559,7 @@ fn fill_settings(settings: &Consume, partitions: usize) -> Produce {
         rate: None,
         linger: None,
         spin: Duration::ZERO,
-        records: Some(settings.fill.div_ceil(record_bytes) as u64),
+        records: Some(fill_bytes.div_ceil(record_bytes) as u64),
     }
 }
 
@@ -565,7 +585,11 @@ fn thread_count(settings: &CommonSettings) -> usize {
 
 /// Creates a worker for each thread that has work, and spreads the consumers over them. The caller gives producers to
 /// the first `senders` workers, so the consumers are assigned starting from the last.
-fn workers<'a>(window: &MeasurementWindow, senders: usize, consumers: Vec<Consumer>) -> Vec<Worker<'a>> {
+pub(super) fn workers<'a>(
+    window: &MeasurementWindow,
+    senders: usize,
+    consumers: Vec<Box<dyn Fetcher>>,
+) -> Vec<Worker<'a>> {
     let settings = window.settings;
     let threads = thread_count(settings).min(senders + consumers.len());
     let timeout_ns = settings.timeout.as_nanos() as u64;

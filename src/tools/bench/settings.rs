@@ -22,6 +22,8 @@ pub enum Workload {
     Consume(Consume),
     /// Write and read at once, and measure the time from sending to receiving
     E2e(EndToEnd),
+    /// Fill a topic, then let a share group acquire and accept each record
+    Queue(Queue),
 }
 
 #[derive(Args, Clone, Debug, Serialize)]
@@ -84,6 +86,25 @@ pub struct EndToEnd {
     /// Consumer connections of each group: at least one per leader, and at most one per partition
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     pub consumers: u32,
+}
+
+#[derive(Args, Clone, Debug, Serialize)]
+pub struct Queue {
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub common: CommonSettings,
+    /// Members of the share group
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u32).range(1..=1000))]
+    pub consumers: u32,
+    /// Records to ask for in one fetch, and the most that a batch holds
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(i32).range(1..))]
+    pub fetch_records: i32,
+    /// Write full batches, and have the broker split them, as with share.acquire.mode=record_limit
+    #[arg(long)]
+    pub record_limit: bool,
+    /// How much to write first, before compression. The run ends early when all of it is accepted
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = size)]
+    pub fill: usize,
 }
 
 #[derive(Args, Clone, Debug)]
@@ -192,6 +213,7 @@ impl Workload {
         match self {
             Self::Produce(produce) | Self::E2e(EndToEnd { produce, .. }) => &produce.common,
             Self::Consume(consume) => &consume.common,
+            Self::Queue(queue) => &queue.common,
         }
     }
 }

@@ -45,6 +45,8 @@ pub struct MeasurementWindow<'a> {
     pub span_ns: Range<u64>,
     pub interrupted: &'a AtomicBool,
     pub produces: bool,
+    /// Whether the consumers acknowledge each record, which makes them wait for the broker's writes.
+    pub acknowledges: bool,
     /// How many times each record is read, which is 0 if the run does not consume.
     pub readers: u32,
     /// The load that `--rate` asks for.

@@ -11,14 +11,14 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
-use super::consumer::Consumer;
+use super::connection::NonblockingConnection;
 use super::pacer::Pacer;
 use super::producer::Producer;
 use super::stats::{Latency, ThreadStats, Traffic};
 use super::system::{self, now_ns, timespec};
 use super::template::RequestTemplate;
 use super::{BenchError, Result, cannot};
-use crate::protocol::wire::{FetchResponse, ProduceResponse};
+use crate::protocol::wire::{FetchResponse, ProduceResponse, ShareFetchResponse};
 
 const TIMER_TOKEN: u64 = u64::MAX;
 const EVENTS_PER_ITERATION: usize = 256;
@@ -49,19 +49,38 @@ pub struct ProducerSet<'a> {
     pub spin_ns: Option<u64>,
 }
 
+/// A consumer's connection, which has at most one fetch in flight.
+pub trait Fetcher: Send {
+    fn connection(&mut self) -> &mut NonblockingConnection;
+
+    /// Returns the time from which the timeout of the fetch in flight counts: when it was sent, or when a throttle
+    /// ended.
+    fn waiting_since_ns(&self) -> Option<u64>;
+
+    /// Sends the next fetch, unless one is in flight or nothing is left to read.
+    fn fetch(&mut self, poller: BorrowedFd<'_>) -> Result<()>;
+
+    /// Writes as much of the current request as the socket takes.
+    fn write(&mut self, poller: BorrowedFd<'_>) -> Result<()>;
+
+    /// Reads from the socket, and checks and counts the response if all of it has arrived.
+    fn read(&mut self, scratch: &mut ScratchResponses, stats: &mut ThreadStats) -> Result<()>;
+}
+
 /// The connections and the statistics of one thread.
 pub struct Worker<'a> {
     pub producer_set: Option<ProducerSet<'a>>,
-    pub consumers: Vec<Consumer>,
+    pub consumers: Vec<Box<dyn Fetcher>>,
     pub stats: ThreadStats,
     pub timeout_ns: u64,
 }
 
 /// Responses that are decoded into again and again, so that their buffers are reused.
 #[derive(Default)]
-struct ScratchResponses {
+pub struct ScratchResponses {
     produce: ProduceResponse,
-    fetch: FetchResponse,
+    pub fetch: FetchResponse,
+    pub share_fetch: ShareFetchResponse,
 }
 
 impl Worker<'_> {
@@ -138,7 +157,7 @@ impl Worker<'_> {
             .iter_mut()
             .flat_map(|producer_set| &mut producer_set.producers);
         let of_producers = producers.map(|producer| &mut producer.connection);
-        let of_consumers = self.consumers.iter_mut().map(|consumer| &mut consumer.connection);
+        let of_consumers = self.consumers.iter_mut().map(|consumer| consumer.connection());
         of_producers
             .chain(of_consumers)
             .zip(0..)
@@ -173,11 +192,11 @@ impl Worker<'_> {
             }
         } else {
             let consumer = &mut self.consumers[token - producer_count];
-            if writable && consumer.connection.is_blocked() {
+            if writable && consumer.connection().is_blocked() {
                 consumer.write(poller)?;
             }
             if readable {
-                consumer.read(&mut scratch.fetch, &mut self.stats)?;
+                consumer.read(scratch, &mut self.stats)?;
                 consumer.fetch(poller)?;
             }
         }
@@ -224,7 +243,11 @@ impl Worker<'_> {
     fn check_timeout(&self, now_ns: u64) -> Result<()> {
         let producers = self.producers().iter().filter_map(Producer::waiting_since_ns);
         let oldest_ns = producers
-            .chain(self.consumers.iter().filter_map(Consumer::waiting_since_ns))
+            .chain(
+                self.consumers
+                    .iter()
+                    .filter_map(|consumer| consumer.waiting_since_ns()),
+            )
             .min();
         if oldest_ns.is_some_and(|since_ns| now_ns.saturating_sub(since_ns) > self.timeout_ns) {
             return Err(BenchError::Stalled(
