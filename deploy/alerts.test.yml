@@ -41,6 +41,10 @@ tests:
       - {series: 'raudal_remote_upload_overdue_seconds{job="raudal",instance="a",shard="0"}', values: 0x52 0+60x7}
       - {series: 'raudal_remote_damaged_reads_total{job="raudal",instance="a",shard="0"}', values: 2x60}
       - {series: 'raudal_group_lag_seconds{job="raudal",instance="a",group="g",topic="t"}', values: 0+5x60}
+      - {series: 'raudal_queue_backlog_records{job="raudal",instance="a",group="q",topic="t",partition="0"}', values: 900x60}
+      - {series: 'raudal_queue_accepted_total{job="raudal",instance="a",group="q",topic="t",partition="0"}', values: 0+50x60}
+      - {series: 'raudal_queue_waiting_dead_letters{job="raudal",instance="a",group="q",topic="t",partition="0"}', values: 1x60}
+      - {series: 'raudal_queue_dead_letters_total{job="raudal",instance="a",group="q",topic="t",partition="0"}', values: 0+1x60}
       - {series: 'raudal_metrics_omitted{job="raudal",instance="a",kind="groups"}', values: 0x60}
       - {series: 'raudal_metrics_omitted{job="raudal",instance="a",kind="partitions"}', values: 70x60}
     promql_expr_test:
@@ -86,6 +90,10 @@ tests:
       - {series: 'raudal_remote_upload_overdue_seconds{job="raudal",instance="a",shard="0"}', values: 0+60x60}
       - {series: 'raudal_remote_damaged_reads_total{job="raudal",instance="a",shard="0"}', values: 0+1x60}
       - {series: 'raudal_group_lag_seconds{job="raudal",instance="a",group="g",topic="t"}', values: 0+60x60}
+      - {series: 'raudal_queue_backlog_records{job="raudal",instance="a",group="q",topic="t",partition="0"}', values: 900x60}
+      - {series: 'raudal_queue_accepted_total{job="raudal",instance="a",group="q",topic="t",partition="0"}', values: 50x60}
+      - {series: 'raudal_queue_waiting_dead_letters{job="raudal",instance="a",group="q",topic="t",partition="0"}', values: 1x60}
+      - {series: 'raudal_queue_dead_letters_total{job="raudal",instance="a",group="q",topic="t",partition="0"}', values: 0x60}
       - {series: 'raudal_metrics_omitted{job="raudal",instance="a",kind="groups"}', values: 3x60}
       - {series: 'raudal_metrics_omitted{job="raudal",instance="a",kind="partitions"}', values: 70x60}
     promql_expr_test:
@@ -119,6 +127,8 @@ tests:
           - {labels: '{alertname="RaudalClusterPortSwitching"}', value: 1}
           - {labels: '{alertname="RaudalConnectionsNearLimit"}', value: 1}
           - {labels: '{alertname="RaudalGroupBehind"}', value: 1}
+          - {labels: '{alertname="RaudalQueueStalled"}', value: 1}
+          - {labels: '{alertname="RaudalDeadLettersBlocked"}', value: 1}
           - {labels: '{alertname="RaudalLagUnwatched"}', value: 1}
     alert_rule_test:
       - alertname: RaudalGroupBehind

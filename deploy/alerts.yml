@@ -192,10 +192,26 @@ groups:
         annotations:
           summary: "The group {{ $labels.group }} is more than 15 minutes behind in {{ $labels.topic }}."
           description: "`raudal doctor` says when retention will overtake it. Delete the group if it is abandoned."
+      - alert: RaudalQueueStalled
+        expr: >-
+          sum by (job, group, topic) (raudal_queue_backlog_records) > 0
+          unless sum by (job, group, topic) (rate(raudal_queue_accepted_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The share group {{ $labels.group }} has a backlog in {{ $labels.topic }}, and accepts no records."
+          description: "`raudal group describe` shows whether it has workers, and whether they only retry."
+      - alert: RaudalDeadLettersBlocked
+        expr: raudal_queue_waiting_dead_letters > 0 unless rate(raudal_queue_dead_letters_total[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The share group {{ $labels.group }} cannot write the dead letters of {{ $labels.topic }}."
+          description: "The node's log has the cause. The partition stops delivering when too many wait."
       - alert: RaudalLagUnwatched
-        expr: raudal_metrics_omitted{kind=~"groups|lags"} > 0
+        expr: raudal_metrics_omitted{kind=~"groups|lags|queues"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} leaves {{ $value }} {{ $labels.kind }} out of its metrics."
-          description: "For groups, raise raudal.metrics.max.groups. For lags, look for a leader that does not answer."
+          description: "For groups and queues, raise raudal.metrics.max.groups. For lags, look for a leader that does not answer."

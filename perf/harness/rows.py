@@ -8,6 +8,7 @@ from .balancing import balancing
 from .compaction import compaction
 from .experiments import Load
 from .lab import Lab, Warmer
+from .queues import Queue
 from .replication import UNREPLICATED, Failover, Replicated
 from .results import Sample
 from .tailing import Tailed
@@ -100,6 +101,10 @@ SWEPT_REQUESTS = (Measure("requests_per_s", "per second"), Measure("cpu_us_per_r
 SWEPT_BYTES = (BYTE_RATE, Measure("cpu_s_per_gib", "CPU s per GiB"))
 IDLE = "Idle, one shard"
 BARE_WRITE = "For scale, without a broker: a synced write of 4 KiB at 1,000 per second"
+BY_RECORDS = (
+    Measure("cpu_us_per_record", "broker CPU, µs per acknowledged record"),
+    Measure("records_per_s", "records per second"),
+)
 RESUMING = (Measure("resume_s", "time until writes resume, s"),)
 
 # fmt: off
@@ -174,6 +179,11 @@ ROWS = (
         transactions.small_transactions,
         (Measure("commits_per_cpu_s", "transactions per broker CPU-second"),
          Measure("requests_per_s", "transactions per second")), BOTH_MODES),
+
+    Row("queue-1", "queues", "A share group of 16 on 4 partitions, one 100 B record per fetch",
+        Queue(fetch_records=1, stored_records=100_000), BY_RECORDS, BOTH_MODES),
+    Row("queue-100", "queues", "A share group of 16 on 4 partitions, 100 × 100 B per fetch",
+        Queue(fetch_records=100, stored_records=5_000_000), BY_RECORDS, BOTH_MODES),
 
     Row("tls-produce", "tls", "Produce over TLS, 16 KiB batches of 1 KB records, 8 connections",
         replace(BATCHED, uses_tls=True, equal_bytes=True, most_bytes=host.GIB), (CPU_PER_GIB,)),
@@ -265,7 +275,7 @@ ROWS = (
 DEFAULT_ROUNDS = {"produce": 3, "fetch": 3, "latency": 3, "lifecycle": 3, "extra": 3, "groups": 3}
 DEFAULT_ROUNDS |= {"java": 1, "compaction": 1, "scaling": 1, "sweep": 1, "sweep-journal": 1, "sweep-disk": 3}
 DEFAULT_ROUNDS |= {"transactions": 3, "tls": 3, "replication": 3, "failover": 2, "tailing": 3, "steady": 1}
-DEFAULT_ROUNDS |= {"lifecycle-scale": 1, "growth": 1, "balancing": 1, "tiering": 1, "io": 3}
+DEFAULT_ROUNDS |= {"lifecycle-scale": 1, "growth": 1, "balancing": 1, "tiering": 1, "io": 3, "queues": 3}
 # These groups run in this order, because failover kills a Kafka node, and its replacement JVM is not warmed up.
 CLUSTER_GROUPS = ("replication", "failover")
 # These groups do not use `raudal bench`, so they warm Kafka up with their own loads.
@@ -276,10 +286,10 @@ def warmers(rows: list[Row]) -> list[Warmer]:
     """Returns the loads that warm Kafka up, so that the JVM has compiled the code that `rows` exercise."""
     rows = [row for row in rows if row.group != "tls"]
     loads = [row.experiment for row in rows if isinstance(row.experiment, Load)]
-    if any(row.group not in (*OWN_WARMERS, *CLUSTER_GROUPS) for row in rows):
+    if any(row.group not in (*OWN_WARMERS, *CLUSTER_GROUPS, "queues") for row in rows):
         loads += [SPREAD_BATCHED, END_TO_END]
     distinct: list[Warmer] = [*{load.flat_out() + load.kafka_flags(): load.warm for load in loads}.values()]
-    distinct += [row.experiment.warm for row in rows if isinstance(row.experiment, Tailed)]
+    distinct += [row.experiment.warm for row in rows if isinstance(row.experiment, Tailed | Queue)]
     return distinct + [warmer for group, warmer in OWN_WARMERS.items() if any(row.group == group for row in rows)]
 
 

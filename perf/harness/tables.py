@@ -285,6 +285,7 @@ def measured(results: Results, rows: Iterable[Row] = ROWS) -> dict[str, str]:
         "compaction": of_groups("compaction"),
         "groups": of_groups("groups"),
         "transactions": of_groups("transactions"),
+        "queues": of_groups("queues"),
         "tls": of_groups("tls"),
         "replication": of_groups(*CLUSTER_GROUPS),
         "replication-cost": replication_cost(results, rows),

@@ -25,6 +25,7 @@ mod cli_log;
 mod cli_log_metadata;
 mod cli_produce;
 mod cli_produce_records;
+mod cli_queue;
 mod cli_security;
 mod cli_topic;
 mod cli_topic_changes;

@@ -39,6 +39,8 @@ def test_prometheus_scrapes_figures_that_match_the_load(unstarted_cluster: Clust
         create_topic(cluster.bootstrap, "orders")
         cluster.wait_until_whole("orders")
         commit(cluster.bootstrap, AWKWARD_GROUP, "orders", [0] * PARTITIONS)
+        queue = ("workers", "--create", "--share", "--topic", "orders", "--to", "earliest")
+        run(cluster.nodes[1].binary, "group", "reset-offsets", *queue, "--bootstrap", cluster.bootstrap)
         prometheus.wait_for("count(raudal_node_info)", 3)
         with closing(Traffic(cluster.bootstrap, "orders", "readers")) as traffic:
             prometheus.wait_for("sum(rate(raudal_fetched_records_total[1m])) > bool 100", 1)
@@ -61,6 +63,8 @@ def test_prometheus_scrapes_figures_that_match_the_load(unstarted_cluster: Clust
             f"raudal_group_lag_records{awkward}": records,
             f"raudal_group_lag_seconds{awkward} > bool 0": 1,
             'raudal_group_lag_records{group="readers"} + raudal_group_lag_seconds': 0,
+            'sum(raudal_queue_backlog_records{group="workers"})': records,
+            "count(rate(raudal_queue_redeliveries_total[5m]))": PARTITIONS,
             "sum(raudal_quorum_is_leader)": 1,
             "min(histogram_quantile(0.5, raudal_fsync_duration_seconds_bucket) > bool 0)": 1,
             'sum(raudal_request_duration_seconds_bucket{le="+Inf"}) / sum(raudal_request_duration_seconds_count)': 1,

@@ -154,7 +154,22 @@ pub struct Group {
     pub has_members: bool,
     /// The members and their assignments. Only a consumer group with members has a description.
     pub description: Option<client::Group>,
+    /// For a share group, these are the start offsets of the partitions that have a backlog.
     pub committed_offsets: Vec<CommittedOffset>,
+    /// A share group's figures, by topic.
+    pub queues: BTreeMap<String, Queue>,
+}
+
+/// A share group's figures in one topic. Kafka does not report redeliveries or dead letters.
+#[derive(Clone, Copy, Default)]
+pub struct Queue {
+    pub backlog: i64,
+    /// The dead letters that wait in partitions which had some in both samples, and wrote none in between.
+    pub blocked_dead_letters: i64,
+    /// The number of redeliveries between the two samples.
+    pub redeliveries: i64,
+    /// How far the start offsets moved between the two samples.
+    pub finished: i64,
 }
 
 /// A group's committed offset in one partition.

@@ -6,7 +6,7 @@ import shutil
 import signal
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 
 from chaos import damage
@@ -14,8 +14,9 @@ from chaos.network import CLIENTS, Network
 from chaos.plan import Fault, Round
 from harness import admin, audit
 from harness.cluster import NODE_IDS, Cluster
-from harness.load import LiveConsumer, LiveProducer, Workload
+from harness.load import QUICK_RECONNECTS, LiveConsumer, LiveProducer, Workload
 from harness.waiting import wait_until
+from harness.workers import CONFLUENT_WORKER, QUICK_QUEUES, Workers
 
 TOPIC = "chaos"
 PARTITIONS = 6
@@ -24,6 +25,12 @@ PARTITIONS = 6
 NODE_FLAGS = ("--set", "replica.lag.time.max.ms=2000", "--set", "leader.imbalance.check.interval.seconds=1")
 # The first scrub would otherwise begin 10 s after a start.
 EAGER_SCRUB = ("--set", "raudal.scrub.interval.ms=1000")
+# A killed worker's partitions and records would otherwise wait 45 s and 30 s for another worker.
+QUICK_TAKEOVERS = (
+    *("--set", "group.share.session.timeout.ms=1500", "--set", "group.share.min.session.timeout.ms=1500"),
+    *("--set", "group.share.record.lock.duration.ms=2000", "--set", "group.share.min.record.lock.duration.ms=2000"),
+)
+WORKERS = 3
 
 # Clients must give up on a silent leader and find the next one while the fault lasts.
 SHORT_TIMEOUTS = {
@@ -54,18 +61,27 @@ class Trial:
 
     def run(self, rounds: Iterable[Round], flags: Iterable[str]) -> None:
         cluster = self._cluster
-        cluster.found(*NODE_FLAGS, *EAGER_SCRUB, *flags)
+        cluster.found(*NODE_FLAGS, *EAGER_SCRUB, *QUICK_QUEUES, *QUICK_TAKEOVERS, *flags)
         admin.create_topic(cluster.bootstrap, TOPIC, PARTITIONS, admin.SMALLEST_SEGMENTS)
         cluster.wait_until_whole(TOPIC)
 
-        with self._consumer:
+        node = cluster.nodes[NODE_IDS[0]]
+        workers = Workers(node.binary, cluster.bootstrap, "workers", TOPIC, node.data_dir.parent)
+        workers.configure()
+        with self._consumer, closing(workers):
             with self._producer:
                 for number, round_ in enumerate(rounds, 1):
+                    _replace_oldest_worker(workers)
                     self._play(number, round_)
             acknowledged = self._producer.counts
             self._consumer.wait_for(acknowledged)
+            workers.wait_until_drained()
+            workers.leave(*workers.members)
 
         cluster.wait_until_whole(TOPIC)
+        dead_letters = set(workers.dead_letters())
+        workers.deliveries().check(acknowledged, dead_letters)
+        print(f"The queue's workers accepted every record but for {len(dead_letters)} dead letters.")
         audit.check_records(cluster.bootstrap, TOPIC, acknowledged, WORKLOAD)
         for node in cluster.nodes.values():
             node.stop()
@@ -147,3 +163,13 @@ class Trial:
                 }
                 with self._network.cut(victim, far_ends[fault]):
                     yield
+
+
+def _replace_oldest_worker(workers: Workers) -> None:
+    """Kills a worker of the queue, and fills the pool up again. A new worker must get work before the next fault."""
+    if workers.members:
+        workers.kill(workers.members[0])
+    settings = QUICK_RECONNECTS | SHORT_TIMEOUTS | {"fetch.wait.max.ms": 100}
+    while len(workers.members) < WORKERS:
+        newest = workers.join(CONFLUENT_WORKER, *(f"{name}={value}" for name, value in settings.items()))
+    workers.wait_for_answer(newest)

@@ -4,16 +4,25 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, IsolationLevel, KafkaError, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from harness import admin
+from harness.commands import run
 from harness.load import QUICK_RECONNECTS
 from harness.waiting import DEADLINE_S, wait_until
 from power_cuts import workload
 from power_cuts.clients import Report, quick_consumer, transactional_producer
-from power_cuts.history import LostDataError, OffsetHistory, RecordHistory, StoredRecord, TransactionHistory
+from power_cuts.history import (
+    LostDataError,
+    OffsetHistory,
+    QueueHistory,
+    RecordHistory,
+    StoredRecord,
+    TransactionHistory,
+)
 from power_cuts.workload import GROUPS, TRANSACTION_PARTITIONS, TRANSACTION_TOPIC, WRITERS, Partition
 
 CUTS_PER_RECORD = 3
@@ -22,12 +31,14 @@ Transactions are small, so all of them are checked after every cut."""
 
 
 class Audit:
-    def __init__(self, bootstrap: str) -> None:
+    def __init__(self, binary: Path, bootstrap: str) -> None:
+        self._binary = binary
         self._bootstrap = bootstrap
         self._partition_counts: dict[str, int] = {}
         self._ends_at_round_starts: deque[dict[Partition, int]] = deque(maxlen=CUTS_PER_RECORD)
         self._records = RecordHistory()
         self._offsets = OffsetHistory()
+        self._queue = QueueHistory()
         self._transactions = {writer: TransactionHistory(writer) for writer in WRITERS}
 
     def prepare_round(self, round_number: int) -> dict[Partition, int]:
@@ -38,6 +49,9 @@ class Audit:
         for topic, partitions in wanted.items():
             if topic not in self._partition_counts:
                 self._create_topic(client, topic, partitions)
+        if round_number == 1:
+            start = ("--topic", workload.QUEUE_TOPIC, "--to", "earliest")
+            self._raudal("group", "reset-offsets", workload.SHARE_GROUP, "--create", "--share", *start)
         ends = _ends(client, _partitions(wanted), IsolationLevel.READ_UNCOMMITTED)
         self._ends_at_round_starts.append(ends)
         if round_number > CUTS_PER_RECORD:
@@ -48,7 +62,7 @@ class Audit:
         return ends
 
     def check(self, reports: list[Report], round_number: int) -> None:
-        for history in (self._records, self._offsets, *self._transactions.values()):
+        for history in (self._records, self._offsets, self._queue, *self._transactions.values()):
             history.record_reports(reports)
         self._check_topics()
         plain = {topic: count for topic, count in self._partition_counts.items() if topic != TRANSACTION_TOPIC}
@@ -56,6 +70,16 @@ class Audit:
         for group, offsets in self._committed_offsets(GROUPS).items():
             self._offsets.check(group, offsets)
         self._check_transactions()
+        self._check_queue()
+
+    def _check_queue(self) -> None:
+        topic = workload.QUEUE_TOPIC
+        left = self._raudal("consume", topic, "--share", "--group", workload.SHARE_GROUP, "--format", "{offset}")
+        [end] = admin.end_offsets(self._bootstrap, topic, 1)
+        self._queue.check([*map(int, left.split())], end)
+
+    def _raudal(self, *words: str) -> bytes:
+        return run(self._binary, *words, "--bootstrap", self._bootstrap)
 
     def _check_topics(self) -> None:
         topics = {topic for topic in admin.topic_names(self._bootstrap) if not topic.startswith("__")}

@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartition
+from confluent_kafka import AcknowledgeType, Consumer, KafkaError, Message, Producer, ShareConsumer, TopicPartition
 
 from harness.confluent import open_consumer
 from harness.load import QUICK_RECONNECTS
@@ -39,6 +39,8 @@ class Kind(StrEnum):
     COMMIT_ACKNOWLEDGED = auto()
     ABORT_ACKNOWLEDGED = auto()
     TRANSACTION_READ = auto()
+    ACCEPT_SENT = auto()
+    ACCEPT_ANSWERED = auto()
     FAILED = auto()
 
 
@@ -162,6 +164,27 @@ def _tail(plan: Plan) -> None:
             _report(Kind.RECORD_READ, message.key().decode(), message.offset())
 
 
+def _work_off_queue(plan: Plan) -> None:
+    """Accepts the queue's records. It first releases some, so that the stored state is more than a start offset."""
+    settings = {"group.id": workload.SHARE_GROUP, "share.acknowledgement.mode": "explicit", **QUICK_RECONNECTS}
+    consumer = ShareConsumer({"bootstrap.servers": plan.bootstrap, **settings})
+    consumer.subscribe([workload.QUEUE_TOPIC])
+    while True:
+        accepted = []
+        for message in consumer.poll():
+            assert message.error() is None, message.error()
+            if message.offset() % 3 == 0 and message.delivery_count() == 1:
+                consumer.acknowledge(message, AcknowledgeType.RELEASE)
+            else:
+                _report(Kind.ACCEPT_SENT, workload.SHARE_GROUP, message.offset())
+                consumer.acknowledge(message, AcknowledgeType.ACCEPT)
+                accepted.append(message.offset())
+        errors = list(consumer.commit_sync().values())
+        assert not any(errors), errors
+        for offset in accepted if errors == [None] else []:
+            _report(Kind.ACCEPT_ANSWERED, workload.SHARE_GROUP, offset)
+
+
 def _offsets(number: int) -> list[TopicPartition]:
     return [TopicPartition(TRANSACTION_TOPIC, partition, number) for partition in workload.COMMITTED_PARTITIONS]
 
@@ -207,6 +230,7 @@ def _run_and_report_failure(client: Callable[[], None]) -> None:
 def _run_until_killed(plan: Plan) -> None:
     clients = [
         partial(_tail, plan),
+        partial(_work_off_queue, plan),
         *(partial(_produce, plan, stream) for stream in workload.streams(plan.round_number)),
         *(partial(_commit_offsets, plan, group) for group in workload.GROUPS),
         *(partial(_transact, plan, writer) for writer in workload.WRITERS),

@@ -68,6 +68,30 @@ class RecordHistory:
             raise LostDataError(f"{len(lost)} of {total} records that were acknowledged or read, such as {min(lost)}")
 
 
+class QueueHistory:
+    """The history of the share group, whose topic has one partition."""
+
+    def __init__(self) -> None:
+        self._sent: set[int] = set()
+        self._answered: set[int] = set()
+
+    def record_reports(self, reports: Iterable[Report]) -> None:
+        for kind, _, offset in reports:
+            if kind is Kind.ACCEPT_SENT:
+                self._sent.add(offset)
+            elif kind is Kind.ACCEPT_ANSWERED:
+                self._answered.add(offset)
+
+    def check(self, left: list[int], end: int) -> None:
+        """Checks the offsets that the group still had to deliver after a cut, and which have now been accepted."""
+        if again := self._answered.intersection(left):
+            raise LostDataError(f"{len(again)} answered acknowledgements of the queue, such as of offset {min(again)}")
+        if skipped := set(range(end)).difference(self._sent, left):
+            raise LostDataError(f"{len(skipped)} records that the queue never delivered, such as offset {min(skipped)}")
+        self._sent.update(left)
+        self._answered.update(left)
+
+
 class OffsetHistory:
     """The history of the offsets that are committed outside transactions. A group has at most one commit in flight."""
 

@@ -50,7 +50,7 @@ class Trial:
         self._log = (directory / "node.log").open("ab")
         self._spare_log = (directory / "spare-node.log").open("ab")
         self._node = Node(binary, self._disk.mount_point / "data", log=self._log)
-        self._audit = Audit(self._node.bootstrap)
+        self._audit = Audit(binary, self._node.bootstrap)
 
     def run(self, rounds: int) -> None:
         self._disk.format().mount()
@@ -83,7 +83,8 @@ class Trial:
         print(
             f"{round_number:3}  shards {shards_before} to {self._shards}, {counts[Kind.RECORD_ACKNOWLEDGED]:5} records,"
             f" {counts[Kind.OFFSET_ACKNOWLEDGED]:4} offset commits, {counts[Kind.COMMIT_ACKNOWLEDGED]:3} transactions,"
-            f" {counts[Kind.ABORT_ACKNOWLEDGED]:3} aborts, in {time.monotonic() - started:.1f} s",
+            f" {counts[Kind.ABORT_ACKNOWLEDGED]:3} aborts, {counts[Kind.ACCEPT_ANSWERED]:4} accepted in a queue,"
+            f" in {time.monotonic() - started:.1f} s",
             flush=True,
         )
 
@@ -142,6 +143,7 @@ class Trial:
 def _wait_for_every_kind_of_work(clients: Clients, round_number: int) -> None:
     """Waits for an acknowledgement of each kind of work, since a cut proves nothing about work that had none."""
     missing = {
+        (Kind.ACCEPT_ANSWERED, workload.SHARE_GROUP),
         *((Kind.OFFSET_ACKNOWLEDGED, group) for group in workload.GROUPS),
         *((Kind.COMMIT_ACKNOWLEDGED, writer) for writer in workload.WRITERS),
         *((Kind.ABORT_ACKNOWLEDGED, writer) for writer in workload.WRITERS),

@@ -39,6 +39,7 @@ def streams(round_number: int) -> list[Stream]:
         Stream("small", 32, {Size.SMALL: 1000}),
         Stream("batches", 4, {Size.BATCH: 80}),
         Stream("mixed", 2, mixed),
+        Stream(QUEUE_TOPIC, 1, {Size.SMALL: 300}),
         Stream(topic_of_round(round_number), 3, mixed),
     ]
 
@@ -76,6 +77,9 @@ GROUPS = [f"group-{index}" for index in range(4)]
 
 WRITERS = [f"writer-{index}" for index in range(2)]
 """The transactional ids. Each is also the id of a group, whose offsets its transactions set to their own number."""
+
+QUEUE_TOPIC = "jobs"
+SHARE_GROUP = "workers"
 
 TRANSACTION_TOPIC = "transactions"
 TRANSACTION_PARTITIONS = 6

@@ -9,6 +9,7 @@ mod hot_partitions;
 mod leaders;
 mod members;
 mod ports;
+mod queues;
 mod replication;
 mod retention;
 mod sizes;
@@ -36,6 +37,7 @@ pub fn all(snapshot: &ClusterSnapshot) -> Vec<Finding> {
         disks::check,
         retention::check,
         members::check,
+        queues::check,
         hot_partitions::check,
         hot_cores::check,
         sizes::check,

@@ -56,6 +56,7 @@ fn seconds_left(setting: (&str, &str), lag: i64, age_s: f64, records_per_s: f64)
         unread,
     };
     snapshot.groups.push(Group {
+        queues: Default::default(),
         name: "g".into(),
         has_members: true,
         description: None,

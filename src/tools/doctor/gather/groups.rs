@@ -6,11 +6,12 @@ use std::time::Instant;
 use super::broker_sample::{Round, SampleTarget};
 use super::seconds_between;
 use super::worker_pool::JobContext;
+use crate::client::share::{SharePartitions, start_offsets};
 use crate::client::{self, Connection, Offsets, PartitionName, check};
 use crate::protocol::wire::ListGroupsRequest;
 use crate::protocol::wire::consumer_protocol::PROTOCOL_TYPE;
 use crate::tools::doctor::report::Cause;
-use crate::tools::doctor::snapshot::{CommittedOffset, Group, Unread};
+use crate::tools::doctor::snapshot::{CommittedOffset, Group, Queue, Unread};
 
 // These two limits bound the doctor's memory. They are for the whole cluster, and each broker gets an equal share.
 const MAX_GROUPS: usize = 20_000;
@@ -22,6 +23,8 @@ const MIN_OFFSETS_AND_MEMBERS: usize = 2000;
 pub struct GroupSample {
     read_at: Instant,
     offsets: BTreeMap<String, Offsets>,
+    /// The partitions of a share group that could be read.
+    shared: SharePartitions,
     has_members: bool,
     /// The members and their assignments, which are read only for consumer groups in the second round.
     description: Option<client::Group>,
@@ -41,8 +44,6 @@ pub fn read(
         Ok(listed.groups)
     });
     let mut listed = listed.unwrap_or_default();
-    // A share group has no committed offsets.
-    listed.retain(|group| !group.group_type.eq_ignore_ascii_case("share"));
     listed.sort_by(|a, b| a.group_id.cmp(&b.group_id));
     let mut entries_left = (MAX_OFFSETS_AND_MEMBERS / target.broker_count).max(MIN_OFFSETS_AND_MEMBERS);
     let mut groups = BTreeMap::new();
@@ -57,12 +58,20 @@ pub fn read(
         }
         let name = group.group_id;
         let has_members = group.group_state != "Empty";
-        let Some(offsets) = context.try_request("groups", 1, || broker.committed_offsets(&name)) else {
+        let found = if group.group_type.eq_ignore_ascii_case("share") {
+            read_share_group(broker, &name, context)
+        } else {
+            let offsets = context.try_request("groups", 1, || broker.committed_offsets(&name));
+            offsets.map(|offsets| (offsets, SharePartitions::new()))
+        };
+        let Some((offsets, shared)) = found else {
             continue;
         };
+        entries_left = entries_left.saturating_sub(shared.len());
         let mut commits = GroupSample {
             read_at: Instant::now(),
             offsets,
+            shared,
             has_members,
             description: None,
         };
@@ -82,12 +91,53 @@ pub fn read(
     groups
 }
 
+/// Returns a share group's start offsets where it has a backlog, and the state of each partition that could be read.
+fn read_share_group(
+    broker: &mut Connection,
+    name: &str,
+    context: &mut JobContext,
+) -> Option<(BTreeMap<String, Offsets>, SharePartitions)> {
+    let mut partitions = context.try_request("groups", 1, || broker.share_partitions(name))?;
+    partitions.retain(|partition, state| {
+        let readable = check(state.error_code, state.error_message.as_deref(), || {
+            format!("read the state of group {name} in {partition}")
+        });
+        let what = "partitions of share groups";
+        context.unchecked.ok_or_add(what, 1, readable).is_some()
+    });
+    // Kafka's start offset may stay before records that are done, which would look like records that wait.
+    let mut with_backlog = partitions.clone();
+    with_backlog.retain(|_, state| state.lag != 0);
+    Some((start_offsets(&with_backlog).ok()?, partitions))
+}
+
+/// Sums up a share group's partitions by topic. A partition that is only in one sample is left out.
+fn compare_queues(first: &SharePartitions, second: &SharePartitions) -> BTreeMap<String, Queue> {
+    let mut queues = BTreeMap::<_, Queue>::new();
+    for (name, now) in second {
+        let Some(before) = first.get(name) else {
+            continue;
+        };
+        let add = |sum: &mut i64, more: i64| *sum = sum.saturating_add(more.max(0));
+        let queue = queues.entry(name.topic.clone()).or_default();
+        add(&mut queue.backlog, now.lag);
+        add(&mut queue.redeliveries, now.redeliveries.saturating_sub(before.redeliveries));
+        add(&mut queue.finished, now.start_offset - before.start_offset);
+        if before.waiting_dead_letters > 0 && now.dead_letters == before.dead_letters {
+            add(&mut queue.blocked_dead_letters, now.waiting_dead_letters);
+        }
+    }
+    queues
+}
+
 /// Combines the two samples of each group into committed offsets with their rates. An offset that is only in the second
 /// sample has no rate, and is left out.
 pub fn compare(first: &BTreeMap<String, GroupSample>, second: BTreeMap<String, GroupSample>) -> Vec<Group> {
     let group = |(name, now): (String, GroupSample)| {
         let mut committed_offsets = Vec::new();
+        let mut queues = BTreeMap::new();
         if let Some(before) = first.get(&name) {
+            queues = compare_queues(&before.shared, &now.shared);
             let seconds = seconds_between(Some(before.read_at), Some(now.read_at));
             for (topic, offsets) in &now.offsets {
                 committed_offsets.extend(offsets.iter().filter_map(|(&partition, &committed)| {
@@ -108,6 +158,7 @@ pub fn compare(first: &BTreeMap<String, GroupSample>, second: BTreeMap<String, G
             has_members: now.has_members,
             description: now.description,
             committed_offsets,
+            queues,
         }
     };
     second.into_iter().map(group).collect()

@@ -1,0 +1,1 @@
+"""The slower checks of share groups, which scripts/test-queues runs."""
