@@ -3,6 +3,7 @@
 //! `net/rpc` carries them, and `node/dispatch.rs` routes each to its handler. The numbers of the requests, and the
 //! order and tags of their fields, are part of the protocol between nodes.
 
+use crate::broker::metrics::QueueFigures;
 use crate::broker::share_groups::{ShareState, ShareStateRequest};
 use bytes::Bytes;
 
@@ -22,6 +23,7 @@ one_of!(ShardRequest, "kind of shard request" {
     6 => GroupDetailsRequest,
     12 => WriteDeadLetters,
     10 => ShareStateRequest,
+    13 => QueueFiguresRequest,
 });
 
 structs! {
@@ -68,6 +70,9 @@ structs! {
 
     /// Asks a broker for the committed offsets of the groups that it coordinates, up to the given limits.
     GroupOffsetsRequest { limits: GroupOffsetsLimits }
+
+    /// Asks a broker for the figures of the share groups in the partitions that it leads.
+    QueueFiguresRequest { max_rows: u32 }
 
     /// Asks a leader where its logs start and end, and how old the record at a given offset is.
     LogOffsetsRequest { queries: Vec<OffsetQuery> }
@@ -127,6 +132,8 @@ structs! {
         3 => batches: Vec<CommittedBatches> [0..],
         4 => details: Vec<GroupDetails> [0..],
         10 => share_states: Vec<ShareState> [0..],
+        13 => queues: Vec<QueueFigures> [0..],
+        14 => queue_count: u64 [0..],
     }
 }
 
@@ -141,6 +148,7 @@ impl Request for ShardRequest {
                 | Self::ReadBatchesRequest(_)
                 | Self::GroupDetailsRequest(_)
                 | Self::WriteDeadLetters(_)
+                | Self::QueueFiguresRequest(_)
         )
     }
 }
@@ -186,6 +194,13 @@ pub struct GroupOffsetsReply {
     pub groups: Vec<GroupOffsets>,
     /// The number of the broker's groups, including those that did not fit.
     pub group_count: u64,
+}
+
+/// The reply to a [`QueueFiguresRequest`].
+pub struct QueueFiguresReply {
+    pub queues: Vec<QueueFigures>,
+    /// The number of entries, including those beyond the request's limit.
+    pub queue_count: u64,
 }
 
 /// The reply to a [`LogOffsetsRequest`].
@@ -246,6 +261,7 @@ macro_rules! call {
 call!(VerifyTxnPartitions => VerifyTxnPartitionsReply { error_code, partition_codes });
 call!(WriteTxnMarkers => WriteTxnMarkersReply { partition_codes });
 call!(GroupOffsetsRequest => GroupOffsetsReply { error_code, groups, group_count });
+call!(QueueFiguresRequest => QueueFiguresReply { queues, queue_count });
 call!(LogOffsetsRequest => LogOffsetsReply { logs });
 call!(WriteDeadLetters => WriteDeadLettersReply { error_code });
 call!(ShareStateRequest => ShareStateReply { share_states });

@@ -4,12 +4,14 @@
 //! them.
 
 pub(super) mod lag;
+mod queues;
 mod replica_metrics;
 mod tiering_metrics;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use queues::{QueueFigures, handle_queue_figures};
 pub use replica_metrics::{PartitionMetrics, ReplicaMetrics, TopicMetrics};
 pub use tiering_metrics::TieringMetrics;
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::broker::browsing;
 use crate::broker::coordinators::Coordinators;
-use crate::broker::metrics::lag;
+use crate::broker::metrics::{handle_queue_figures, lag};
 use crate::broker::replicas::ReplicaManager;
 use crate::broker::replication::Replication;
 use crate::broker::rpc::{ShardRequest, ShardResponse};
@@ -62,6 +62,7 @@ impl<E: Env> Service for ShardService<E> {
                     .await
                     .into()
             }
+            ShardRequest::QueueFiguresRequest(request) => handle_queue_figures(&self.shares, request).into(),
             ShardRequest::LogOffsetsRequest(request) => {
                 lag::handle_log_offsets(&self.replicas, self.remote_reader.as_ref(), request)
                     .await

@@ -49,7 +49,7 @@ impl GroupOffsetsLimits {
 
 /// Cuts a name to [`MAX_NAME_BYTES`]. A name that was cut ends in a checksum of the whole name, so that groups with the
 /// same prefix stay distinct.
-pub(super) fn shortened(name: &str) -> String {
+pub fn shortened(name: &str) -> String {
     if name.len() <= MAX_NAME_BYTES {
         return name.to_owned();
     }

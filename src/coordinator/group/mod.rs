@@ -37,7 +37,7 @@ use consumer::ConsumerGroup;
 pub use consumer::check_heartbeat;
 pub use context::{Caller, DelayedResponse, OperationContext, SideEffect, WaiterId};
 pub use details::{GroupDescription, GroupDetails};
-pub use group_offsets::{GroupOffsets, GroupOffsetsLimits, TopicOffsets, start_of_shortened};
+pub use group_offsets::{GroupOffsets, GroupOffsetsLimits, TopicOffsets, shortened, start_of_shortened};
 pub use offset_commit::errors_if_all_partitions_unknown;
 pub use offset_export::{ExportedGroup, OffsetsPage};
 pub use offset_import::{ImportedGroup, ImportedPartition, OffsetImport};

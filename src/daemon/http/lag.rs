@@ -14,7 +14,7 @@ use crate::protocol::ids::{BrokerId, NodeId, Offset, PartitionIndex};
 use crate::util::text::printable;
 
 /// The most brokers that are asked at once, which bounds the memory of their replies.
-const BROKERS_AT_ONCE: usize = 16;
+pub const BROKERS_AT_ONCE: usize = 16;
 
 /// The leaders' replies, by query.
 pub type LogOffsetsByQuery = BTreeMap<OffsetQuery, LogOffsets>;

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures_util::future::join;
+use futures_util::future::{join, join3};
 
 use super::collector::{MetricsCollector, ShardSnapshot, merge_histograms};
 use super::lag::{self, Groups, Lag, LogOffsetsByQuery};
 use super::metric_set::{Family, MetricSet, Value};
+use super::queues::{Queues, list_queues};
 use crate::broker::api;
-use crate::broker::metrics::{PartitionMetrics, ReplicaMetrics, ShardMetrics, TopicMetrics};
+use crate::broker::metrics::{PartitionMetrics, QueueFigures, ReplicaMetrics, ShardMetrics, TopicMetrics};
 use crate::config::NodeConfig;
 use crate::coordinator::group::GroupOffsetsLimits;
 use crate::metadata::{Image, Partition, ProtocolVersion};
+use crate::util::text::printable;
 
 /// The data that was collected for one scrape.
 #[derive(Default)]
@@ -25,6 +27,7 @@ struct Scrape {
     replica_metrics: Vec<Rc<ReplicaMetrics>>,
     groups: Groups,
     log_offsets: LogOffsetsByQuery,
+    queues: Queues,
 }
 
 /// The most committed offsets from which a scrape computes lag. A group that does not fit is counted as omitted.
@@ -44,7 +47,8 @@ pub async fn scrape(collector: &MetricsCollector) -> String {
         let log_offsets = lag::query_leaders(collector, &image, &groups, Vec::new()).await;
         (groups, log_offsets)
     };
-    let (snapshots, (groups, log_offsets)) = join(collector.replica_metrics(), measure_lag).await;
+    let queues = list_queues(collector, &image, Some(config.node_id), config.settings.metrics_max_groups);
+    let (snapshots, (groups, log_offsets), queues) = join3(collector.replica_metrics(), measure_lag, queues).await;
     for (shard, snapshot) in shards.iter_mut().zip(&snapshots) {
         shard.is_responsive &= snapshot.is_new;
     }
@@ -58,6 +62,7 @@ pub async fn scrape(collector: &MetricsCollector) -> String {
         replica_metrics,
         groups,
         log_offsets,
+        queues,
     }
     .to_metric_set()
     .into_text()
@@ -186,6 +191,18 @@ const PARTITION_METRICS: &[Metric<PartitionMetrics>] = &[
     metric("raudal_partition_leader", "1 if the replica is the leader, and 0 if it is a follower.", |it| it.leads.into()),
 ];
 
+#[rustfmt::skip]
+const QUEUE_METRICS: &[Metric<QueueFigures>] = &[
+    metric("raudal_queue_backlog_records", "Records that a share group has not finished, including those in flight.", |it| it.backlog.into()),
+    metric("raudal_queue_in_flight_records", "Records that the group's members hold.", |it| it.in_flight.into()),
+    metric("raudal_queue_waiting_dead_letters", "Records that wait to be written to the dead-letter topic.", |it| it.waiting_dead_letters.into()),
+    metric("raudal_queue_accepted_total", "Records that members have accepted.", |it| it.accepted.into()),
+    metric("raudal_queue_redeliveries_total", "Deliveries that were not a record's first.", |it| it.redeliveries.into()),
+    metric("raudal_queue_expired_locks_total", "Deliveries whose lock expired before they were acknowledged.", |it| it.expired_locks.into()),
+    metric("raudal_queue_dead_letters_total", "Records written to the dead-letter topic.", |it| it.dead_letters.into()),
+    metric("raudal_queue_discarded_total", "Records that were rejected or reached the delivery limit, in a group without a dead-letter topic.", |it| it.discarded.into()),
+];
+
 impl Scrape {
     fn to_metric_set(&self) -> MetricSet {
         let mut set = MetricSet::default();
@@ -196,8 +213,9 @@ impl Scrape {
         let omitted = self
             .add_topic_metrics(&mut set)
             .into_iter()
-            .chain(self.add_group_metrics(&mut set));
-        let help = "Topics, partitions and groups left out because of the raudal.metrics.max settings, and lags that could not be measured.";
+            .chain(self.add_group_metrics(&mut set))
+            .chain([self.add_queue_metrics(&mut set)]);
+        let help = "Topics, partitions, groups and queues left out because of the raudal.metrics.max settings, and lags that could not be measured.";
         set.add(
             "raudal_metrics_omitted",
             help,
@@ -428,6 +446,27 @@ impl Scrape {
                 count: online.saturating_sub(settings.metrics_max_partitions) as u64,
             },
         ]
+    }
+
+    /// Adds the metrics of share groups in the partitions that this node leads, and returns how many were left out. Each
+    /// partition has series of its own, because a sum would fall when a partition moves, which looks like a restart.
+    fn add_queue_metrics(&self, set: &mut MetricSet) -> Omitted {
+        // Two ids may be the same once they are escaped, and a scrape must not have a series twice.
+        let mut by_labels = BTreeMap::new();
+        for figures in &self.queues.listed {
+            if let Some(topic) = self.image.topic_by_id(figures.partition.topic_id) {
+                let index = figures.partition.index.to_string();
+                by_labels.insert([printable(&figures.group), topic.name.to_string(), index], figures);
+            }
+        }
+        for Metric { name, help, read } in QUEUE_METRICS {
+            let samples = by_labels.iter().map(|(labels, it)| (labels.clone(), read(it)));
+            set.add(name, help, ["group", "topic", "partition"], samples);
+        }
+        Omitted {
+            kind: "queues",
+            count: self.queues.omitted + (self.queues.listed.len() - by_labels.len()) as u64,
+        }
     }
 
     /// Adds the metrics of the groups that this node coordinates, and returns how many groups and lags were left out.

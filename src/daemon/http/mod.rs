@@ -16,6 +16,7 @@ mod logins;
 mod metric_set;
 mod metrics;
 mod query;
+mod queues;
 mod rate_limited_cache;
 mod records;
 mod rights;
