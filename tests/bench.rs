@@ -87,8 +87,14 @@ fn consume_reads_back_what_it_filled_in_every_codec() {
 #[test]
 fn queue_accepts_each_record_once_and_deletes_its_group() {
     let node = Node::start(2, &[]);
-    for (flags, fetches) in [("--fetch-records 1", 320), ("--fetch-records 5 --record-limit", 64)] {
-        let report = bench(&node, &format!("queue --fill 320KB --partitions 2 --consumers 5 {flags}"));
+    for (flags, fetches) in [
+        ("--fetch-records 1", 320),
+        ("--fetch-records 5 --record-limit", 64),
+    ] {
+        let report = bench(
+            &node,
+            &format!("queue --fill 320KB --partitions 2 --consumers 5 {flags}"),
+        );
         assert_eq!(report["consumed"]["records"], 320);
         assert_eq!(report["latency_us"]["fetch"]["count"], fetches);
     }

@@ -51,7 +51,10 @@ fn a_new_group_starts_at_the_end_and_is_told_how_to_get_the_rest() {
     let advice = first.stderr();
     node.run("produce t -p 1", "g\n");
     assert_eq!(node.run_json(CONSUME)[0]["delivery_count"], 1);
-    node.run(advice.split('`').nth(1).unwrap().trim_start_matches("raudal "), "");
+    node.run(
+        advice.split('`').nth(1).unwrap().trim_start_matches("raudal "),
+        "",
+    );
     assert_eq!(sorted(&node.run(CONSUME, "")), "a b c d e f g");
 
     node.run("config set -g early share.auto.offset.reset=earliest", "");
@@ -64,11 +67,15 @@ fn a_new_group_starts_at_the_end_and_is_told_how_to_get_the_rest() {
 fn a_follower_survives_a_restart_and_leaves_on_a_signal() {
     let mut node = node_with_queue(&[]);
     let mut member = node.spawn(&format!("{CONSUME} --follow"), "");
-    wait_for("the backlog to go", || (figures(&node, "backlog") == json!([0, 0])).then_some(()));
+    wait_for("the backlog to go", || {
+        (figures(&node, "backlog") == json!([0, 0])).then_some(())
+    });
     node.stop(Stop::Kill);
     node.start_again_on_its_port();
     node.run("produce t -p 1", "g\n");
-    wait_for("the new record", || member.stdout().ends_with(b"g\n").then_some(()));
+    wait_for("the new record", || {
+        member.stdout().ends_with(b"g\n").then_some(())
+    });
     member.signal(Signal::INT);
     assert_eq!(sorted(&member.assert_succeeds()), "a b c d e f g");
     assert_eq!(describe(&node, "g")["state"], "Empty");
@@ -82,16 +89,29 @@ fn released_records_come_again_and_end_as_dead_letters_that_are_counted() {
     let backlog = r#"raudal_queue_backlog_records{group="g",topic="t",partition="0"}"#;
     assert_eq!(node.metrics().get(backlog), Some(4.0));
 
-    let printed = node.run(&format!("{CONSUME} --ack release --format {{value}}{{delivery}}"), "");
+    let printed = node.run(
+        &format!("{CONSUME} --ack release --format {{value}}{{delivery}}"),
+        "",
+    );
     assert_eq!(sorted(&printed), "a1 a2 b1 b2 c1 c2 d1 d2 e1 e2 f1 f2");
     assert_eq!(sorted(&node.run("consume dlq.t", "")), "a b c d e f");
-    for (name, expected) in [("redeliveries", [4, 2]), ("dead_letters", [4, 2]), ("in_flight", [0, 0])] {
+    for (name, expected) in [
+        ("redeliveries", [4, 2]),
+        ("dead_letters", [4, 2]),
+        ("in_flight", [0, 0]),
+    ] {
         assert_eq!(figures(&node, name), json!(expected), "{name}");
     }
     node.run("produce t", "g\n");
     node.run(CONSUME, "");
-    let metrics = node.wait_for_metrics("the last record", |it| it.sum("raudal_queue_accepted_total") == 1.0);
-    for (name, expected) in [("redeliveries_total", 6.0), ("dead_letters_total", 6.0), ("backlog_records", 0.0)] {
+    let metrics = node.wait_for_metrics("the last record", |it| {
+        it.sum("raudal_queue_accepted_total") == 1.0
+    });
+    for (name, expected) in [
+        ("redeliveries_total", 6.0),
+        ("dead_letters_total", 6.0),
+        ("backlog_records", 0.0),
+    ] {
         assert_eq!(metrics.sum(&format!("raudal_queue_{name}")), expected, "{name}");
     }
 }
@@ -120,7 +140,10 @@ fn start_offsets_are_saved_reset_and_deleted() {
     let node = node_with_queue(&[]);
     let dir = temp_dir();
     let file = dir.path().join("offsets.csv").display().to_string();
-    node.run(&format!("group reset-offsets g --all-topics --shift-by 3 --save {file}"), "");
+    node.run(
+        &format!("group reset-offsets g --all-topics --shift-by 3 --save {file}"),
+        "",
+    );
     assert_eq!(node.run(CONSUME, ""), "d\n");
     node.run(&format!("group reset-offsets g --from-file {file}"), "");
     assert_eq!(figures(&node, "backlog"), json!([4, 2]));
@@ -142,7 +165,11 @@ fn a_group_of_the_wrong_type_and_flags_that_do_not_apply_are_refused() {
         .assert_fails_with(&["readers", "not a share group"]);
     node.spawn("group reset-offsets readers --create --share -t t --to 0", "")
         .assert_fails_with(&["not a share group"]);
-    for words in ["consume t --share", "consume t -g g --ack reject", "consume t --share -g g --from end"] {
+    for words in [
+        "consume t --share",
+        "consume t -g g --ack reject",
+        "consume t --share -g g --from end",
+    ] {
         assert_eq!(node.spawn(words, "").wait().code(), Some(2), "{words}");
     }
 }

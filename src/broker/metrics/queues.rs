@@ -25,21 +25,27 @@ structs! {
 }
 
 /// Returns the first figures in the order of groups and partitions, so that a limit always leaves out the same ones.
-pub fn handle_queue_figures<E: Env>(shares: &SharePartitions<E>, request: QueueFiguresRequest) -> QueueFiguresReply {
+pub fn handle_queue_figures<E: Env>(
+    shares: &SharePartitions<E>,
+    request: QueueFiguresRequest,
+) -> QueueFiguresReply {
     let mut all = shares.stats();
     all.sort_by(|a, b| (&a.group, a.key).cmp(&(&b.group, b.key)));
-    let listed = all.iter().take(request.max_rows as usize).map(|stats| QueueFigures {
-        group: shortened(&stats.group),
-        partition: stats.key,
-        backlog: stats.backlog,
-        in_flight: stats.in_flight,
-        waiting_dead_letters: stats.awaiting_dead_letter,
-        accepted: stats.counts.accepted,
-        redeliveries: stats.counts.redelivered,
-        expired_locks: stats.counts.expired,
-        dead_letters: stats.counts.dead_lettered,
-        discarded: stats.counts.discarded,
-    });
+    let listed = all
+        .iter()
+        .take(request.max_rows as usize)
+        .map(|stats| QueueFigures {
+            group: shortened(&stats.group),
+            partition: stats.key,
+            backlog: stats.backlog,
+            in_flight: stats.in_flight,
+            waiting_dead_letters: stats.awaiting_dead_letter,
+            accepted: stats.counts.accepted,
+            redeliveries: stats.counts.redelivered,
+            expired_locks: stats.counts.expired,
+            dead_letters: stats.counts.dead_lettered,
+            discarded: stats.counts.discarded,
+        });
     QueueFiguresReply {
         queues: listed.collect(),
         queue_count: all.len() as u64,

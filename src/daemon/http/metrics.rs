@@ -47,8 +47,14 @@ pub async fn scrape(collector: &MetricsCollector) -> String {
         let log_offsets = lag::query_leaders(collector, &image, &groups, Vec::new()).await;
         (groups, log_offsets)
     };
-    let queues = list_queues(collector, &image, Some(config.node_id), config.settings.metrics_max_groups);
-    let (snapshots, (groups, log_offsets), queues) = join3(collector.replica_metrics(), measure_lag, queues).await;
+    let queues = list_queues(
+        collector,
+        &image,
+        Some(config.node_id),
+        config.settings.metrics_max_groups,
+    );
+    let (snapshots, (groups, log_offsets), queues) =
+        join3(collector.replica_metrics(), measure_lag, queues).await;
     for (shard, snapshot) in shards.iter_mut().zip(&snapshots) {
         shard.is_responsive &= snapshot.is_new;
     }
@@ -456,7 +462,10 @@ impl Scrape {
         for figures in &self.queues.listed {
             if let Some(topic) = self.image.topic_by_id(figures.partition.topic_id) {
                 let index = figures.partition.index.to_string();
-                by_labels.insert([printable(&figures.group), topic.name.to_string(), index], figures);
+                by_labels.insert(
+                    [printable(&figures.group), topic.name.to_string(), index],
+                    figures,
+                );
             }
         }
         for Metric { name, help, read } in QUEUE_METRICS {

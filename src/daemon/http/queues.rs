@@ -24,7 +24,12 @@ pub struct Queues {
 }
 
 /// Asks the leaders on `node`, or with `None` all leaders, for up to `max_rows` entries in all.
-pub async fn list_queues(collector: &MetricsCollector, image: &Image, node: Option<NodeId>, max_rows: u32) -> Queues {
+pub async fn list_queues(
+    collector: &MetricsCollector,
+    image: &Image,
+    node: Option<NodeId>,
+    max_rows: u32,
+) -> Queues {
     let mut queues = Queues::default();
     // Until the cluster has share groups, some of its nodes may not know the request.
     if !image.has_share_groups() {

@@ -13,7 +13,11 @@ pub fn check(snapshot: &ClusterSnapshot) -> Vec<Finding> {
         for (topic, queue) in &group.queues {
             let subject = format!("group {}, topic {topic}", group.name);
             let checks = [unattended, blocked_dead_letters, retrying];
-            findings.extend(checks.iter().filter_map(|check| check(group, queue, subject.clone())));
+            findings.extend(
+                checks
+                    .iter()
+                    .filter_map(|check| check(group, queue, subject.clone())),
+            );
         }
     }
     findings

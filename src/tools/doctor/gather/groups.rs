@@ -121,7 +121,10 @@ fn compare_queues(first: &SharePartitions, second: &SharePartitions) -> BTreeMap
         let add = |sum: &mut i64, more: i64| *sum = sum.saturating_add(more.max(0));
         let queue = queues.entry(name.topic.clone()).or_default();
         add(&mut queue.backlog, now.lag);
-        add(&mut queue.redeliveries, now.redeliveries.saturating_sub(before.redeliveries));
+        add(
+            &mut queue.redeliveries,
+            now.redeliveries.saturating_sub(before.redeliveries),
+        );
         add(&mut queue.finished, now.start_offset - before.start_offset);
         if before.waiting_dead_letters > 0 && now.dead_letters == before.dead_letters {
             add(&mut queue.blocked_dead_letters, now.waiting_dead_letters);
