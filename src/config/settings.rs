@@ -247,8 +247,7 @@ settings! {
     metrics_max_topics: usize = "raudal.metrics.max.topics", Int 1000, 0..=100_000;
     /// The most replicas on the node that have metrics of their own.
     metrics_max_partitions: usize = "raudal.metrics.max.partitions", Int 2000, 0..=100_000;
-    /// The most groups whose lag the node reports. A group counts once for each topic that it has offsets in.
-    /// The same limit applies to the partitions of share groups.
+    /// The most groups whose lag the node reports. A group counts once for each topic that it has offsets in. Also the most partitions of share groups.
     metrics_max_groups: u32 = "raudal.metrics.max.groups", Int 2000, 0..=50_000;
     /// The most fetch sessions on each shard. Further consumers fetch without a session.
     max_fetch_sessions: usize = "max.incremental.fetch.session.cache.slots", Int 1000, 0..=INT_MAX;

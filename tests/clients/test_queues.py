@@ -25,7 +25,9 @@ def test_more_workers_than_partitions_retry_reject_and_accept(unstarted_node: No
 
     def add_records() -> None:
         for partition in range(2):
-            run(node.binary, "produce", topic, f"-p{partition}", "--bootstrap", node.bootstrap, stdin=b"job\n" * RECORDS)
+            run(
+                node.binary, "produce", topic, f"-p{partition}", "--bootstrap", node.bootstrap, stdin=b"job\n" * RECORDS
+            )
             ends[partition] += RECORDS
 
     franz_worker = build_go("franz/worker", scratch)
