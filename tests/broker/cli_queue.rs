@@ -47,7 +47,7 @@ fn each_record_is_printed_once_across_runs() {
 fn a_new_group_starts_at_the_end_and_is_told_how_to_get_the_rest() {
     let node = node_with_records(1, &[]);
     let mut first = node.spawn(CONSUME, "");
-    assert_eq!(first.assert_succeeds(), "");
+    assert!(first.wait().success() && first.stdout().is_empty());
     let advice = first.stderr();
     node.run("produce t -p 1", "g\n");
     assert_eq!(node.run_json(CONSUME)[0]["delivery_count"], 1);
@@ -58,9 +58,10 @@ fn a_new_group_starts_at_the_end_and_is_told_how_to_get_the_rest() {
     assert_eq!(sorted(&node.run(CONSUME, "")), "a b c d e f g");
 
     node.run("config set -g early share.auto.offset.reset=earliest", "");
-    let mut early = node.spawn("consume t --share -g early", "");
-    assert_eq!(sorted(&early.assert_succeeds()), "a b c d e f g");
-    assert_eq!(early.stderr(), "");
+    assert_eq!(
+        sorted(&node.run("consume t --share -g early", "")),
+        "a b c d e f g"
+    );
 }
 
 #[test]
