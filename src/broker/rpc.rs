@@ -198,6 +198,8 @@ pub struct GroupOffsetsReply {
 
 /// The reply to a [`QueueFiguresRequest`].
 pub struct QueueFiguresReply {
+    /// The reason why the request has failed, in which case there are no figures.
+    pub error_code: ErrorCode,
     pub queues: Vec<QueueFigures>,
     /// The number of entries, including those beyond the request's limit.
     pub queue_count: u64,
@@ -261,7 +263,7 @@ macro_rules! call {
 call!(VerifyTxnPartitions => VerifyTxnPartitionsReply { error_code, partition_codes });
 call!(WriteTxnMarkers => WriteTxnMarkersReply { partition_codes });
 call!(GroupOffsetsRequest => GroupOffsetsReply { error_code, groups, group_count });
-call!(QueueFiguresRequest => QueueFiguresReply { queues, queue_count });
+call!(QueueFiguresRequest => QueueFiguresReply { error_code, queues, queue_count });
 call!(LogOffsetsRequest => LogOffsetsReply { logs });
 call!(WriteDeadLetters => WriteDeadLettersReply { error_code });
 call!(ShareStateRequest => ShareStateReply { share_states });

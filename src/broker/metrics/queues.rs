@@ -4,7 +4,7 @@ use crate::broker::rpc::{QueueFiguresReply, QueueFiguresRequest};
 use crate::broker::share::SharePartitions;
 use crate::coordinator::group::shortened;
 use crate::protocol::ids::TopicIdPartition;
-use crate::protocol::wire::structs;
+use crate::protocol::wire::{ErrorCode, structs};
 use crate::runtime::env::Env;
 
 structs! {
@@ -47,6 +47,7 @@ pub fn handle_queue_figures<E: Env>(
             discarded: stats.counts.discarded,
         });
     QueueFiguresReply {
+        error_code: ErrorCode::NONE,
         queues: listed.collect(),
         queue_count: all.len() as u64,
     }

@@ -7,7 +7,8 @@ use super::group_offsets::{TopicOffsets, shortened, start_of_shortened};
 use super::{Coordinator, Group, Membership};
 use crate::metadata::Image;
 use crate::protocol::wire::{
-    DecodeError, DescribedConsumerGroup, DescribedGroup, ErrorCode, Reader, Wire, Writer, one_of, structs,
+    DecodeError, DescribedConsumerGroup, DescribedGroup, DescribedShareGroup, ErrorCode, Reader, Wire,
+    Writer, one_of, structs,
 };
 
 /// The limits on a group that is reported, since its report is built without yielding.
@@ -37,12 +38,14 @@ impl<T: Wire, const VERSION: i16> Wire for InVersion<T, VERSION> {
 
 type Classic = InVersion<DescribedGroup, 6>;
 type Consumer = InVersion<DescribedConsumerGroup, 1>;
+type Share = InVersion<DescribedShareGroup, 1>;
 
 one_of!(
     /// A group's state and members, as the Kafka API for its protocol describes them.
     GroupDescription, "kind of group" {
         0 => Classic,
         1 => Consumer,
+        2 => Share,
     }
 );
 
@@ -67,7 +70,7 @@ impl Coordinator {
         let description = match &group.membership {
             Membership::Classic(classic) => GroupDescription::Classic(InVersion(classic.describe())),
             Membership::Consumer(consumer) => GroupDescription::Consumer(InVersion(consumer.describe(image))),
-            Membership::Share(_) => return Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL),
+            Membership::Share(share) => GroupDescription::Share(InVersion(share.describe(image))),
         };
         Ok(GroupDetails {
             id: id.to_string(),

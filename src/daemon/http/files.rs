@@ -25,6 +25,7 @@ const FILES: &[(&str, &str)] = files![
     "panel.js",
     "partitions.js",
     "poll.js",
+    "queues.js",
     "record.js",
     "record_bytes.js",
     "record_form.js",

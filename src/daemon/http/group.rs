@@ -19,7 +19,7 @@ use crate::coordinator::group::{GroupDescription, GroupDetails, TopicOffsets, st
 use crate::coordinator::state_machine::partition_for;
 use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
 use crate::protocol::ids::{BrokerId, Offset, PartitionIndex};
-use crate::protocol::wire::ErrorCode;
+use crate::protocol::wire::{DescribedShareConsumer, ErrorCode};
 use crate::util::text::printable;
 
 /// The most coordinators that are asked at once for a group whose whole id is unknown.
@@ -84,10 +84,6 @@ async fn ask_coordinator(
             StatusCode::UNPROCESSABLE_ENTITY,
             "the group is too large for this page; use raudal group describe",
         )),
-        Err(ErrorCode::INCONSISTENT_GROUP_PROTOCOL) => Err(HttpError::new(
-            StatusCode::UNPROCESSABLE_ENTITY,
-            "this page does not describe share groups",
-        )),
         Err(code) => Err(unavailable(format!(
             "the coordinator, broker {coordinator}, answers {code}"
         ))),
@@ -106,7 +102,7 @@ pub struct OpenedGroup {
 
 impl OpenedGroup {
     /// Hides what Kafka's APIs hide from a client that may not describe some of the group's topics: the offsets in them,
-    /// and the members of a consumer-protocol group that reads them.
+    /// and the members of a consumer-protocol or share group that reads them.
     pub fn new(coordinator: BrokerId, details: GroupDetails, may_describe: impl Fn(&str) -> bool) -> Self {
         let (mut group, are_members_hidden) = match details.description {
             GroupDescription::Classic(classic) => (Group::from(classic.0), false),
@@ -119,6 +115,14 @@ impl OpenedGroup {
                     .collect();
                 let is_hidden = !topics.into_iter().all(|topic| may_describe(topic));
                 (Group::from(consumer.0), is_hidden)
+            }
+            GroupDescription::Share(share) => {
+                let is_visible = |member: &DescribedShareConsumer| {
+                    let assigned = member.assignment.topic_partitions.iter().map(|it| &it.topic_name);
+                    (member.subscribed_topic_names.iter().chain(assigned)).all(|topic| may_describe(topic))
+                };
+                let is_hidden = !share.0.members.iter().all(is_visible);
+                (Group::from(share.0), is_hidden)
             }
         };
         if are_members_hidden {
@@ -194,7 +198,9 @@ impl OpenedGroup {
         }
         // A partition whose leader does not answer may be the worst of all.
         rows.sort_by_key(|row| (row.end.is_some(), std::cmp::Reverse(row.lag_records)));
-        Ok(json!({ "offsets": listing::page(&rows, query)?, "hidden_topics": self.hidden_topics.len() }))
+        Ok(
+            json!({ "type": self.group.kind, "offsets": listing::page(&rows, query)?, "hidden_topics": self.hidden_topics.len() }),
+        )
     }
 
     /// Returns a row for each partition, ordered by name, without what only the partition's leader knows.

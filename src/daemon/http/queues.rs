@@ -10,7 +10,7 @@ use super::lag::BROKERS_AT_ONCE;
 use crate::broker::metrics::QueueFigures;
 use crate::broker::rpc::QueueFiguresRequest;
 use crate::metadata::Image;
-use crate::protocol::ids::NodeId;
+use crate::protocol::ids::{BrokerId, NodeId};
 
 /// The figures of share groups, with an entry for each group and partition.
 #[derive(Default)]
@@ -19,8 +19,8 @@ pub struct Queues {
     pub listed: Vec<QueueFigures>,
     /// The number of entries that did not fit.
     pub omitted: u64,
-    /// Whether some leader did not answer.
-    pub has_missing_leaders: bool,
+    /// The leaders that have answered.
+    pub answered: BTreeSet<BrokerId>,
 }
 
 /// Asks the leaders on `node`, or with `None` all leaders, for up to `max_rows` entries in all.
@@ -39,15 +39,20 @@ pub async fn list_queues(
     let led = partitions.filter(|it| it.has_leader() && node.is_none_or(|node| it.leader == node));
     let leaders: BTreeSet<_> = led.map(|partition| partition.leader_broker()).collect();
     let deadline = Instant::now() + REQUEST_TIMEOUT;
-    let requests = leaders
-        .into_iter()
-        .map(|leader| collector.send(deadline, leader, QueueFiguresRequest { max_rows }));
+    let requests = leaders.into_iter().map(async |leader| {
+        (
+            leader,
+            collector
+                .send(deadline, leader, QueueFiguresRequest { max_rows })
+                .await,
+        )
+    });
     let mut replies = stream::iter(requests).buffer_unordered(BROKERS_AT_ONCE);
-    while let Some(reply) = replies.next().await {
-        let Some(reply) = reply else {
-            queues.has_missing_leaders = true;
+    while let Some((leader, reply)) = replies.next().await {
+        let Some(reply) = reply.filter(|reply| !reply.error_code.is_error()) else {
             continue;
         };
+        queues.answered.insert(leader);
         let Queues { listed, omitted, .. } = &mut queues;
         *omitted = omitted.saturating_add(reply.queue_count.saturating_sub(reply.queues.len() as u64));
         listed.extend(reply.queues);

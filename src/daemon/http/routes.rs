@@ -143,6 +143,7 @@ impl Routes {
             "topics" => self.tables.topics().await.topics_page(query),
             "partitions" => self.tables.topics().await.partitions_page(query),
             "groups" => self.tables.groups().await.page(query),
+            "queues" => self.tables.queues().await.page(query),
             "audit" => audit::page(&*self.collector.image().await, &viewer, query),
             "records" => browsing.records(collector, &viewer.rights, query).await,
             "settings" => browsing.settings(collector, &viewer.rights, query).await,

@@ -4,6 +4,7 @@ import { link } from "./address.js";
 import { broker, placeOf } from "./brokers.js";
 import { element, name, tag } from "./dom.js";
 import { panel } from "./panel.js";
+import { queuesPanel } from "./queues.js";
 import { table } from "./table.js";
 import { counted, seconds, whole } from "./units.js";
 
@@ -65,10 +66,12 @@ export function groupView(view) {
     title: "Offsets",
     searchLabel: "Search offsets",
     path: "dashboard/group-offsets",
+    isHidden: ({ type }) => type === "share",
     note: ({ offsets }) => counted(offsets.total, "partition"),
     render: ({ offsets, hidden_topics }) => [
       table("offsets", PARTITION_COLUMNS, offsets, { key: (row) => `${row.topic} ${row.partition}` }),
       hidden_topics > 0 && withheld(`Not shown: ${counted(hidden_topics, "topic")} that you may not describe.`),
     ],
   });
+  queuesPanel(view, view.name);
 }

@@ -8,6 +8,7 @@ import { element, name, tag, update } from "./dom.js";
 import { clusterFeed } from "./feed.js";
 import { nodeSections } from "./live.js";
 import { card, panel } from "./panel.js";
+import { queuesPanel } from "./queues.js";
 import { stateTag, troubleTags } from "./states.js";
 import { table } from "./table.js";
 import { bytes, counted, seconds, sum, whole } from "./units.js";
@@ -107,5 +108,6 @@ export function overview(view) {
     note: (listing) => whole(listing.total),
     render: (listing) => table("topics", TOPIC_COLUMNS, listing, { key: (topic) => topic.name, empty: "No topics." }),
   });
+  queuesPanel(view);
   auditPanel(view);
 }

@@ -1,6 +1,7 @@
-//! Gathers the dashboard's tables of the whole cluster: nodes, topics, partitions and groups.
+//! Gathers the dashboard's tables of the whole cluster: nodes, topics, partitions, groups and queues.
 
 mod groups;
+mod queues;
 mod survey;
 mod topics;
 
@@ -9,6 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use groups::GroupTable;
+use queues::QueueTable;
 pub use survey::{PartitionState, Survey};
 use topics::TopicTable;
 
@@ -23,6 +25,7 @@ pub struct Tables {
     survey: RateLimitedCache<Rc<Survey>>,
     topics: RateLimitedCache<Rc<TopicTable>>,
     groups: RateLimitedCache<Rc<GroupTable>>,
+    queues: RateLimitedCache<Rc<QueueTable>>,
     latest_groups: RefCell<Rc<GroupTable>>,
 }
 
@@ -34,6 +37,7 @@ impl Tables {
             survey: RateLimitedCache::default(),
             topics: RateLimitedCache::default(),
             groups: RateLimitedCache::default(),
+            queues: RateLimitedCache::default(),
             latest_groups: RefCell::default(),
         })
     }
@@ -49,6 +53,11 @@ impl Tables {
     pub async fn topics(&self) -> Rc<TopicTable> {
         let gather = async || Rc::new(TopicTable::gather(&self.collector, &self.lease).await);
         self.topics.get(gather).await
+    }
+
+    pub async fn queues(&self) -> Rc<QueueTable> {
+        let gather = async || Rc::new(QueueTable::gather(&self.collector, &self.lease).await);
+        self.queues.get(gather).await
     }
 
     pub async fn groups(&self) -> Rc<GroupTable> {

@@ -27,6 +27,7 @@ pub mod config_source {
     pub fn name(source: i8) -> &'static str {
         match source {
             TOPIC => "topic",
+            GROUP => "group",
             DYNAMIC_BROKER | DYNAMIC_BROKER_LOGGER => "node",
             DYNAMIC_DEFAULT_BROKER => "cluster",
             STATIC_BROKER => "start-up",
