@@ -323,7 +323,10 @@ fn every_declared_metric_is_served() {
         &authority.issue("node"),
     ];
     let node = Node::start(1, &[&quick_group_flags(&[])[..], &WITH_HTTP, &tls].concat());
-    node.group().commit(&node.topic(1, &[]), &[(0, 0)]);
+    let topic = node.topic(1, &[]);
+    node.group().commit(&topic, &[(0, 0)]);
+    let create_queue = format!("group reset-offsets q --create --share -t {} --to 0", topic.name);
+    node.run(&create_queue, "");
     node.wait_for_metrics("the disk's size", |it| it.get("raudal_disk_size_bytes").is_some());
     let text = node.get("/metrics").body;
     let served: BTreeSet<_> = text
