@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::mem::ManuallyDrop;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
 use std::time::Duration;
@@ -101,7 +102,9 @@ impl Executor {
             reactor.run_until(|| output.take()).await
         };
         match glommio {
-            Some(glommio) => glommio.run(event_loop),
+            // The executor is never dropped, because a helper thread that was still at work would then panic. A shard
+            // that refuses to start would abort the process instead of reporting its reason.
+            Some(glommio) => ManuallyDrop::new(glommio).run(event_loop),
             None => run_queue::run_beside(event_loop),
         }
     }
