@@ -211,8 +211,9 @@ impl<E: Env> OldCopyGuard<E> {
         let dir = &self.node.config.data_dir;
         self.run_record.get().is_copy.then(|| {
             format!(
-                "waiting for the other nodes in --peers: {} is a copy, and may lack what this node has acknowledged. If \
-                 you know that the node has not run since the copy was made, stop it and remove {}",
+                "waiting for the other nodes in --peers: {} is a copy, and may lack what this node has acknowledged. \
+                 Give it a --peers with today's voters. If you know that the node has not run since the copy was \
+                 made, stop it and remove {}",
                 dir.display(),
                 run_record::path_in(dir).display(),
             )

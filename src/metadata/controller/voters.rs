@@ -17,6 +17,7 @@ pub struct VoterPlan<'a> {
     /// The number of voters that the cluster keeps, if it has enough nodes that may vote.
     kept_count: usize,
     voters: Vec<&'a Node>,
+    running_voter_count: usize,
     /// The running voters that do not list themselves in `--peers`.
     substitutes: Vec<&'a Node>,
     /// The running learners that list themselves in `--peers`.
@@ -32,19 +33,22 @@ impl<'a> VoterPlan<'a> {
     pub fn new(image: &'a Image, members: &[QuorumMember], peers: &BTreeMap<NodeId, Address>) -> Self {
         let is_awaited = |peer: &NodeId| !image.nodes.contains_key(peer) && !image.was_unregistered(*peer);
         let mut plan = Self {
-            kept_count: kept_voter_count(image),
+            kept_count: kept_voter_count(image, peers.len()),
             awaited: peers.keys().copied().filter(is_awaited).collect(),
             ..Self::default()
         };
         for member in members {
             let registered = image.nodes.get(&member.raft_id.node());
             let Some(node) = registered.filter(|node| node.raft_id() == member.raft_id) else {
+                // The last heartbeat of a node that has just been stopped and unregistered may still count as recent.
+                let id = member.raft_id.node();
                 plan.awaited
-                    .extend(member.wants_vote.then_some(member.raft_id.node()));
+                    .extend((member.wants_vote && !image.was_unregistered(id)).then_some(id));
                 continue;
             };
             if member.is_voter {
                 plan.voters.push(node);
+                plan.running_voter_count += usize::from(member.running_epoch.is_some());
                 if member.running_epoch.is_some() && !member.wants_vote {
                     plan.substitutes.push(node);
                 }
@@ -81,8 +85,10 @@ impl<'a> VoterPlan<'a> {
     }
 
     /// Returns the substitutes of which any one may stop voting, because there are more voters than the cluster keeps.
+    /// There are none while the voters that would be left have no running majority.
     pub fn spare_voters(&self) -> impl Iterator<Item = RaftId> {
-        let has_spare = self.voters.len() > self.kept_count;
+        let has_spare =
+            self.voters.len() > self.kept_count && 2 * self.running_voter_count > self.voters.len() + 1;
         (self.substitutes.iter().filter(move |_| has_spare)).map(|node| node.raft_id())
     }
 
@@ -105,9 +111,10 @@ impl<'a> VoterPlan<'a> {
 ///
 /// An even number is rounded down, because its last voter adds no tolerance, and is typical while one voter replaces
 /// another. Two is rounded up, because two voters stop when either is lost.
-fn kept_voter_count(image: &Image) -> usize {
-    let longest = image.nodes.values().map(|node| node.peer_count).max();
-    match usize::from(longest.unwrap_or(0)) {
+fn kept_voter_count(image: &Image, own_peer_count: usize) -> usize {
+    // A registration has no count if a controller of an older release has stored it.
+    let counts = image.nodes.values().map(|node| usize::from(node.peer_count));
+    match counts.fold(own_peer_count, usize::max) {
         2 => 3,
         count => 2 * tolerated_losses(count) + 1,
     }

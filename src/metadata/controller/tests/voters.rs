@@ -114,3 +114,31 @@ fn a_substitute_votes_until_the_cluster_has_enough_voters_without_it() {
     assert_eq!(Members::new("PPPS", 3).spare_voters(), [4]);
     assert_eq!(Members::new("PPPSS", 3).plan().final_count(), 3);
 }
+
+#[test]
+fn registrations_from_an_older_release_do_not_lower_the_number_of_voters() {
+    let mut cluster = Members::new("PPPs", 3).without(3);
+    [1, 2, 4]
+        .into_iter()
+        .for_each(|id| cluster.node(id).peer_count = 0);
+    assert_eq!(cluster.next_voters(), [4]);
+}
+
+#[test]
+fn an_unregistered_voter_keeps_no_place_while_its_last_heartbeat_is_recent() {
+    let mut cluster = Members::new("PPPs", 3);
+    cluster
+        .image
+        .replay(&NodeRemoval { id: NodeId(3) }.into())
+        .unwrap();
+    assert_eq!(cluster.next_voters(), [4]);
+}
+
+#[test]
+fn a_spare_voter_stays_while_the_majority_needs_it() {
+    let mut cluster = Members::new("PPPSS", 3);
+    cluster.members[0].running_epoch = None;
+    assert_eq!(cluster.spare_voters(), [4, 5]);
+    cluster.members[1].running_epoch = None;
+    assert_eq!(cluster.spare_voters(), [0; 0]);
+}
