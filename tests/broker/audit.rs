@@ -190,13 +190,16 @@ fn a_consumer_leaves_no_entries_but_a_reset_by_any_client_does() {
 
     assigning.commit(&topic, &[(0, 7)]);
     (30..40).for_each(|offset| subscribing.commit(&topic, &[(0, offset)]));
+    assert_eq!(subscribing.classic_consumer(&topic).alone().leave(), OK);
+    subscribing.commit(&topic, &[(0, 50)]);
     assert_eq!(subscribing.delete_offsets(&topic, &[0]), Ok(vec![OK]));
     assert_eq!(
         trail(&node, "--kind group"),
         [
             format!("reset-offsets group assigning: {name}-0 20>7"),
             format!("reset-offsets group subscribing: {name}-0 5>30"),
-            format!("delete-offsets group subscribing: {name}-0 39>-"),
+            format!("reset-offsets group subscribing: {name}-0 39>50"),
+            format!("delete-offsets group subscribing: {name}-0 50>-"),
         ]
     );
 
@@ -205,7 +208,7 @@ fn a_consumer_leaves_no_entries_but_a_reset_by_any_client_does() {
     (0..30).for_each(|round| assigning.commit(&topic, &[(0, 100 - round)]));
     let count = trail(&node, "--name assigning").len() as u64;
     assert!(
-        (10..=10 * (start.elapsed().as_secs() / 30 + 1)).contains(&count),
+        (2..=10 * (start.elapsed().as_secs() / 30 + 1)).contains(&count),
         "{count}"
     );
 }

@@ -46,9 +46,10 @@ async fn commit<E: Env>(
             |groups, operation_context| {
                 let commit =
                     groups.describe_outside_commit(request, context.version, operation_context.image)?;
-                let detector = &context.client.offset_resets;
-                let is_reset = is_tool || detector.is_reset(group_id, &commit, E::iteration_start());
-                is_reset.then(|| commit.as_reset(group_id))
+                match is_tool {
+                    true => Some(commit.as_reset(group_id)),
+                    false => context.suspected_reset(group_id, &commit),
+                }
             },
             |groups, operation_context| groups.commit_offsets(request, context.version, operation_context),
             |topics| first_refusal(topics),

@@ -74,7 +74,7 @@ impl<E: Env> RequestContext<'_, E> {
         self.record_or_log(&Vec::from_iter(failed)).await;
     }
 
-    fn log(&self, changes: &[Change]) {
+    pub(super) fn log(&self, changes: &[Change]) {
         changes
             .iter()
             .for_each(|change| log_change(&self.origin(), change));

@@ -3,12 +3,15 @@
 
 use std::cell::Cell;
 use std::hash::BuildHasher;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustc_hash::FxBuildHasher;
 
+use super::request_context::RequestContext;
 use crate::broker::state::WarningLimiter;
 use crate::coordinator::group::OutsideCommit;
+use crate::metadata::audit::Change;
+use crate::runtime::env::Env;
 
 /// A connection gets only a few entries for rewinds in this time. Two consumers that share a group id and a partition
 /// rewind each other with every other commit.
@@ -22,19 +25,33 @@ pub fn is_admin_tool(client_id: &str) -> bool {
 /// What one connection has committed from outside a group's membership.
 #[derive(Default)]
 pub struct ResetDetector {
-    /// The hash of the group id in the latest such commit.
+    /// The hash of the group's id and epoch at the latest such commit.
     last_group: Cell<Option<u64>>,
     rewinds: WarningLimiter,
 }
 
-impl ResetDetector {
-    /// Returns whether a commit of a client that is no known tool looks like a reset. It does if it moves an offset
-    /// back, or if the group has had members. A connection that keeps committing for such a group is a consumer that has
-    /// taken over its id, so only its first commit counts.
-    pub fn is_reset(&self, group_id: &str, commit: &OutsideCommit, now: Instant) -> bool {
-        let group = Some(FxBuildHasher.hash_one(group_id));
-        let is_first = self.last_group.replace(group) != group;
-        (is_first && commit.has_group_had_members)
-            || (commit.rewinds() && self.rewinds.allows(now, REWIND_PERIOD))
+impl<E: Env> RequestContext<'_, E> {
+    /// Returns the change to record if a commit of a client that is no known tool looks like a reset. It does if it moves
+    /// an offset back, or if the group has had members. A connection that keeps committing for such a group is a consumer
+    /// that has taken over its id, so only its first commit since the last members counts.
+    ///
+    /// Each entry is a synced write on every voter, so the resets beyond a limit are only logged.
+    pub fn suspected_reset(&self, group_id: &str, commit: &OutsideCommit) -> Option<Change> {
+        let detector = &self.client.offset_resets;
+        let group = Some(FxBuildHasher.hash_one((group_id, commit.group_epoch)));
+        let follows_members = detector.last_group.replace(group) != group && commit.group_epoch.is_some();
+        if !follows_members && !commit.rewinds() {
+            return None;
+        }
+        let (clients, now) = (&self.shard.clients, E::iteration_start());
+        if (follows_members || detector.rewinds.allows(now, REWIND_PERIOD))
+            && clients.suspected_resets.may_warn(now)
+        {
+            return Some(commit.as_reset(group_id));
+        }
+        if clients.warnings.may_warn(now) {
+            self.log(&[commit.as_reset(group_id)]);
+        }
+        None
     }
 }

@@ -42,6 +42,8 @@ pub struct Clients {
     /// Limits the warnings about denied operations and failed logins. They have a limiter of their own, so that a flood
     /// of other warnings cannot keep them out of the log.
     pub security_warnings: WarningLimiter,
+    /// Limits the audit entries for commits that only look like resets (`session/offset_resets.rs`).
+    pub suspected_resets: WarningLimiter,
 }
 
 /// Limits how many lines are logged in a period, which is usually a second.
@@ -97,6 +99,7 @@ impl Clients {
             connection_count: Cell::new(0),
             warnings: WarningLimiter::default(),
             security_warnings: WarningLimiter::default(),
+            suspected_resets: WarningLimiter::default(),
         }
     }
 

@@ -11,7 +11,8 @@ use crate::protocol::wire::{OffsetCommitRequest, OffsetDeleteRequest};
 
 /// A commit that a client may make without being a member, and that would change some offsets.
 pub struct OutsideCommit {
-    pub has_group_had_members: bool,
+    /// The group's generation or epoch, which rises whenever members join, or `None` if it never had any.
+    pub group_epoch: Option<i32>,
     moves: Vec<OffsetMove>,
 }
 
@@ -104,13 +105,11 @@ impl Coordinator {
                 }
             }
         }
-        let has_group_had_members = group.is_some_and(|group| match &group.membership {
-            Membership::Classic(classic) => !classic.is_blank(),
-            Membership::Consumer(_) | Membership::Share(_) => true,
+        let group_epoch = group.and_then(|group| match &group.membership {
+            Membership::Classic(classic) => (!classic.is_blank()).then_some(classic.generation),
+            Membership::Consumer(consumer) => Some(consumer.epoch),
+            Membership::Share(_) => None,
         });
-        (!moves.is_empty()).then_some(OutsideCommit {
-            has_group_had_members,
-            moves,
-        })
+        (!moves.is_empty()).then_some(OutsideCommit { group_epoch, moves })
     }
 }
