@@ -234,3 +234,39 @@ fn an_offline_partition_is_reset_when_it_is_back() {
         (cluster.group("workers").share_offsets() == [(0, 2, 1)]).then_some(())
     });
 }
+
+#[test]
+fn the_audit_trail_has_a_groups_settings_and_the_offsets_that_it_had() {
+    let node = Node::for_groups(2, &[]);
+    node.run("topic create t -p 2", "");
+    let topic = node.topic_named("t");
+    node.partition(&topic, 0).append(&batch(&["a", "b"]));
+    let mut group = node.group_named("g");
+    let change = (SET, "share.auto.offset.reset", "earliest");
+    assert_eq!(node.connect().change((resource_type::GROUP, "g"), &[change]), OK);
+    let member = group.share_member(&[&topic]).assigned(2);
+    assert_eq!(
+        group.alter_share_offsets(&topic, &[(0, 0)]),
+        ErrorCode::NON_EMPTY_GROUP
+    );
+    member.leave();
+
+    let codes = [
+        group.alter_share_offsets(&topic, &[(0, 2)]),
+        group.delete_share_offsets(&topic),
+        group.alter_share_offsets(&topic, &[(0, 1)]),
+        group.delete_in(newest::<DeleteGroupsRequest>()),
+    ];
+
+    assert_eq!(codes, [OK; 4]);
+    assert_eq!(
+        crate::audit::trail(&node, "--name g"),
+        [
+            "alter group g: share.auto.offset.reset ->earliest",
+            "reset-offsets group g: t-0 not started>2",
+            "delete-offsets group g: t-0 2>-; t-1 not started>-",
+            "reset-offsets group g: t-0 ->1",
+            "delete group g: t-0 1>-",
+        ]
+    );
+}

@@ -2,7 +2,8 @@
 //! which records of these partitions it has acknowledged, and how often it got them.
 
 use super::find_coordinator::local_group_coordinator;
-use crate::broker::session::{CloseReason, RequestContext};
+use crate::broker::session::{CloseReason, RequestContext, WithoutController};
+use crate::broker::share_groups::describe_all_offsets;
 use crate::broker::state::Shard;
 use crate::protocol::wire::{AlterShareGroupOffsetsRequest, AlterShareGroupOffsetsResponse, ApiError};
 use crate::runtime::env::Env;
@@ -10,11 +11,21 @@ use crate::runtime::env::Env;
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: AlterShareGroupOffsetsRequest,
-    _context: &RequestContext<'_, E>,
+    context: &RequestContext<'_, E>,
 ) -> Result<AlterShareGroupOffsetsResponse, CloseReason> {
     let changed = async {
-        let responses = local_group_coordinator(shard, &request.group_id)?
-            .run(|groups, context| groups.alter_share_offsets(&request, context))
+        let runtime = local_group_coordinator(shard, &request.group_id)?;
+        let old = describe_all_offsets(shard, &runtime, &request.group_id).await?;
+        let responses = context
+            .run_recorded(
+                &runtime,
+                WithoutController::Refuse,
+                |groups, operation_context| {
+                    groups.describe_share_reset(&request, &old, operation_context.image)
+                },
+                |groups, operation_context| groups.alter_share_offsets(&request, operation_context),
+                |result| result.as_ref().err().map(|error| error.code),
+            )
             .await??;
         shard
             .coordinators

@@ -1,7 +1,9 @@
 //! DeleteGroups removes groups that have no members, together with their committed offsets or share state.
 
 use crate::broker::session::{CloseReason, RequestContext, WithoutController};
+use crate::broker::share_groups::describe_all_offsets;
 use crate::broker::state::Shard;
+use crate::coordinator::group::removed_share_offsets;
 use crate::protocol::wire::{DeleteGroupsRequest, DeleteGroupsResponse, DeletedGroup};
 use crate::runtime::env::Env;
 use crate::util::lists::distinct;
@@ -15,11 +17,18 @@ pub(super) async fn handle<E: Env>(
     for id in distinct(&request.groups_names, |id| id) {
         let deletion = async {
             let runtime = shard.coordinators.groups.runtime_for(id)?;
+            let share_offsets = describe_all_offsets(shard, &runtime, id).await?;
             context
                 .run_recorded(
                     &runtime,
                     WithoutController::Refuse,
-                    |groups, _| groups.describe_deletion(id),
+                    |groups, _| {
+                        Some(
+                            groups
+                                .describe_deletion(id)?
+                                .with_fields(removed_share_offsets(&share_offsets)),
+                        )
+                    },
                     |groups, operation_context| groups.delete_group(id, operation_context),
                     |deleted| deleted.err(),
                 )

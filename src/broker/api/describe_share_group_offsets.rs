@@ -2,13 +2,10 @@
 //! The group's coordinator knows the partitions, and asks their leaders for the rest.
 
 use crate::broker::session::{CloseReason, RequestContext};
-use crate::broker::share_groups::{DescribeState, ShareState, ShareStateQuery, ask_leaders};
+use crate::broker::share_groups::describe_offsets;
 use crate::broker::state::Shard;
-use crate::coordinator::group::{PartitionStart, ShareTopicStarts};
-use crate::protocol::ids::{PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::{
     ApiError, DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsResponse, ShareGroupOffsets,
-    SharePartitionOffset, ShareTopicOffsets,
 };
 use crate::runtime::env::Env;
 use crate::util::lists::distinct;
@@ -30,7 +27,7 @@ pub(super) async fn handle<E: Env>(
             Ok(starts) => {
                 let count: usize = starts.iter().map(|topic| 1 + topic.partitions.len()).sum();
                 context.charge_memory(count * PARTITION_BYTES).await?;
-                (describe_topics(shard, id, starts).await, None)
+                (describe_offsets(shard, id, starts).await, None)
             }
             Err(code) => (Vec::new(), Some(code.into())),
         };
@@ -44,55 +41,4 @@ pub(super) async fn handle<E: Env>(
         E::yield_if_needed().await;
     }
     Ok(response)
-}
-
-async fn describe_topics<E: Env>(
-    shard: &Shard<E>,
-    group_id: &str,
-    topics: Vec<ShareTopicStarts>,
-) -> Vec<ShareTopicOffsets> {
-    let mut queries = Vec::new();
-    for topic in &topics {
-        let at_leaders = (topic.partitions.iter()).filter(|(_, start)| *start == PartitionStart::AtLeader);
-        queries.extend(at_leaders.map(|&(index, _)| ShareStateQuery {
-            partition: TopicIdPartition {
-                topic_id: topic.id,
-                index,
-            },
-            action: DescribeState {}.into(),
-        }));
-    }
-    let mut answers = ask_leaders(shard, group_id, &queries).await.into_iter();
-    let mut state_of = |start| match start {
-        PartitionStart::AtLeader => answers.next().unwrap_or_default(),
-        PartitionStart::Known(start_offset) => ShareState {
-            start_offset,
-            ..Default::default()
-        },
-    };
-    let described = topics.into_iter().map(|topic| ShareTopicOffsets {
-        topic_name: topic.name,
-        topic_id: topic.id,
-        partitions: (topic.partitions.into_iter())
-            .map(|(index, start)| describe_partition(index, state_of(start)))
-            .collect(),
-    });
-    described.collect()
-}
-
-fn describe_partition(index: PartitionIndex, state: ShareState) -> SharePartitionOffset {
-    let (error_code, error_message) =
-        ApiError::parts(state.error_code.is_error().then(|| state.error_code.into()));
-    SharePartitionOffset {
-        partition_index: index.0,
-        start_offset: state.start_offset,
-        leader_epoch: state.leader_epoch,
-        lag: state.lag,
-        error_code,
-        error_message,
-        in_flight: state.in_flight,
-        waiting_dead_letters: state.waiting_dead_letters,
-        redeliveries: state.redeliveries,
-        dead_letters: state.dead_letters,
-    }
 }

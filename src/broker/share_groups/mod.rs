@@ -2,8 +2,10 @@
 
 mod leader_requests;
 mod messages;
+mod offsets;
 mod state_sync;
 
-pub use leader_requests::{ask_leaders, handle_share_state};
-pub use messages::{DescribeState, ShareState, ShareStateQuery, ShareStateRequest};
+pub use leader_requests::handle_share_state;
+pub use messages::{ShareState, ShareStateRequest};
+pub use offsets::{describe_all_offsets, describe_offsets};
 pub use state_sync::run_state_sync;

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::ask_leaders;
+use super::leader_requests::ask_leaders;
 use super::messages::{DeleteState, InitializeState, ShareStateQuery};
 use crate::broker::coordinators::GroupRuntime;
 use crate::broker::state::Shard;

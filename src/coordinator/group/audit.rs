@@ -35,7 +35,12 @@ impl OutsideCommit {
     }
 }
 
-fn offset_field(topic: &str, index: PartitionIndex, old: Option<Offset>, new: Option<Offset>) -> FieldChange {
+pub(super) fn offset_field(
+    topic: &str,
+    index: PartitionIndex,
+    old: Option<impl ToString>,
+    new: Option<Offset>,
+) -> FieldChange {
     FieldChange::new(format!("{topic}-{index}"), old, new)
 }
 

@@ -5,6 +5,7 @@
 //! the partition's leader. `topics.rs` keeps track of the leaders that hold such state for the group.
 
 mod assignor;
+mod audit;
 mod heartbeat;
 mod offsets;
 mod topics;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Weak;
 use std::time::Instant;
 
+pub use audit::removed_share_offsets;
 pub use heartbeat::check_share_heartbeat;
 pub use offsets::{PartitionStart, ShareTopicStarts};
 pub use topics::{PartitionStatus, ShareTopics, StateChange, StateChangeOutcome};
