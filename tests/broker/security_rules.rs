@@ -301,10 +301,7 @@ impl Table {
         let group = self.node.group_named("workers");
         let on_topic = |operation| (operation, ResourceType::Topic, topic.name.as_str());
         let on = |operation| (operation, ResourceType::Group, "workers");
-        self.row(
-            group.share_member(&[topic]).request,
-            &[on(Read), on_topic(Describe)],
-        );
+        self.row(group.share_member(&[topic]).request, &[on(Read), on_topic(Read)]);
         let described = ShareGroupDescribeRequest {
             group_ids: vec![group.id.clone()],
             ..Default::default()

@@ -9,11 +9,13 @@ use crate::protocol::wire::*;
 use crate::security::acl::Operation::*;
 use crate::security::acl::ResourceType::{Group, Topic};
 
+// Kafka asks only for Describe on the topics. But a subscription stores state in each of their partitions, which hold a
+// limited number of groups, so a client that may not read a topic could lock new groups out of it.
 authorize_whole_request!(ShareGroupHeartbeatRequest: |authorizer, request| {
     let mut topics = request.subscribed_topic_names.iter().flatten();
     authorizer
         .authorize(Read, Group, &request.group_id)
-        .and_then(|()| topics.try_for_each(|name| authorizer.authorize(Describe, Topic, name)))
+        .and_then(|()| topics.try_for_each(|name| authorizer.authorize(Read, Topic, name)))
 });
 
 impl Authorize for ShareGroupDescribeRequest {
