@@ -9,6 +9,8 @@ use super::access::HttpError;
 use super::query::Query;
 
 const PAGE_SIZE: usize = 20;
+/// Each word is looked for in every row, on the thread that also answers the probes.
+const MAX_SEARCH_WORDS: usize = 16;
 
 /// A row of a table.
 pub trait Row: Serialize {
@@ -46,10 +48,17 @@ fn bad_request(reason: String) -> HttpError {
 /// should have the worst first.
 pub fn page<R: Row>(rows: &[R], query: &Query) -> Result<Value, HttpError> {
     let search = query.get("search").unwrap_or_default().to_lowercase();
-    let matches = |row: &&R| {
-        let has_word = |word| row.texts().any(|text| text.to_lowercase().contains(word));
-        search.split_whitespace().all(has_word)
+    let words: Vec<_> = search.split_whitespace().collect();
+    if words.len() > MAX_SEARCH_WORDS {
+        return Err(bad_request(format!(
+            "a search may have at most {MAX_SEARCH_WORDS} words"
+        )));
+    }
+    let has_words = |row: &R| {
+        let text = row.texts().collect::<Vec<_>>().join(" ").to_lowercase();
+        words.iter().all(|word| text.contains(word))
     };
+    let matches = |row: &&R| words.is_empty() || has_words(row);
     let mut matching: Vec<_> = rows.iter().filter(matches).collect();
     if let Some(column) = query.get("sort") {
         sort(&mut matching, column, query.get("order"))?;
@@ -151,6 +160,7 @@ mod tests {
     fn a_bad_parameter_is_named() {
         for (query, word) in [
             ("skip=-1", "skip"),
+            (&format!("search={}", "a+".repeat(MAX_SEARCH_WORDS + 1)), "words"),
             ("sort=colour", "colour"),
             ("sort=size&order=up", "order"),
         ] {
