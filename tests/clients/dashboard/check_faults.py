@@ -5,6 +5,7 @@ import re
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import Browser, expect
@@ -12,6 +13,7 @@ from playwright.sync_api import Browser, expect
 from harness.admin import create_topic
 from harness.browser import PHONE, UNKNOWN, assert_readable, cells, column, doctors_answer, open_page
 from harness.cluster import Cluster
+from harness.commands import run
 from harness.node import Node
 from harness.traffic import commit
 
@@ -42,6 +44,12 @@ def dead(*nodes: Node) -> Iterator[None]:
     for node in nodes:
         node.kill()
     yield
+
+
+def test_a_cordoned_node_is_marked(browser: Browser, cluster: Cluster, binary: Path) -> None:
+    with open_page(browser, cluster.nodes[1]) as page:
+        run(binary, "cluster", "cordon", "2", "--bootstrap", cluster.bootstrap)
+        expect(column(page, "nodes", "State").locator(".tag")).to_have_text(["live", "live", "cordoned", "live"])
 
 
 def test_doctor_never_contradicts_the_tables_about_a_dead_node(browser: Browser, cluster: Cluster) -> None:

@@ -154,6 +154,7 @@ impl Survey {
                 "rack": node.rack,
                 "shards": node.shards.len(),
                 "state": self.node_state(node),
+                "is_cordoned": node.is_cordoned,
                 "is_controller": self.controller == Some(node.id),
                 "replicas": counts.replicas,
                 "leaders": self.controller.map(|_| counts.leaders),
