@@ -1,5 +1,7 @@
 //! The tools for share groups: `raudal consume --share`, `raudal group`, `raudal doctor` and the metrics.
 
+use std::collections::BTreeSet;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -74,11 +76,14 @@ fn a_follower_survives_a_restart_and_leaves_on_a_signal() {
     node.stop(Stop::Kill);
     node.start_again_on_its_port();
     node.run("produce t -p 1", "g\n");
-    wait_for("the new record", || {
-        member.stdout().ends_with(b"g\n").then_some(())
-    });
+    wait_for("the new record", || member.stdout().contains(&b'g').then_some(()));
     member.signal(Signal::INT);
-    assert_eq!(sorted(&member.assert_succeeds()), "a b c d e f g");
+    assert!(member.wait().success(), "{}", member.stderr());
+    // The kill may have come before an acknowledgement was answered, in which case its records were printed twice.
+    assert_eq!(
+        BTreeSet::from_iter(member.stdout()),
+        BTreeSet::from(*b"abcdefg\n")
+    );
     assert_eq!(describe(&node, "g")["state"], "Empty");
 }
 

@@ -47,8 +47,10 @@ def test_more_workers_than_partitions_retry_reject_and_accept(unstarted_node: No
         deliveries, dead_letters = workers.deliveries(), workers.dead_letters()
 
     deliveries.check(ends, dead_letters)
-    assert sorted(dead_letters) == sorted(job for job in deliveries.of_job if job[1] % 100 in (7, 11))
-    for (_, offset), of_job in deliveries.of_job.items():
+    # A worker that loses a partition to another may release records unseen, so only a lone worker's counts are exact.
+    alone = {job: of_job for job, of_job in deliveries.of_job.items() if job[1] < 2 * RECORDS}
+    assert {*dead_letters} & alone.keys() == {job for job in alone if job[1] % 100 in (7, 11)}
+    for (_, offset), of_job in alone.items():
         last_count = 3 if offset % 100 == 11 else 2 if offset % 10 == 3 else 1
         assert [it.count for it in of_job if it.answered_at] == [*range(1, last_count + 1)], of_job
         assert len(of_job) == last_count, of_job

@@ -6,12 +6,23 @@ import sys
 import time
 from collections.abc import Iterable
 
-from confluent_kafka import AcknowledgeType, ShareConsumer
+from confluent_kafka import AcknowledgeType, KafkaException, Message, ShareConsumer
 
 from harness.deliveries import verdict
 
 WORK_S = 0.02
 """How long a worker holds the records of one poll."""
+
+
+def poll(consumer: ShareConsumer) -> list[Message]:
+    try:
+        return list(consumer.poll(0.1))
+    except KafkaException as failure:
+        # The library also raises errors that it recovers from, as when a node is away.
+        if failure.args[0].fatal():
+            raise
+        print(failure, file=sys.stderr)
+        return []
 
 
 def main(name: str, bootstrap: str, group: str, topic: str, *settings: str) -> None:
@@ -24,7 +35,7 @@ def main(name: str, bootstrap: str, group: str, topic: str, *settings: str) -> N
     with ShareConsumer(basics | dict(setting.split("=", 1) for setting in settings)) as consumer:
         consumer.subscribe([topic])
         while not select.select([sys.stdin], [], [], 0)[0]:
-            if not (messages := list(consumer.poll(0.1))):
+            if not (messages := poll(consumer)):
                 continue
             assert not any(message.error() for message in messages), [message.error() for message in messages]
             report(f"got {it.partition()} {it.offset()} {it.delivery_count()}" for it in messages)
