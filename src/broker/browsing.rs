@@ -142,13 +142,15 @@ impl<E: Env> BatchReader<'_, E> {
 }
 
 /// Describes one of the shard's groups. Like the listing of all groups, it does not wait for the coordinator's log to
-/// be committed, so it works while replicas are down.
+/// be committed.
 pub fn handle_group_details<E: Env>(
     coordinators: &CoordinatorSet<Coordinator, E>,
     image: &Image,
     request: GroupDetailsRequest,
 ) -> Result<GroupDetailsReply, ErrorCode> {
     let runtime = coordinators.runtime_at(request.partition)?;
+    // A node that is cut off may have been replaced as the coordinator, and would report the group as it once was.
+    runtime.log.check_lease()?;
     let details = runtime.peek(|groups| groups.details(&request.name, image));
     Ok(GroupDetailsReply {
         error_code: ErrorCode::NONE,

@@ -161,6 +161,7 @@ fn a_group_shows_what_its_acls_and_those_of_its_topics_allow() {
             [2, null, 0, null, member_id]
         ])
     );
+    assert_eq!(all["offsets"]["rows"][0]["start"], 0);
     let members = get("members", ADMIN, &group.id).json();
     assert_eq!(
         (&members["type"], &members["members"]["rows"][0]["id"]),

@@ -91,7 +91,13 @@ impl DoctorRunner {
         let finished = self.finished.borrow();
         let latest = finished.iter().find(|run| run.principal == viewer.principal);
         let examination = latest.and_then(|run| run.outcome.as_ref().ok());
-        let current = examination.map(|examination| examination.still_true(&facts));
+        let mut current = examination.map(|examination| examination.still_true(&facts));
+        // Viewers without a login share one report, and only those on this host may see what records hold.
+        if let Some(current) = &mut current
+            && viewer.rights.check_records_are_shown(&self.config).is_err()
+        {
+            remove_record_keys(&mut current.report);
+        }
         let is_outdated = current.as_ref().is_some_and(|current| current.is_outdated);
         let is_due = latest.is_none_or(|run| run.outcome.is_err() || run.ended.elapsed() >= RENEW_AFTER);
         let has_paused = finished
@@ -172,12 +178,16 @@ fn examine(
             timeout: TIMEOUT,
         },
     )?;
-    // The hot-key finding quotes a record's key. Doctor read that record with the node's permissions, and the viewer's
-    // ACLs may not allow reading it.
+    // Doctor has read records with the node's permissions, and the viewer's ACLs may not allow reading them.
     if connects_as_node && viewer.is_subject_to_acls {
-        report.findings.retain(|finding| finding.id != "hot-key");
+        remove_record_keys(&mut report);
     }
     Ok(report)
+}
+
+/// Removes the findings that quote a record's key.
+fn remove_record_keys(report: &mut Report) {
+    report.findings.retain(|finding| finding.id != "hot-key");
 }
 
 /// A listener through which doctor can connect, and the login to use there.

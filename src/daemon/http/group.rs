@@ -190,6 +190,7 @@ impl OpenedGroup {
             let Some(log) = query_of(row).and_then(|query| logs.get(&query)) else {
                 continue;
             };
+            row.start = Some(log.start.0);
             row.end = Some(log.end.0);
             row.lag_records = row
                 .committed
@@ -298,6 +299,7 @@ struct OffsetRow {
     topic: String,
     partition: i32,
     committed: Option<i64>,
+    start: Option<i64>,
     end: Option<i64>,
     lag_records: Option<i64>,
     lag_seconds: Option<f64>,

@@ -93,9 +93,12 @@ def test_without_a_quorum_nothing_is_live_or_in_sync(browser: Browser, cluster: 
             page.set_viewport_size(PHONE)
             page.locator("#topics").get_by_role("link", name="orders").click()
             expect(column(page, "partitions", "ISR")).to_have_text([UNKNOWN] * 6)
+            expect(page.locator("#records .gap").first).to_contain_text("was not read")
             assert_readable(page, "no-quorum-phone")
+            page.evaluate("location.hash = 'view=group&name=billing'")
+            expect(page.locator("#members .body")).to_contain_text(re.compile("Not shown: .*coordinator"))
         if fault is frozen:
-            expect(page.get_by_role("status")).to_have_text("healthy")
+            expect(page.locator("#health")).to_have_text("healthy")
             expect(page.locator("#trouble")).to_be_empty()
 
 

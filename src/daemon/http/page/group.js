@@ -10,10 +10,11 @@ import { counted, seconds, whole } from "./units.js";
 
 const orDash = (text) => name(text || "–");
 
-/** Links a committed offset to the record that the group reads next. */
-function committed({ topic, partition, committed, lag_records }) {
+/** Links a committed offset to the record that the group reads next, or to the oldest if that one is gone. */
+function committed({ topic, partition, committed, start, lag_records }) {
   if (!(lag_records > 0)) return whole(committed);
-  const records = { "records.from": "offset", "records.at": committed, "records.partitions": partition };
+  const next = Math.max(committed, start);
+  const records = { "records.from": "offset", "records.at": next, "records.partitions": partition };
   const href = link({ view: "topic", name: topic, ...records });
   return element("a", { href, title: "Show the records from this offset on" }, whole(committed));
 }

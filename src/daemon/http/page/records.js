@@ -10,6 +10,9 @@ import { counted, timeOfDay, whole } from "./units.js";
 
 /** The most partitions that a note names. */
 const MAX_NAMED = 5;
+/** A page that lacks a partition is asked for again, since a slow or changing leader is often back in a moment. */
+const RETRIES = 3;
+const RETRY_PAUSE_MS = 2000;
 
 const hasKey = (query) => Boolean(query.key ?? query.key_base64);
 const isBackward = (query) => (query.from ?? "newest") === "newest";
@@ -53,7 +56,9 @@ function outcome({ records, cursor, stopped_after, offsets_left, partitions, tim
   if (stopped_after !== null) {
     const left = offsets_left === null ? "" : `, with ${counted(offsets_left, "offset")} left`;
     sentences.push(`The search stopped after ${stopped_after}${left}.`);
-    if (count > 0 && partitions.length > 1) sentences.push("The next page may have records from between these.");
+    if (count > 0 && partitions.length > 1) {
+      sentences.push(`What is left of other partitions may be ${isBackward(query) ? "newer" : "older"} than these.`);
+    }
   } else if (cursor === null && count > 0) {
     sentences.push("There are no more.");
   }
@@ -94,14 +99,15 @@ export function recordsCard(view) {
     next.ariaDisabled = !isEnabled;
   }
 
-  async function load() {
+  async function load(retriesLeft = RETRIES) {
     requested?.controller.abort();
     const query = recordQuery();
     requested = { text: JSON.stringify(query), controller: new AbortController() };
     const signal = AbortSignal.any([view.signal, requested.controller.signal]);
     const onward = isBackward(query) ? "Older" : "Newer";
-    cursor = null;
-    if (!searchesOn) {
+    const isRetry = retriesLeft < RETRIES;
+    if (!isRetry) cursor = null;
+    if (!searchesOn && !isRetry) {
       fillIn();
       patch(status);
       offer(onward, false);
@@ -119,10 +125,14 @@ export function recordsCard(view) {
         goOn((href) => location.replace(href));
       } else {
         offer(page.stopped_after === null ? onward : "Search on", cursor !== null);
+        if (page.unread.length > 0 && retriesLeft > 0) {
+          setTimeout(() => signal.aborted || load(retriesLeft - 1), RETRY_PAUSE_MS);
+        }
       }
     } catch (failure) {
       if (signal.aborted) return;
       searchesOn = false;
+      cursor = null;
       show({ answer: null, failure });
       patch(status, "No records were read.");
       offer(onward, false);
