@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::client::{Connection, back_off};
 use super::{Cluster, Partition, draw, milestones, one_in, pick};
 use crate::protocol::batch::batches;
-use crate::protocol::ids::Offset;
+use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::protocol::wire::*;
 
 /// The result of one fetch.
@@ -109,9 +109,22 @@ impl Cluster {
         from: &mut Connection,
         partition: Partition,
     ) -> Option<Offset> {
-        let timestamp = special_timestamp::EARLIEST;
+        self.list_offset(from, partition, special_timestamp::EARLIEST, LeaderEpoch::NONE)
+            .await
+    }
+
+    /// Returns the offset for `timestamp`. Returns `None` unless the broker leads, in `current_leader_epoch` if that is
+    /// given.
+    pub(super) async fn list_offset(
+        &self,
+        from: &mut Connection,
+        partition: Partition,
+        timestamp: i64,
+        current_leader_epoch: LeaderEpoch,
+    ) -> Option<Offset> {
         let partitions = vec![ListOffsetsPartition {
             partition_index: partition.index,
+            current_leader_epoch,
             timestamp,
             ..Default::default()
         }];

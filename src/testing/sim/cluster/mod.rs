@@ -13,7 +13,9 @@ mod milestones;
 mod nodes;
 mod planned_changes;
 mod producer;
+mod queue;
 mod scenario;
+mod share_consumer;
 mod tests;
 mod tiering;
 mod topic_recreation;
@@ -40,6 +42,7 @@ use crate::runtime::env::{Runtime, Signal, race};
 use deletions::Deletions;
 use history::History;
 use nodes::Node;
+use queue::QueueHistory;
 use scenario::{Partition, Scenario};
 use transactions::TransactionHistory;
 
@@ -52,6 +55,7 @@ struct Cluster {
     nodes: Vec<Rc<Node>>,
     history: RefCell<History>,
     transactions: RefCell<TransactionHistory>,
+    queue: RefCell<QueueHistory>,
     deletions: Cell<Deletions>,
     /// The true time at which each deleted topic's deletion was first requested, in milliseconds.
     deleted_topics: RefCell<BTreeMap<Uuid, i64>>,
@@ -129,6 +133,9 @@ impl Cluster {
             join_all(self.nodes.iter().map(|node| node.wait_until_ready())),
         )
         .await;
+        if self.scenario.has_queue {
+            with_timeout("the share group's settings", self.set_up_queue()).await;
+        }
         with_timeout("the topics", self.create_topics()).await;
 
         let committer = spawn_joinable(self.clone().run_committer());
@@ -167,6 +174,9 @@ impl Cluster {
             self.verify_object_store().await;
         }
         self.verify_partitions().await;
+        if self.scenario.has_queue {
+            with_timeout("the share group to finish", self.verify_queue()).await;
+        }
         if self.scenario.has_transactions {
             with_timeout(
                 "a commit by each transactional producer",
@@ -194,6 +204,9 @@ impl Cluster {
             if !partition.is_compacted() {
                 Sim::spawn(self.clone().run_acks_1_producer(partition));
             }
+        }
+        if self.scenario.has_queue {
+            (0..draw(2..4)).for_each(|number| Sim::spawn(self.clone().run_share_consumer(number)));
         }
         if self.scenario.recreates_topic {
             producers.push(spawn_joinable(self.clone().run_topic_recreation()).boxed_local());
@@ -247,6 +260,7 @@ fn simulate(seed: u64, is_tiered: bool) -> u64 {
         nodes,
         history: RefCell::default(),
         transactions: RefCell::default(),
+        queue: RefCell::default(),
         deletions: Cell::default(),
         deleted_topics: RefCell::default(),
         burst: Signal::default(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{SimHost, draw, one_in, pick, world};
-use crate::config::{Address, AppendIo, Fsync, NodeConfig};
+use crate::config::{Address, AppendIo, DEAD_LETTERS_ENABLE, Fsync, NodeConfig};
 use crate::protocol::ids::NodeId;
 use crate::protocol::wire::NewTopicConfig;
 use crate::runtime::object_store::StoreConfig;
@@ -20,6 +20,7 @@ pub const PLAIN: &str = "plain";
 const EXPIRING: &str = "expiring";
 const COMPACTED: &str = "compacted";
 pub const RISKY: &str = "risky";
+pub const DEAD_LETTERS: &str = "dlq.plain";
 pub const TRIMMED: &str = "trimmed";
 pub const TRANSACTIONAL: &str = "transacted";
 pub const TRANSACTIONAL_PARTITIONS: i32 = 2;
@@ -70,6 +71,8 @@ pub struct Scenario {
     /// Whether the nodes' clocks differ from the true time.
     has_skew: bool,
     pub has_transactions: bool,
+    /// Whether a share group reads the first partition.
+    pub has_queue: bool,
     pub recreates_topic: bool,
     pub has_unclean_topic: bool,
     /// Whether the nodes have an object store, to which every topic is tiered that is not compacted.
@@ -102,6 +105,7 @@ impl Scenario {
             has_watchers: !one_in(3),
             has_skew: one_in(2),
             has_transactions: one_in(2) || Bug::CompletesEarly.is_planted(),
+            has_queue: one_in(4) || Bug::CommitsShareStateEarly.is_planted(),
             recreates_topic: one_in(3),
             has_unclean_topic: one_in(3),
             is_tiered,
@@ -146,6 +150,7 @@ impl Scenario {
         let settings = [
             (topic == EXPIRING, "retention.bytes", &*expiring_bytes),
             (topic == RISKY, "unclean.leader.election.enable", "true"),
+            (topic == DEAD_LETTERS, DEAD_LETTERS_ENABLE, "true"),
             (is_compacted, "cleanup.policy", "compact"),
             (is_compacted, "delete.retention.ms", "500"),
             (self.is_tiered && !is_compacted, "remote.storage.enable", "true"),
@@ -208,6 +213,7 @@ impl Scenario {
         settings.tail_memory_bytes = pick(&[4096, 1 << 20]);
         settings.journal_max_batch_bytes = pick(&[150, 1 << 20, 1 << 20]);
         settings.journal_writes_in_flight = draw(1..4);
+        super::queue::shorten_deliveries(settings);
         if self.is_tiered {
             add_object_store(&mut config);
         }

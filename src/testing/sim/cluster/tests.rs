@@ -136,6 +136,11 @@ fn acknowledging_before_the_journal_has_written_is_caught() {
 }
 
 #[test]
+fn answering_a_share_consumer_before_the_followers_have_its_acknowledgement_is_caught() {
+    assert!(is_caught(Bug::CommitsShareStateEarly, "delivered again"));
+}
+
+#[test]
 fn replaying_truncated_data_is_caught() {
     assert!(is_caught(Bug::ReplaysTruncatedData, "removed records are back"));
 }
