@@ -2,6 +2,7 @@
 
 mod dump;
 mod dump_metadata;
+mod dump_share_state;
 mod import;
 
 use std::io::{self, IsTerminal, Write};
@@ -74,7 +75,7 @@ pub fn run(LogArgs { action, json }: LogArgs) -> CommandResult {
     }
 }
 
-/// Prints the batches under `path`. If a node is running there, this warns and goes on, unlike [`verify`].
+/// Prints the batches and the share states under `path`. If a node is running there, this warns and goes on, unlike [`verify`].
 fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout) -> CommandResult {
     if let Some(dir) = locked_data_dir(path) {
         let dir = dir.display();
@@ -83,14 +84,15 @@ fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout
     if let files @ [_, ..] = &dump_metadata::files_at(path)[..] {
         return dump_metadata(files, format.json, totals, out);
     }
-    let found = find_partitions(path)?;
+    let mut found = find_partitions(path)?;
+    let share_states = std::mem::take(&mut found.share_states);
     // On a terminal the output itself shows the progress, and a bar would be mixed into it.
     let progress = if io::stdout().is_terminal() {
         ProgressBar::hidden()
     } else {
         progress_bar(size_bytes(&found.partitions))
     };
-    Ok(read(found, &progress, totals, |event| match event {
+    read(found, &progress, totals, |event| match event {
         Event::Segment(segment) => format.write_segment(segment, out),
         Event::Batch {
             byte,
@@ -98,7 +100,11 @@ fn dump(path: &Path, format: dump::Format, totals: &mut Totals, out: &mut Stdout
             records,
         } => format.write_batch(byte, header, records, out),
         Event::Damage(damage) => write_damage(&damage, format.json, out),
-    })?)
+    })?;
+    for state in &share_states {
+        dump_share_state::write_share_state(state, format.json, out)?;
+    }
+    Ok(())
 }
 
 /// Prints the metadata's files, and then any damage in them.
@@ -155,6 +161,7 @@ fn read(
     FoundPartitions {
         partitions,
         other_damage,
+        ..
     }: FoundPartitions,
     progress: &ProgressBar,
     totals: &mut Totals,

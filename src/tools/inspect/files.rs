@@ -4,9 +4,9 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Damage;
 use super::journal::{JournalRange, Journals};
 use super::small_files::FileCheck;
+use super::{Damage, FoundShareState};
 use crate::protocol::ids::Offset;
 use crate::storage::LeaderEpochs;
 use crate::storage::log::{INVENTORY_DIR, parse_dir_name};
@@ -66,6 +66,8 @@ impl SegmentFile {
 pub struct FoundPartitions {
     /// The segments of each partition, in order, as they will be once the journal has been replayed.
     pub partitions: Vec<Vec<SegmentFile>>,
+    /// The share states of those partitions, also after the replay. None is read for a single segment.
+    pub share_states: Vec<FoundShareState>,
     /// The damage in the journal, the metadata and the other files that are not part of a segment.
     pub other_damage: Vec<Damage>,
 }
@@ -94,6 +96,7 @@ pub fn find_partitions(path: &Path) -> Result<FoundPartitions, FindError> {
         && !segments.is_empty()
     {
         check.partition(path, &mut segments);
+        check.share_state(path, journals.as_ref());
         partitions.push(segments);
     } else if path.join("meta.properties").exists() {
         let dirs = partition_dirs(path)?;
@@ -102,6 +105,8 @@ pub fn find_partitions(path: &Path) -> Result<FoundPartitions, FindError> {
             check.partition(dir, &mut segments);
             partitions.push(segments);
         }
+        dirs.iter()
+            .for_each(|dir| check.share_state(dir, journals.as_ref()));
         if path.join(INVENTORY_DIR).exists() {
             check.data_dir(
                 path,
@@ -117,6 +122,7 @@ pub fn find_partitions(path: &Path) -> Result<FoundPartitions, FindError> {
         .extend(journals.into_iter().flat_map(|journals| journals.damage));
     Ok(FoundPartitions {
         partitions,
+        share_states: check.share_states.into_values().collect(),
         other_damage: check.damage,
     })
 }

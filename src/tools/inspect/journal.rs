@@ -30,6 +30,8 @@ struct JournaledLog {
     already_synced: Position,
     /// The journaled ranges, by the base offset of their segment.
     ranges: BTreeMap<Offset, Vec<JournalRange>>,
+    /// The encoded changes of the share state, in order.
+    share_changes: Vec<Vec<u8>>,
 }
 
 /// The journals of all shards of one data directory.
@@ -127,6 +129,9 @@ impl Journals {
             let file_start = bytes.as_ref().map_or(0, |bytes| bytes.as_ptr().addr());
             for entry in reader.read(&path, listed, bytes.as_deref()) {
                 if entry.header.is_share_change {
+                    if let Some(log) = self.log(entry.header.log) {
+                        log.share_changes.push(entry.content.to_vec());
+                    }
                     continue;
                 }
                 let journal_byte = (entry.content.as_ptr().addr() - file_start) as u64;
@@ -188,6 +193,7 @@ impl Journals {
             dir,
             already_synced,
             ranges: BTreeMap::new(),
+            share_changes: Vec::new(),
         })
     }
 
@@ -198,6 +204,12 @@ impl Journals {
         if let Some(log) = id.and_then(|id| self.logs.get_mut(id)?.as_mut()) {
             add_ranges(dir, std::mem::take(&mut log.ranges), segments);
         }
+    }
+
+    /// Returns the journaled changes of the share state of the partition in `dir`.
+    pub fn share_changes_of(&self, dir: &Path) -> Option<&[Vec<u8>]> {
+        let id = self.by_dir.get(&dir.canonicalize().ok()?)?;
+        Some(&self.logs.get(id)?.as_ref()?.share_changes)
     }
 
     /// Returns the partitions that have no directory but are in the journal from their first byte on. Their topic was

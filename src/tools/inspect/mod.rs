@@ -7,6 +7,7 @@ mod files;
 mod indexes;
 mod journal;
 mod reader;
+mod share_state;
 mod small_files;
 mod walk;
 
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 
 pub use files::{FindError, FoundPartitions, SegmentFile, find_partitions, locked_data_dir};
 pub use reader::SegmentReader;
+pub use share_state::FoundShareState;
 pub use walk::walk;
 
 use crate::protocol::batch::Header;

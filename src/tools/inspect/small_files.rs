@@ -1,16 +1,21 @@
-//! Checks the files that describe a log: its checkpoint, its leader epochs and its aborted transactions. Also checks
-//! the node's metadata and its inventory (`storage/log/inventory.rs`), which lists the logs that the node should have.
+//! Checks the files that describe a log: its checkpoint, its leader epochs, its aborted transactions and its share state.
+//! Also checks the node's metadata and its inventory (`storage/log/inventory.rs`), which lists the logs that the node
+//! should have.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::files::KnownEpochs;
-use super::{Damage, SegmentFile};
+use super::journal::Journals;
+use super::share_state::read_share_state;
+use super::{Damage, FoundShareState, SegmentFile};
 use crate::metadata::raft::find_damaged_files;
 use crate::protocol::ids::{Offset, PartitionIndex, TopicIdPartition, Uuid};
 use crate::protocol::wire::Wire;
 use crate::storage::log::*;
+use crate::storage::share_state::ShareVersion;
 use crate::storage::stored::{Magic, decode_checksummed};
 use crate::storage::{AbortedTxn, LeaderEpochs};
 
@@ -18,6 +23,8 @@ use crate::storage::{AbortedTxn, LeaderEpochs};
 #[derive(Default)]
 pub struct FileCheck {
     pub damage: Vec<Damage>,
+    /// The intact share states, by their partition's directory.
+    pub share_states: BTreeMap<PathBuf, FoundShareState>,
 }
 
 impl FileCheck {
@@ -95,6 +102,32 @@ impl FileCheck {
         self.check_listed_segments(dir, &checkpoint, segments, sync_mark);
     }
 
+    /// Reads and checks the share state of the partition in `dir`.
+    pub fn share_state(&mut self, dir: &Path, journals: Option<&Journals>) {
+        let changes = journals.and_then(|journals| journals.share_changes_of(dir));
+        match read_share_state(dir, changes.unwrap_or_default()) {
+            Ok(found) => self
+                .share_states
+                .extend(found.map(|found| (dir.to_owned(), found))),
+            Err(damage) => self.damage.push(damage),
+        }
+    }
+
+    /// Checks that the share state in `dir` has the version that the inventory lists.
+    fn check_listed_share_state(&mut self, dir: &Path, listed: ShareVersion) {
+        let path = dir.join(SHARE_STATE_FILE);
+        let found = self
+            .share_states
+            .get(dir)
+            .map_or(ShareVersion::NONE, |found| found.version);
+        if found < listed && self.damage.iter().all(|known| known.path != path) {
+            self.report(
+                path,
+                format!("it is missing or out of date, but had reached version {listed}"),
+            );
+        }
+    }
+
     /// Checks that each segment in the checkpoint is as long as it was when it was synced, and that its index of
     /// aborted transactions matches the checkpoint's checksum. The length is not checked if compaction's new copy of
     /// the segment is still at its [`draft_path`].
@@ -162,8 +195,10 @@ impl FileCheck {
                 .file_name()
                 .and_then(|name| parse_dir_name(name.to_str()?))
                 .map(|(_, number)| PartitionIndex::at(number));
-            if let Some((topic_id, index)) = topic_id.zip(index).filter(|_| !segments.is_empty()) {
-                missing.remove(&TopicIdPartition { topic_id, index });
+            if let Some((topic_id, index)) = topic_id.zip(index).filter(|_| !segments.is_empty())
+                && let Some(listed) = missing.remove(&TopicIdPartition { topic_id, index })
+            {
+                self.check_listed_share_state(dir, listed.share_version);
             }
         }
         for InventoryEntry {
