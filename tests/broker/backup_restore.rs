@@ -355,6 +355,8 @@ fn the_requests_need_cluster_acls_and_reach_no_ordinary_topic() {
             user.call(&HoldCommitsRequest::default()).error_code,
             user.call(&ExportOffsetsRequest::default()).error_code,
             user.call(&PauseCleanupRequest::default()).error_code,
+            user.call(&ExportShareStateRequest::default()).error_code,
+            user.call(&RestoreShareStateRequest::default()).error_code,
             user.call(&restore).error_code,
             user.call(&RestoreMetadataRequest::default()).error_code,
         ]
@@ -362,15 +364,15 @@ fn the_requests_need_cluster_acls_and_reach_no_ordinary_topic() {
     };
     assert_eq!(
         allowed_with(&[Operation::Alter, Operation::AlterConfigs]),
-        [false; 6]
+        [false; 8]
     );
     assert_eq!(
         allowed_with(&[Operation::ClusterAction]),
-        [true, true, true, true, false, false]
+        [true, true, true, true, true, false, false, false]
     );
     assert_eq!(
         allowed_with(&[Operation::ClusterAction, Operation::Alter]),
-        [true; 6]
+        [true; 8]
     );
     assert_eq!(user.call(&restore).error_code, ErrorCode::INVALID_REQUEST);
     assert_eq!(node.partition(&topic, 0).end_offset(), 0);

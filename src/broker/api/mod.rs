@@ -127,8 +127,10 @@ apis! {
     DescribeForBackupRequest => describe_for_backup,
     HoldCommitsRequest => hold_commits,
     ExportOffsetsRequest => export_offsets,
+    ExportShareStateRequest => export_share_state,
     PauseCleanupRequest => pause_cleanup,
     RestoreBatchesRequest => restore_batches,
+    RestoreShareStateRequest => restore_share_state,
     RestoreMetadataRequest => restore_metadata;
     dispatched:
     ListOffsetsRequest => list_offsets,

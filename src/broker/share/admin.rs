@@ -157,7 +157,7 @@ impl<E: Env> SharePartitions<E> {
     }
 
     /// Unlike the lookup for a client, this also finds a topic that is being restored.
-    fn leader(&self, key: TopicIdPartition) -> Result<OnlineReplica<E>, ErrorCode> {
+    pub(super) fn leader(&self, key: TopicIdPartition) -> Result<OnlineReplica<E>, ErrorCode> {
         let topics = self.replicas.topics();
         topics.with_id(key.topic_id)?;
         let replica = (topics.replica(key))

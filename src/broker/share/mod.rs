@@ -12,6 +12,7 @@ mod fetch_queue;
 mod partition;
 mod partitions;
 mod read;
+mod restore;
 mod sessions;
 mod tasks;
 

@@ -47,7 +47,7 @@ use pending_offsets::PendingOffsets;
 use record::Change;
 pub use record::Record;
 pub use share::{
-    PartitionStart, PartitionStatus, ShareTopicStarts, StateChange, StateChangeOutcome,
+    ExportedShareGroup, PartitionStart, PartitionStatus, ShareTopicStarts, StateChange, StateChangeOutcome,
     check_share_heartbeat, removed_share_offsets,
 };
 use share::{ShareGroup, ShareTopics};

@@ -1,8 +1,8 @@
-//! Lists the committed offsets of all groups in pages, for a backup.
+//! Lists the committed offsets of all groups, and the partitions of share groups, in pages for a backup.
 
 use std::ops::Bound;
 
-use super::Coordinator;
+use super::{Coordinator, ExportedShareGroup};
 use crate::metadata::Image;
 use crate::protocol::ids::{Offset, TopicIdPartition};
 use crate::protocol::wire::structs;
@@ -16,7 +16,7 @@ structs! {
         groups: Vec<ExportedGroup>,
         /// The id after which the next page starts, or `None` if this page is the last.
         last_id: Option<String>,
-    }
+    } + { 0 => share_groups: Vec<ExportedShareGroup> [0..] }
     ExportedGroup { id: String, offsets: Vec<ExportedOffset> }
     ExportedOffset { partition: TopicIdPartition, offset: Offset, metadata: String }
 }
@@ -42,7 +42,12 @@ impl Coordinator {
                 let id = id.to_string();
                 page.groups.push(ExportedGroup { id, offsets });
             }
-            bytes += super::OVERHEAD_BYTES + id.len() + group.offsets.bytes();
+            let partitions = group.share_topics.export(image);
+            if !partitions.is_empty() {
+                let id = id.to_string();
+                page.share_groups.push(ExportedShareGroup { id, partitions });
+            }
+            bytes += super::OVERHEAD_BYTES + id.len() + group.offsets.bytes() + group.share_topics.bytes();
             if bytes >= PAGE_BYTES {
                 page.last_id = Some(id.to_string());
                 break;

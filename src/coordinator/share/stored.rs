@@ -56,6 +56,16 @@ impl Deliveries {
     }
 }
 
+impl StoredState {
+    /// Forgets what the state says of the offsets from `offset` on.
+    pub fn forget_from(&mut self, offset: Offset) {
+        *self = Self {
+            is_started: self.is_started,
+            ..Deliveries::from_stored(self, offset).to_stored(self.state_epoch)
+        };
+    }
+}
+
 fn stored_form_of(delivery: &Delivery) -> (StoredStatus, u8) {
     match delivery.status {
         Status::Available => (StoredStatus::Available, delivery.count),

@@ -41,8 +41,9 @@ use placement::Placement;
 pub use producer_ids::ReserveProducerIds;
 pub use reports::{ReplicaReport, ReportReplicas};
 pub use restore::{
-    Access, AddSettings, BeginRestore, FinishRestore, RESTORED_PRODUCER_BIT, RestoreMetadataRequest,
-    RestoreMetadataResponse, RestoreStep, SKIPPED_PRODUCER_IDS, SkipProducerIds, check_can_restore,
+    Access, AddGroupSettings, AddSettings, BeginRestore, FinishRestore, RESTORED_PRODUCER_BIT,
+    RestoreMetadataRequest, RestoreMetadataResponse, RestoreStep, SKIPPED_PRODUCER_IDS, SkipProducerIds,
+    check_can_restore,
 };
 pub use tiering::{AdvanceStoreGeneration, CommitManifest, FinishRemoteDeletion};
 pub use topic_name::{check_not_reserved, check_topic_name};

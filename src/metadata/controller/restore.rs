@@ -3,8 +3,8 @@
 
 use super::{Operation, Proposal, acls, quotas, users};
 use crate::metadata::{
-    CredentialChange, Image, Override, ProducerIdReservation, ProtocolVersion, QuotaChange, Restore,
-    TopicRestore,
+    CredentialChange, GroupOverrides, Image, Override, ProducerIdReservation, ProtocolVersion, QuotaChange,
+    Restore, TopicRestore,
 };
 use crate::protocol::ids::{ProducerId, Uuid};
 use crate::protocol::wire::{
@@ -32,6 +32,8 @@ structs! {
     SkipProducerIds { used_below: ProducerId }
     /// Sets the cluster-wide broker settings that the cluster has not set itself.
     AddSettings { settings: Vec<Override> }
+    /// Gives their settings to those groups that have none.
+    AddGroupSettings { groups: Vec<GroupOverrides> }
     /// Creates a topic that is closed to clients until [`FinishRestore`], or finds the one that an earlier attempt made.
     BeginRestore {
         name: String,
@@ -52,6 +54,7 @@ one_of!(RestoreStep, "step of a restore" {
     2 => BeginRestore,
     3 => Access,
     4 => FinishRestore,
+    5 => AddGroupSettings,
 });
 
 impl Operation for RestoreMetadataRequest {
@@ -62,6 +65,7 @@ impl Operation for RestoreMetadataRequest {
         let result = check_can_restore(&proposal.draft).and_then(|()| match self.step {
             RestoreStep::SkipProducerIds(step) => step.apply(proposal),
             RestoreStep::AddSettings(step) => step.apply(proposal),
+            RestoreStep::AddGroupSettings(step) => step.apply(proposal),
             RestoreStep::BeginRestore(step) => step.apply(proposal).map(|id| topic_id = id),
             RestoreStep::Access(step) => step.apply(proposal),
             RestoreStep::FinishRestore(step) => step.apply(proposal),
@@ -103,23 +107,48 @@ impl AddSettings {
     fn apply(self, proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
         let existing = proposal.draft.broker_overrides(None);
         let missing = (self.settings.into_iter()).filter(|setting| !existing.contains_key(&setting.name));
-        let configs = missing.map(|Override { name, value }| ConfigChange {
-            name,
-            config_operation: config_operation::SET,
-            value: Some(value),
-        });
-        let resource = ResourceToChange {
-            resource_type: resource_type::BROKER,
-            resource_name: String::new(),
-            configs: configs.collect(),
-        };
-        let request = IncrementalAlterConfigsRequest {
-            resources: vec![resource],
-            validate_only: false,
-        };
-        let altered = request.decide(proposal).responses.remove(0);
-        to_result(altered.error_code, altered.error_message)
+        set_settings(resource_type::BROKER, "", missing.collect(), proposal)
     }
+}
+
+impl AddGroupSettings {
+    fn apply(self, proposal: &mut Proposal<'_>) -> Result<(), ApiError> {
+        for GroupOverrides { group_id, settings } in self.groups {
+            if proposal.draft.overrides_of_group(&group_id).is_empty() {
+                set_settings(resource_type::GROUP, &group_id, settings, proposal).map_err(|error| {
+                    error
+                        .code
+                        .because(format!("for group {group_id}, {}", error.reason))
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Sets the settings of one resource as IncrementalAlterConfigs does.
+fn set_settings(
+    resource_type: i8,
+    resource_name: &str,
+    settings: Vec<Override>,
+    proposal: &mut Proposal<'_>,
+) -> Result<(), ApiError> {
+    let configs = settings.into_iter().map(|Override { name, value }| ConfigChange {
+        name,
+        config_operation: config_operation::SET,
+        value: Some(value),
+    });
+    let resource = ResourceToChange {
+        resource_type,
+        resource_name: resource_name.to_owned(),
+        configs: configs.collect(),
+    };
+    let request = IncrementalAlterConfigsRequest {
+        resources: vec![resource],
+        validate_only: false,
+    };
+    let altered = request.decide(proposal).responses.remove(0);
+    to_result(altered.error_code, altered.error_message)
 }
 
 fn to_result(code: ErrorCode, reason: Option<String>) -> Result<(), ApiError> {

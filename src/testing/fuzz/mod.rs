@@ -7,6 +7,7 @@ mod recovery;
 mod remote;
 mod requests;
 mod scram;
+mod share_state;
 mod tokens;
 
 use std::time::Duration;
@@ -22,7 +23,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 7] = [
+pub const TARGETS: [Target; 8] = [
     Target {
         name: "requests",
         run: requests::run,
@@ -52,6 +53,11 @@ pub const TARGETS: [Target; 7] = [
         name: "scram",
         run: scram::run,
         seeds: scram::seeds,
+    },
+    Target {
+        name: "share_state",
+        run: share_state::run,
+        seeds: share_state::seeds,
     },
     Target {
         name: "tokens",

@@ -160,6 +160,8 @@ fn manifest_of(cut: Cut, partitions: Vec<BackedUpPartition>, warnings: &mut Vec<
         });
     }
     groups.retain(|group| !group.offsets.is_empty());
+    let mut queues = cut.queues;
+    queues.retain_mut(|queue| queue.cut_at(&ends));
     let mut partitions = partitions.into_iter();
     let topics = cut.topics.into_iter().map(|topic| BackedUpTopic {
         id: topic.id,
@@ -175,5 +177,6 @@ fn manifest_of(cut: Cut, partitions: Vec<BackedUpPartition>, warnings: &mut Vec<
         cluster: cut.cluster,
         topics: topics.collect(),
         groups,
+        queues,
     }
 }

@@ -2,14 +2,16 @@
 //!
 //! 1. The transaction coordinators hold back new commits, and finish those that are decided. Every transaction then has
 //!    either all of its commit markers or none.
-//! 2. The topics are read, then the group offsets, and then the log ends. In that order, no offset is ahead of the records
-//!    that its consumer has read or written.
+//! 2. The topics are read, then the groups' offsets and share states, and then the log ends. In that order, no offset is
+//!    ahead of the records that its consumer has read or written.
 //! 3. The hold ends. If any coordinator has committed since step 1, or has been replaced, the cut is taken again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::manifest::Queue;
+use super::queues::read_queues;
 use super::requests::{Retries, call, check_has_leader, describe};
 use super::{Result, now_ms};
 use crate::broker::api::backup::{
@@ -17,7 +19,7 @@ use crate::broker::api::backup::{
     TopicDescription,
 };
 use crate::client::{self, ClientError, Cluster, check};
-use crate::coordinator::group::ExportedGroup;
+use crate::coordinator::group::{ExportedGroup, OffsetsPage};
 use crate::metadata::{INTERNAL_TOPICS, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::protocol::ids::{BrokerId, PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::ErrorCode;
@@ -34,6 +36,7 @@ pub(super) struct Cut {
     /// The partitions of `topics`, in order.
     pub partitions: Vec<CutPartition>,
     pub groups: Vec<ExportedGroup>,
+    pub queues: Vec<Queue>,
     /// The topics that are left out because their own restore is unfinished.
     pub unfinished_topics: Vec<String>,
 }
@@ -91,12 +94,17 @@ impl Cut {
             released.into_iter().collect::<client::Result<Vec<_>>>()? == stamps
         };
         cut.cluster.access = before.cluster.access;
+        cut.cluster.group_settings = before.cluster.group_settings;
         Ok(is_consistent.then_some(cut))
     }
 
     fn read(cluster: &mut Cluster) -> client::Result<Self> {
         let described = describe(cluster, false)?;
-        let groups = read_groups(cluster, &described.topics)?;
+        let OffsetsPage {
+            groups, share_groups, ..
+        } = read_groups(cluster, &described.topics)?;
+        let backed_up = Vec::from_iter(described.topics.iter().filter(|topic| is_backed_up(topic)));
+        let queues = read_queues(cluster, share_groups, &backed_up)?;
         let partitions = pause_and_read_ends(cluster, &described.topics)?;
         let unfinished = described.topics.iter().filter(|topic| topic.is_being_restored());
         Ok(Self {
@@ -106,6 +114,7 @@ impl Cut {
             topics: described.topics.into_iter().filter(is_backed_up).collect(),
             partitions,
             groups,
+            queues,
         })
     }
 }
@@ -115,7 +124,7 @@ fn is_backed_up(topic: &TopicDescription) -> bool {
 }
 
 /// Returns a topic's partitions with their leaders. It fails if one has none.
-fn leaders_of(topic: &TopicDescription) -> client::Result<Vec<(TopicIdPartition, BrokerId)>> {
+pub(super) fn leaders_of(topic: &TopicDescription) -> client::Result<Vec<(TopicIdPartition, BrokerId)>> {
     let topic_id = topic.id;
     let leaders = PartitionIndex::enumerate(&topic.leaders).map(|(index, &leader)| {
         let key = TopicIdPartition { topic_id, index };
@@ -156,8 +165,9 @@ fn hold_commits(
     Ok(response.stamps)
 }
 
-fn read_groups(cluster: &mut Cluster, topics: &[TopicDescription]) -> client::Result<Vec<ExportedGroup>> {
-    let mut groups = Vec::new();
+/// Returns the pages of all coordinators as one.
+fn read_groups(cluster: &mut Cluster, topics: &[TopicDescription]) -> client::Result<OffsetsPage> {
+    let mut all = OffsetsPage::default();
     for (broker, partitions) in coordinators_of(topics, OFFSETS_TOPIC)? {
         for partition in partitions {
             let mut after = None;
@@ -169,7 +179,8 @@ fn read_groups(cluster: &mut Cluster, topics: &[TopicDescription]) -> client::Re
                 check(response.error_code, None, || {
                     format!("read the groups of {OFFSETS_TOPIC}-{partition}")
                 })?;
-                groups.extend(response.page.groups);
+                all.groups.extend(response.page.groups);
+                all.share_groups.extend(response.page.share_groups);
                 after = response.page.last_id;
                 if after.is_none() {
                     break;
@@ -177,7 +188,7 @@ fn read_groups(cluster: &mut Cluster, topics: &[TopicDescription]) -> client::Re
             }
         }
     }
-    Ok(groups)
+    Ok(all)
 }
 
 fn pause_and_read_ends(

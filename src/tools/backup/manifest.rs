@@ -12,6 +12,7 @@ use crate::metadata::Override;
 use crate::protocol::batch::Header;
 use crate::protocol::ids::{Offset, PartitionIndex, TopicIdPartition, Uuid};
 use crate::protocol::wire::structs;
+use crate::storage::delivery_state::StoredState;
 use crate::storage::remote::RemoteSegment;
 use crate::storage::stored::{Magic, StoredError, decode_checksummed, encode_checksummed};
 
@@ -29,7 +30,7 @@ structs! {
         cluster: ClusterDescription,
         topics: Vec<BackedUpTopic>,
         groups: Vec<ExportedGroup>,
-    }
+    } + { 0 => queues: Vec<Queue> [0..] }
     BackedUpTopic {
         id: Uuid,
         name: String,
@@ -48,6 +49,10 @@ structs! {
         /// The segments, or `None` if the partition is empty.
         list: Option<ListId>,
     }
+
+    /// The progress of one share group.
+    Queue { group_id: String, partitions: Vec<QueuePartition> }
+    QueuePartition { partition: TopicIdPartition, state: StoredState }
 
     /// Names a [`SegmentList`] within its partition's directory. The newest list has the highest sequence.
     #[derive(Copy, Eq, PartialOrd, Ord)]
@@ -74,7 +79,7 @@ impl Manifest {
 
     pub fn totals(&self) -> Totals {
         Totals {
-            groups: self.groups.len(),
+            groups: self.groups.len() + self.queues.len(),
             ..BackedUpTopic::totals(&self.topics)
         }
     }

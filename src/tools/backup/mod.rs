@@ -11,6 +11,7 @@ mod group_offsets;
 mod manifest;
 mod paused_logs;
 mod prune;
+mod queues;
 mod repository;
 mod requests;
 mod restore;

@@ -10,6 +10,7 @@ use indicatif::ProgressBar;
 use super::fill::PartitionFill;
 use super::group_offsets::restore_offsets;
 use super::manifest::{BackedUpTopic, Manifest};
+use super::queues::restore_queues;
 use super::requests::{Retries, call, describe, describe_first};
 use super::running::{Command, Running};
 use super::threads::with_clients;
@@ -18,13 +19,14 @@ use crate::broker::api::backup::{DescribeForBackupResponse, TopicDescription};
 use crate::client::{Cluster, check};
 use crate::config::{Overrides, check_topic_override};
 use crate::metadata::controller::{
-    Access, AddSettings, BeginRestore, FinishRestore, RestoreMetadataRequest, RestoreStep, SkipProducerIds,
+    Access, AddGroupSettings, AddSettings, BeginRestore, FinishRestore, RestoreMetadataRequest, RestoreStep,
+    SkipProducerIds,
 };
 use crate::metadata::{INTERNAL_TOPICS, Override, Restore};
-use crate::protocol::ids::{BrokerId, PartitionIndex, Uuid};
+use crate::protocol::ids::{BrokerId, PartitionIndex, TopicIdPartition, Uuid};
 use crate::util::words::list_briefly;
 
-/// The most users, ACLs or quotas in one request, which bounds the size of an entry of the metadata log.
+/// The most users, ACLs, quotas or groups in one request, which bounds the size of an entry of the metadata log.
 const ACCESS_ENTRIES_AT_ONCE: usize = 1000;
 
 pub struct RestoreOptions {
@@ -97,11 +99,16 @@ fn restore_topics(
     let target = Retries::run(cluster, |cluster, _| Ok(describe(cluster, false)?))?;
     let mut warnings = create_topics(cluster, manifest, &target, options, &mut topics)?;
     let mut totals = BackedUpTopic::totals(topics.iter().map(|topic| topic.source));
+    restore_group_settings(cluster, manifest, options, &topics)?;
     // The offsets come before the records, so that a consumer that starts meanwhile waits at the right position.
     if options.restores_offsets {
         totals.groups = restore_offsets(cluster, &manifest.groups, &topics)?;
     }
     fill_topics(cluster, repository, &topics, progress)?;
+    // A share group's state may not reach beyond the log. The group is not assigned the topics until they are opened.
+    if options.restores_offsets {
+        totals.groups += restore_queues(cluster, &manifest.queues, &topics)?;
+    }
     if is_whole {
         restore_access(cluster, &manifest.cluster.access)?;
         if !target.enforces_acls && !manifest.cluster.access.acls.is_empty() {
@@ -295,6 +302,36 @@ fn fill_topics(
         fill.run(cluster, repository, progress)
     })
     .map(drop)
+}
+
+/// Adds the settings of all groups, or, if only some topics are restored, of the groups that get offsets in those.
+fn restore_group_settings(
+    cluster: &mut Cluster,
+    manifest: &Manifest,
+    options: &RestoreOptions,
+    topics: &[RestoredTopic<'_>],
+) -> Result<()> {
+    let topic_ids = BTreeSet::from_iter(topics.iter().map(|topic| topic.source.id));
+    let is_restored = |key: TopicIdPartition| options.restores_offsets && topic_ids.contains(&key.topic_id);
+    let groups =
+        (manifest.groups.iter()).filter(|group| group.offsets.iter().any(|it| is_restored(it.partition)));
+    let queues =
+        (manifest.queues.iter()).filter(|queue| queue.partitions.iter().any(|it| is_restored(it.partition)));
+    let ids = BTreeSet::from_iter(
+        groups
+            .map(|group| &group.id)
+            .chain(queues.map(|queue| &queue.group_id)),
+    );
+    let mut wanted = manifest.cluster.group_settings.clone();
+    wanted.retain(|group| options.topics.is_empty() || ids.contains(&group.group_id));
+    for groups in wanted.chunks(ACCESS_ENTRIES_AT_ONCE).map(<[_]>::to_vec) {
+        take_step(
+            cluster,
+            AddGroupSettings { groups },
+            "restore the groups' settings",
+        )?;
+    }
+    Ok(())
 }
 
 /// Adds the quotas, users and ACLs. The ACLs come last, because they may take rights from the user who is restoring.

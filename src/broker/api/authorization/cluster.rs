@@ -7,8 +7,8 @@ use super::{
     pass_unfiltered,
 };
 use crate::broker::api::backup::{
-    DescribeForBackupRequest, ExportOffsetsRequest, HoldCommitsRequest, PauseCleanupRequest,
-    RestoreBatchesRequest, RestoreMetadataRequest,
+    DescribeForBackupRequest, ExportOffsetsRequest, ExportShareStateRequest, HoldCommitsRequest,
+    PauseCleanupRequest, RestoreBatchesRequest, RestoreMetadataRequest, RestoreShareStateRequest,
 };
 use crate::broker::api::{DescribeAuditRequest, alter_replica_log_dirs, elect_leaders};
 use crate::broker::session::Authorizer;
@@ -43,11 +43,11 @@ authorize_whole_request!(
 );
 // A backup sees the stored credentials. In Kafka too, ClusterAction is the right to read those from the metadata log.
 authorize_whole_request!(
-    DescribeForBackupRequest, HoldCommitsRequest, ExportOffsetsRequest, PauseCleanupRequest:
+    DescribeForBackupRequest, HoldCommitsRequest, ExportOffsetsRequest, ExportShareStateRequest, PauseCleanupRequest:
     |authorizer, _| authorizer.authorize_on_cluster(ClusterAction)
 );
 authorize_whole_request!(
-    RestoreBatchesRequest, RestoreMetadataRequest:
+    RestoreBatchesRequest, RestoreMetadataRequest, RestoreShareStateRequest:
     |authorizer, _| authorizer.authorize_on_cluster(ClusterAction).and_then(|()| authorizer.authorize_on_cluster(Alter))
 );
 

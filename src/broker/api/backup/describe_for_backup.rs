@@ -5,13 +5,13 @@ use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::config::{Overrides, Settings};
 use crate::metadata::controller::{Access, ReserveProducerIds};
-use crate::metadata::{CredentialChange, Image, Override, QuotaChange, Topic};
+use crate::metadata::{CredentialChange, GroupOverrides, Image, Override, QuotaChange, Topic};
 use crate::protocol::wire::ErrorCode;
 use crate::runtime::env::Env;
 
 /// The topic settings whose defaults a backup keeps. Under other defaults, a cluster could delete restored records.
 const RETENTION_SETTINGS: [&str; 3] = ["cleanup.policy", "retention.bytes", "retention.ms"];
-/// The memory charge for one topic, user, ACL or quota in the response.
+/// The memory charge for one topic, group, user, ACL or quota in the response.
 const ENTRY_BYTES: usize = 512;
 const PARTITION_BYTES: usize = 8;
 
@@ -41,7 +41,8 @@ pub async fn handle<E: Env>(
             ..Default::default()
         });
     }
-    let access_entries = image.users.len() + image.acls.len() + image.quotas.len();
+    let access_entries =
+        image.users.len() + image.acls.len() + image.quotas.len() + image.group_overrides.len();
     let entries = image.topics.len() + usize::from(request.includes_access) * access_entries;
     context
         .charge_memory(entries * ENTRY_BYTES + image.partition_count * PARTITION_BYTES)
@@ -63,6 +64,10 @@ pub async fn handle<E: Env>(
             describe_access(&image)
         } else {
             Access::default()
+        },
+        group_settings: match request.includes_access {
+            true => describe_group_settings(&image),
+            false => Vec::new(),
         },
     };
     let nodes = (image.nodes.values()).filter(|node| !node.is_fenced && node.takes_replicas());
@@ -102,6 +107,17 @@ fn retention_defaults<E: Env>(shard: &Shard<E>, image: &Image) -> Vec<Override> 
         value: setting.sources.swap_remove(0).value,
     })
     .collect()
+}
+
+fn describe_group_settings(image: &Image) -> Vec<GroupOverrides> {
+    let groups = image
+        .group_overrides
+        .iter()
+        .map(|(id, overrides)| GroupOverrides {
+            group_id: id.to_string(),
+            settings: Override::list(overrides),
+        });
+    groups.collect()
 }
 
 fn describe_access(image: &Image) -> Access {

@@ -4,11 +4,13 @@ use bytes::Bytes;
 
 use crate::coordinator::group::OffsetsPage;
 use crate::metadata::controller::Access;
-use crate::metadata::{Override, Restore};
+use crate::metadata::{GroupOverrides, Override, Restore};
 use crate::protocol::ids::{
     BrokerId, LeaderEpoch, Offset, PartitionIndex, ProducerId, TopicIdPartition, Uuid,
 };
 use crate::protocol::wire::{ErrorCode, api, structs};
+use crate::storage::delivery_state::StoredState;
+use crate::storage::share_state::GroupShareState;
 
 api!(
     DescribeForBackup = 20_000, DescribeForBackupRequest => DescribeForBackupResponse,
@@ -35,6 +37,9 @@ structs! {
         /// The defaults of the topic settings that decide which records are kept.
         retention_defaults: Vec<Override>,
         access: Access,
+    } + {
+        /// The settings of groups. Like `access`, they are described only on request.
+        0 => group_settings: Vec<GroupOverrides> [0..],
     }
     TopicDescription {
         id: Uuid,
@@ -113,4 +118,25 @@ structs! {
         /// The log end offset, below which everything is committed.
         end: Offset,
     }
+}
+
+api!(
+    ExportShareState = 20_006, ExportShareStateRequest => ExportShareStateResponse,
+    versions 0..=0, flexible 0, unthrottled
+);
+structs! {
+    ExportShareStateRequest { queries: Vec<ShareStateToExport> }
+    ShareStateToExport { group_id: String, partition: TopicIdPartition }
+    /// Has one state for each query, unless the shard does not lead one of the partitions.
+    ExportShareStateResponse { error_code: ErrorCode, states: Vec<Option<GroupShareState>> }
+}
+
+api!(
+    RestoreShareState = 20_007, RestoreShareStateRequest => RestoreShareStateResponse,
+    versions 0..=0, flexible 0, unthrottled
+);
+structs! {
+    /// The group must have been given a start offset in the partition before.
+    RestoreShareStateRequest { group_id: String, partition: TopicIdPartition, state: StoredState }
+    RestoreShareStateResponse { error_code: ErrorCode, error_message: Option<String> }
 }

@@ -5,11 +5,13 @@
 
 pub(super) mod describe_for_backup;
 pub(super) mod export_offsets;
+pub(super) mod export_share_state;
 pub(super) mod hold_commits;
 mod messages;
 pub(super) mod pause_cleanup;
 pub(super) mod restore_batches;
 pub(super) mod restore_metadata;
+pub(super) mod restore_share_state;
 
 pub use messages::*;
 

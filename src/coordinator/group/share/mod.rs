@@ -6,6 +6,7 @@
 
 mod assignor;
 mod audit;
+mod export;
 mod heartbeat;
 mod offsets;
 mod topics;
@@ -15,6 +16,7 @@ use std::sync::Weak;
 use std::time::Instant;
 
 pub use audit::removed_share_offsets;
+pub use export::ExportedShareGroup;
 pub use heartbeat::check_share_heartbeat;
 pub use offsets::{PartitionStart, ShareTopicStarts};
 pub use topics::{PartitionStatus, ShareTopics, StateChange, StateChangeOutcome};

@@ -232,7 +232,7 @@ impl ShareTopics {
         self.store(topic.id, context);
     }
 
-    fn first_partition_count(&self, topic: &Topic) -> usize {
+    pub(super) fn first_partition_count(&self, topic: &Topic) -> usize {
         match self.partitions(topic.id).next() {
             Some(_) => self.by_id[&topic.id].first_partition_count,
             None => topic.partitions.len(),
