@@ -126,7 +126,6 @@ impl Cluster {
             partition_index: partition.index,
             current_leader_epoch,
             timestamp,
-            ..Default::default()
         }];
         let topics = vec![ListOffsetsTopic {
             name: partition.topic.into(),

@@ -105,7 +105,7 @@ impl Scenario {
             has_watchers: !one_in(3),
             has_skew: one_in(2),
             has_transactions: one_in(2) || Bug::CompletesEarly.is_planted(),
-            has_queue: one_in(4) || Bug::CommitsShareStateEarly.is_planted(),
+            has_queue: one_in(super::tests::queue_one_in()) || Bug::CommitsShareStateEarly.is_planted(),
             recreates_topic: one_in(3),
             has_unclean_topic: one_in(3),
             is_tiered,
@@ -151,6 +151,8 @@ impl Scenario {
             (topic == EXPIRING, "retention.bytes", &*expiring_bytes),
             (topic == RISKY, "unclean.leader.election.enable", "true"),
             (topic == DEAD_LETTERS, DEAD_LETTERS_ENABLE, "true"),
+            // A batch of dead letters must fit the simulator's smallest segments.
+            (topic == DEAD_LETTERS, "max.message.bytes", "1500"),
             (is_compacted, "cleanup.policy", "compact"),
             (is_compacted, "delete.retention.ms", "500"),
             (self.is_tiered && !is_compacted, "remote.storage.enable", "true"),

@@ -3,7 +3,7 @@
 //!
 //! `RAUDAL_TEST_SEEDS=10000` runs more seeds. A failure names its seed, and `RAUDAL_TEST_SEED=17` runs that seed alone
 //! and prints its logs. `RAUDAL_TEST_FIRST_SEED` sets the first seed, so that a long run can be split into parts.
-//! `RAUDAL_TEST_TIERED_ONE_IN=1` gives every seed tiered topics.
+//! `RAUDAL_TEST_TIERED_ONE_IN=1` gives every seed tiered topics, and `RAUDAL_TEST_QUEUE_ONE_IN=1` a share group.
 
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -20,6 +20,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const DEFAULT_SEEDS: u64 = 100;
 /// One seed in this many has tiered topics.
 const DEFAULT_TIERED_ONE_IN: u64 = 5;
+const DEFAULT_QUEUE_ONE_IN: u64 = 4;
 /// The search for a planted bug ends at its first find. Any change to the broker changes which seed that is.
 const MAX_SEEDS_TO_CATCH_BUG: u64 = 1000;
 /// On average, each of the rare events that [`milestones`] counts must be reached at least once in this many seeds.
@@ -31,6 +32,11 @@ fn env_number(variable: &str) -> Option<u64> {
         text.parse()
             .unwrap_or_else(|_| panic!("{variable} must be a number"))
     })
+}
+
+/// Returns the number of seeds of which one has a share group, on average.
+pub(super) fn queue_one_in() -> usize {
+    env_number("RAUDAL_TEST_QUEUE_ONE_IN").unwrap_or(DEFAULT_QUEUE_ONE_IN) as usize
 }
 
 fn is_tiered(seed: u64) -> bool {
