@@ -36,7 +36,7 @@ fn a_restored_queue_delivers_only_what_was_unfinished_at_the_cut() {
     assert!(backup.wait().success());
 
     let mut target = Node::for_groups(2, FEW_PARTITIONS);
-    assert_eq!(backups.run("restore", Some(&target))[0]["groups"], 1);
+    assert_eq!(backups.run("restore", Some(&target))[0]["totals"]["groups"], 1);
     target.restart(Stop::Kill);
     let topic = target.topic_named(&topic.name);
     let mut group = target.group_named(&group.id);
