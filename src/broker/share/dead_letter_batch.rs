@@ -20,6 +20,8 @@ use crate::storage::remote::RemoteReader;
 const FULL_BYTES: usize = 128 << 10;
 /// More than a dead letter needs besides the record, the group id and the topic's name.
 const OVERHEAD_BYTES: usize = 300;
+/// A header takes 2 bytes in a record and 48 in a copy, so without this one record could take gigabytes.
+const MAX_COPIED_HEADERS: usize = 10_000;
 
 /// The share partition that dead letters come from.
 pub(super) struct Origin<'a> {
@@ -40,6 +42,7 @@ impl RecordCopy {
     fn of(record: &Record<'_>) -> Self {
         let headers = record
             .headers()
+            .take(MAX_COPIED_HEADERS)
             .map(|(name, value)| (name.to_vec(), value.map(<[u8]>::to_vec)));
         Self {
             key: record.key.map(<[u8]>::to_vec),

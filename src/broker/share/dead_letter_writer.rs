@@ -84,7 +84,11 @@ impl<E: Env> DeadLetterWriter<E> {
             });
             finished.map_err(|error| not_stored(error.code))
         };
-        let Some(topic) = settings.dead_letter_topic else {
+        // A record of the dead-letter topic itself is there already, and a copy of it would fail again without end.
+        let own_topic = image
+            .topic_by_id(leader.replica.key.topic_id)
+            .map(|topic| &*topic.name);
+        let Some(topic) = settings.dead_letter_topic.filter(|&name| Some(name) != own_topic) else {
             return finish(
                 letters.into_iter().map(|letters| letters.offsets).collect(),
                 false,

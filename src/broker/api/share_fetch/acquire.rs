@@ -121,7 +121,7 @@ impl<'a, E: Env> Acquirer<'a, E> {
             let has_changed = |_: &mut Context<'_>| sources.iter().any(|source| source.has_changed(settings));
             may_wait = self.client.long_poll(shard, start, deadline, has_changed).await;
             // Records that went to a client that has left would lose one of their deliveries.
-            if self.client.has_hung_up().await {
+            if self.client.has_hung_up().await || self.member.session.is_closed() {
                 break;
             }
         }
