@@ -41,11 +41,11 @@ pub struct GroupRow {
 }
 
 impl GroupRow {
-    /// Returns a key that is lowest for the worst row. First come the groups that are far behind, then the others
-    /// with a lag, each by its size, and then those whose lag is unknown.
+    /// Returns a key that is lowest for the worst row. First come the groups that are far behind, then those whose
+    /// lag is unknown and so may be large, and then the others by their lag.
     fn rank(&self) -> impl Ord + use<> {
         let is_unknown = self.topic.is_some() && self.lag_records.is_none();
-        Reverse((self.is_far_behind, self.lag_records.unwrap_or(0), is_unknown))
+        Reverse((self.is_far_behind, is_unknown, self.lag_records.unwrap_or(0)))
     }
 }
 
@@ -131,7 +131,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_old_lag_is_worse_than_a_large_one_and_an_unknown_one_worse_than_none() {
+    fn an_old_lag_is_worst_and_an_unknown_one_is_worse_than_a_large_one() {
         let row = |lag_records, is_far_behind| GroupRow {
             topic: Some("orders".to_owned()),
             lag_records,
@@ -140,9 +140,9 @@ mod tests {
         };
         let worst_first = [
             row(Some(5), true),
+            row(None, false),
             row(Some(900), false),
             row(Some(1), false),
-            row(None, false),
             row(Some(0), false),
         ];
         assert!(worst_first.is_sorted_by(|a, b| a.rank() < b.rank()));
