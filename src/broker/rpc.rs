@@ -3,10 +3,10 @@
 //! `net/rpc` carries them, and `node/dispatch.rs` routes each to its handler. The numbers of the requests, and the
 //! order and tags of their fields, are part of the protocol between nodes.
 
-use crate::broker::metrics::QueueFigures;
-use crate::broker::share_groups::{ShareState, ShareStateRequest};
 use bytes::Bytes;
 
+use crate::broker::metrics::QueueFigures;
+use crate::broker::share_groups::{ShareState, ShareStateRequest};
 use crate::coordinator::group::{GroupDetails, GroupOffsets, GroupOffsetsLimits};
 use crate::coordinator::transaction::TxnStatus;
 use crate::net::rpc::{Call, Request};
@@ -89,8 +89,10 @@ structs! {
     }
 
     /// Asks the leader of a dead-letter partition to append a batch. Unlike other requests, a repeat has an effect: it
-    /// appends the batch again.
-    WriteDeadLetters { partition: TopicIdPartition, batch: Bytes }
+    /// appends the batch again. With `uncommitted`, it has no batch, and only waits for the commit of an earlier one.
+    WriteDeadLetters { partition: TopicIdPartition, batch: Bytes, uncommitted: Option<AppendedBatch> }
+    #[derive(Copy)]
+    AppendedBatch { leader_epoch: LeaderEpoch, end: Offset }
 
     /// Asks a leader for committed batches, which the dashboard shows.
     ReadBatchesRequest {
@@ -134,6 +136,7 @@ structs! {
         10 => share_states: Vec<ShareState> [0..],
         13 => queues: Vec<QueueFigures> [0..],
         14 => queue_count: u64 [0..],
+        15 => uncommitted: Option<AppendedBatch> [0..],
     }
 }
 
@@ -222,6 +225,8 @@ pub struct ShareStateReply {
 pub struct WriteDeadLettersReply {
     /// `NONE` only if the batch is committed.
     pub error_code: ErrorCode,
+    /// The batch, if it is appended and the time to reply has run out before its commit.
+    pub uncommitted: Option<AppendedBatch>,
 }
 
 /// The reply to a [`ReadBatchesRequest`].
@@ -265,7 +270,7 @@ call!(WriteTxnMarkers => WriteTxnMarkersReply { partition_codes });
 call!(GroupOffsetsRequest => GroupOffsetsReply { error_code, groups, group_count });
 call!(QueueFiguresRequest => QueueFiguresReply { error_code, queues, queue_count });
 call!(LogOffsetsRequest => LogOffsetsReply { logs });
-call!(WriteDeadLetters => WriteDeadLettersReply { error_code });
+call!(WriteDeadLetters => WriteDeadLettersReply { error_code, uncommitted });
 call!(ShareStateRequest => ShareStateReply { share_states });
 call!(ReadBatchesRequest => ReadBatchesReply { error_code, batches });
 call!(GroupDetailsRequest => GroupDetailsReply { error_code, details });

@@ -43,7 +43,7 @@ fn wait_until_done(group: &mut Group, end: i64) {
     });
 }
 
-/// Returns the dead letters without the repeats that a slow disk causes.
+/// Returns the dead letters without the repeats that a late reply causes.
 fn distinct(dead_letters: &mut Partition) -> Vec<StoredRecord> {
     let mut seen = std::collections::BTreeSet::new();
     let mut records = dead_letters.records();

@@ -1,13 +1,13 @@
 //! Finds or creates the partition that takes a share partition's dead letters, and appends them on its leader.
 
 use crate::broker::replicas::{OnlineReplica, ReplicaManager, Role};
-use crate::broker::rpc::{WriteDeadLetters, WriteDeadLettersReply};
+use crate::broker::rpc::{AppendedBatch, WriteDeadLetters, WriteDeadLettersReply};
 use crate::broker::state::Shard;
 use crate::config::{DEAD_LETTERS_ENABLE, TopicSettings, accepts_dead_letters};
 use crate::metadata::audit::Origin;
 use crate::net::rpc;
 use crate::protocol::batch::{Header, check_header_and_checksum};
-use crate::protocol::ids::{BrokerId, LeaderEpoch, PartitionIndex, TopicIdPartition};
+use crate::protocol::ids::{BrokerId, LeaderEpoch, Offset, PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::{CreateTopicsRequest, ErrorCode, NewTopic, NewTopicConfig};
 use crate::runtime::env::{Env, race};
 
@@ -96,31 +96,41 @@ pub async fn append_dead_letters<E: Env>(
     replicas: &ReplicaManager<E>,
     request: WriteDeadLetters,
 ) -> WriteDeadLettersReply {
-    let append = async {
+    let mut appended = request.uncommitted;
+    let write = async {
         let TopicIdPartition { topic_id, index } = request.partition;
         let topic = replicas.topics().with_id(topic_id)?;
-        let leader = topic
-            .leader(index, LeaderEpoch::NONE)
-            .map_err(|refusal| refusal.code)?;
-        let header = check_header_and_checksum(&request.batch).map_err(|_| ErrorCode::CORRUPT_MESSAGE)?;
-        // While a follower hangs, each attempt times out. This first wait keeps all but one from leaving a copy.
-        until_all_committed(&leader).await?;
-        if leader.role() == Role::LeaderUnderMinIsr {
-            return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
-        }
-        (leader.append(header, &request.batch[Header::LEN..])).map_err(|error| error.code)?;
-        until_all_committed(&leader).await
+        // In another leader epoch, the offsets of an earlier batch may belong to other records.
+        let epoch = appended.map_or(LeaderEpoch::NONE, |batch| batch.leader_epoch);
+        let leader = topic.leader(index, epoch).map_err(|refusal| refusal.code)?;
+        let batch = match appended {
+            Some(batch) => batch,
+            None => *appended.insert(append(&leader, &request.batch)?),
+        };
+        until_committed(&leader, batch.end).await
     };
     // A part of the sender's timeout is left for the reply.
-    let result = race(append, E::sleep(rpc::TIMEOUT * 3 / 4)).await;
+    let result = race(write, E::sleep(rpc::TIMEOUT * 3 / 4)).await;
     WriteDeadLettersReply {
         error_code: (result.unwrap_or(Err(ErrorCode::REQUEST_TIMED_OUT)).err()).unwrap_or(ErrorCode::NONE),
+        uncommitted: appended.filter(|_| result.is_none()),
     }
 }
 
-/// Waits until the records that the log has now are committed.
-async fn until_all_committed<E: Env>(leader: &OnlineReplica<E>) -> Result<(), ErrorCode> {
-    let required = leader.required_offset(leader.log.end_offset(), true);
+fn append<E: Env>(leader: &OnlineReplica<E>, batch: &[u8]) -> Result<AppendedBatch, ErrorCode> {
+    let header = check_header_and_checksum(batch).map_err(|_| ErrorCode::CORRUPT_MESSAGE)?;
+    if leader.role() == Role::LeaderUnderMinIsr {
+        return Err(ErrorCode::NOT_ENOUGH_REPLICAS);
+    }
+    (leader.append(header, &batch[Header::LEN..])).map_err(|error| error.code)?;
+    Ok(AppendedBatch {
+        leader_epoch: leader.replica.state().leader_epoch,
+        end: leader.log.end_offset(),
+    })
+}
+
+async fn until_committed<E: Env>(leader: &OnlineReplica<E>, end: Offset) -> Result<(), ErrorCode> {
+    let required = leader.required_offset(end, true);
     let status = || leader.ack_status(required);
     leader.log.changed().until(|| status().is_some()).await;
     match status() {

@@ -8,8 +8,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::dead_letter_batch::{DeadLetterBatch, Origin};
-use super::dead_letter_topic::find_destination;
+use super::dead_letter_topic::{Destination, find_destination};
 use super::partition::{SharePartition, until_committed};
 use crate::broker::rpc::WriteDeadLetters;
 use crate::broker::state::Shard;
@@ -64,6 +66,22 @@ impl<E: Env> DeadLetterWriter<E> {
             pause = next_pause;
         }
         partition.has_dead_letter_writer.set(false);
+    }
+
+    /// Has the batch appended once, and keeps asking until its leader knows whether it is committed.
+    async fn send(&self, destination: &Destination, mut batch: Bytes) -> ErrorCode {
+        let mut uncommitted = None;
+        loop {
+            let request = WriteDeadLetters {
+                partition: destination.partition,
+                batch: std::mem::take(&mut batch),
+                uncommitted,
+            };
+            match self.shard.rpc.call(destination.leader, request).await {
+                Some(reply) if reply.uncommitted.is_some() => uncommitted = reply.uncommitted,
+                reply => return reply.map_or(ErrorCode::REQUEST_TIMED_OUT, |reply| reply.error_code),
+            }
+        }
     }
 
     /// Writes one batch. The error is a sentence for the operator.
@@ -122,12 +140,7 @@ impl<E: Env> DeadLetterWriter<E> {
         if !partition.is_current() {
             return Err(not_stored(ErrorCode::NOT_LEADER_OR_FOLLOWER));
         }
-        let request = WriteDeadLetters {
-            partition: destination.partition,
-            batch: bytes.into(),
-        };
-        let reply = shard.rpc.call(destination.leader, request).await;
-        match reply.map_or(ErrorCode::REQUEST_TIMED_OUT, |reply| reply.error_code) {
+        match self.send(&destination, bytes.into()).await {
             ErrorCode::NONE => finish(offsets, true),
             code => Err(format!(
                 "partition {} of topic {topic} does not take them ({code})",
