@@ -231,7 +231,9 @@ impl<E: Env> FollowerSession<'_, E> {
                 .fetches
                 .get(&key)
                 .filter(|previous| previous.fetch.leader_epoch == fetch.leader_epoch);
-            let sent_offsets = in_same_epoch.and_then(|previous| previous.sent_offsets);
+            // A follower drops the offsets that arrive while its log is closed, and then repeats its pending fetch.
+            let answered = in_same_epoch.filter(|previous| !previous.is_pending);
+            let sent_offsets = answered.and_then(|previous| previous.sent_offsets);
             self.fetches.insert(
                 key,
                 ReceivedFetch {
