@@ -80,4 +80,9 @@ fn a_removal_that_lowers_the_tolerance_needs_force_and_the_next_node_then_votes(
     let status = cluster[4].run_json("cluster status --wait").remove(0);
     assert_eq!(status["voters"], json!(sorted([controller, kept, 4])));
     cluster[4].doctor().finds(&[]);
+
+    // Once a substitute is the controller, no `--peers` lists that.
+    let controller = cluster.controller();
+    cluster.peers = Vec::from_iter(two.into_iter().filter(|&id| id != controller));
+    cluster.start(&[5]);
 }

@@ -6,9 +6,10 @@ use std::rc::Rc;
 use super::leases::LeaseHolder;
 use super::liveness::{HEARTBEAT_INTERVAL, Liveness};
 use super::local_node::LocalNode;
-use super::messages::NodeHeartbeat;
+use super::messages::{ControllerHint, NodeHeartbeat};
 use super::quorum_connections::{QuorumConnections, Route};
 use super::quorum_view::QuorumView;
+use crate::metadata::ProtocolVersion;
 use crate::protocol::ids::RaftId;
 use crate::runtime::env::Env;
 
@@ -30,6 +31,7 @@ impl<E: Env> HeartbeatSender<E> {
         }
         loop {
             self.send_to_other_nodes(heartbeat);
+            self.send_controller_hints();
             self.lease_holder.request_grants();
             self.lease_holder.log_loss_or_recovery();
             E::sleep(HEARTBEAT_INTERVAL).await;
@@ -48,10 +50,34 @@ impl<E: Env> HeartbeatSender<E> {
                 addresses.insert(node, address);
             }
         }
+        if let Some(Route { node, address }) = self.connections.hinted_controller.take() {
+            addresses.entry(node).or_insert(address);
+        }
         addresses.remove(&self.node.id());
         for (node, address) in addresses {
             self.connections
                 .send_on_route(Route { node, address }, &heartbeat.into());
+        }
+    }
+
+    /// Names the controller to the unregistered nodes that send heartbeats here. Only the controller can admit them, and
+    /// if it is a substitute voter, it is in nobody's `--peers`.
+    fn send_controller_hints(&self) {
+        let quorum = self.view.snapshot();
+        let controller = quorum.leader.filter(|&leader| leader != self.node.raft_id());
+        let liveness = self.liveness.borrow();
+        let needs_hint = |raft_id: &RaftId| {
+            let heartbeat = liveness.last_heartbeat(*raft_id);
+            *raft_id != self.node.raft_id()
+                && !quorum.image.nodes.contains_key(&raft_id.node())
+                && heartbeat.is_some_and(|heartbeat| heartbeat.highest_version > ProtocolVersion::FIRST)
+        };
+        let newcomers = Vec::from_iter(liveness.alive().filter(needs_hint));
+        drop((quorum, liveness));
+        for newcomer in newcomers {
+            if let Some(Route { node, address }) = controller.and_then(|id| self.connections.route(id)) {
+                self.connections.send(newcomer, ControllerHint { node, address });
+            }
         }
     }
 

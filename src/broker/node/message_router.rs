@@ -7,8 +7,8 @@ use super::controller_requests::ControllerRequests;
 use super::leases::{LeaseGrantor, LeaseHolder};
 use super::liveness::Liveness;
 use super::local_node::LocalNode;
-use super::messages::QuorumMessage;
-use super::quorum_connections::MessageHandler;
+use super::messages::{ControllerHint, QuorumMessage};
+use super::quorum_connections::{MessageHandler, QuorumConnections, Route};
 use super::raft_inbox::RaftInbox;
 use crate::protocol::ids::{NodeId, RaftId};
 use crate::runtime::env::Env;
@@ -16,6 +16,7 @@ use crate::runtime::env::Env;
 pub struct MessageRouter<E: Env> {
     pub node: Rc<LocalNode>,
     pub liveness: Rc<RefCell<Liveness>>,
+    pub connections: Rc<QuorumConnections<E>>,
     pub inbox: Rc<RaftInbox>,
     pub controller_requests: Rc<ControllerRequests<E>>,
     pub lease_grantor: Rc<LeaseGrantor<E>>,
@@ -29,6 +30,11 @@ impl<E: Env> MessageHandler for MessageRouter<E> {
                 self.liveness
                     .borrow_mut()
                     .record_heartbeat(from, heartbeat, E::wall_ms());
+            }
+            QuorumMessage::ControllerHint(ControllerHint { node, address }) => {
+                self.connections
+                    .hinted_controller
+                    .set(Some(Route { node, address }));
             }
             QuorumMessage::ControllerResponse(response) => self.controller_requests.handle_response(response),
             // A notice that was meant for another run of this node says nothing about the present data directory.

@@ -5,6 +5,7 @@
 
 use bytes::Bytes;
 
+use crate::config::Address;
 use crate::metadata::ProtocolVersion;
 use crate::metadata::controller::Envelope;
 use crate::metadata::raft::{RaftMessage, RaftPosition};
@@ -17,6 +18,7 @@ one_of!(QuorumMessage, "kind of quorum message" {
     2 => ControllerRequest,
     3 => ControllerResponse,
     10 => OldCopyNotice,
+    11 => ControllerHint,
     20 => LeaseRequest,
     21 => LeaseGrant,
     22 => LeaseExpiry,
@@ -40,6 +42,9 @@ structs! {
     /// Tells the recipient that it runs on an old copy of its data directory. The notice goes only to a node that
     /// numbers its runs, so a release that does not know this message never gets it.
     OldCopyNotice { node_epoch: NodeEpoch }
+    /// Tells a node that has yet to join where the controller is, which its `--peers` may not list. The message exists
+    /// from protocol version 2 on.
+    ControllerHint { node: NodeId, address: Address }
     /// Asks the controller to carry out an operation. The sender chooses `id`, and the response repeats it.
     ControllerRequest { id: u64, envelope: Envelope }
     ControllerResponse {

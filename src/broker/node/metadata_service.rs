@@ -121,6 +121,7 @@ impl<E: Env> MetadataService<E> {
         let router = Rc::new(MessageRouter {
             node: node.clone(),
             liveness: liveness.clone(),
+            connections: connections.clone(),
             inbox: inbox.clone(),
             controller_requests: controller_requests.clone(),
             lease_grantor: lease_grantor.clone(),

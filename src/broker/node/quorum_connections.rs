@@ -69,6 +69,8 @@ pub struct QuorumConnections<E: Env> {
     learned_addresses: RefCell<BTreeMap<RaftId, Address>>,
     /// The node epoch in each peer's latest greeting, which this node repeats when it dials that peer.
     learned_epochs: RefCell<BTreeMap<Route, NodeEpoch>>,
+    /// The latest hint that this node has got, until its next heartbeat goes there.
+    pub hinted_controller: Cell<Option<Route>>,
     last_warning_at: Cell<Option<Instant>>,
     env: PhantomData<E>,
 }
@@ -89,6 +91,7 @@ impl<E: Env> QuorumConnections<E> {
             connections: RefCell::default(),
             learned_addresses: RefCell::default(),
             learned_epochs: RefCell::default(),
+            hinted_controller: Cell::new(None),
             last_warning_at: Cell::new(None),
             env: PhantomData,
         }
