@@ -75,7 +75,7 @@ fn a_removal_that_lowers_the_tolerance_needs_force_and_the_next_node_then_votes(
     );
 
     // An operator may also have taken the removed node out of `--peers`.
-    cluster.peers = two;
+    cluster.peers = two.clone();
     cluster.start(&[4]);
     let status = cluster[4].run_json("cluster status --wait").remove(0);
     assert_eq!(status["voters"], json!(sorted([controller, kept, 4])));
