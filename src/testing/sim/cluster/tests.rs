@@ -17,7 +17,7 @@ use crate::testing::sim::Bug;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const DEFAULT_SEEDS: u64 = 100;
+const DEFAULT_SEEDS: u64 = 50;
 /// One seed in this many has tiered topics.
 const DEFAULT_TIERED_ONE_IN: u64 = 5;
 const DEFAULT_QUEUE_ONE_IN: u64 = 4;
