@@ -58,7 +58,12 @@ pub fn comparable(debug: &str, frame: &[u8], context: &mut Context) -> Value {
         debug_tree::parse(
             &debug
                 .replace("error code ", "CODE_")
-                .replace("<secret>", "secret"),
+                .replace("<secret>", "secret")
+                // Only Kafka has this topic, and only once some episode has used a share group.
+                .replace(
+                    r#"Cursor { topic_name: "__share_group_state""#,
+                    r#"Cursor { topic_name: "__transaction_state""#,
+                ),
         ),
         frame,
     )
