@@ -10,8 +10,10 @@ use crate::protocol::wire::acknowledge_type::{ACCEPT, GAP, REJECT, RELEASE, RENE
 use crate::protocol::wire::{AcknowledgementBatch, ApiError, ErrorCode};
 
 impl Deliveries {
-    /// Applies `batches`, all of whose records `member` must hold. As in Kafka, offsets below the start offset are
-    /// ignored. `is_renew_ack` is the request's field of that name.
+    /// Applies `batches`, all of whose records `member` must hold. `is_renew_ack` is the request's field of that name.
+    ///
+    /// Kafka ignores offsets below the start offset. That would tell a member that its rejection has made a dead letter of
+    /// a record which another member has accepted.
     pub fn acknowledge(
         &mut self,
         member: &str,
@@ -58,12 +60,10 @@ impl Deliveries {
         batch: &AcknowledgementBatch,
         rules: &DeliveryRules,
     ) -> Result<(), ApiError> {
-        if batch.last_offset < self.runs.start() {
-            return Ok(());
-        }
-        let offsets = batch.first_offset.max(self.runs.start())..batch.last_offset + 1;
+        let offsets = batch.first_offset..batch.last_offset + 1;
         let is_held = |delivery: &Delivery| matches!(&delivery.status, Status::Acquired { member: holder, .. } if **holder == *member);
-        if offsets.end > self.runs.end() || !self.runs.within(offsets.clone()).all(is_held) {
+        let is_in_flight = offsets.start >= self.runs.start() && offsets.end <= self.runs.end();
+        if !is_in_flight || !self.runs.within(offsets.clone()).all(is_held) {
             // Kafka has a code of its own for offsets beyond the records in flight, if there are any of those.
             let is_beyond = offsets.end > self.runs.end() && self.runs.end() > self.runs.start();
             let code = match is_beyond {

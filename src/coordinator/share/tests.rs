@@ -110,6 +110,17 @@ fn a_fetch_ends_with_its_batch_or_at_its_record_limit() {
 }
 
 #[test]
+fn a_record_that_is_done_cannot_be_acknowledged_again() {
+    let mut queue = Queue::of(&[2]);
+    assert_eq!(queue.take(2, true), [(0, 1, 1)]);
+    assert_eq!(queue.acknowledge("a", &[(0, 0, &[ACCEPT])]), Ok(()));
+    for last in [0, 1] {
+        let late = queue.acknowledge("a", &[(0, last, &[REJECT])]);
+        assert_eq!(late, Err(ErrorCode::INVALID_RECORD_STATE));
+    }
+}
+
+#[test]
 fn one_unfinished_record_limits_how_far_the_group_gets_ahead() {
     let mut queue = Queue::of(&[60, 60, 60]);
     assert_eq!(queue.take(500, false), [(0, 99, 1)]);
