@@ -23,8 +23,10 @@ use std::path::Path;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
-pub use format::{Entry, EntryHeader, LogId};
-pub use layout::{JournalDir, MANIFEST_MAGIC, MAX_FILE_BYTES, Manifest, SHARD_COUNT_MAGIC};
+pub use format::{Entry, EntryHeader, LogId, block_bytes};
+pub use layout::{
+    INCARNATION_MAGIC, JournalDir, MANIFEST_MAGIC, MAX_FILE_BYTES, Manifest, SHARD_COUNT_MAGIC,
+};
 pub use reader::{JournalDamage, JournalReader, parse_incarnation, parse_small_file};
 pub use replay::{ReplayError, replay};
 
@@ -39,7 +41,6 @@ use crate::util::histogram::Histogram;
 use files::JournalFiles;
 use format::{ENTRY_HEADER_BYTES, GROUP_HEADER_BYTES};
 use groups::GroupQueue;
-use layout::INCARNATION_MAGIC;
 
 /// The largest batch that the journal takes under `--fsync interval` or `never`. The journal is then not synced and
 /// only saves write calls, and writing a larger batch twice would cost more than the call that is saved.

@@ -1,8 +1,10 @@
 //! Lists the fuzz targets. A target may reject any input, but it must never panic, hang or allocate far more than the
 //! input's size warrants.
 
+mod backup;
 mod batches;
 mod cluster;
+mod journal;
 mod recovery;
 mod remote;
 mod requests;
@@ -12,7 +14,9 @@ mod tokens;
 
 use std::time::Duration;
 
+use crate::protocol::wire::Wire;
 use crate::runtime::env::{Runtime, race};
+use crate::storage::stored::{Magic, encode, encode_checksummed};
 use crate::testing::sim::{self, Sim};
 
 pub struct Target {
@@ -23,7 +27,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 8] = [
+pub const TARGETS: [Target; 10] = [
     Target {
         name: "requests",
         run: requests::run,
@@ -40,6 +44,11 @@ pub const TARGETS: [Target; 8] = [
         seeds: recovery::seeds,
     },
     Target {
+        name: "journal",
+        run: journal::run,
+        seeds: journal::seeds,
+    },
+    Target {
         name: "cluster",
         run: cluster::run,
         seeds: cluster::seeds,
@@ -48,6 +57,11 @@ pub const TARGETS: [Target; 8] = [
         name: "remote",
         run: remote::run,
         seeds: remote::seeds,
+    },
+    Target {
+        name: "backup",
+        run: backup::run,
+        seeds: backup::seeds,
     },
     Target {
         name: "scram",
@@ -81,6 +95,22 @@ fn parts(input: &[u8]) -> impl Iterator<Item = &[u8]> {
         rest = end.map(|end| &whole[end + SEPARATOR.len()..]);
         Some(&whole[..end.unwrap_or(whole.len())])
     })
+}
+
+/// Returns `value` as the content of a checksummed file.
+fn encoded(value: &impl Wire) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    encode(value, &mut bytes);
+    bytes
+}
+
+/// Returns a checksummed file with this content, which need not be a valid encoding.
+fn checksummed(magic: Magic, content: &[u8]) -> Vec<u8> {
+    let mut bytes = encode_checksummed(magic, &());
+    bytes.truncate(bytes.len() - size_of::<u32>());
+    bytes.extend(content);
+    bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+    bytes
 }
 
 /// Runs `work` on an empty simulated disk. Panics if it has not ended after 30 simulated seconds.

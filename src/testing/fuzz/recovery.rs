@@ -9,20 +9,32 @@ use super::{SEPARATOR, parts, simulate};
 use crate::broker::replicas::SoleReplica;
 use crate::config::{Fsync, NodeConfig, TopicSettings};
 use crate::protocol::batch::{Compression, Marker, ProducerSequence};
-use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, ProducerId, ProducerIdAndEpoch, Uuid};
+use crate::protocol::ids::{
+    LeaderEpoch, Offset, PartitionIndex, ProducerId, ProducerIdAndEpoch, ShardId, Uuid,
+};
 use crate::runtime::env::{Disk, Runtime};
 use crate::storage::journal::LogId;
 use crate::storage::log::{Log, LogError, Storage};
 use crate::testing::sim::{Sim, world};
 
-const DIR: &str = "/topic-0";
-const TOPIC_ID: Uuid = Uuid([7; 16]);
+pub(super) const DIR: &str = "/topic-0";
 
-/// Opens the log, with settings under which a few batches fill a segment and every batch gets an index entry.
+pub(super) fn log_id() -> LogId {
+    LogId::first(Uuid([7; 16]), PartitionIndex(0))
+}
+
+/// Opens the log without a journal.
 pub(super) async fn open() -> Result<Rc<Log<Sim>>, LogError> {
+    open_on(Fsync::Interval, None).await
+}
+
+/// Opens the log with the journal of `shard`, and with settings under which a few batches fill a segment and every batch
+/// gets an index entry.
+pub(super) async fn open_on(fsync: Fsync, shard: Option<ShardId>) -> Result<Rc<Log<Sim>>, LogError> {
     let mut config = NodeConfig {
+        data_dir: "/".into(),
         open_files_per_shard: 100,
-        fsync: Fsync::Interval,
+        fsync,
         ..NodeConfig::default()
     };
     config.settings.cleaner_buffer_bytes = 4096;
@@ -34,13 +46,7 @@ pub(super) async fn open() -> Result<Rc<Log<Sim>>, LogError> {
         retention_bytes: Some(900),
         ..TopicSettings::new(&Default::default(), &Default::default())
     };
-    Log::open(
-        &Storage::new(&config, None),
-        DIR.into(),
-        LogId::first(TOPIC_ID, PartitionIndex(0)),
-        settings,
-    )
-    .await
+    Log::open(&Storage::new(&config, shard), DIR.into(), log_id(), settings).await
 }
 
 /// Runs one input, whose first part is a byte of flags. If bit 0 is clear, the files' checksums are corrected first.
@@ -133,7 +139,7 @@ pub(super) async fn read_all(log: &Log<Sim>) -> Result<(), LogError> {
 
 /// Appends a plain batch and a transaction, and changes the share state. The transaction commits in odd rounds and
 /// aborts in even ones.
-fn write(log: &Rc<Log<Sim>>, round: i32) {
+pub(super) fn write(log: &Rc<Log<Sim>>, round: i32) {
     let _ = log.set_share_state(LeaderEpoch(round), &round.to_string(), Some(b"value"));
     let producer = ProducerId(5);
     let now_ms = Sim::wall_ms() + i64::from(round);

@@ -2,16 +2,15 @@
 //! and optionally a segment's batches. The checksums are added here, and each object is stored under the name that the
 //! one before it gives it, so that a mutation reaches the code that uses the objects.
 
-use super::{SEPARATOR, parts, simulate};
+use super::{SEPARATOR, encoded, parts, simulate};
 use crate::protocol::batch::{BatchBuilder, Compression};
 use crate::protocol::ids::{LeaderEpoch, TopicIdPartition};
-use crate::protocol::wire::Wire;
 use crate::runtime::env::{ObjectStore, StoreError};
 use crate::storage::remote::{
     IndexBuilder, Manifest, ManifestCache, ManifestEdit, ObjectId, ObjectKind, ObjectName, Page, RemoteLog,
     RemoteSegment, SegmentIndex, TieredLog,
 };
-use crate::storage::stored::{decode, encode};
+use crate::storage::stored::decode;
 use crate::testing::sim::SimObjectStore;
 
 const CHUNK_BYTES: u64 = 100;
@@ -75,7 +74,7 @@ async fn use_objects(manifest: Manifest, page: Page, index: SegmentIndex) -> Res
 }
 
 /// Returns a segment of three batches from `base` on, with its index and its bytes.
-fn segment(base: i64) -> (RemoteSegment, SegmentIndex, Vec<u8>) {
+pub(super) fn segment(base: i64) -> (RemoteSegment, SegmentIndex, Vec<u8>) {
     let mut bytes = Vec::new();
     for offset in base..base + 3 {
         let start = bytes.len();
@@ -92,12 +91,6 @@ fn segment(base: i64) -> (RemoteSegment, SegmentIndex, Vec<u8>) {
         .finish(vec![Default::default()], 0)
         .expect("there are batches");
     (entry, index, bytes)
-}
-
-fn encoded(value: &impl Wire) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    encode(value, &mut bytes);
-    bytes
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {

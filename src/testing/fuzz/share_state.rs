@@ -1,21 +1,17 @@
 //! Fuzzes the share state. An input is the content of a `share.state` file without its checksum, and then the journal
 //! entries to replay on it. The values that result are loaded as a leader loads them, and stored again.
 
-use super::{SEPARATOR, parts};
+use super::{SEPARATOR, checksummed, encoded, parts};
 use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::storage::delivery_state::{StoredRange, StoredState, StoredStatus};
 use crate::storage::log::{SHARE_STATE_MAGIC, ShareFile};
 use crate::storage::share_state::{GroupShareState, ShareState, ShareVersion};
-use crate::storage::stored::{encode, encode_checksummed};
 
 const LOG_END: Offset = Offset(1000);
 
 pub fn run(input: &[u8]) -> bool {
     let mut parts = parts(input);
-    let mut bytes = encode_checksummed(SHARE_STATE_MAGIC, &());
-    bytes.truncate(bytes.len() - size_of::<u32>());
-    bytes.extend(parts.next().unwrap_or_default());
-    bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+    let bytes = checksummed(SHARE_STATE_MAGIC, parts.next().unwrap_or_default());
     let Ok(mut file) = ShareFile::parse(&bytes) else {
         return false;
     };
@@ -61,15 +57,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
             ..StoredState::default()
         };
         let known = state.version();
-        let (mut value, mut change) = (Vec::new(), Vec::new());
+        let mut value = Vec::new();
         progress.encode(&mut value);
         (state.put(LeaderEpoch(1), group_id, &value)).expect("it has room");
-        encode(&state.changes_since(known), &mut change);
-        changes.push(change);
+        changes.push(encoded(&state.changes_since(known)));
     }
     // A file holds the fields of a whole change, without the version that the change builds on.
-    let mut no_version = Vec::new();
-    encode(&ShareVersion::NONE, &mut no_version);
-    changes[0].drain(..no_version.len());
+    changes[0].drain(..encoded(&ShareVersion::NONE).len());
     vec![changes[0].clone(), changes.join(SEPARATOR)]
 }

@@ -16,7 +16,7 @@ use crate::storage::delivery_state::StoredState;
 use crate::storage::remote::RemoteSegment;
 use crate::storage::stored::{Magic, StoredError, decode_checksummed, encode_checksummed};
 
-const MANIFEST_MAGIC: Magic = *b"RAUDALBM";
+pub const MANIFEST_MAGIC: Magic = *b"RAUDALBM";
 pub const LIST_MAGIC: Magic = *b"RAUDALBP";
 pub const MANIFESTS_DIR: &str = "backups";
 pub const DATA_DIR: &str = "backup-data";

@@ -8,7 +8,7 @@ mod create;
 mod cut;
 mod fill;
 mod group_offsets;
-mod manifest;
+pub(crate) mod manifest;
 mod paused_logs;
 mod prune;
 mod queues;
