@@ -1,6 +1,7 @@
 //! Dead letters: their content, and that no record is given up before its dead letter is written.
 
 use raudal::protocol::batch::Compression;
+use raudal::protocol::ids::BrokerId;
 use raudal::protocol::wire::acknowledge_type::*;
 use raudal::protocol::wire::*;
 
@@ -17,6 +18,37 @@ fn dead_letter_topic(configs: &[(&str, &str)]) -> NewTopic {
         name: NAME.into(),
         ..new_topic(1, configs)
     }
+}
+
+fn create_on(cluster: &Cluster, replicas: &[i32]) -> Partition {
+    let assignments = vec![ReplicaAssignment {
+        partition_index: 0,
+        broker_ids: replicas.iter().copied().map(BrokerId).collect(),
+    }];
+    cluster.leader(&cluster.create(NewTopic {
+        num_partitions: -1,
+        replication_factor: -1,
+        assignments,
+        ..dead_letter_topic(&[ENABLE])
+    }))
+}
+
+/// Creates a group that copies its dead letters, and waits until every node knows that.
+fn copying_queue(cluster: &Cluster, topic: &Topic) -> Group {
+    let group = cluster.group("workers").into_queue(topic, &[TOPIC, COPY]);
+    cluster.wait_for_all("the group's settings", |connection| {
+        let copies = connection.described((resource_type::GROUP, &group.id), COPY.0);
+        copies.is_some_and(|found| found.value.as_deref() == Some(COPY.1))
+    });
+    group
+}
+
+/// Has a new member of the group acquire the record at offset 0, and reject it.
+#[track_caller]
+fn reject_first(group: &Group, partition: Partition) {
+    let mut consumer = group.share_consumer(partition);
+    assert_eq!(consumer.wait_and_take(1), [(0, 0, 1)]);
+    assert_eq!(consumer.acknowledge(&[(0, 0, REJECT)]), OK);
 }
 
 fn create(node: &Node, configs: &[(&str, &str)]) -> Partition {
@@ -204,9 +236,7 @@ fn a_topic_without_the_prefix_gets_nothing_and_clearing_the_setting_lets_the_gro
     let mut partition = node.new_partition(&[]);
     let mut group = node.queue(&partition.topic, &[(TOPIC.0, &other.topic.name)]);
     partition.append(&batch(&["job"]));
-    let mut consumer = group.share_consumer(partition);
-    assert_eq!(consumer.take(1), [(0, 0, 1)]);
-    assert_eq!(consumer.acknowledge(&[(0, 0, REJECT)]), OK);
+    reject_first(&group, partition);
     node.wait_for_log("must start with \"dlq.\"");
     group.set(TOPIC.0, "");
     wait_until_done(&mut group, 1);
@@ -240,28 +270,33 @@ fn records_in_the_object_store_are_delivered_and_copied() {
 }
 
 #[test]
-fn a_new_leader_keeps_the_acknowledgements_and_writes_the_dead_letters_to_another_node() {
-    let mut cluster = Cluster::of_three(1, &[ONE_GROUP_COORDINATOR]);
+fn a_follower_keeps_acknowledgements_and_expired_records_and_writes_the_dead_letters_as_the_new_leader() {
+    let mut cluster = Cluster::of_three(1, &[ONE_GROUP_COORDINATOR, "log.retention.check.interval.ms=50"]);
     let [controller, leader, heir] = cluster.roles();
-    let topic = cluster.topic_on(&[leader, heir, controller], &[]);
+    let topic = cluster.topic_on(&[leader, heir, controller], &[("segment.ms", "60000")]);
     let mut partition = cluster.leader(&topic);
-    partition.append(&batch(&["a", "b", "c", "d"]));
-    let group = cluster.group("workers").into_queue(&topic, &[TOPIC, COPY]);
-    cluster.wait_for_all("the group's settings", |connection| {
-        let copies = connection.described((resource_type::GROUP, &group.id), COPY.0);
-        copies.is_some_and(|found| found.value.as_deref() == Some(COPY.1))
-    });
+    for (age_ms, records) in [(3 * HOUR_MS, "k=a"), (2 * HOUR_MS, "k=b"), (0, "k=c k=d")] {
+        partition.put(age_ms, records);
+    }
+    let group = copying_queue(&cluster, &topic);
     let refused = group.share_consumer(cluster.replica(heir, &topic)).fetch();
     assert_eq!(
         (refused.error_code, refused.current_leader.leader_id.0),
         (ErrorCode::NOT_LEADER_OR_FOLLOWER, leader)
     );
     let mut consumer = group.share_consumer(partition);
-    assert_eq!(consumer.wait_and_take(4), [(0, 3, 1)]);
+    for segment in [(0, 0, 1), (1, 1, 1), (2, 3, 1)] {
+        assert_eq!(consumer.wait_and_take(4), [segment]);
+    }
     assert_eq!(
         consumer.acknowledge(&[(0, 0, ACCEPT), (1, 1, REJECT), (2, 2, RELEASE)]),
         OK
     );
+    // The first two segments expire together, and the second has the rejected record.
+    consumer.partition.set("retention.ms", &HOUR_MS.to_string());
+    for follower in [heir, controller] {
+        cluster[follower].wait_for_first_local_offset(&topic, 1);
+    }
 
     cluster.stop(leader, Stop::Kill);
     let mut partition = cluster.leader(&topic);
@@ -270,16 +305,7 @@ fn a_new_leader_keeps_the_acknowledgements_and_writes_the_dead_letters_to_anothe
     } else {
         heir
     };
-    let dead_letter_topic = cluster.create(NewTopic {
-        num_partitions: -1,
-        replication_factor: -1,
-        assignments: vec![ReplicaAssignment {
-            partition_index: 0,
-            broker_ids: vec![raudal::protocol::ids::BrokerId(other)],
-        }],
-        ..dead_letter_topic(&[ENABLE])
-    });
-    let mut dead_letters = cluster.leader(&dead_letter_topic);
+    let mut dead_letters = create_on(&cluster, &[other]);
     wait_for("the dead letter", || {
         (dead_letters.end_offset() > 0).then_some(())
     });
@@ -289,4 +315,109 @@ fn a_new_leader_keeps_the_acknowledgements_and_writes_the_dead_letters_to_anothe
         group.share_consumer(partition).wait_and_take(4),
         [(2, 2, 2), (3, 3, 1)]
     );
+}
+
+#[test]
+fn a_record_in_the_object_store_outlasts_retention_until_its_dead_letter_is_written() {
+    let bucket = BucketDir::create();
+    let node = bucket.start_node(&[ONE_GROUP_COORDINATOR]);
+    let mut partition = node.new_partition(&ONLY_REMOTE);
+    let topic = partition.topic.clone();
+    for (end, record) in [(1, "k=a"), (2, "k=b")] {
+        partition.put(HOUR_MS, record);
+        bucket.wait_for_offsets(&topic, 0, end);
+    }
+    node.wait_for_first_local_offset(&topic, 2);
+    let mut consumer = node
+        .queue(&topic, &[TOPIC, COPY])
+        .share_consumer(node.partition(&topic, 0));
+    for (offset, outcome) in [(0, ACCEPT), (1, REJECT)] {
+        assert_eq!(consumer.wait_and_take(1), [(offset, offset, 1)]);
+        assert_eq!(consumer.acknowledge(&[(offset, offset, outcome)]), OK);
+    }
+
+    partition.set("retention.ms", "1");
+    bucket.wait_for_offsets(&topic, 1, 2);
+
+    let mut dead_letters = create(&node, &[ENABLE]);
+    partition.wait_for_start(2);
+    assert_eq!(summary(&mut dead_letters), ["1=b"]);
+}
+
+#[test]
+fn a_dead_letter_whose_commit_is_slow_is_appended_once() {
+    let mut cluster = Cluster::of_three(1, &[ONE_GROUP_COORDINATOR, "broker.session.timeout.ms=60000"]);
+    let [_, leader, follower] = cluster.roles();
+    // One shard leads both topics, so no reply can get lost and cause a repeat.
+    let topic = cluster.topic_on(&[leader], &[]);
+    let mut dead_letters = create_on(&cluster, &[leader, follower]);
+    let mut partition = cluster.leader(&topic);
+    partition.append(&batch(&["job"]));
+    let group = copying_queue(&cluster, &topic);
+    cluster.pause(follower);
+    reject_first(&group, partition);
+
+    // This fetch gets nothing, and lasts longer than one request to write dead letters may.
+    let request = FetchRequest {
+        min_bytes: 1,
+        max_wait_ms: 3000,
+        ..dead_letters.fetch_request(0)
+    };
+    assert!(dead_letters.fetch_with(&request).1.is_empty());
+    cluster.resume(follower);
+
+    wait_until_done(&mut cluster.group("workers"), 1);
+    assert_eq!(dead_letters.end_offset(), 1);
+}
+
+#[test]
+fn offsets_cannot_be_reset_or_deleted_while_dead_letters_wait() {
+    let node = Node::for_groups(1, &[ONE_GROUP_COORDINATOR]);
+    let topic = node.topic(2, &[]);
+    let mut group = node.queue(&topic, &[TOPIC]);
+    node.partition(&topic, 0).append(&batch(&["job"]));
+    reject_first(&group, node.partition(&topic, 0));
+
+    assert_eq!(
+        group.alter_share_offsets(&topic, &[(0, 1)]),
+        ErrorCode::POLICY_VIOLATION
+    );
+    assert_eq!(group.delete_share_offsets(&topic), ErrorCode::POLICY_VIOLATION);
+    (node.spawn(&format!("group delete {}", group.id), "")).assert_fails_with(&["not written yet", TOPIC.0]);
+    assert_eq!(group.alter_share_offsets(&topic, &[(1, 0)]), OK);
+
+    group.set(TOPIC.0, "");
+    wait_until_done(&mut group, 1);
+    assert_eq!(group.delete(), OK);
+}
+
+#[test]
+fn a_leader_that_was_offline_writes_its_dead_letters_before_it_resets_the_group() {
+    let mut cluster = Cluster::of_three(1, &[ONE_GROUP_COORDINATOR, "offsets.commit.timeout.ms=500"]);
+    let coordinator = cluster.group("workers").broker.0;
+    let away = (1..=3)
+        .rfind(|&id| id != coordinator && id != cluster.controller())
+        .unwrap();
+    let [topic, unread] = [(); 2].map(|()| cluster.topic_on(&[away], &[]));
+    cluster.leader(&topic).append(&batch(&["a", "b"]));
+    reject_first(&copying_queue(&cluster, &topic), cluster.leader(&topic));
+    cluster.stop(away, Stop::Terminate);
+    for (topic, start) in [(&topic, 2), (&unread, 0)] {
+        wait_for("the reset", || {
+            (cluster.group("workers").alter_share_offsets(topic, &[(0, start)]) == OK).then_some(())
+        });
+    }
+
+    // The leader gets both resets together. The lag of a partition is -1 until it has been reset.
+    cluster.start(&[away]);
+    let wait_for_lags = |lags: [i64; 2]| {
+        wait_for(&format!("the lags {lags:?}"), || {
+            let offsets = sorted(cluster.group("workers").share_offsets());
+            (offsets == [(0, 0, lags[0]), (0, 2, lags[1])]).then_some(())
+        })
+    };
+    wait_for_lags([0, -1]);
+    let mut dead_letters = create_on(&cluster, &[coordinator]);
+    wait_for_lags([0, 0]);
+    assert_eq!(summary(&mut dead_letters), ["0=a"]);
 }

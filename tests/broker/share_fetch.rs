@@ -154,6 +154,43 @@ fn sessions_are_numbered_and_limited() {
 }
 
 #[test]
+fn a_group_that_has_all_the_sessions_loses_one_to_another_group_and_keeps_its_records() {
+    let node = Node::for_groups(1, &[ONE_GROUP_COORDINATOR, "group.share.max.share.sessions=2"]);
+    let mut partition = node.new_partition(&[]);
+    partition.append(&batch(&["a", "b"]));
+    let [greedy, other] =
+        [(); 2].map(|()| node.queue(&partition.topic, &[("share.record.lock.duration.ms", "60000")]));
+    let mut holders = [(); 2].map(|()| consumer(&node, &greedy, &partition));
+    assert_eq!(
+        holders.each_mut().map(|it| it.take(1)),
+        [[(0, 0, 1)], [(1, 1, 1)]]
+    );
+
+    let mut newcomer = consumer(&node, &other, &partition);
+    assert_eq!(newcomer.take(2), [(0, 1, 1)]);
+
+    let codes = holders.each_mut().map(|it| it.acknowledge(&[]));
+    assert!(codes.contains(&ErrorCode::SHARE_SESSION_NOT_FOUND));
+    assert_eq!(holders[usize::from(codes[1] == OK)].take(2), []);
+}
+
+#[test]
+fn each_entry_of_a_partition_that_is_named_twice_gets_its_own_result() {
+    let (node, partition, group) = start(&[1], &[]);
+    let mut consumer = consumer(&node, &group, &partition);
+    assert_eq!(consumer.take(1), [(0, 0, 1)]);
+    let mut request = consumer.acknowledge_request(&[(0, 0, ACCEPT)]);
+    request
+        .topics
+        .extend(share_topics(&partition.topic, 0, &[(0, 0, REJECT)]));
+    let topics = consumer.partition.connection.call(&request).responses;
+    assert_eq!(
+        Vec::from_iter(topics.iter().map(|topic| topic.partitions[0].error_code)),
+        [OK, ErrorCode::INVALID_RECORD_STATE]
+    );
+}
+
+#[test]
 fn waiting_members_are_served_in_the_order_of_their_arrival() {
     let (node, mut partition, group) = start(&[], &[]);
     let mut consumers = [(); 6].map(|()| consumer(&node, &group, &partition));
@@ -201,6 +238,27 @@ fn a_fetch_waits_for_its_bytes_and_for_room_among_the_records_in_flight() {
     second.send_fetch();
     assert_eq!(first.acknowledge(&[(0, 9, ACCEPT)]), OK);
     assert_eq!(acquired(&second.receive_fetch()), [(100, 109, 1)]);
+}
+
+#[test]
+fn fetches_that_wait_for_many_bytes_hold_up_no_other() {
+    let (node, mut partition, group) = start(&[], &[]);
+    let [mut large, mut medium, mut small] = [50_000, 5000, 1].map(|min_bytes| {
+        let mut consumer = consumer(&node, &group, &partition);
+        consumer.partition.connection.assert_serves();
+        (consumer.request.min_bytes, consumer.request.max_wait_ms) = (min_bytes, FOREVER_MS);
+        consumer.send_fetch();
+        (0..2).for_each(|_| partition.connection.assert_serves());
+        consumer
+    });
+    for (offset, bytes, consumer) in [
+        (0, 100, &mut small),
+        (1, 5000, &mut medium),
+        (2, 50_000, &mut large),
+    ] {
+        partition.append(&batch(&[&"x".repeat(bytes)]));
+        assert_eq!(acquired(&consumer.receive_fetch()), [(offset, offset, 1)]);
+    }
 }
 
 #[test]
@@ -330,6 +388,40 @@ fn answered_acknowledgements_survive_a_crash_and_a_reset_voids_the_locks() {
         ErrorCode::INVALID_RECORD_STATE
     );
     assert_eq!(after.take(6), [(3, 5, 1)]);
+}
+
+#[test]
+fn a_move_to_another_shard_keeps_the_acknowledgements_and_ends_a_waiting_fetch() {
+    let node = Node::for_groups(2, &[ONE_GROUP_COORDINATOR]);
+    let mut partition = node.new_partition(&[]);
+    partition.append(&batch(&["job"; 5]));
+    let mut group = node.queue(&partition.topic, &[]);
+    let [mut holder, mut waiter] = [(); 2].map(|()| consumer(&node, &group, &partition));
+    assert_eq!(holder.take(5), [(0, 4, 1)]);
+    assert_eq!(
+        holder.acknowledge(&[(0, 0, ACCEPT), (2, 2, RELEASE), (3, 3, ACCEPT)]),
+        OK
+    );
+    assert_eq!(waiter.take(5), [(2, 2, 2)]);
+    waiter.request.max_wait_ms = FOREVER_MS;
+    waiter.send_fetch();
+
+    let mut admin = node.connect();
+    let other_shard = 1002 - admin.state(&partition.topic).unwrap().leader_id.0;
+    assert_eq!(admin.reassign(&partition.topic, Some(&[other_shard])), OK);
+    node.wait_for_leader(&partition.topic, other_shard);
+
+    assert_eq!(
+        waiter.receive_fetch().error_code,
+        ErrorCode::NOT_LEADER_OR_FOLLOWER
+    );
+    assert_eq!(
+        holder.acknowledge(&[(1, 1, ACCEPT)]),
+        ErrorCode::NOT_LEADER_OR_FOLLOWER
+    );
+    assert_eq!(group.share_offsets(), [(0, 1, 3)]);
+    let mut after = consumer(&node, &group, &partition);
+    assert_eq!(after.wait_and_take(5), [(1, 1, 1), (2, 2, 2), (4, 4, 1)]);
 }
 
 #[test]

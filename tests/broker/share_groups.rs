@@ -3,6 +3,7 @@
 use raudal::protocol::wire::config_operation::SET;
 use raudal::protocol::wire::special_epoch::JOIN;
 use raudal::protocol::wire::*;
+use raudal::storage::share_state::MAX_SHARE_GROUPS;
 
 use crate::support::*;
 
@@ -207,6 +208,49 @@ fn a_share_group_and_the_other_types_refuse_each_others_requests() {
     assert_eq!(codes, [ErrorCode::GROUP_ID_NOT_FOUND; 7]);
     assert_eq!(share.delete_in(newest::<DeleteGroupsRequest>()), OK);
     share.commit(&topic, &[(0, 0)]);
+}
+
+#[test]
+fn a_group_for_which_a_partition_has_no_room_is_told_so() {
+    let flags = quick_group_flags(&["offsets.topic.num.partitions=1"]);
+    let node = Node::start(1, &[&flags[..], &["--fsync", "never"]].concat());
+    let topic = node.topic(1, &[]);
+    let mut first = node.queue(&topic, &[]);
+    let mut joiner = first.share_member(&[&topic]);
+    let mut others = DescribeShareGroupOffsetsRequest::default();
+    for group_id in (1..MAX_SHARE_GROUPS).map(|number| number.to_string()) {
+        joiner.request.group_id = group_id.clone();
+        assert_eq!(joiner.error_at(JOIN), OK);
+        others.groups.push(ShareGroupToDescribe {
+            group_id,
+            topics: None,
+        });
+    }
+    wait_for("the leader to have every group", || {
+        let groups = first.connection.call(&others).groups;
+        (groups.iter().all(|it| it.topics[0].partitions[0].in_flight == 0)).then_some(())
+    });
+
+    let mut late = node.group();
+    assert_eq!(
+        late.alter_share_offsets(&topic, &[(0, 0)]),
+        ErrorCode::POLICY_VIOLATION
+    );
+    let mut member = late.share_member(&[&topic]);
+    let refusal = member.connection.call(&member.request);
+    assert_eq!(refusal.error_code, ErrorCode::GROUP_MAX_SIZE_REACHED);
+    assert!(
+        refusal
+            .error_message
+            .unwrap()
+            .contains("at most 1000 share groups")
+    );
+
+    assert_eq!(first.delete(), OK);
+    wait_for("room for the group", || {
+        (member.error_at(JOIN) == OK).then_some(())
+    });
+    member.assigned(1);
 }
 
 #[test]

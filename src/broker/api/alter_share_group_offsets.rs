@@ -1,9 +1,10 @@
 //! AlterShareGroupOffsets sets the start offsets of a share group that has no members. The group forgets
 //! which records of these partitions it has acknowledged, and how often it got them.
 
-use super::find_coordinator::local_group_coordinator;
-use crate::broker::session::{CloseReason, RequestContext, WithoutController};
-use crate::broker::share_groups::describe_all_offsets;
+use std::collections::BTreeSet;
+
+use super::share_offset_change::change_offsets;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{AlterShareGroupOffsetsRequest, AlterShareGroupOffsetsResponse, ApiError};
 use crate::runtime::env::Env;
@@ -13,25 +14,25 @@ pub(super) async fn handle<E: Env>(
     request: AlterShareGroupOffsetsRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<AlterShareGroupOffsetsResponse, CloseReason> {
+    let group_id = &request.group_id;
+    let mut named = BTreeSet::new();
+    for topic in &request.topics {
+        named.extend((topic.partitions.iter()).map(|it| (&*topic.topic_name, it.partition_index)));
+    }
     let changed = async {
-        let runtime = local_group_coordinator(shard, &request.group_id)?;
-        let old = describe_all_offsets(shard, &runtime, &request.group_id).await?;
-        let responses = context
-            .run_recorded(
-                &runtime,
-                WithoutController::Refuse,
-                |groups, operation_context| {
-                    groups.describe_share_reset(&request, &old, operation_context.image)
-                },
-                |groups, operation_context| groups.alter_share_offsets(&request, operation_context),
-                |result| result.as_ref().err().map(|error| error.code),
-            )
-            .await??;
-        shard
-            .coordinators
-            .groups
-            .wait_for_share_changes([&request.group_id])
-            .await;
+        let mut responses = change_offsets(
+            context,
+            group_id,
+            |topic, index| named.contains(&(topic, index)),
+            |groups, old, image| groups.describe_share_reset(&request, old, image),
+            |groups, operation_context| groups.alter_share_offsets(&request, operation_context),
+        )
+        .await?;
+        (shard.coordinators.groups)
+            .run(group_id, |groups, _| {
+                groups.report_full_partitions(group_id, &mut responses)
+            })
+            .await?;
         Ok::<_, ApiError>(responses)
     };
     Ok(match changed.await {

@@ -1,10 +1,10 @@
 //! DeleteGroups removes groups that have no members, together with their committed offsets or share state.
 
+use super::share_offset_change::offsets_before_change;
 use crate::broker::session::{CloseReason, RequestContext, WithoutController};
-use crate::broker::share_groups::describe_all_offsets;
 use crate::broker::state::Shard;
 use crate::coordinator::group::removed_share_offsets;
-use crate::protocol::wire::{DeleteGroupsRequest, DeleteGroupsResponse, DeletedGroup};
+use crate::protocol::wire::{ApiError, DeleteGroupsRequest, DeleteGroupsResponse, DeletedGroup};
 use crate::runtime::env::Env;
 use crate::util::lists::distinct;
 
@@ -17,7 +17,7 @@ pub(super) async fn handle<E: Env>(
     for id in distinct(&request.groups_names, |id| id) {
         let deletion = async {
             let runtime = shard.coordinators.groups.runtime_for(id)?;
-            let share_offsets = describe_all_offsets(shard, &runtime, id).await?;
+            let share_offsets = offsets_before_change(shard, &runtime, id, |_, _| true).await?;
             context
                 .run_recorded(
                     &runtime,
@@ -32,13 +32,14 @@ pub(super) async fn handle<E: Env>(
                     |groups, operation_context| groups.delete_group(id, operation_context),
                     |deleted| deleted.err(),
                 )
-                .await?
+                .await??;
+            Ok::<_, ApiError>(())
         };
-        let deleted = deletion.await;
+        let (error_code, error_message) = ApiError::parts(deletion.await.err());
         results.push(DeletedGroup {
             group_id: id.clone(),
-            error_code: deleted.err().unwrap_or_default(),
-            error_message: None,
+            error_code,
+            error_message,
         });
         E::yield_if_needed().await;
     }

@@ -1,38 +1,26 @@
 //! DeleteShareGroupOffsets removes the state of a share group that has no members from some of its topics.
 
-use super::find_coordinator::local_group_coordinator;
-use crate::broker::session::{CloseReason, RequestContext, WithoutController};
-use crate::broker::share_groups::describe_all_offsets;
+use std::collections::BTreeSet;
+
+use super::share_offset_change::change_offsets;
+use crate::broker::session::{CloseReason, RequestContext};
 use crate::broker::state::Shard;
-use crate::protocol::wire::{ApiError, DeleteShareGroupOffsetsRequest, DeleteShareGroupOffsetsResponse};
+use crate::protocol::wire::{DeleteShareGroupOffsetsRequest, DeleteShareGroupOffsetsResponse};
 use crate::runtime::env::Env;
 
 pub(super) async fn handle<E: Env>(
-    shard: &Shard<E>,
+    _: &Shard<E>,
     request: DeleteShareGroupOffsetsRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<DeleteShareGroupOffsetsResponse, CloseReason> {
-    let changed = async {
-        let runtime = local_group_coordinator(shard, &request.group_id)?;
-        let old = describe_all_offsets(shard, &runtime, &request.group_id).await?;
-        let responses = context
-            .run_recorded(
-                &runtime,
-                WithoutController::Refuse,
-                |groups, operation_context| {
-                    groups.describe_share_offset_deletion(&request, &old, operation_context.image)
-                },
-                |groups, operation_context| groups.delete_share_offsets(&request, operation_context),
-                |result| result.as_ref().err().map(|error| error.code),
-            )
-            .await??;
-        shard
-            .coordinators
-            .groups
-            .wait_for_share_changes([&request.group_id])
-            .await;
-        Ok::<_, ApiError>(responses)
-    };
+    let named = BTreeSet::from_iter(request.topics.iter().map(|topic| &*topic.topic_name));
+    let changed = change_offsets(
+        context,
+        &request.group_id,
+        |topic, _| named.contains(topic),
+        |groups, old, image| groups.describe_share_offset_deletion(&request, old, image),
+        |groups, operation_context| groups.delete_share_offsets(&request, operation_context),
+    );
     Ok(match changed.await {
         Ok(responses) => DeleteShareGroupOffsetsResponse {
             responses,

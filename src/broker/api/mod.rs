@@ -64,6 +64,8 @@ mod share_acknowledge;
 mod share_fetch;
 mod share_group_describe;
 mod share_group_heartbeat;
+mod share_member;
+mod share_offset_change;
 mod sync_group;
 mod txn_offset_commit;
 mod unregister_broker;

@@ -9,7 +9,6 @@ use crate::metadata::audit::{Change, Origin, log_change};
 use crate::metadata::controller::{RecordChanges, WireOperation};
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::runtime::env::Env;
-use crate::security::principal::ANONYMOUS;
 
 /// The changes of one request are sent to the controller in parts of about this size.
 const PART_BYTES: usize = 1 << 20;
@@ -24,8 +23,7 @@ pub enum WithoutController {
 
 impl<E: Env> RequestContext<'_, E> {
     fn origin(&self) -> Origin {
-        let identity = self.client.identity.get();
-        let principal = identity.map_or(ANONYMOUS, |identity| identity.principal.as_str());
+        let principal = self.client.principal();
         Origin::of_client(principal, self.client.address, self.client_id, self.api_name)
     }
 

@@ -20,6 +20,7 @@ use crate::net::channel::Channel;
 use crate::runtime::env::{Env, Stream};
 use crate::security::listener::ListenerConfig;
 use crate::security::policy::Identity;
+use crate::security::principal::ANONYMOUS;
 
 /// One client connection: its socket, who the client is, and the resources that it uses. The request loop, the handlers
 /// and the watchdog all run in the connection's task and share this by reference, so its mutable parts are cells.
@@ -72,6 +73,10 @@ impl<E: Env> ClientSession<E> {
     #[inline]
     pub fn listener<'a>(&self, shard: &'a Shard<E>) -> &'a ListenerConfig {
         &shard.config.security.listeners[self.listener_index]
+    }
+
+    pub fn principal(&self) -> &str {
+        (self.identity.get()).map_or(ANONYMOUS, |identity| &identity.principal)
     }
 
     /// Restarts the connection's idle timeout.

@@ -39,8 +39,6 @@ pub struct SharePartitionStats {
     /// The records that members hold.
     pub in_flight: u64,
     pub awaiting_dead_letter: u64,
-    /// The reason why the dead letters cannot be written at present.
-    pub dead_letter_error: Option<String>,
     /// The events since this shard became the leader, or the group's offset was reset.
     pub counts: DeliveryCounts,
 }
@@ -58,6 +56,7 @@ impl<E: Env> SharePartitions<E> {
         let leader = self.leader(key)?;
         let old = self.state_up_to(&leader, group, state_epoch)?;
         if old.as_ref().is_none_or(|old| old.state_epoch < state_epoch) {
+            self.check_no_dead_letters(old.as_deref())?;
             let log = &leader.log;
             let state = StoredState {
                 state_epoch,
@@ -81,6 +80,7 @@ impl<E: Env> SharePartitions<E> {
     ) -> Result<(), ErrorCode> {
         let leader = self.leader(key)?;
         let old = self.state_up_to(&leader, group, state_epoch)?;
+        self.check_no_dead_letters(old.as_deref())?;
         let version = leader.remove_share_state(group).map_err(|error| error.code)?;
         old.inspect(|old| old.mark_replaced());
         self.reload(key);
@@ -138,9 +138,23 @@ impl<E: Env> SharePartitions<E> {
             backlog,
             in_flight: deliveries.acquired_count(),
             awaiting_dead_letter: dead_letters.map(|range| (range.end - range.start) as u64).sum(),
-            dead_letter_error: partition.dead_letter_error.borrow().clone(),
-            counts: partition.counts.get(),
+            counts: deliveries.counts,
         }
+    }
+
+    /// Fails if replacing the state would drop records that await their dead letters. The coordinator repeats its request
+    /// until they are written. A restore that starts over is exempt, since it puts the same dead letters back.
+    fn check_no_dead_letters(&self, state: Option<&SharePartition<E>>) -> Result<(), ErrorCode> {
+        if let Some(state) = state.filter(|state| state.has_dead_letters()) {
+            let local = self
+                .replicas
+                .topics()
+                .with_id(state.leader.replica.key.topic_id)?;
+            if !local.topic.is_being_restored() {
+                return Err(ErrorCode::OPERATION_NOT_ATTEMPTED);
+            }
+        }
+        Ok(())
     }
 
     /// Returns the group's state, and fails if that is newer than `state_epoch`.

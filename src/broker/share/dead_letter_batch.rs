@@ -24,7 +24,7 @@ const OVERHEAD_BYTES: usize = 300;
 const MAX_COPIED_HEADERS: usize = 10_000;
 
 /// The share partition that dead letters come from.
-pub(super) struct Origin<'a> {
+pub(super) struct DeadLetterSource<'a> {
     pub topic: &'a str,
     pub index: PartitionIndex,
     pub group: &'a str,
@@ -70,7 +70,7 @@ struct Copies {
 }
 
 pub(super) struct DeadLetterBatch<'a> {
-    origin: Origin<'a>,
+    source: DeadLetterSource<'a>,
     /// The settings of the dead-letter topic.
     settings: TopicSettings,
     now_ms: i64,
@@ -83,9 +83,9 @@ pub(super) struct DeadLetterBatch<'a> {
 }
 
 impl<'a> DeadLetterBatch<'a> {
-    pub fn new(origin: Origin<'a>, settings: TopicSettings, now_ms: i64) -> Self {
+    pub fn new(source: DeadLetterSource<'a>, settings: TopicSettings, now_ms: i64) -> Self {
         Self {
-            origin,
+            source,
             settings,
             now_ms,
             builder: BatchBuilder::default(),
@@ -176,7 +176,7 @@ impl<'a> DeadLetterBatch<'a> {
     /// Adds one dead letter, unless the batch is full. The first always fits, even if it is over the topic's
     /// `max.message.bytes`: the headers could otherwise make a record too large that its own topic has taken.
     fn try_add(&mut self, offset: Offset, letters: &DeadLetters, mut copy: RecordCopy) -> bool {
-        let Origin { topic, index, group } = self.origin;
+        let DeadLetterSource { topic, index, group } = self.source;
         let size_bytes = copy.size_bytes() + topic.len() + group.len() + OVERHEAD_BYTES;
         let max_bytes = FULL_BYTES.min(self.settings.max_message_bytes);
         if !self.offsets.is_empty() && self.builder.size_bytes() + size_bytes > max_bytes {

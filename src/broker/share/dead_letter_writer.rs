@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::dead_letter_batch::{DeadLetterBatch, Origin};
+use super::dead_letter_batch::{DeadLetterBatch, DeadLetterSource};
 use super::dead_letter_topic::{Destination, find_destination};
 use super::partition::{SharePartition, until_committed};
 use crate::broker::rpc::WriteDeadLetters;
@@ -38,12 +38,12 @@ impl<E: Env> DeadLetterWriter<E> {
 
     /// Writes dead letters until the partition has no more, or is no longer current.
     pub async fn write_all(&self, partition: &Rc<SharePartition<E>>) {
-        let has_more = || partition.deliveries.borrow().dead_letters().next().is_some();
+        let mut last_error = None;
         let mut pause = FIRST_RETRY_PAUSE;
-        while partition.is_current() && has_more() {
+        while partition.is_current() && partition.has_dead_letters() {
             let seen = self.shard.replicas.applied_image();
             let error = self.write_some(partition).await.err();
-            let previous = partition.dead_letter_error.replace(error.clone());
+            let previous = std::mem::replace(&mut last_error, error.clone());
             let Some(error) = error else {
                 pause = FIRST_RETRY_PAUSE;
                 E::yield_if_needed().await;
@@ -102,29 +102,26 @@ impl<E: Env> DeadLetterWriter<E> {
             });
             finished.map_err(|error| not_stored(error.code))
         };
+        let key = leader.replica.key;
+        let source = DeadLetterSource {
+            topic: &image
+                .topic_by_id(key.topic_id)
+                .ok_or("the source topic is deleted")?
+                .name,
+            index: key.index,
+            group: &partition.group,
+        };
         // A record of the dead-letter topic itself is there already, and a copy of it would fail again without end.
-        let own_topic = image
-            .topic_by_id(leader.replica.key.topic_id)
-            .map(|topic| &*topic.name);
-        let Some(topic) = settings.dead_letter_topic.filter(|&name| Some(name) != own_topic) else {
+        let Some(topic) = settings.dead_letter_topic.filter(|&name| name != source.topic) else {
             return finish(
                 letters.into_iter().map(|letters| letters.offsets).collect(),
                 false,
             );
         };
-        let source = leader.replica.key;
-        let source_topic = image
-            .topic_by_id(source.topic_id)
-            .ok_or("the source topic is deleted")?;
         let destination = find_destination(shard, topic, source.index).await?;
 
         let _slot = self.writes.take(1).await;
-        let origin = Origin {
-            topic: &source_topic.name,
-            index: source.index,
-            group: &partition.group,
-        };
-        let mut batch = DeadLetterBatch::new(origin, destination.settings, E::wall_ms());
+        let mut batch = DeadLetterBatch::new(source, destination.settings, E::wall_ms());
         if settings.copies_dead_letters {
             (batch
                 .add_copies(&leader.log, shard.remote_reader.as_ref(), &letters)

@@ -2,17 +2,15 @@
 //!
 //! Only the first fetch in the queue may acquire records, and only it is woken when there are more. When it leaves, the
 //! next one is woken. So one new record does not wake hundreds of idle consumers, and a quick consumer cannot starve
-//! them. No two fetches read the same batches either.
+//! them. No two fetches read the same batches either. A fetch that waits for more bytes than there are *steps aside*: it
+//! leaves the queue, and joins it again when the log changes.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::rc::Rc;
 use std::task::Waker;
 
 use super::partition::SharePartition;
-use super::partitions::ShareSettings;
-use crate::protocol::ids::Offset;
 use crate::runtime::env::{Env, Signal, Subscription};
 
 /// It has at most one entry for each connection.
@@ -58,13 +56,19 @@ impl FetchQueue {
 pub struct Place<E: Env> {
     pub partition: Rc<SharePartition<E>>,
     ticket: u64,
+    /// Wakes a fetch that has stepped aside, whose ticket is no longer in the queue.
+    log_subscription: Option<Subscription>,
 }
 
 impl<E: Env> Place<E> {
-    /// Joins the end of the queue. `waker` is woken when [`Self::offsets_to_read`] may have changed.
+    /// Joins the end of the queue. `waker` is woken when the fetch may have records to acquire.
     pub fn take(partition: Rc<SharePartition<E>>, waker: &Waker) -> Self {
         let ticket = partition.fetches.join(waker, partition.leader.log.changed());
-        Self { partition, ticket }
+        Self {
+            partition,
+            ticket,
+            log_subscription: None,
+        }
     }
 
     /// Returns whether the fetch may acquire records now.
@@ -72,17 +76,19 @@ impl<E: Env> Place<E> {
         self.partition.fetches.is_first(self.ticket) && self.partition.may_acquire()
     }
 
-    /// Returns the offsets that hold the next `max_records` records, if it is the fetch's turn and there are any.
-    pub fn offsets_to_read(&self, max_records: i64, settings: &ShareSettings) -> Option<Range<Offset>> {
-        if !self.has_turn() {
-            return None;
-        }
-        let log = &self.partition.leader.log;
-        let readable_end = match settings.reads_committed {
-            true => log.last_stable_offset(),
-            false => log.high_watermark(),
-        };
-        (self.partition.deliveries.borrow()).offsets_to_read(max_records, readable_end, &settings.rules)
+    pub fn is_behind_others(&self) -> bool {
+        !self.has_stepped_aside() && !self.partition.fetches.is_first(self.ticket)
+    }
+
+    /// Leaves the queue. `waker` is then woken at each change of the log or of its share state.
+    pub fn step_aside(&mut self, waker: &Waker) {
+        let log_changed = self.partition.leader.log.changed();
+        self.partition.fetches.leave(self.ticket, log_changed);
+        self.log_subscription = Some(log_changed.subscribe(waker));
+    }
+
+    pub fn has_stepped_aside(&self) -> bool {
+        self.log_subscription.is_some()
     }
 }
 

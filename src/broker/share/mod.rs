@@ -21,5 +21,5 @@ pub use fetch_queue::Place;
 pub use partition::{SharePartition, until_committed};
 pub use partitions::{SharePartitions, ShareSettings};
 pub use read::{BatchRead, log_batches, read_batches};
-pub use sessions::ShareSession;
+pub use sessions::{SessionKey, ShareSession};
 pub use tasks::run_share_tasks;

@@ -1,12 +1,14 @@
 //! One share group in one partition, for as long as this shard leads that in one leader epoch and with one open log.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::fetch_queue::FetchQueue;
+use super::partitions::ShareSettings;
 use crate::broker::replicas::{OnlineReplica, RequiredShareVersion, Role};
-use crate::coordinator::share::{Deliveries, DeliveryCounts};
+use crate::coordinator::share::Deliveries;
 use crate::protocol::ids::{LeaderEpoch, Offset};
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::runtime::env::{Env, race};
@@ -24,13 +26,9 @@ pub struct SharePartition<E: Env> {
     pub(super) is_started: Cell<bool>,
     /// Change this only through `SharePartitions::update`.
     pub(super) deliveries: RefCell<Deliveries>,
-    /// The events since this state was loaded.
-    pub(super) counts: Cell<DeliveryCounts>,
     pub(super) fetches: FetchQueue,
     /// Whether a task is writing the dead letters, or is about to.
     pub(super) has_dead_letter_writer: Cell<bool>,
-    /// The reason why the last attempt to write dead letters has failed.
-    pub(super) dead_letter_error: RefCell<Option<String>>,
     /// Whether the group's state in the partition has been reset or deleted.
     is_replaced: Cell<bool>,
 }
@@ -49,10 +47,8 @@ impl<E: Env> SharePartition<E> {
             state_epoch: stored.state_epoch,
             is_started: stored.is_started.into(),
             deliveries: Deliveries::from_stored(&stored, valid_below).into(),
-            counts: Cell::default(),
             fetches: FetchQueue::default(),
             has_dead_letter_writer: Cell::new(false),
-            dead_letter_error: RefCell::default(),
             is_replaced: Cell::new(false),
         })
     }
@@ -85,6 +81,22 @@ impl<E: Env> SharePartition<E> {
             && self.leader.role() != Role::LeaderUnderMinIsr
             && !replica.refuses_producers()
             && replica.has_lease()
+    }
+
+    /// Returns the offsets that hold the next `max_records` available records, if there are any.
+    pub fn offsets_to_read(&self, max_records: i64, settings: &ShareSettings) -> Option<Range<Offset>> {
+        if !self.is_started() {
+            return None;
+        }
+        let readable_end = match settings.reads_committed {
+            true => self.leader.log.last_stable_offset(),
+            false => self.leader.log.high_watermark(),
+        };
+        (self.deliveries.borrow()).offsets_to_read(max_records, readable_end, &settings.rules)
+    }
+
+    pub(super) fn has_dead_letters(&self) -> bool {
+        self.deliveries.borrow().dead_letters().next().is_some()
     }
 
     pub(super) fn mark_replaced(&self) {

@@ -12,7 +12,7 @@ use super::sessions::ShareSessions;
 use crate::broker::replicas::{PartitionLookupError, ReplicaManager, Role};
 use crate::broker::state::Lifecycle;
 use crate::config::{NodeConfig, OffsetReset};
-use crate::coordinator::share::{Deliveries, DeliveryCounts, DeliveryRules};
+use crate::coordinator::share::{Deliveries, DeliveryRules};
 use crate::protocol::ids::{LeaderEpoch, Offset, TopicIdPartition};
 use crate::protocol::wire::{ApiError, ErrorCode};
 use crate::runtime::env::{Env, Signal};
@@ -40,8 +40,7 @@ pub struct SharePartitions<E: Env> {
     /// Every stored group of each partition that the shard leads. A partition whose log is offline has no groups here,
     /// and is listed so that they are loaded once the log is back.
     loaded: RefCell<BTreeMap<TopicIdPartition, ByGroup<E>>>,
-    pub(super) sessions: RefCell<ShareSessions>,
-    totals: Cell<DeliveryCounts>,
+    pub sessions: RefCell<ShareSessions>,
     /// No lock expires before this.
     pub(super) next_expiry: Cell<Option<Instant>>,
     /// The partitions that need a task to write their dead letters.
@@ -58,16 +57,10 @@ impl<E: Env> SharePartitions<E> {
             lifecycle,
             replicas,
             loaded: RefCell::default(),
-            totals: Cell::default(),
             next_expiry: Cell::new(None),
             with_new_dead_letters: RefCell::default(),
             has_work: Signal::default(),
         }
-    }
-
-    /// Returns the events of all groups since the node started.
-    pub fn totals(&self) -> DeliveryCounts {
-        self.totals.get()
     }
 
     pub fn settings_of(&self, group: &str) -> ShareSettings {
@@ -100,6 +93,8 @@ impl<E: Env> SharePartitions<E> {
 
     pub(super) fn get_or_load(&self, key: TopicIdPartition, group: &str) -> Option<Rc<SharePartition<E>>> {
         self.get(key, group).or_else(|| {
+            // Reloading visits all of the partition's groups, which a request for an unknown one must not cause.
+            self.replicas.topics().replica(key)?.log()?.share_state(group)?;
             self.reload(key);
             self.get(key, group)
         })
@@ -168,16 +163,12 @@ impl<E: Env> SharePartitions<E> {
             return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.into());
         }
         let mut deliveries = partition.deliveries.borrow_mut();
+        let delivered_before = deliveries.counts.delivered;
         let result = change(&mut deliveries);
-        let events = std::mem::take(&mut deliveries.counts);
+        let has_delivered = deliveries.counts.delivered > delivered_before;
         drop(deliveries);
-        for counts in [&self.totals, &partition.counts] {
-            let mut sum = counts.get();
-            sum += events;
-            counts.set(sum);
-        }
         // An acquisition leaves nothing new to acquire, and the first fetch is the one that has made it.
-        if events.delivered == 0 {
+        if !has_delivered {
             partition.fetches.wake_first();
         }
         self.schedule_work(partition);
@@ -194,14 +185,13 @@ impl<E: Env> SharePartitions<E> {
 
     /// Tells the tasks in `tasks.rs` of the partition's locks and dead letters.
     pub(super) fn schedule_work(&self, partition: &Rc<SharePartition<E>>) {
-        let deliveries = partition.deliveries.borrow();
-        if let Some(expiry) = deliveries.next_expiry()
+        if let Some(expiry) = partition.deliveries.borrow().next_expiry()
             && self.next_expiry.get().is_none_or(|next| expiry < next)
         {
             self.next_expiry.set(Some(expiry));
             self.has_work.notify();
         }
-        if deliveries.dead_letters().next().is_some() && !partition.has_dead_letter_writer.replace(true) {
+        if partition.has_dead_letters() && !partition.has_dead_letter_writer.replace(true) {
             self.with_new_dead_letters.borrow_mut().push(partition.clone());
             self.has_work.notify();
         }

@@ -55,6 +55,10 @@ async fn sync_group<E: Env>(shard: &Shard<E>, runtime: &GroupRuntime<E>, group_i
                 ErrorCode::FENCED_STATE_EPOCH => {
                     answers.push((change, StateChangeOutcome::Fenced { state_epoch }))
                 }
+                code @ ErrorCode::POLICY_VIOLATION => {
+                    answers.push((change, StateChangeOutcome::Full));
+                    failure = Some((change.partition, code));
+                }
                 code => failure = Some((change.partition, code)),
             }
         }
@@ -74,7 +78,10 @@ async fn sync_group<E: Env>(shard: &Shard<E>, runtime: &GroupRuntime<E>, group_i
             );
         }
         // The changes that have succeeded must not wait for the pause.
-        if answers.is_empty() {
+        if answers
+            .iter()
+            .all(|(_, outcome)| *outcome == StateChangeOutcome::Full)
+        {
             E::sleep(LONGEST_RETRY_PAUSE.min(FIRST_RETRY_PAUSE * (1 << failed_rounds.min(10)))).await;
         }
     }

@@ -41,6 +41,10 @@ impl Coordinator {
             .ok_or_else(|| not_found("there is no such group"))
     }
 
+    pub fn has_members(&self, id: &str) -> bool {
+        self.groups.get(id).is_some_and(Group::has_members)
+    }
+
     /// Describes a classic group, for DescribeGroups.
     pub fn describe_classic(&self, id: &str) -> Result<DescribedGroup, ApiError> {
         match self.membership(id)? {

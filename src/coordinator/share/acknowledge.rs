@@ -36,14 +36,8 @@ impl Deliveries {
                         *until = now + rules.lock_duration;
                     }
                 }
-                RELEASE => {
-                    counts.released += count;
-                    release(delivery, count, rules, counts);
-                }
-                REJECT => {
-                    counts.rejected += count;
-                    give_up(delivery, DeadLetterCause::Rejected, count, rules, counts);
-                }
+                RELEASE => release(delivery, count, rules, counts),
+                REJECT => give_up(delivery, DeadLetterCause::Rejected, count, rules, counts),
                 ACCEPT => {
                     counts.accepted += count;
                     *delivery = Delivery::DONE;

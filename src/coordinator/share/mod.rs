@@ -10,7 +10,7 @@ mod acquire;
 mod runs;
 mod stored;
 
-use std::ops::{AddAssign, Range};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 pub use acquire::{Demand, LogBatch};
@@ -37,29 +37,11 @@ pub struct DeliveryCounts {
     /// The deliveries that were not a record's first.
     pub redelivered: u64,
     pub accepted: u64,
-    /// The records that a member gave back, or still held when its share session closed.
-    pub released: u64,
-    pub rejected: u64,
     /// The records whose lock expired.
     pub expired: u64,
-    pub exhausted: u64,
     pub dead_lettered: u64,
-    /// The rejected and exhausted records of a group without a dead-letter topic.
+    /// The records that were rejected or used up their deliveries, in a group without a dead-letter topic.
     pub discarded: u64,
-}
-
-impl AddAssign for DeliveryCounts {
-    fn add_assign(&mut self, more: Self) {
-        self.delivered += more.delivered;
-        self.redelivered += more.redelivered;
-        self.accepted += more.accepted;
-        self.released += more.released;
-        self.rejected += more.rejected;
-        self.expired += more.expired;
-        self.exhausted += more.exhausted;
-        self.dead_lettered += more.dead_lettered;
-        self.discarded += more.discarded;
-    }
 }
 
 /// Consecutive records that await their dead letters.
@@ -73,7 +55,7 @@ pub struct DeadLetters {
 /// The deliveries of one partition's records to one share group.
 pub struct Deliveries {
     runs: Runs,
-    /// The events since the owner last took them.
+    /// The events since the deliveries were created or loaded.
     pub counts: DeliveryCounts,
     /// Whether the stored form may have changed since the owner last cleared this. Locks are not part of that form.
     pub needs_storing: bool,
@@ -121,7 +103,7 @@ impl Deliveries {
 
     /// Takes back the records that `member` holds.
     pub fn release_all_of(&mut self, member: &str, rules: &DeliveryRules) {
-        self.counts.released += self.take_back(rules, |holder, _| holder == member);
+        self.take_back(rules, |holder, _| holder == member);
     }
 
     /// Takes back the acquired records whose holder and expiry time pass `is_due`, and returns their number.
@@ -180,7 +162,6 @@ fn release(delivery: &mut Delivery, count: u64, rules: &DeliveryRules, counts: &
     if delivery.count < rules.delivery_count_limit {
         delivery.status = Status::Available;
     } else {
-        counts.exhausted += count;
         give_up(delivery, DeadLetterCause::Exhausted, count, rules, counts);
     }
 }

@@ -2,13 +2,12 @@
 //! `DelayedShareFetch`.
 
 use std::future::poll_fn;
-use std::ops::Range;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use super::response::ResponseBuilder;
-use crate::broker::api::share_acknowledge::{Failure, Member};
+use crate::broker::api::share_member::{Failure, Member};
 use crate::broker::session::ClientSession;
 use crate::broker::share::{BatchRead, Place, SharePartition, ShareSettings, log_batches, read_batches};
 use crate::config::OffsetReset;
@@ -33,8 +32,8 @@ enum Prospect {
     Nothing,
     /// The group's start offset has to be chosen.
     Start,
-    /// These offsets can be read. The high watermark is here for `min_bytes`.
-    Read(Range<Offset>, Offset),
+    /// Records are available from the first offset on. The second is the high watermark, which matters for `min_bytes`.
+    Read(Offset, Offset),
     /// The partition has to be looked up again.
     Outdated,
 }
@@ -68,12 +67,15 @@ impl<E: Env> Source<E> {
         let partition = &place.partition;
         if !partition.is_current() {
             Prospect::Outdated
-        } else if !partition.is_started() && place.has_turn() {
+        } else if place.is_behind_others() || !partition.may_acquire() {
+            Prospect::Nothing
+        } else if !partition.is_started() {
             Prospect::Start
         } else {
             let high_watermark = partition.leader.log.high_watermark();
-            (place.offsets_to_read(1, settings))
-                .map_or(Prospect::Nothing, |at| Prospect::Read(at, high_watermark))
+            (partition.offsets_to_read(1, settings)).map_or(Prospect::Nothing, |next| {
+                Prospect::Read(next.start, high_watermark)
+            })
         }
     }
 
@@ -114,8 +116,7 @@ impl<'a, E: Env> Acquirer<'a, E> {
     /// Makes passes over the session's partitions until one has records or an error, or the time is up.
     pub async fn run(mut self, start: Instant, deadline: Instant, builder: &mut ResponseBuilder<E>) {
         let Member { shard, settings, .. } = self.member;
-        let partitions = self.member.session.partitions_in_turn();
-        let mut sources: Vec<_> = partitions.into_iter().map(Source::new).collect();
+        let mut sources = self.member.session.partitions_in_turn(Source::new);
         let mut may_wait = deadline > start && self.request.min_bytes > 0 && !sources.is_empty();
         while !self.pass(&mut sources, may_wait, builder).await && may_wait {
             let has_changed = |_: &mut Context<'_>| sources.iter().any(|source| source.has_changed(settings));
@@ -149,7 +150,7 @@ impl<'a, E: Env> Acquirer<'a, E> {
             source.seen = source.prospect(&self.member.settings);
             E::yield_if_needed().await;
         }
-        if may_wait && !has_failed && !self.has_min_bytes(sources).await {
+        if may_wait && !has_failed && self.step_aside_if_short(sources).await {
             return false;
         }
         for source in sources {
@@ -181,7 +182,7 @@ impl<'a, E: Env> Acquirer<'a, E> {
         };
         source
             .place
-            .take_if(|place| !Rc::ptr_eq(&place.partition, &partition));
+            .take_if(|place| place.has_stepped_aside() || !Rc::ptr_eq(&place.partition, &partition));
         let place = (source.place).get_or_insert_with(|| Place::take(partition.clone(), &self.waker));
         if !partition.is_started() && place.has_turn() {
             let start = Box::pin(self.choose_start(&partition)).await?;
@@ -209,29 +210,41 @@ impl<'a, E: Env> Acquirer<'a, E> {
         Ok(found.map_or(end, |(offset, _)| offset.min(end)))
     }
 
-    /// Returns whether the logs have the request's `min_bytes` from the next available records on.
-    async fn has_min_bytes(&self, sources: &[Source<E>]) -> bool {
+    /// Returns whether the logs have less than the request's `min_bytes` from the next available records on. The fetch
+    /// then steps aside wherever records are available, since other fetches may be content with those.
+    ///
+    /// Partitions in which it is not the fetch's turn count too. Several fetches that are short of bytes could otherwise
+    /// pass the turns around without end.
+    async fn step_aside_if_short(&self, sources: &mut [Source<E>]) -> bool {
         let mut missing_bytes = self.clamp_size(self.request.min_bytes);
         if missing_bytes <= 1 {
-            return true;
+            return false;
         }
-        for source in sources {
-            let (Some(place), Prospect::Read(offsets, _)) = (&source.place, &source.seen) else {
+        let mut too_short = Vec::new();
+        for Source { place, seen, .. } in sources {
+            let Some(place) = place else { continue };
+            let Some(offsets) = place.partition.offsets_to_read(1, &self.member.settings) else {
                 continue;
             };
             let log = &place.partition.leader.log;
             if offsets.start < log.local_start_offset() {
-                return true;
+                return false;
             }
+            let prospect = Prospect::Read(offsets.start, log.high_watermark());
             // The next step finds the same error again, and reports it.
             let read = Box::pin(log.read(offsets.start, missing_bytes, true)).await;
             missing_bytes =
                 missing_bytes.saturating_sub(read.map_or(usize::MAX, |read| read.available_bytes));
             if missing_bytes == 0 {
-                return true;
+                return false;
             }
+            too_short.push((place, seen, prospect));
         }
-        false
+        for (place, seen, prospect) in too_short {
+            place.step_aside(&self.waker);
+            *seen = prospect;
+        }
+        true
     }
 
     /// Acquires records in one partition, and returns them with their batches.
@@ -245,7 +258,7 @@ impl<'a, E: Env> Acquirer<'a, E> {
             settings,
             ..
         } = self.member;
-        let Some(place) = source.place.as_ref().filter(|place| place.partition.is_started()) else {
+        let Some(place) = &source.place else {
             return Ok(None);
         };
         let partition = &place.partition;
@@ -262,7 +275,10 @@ impl<'a, E: Env> Acquirer<'a, E> {
             lists_aborted: settings.reads_committed,
         };
         for _ in 0..MAX_READS_PER_PASS {
-            let Some(offsets) = place.offsets_to_read(demand.max_records, settings) else {
+            let offsets = place
+                .has_turn()
+                .then(|| partition.offsets_to_read(demand.max_records, settings));
+            let Some(offsets) = offsets.flatten() else {
                 break;
             };
             if offsets.start < log.start_offset() {

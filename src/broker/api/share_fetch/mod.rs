@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use self::acquire::Acquirer;
 use self::response::ResponseBuilder;
-use super::share_acknowledge::{Member, check_ids, key_of};
+use super::share_member::{Member, key_of, session_key};
 use crate::broker::session::{
     Authorizer, ClientSession, CloseReason, ELEMENT_BYTES, Quota, RequestFrame, ResponseQueue, decode_request,
 };
@@ -113,11 +113,12 @@ fn update_session<E: Env>(
     request: &ShareFetchRequest,
     authorizer: &Authorizer<'_>,
 ) -> Result<Rc<ShareSession>, ApiError> {
-    let (group, member) = check_ids(&request.group_id, &request.member_id, authorizer)?;
+    let key = session_key(client, &request.group_id, &request.member_id, authorizer)?;
     check_fields(request).map_err(|reason| ErrorCode::INVALID_REQUEST.because(reason))?;
+    let mut sessions = shard.shares.sessions.borrow_mut();
     let session = match request.share_session_epoch {
-        OPEN => shard.shares.open_session(group, member, client.id)?,
-        epoch => shard.shares.continue_session(group, member, epoch)?,
+        OPEN => sessions.open(key, client.id)?,
+        epoch => sessions.resume(key, epoch)?,
     };
     let added = (request.topics.iter())
         .flat_map(|topic| (topic.partitions.iter()).map(|it| key_of(topic.topic_id, it.partition_index)));
@@ -130,7 +131,7 @@ fn update_session<E: Env>(
                 .iter()
                 .map(|&index| key_of(topic.topic_id, index))
         });
-    shard.shares.change_session(&session, added, forgotten)?;
+    sessions.change(&session, added, forgotten)?;
     Ok(session)
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::broker::api::share_acknowledge::Failure;
+use crate::broker::api::share_member::Failure;
 use crate::broker::session::{ClientSession, add_leader_endpoint};
 use crate::broker::state::Shard;
 use crate::protocol::ids::TopicIdPartition;

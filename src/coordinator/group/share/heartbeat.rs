@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::assignor::{Pools, Subscriber, assign};
+use super::topics::no_room_in;
 use super::{Member, ShareGroup, ShareTopics};
 use crate::coordinator::group::consumer::{by_topic, sorted};
 use crate::coordinator::group::record::{Change, ShareAssignment, ShareMemberMetadata};
 use crate::coordinator::group::{Caller, Coordinator, OperationContext};
+use crate::metadata::Image;
 use crate::protocol::wire::special_epoch::{JOIN, LEAVE};
 use crate::protocol::wire::{
     ApiError, Assignment, ErrorCode, ShareGroupHeartbeatRequest as Request,
@@ -82,6 +84,7 @@ impl ShareGroup {
             self.remove(id, context);
             return Ok(response);
         }
+        self.check_room(request, topics, context.image)?;
         let has_new_subscription = self.add_or_update_member(request, caller, topics, context)?;
         self.update_targets(has_new_subscription, topics, context);
         let member = self.give_target(id, context);
@@ -111,6 +114,25 @@ impl ShareGroup {
                 member.epoch
             ))),
         }
+    }
+
+    /// Fails if a partition that the member subscribes to has no room for the group, which would otherwise silently miss
+    /// its records. The code is one that clients report to their application.
+    fn check_room(&self, request: &Request, topics: &ShareTopics, image: &Image) -> Result<(), ApiError> {
+        let known = (self.members.get(&request.member_id)).map(|member| &member.metadata.topics);
+        let mut names = request
+            .subscribed_topic_names
+            .as_ref()
+            .or(known)
+            .into_iter()
+            .flatten();
+        let full = names.find_map(|name| {
+            let topic = image.topics.get(name.as_str())?;
+            Some(no_room_in(name, topics.full_partitions(topic.id).next()?))
+        });
+        full.map_or(Ok(()), |reason| {
+            Err(ErrorCode::GROUP_MAX_SIZE_REACHED.because(reason))
+        })
     }
 
     /// Stores the member's metadata, in which a field that the request omits keeps its value. Returns whether the member

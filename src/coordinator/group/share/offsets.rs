@@ -1,5 +1,8 @@
 //! The coordinator's part of describing, altering and deleting a share group's start offsets.
 
+use std::collections::BTreeSet;
+
+use super::topics::no_room_in;
 use super::{PartitionStatus, ShareGroup, ShareTopics};
 use crate::coordinator::group::{Coordinator, OperationContext};
 use crate::metadata::Image;
@@ -104,6 +107,22 @@ impl Coordinator {
             topics.request_sync(context);
             Ok(altered)
         })
+    }
+
+    /// Adds an error to the reply of [`Self::alter_share_offsets`] for each partition that has had no room for the group.
+    pub fn report_full_partitions(&self, group_id: &str, altered: &mut [AlteredShareTopic]) {
+        let Some(group) = self.groups.get(group_id) else {
+            return;
+        };
+        for topic in altered {
+            let full = BTreeSet::from_iter(group.share_topics.full_partitions(topic.topic_id));
+            for partition in &mut topic.partitions {
+                if let Some(&index) = full.get(&PartitionIndex(partition.partition_index)) {
+                    partition.error_code = ErrorCode::POLICY_VIOLATION;
+                    partition.error_message = Some(no_room_in(&topic.topic_name, index));
+                }
+            }
+        }
     }
 
     /// Handles DeleteShareGroupOffsets.

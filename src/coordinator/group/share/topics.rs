@@ -12,6 +12,7 @@ use crate::coordinator::group::record::{Change, StoredSharePartition, StoredShar
 use crate::coordinator::group::{Coordinator, OVERHEAD_BYTES, OperationContext};
 use crate::metadata::{Image, Topic};
 use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, TopicIdPartition, Uuid};
+use crate::storage::share_state::ShareStateError;
 
 /// The estimated memory of one partition's entry.
 const ENTRY_BYTES: usize = 64;
@@ -39,7 +40,7 @@ pub struct StateChange {
     pub state_epoch: i64,
 }
 
-/// A leader's final answer to a [`StateChange`].
+/// A leader's answer to a [`StateChange`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StateChangeOutcome {
     Committed,
@@ -47,12 +48,16 @@ pub enum StateChangeOutcome {
     Fenced {
         state_epoch: i64,
     },
+    /// The partition has no room for the state of another group. The change stays pending.
+    Full,
 }
 
 struct Entry {
     status: PartitionStatus,
     /// The leader epoch in which the leader last confirmed the state. It is not stored.
     confirmed_in: LeaderEpoch,
+    /// Whether the leader's last answer was [`StateChangeOutcome::Full`]. It is not stored.
+    is_full: bool,
 }
 
 impl From<PartitionStatus> for Entry {
@@ -60,6 +65,7 @@ impl From<PartitionStatus> for Entry {
         Self {
             status,
             confirmed_in: LeaderEpoch::NONE,
+            is_full: false,
         }
     }
 }
@@ -206,7 +212,14 @@ impl ShareTopics {
 
     pub fn has_pending_changes(&self) -> bool {
         let mut entries = self.by_id.values().flat_map(|topic| topic.partitions.values());
-        self.is_syncing && entries.any(|entry| entry.status != PartitionStatus::Initialized)
+        self.is_syncing && entries.any(|entry| entry.status != PartitionStatus::Initialized && !entry.is_full)
+    }
+
+    /// Returns the partitions of a topic whose leaders have no room for the group's state.
+    pub fn full_partitions(&self, id: Uuid) -> impl Iterator<Item = PartitionIndex> {
+        let topic = self.by_id.get(&id).filter(|_| self.is_syncing);
+        let entries = topic.into_iter().flat_map(|topic| &topic.partitions);
+        entries.filter_map(|(&index, entry)| entry.is_full.then_some(index))
     }
 
     /// Gives partitions of `topic` a new state, each with its start offset.
@@ -270,7 +283,7 @@ impl ShareTopics {
         let has_state = self.partitions(id).next().is_some();
         if let Some(topic) = self.by_id.get_mut(&id).filter(|_| has_state) {
             for entry in topic.partitions.values_mut() {
-                entry.status = PartitionStatus::Deleting;
+                *entry = PartitionStatus::Deleting.into();
             }
             topic.raise_epoch_above(0, context);
             self.store(id, context);
@@ -331,6 +344,11 @@ impl ShareTopics {
             return false;
         };
         match (change.status, outcome) {
+            // The first such answer is followed by a record, because that wakes the requests which wait for the change.
+            (_, StateChangeOutcome::Full) => {
+                let entry = topic.partitions.get_mut(&index);
+                return entry.is_some_and(|entry| !std::mem::replace(&mut entry.is_full, true));
+            }
             // The state is left from a coordinator whose clock was ahead or whose log is lost, so it must be replaced.
             (PartitionStatus::Initializing(_), StateChangeOutcome::Fenced { state_epoch }) => {
                 topic.raise_epoch_above(state_epoch, context);
@@ -340,12 +358,21 @@ impl ShareTopics {
                 let entry = Entry {
                     status: PartitionStatus::Initialized,
                     confirmed_in: change.leader_epoch,
+                    is_full: false,
                 };
                 topic.partitions.insert(index, entry);
             }
         }
         change.status != PartitionStatus::Initialized
     }
+}
+
+/// Explains to a client why its group cannot have one of [`ShareTopics::full_partitions`].
+pub(super) fn no_room_in(topic: &str, index: PartitionIndex) -> String {
+    let limit = ShareStateError::Full;
+    format!(
+        "{topic}-{index} has no room for this group, because {limit}; delete the groups that no longer read it"
+    )
 }
 
 impl Coordinator {

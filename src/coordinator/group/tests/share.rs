@@ -218,3 +218,27 @@ fn a_refused_join_leaves_nothing_behind() {
         assert_eq!((broker.coordinator.bytes(), broker.log.len()), (0, 0));
     }
 }
+
+#[test]
+fn a_partition_without_room_fails_heartbeats_until_its_leader_has_the_state() {
+    let mut broker = upgraded_broker();
+    broker.share_heartbeat("m", JOIN).unwrap();
+    let changes = broker.pending();
+    broker.commit_changes(&changes[..1]);
+    assert_eq!(
+        broker.answer(&changes[1..], StateChangeOutcome::Full),
+        changes[1..]
+    );
+    let records = broker.log.len();
+    broker.answer(&changes[1..], StateChangeOutcome::Full);
+
+    for id in ["m", "new"] {
+        assert_eq!(
+            broker.share_heartbeat(id, JOIN),
+            Err(ErrorCode::GROUP_MAX_SIZE_REACHED)
+        );
+    }
+    assert_eq!(broker.log.len(), records);
+    broker.settle();
+    assert_eq!(broker.share_heartbeat("m", JOIN), Ok(vec![0, 1]));
+}

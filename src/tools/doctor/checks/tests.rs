@@ -203,3 +203,30 @@ fn a_batch_that_the_broker_made_up_causes_no_panic() {
     let found = Vec::from_iter(all(&snapshot).iter().map(|found| found.id));
     assert_eq!(found, ["oversized-records", "tiny-batches"]);
 }
+
+#[test]
+fn a_queue_is_retrying_if_it_has_many_redeliveries_and_finishes_fewer_records() {
+    let findings = |redeliveries, finished| {
+        let queue = Queue {
+            redeliveries,
+            finished,
+            ..Default::default()
+        };
+        let mut snapshot = cluster(&[]);
+        snapshot.groups.push(Group {
+            queues: [("t".into(), queue)].into(),
+            name: "g".into(),
+            has_members: true,
+            description: None,
+            committed_offsets: Vec::new(),
+        });
+        Vec::from_iter(
+            all(&snapshot)
+                .iter()
+                .map(|found| (found.id, found.figures["redeliveries"])),
+        )
+    };
+    assert_eq!(findings(100, 99), [("queue-retrying", 100)]);
+    assert_eq!(findings(100, 100), []);
+    assert_eq!(findings(99, 0), []);
+}

@@ -166,3 +166,31 @@ pub fn compare(first: &BTreeMap<String, GroupSample>, second: BTreeMap<String, G
     };
     second.into_iter().map(group).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::ids::Offset;
+    use crate::protocol::wire::SharePartitionOffset;
+
+    /// Returns a sample in which each partition has this start offset and this count of redeliveries.
+    fn sample(partitions: [(i64, i64); 3]) -> SharePartitions {
+        let states = partitions.map(|(start, redeliveries)| SharePartitionOffset {
+            start_offset: Offset(start),
+            redeliveries,
+            ..Default::default()
+        });
+        (0..)
+            .map(|index| PartitionName::new("t", index))
+            .zip(states)
+            .collect()
+    }
+
+    #[test]
+    fn redeliveries_count_only_between_the_samples_and_not_across_a_change_of_leader() {
+        let first = sample([(10, 1000), (20, 0), (30, 500)]);
+        let second = sample([(11, 1070), (22, 40), (30, 3)]);
+        let queue = compare_queues(&first, &second)["t"];
+        assert_eq!((queue.redeliveries, queue.finished), (110, 3));
+    }
+}
