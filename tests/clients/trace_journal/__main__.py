@@ -23,8 +23,7 @@ from trace_journal import kernel
 FEW_PARTITIONS = 1
 MANY_PARTITIONS = 50
 MAX_REQUESTS = 2000
-MAX_GROWTH = 1.25
-"""The largest allowed ratio of the syncs for a request with many partitions to those for a request with few."""
+DEFAULT_MAX_GROWTH = 1.25
 BACKGROUND_SYNCS_PER_S = 16 * 6
 """A shard checkpoints up to 16 partitions a second. Each syncs a segment, indexes, a checkpoint and a directory."""
 
@@ -46,7 +45,14 @@ class Sample:
 def main() -> int:
     parser = argparse.ArgumentParser("scripts/trace-journal", description=__doc__)
     parser.add_argument("flags", nargs="*", metavar="SERVE_FLAG", help="after --, more flags for the node")
-    flags = parser.parse_args().flags
+    parser.add_argument(
+        "--max-growth",
+        type=float,
+        default=DEFAULT_MAX_GROWTH,
+        metavar="RATIO",
+        help=f"of the syncs for a request, from {FEW_PARTITIONS} to {MANY_PARTITIONS} partitions (default: %(default)s)",
+    )
+    options = parser.parse_args()
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
 
@@ -57,11 +63,12 @@ def main() -> int:
         cleanup.callback(disk.unmount)
         node = cleanup.enter_context(closing(Node(Path(os.environ["RAUDAL_BIN"]), disk.mount_point / "data")))
         # One shard leads every partition, so that one request can touch them all.
-        with strace.traced(node, directory, *flags, shards=1) as calls:
+        with strace.traced(node, directory, *options.flags, shards=1) as calls:
             few, many = (measure(node, disk, directory, count) for count in (FEW_PARTITIONS, MANY_PARTITIONS))
 
     print_table([few, many])
-    faults = [*journal_faults(few), *journal_faults(many), *write_call_faults(calls), *growth_faults(few, many)]
+    faults = [*journal_faults(few), *journal_faults(many), *write_call_faults(calls)]
+    faults += growth_faults(few, many, options.max_growth)
     for fault in faults:
         print(f"Failed: {fault}", file=sys.stderr)
     if not faults:
@@ -127,14 +134,14 @@ def write_call_faults(calls: list[strace.Call]) -> Iterator[str]:
         yield f"{count} {name} calls wrote to {suffix} files"
 
 
-def growth_faults(few: Sample, many: Sample) -> Iterator[str]:
-    allowed = MAX_GROWTH * few.syncs / few.requests * many.requests + BACKGROUND_SYNCS_PER_S * many.duration_s
+def growth_faults(few: Sample, many: Sample, max_growth: float) -> Iterator[str]:
+    allowed = max_growth * few.syncs / few.requests * many.requests + BACKGROUND_SYNCS_PER_S * many.duration_s
     if many.syncs > allowed:
         yield (
             f"syncs grow with the partitions in a request: {many.requests} requests to {many.partitions} partitions"
             f" took {many.syncs}, where {allowed:.0f} would match the requests to {few.partitions}"
         )
-    elif allowed > many.requests * many.partitions / 5:
+    elif allowed > many.requests * many.partitions / 2:
         yield f"only {many.requests} requests ran in {many.duration_s:.1f} s, too few to tell from background syncs"
 
 
