@@ -15,12 +15,15 @@ class Queue:
     """16 consumers work off a topic of 4 partitions, whose batches each hold the records of one fetch."""
 
     fetch_records: int
+    fetch_size: str
+    """About one batch. Kafka walks through every batch within this size, so a larger one would slow it needlessly."""
     stored_records: int
 
     def on(self, broker: Broker, duration_s: float, warmup_s: float = 0) -> Sample:
         fill_bytes = int(self.stored_records * broker.options.data_fraction) * RECORD_BYTES
         flags = f"queue --consumers 16 --partitions 4 --fetch-records {self.fetch_records} --record-size {RECORD_BYTES}"
-        flags += f" --fill {fill_bytes} --warmup {warmup_s:.3f} --duration {duration_s:.3f}"
+        flags += f" --fetch-size {self.fetch_size} --fill {fill_bytes}"
+        flags += f" --warmup {warmup_s:.3f} --duration {duration_s:.3f}"
         # Raudal's whole directory is removed after each sample, which is quicker than deleting the topic first.
         report = load.bench(broker, flags if isinstance(broker, Kafka) else f"{flags} --keep-topic")
         return load.summarize(report, RECORD_BYTES, len(broker.options.broker_cpus), paced=False) | {

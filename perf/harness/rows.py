@@ -181,9 +181,9 @@ ROWS = (
          Measure("requests_per_s", "transactions per second")), BOTH_MODES),
 
     Row("queue-1", "queues", "A share group of 16 on 4 partitions, one 100 B record per fetch",
-        Queue(fetch_records=1, stored_records=100_000), BY_RECORDS, BOTH_MODES),
+        Queue(fetch_records=1, fetch_size="256", stored_records=100_000), BY_RECORDS, BOTH_MODES),
     Row("queue-100", "queues", "A share group of 16 on 4 partitions, 100 × 100 B per fetch",
-        Queue(fetch_records=100, stored_records=5_000_000), BY_RECORDS, BOTH_MODES),
+        Queue(fetch_records=100, fetch_size="16KiB", stored_records=5_000_000), BY_RECORDS, BOTH_MODES),
 
     Row("tls-produce", "tls", "Produce over TLS, 16 KiB batches of 1 KB records, 8 connections",
         replace(BATCHED, uses_tls=True, equal_bytes=True, most_bytes=host.GIB), (CPU_PER_GIB,)),

@@ -12,6 +12,8 @@ use crate::protocol::wire::SharePartitionAcknowledgements;
 
 /// How long an idle consumer waits for records at all of its leaders together.
 const IDLE_ROUND: Duration = Duration::from_millis(200);
+/// The most record bytes that one fetch asks for. A broker returns a larger first batch all the same.
+const FETCH_BYTES: usize = 1 << 20;
 
 pub struct ShareConsumer {
     member: ShareMember,
@@ -55,6 +57,7 @@ impl ShareConsumer {
         let limits = FetchLimits {
             max_wait,
             max_records,
+            max_bytes: FETCH_BYTES,
             splits_batches: true,
         };
         let Some((leader, mut session)) = self.sessions.pop_front() else {

@@ -16,6 +16,7 @@ use crate::protocol::wire::{
 pub struct FetchLimits {
     pub max_wait: Duration,
     pub max_records: i32,
+    pub max_bytes: usize,
     /// Whether `max_records` holds even within a batch. Brokers before Kafka 4.2 always hand out whole batches.
     pub splits_batches: bool,
 }
@@ -72,7 +73,7 @@ impl ShareSession {
             share_session_epoch: self.take_epoch(),
             max_wait_ms: i32::try_from(limits.max_wait.as_millis()).unwrap_or(i32::MAX),
             min_bytes: 1,
-            max_bytes: (MAX_RESPONSE_BYTES / 8) as i32,
+            max_bytes: limits.max_bytes.min(MAX_RESPONSE_BYTES / 2) as i32,
             max_records: limits.max_records,
             batch_size: limits.max_records,
             share_acquire_mode: if limits.splits_batches {

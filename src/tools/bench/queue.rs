@@ -81,6 +81,7 @@ impl Run<'_> {
         let limits = FetchLimits {
             max_wait: FETCH_WAIT,
             max_records: settings.fetch_records,
+            max_bytes: settings.fetch_size,
             splits_batches: settings.record_limit,
         };
         let mut consumers = Vec::<Box<dyn Fetcher>>::new();

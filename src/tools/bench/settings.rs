@@ -99,6 +99,9 @@ pub struct Queue {
     /// Records to ask for in one fetch, and the most that a batch holds
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(i32).range(1..))]
     pub fetch_records: i32,
+    /// The most record bytes to ask for in one reply
+    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = size)]
+    pub fetch_size: usize,
     /// Write full batches, and have the broker split them, as with share.acquire.mode=record_limit
     #[arg(long)]
     pub record_limit: bool,
