@@ -1,7 +1,7 @@
 # An image that can take the place of apache/kafka. docs/containers.md is its manual.
 #
 #   docker build -f deploy/Dockerfile -t raudal .
-#   docker run -p 9092:9092 raudal
+#   docker run -p 127.0.0.1:9092:9092 raudal
 
 # Both bases must be the same release of Debian, because the program links the system's libraries.
 ARG BUILD_BASE=docker.io/library/rust:1.95-bookworm
