@@ -217,9 +217,7 @@ impl ShareGroup {
                 .for_each(|(topic, _)| topics.track(topic, context));
             topics.request_sync(context);
         }
-        if !has_new_subscription && self.assigned_version == Some(topics.version()) {
-            return;
-        }
+        // A new image can change the targets although the group's state is the same, as when a restore ends.
         let mut pools = Pools::new();
         for (topic, subscribers) in subscribed {
             pools

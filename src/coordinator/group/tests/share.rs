@@ -3,7 +3,7 @@
 use super::*;
 use crate::coordinator::group::PartitionStatus::{Deleting, Initialized, Initializing};
 use crate::coordinator::group::{PartitionStatus, StateChange, StateChangeOutcome};
-use crate::metadata::{ProtocolUpgrade, ProtocolVersion, TopicDeletion};
+use crate::metadata::{ProtocolUpgrade, ProtocolVersion, Restore, TopicDeletion, TopicRestore};
 use crate::protocol::wire::special_epoch::{JOIN, LEAVE};
 use crate::protocol::wire::{
     AlterShareGroupOffsetsRequest, ShareGroupHeartbeatRequest, SharePartitionToAlter, ShareTopicToAlter,
@@ -140,6 +140,29 @@ fn a_deleted_group_is_gone_at_once_and_is_forgotten_when_its_leaders_have_delete
     assert_eq!(broker.coordinator.bytes(), 0);
     broker.reload();
     assert_eq!(broker.log.concat().len(), 0);
+}
+
+#[test]
+fn a_member_that_joins_during_a_restore_gets_its_partitions_when_that_ends() {
+    let restore = |finished_ms| TopicRestore {
+        id: topic_id(0),
+        restore: Restore {
+            backup_id: "backup".to_owned(),
+            source_id: topic_id(1),
+            stored_since_ms: 0,
+            finished_ms,
+        },
+    };
+    let mut broker = upgraded_broker();
+    broker.change_metadata(restore(None));
+    broker.reset(0, 7);
+    broker.reset(1, 7);
+    broker.settle();
+    assert_eq!(broker.share_heartbeat("m", JOIN), Ok(vec![]));
+
+    broker.change_metadata(restore(Some(0)));
+
+    assert_eq!(broker.share_heartbeat("m", JOIN), Ok(vec![0, 1]));
 }
 
 #[test]
