@@ -107,8 +107,8 @@ impl ConsumerGroup {
         // Other members or other ACLs may allow other topics, so every topic must then be matched again.
         let matched_image = (self.matched_image.take())
             .filter(|matched| !have_members_changed && Arc::ptr_eq(&matched.acls, &context.image.acls));
-        let have_matches_changed = self.resolve_regexes(is_new_image, matched_image.as_deref(), context);
-        self.matched_image = (is_new_image && !self.regexes.is_empty()).then(|| context.image.clone());
+        let have_matches_changed = self.resolve_regexes(matched_image.as_deref(), context);
+        self.matched_image = (!self.regexes.is_empty()).then(|| context.image.clone());
         let topics = self
             .subscribed_topics()
             .into_iter()
@@ -121,15 +121,9 @@ impl ConsumerGroup {
         }
     }
 
-    /// Drops the regular expressions that no member uses, and matches the new ones against the topics. With
-    /// `is_new_image`, all expressions are matched again. Their matches are up to date as of `matched_image`, if that is
-    /// given. Returns whether anything changed.
-    fn resolve_regexes(
-        &mut self,
-        is_new_image: bool,
-        matched_image: Option<&Image>,
-        context: &mut OperationContext<'_>,
-    ) -> bool {
+    /// Drops the regular expressions that no member uses, and matches the others against the topics. Their matches are
+    /// up to date as of `matched_image`, if that is given. Returns whether anything changed.
+    fn resolve_regexes(&mut self, matched_image: Option<&Image>, context: &mut OperationContext<'_>) -> bool {
         self.regex_subscribers.retain(|id, _| {
             self.members
                 .get(id)
@@ -142,10 +136,7 @@ impl ConsumerGroup {
             .collect();
         let unused = self.regexes.keys().filter(|regex| !wanted.contains(regex));
         let mut changes: Vec<_> = unused.map(|regex| Change::Regex(regex.clone(), None)).collect();
-        for regex in wanted
-            .into_iter()
-            .filter(|regex| is_new_image || !self.regexes.contains_key(*regex))
-        {
+        for regex in wanted {
             let Some(topics) = self.matching_topics(regex, matched_image, context) else {
                 continue;
             };

@@ -6,6 +6,7 @@ mod model;
 mod offsets;
 mod revocation;
 mod share;
+mod subscriptions;
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
