@@ -115,6 +115,7 @@ impl<'a, E: Env> LogRepairer<'a, E> {
         }
         replica.damage.awaits_salvage.set(false);
         replica.assign_again().await;
+        self.replicas.reconfigure(replica);
         self.replicas.notify_leadership_change();
         self.replicas.storage.damage_stats.note_change();
     }
