@@ -158,7 +158,14 @@ impl<E: Env> ReplicaManager<E> {
         }
         let mut topics = self.topics.borrow_mut();
         for (topic, indexes) in changed {
-            topics.update(topic, self.broker_id, indexes.into_iter().zip(replicas.by_ref()));
+            // A log that a move or a repair has opened again meanwhile got the settings of the previous image.
+            let settings = topic.log_settings(&defaults);
+            let reconfigured = replicas.by_ref().inspect(|replica| {
+                if let Some(log) = replica.as_ref().and_then(|replica| replica.log()) {
+                    log.reconfigure(settings);
+                }
+            });
+            topics.update(topic, self.broker_id, indexes.into_iter().zip(reconfigured));
         }
         topics.applied_image = image.clone();
         drop(topics);
