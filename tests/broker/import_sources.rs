@@ -551,3 +551,17 @@ fn a_topic_whose_retention_is_not_known_keeps_every_record() {
         .connect()
         .assert_setting((TOPIC, "orders"), "retention.ms", "-1", 1);
 }
+
+#[test]
+fn a_topic_that_was_compacted_by_default_is_not_imported_without_kafkas_file() {
+    let (mut kafka, _) = with_one_record();
+    kafka.set((TOPIC, "orders"), "retention.ms", Some("60000"));
+    kafka.append("cleaner-offset-checkpoint", "0\n1\norders 0 1\n");
+    kafka.assert_refused(&[], &["Kafka has compacted orders", "--config"]);
+
+    kafka.append("server.properties", "log.cleanup.policy=compact\n");
+    let file = kafka.path("server.properties");
+    let (node, _) = kafka.imported(&["--config", file.to_str().unwrap()]);
+    node.connect()
+        .assert_setting((TOPIC, "orders"), "cleanup.policy", "compact", 1);
+}

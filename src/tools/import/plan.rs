@@ -120,6 +120,9 @@ impl Plan {
             if name == OFFSETS_TOPIC {
                 overrides.insert("cleanup.policy".to_owned(), "compact".to_owned());
             } else {
+                if source.compacted_topics.contains(name) {
+                    retention.check_compacted(name, &overrides)?;
+                }
                 retention.apply(name, &mut overrides, &defaults, report);
             }
             let topic = PlannedTopic {

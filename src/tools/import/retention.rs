@@ -42,6 +42,7 @@ pub struct DefaultRetention {
     /// The topic settings whose value in Kafka cannot be known.
     unknown: Vec<&'static str>,
     why_unknown: &'static str,
+    is_policy_unknown: bool,
 }
 
 impl DefaultRetention {
@@ -77,7 +78,19 @@ impl DefaultRetention {
             from_file: from_file.collect(),
             unknown,
             why_unknown,
+            is_policy_unknown: file.is_none() && !cluster.contains_key("log.cleanup.policy"),
         })
+    }
+
+    /// Checks a topic that Kafka has compacted. If only Kafka's `server.properties` can have asked for that, the topic
+    /// would get the policy `delete` here, and could lose the latest records of its keys.
+    pub fn check_compacted(&self, topic: &str, overrides: &Overrides) -> Result<()> {
+        if self.is_policy_unknown && !overrides.contains_key("cleanup.policy") {
+            return Err(ImportError::Refused(format!(
+                "Kafka has compacted {topic}, which has no cleanup.policy of its own; name Kafka's server.properties with --config"
+            )));
+        }
+        Ok(())
     }
 
     /// Adds the default retention to a topic's `overrides`, where the topic has no value of its own. A limit that is

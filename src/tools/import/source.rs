@@ -1,7 +1,7 @@
 //! Reads Kafka's log directories: which cluster and broker they belong to, whether Kafka has stopped, and which
 //! partitions they hold.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -42,6 +42,8 @@ pub struct Source {
     pub replicas: BTreeMap<PartitionName, Vec<Replica>>,
     /// The copies of the metadata log. Every broker and controller has one.
     pub metadata_logs: Vec<KafkaLog>,
+    /// The topics that Kafka's cleaner lists as compacted.
+    pub compacted_topics: BTreeSet<String>,
 }
 
 impl Source {
@@ -109,6 +111,9 @@ impl Source {
         }
         let starts = read_offset_checkpoint(&dir.join("log-start-offset-checkpoint"))?;
         let synced = read_offset_checkpoint(&dir.join("recovery-point-offset-checkpoint"))?;
+        let cleaned = read_offset_checkpoint(&dir.join("cleaner-offset-checkpoint"))?;
+        self.compacted_topics
+            .extend(cleaned.into_keys().map(|(topic, _)| topic));
         for (name, path) in list(dir)?
             .into_iter()
             .filter(|(name, path)| name != METADATA_DIR && path.is_dir())
