@@ -125,6 +125,8 @@ settings! {
     upload_interval_ms: u64 = "raudal.remote.upload.interval.ms", Long 600_000, 0..=365 * DAY_MS;
     /// The largest segment in the object store, unless it is a single batch. A partition uploads whenever this much has collected.
     remote_segment_bytes: u64 = "raudal.remote.segment.bytes", Int 32 * MIB, KIB..=64 * MIB;
+    /// How often a cluster with tiered topics leaves a sign in the object store, by which a copy of the cluster notices it. A node that starts waits for two such signs before it uploads or deletes.
+    remote_generation_ms: u64 = "raudal.remote.generation.ms", Long 20_000, 100..=DAY_MS;
     /// How many remote segments one page of a partition's manifest lists.
     manifest_page_segments: usize = "raudal.remote.manifest.page.segments", Int 512, 1..=65_536;
     /// The share of a log that must be new since its last compaction before it is compacted again.

@@ -1,8 +1,13 @@
 //! Tells a cluster from a copy of itself, such as one that was started on snapshots of its disks.
 //!
 //! A copy has the cluster's id and topics, so its retention and deletions would remove the original's objects. A cluster
-//! with tiered topics therefore counts *generations* in its metadata, and stores an empty object for each before it
-//! begins the next. A copy soon finds an object for a generation that its own metadata does not have.
+//! that uses the store therefore counts *generations* in its metadata, each with a random part, and stores an empty
+//! object for each before it begins the next. It cannot go on once the store has an object for the same number or a
+//! higher one that is not its own.
+//!
+//! Any node that starts may belong to a copy. The generation that it finds may be the original's too, but the next one
+//! is not. So the node changes nothing in the store until the one after that has begun. An original that is running
+//! has had a head start, and stores its object first.
 
 use crate::protocol::wire::structs;
 
@@ -20,6 +25,11 @@ structs! {
 }
 
 impl StoreGeneration {
+    /// Returns whether a cluster that has come from `at_start` to this generation has left any copy of itself behind.
+    pub fn excludes_copies_of(&self, at_start: Self) -> bool {
+        self.number >= at_start.number.saturating_add(2)
+    }
+
     pub fn object(&self) -> String {
         format!("{GENERATION_DIR}/{:020}-{:016x}", self.number, self.random)
     }

@@ -1,5 +1,6 @@
 //! What a tiered topic uploads, what it keeps on the disk, and how retention and deletion reach the object store.
 
+use std::collections::HashSet;
 use std::fs;
 
 use raudal::protocol::ids::Offset;
@@ -10,6 +11,10 @@ use raudal::storage::remote::{ObjectId, ObjectKind, ObjectName};
 use crate::support::*;
 
 const TIERED: (&str, &str) = ("remote.storage.enable", "true");
+const TURN_OFF: [Change; 2] = [
+    (SET, TIERED.0, "false"),
+    (SET, "remote.log.delete.on.disable", "true"),
+];
 const FAILURE: &str = "has failed, and will be tried again";
 
 fn change(partition: &mut Partition, changes: &[Change]) -> ErrorCode {
@@ -132,7 +137,13 @@ fn only_decided_transactions_are_uploaded_and_each_segment_names_its_aborted_one
         Vec::from_iter(aborted),
         [vec![], vec![(1, 3)], vec![(1, 3)], vec![(1, 3)]]
     );
-    assert!(uploaded.segments[1].has_producers);
+    // Replicas get the producer state from their leader, so the bucket holds nothing for it.
+    let files = fs::read_dir(bucket.dir_of(&topic)).unwrap().flatten();
+    assert!(
+        files
+            .into_iter()
+            .all(|file| ObjectName::parse(file.file_name().to_str().unwrap()).is_some())
+    );
 }
 
 #[test]
@@ -245,11 +256,7 @@ fn pausing_uploads_leaves_no_gap_and_turning_tiering_off_deletes_the_objects() {
         ["a", "b", "c"]
     );
 
-    let off = [
-        (SET, TIERED.0, "false"),
-        (SET, "remote.log.delete.on.disable", "true"),
-    ];
-    assert_eq!(change(&mut partition, &off), OK);
+    assert_eq!(change(&mut partition, &TURN_OFF), OK);
     bucket.wait_until_empty(&topic);
     partition.wait_for_offsets(&[2]);
     partition.set(TIERED.0, "true");
@@ -314,6 +321,43 @@ fn value_at(partition: &mut Partition, offset: i64) -> String {
 }
 
 #[test]
+fn a_copy_that_cannot_yet_be_told_from_the_original_changes_nothing_in_the_bucket() {
+    let bucket = BucketDir::create();
+    let mut node = bucket.start_node(&[]);
+    let topics = [(); 4].map(|()| node.topic(1, &ONLY_REMOTE));
+    for topic in &topics {
+        upload_each(&bucket, &mut node.partition(topic, 0), &[0; 2]);
+    }
+    node.stop(Stop::Terminate);
+    let original = temp_dir();
+    copy_dir(&node.dir(), original.path());
+    let objects = || {
+        topics
+            .each_ref()
+            .map(|topic| HashSet::<_>::from_iter(bucket.objects(topic)))
+    };
+    let before = objects();
+
+    // No generation ends while the copy runs, so the bucket shows it no sign of the original.
+    bucket.start_again(&mut node, &["raudal.remote.generation.ms=3600000"]);
+    node.wait_for_log_line("the object store is usable");
+    let [deleted, trimmed, turned_off, appended] = &topics;
+    assert_eq!(node.connect().delete(None, deleted.id).error_code, OK);
+    assert_eq!(node.partition(trimmed, 0).trim(2), Ok(2));
+    assert_eq!(change(&mut node.partition(turned_off, 0), &TURN_OFF), OK);
+    node.partition(appended, 0).put(0, "k=copy");
+    node.wait_for_cleanup();
+    node.stop(Stop::Terminate);
+    assert_eq!(objects(), before);
+
+    copy_dir(original.path(), &node.dir());
+    bucket.start_again(&mut node, &[]);
+    for topic in &topics {
+        assert_eq!(value_at(&mut node.partition(topic, 0), 0), "v");
+    }
+}
+
+#[test]
 fn an_old_copy_of_a_node_changes_nothing_until_it_is_given_the_bucket_and_then_deletes_nothing_newer() {
     let bucket = BucketDir::create();
     let mut node = bucket.start_node(&[]);
@@ -333,6 +377,10 @@ fn an_old_copy_of_a_node_changes_nothing_until_it_is_given_the_bucket_and_then_d
     wait_for("a generation that the copy does not know", || {
         (bucket.generation() > stored_generation + 1).then_some(())
     });
+    wait_for(
+        "the second manifest, which shows that the first was confirmed",
+        || (bucket.objects(&topics[1]).into_iter()).find(|name| name.id.sequence == 2),
+    );
     bucket.wait_for_offsets(&topics[1], 0, 1);
     node.stop(Stop::Terminate);
     let newer = topics.each_ref().map(|topic| bucket.objects(topic));
@@ -340,7 +388,7 @@ fn an_old_copy_of_a_node_changes_nothing_until_it_is_given_the_bucket_and_then_d
     copy_dir(copy.path(), &node.dir());
     bucket.start_again(&mut node, &[]);
     assert_eq!(node.connect().delete(None, deleted.id).error_code, OK);
-    node.wait_for_log_line("cannot delete the objects of the deleted topic");
+    node.wait_for_log_line("another copy of this cluster");
     bucket.wait_for_offsets(&deleted, 0, 1);
     bucket.hand_over_to(&node);
     bucket.wait_until_empty(&deleted);
@@ -388,8 +436,15 @@ fn delete_records_gets_a_partition_past_a_lost_page_and_a_lost_manifest() {
     bucket.wait_for_offsets(&topic, 2, 4);
 
     let mut partition = restart_without(&mut node, ObjectKind::Manifest);
+    let objects = HashSet::<_>::from_iter(bucket.objects(&topic));
+    // The search for orphans meets the loss, although no client needs the manifest.
+    node.wait_for_log_line("cannot read tiered records");
+    assert_eq!(HashSet::from_iter(bucket.objects(&topic)), objects);
     partition.put(0, "k=v");
-    node.wait_for_log_line(FAILURE);
+    wait_for("the doctor to be told the cause", || {
+        let (_, described) = partition.connection.replicas_in_dirs(&topic).pop()?;
+        described.upload_failure.contains(".manifest").then_some(())
+    });
     assert_eq!(partition.trim(4), Ok(4));
     bucket.wait_for_offsets(&topic, 4, 5);
 }

@@ -11,11 +11,12 @@ use tempfile::TempDir;
 use super::{Cluster, Node, Topic, WITH_HTTP, temp_dir, wait_for};
 
 /// The settings that make a node upload, delete and search for orphans without delay, and give its manifests pages.
-const EAGER_TIERING: [&str; 5] = [
+const EAGER_TIERING: [&str; 6] = [
     "log.cleaner.backoff.ms=50",
     "remote.log.manager.task.interval.ms=20",
     "log.retention.check.interval.ms=50",
     "raudal.remote.upload.interval.ms=0",
+    "raudal.remote.generation.ms=400",
     "raudal.remote.manifest.page.segments=2",
 ];
 /// The topic settings with which records leave the disk as soon as they are uploaded.

@@ -8,7 +8,7 @@ use crate::broker::session::{CloseReason, PARTITION_BYTES, RequestContext};
 use crate::broker::state::Shard;
 use crate::broker::tiering::UploadProgress;
 use crate::config::DirUsage;
-use crate::protocol::ids::{LeaderEpoch, PartitionIndex};
+use crate::protocol::ids::{LeaderEpoch, PartitionIndex, TopicIdPartition};
 use crate::protocol::wire::{
     DescribeLogDirsRequest, DescribeLogDirsResponse, ErrorCode, LogDir, SizedPartition, SizedTopic,
 };
@@ -66,7 +66,7 @@ pub(super) async fn handle<E: Env>(
                 described.fetched_bytes_per_second = rates.fetched_bytes_per_second as i64;
             }
             if let Some(uploads) = UploadProgress::of(shard, replica) {
-                describe_uploads(shard, uploads, &mut described);
+                describe_uploads(shard, replica.key, uploads, &mut described);
             }
             let current = (log.storage().dir, described);
             Some([current].into_iter().chain(describe_future(disks, &log)))
@@ -92,18 +92,17 @@ pub(super) async fn handle<E: Env>(
 }
 
 /// Adds the fields from which `raudal doctor` learns how the uploads of a tiered partition are doing.
-fn describe_uploads<E: Env>(shard: &Shard<E>, uploads: UploadProgress, described: &mut SizedPartition) {
+fn describe_uploads<E: Env>(
+    shard: &Shard<E>,
+    key: TopicIdPartition,
+    uploads: UploadProgress,
+    described: &mut SizedPartition,
+) {
     described.remote_bytes = uploads.remote_bytes as i64;
     described.unuploaded_bytes = uploads.unuploaded_bytes as i64;
     if let Some(overdue) = uploads.overdue {
         described.upload_overdue_ms = overdue.as_millis() as i64;
-        described.upload_failure = match &shard.bucket {
-            Some(bucket) => bucket
-                .last_failure()
-                .map(|error| error.message)
-                .unwrap_or_default(),
-            None => "the node was started without --object-store".to_owned(),
-        };
+        described.upload_failure = UploadProgress::obstacle(shard, key).unwrap_or_default();
     }
 }
 

@@ -36,7 +36,7 @@ use crate::metadata::controller::Envelope;
 use crate::net::rpc::{LocalClient, RpcClient};
 use crate::protocol::ids::{BrokerId, ShardId};
 use crate::runtime::env::{BufferPool, Env};
-use crate::storage::bucket::{Bucket, StoreUser};
+use crate::storage::bucket::Bucket;
 use crate::storage::dirs::DataDirs;
 use crate::storage::log::Storage;
 use crate::storage::remote::{ManifestCache, RemoteReader};
@@ -104,7 +104,7 @@ impl<E: Env> Shard<E> {
         let buffers = Rc::<BufferPool>::default();
         let disks = ShardDisks::new(dirs, Storage::for_each_dir(&config, Some(id), &buffers));
         let storage = disks.storages[0].clone();
-        let bucket = object_store.map(|store| Rc::new(bucket_of_cluster(store, metadata.clone())));
+        let bucket = object_store.map(|store| Rc::new(Bucket::new(store, metadata.clone())));
         let manifests = Rc::<ManifestCache>::default();
         let remote_reader = (bucket.clone())
             .map(|bucket| RemoteReader::new(&config, id, storage.clone(), bucket, manifests.clone()));
@@ -190,18 +190,4 @@ impl<E: Env> Shard<E> {
         self.coordinators.shut_down();
         self.lifecycle.enter(Phase::Stopping);
     }
-}
-
-/// Gives `store` the shard's view of which cluster this is, and of how that has used the store.
-fn bucket_of_cluster<E: Env>(store: E::ObjectStore, metadata: Rc<MetadataCache>) -> Bucket<E> {
-    Bucket::new(store, move || {
-        let image = metadata.borrow_published_image();
-        let mut partitions = image.topics.values().flat_map(|topic| &topic.partitions);
-        StoreUser {
-            cluster_id: image.cluster_id,
-            has_remote_segments: partitions
-                .any(|partition| partition.tiered.as_ref().is_some_and(|tiered| !tiered.is_empty())),
-            generation: image.store_generation,
-        }
-    })
 }

@@ -25,7 +25,7 @@ pub(super) async fn delete_objects_of_deleted_topics<E: Env>(shard: &Shard<E>, b
     loop {
         E::sleep(interval).await;
         let image = shard.replicas.applied_image();
-        if !works_for_cluster(shard, &image) {
+        if !works_for_cluster(shard, &image) || !bucket.is_sole_user() {
             continue;
         }
         let topic_ids = image.remote_deletions.clone();

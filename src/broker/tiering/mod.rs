@@ -1,6 +1,6 @@
 //! A shard's work on the object store, like Kafka's `RemoteLogManager`. Leaders upload their batches, apply retention to
 //! their remote segments and delete orphans. One shard of the cluster deletes the objects of deleted topics, and
-//! counts the cluster's generations.
+//! counts the cluster's generations. None of them changes the store while the node may belong to a copy of the cluster.
 
 mod deleted_topics;
 mod generations;
@@ -8,6 +8,7 @@ mod progress;
 mod remote_writer;
 mod scheduler;
 mod stats;
+mod upload_memory;
 
 use std::rc::Rc;
 
@@ -24,12 +25,13 @@ use crate::runtime::env::{Env, race};
 pub async fn run_tiering<E: Env>(shard: Rc<Shard<E>>) {
     let tasks = async {
         shard.lifecycle.reached(Phase::Serving).await;
-        match &shard.bucket {
-            Some(bucket) => {
-                let uploads = scheduler::Scheduler::new(&shard, bucket.clone()).run();
+        match shard.bucket.as_ref().zip(shard.remote_reader.clone()) {
+            Some((bucket, reader)) => {
+                let uploads = scheduler::Scheduler::new(&shard, bucket.clone(), reader).run();
                 let deletions = deleted_topics::delete_objects_of_deleted_topics(&shard, bucket);
                 let generations = generations::advance_generations(&shard, bucket);
-                futures_util::future::join3(uploads, deletions, generations).await;
+                let confirmation = generations::confirm_sole_user(&shard, bucket);
+                futures_util::future::join4(confirmation, uploads, deletions, generations).await;
             }
             None => warn_of_tiered_topics(&shard),
         }

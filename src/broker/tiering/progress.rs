@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use crate::broker::replicas::Replica;
 use crate::broker::state::Shard;
+use crate::protocol::ids::TopicIdPartition;
 use crate::runtime::env::Env;
+use crate::storage::bucket::NOT_SOLE_USER_YET;
 
 pub struct UploadProgress {
     /// The size of the remote segments.
@@ -28,5 +30,15 @@ impl UploadProgress {
                 None => tiering.uploads().then_some(Duration::ZERO),
             },
         })
+    }
+
+    /// Returns why a partition's uploads are held up, as far as that is known.
+    pub fn obstacle<E: Env>(shard: &Shard<E>, key: TopicIdPartition) -> Option<String> {
+        let Some(bucket) = &shard.bucket else {
+            return Some("the node was started without --object-store".to_owned());
+        };
+        (bucket.last_failure().map(|error| error.message))
+            .or_else(|| shard.uploads.last_failures.borrow().get(&key).cloned())
+            .or_else(|| (!bucket.is_sole_user()).then(|| NOT_SOLE_USER_YET.to_owned()))
     }
 }

@@ -10,21 +10,20 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::UploadStats;
+use super::upload_memory::UploadMemory;
 use crate::broker::replicas::OnlineReplica;
 use crate::broker::state::{ControllerClient, WarningLimiter};
 use crate::config::{NodeConfig, loggers};
 use crate::metadata::controller::CommitManifest;
 use crate::protocol::ids::{LeaderEpoch, Offset};
-use crate::runtime::env::{Budget, Env, StoreError, StoreErrorKind};
+use crate::runtime::env::{Env, StoreError, StoreErrorKind};
 use crate::storage::bucket::Bucket;
 use crate::storage::log::LogError;
 use crate::storage::remote::{
-    ManifestCache, ManifestEdit, ObjectId, RemoteLog, RemoteSegment, StoredManifest, TieredLog,
+    ManifestCache, ManifestEdit, ObjectId, RemoteLog, RemoteReader, RemoteSegment, StoredManifest, TieredLog,
     is_unreadable, partition_dir,
 };
 
-/// Each shard's memory for the segments that it is uploading.
-pub(super) const UPLOAD_MEMORY_BYTES: usize = 96 << 20;
 /// The most segments of one partition that are uploaded at once.
 const CONCURRENT_SEGMENTS: usize = 8;
 /// A manifest is committed after this many new segments or bytes, so that a long backlog is confirmed in steps.
@@ -46,9 +45,10 @@ pub(super) struct WriterContext<E: Env> {
     pub config: Arc<NodeConfig>,
     pub bucket: Rc<Bucket<E>>,
     pub manifests: Rc<ManifestCache>,
+    pub reader: Rc<RemoteReader<E>>,
     pub controller: Rc<ControllerClient<E>>,
     pub stats: Rc<UploadStats>,
-    pub memory: Budget,
+    pub memory: UploadMemory,
     /// Limits the log lines about the remote segments that retention deletes.
     pub retention_lines: WarningLimiter,
 }
@@ -129,26 +129,28 @@ impl<E: Env> RemoteWriter<E> {
         } = &*self.context;
         let log = &self.leader.log;
         let dir = &partition_dir(self.leader.replica.key);
+        // Rounding gives buffers few different sizes, so that they can be used again.
         let segment_bytes = (config.settings.remote_segment_bytes)
             .min(log.settings().segment_bytes)
-            .min(log.unconfirmed_bytes())
-            .max(1) as usize;
+            .min(log.unconfirmed_bytes().next_power_of_two()) as usize;
         let start = (log.first_unconfirmed_offset(), 0, 0);
         let copies = stream::unfold(start, |(from, count, total_bytes)| async move {
             let is_full = count >= MAX_SEGMENTS_PER_COMMIT || total_bytes >= MAX_BYTES_PER_COMMIT;
             if from >= below || is_full || !self.still_leads() {
                 return None;
             }
-            let share = memory.take(segment_bytes).await;
-            let copy = log.copy_for_upload(id, from, below, segment_bytes).await;
+            let (buffer, share) = memory.take(segment_bytes).await;
+            let copy = log.copy_for_upload(id, from..below, segment_bytes, buffer).await;
             let next = match copy.as_ref().map(|segment| segment.entry.extent) {
                 Ok(extent) => (extent.end, count + 1, total_bytes + extent.size_bytes),
                 Err(_) => (below, count, total_bytes),
             };
             // A failed copy is reported in its turn, so that the uploads before it can finish.
             let upload = async move {
-                let _share = share;
-                Ok::<_, TieringError>(copy?.upload(&**bucket, dir).await?)
+                let segment = copy?;
+                segment.upload(&**bucket, dir).await?;
+                memory.give_back(segment.batches, share, E::now());
+                Ok::<_, TieringError>(segment.entry)
             };
             Some((upload, next))
         });

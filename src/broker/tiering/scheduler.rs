@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::remote_writer::{RemoteWriter, TieringError, UPLOAD_MEMORY_BYTES, WriterContext};
+use super::remote_writer::{RemoteWriter, TieringError, WriterContext};
 use crate::broker::replicas::{Replica, ReplicaManager};
 use crate::broker::state::{Lifecycle, Phase, Shard};
 use crate::protocol::ids::{Offset, TopicIdPartition};
-use crate::runtime::env::{Budget, Env, TaskLimit, race};
+use crate::runtime::env::{Env, TaskLimit, race};
 use crate::storage::bucket::Bucket;
+use crate::storage::remote::{RemoteReader, is_unreadable};
 
 /// The most partitions of a shard that work on the object store at once.
 const CONCURRENT_PARTITIONS: usize = 16;
@@ -44,15 +45,16 @@ pub(super) struct Scheduler<E: Env> {
 }
 
 impl<E: Env> Scheduler<E> {
-    pub fn new(shard: &Shard<E>, bucket: Rc<Bucket<E>>) -> Self {
+    pub fn new(shard: &Shard<E>, bucket: Rc<Bucket<E>>, reader: Rc<RemoteReader<E>>) -> Self {
         Self {
             context: Rc::new(WriterContext {
                 config: shard.config.clone(),
                 bucket,
                 manifests: shard.manifests.clone(),
+                reader,
                 controller: shard.controller.clone(),
                 stats: shard.uploads.clone(),
-                memory: Budget::new(UPLOAD_MEMORY_BYTES),
+                memory: Default::default(),
                 retention_lines: Default::default(),
             }),
             replicas: shard.replicas.clone(),
@@ -66,6 +68,7 @@ impl<E: Env> Scheduler<E> {
     pub async fn run(mut self) {
         let interval = Duration::from_millis(self.context.config.settings.remote_task_interval_ms);
         loop {
+            self.context.memory.free_unused(E::now());
             let due = self.due_partitions().await;
             let next_check = E::now() + interval;
             for partition in due {
@@ -94,6 +97,7 @@ impl<E: Env> Scheduler<E> {
         self.partitions
             .retain(|_, partition| partition.writer.still_leads());
         (self.context.stats.overdue.borrow_mut()).retain(|key, _| self.partitions.contains_key(key));
+        (self.context.stats.last_failures.borrow_mut()).retain(|key, _| self.partitions.contains_key(key));
         let replicas: Vec<_> = self.replicas.topics().replicas().cloned().collect();
         let mut due = Vec::new();
         for chunk in replicas.chunks(REPLICAS_PER_YIELD) {
@@ -196,6 +200,7 @@ impl<E: Env> LedPartition<E> {
             && !self.is_working.get()
             && self.next_turn.get() <= now
             && self.writer.leader.replica.has_lease()
+            && self.writer.context.bucket.is_sole_user()
     }
 
     /// Does the work that is due. After a failure it plans a pause, and a search for what the failure has left behind.
@@ -205,13 +210,24 @@ impl<E: Env> LedPartition<E> {
         let mut pause = Duration::ZERO;
         match self.work().await {
             Ok(()) if self.failures_in_a_row.replace(0) > 0 => {
+                context
+                    .stats
+                    .last_failures
+                    .borrow_mut()
+                    .remove(&leader.replica.key);
                 tracing::info!(%partition, "tiering works again");
             }
             Err(error) if self.writer.still_leads() => {
                 let earlier_failures = self.failures_in_a_row.get();
                 if earlier_failures == 0 {
                     tracing::warn!("tiering of {partition} has failed, and will be tried again: {error}");
+                } else if let TieringError::Store(error) = &error
+                    && is_unreadable(error)
+                {
+                    // A first such failure is expected if the topic has just been deleted.
+                    context.reader.note_unreadable(&leader.log, error);
                 }
+                (context.stats.last_failures.borrow_mut()).insert(leader.replica.key, error.to_string());
                 self.failures_in_a_row.set(earlier_failures.saturating_add(1));
                 context.stats.failures.update(|count| count + 1);
                 pause = Duration::from_millis(context.config.settings.remote_task_interval_ms)

@@ -16,6 +16,8 @@ pub struct UploadStats {
     pub failures: Cell<u64>,
     /// The time of each led partition's last progress, for those that have an upload due.
     pub(super) overdue: RefCell<BTreeMap<TopicIdPartition, Instant>>,
+    /// The error of each led partition whose last turn has failed.
+    pub(super) last_failures: RefCell<BTreeMap<TopicIdPartition, String>>,
 }
 
 impl UploadStats {

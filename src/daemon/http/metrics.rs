@@ -158,7 +158,7 @@ const SHARD_METRICS: &[Metric<ShardMetrics>] = &[
     metric("raudal_remote_upload_failures_total", "Failed attempts to upload or delete remote segments.", |it| it.tiering.failed_uploads.into()),
     metric("raudal_remote_read_bytes_total", "Bytes of remote segments that fetches have read from the cache.", |it| it.tiering.reads.read_bytes.get().into()),
     metric("raudal_remote_read_failures_total", "Failed attempts to download records that a client has asked for.", |it| it.tiering.reads.failures.get().into()),
-    metric("raudal_remote_damaged_reads_total", "Those failed attempts whose cause was a damaged or missing object.", |it| it.tiering.reads.damaged_objects.get().into()),
+    metric("raudal_remote_damaged_reads_total", "Attempts to read from the object store that met a damaged or missing object.", |it| it.tiering.reads.damaged_objects.get().into()),
     metric("raudal_remote_cache_misses_total", "Times that a reader of remote segments had to wait for a download.", |it| it.tiering.reads.misses.get().into()),
     metric("raudal_remote_cache_bytes", "Size of the cache of remote segments, which raudal.remote.cache.bytes bounds.", |it| it.tiering.reads.cache_bytes.into()),
 ];

@@ -8,7 +8,6 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
@@ -19,7 +18,7 @@ use object_store::{GetOptions, GetResult, ObjectStore, ObjectStoreExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::config::{StoreConfig, StoreUrl};
-use super::directory::{self, DRAFTS_DIR};
+use super::directory::{DRAFTS_DIR, Directory};
 use super::{errors, s3};
 use crate::runtime::env::StoreErrorKind::{Invalid, LocalFile, NotFound, Refused, Unavailable};
 use crate::runtime::env::{ObjectInfo, StoreError};
@@ -29,10 +28,7 @@ const MAX_BYTES_IN_FLIGHT: u32 = 256 << 20;
 
 pub struct Backend {
     objects: Box<dyn ObjectStore>,
-    /// The directory of a `file://` store.
-    root: Option<PathBuf>,
-    /// Whether that directory has never been written to, as far as this process knows.
-    is_root_new: AtomicBool,
+    directory: Option<Arc<Directory>>,
     requests: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
 }
@@ -61,37 +57,37 @@ async fn on_file_thread<T: Send + 'static>(
 }
 
 impl Backend {
-    pub fn new(config: &StoreConfig, max_requests: usize) -> Result<Self, Box<dyn Error>> {
-        let (objects, root): (Box<dyn ObjectStore>, _) = match &config.url {
+    /// A `file://` store needs its `directory`.
+    pub fn new(
+        config: &StoreConfig,
+        directory: Option<Arc<Directory>>,
+        max_requests: usize,
+    ) -> Result<Self, Box<dyn Error>> {
+        let objects: Box<dyn ObjectStore> = match &config.url {
             StoreUrl::S3 { bucket, prefix } => {
                 let access = config.s3.as_ref().ok_or("it needs credentials")?;
                 let client = s3::client(bucket, access, config.timeout)?;
-                (
-                    Box::new(PrefixStore::new(client, ObjectPath::parse(prefix)?)),
-                    None,
-                )
+                Box::new(PrefixStore::new(client, ObjectPath::parse(prefix)?))
             }
-            StoreUrl::Directory(dir) => {
-                let files = PrefixStore::new(LocalFileSystem::new(), ObjectPath::from_absolute_path(dir)?);
-                (Box::new(files), Some(dir.clone()))
+            StoreUrl::Directory(root) => {
+                let prefix = ObjectPath::from_absolute_path(root)?;
+                Box::new(PrefixStore::new(LocalFileSystem::new(), prefix))
             }
         };
         Ok(Self {
             objects,
-            is_root_new: root
-                .as_ref()
-                .is_some_and(|root| !root.join(DRAFTS_DIR).exists())
-                .into(),
-            root,
+            directory,
             requests: Arc::new(Semaphore::new(max_requests)),
             bytes: Arc::new(Semaphore::new(MAX_BYTES_IN_FLIGHT as usize)),
         })
     }
 
     /// Fails if this is a `file://` store whose directory is gone.
-    async fn check_root(&self) -> Result<(), StoreError> {
-        match self.root.clone() {
-            Some(root) => on_file_thread(move || directory::check_root(&root).map_err(errors::of_file)).await,
+    async fn check_directory(&self) -> Result<(), StoreError> {
+        match self.directory.clone() {
+            Some(directory) => {
+                on_file_thread(move || directory.check_present().map_err(errors::of_file)).await
+            }
             None => Ok(()),
         }
     }
@@ -103,25 +99,24 @@ impl Backend {
             take(&self.bytes, bytes.len() as u64).await,
             take(&self.requests, 1).await,
         );
-        let Some(root) = self.root.clone() else {
+        let Some(directory) = self.directory.clone() else {
             self.objects.put(&name, bytes.into()).await?;
             return Ok(());
         };
-        let is_new = self.is_root_new.load(Ordering::Relaxed);
         on_file_thread(move || {
             // A write to a disk that hangs cannot be cancelled, so it keeps its permits past the call's deadline.
             let _permits = permits;
-            directory::put(&root, is_new, Path::new(name.as_ref()), &bytes).map_err(errors::of_file)
+            directory
+                .put(Path::new(name.as_ref()), &bytes)
+                .map_err(errors::of_file)
         })
-        .await?;
-        self.is_root_new.store(false, Ordering::Relaxed);
-        Ok(())
+        .await
     }
 
     pub async fn delete(&self, name: &str) -> Result<(), StoreError> {
         let name = parse(name)?;
         let permit = take(&self.requests, 1).await;
-        let Some(root) = self.root.clone() else {
+        let Some(directory) = self.directory.clone() else {
             return match self.objects.delete(&name).await.map_err(StoreError::from) {
                 Err(error) if error.kind == NotFound => Ok(()),
                 other => other,
@@ -129,7 +124,9 @@ impl Backend {
         };
         on_file_thread(move || {
             let _permit = permit;
-            directory::delete(&root, Path::new(name.as_ref())).map_err(errors::of_file)
+            directory
+                .delete(Path::new(name.as_ref()))
+                .map_err(errors::of_file)
         })
         .await
     }
@@ -139,7 +136,7 @@ impl Backend {
         let options = GetOptions::new().with_range(range);
         let opened = self.objects.get_opts(&parse(name)?, options).await;
         if opened.is_err() {
-            self.check_root().await?;
+            self.check_directory().await?;
         }
         Ok(opened?)
     }
@@ -170,7 +167,9 @@ impl Backend {
         let request = take(&self.requests, 1).await;
         // The library has no error of its own for a range that begins after the end of a file.
         let opened = match self.open(name, Some(range.clone())).await {
-            Err(error) if error.kind == Unavailable && self.root.is_some() => self.open(name, None).await?,
+            Err(error) if error.kind == Unavailable && self.directory.is_some() => {
+                self.open(name, None).await?
+            }
             opened => opened?,
         };
         match opened.meta.size {
@@ -215,7 +214,7 @@ impl Backend {
             Some(after) => self.objects.list_with_offset(Some(&dir), &parse(after)?),
             None => self.objects.list(Some(&dir)),
         };
-        let is_directory = self.root.is_some();
+        let is_directory = self.directory.is_some();
         let mut page = BinaryHeap::new();
         // S3 lists in order. A directory does not, so all of it is read and the lowest names are kept.
         while (is_directory || page.len() < max_objects)
@@ -232,14 +231,14 @@ impl Backend {
                 page.pop();
             }
         }
-        self.check_root().await?;
+        self.check_directory().await?;
         Ok(page.into_sorted_vec())
     }
 
     pub async fn list_dirs(&self, dir: &str) -> Result<Vec<String>, StoreError> {
         let _request = take(&self.requests, 1).await;
         let found = self.objects.list_with_delimiter(Some(&parse(dir)?)).await?;
-        self.check_root().await?;
+        self.check_directory().await?;
         let dirs = found
             .common_prefixes
             .iter()

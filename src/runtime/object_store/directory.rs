@@ -7,6 +7,7 @@ use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 /// The directory in which a file is written, before it gets its name. Listings leave it out.
@@ -18,35 +19,68 @@ const SYNC_BYTES: usize = 4 << 20;
 /// How often a rename is tried. It fails if another object's deletion has just removed its empty directory.
 const RENAME_ATTEMPTS: usize = 8;
 
-/// Fails unless the store's directory exists. Without it, a missing file says nothing about an object.
-pub fn check_root(root: &Path) -> io::Result<()> {
-    fs::read_dir(root).map(drop)
+/// The directory of a `file://` store.
+///
+/// When a file system is unmounted, its empty mount point remains. An object that was stored there would vanish at the
+/// next mount, and all others would seem lost. So once the directory has had [`DRAFTS_DIR`], it is down without that.
+pub struct Directory {
+    root: PathBuf,
+    /// Whether the directory has never been written to, as far as this process knows.
+    is_new: AtomicBool,
 }
 
-/// Stores an object, and returns once its bytes and its whole path are durable.
-///
-/// The directory for drafts is created only if `is_new`. When a file system is unmounted, its empty mount point remains,
-/// and an object that was stored there would vanish at the next mount.
-pub fn put(root: &Path, is_new: bool, name: &Path, bytes: &[u8]) -> io::Result<()> {
-    let drafts = root.join(DRAFTS_DIR);
-    if is_new {
-        create_dir(&drafts)?;
+impl Directory {
+    pub fn new(root: PathBuf) -> Self {
+        let is_new = (!root.join(DRAFTS_DIR).exists()).into();
+        Self { root, is_new }
     }
-    remove_abandoned(&drafts);
-    let draft = drafts.join(format!("{:016x}{:08x}", fastrand::u64(..), std::process::id()));
-    let file = OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(&draft)?;
-    let stored = write_synced(file, bytes).and_then(|()| rename(&draft, root, name));
-    if stored.is_err() {
-        let _ = fs::remove_file(&draft);
+
+    /// Fails if the directory has vanished or is not mounted. A missing file then says nothing about an object.
+    pub fn check_present(&self) -> io::Result<()> {
+        let was_new = self.is_new.load(Ordering::Relaxed);
+        match fs::metadata(self.root.join(DRAFTS_DIR)) {
+            Ok(_) => self.is_new.store(false, Ordering::Relaxed),
+            Err(_) if was_new => drop(fs::read_dir(&self.root)?),
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
-    stored?;
-    // Another writer may have created one of these directories, and not have synced its parent yet.
-    let mut dirs = name.ancestors().skip(1);
-    dirs.try_for_each(|dir| File::open(root.join(dir))?.sync_all())
+
+    /// Stores an object, and returns once its bytes and its whole path are durable.
+    pub fn put(&self, name: &Path, bytes: &[u8]) -> io::Result<()> {
+        let drafts = self.root.join(DRAFTS_DIR);
+        if self.is_new.load(Ordering::Relaxed) {
+            create_dir(&drafts)?;
+            self.is_new.store(false, Ordering::Relaxed);
+        }
+        remove_abandoned(&drafts);
+        let draft = drafts.join(format!("{:016x}{:08x}", fastrand::u64(..), std::process::id()));
+        let file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&draft)?;
+        let stored = write_synced(file, bytes).and_then(|()| rename(&draft, &self.root, name));
+        if stored.is_err() {
+            let _ = fs::remove_file(&draft);
+        }
+        stored?;
+        // Another writer may have created one of these directories, and not have synced its parent yet.
+        let mut dirs = name.ancestors().skip(1);
+        dirs.try_for_each(|dir| File::open(self.root.join(dir))?.sync_all())
+    }
+
+    /// Durably deletes an object, and removes the directories that this leaves empty.
+    pub fn delete(&self, name: &Path) -> io::Result<()> {
+        let path = self.root.join(name);
+        let parent = path.parent().unwrap_or(&self.root);
+        match fs::remove_file(&path).and_then(|()| File::open(parent)?.sync_all()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.check_present()?,
+            other => other?,
+        }
+        let _ = dirs_of(&self.root, name).iter().try_for_each(fs::remove_dir);
+        Ok(())
+    }
 }
 
 fn write_synced(mut file: File, bytes: &[u8]) -> io::Result<()> {
@@ -85,16 +119,4 @@ fn remove_abandoned(drafts: &Path) {
             let _ = fs::remove_file(draft.path());
         }
     }
-}
-
-/// Durably deletes an object, and removes the directories that this leaves empty.
-pub fn delete(root: &Path, name: &Path) -> io::Result<()> {
-    let path = root.join(name);
-    let deleted = fs::remove_file(&path).and_then(|()| File::open(path.parent().unwrap_or(root))?.sync_all());
-    match deleted {
-        Err(error) if error.kind() == ErrorKind::NotFound => check_root(root)?,
-        other => other?,
-    }
-    let _ = dirs_of(root, name).iter().try_for_each(fs::remove_dir);
-    Ok(())
 }

@@ -7,6 +7,7 @@ mod backend;
 mod config;
 mod directory;
 mod errors;
+mod priority;
 mod s3;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use tokio::sync::oneshot;
 
 use backend::Backend;
 pub use config::{Credentials, Endpoint, S3Access, StoreConfig, StoreUrl};
+use directory::Directory;
 
 use crate::runtime::env::race;
 pub use crate::runtime::env::{ObjectInfo, ObjectStore, StoreError, StoreErrorKind};
@@ -32,8 +34,10 @@ const MAX_READS: usize = 128;
 const MAX_OTHER_REQUESTS: usize = 32;
 /// The most sockets or files that a client's requests have open.
 pub const MAX_DESCRIPTORS: u64 = (MAX_READS + MAX_OTHER_REQUESTS) as u64;
-/// The threads yield their CPU to a shard that wakes up, yet get a quarter of one whose shard never sleeps.
-const NICENESS: i32 = 5;
+/// Consumers wait for reads, so those get a quarter of a core whose shard never sleeps.
+const READER_NICENESS: i32 = 5;
+/// Nobody waits for an upload, so those get a tenth of such a core.
+const WRITER_NICENESS: i32 = 10;
 
 /// One of the store's threads. It ends when this is dropped.
 struct Worker {
@@ -43,12 +47,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(
-        name: &str,
-        config: &StoreConfig,
-        max_requests: usize,
-    ) -> Result<Self, Box<dyn std::error::Error>> {
-        let backend = Arc::new(Backend::new(config, max_requests)?);
+    fn start(name: &str, backend: Backend, niceness: i32) -> Result<Self, Box<dyn std::error::Error>> {
         let runtime = Builder::new_current_thread()
             .enable_all()
             .thread_name(name)
@@ -56,12 +55,12 @@ impl Worker {
         let (stop_on_drop, stopped) = oneshot::channel();
         let worker = Self {
             runtime: runtime.handle().clone(),
-            backend,
+            backend: Arc::new(backend),
             _stop_on_drop: stop_on_drop,
         };
         std::thread::Builder::new().name(name.to_owned()).spawn(move || {
             // The threads that tokio starts from here, for files and host names, inherit the priority.
-            let _ = rustix::process::nice(NICENESS);
+            let _ = priority::yield_to_shards(niceness);
             let _ = runtime.block_on(stopped);
         })?;
         Ok(worker)
@@ -79,16 +78,21 @@ pub struct StoreClient {
 impl StoreClient {
     /// Starts the store's threads. It sends no request, so it succeeds while the store is down.
     pub fn start(config: &StoreConfig) -> Result<Self, HostError> {
-        let start = |name, max_requests| {
-            let worker = Worker::start(name, config, max_requests);
+        let directory = match &config.url {
+            StoreUrl::Directory(root) => Some(Arc::new(Directory::new(root.clone()))),
+            StoreUrl::S3 { .. } => None,
+        };
+        let start = |name, max_requests, niceness| {
+            let worker = Backend::new(config, directory.clone(), max_requests)
+                .and_then(|backend| Worker::start(name, backend, niceness));
             worker
                 .map(Arc::new)
                 .map_err(failed_to(format!("use {}", config.url)))
         };
         Ok(Self {
             config: Arc::new(config.clone()),
-            reader: start("store-reads", MAX_READS)?,
-            writer: start("store-writes", MAX_OTHER_REQUESTS)?,
+            reader: start("store-reads", MAX_READS, READER_NICENESS)?,
+            writer: start("store-writes", MAX_OTHER_REQUESTS, WRITER_NICENESS)?,
         })
     }
 

@@ -86,27 +86,38 @@ fn a_directory_is_listed_in_order_and_in_pages() {
 }
 
 #[test]
-fn a_directory_that_has_vanished_is_an_outage_and_not_an_empty_store() {
-    let (dir, store) = directory_store();
-    store.block_on(store.put("a/b", "x".into())).unwrap();
-    fs::rename(dir.path().join("a store"), dir.path().join("away")).unwrap();
-    assert_eq!(kind(&store, store.put("a/c", "x".into())), Unavailable);
-    assert_eq!(kind(&store, store.get("a/b", 1)), Unavailable);
-    assert_eq!(kind(&store, store.get_range("a/b", 0..1)), Unavailable);
-    assert_eq!(kind(&store, store.list("a", None, 1)), Unavailable);
-    assert_eq!(kind(&store, store.list_dirs("")), Unavailable);
-    assert_eq!(kind(&store, store.delete("a/b")), Unavailable);
-    fs::rename(dir.path().join("away"), dir.path().join("a store")).unwrap();
-    assert_eq!(store.block_on(store.get("a/b", 1)).unwrap(), "x");
+fn a_directory_that_has_vanished_or_is_unmounted_is_an_outage_and_not_an_empty_store() {
+    for leaves_mount_point in [false, true] {
+        let (dir, store) = directory_store();
+        let (root, away) = (dir.path().join("a store/100%"), dir.path().join("away"));
+        store.block_on(store.put("a/b", "x".into())).unwrap();
+        fs::rename(&root, &away).unwrap();
+        if leaves_mount_point {
+            fs::create_dir(&root).unwrap();
+        }
+        assert_eq!(kind(&store, store.put("a/c", "x".into())), Unavailable);
+        assert_eq!(kind(&store, store.get("a/b", 1)), Unavailable);
+        assert_eq!(kind(&store, store.get_range("a/b", 0..1)), Unavailable);
+        assert_eq!(kind(&store, store.list("a", None, 1)), Unavailable);
+        assert_eq!(kind(&store, store.list_dirs("")), Unavailable);
+        assert_eq!(kind(&store, store.delete("a/b")), Unavailable);
+        fs::rename(&away, &root).unwrap();
+        assert_eq!(store.block_on(store.get("a/b", 1)).unwrap(), "x");
+    }
 }
 
 #[test]
-fn nothing_is_written_to_an_empty_directory_that_has_replaced_the_store() {
-    let (dir, store) = directory_store();
-    store.block_on(store.put("a", "x".into())).unwrap();
-    fs::rename(dir.path().join("a store"), dir.path().join("away")).unwrap();
-    fs::create_dir_all(dir.path().join("a store/100%")).unwrap();
-    assert_eq!(kind(&store, store.put("b", "x".into())), Unavailable);
+fn the_stores_threads_give_way_to_shards_but_keep_a_share_of_the_cpu() {
+    let own_niceness = rustix::process::nice(0).unwrap();
+    let (_dir, store) = directory_store();
+    for (worker, niceness) in [(&store.reader, READER_NICENESS), (&store.writer, WRITER_NICENESS)] {
+        let reading = (worker.runtime).spawn(async { fs::read_to_string("/proc/thread-self/stat").unwrap() });
+        let stat = store.block_on(reading).unwrap();
+        // proc_pid_stat(5) numbers the fields from 1.
+        let field = |number: usize| stat.split(' ').nth(number - 1).unwrap().parse::<i32>().unwrap();
+        let expected = ((own_niceness + niceness).min(19), libc::SCHED_BATCH);
+        assert_eq!((field(19), field(41)), expected);
+    }
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! Decides when a leader's batches are due for upload, and copies them into remote segments.
 
+use std::ops::Range;
+
 use super::scan::{LOOKUP_WINDOW_BYTES, Scan};
 use super::{Log, LogError, Position};
 use crate::config::AgeAndSize;
-use crate::protocol::batch::{Header, Marker, batches};
 use crate::protocol::ids::Offset;
 use crate::runtime::env::Disk;
-use crate::storage::producers::Producers;
 use crate::storage::remote::{CHUNK_BYTES, IndexBuilder, NewSegment, ObjectId};
 
 /// How much is copied and checked before other tasks get their turn.
@@ -97,19 +97,18 @@ impl<D: Disk> Log<D> {
         first_within.map_or(self.end_offset(), |segment| segment.base)
     }
 
-    /// Copies the batches from the one that holds `from` on into a remote segment. They end at `below`, at `max_bytes`
+    /// Copies the batches of `offsets` into the empty buffer `bytes`, as a remote segment. They end early at `max_bytes`
     /// or with their local segment, but there is at least one. The copy itself is checked, so the bytes that are
     /// uploaded are the bytes that were found intact.
     pub async fn copy_for_upload(
         &self,
         id: ObjectId,
-        from: Offset,
-        below: Offset,
+        offsets: Range<Offset>,
         max_bytes: usize,
+        mut bytes: Vec<u8>,
     ) -> Result<NewSegment, LogError> {
-        let mut bytes = Vec::with_capacity(max_bytes);
+        let (from, below) = (offsets.start, offsets.end);
         let mut index = IndexBuilder::new(id, CHUNK_BYTES);
-        let mut producers = Producers::outside_budget();
         let with_aborts = self.segments_with_aborts(from);
         let local = self.segments.at(from);
         let mut next = from;
@@ -127,8 +126,7 @@ impl<D: Disk> Log<D> {
                 break;
             };
             slice.copy_to(&mut bytes).await?;
-            let step = &bytes[copied_bytes..];
-            if let Err(reason) = index.add(step) {
+            if let Err(reason) = index.add(&bytes[copied_bytes..]) {
                 self.request_scrub();
                 return Err(LogError::Damaged {
                     path: local.file.path().to_owned(),
@@ -136,16 +134,15 @@ impl<D: Disk> Log<D> {
                     reason: reason.to_string(),
                 });
             }
-            let now_ms = D::wall_ms();
-            for (header, batch) in batches(step).flatten() {
-                let marker = Marker::parse(&header, &batch[Header::LEN..]);
-                producers.remember(&header, marker, now_ms);
-            }
             next = slice.next_offset;
             D::yield_if_needed().await;
         }
         let aborted = self.aborted_in(&with_aborts, from..next).await?;
         let (entry, index) = index.finish(aborted, D::wall_ms()).ok_or(LogError::Offline)?;
-        Ok(NewSegment::new(entry, bytes, index, producers.stored()))
+        Ok(NewSegment {
+            entry,
+            batches: bytes.into(),
+            index,
+        })
     }
 }

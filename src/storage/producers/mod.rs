@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 
 use super::producer_budget::ProducerBudget;
 use super::transactions::{AbortedTxn, StoredTransactions, Transactions};
-use crate::config::Settings;
 use crate::protocol::batch::{Header, Marker};
 use crate::protocol::ids::{Offset, ProducerId, ProducerIdAndEpoch};
 use crate::protocol::wire::{ActiveProducer, ApiError, ErrorCode, structs};
@@ -177,12 +176,6 @@ impl Producers {
             expired_below: Offset(0),
             transactions: Transactions::new(transactions),
         }
-    }
-
-    /// Returns an empty state whose producers count against no shard's budget, since it is only computed and written.
-    pub fn outside_budget() -> Self {
-        let budget = Rc::new(ProducerBudget::new(&Settings::default()));
-        Self::new(&budget, &[], &StoredTransactions::default())
     }
 
     /// Returns the producers to put in a checkpoint.

@@ -175,7 +175,7 @@ impl IndexBuilder {
             extent,
             last_epoch: self.index.epochs.last()?.epoch,
             uploaded_ms: now_ms,
-            has_producers: false,
+            unused: false,
         };
         Some((
             segment,

@@ -28,8 +28,8 @@ structs! {
         /// The leader epoch of the last batch.
         last_epoch: LeaderEpoch,
         uploaded_ms: i64,
-        /// Whether the segment has a `.producers` object.
-        has_producers: bool,
+        /// Nothing reads this, but the stored format has it.
+        unused: bool,
     }
     /// A partition's remote segments, oldest first. Each ends after the one before it. Each also begins where that one
     /// ends, unless records were lost there.
@@ -91,17 +91,14 @@ impl Extent {
 }
 
 impl RemoteSegment {
-    /// Returns the name of the segment's `Log`, `Index` or `Producers` object.
+    /// Returns the name of the segment's `Log` or `Index` object.
     pub fn object(&self, kind: ObjectKind) -> ObjectName {
         self.extent.object(self.id, kind)
     }
 
-    /// Returns the names of all of the segment's objects.
-    pub fn objects(&self) -> impl Iterator<Item = ObjectName> + use<> {
-        let producers = self.has_producers.then(|| self.object(ObjectKind::Producers));
-        [self.object(ObjectKind::Log), self.object(ObjectKind::Index)]
-            .into_iter()
-            .chain(producers)
+    /// Returns the names of both of the segment's objects.
+    pub fn objects(&self) -> [ObjectName; 2] {
+        [ObjectKind::Log, ObjectKind::Index].map(|kind| self.object(kind))
     }
 
     /// Returns the time from which retention is counted.

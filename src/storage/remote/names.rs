@@ -24,8 +24,6 @@ pub enum ObjectKind {
     Log,
     /// A remote segment's [`super::SegmentIndex`].
     Index,
-    /// The state of a remote segment's producers at its end.
-    Producers,
     /// A [`super::Page`] of a manifest.
     Page,
     /// A [`super::Manifest`].
@@ -33,19 +31,12 @@ pub enum ObjectKind {
 }
 
 impl ObjectKind {
-    const ALL: [Self; 5] = [
-        Self::Log,
-        Self::Index,
-        Self::Producers,
-        Self::Page,
-        Self::Manifest,
-    ];
+    const ALL: [Self; 4] = [Self::Log, Self::Index, Self::Page, Self::Manifest];
 
     fn extension(self) -> &'static str {
         match self {
             Self::Log => "log",
             Self::Index => "index",
-            Self::Producers => "producers",
             Self::Page => "page",
             Self::Manifest => "manifest",
         }

@@ -127,8 +127,13 @@ fn with_segments(count: i64, test: impl AsyncFnOnce(RemoteLog<'_, SimObjectStore
 
 async fn upload(log: &RemoteLog<'_, SimObjectStore>, id: ObjectId, offset: i64) -> TieredLog {
     let (entry, index, bytes) = segment(id, &[offset]);
-    let new = NewSegment::new(entry, bytes, index, Vec::new());
-    let entry = new.upload(log.store, &partition_dir(log.key)).await.unwrap();
+    let batches = bytes.into();
+    let new = NewSegment {
+        entry,
+        batches,
+        index,
+    };
+    new.upload(log.store, &partition_dir(log.key)).await.unwrap();
     let mut edit = ManifestEdit::begin(log, id).await.unwrap();
     edit.append(&[entry], PAGE_SEGMENTS).await.unwrap();
     edit.store().await.unwrap().tiered
@@ -178,6 +183,30 @@ fn removing_segments_gives_up_exactly_the_objects_that_are_no_longer_named() {
             );
             let pages = log.manifest().await.unwrap().pages.len();
             assert_eq!(object_count().await, 2 * left + pages + left.min(1));
+        });
+    }
+}
+
+#[test]
+fn a_lost_or_damaged_manifest_is_never_taken_for_an_empty_one() {
+    for damaged_content in [None, Some("")] {
+        with_segments(10, async move |log| {
+            let path = log.path_of(log.tiered.manifest_object().unwrap());
+            log.store.delete(&path).await.unwrap();
+            if let Some(content) = damaged_content {
+                log.store.put(&path, content.into()).await.unwrap();
+            }
+            let count = object_count().await;
+            for error in [
+                log.delete_orphans(LeaderEpoch(1)).await.err(),
+                log.segment_at(Offset(0)).await.err(),
+                ManifestEdit::begin(&log, id(11, 1)).await.err(),
+            ] {
+                assert!(error.is_some_and(|error| is_unreadable(&error) && error.message.contains(&path)));
+            }
+            // The earlier manifests are still there, and none of them may stand in for the lost one.
+            assert!(log.find_later_objects().await.unwrap().is_none());
+            assert_eq!(object_count().await, count);
         });
     }
 }

@@ -12,7 +12,6 @@ use indicatif::ProgressBar;
 use super::cut::{CLEANUP_PAUSE, CutPartition, pause_cleanup};
 use super::manifest::{BackedUpPartition, ListId, ListedSegment, SegmentList, digest, partition_dir};
 use super::paused_logs::PausedLogs;
-use super::repository::is_damage;
 use super::requests::{Retries, find_leader};
 use super::{BackupError, Repository, Result, now_ms};
 use crate::broker::api::backup::LogState;
@@ -20,7 +19,7 @@ use crate::client::{Cluster, check};
 use crate::protocol::batch::{Header, batches};
 use crate::protocol::ids::{BrokerId, LeaderEpoch, Offset, TopicIdPartition};
 use crate::protocol::wire::{ErrorCode, FetchPartition, FetchRequest, FetchTopic};
-use crate::storage::remote::{CHUNK_BYTES, IndexBuilder, ObjectId, ObjectKind, RemoteSegment};
+use crate::storage::remote::{CHUNK_BYTES, IndexBuilder, ObjectId, ObjectKind, RemoteSegment, is_unreadable};
 
 /// A segment ends with the batch that takes it to this size.
 const SEGMENT_BYTES: usize = 16 << 20;
@@ -154,7 +153,7 @@ impl<'a> PartitionCopy<'a> {
         {
             // Segments that were read for a later cut may lack values that were current at this one.
             Some(Ok(list)) if list.cut_end <= self.cut.log.end => list.segments,
-            Some(Err(error)) if !is_damage(&error) => return Err(error.into()),
+            Some(Err(error)) if !is_unreadable(&error) => return Err(error.into()),
             _ => return Ok(()),
         };
         let intact = list.iter().take_while(|listed| self.is_stored(&listed.segment));

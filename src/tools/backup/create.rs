@@ -9,13 +9,13 @@ use super::copy::{CopyContext, OwnLists, PartitionCopy};
 use super::cut::{CLEANUP_PAUSE, Cut};
 use super::manifest::{BackedUpPartition, BackedUpTopic, Manifest, backup_id, time_of_id};
 use super::paused_logs::PausedLogs;
-use super::repository::is_damage;
 use super::requests::describe_first;
 use super::running::{Command, Running};
 use super::threads::{repeating, with_clients};
 use super::{BackupError, Repository, Result, Totals};
 use crate::client::Cluster;
 use crate::protocol::ids::Uuid;
+use crate::storage::remote::is_unreadable;
 
 /// How many cuts a backup tries. Each keeps what the earlier ones have copied, so it needs less time than they did.
 const MAX_CUTS: usize = 10;
@@ -88,7 +88,7 @@ fn check_owner(repository: &Repository, cluster_id: Uuid) -> Result<()> {
                     repository.url, manifest.cluster.id
                 )));
             }
-            Err(error) if is_damage(&error) => {}
+            Err(error) if is_unreadable(&error) => {}
             Err(error) => return Err(error.into()),
         }
     }

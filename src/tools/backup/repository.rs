@@ -27,11 +27,6 @@ pub struct Repository {
     pub url: StoreUrl,
 }
 
-/// Returns whether an error means that an object is missing or damaged, and not that the store is out of reach.
-pub(super) fn is_damage(error: &StoreError) -> bool {
-    matches!(error.kind, StoreErrorKind::NotFound | StoreErrorKind::Invalid)
-}
-
 impl Repository {
     pub fn new(store: StoreClient, url: StoreUrl) -> Self {
         Self { store, url }

@@ -27,7 +27,7 @@ use crate::protocol::ids::{BrokerId, PartitionIndex, TopicIdPartition, Uuid};
 use crate::util::words::list_briefly;
 
 /// The most users, ACLs, quotas or groups in one request, which bounds the size of an entry of the metadata log.
-const ACCESS_ENTRIES_AT_ONCE: usize = 1000;
+const ENTRIES_PER_STEP: usize = 1000;
 
 pub struct RestoreOptions {
     /// The topics to restore. If it is empty, the whole backup is restored.
@@ -324,7 +324,7 @@ fn restore_group_settings(
     );
     let mut wanted = manifest.cluster.group_settings.clone();
     wanted.retain(|group| options.topics.is_empty() || ids.contains(&group.group_id));
-    for groups in wanted.chunks(ACCESS_ENTRIES_AT_ONCE).map(<[_]>::to_vec) {
+    for groups in wanted.chunks(ENTRIES_PER_STEP).map(<[_]>::to_vec) {
         take_step(
             cluster,
             AddGroupSettings { groups },
@@ -338,15 +338,15 @@ fn restore_group_settings(
 fn restore_access(cluster: &mut Cluster, access: &Access) -> Result<()> {
     // A user's credentials share a request, because a later one would find that the user exists, and change nothing.
     let users = Vec::from_iter(access.credentials.chunk_by(|left, right| left.user == right.user));
-    let quotas = access.quotas.chunks(ACCESS_ENTRIES_AT_ONCE).map(|quotas| Access {
+    let quotas = access.quotas.chunks(ENTRIES_PER_STEP).map(|quotas| Access {
         quotas: quotas.to_vec(),
         ..Access::default()
     });
-    let users = users.chunks(ACCESS_ENTRIES_AT_ONCE).map(|users| Access {
+    let users = users.chunks(ENTRIES_PER_STEP).map(|users| Access {
         credentials: users.concat(),
         ..Access::default()
     });
-    let acls = access.acls.chunks(ACCESS_ENTRIES_AT_ONCE).map(|acls| Access {
+    let acls = access.acls.chunks(ENTRIES_PER_STEP).map(|acls| Access {
         acls: acls.to_vec(),
         ..Access::default()
     });

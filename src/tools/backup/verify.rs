@@ -6,11 +6,10 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::manifest::{ListId, partition_dir};
-use super::repository::is_damage;
 use super::threads::{WORKERS, in_parallel};
 use super::{Repository, Result};
 use crate::runtime::env::StoreError;
-use crate::storage::remote::ObjectKind;
+use crate::storage::remote::{ObjectKind, is_unreadable};
 
 /// The outcome of [`verify`].
 #[derive(Default)]
@@ -50,7 +49,7 @@ impl Verified {
         backups: &BTreeSet<&str>,
     ) -> Result<Option<T>> {
         match read {
-            Err(error) if is_damage(&error) => {
+            Err(error) if is_unreadable(&error) => {
                 self.problems.push(Problem {
                     problem: error.message,
                     partition: partition.map(str::to_owned),

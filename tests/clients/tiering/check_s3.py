@@ -31,6 +31,7 @@ SEGMENT_RECORDS = LOCAL_BYTES // WORKLOAD.value_bytes
 EAGER = (
     *("--object-store", URL, "--object-store-timeout-ms", "5000"),
     *("--set", "remote.log.manager.task.interval.ms=200", "--set", "log.retention.check.interval.ms=1000"),
+    *("--set", "raudal.remote.generation.ms=1000"),
     *("--set", "raudal.remote.upload.interval.ms=1000", "--set", "raudal.remote.manifest.page.segments=8"),
 )
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::cache::{Need, PartKey};
+use super::cache::Need;
 use super::part::Part;
 use super::{Miss, RemoteReader};
 use crate::protocol::batch::{Header, MAX_STORED_RECORDS_BYTES, first_record_from};
@@ -174,11 +174,7 @@ impl<D: Disk> RemoteReader<D> {
         is_wanted: impl Fn(&Header) -> bool,
     ) -> Result<Option<(u64, Header)>, LogError> {
         // A lookup does not come back for the rest of the part, so the cache need not keep it from other readers.
-        let key = PartKey {
-            log: log.id(),
-            end: part.end().offset,
-        };
-        self.downloads.cache.borrow_mut().note(key, Need::Read, D::now());
+        self.downloads.note(log.id(), part, Need::Read);
         let first = part.first_batch(&self.storage, |end| end.offset > from).await?;
         let mut byte = first.map_or(part.end().byte, |batch| batch.start.byte);
         let mut window = Vec::new();

@@ -112,6 +112,12 @@ impl<D: Disk> Downloads<D> {
         has_room
     }
 
+    /// Records a use of a cached part.
+    pub fn note(&self, log: LogId, part: &Part<D>, need: Need) {
+        let end = part.end().offset;
+        self.cache.borrow_mut().note(PartKey { log, end }, need, D::now());
+    }
+
     /// Returns the part's running download, or a finished one if the part is in the cache.
     fn existing(&self, source: &PartSource) -> Option<Download<D>> {
         let running = self.running.borrow().get(&source.key()).cloned();

@@ -6,13 +6,14 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::RemoteReader;
-use super::cache::{Need, PartKey};
+use super::cache::Need;
 use super::downloads::PartSource;
 use super::outcome::Outcome;
 use crate::protocol::ids::Offset;
 use crate::runtime::env::{Disk, Signal, StoreError, StoreErrorKind, race};
 use crate::storage::journal::LogId;
 use crate::storage::log::Log;
+use crate::storage::remote::is_unreadable;
 
 /// The most offsets that a shard gets parts for at once. Readers of further ones get a retriable error.
 const MAX_MISSES: usize = 16_384;
@@ -93,8 +94,7 @@ impl Misses {
             self.logged_since.set(Some(now));
             logged.clear();
         }
-        let names_an_object = matches!(error.kind, StoreErrorKind::NotFound | StoreErrorKind::Invalid);
-        let subject = match names_an_object {
+        let subject = match is_unreadable(error) {
             true => error.message.clone(),
             false => format!("{:?}", error.kind),
         };
@@ -170,12 +170,17 @@ impl<D: Disk> RemoteReader<D> {
 
     /// Brings the part in which a read from `offset` starts into the cache.
     async fn get_part(&self, log: &Rc<Log<D>>, offset: Offset, miss: &Miss) -> Result<(), StoreError> {
-        // The list is dropped while this waits for its memory. The second search normally finds the index in its cache.
-        let aborts_bytes = size_of_val(&*self.find_part(log, offset).await?.layout.aborted);
-        miss.awaits_store_since.set(None);
-        let memory = self.queued_aborts.take(aborts_bytes).await;
-        miss.awaits_store_since.set(Some(D::now()));
-        let source = self.find_part(log, offset).await?;
+        let mut source = self.find_part(log, offset).await?;
+        let aborts_bytes = size_of_val(&*source.layout.aborted);
+        let mut memory = self.queued_aborts.try_take(aborts_bytes);
+        if memory.is_none() {
+            // The list must not be kept while this waits for its memory, so the part is looked up again afterwards.
+            drop(source);
+            miss.awaits_store_since.set(None);
+            memory = Some(self.queued_aborts.take(aborts_bytes).await);
+            miss.awaits_store_since.set(Some(D::now()));
+            source = self.find_part(log, offset).await?;
+        }
         let offsets = source.layout.offsets.clone();
         miss.awaits_store_since.set(None);
         let download = self.downloads.start_wanted(source).await;
@@ -185,14 +190,7 @@ impl<D: Disk> RemoteReader<D> {
         if part.layout.offsets == offsets {
             part.serves_from.update(|from| from.min(offset));
         }
-        let key = PartKey {
-            log: log.id(),
-            end: part.end().offset,
-        };
-        self.downloads
-            .cache
-            .borrow_mut()
-            .note(key, Need::Wanted, D::now());
+        self.downloads.note(log.id(), &part, Need::Wanted);
         Ok(())
     }
 }

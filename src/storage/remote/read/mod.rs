@@ -23,14 +23,14 @@ pub use by_time::FirstTimestamp;
 pub use miss::Miss;
 pub use part::CachedParts;
 
-use self::cache::{Need, PartKey};
+use self::cache::Need;
 use self::cache_dir::CacheDir;
 use self::downloads::Downloads;
 use self::miss::Misses;
 use self::part::{Boundary, Part};
 use self::read_ahead::READ_AHEADS_AT_ONCE;
 use self::segments::SegmentFinder;
-use super::ManifestCache;
+use super::{ManifestCache, is_unreadable};
 use crate::config::NodeConfig;
 use crate::protocol::ids::{Offset, ShardId};
 use crate::runtime::env::{Budget, Disk, StoreError, StoreErrorKind, TaskLimit};
@@ -61,7 +61,7 @@ pub struct RemoteReadStats {
     pub read_bytes: Cell<u64>,
     pub misses: Cell<u64>,
     pub failures: Cell<u64>,
-    /// The failures whose cause was a missing or damaged object.
+    /// The attempts that met a missing or damaged object.
     pub damaged_objects: Cell<u64>,
     pub cache_bytes: u64,
 }
@@ -152,13 +152,7 @@ impl<D: Disk> RemoteReader<D> {
         max_bytes: u64,
         at_least_one: bool,
     ) -> Result<RemoteRead<D>, LogError> {
-        let note = |part: &Part<D>, need| {
-            let key = PartKey {
-                log: log.id(),
-                end: part.end().offset,
-            };
-            self.downloads.cache.borrow_mut().note(key, need, D::now());
-        };
+        let note = |part: &Part<D>, need| self.downloads.note(log.id(), part, need);
         note(&first, Need::Wanted);
         let nothing = RemoteRead::Found {
             slice: None,
@@ -223,14 +217,21 @@ impl<D: Disk> RemoteReader<D> {
 
     fn note_failure(&self, log: &Log<D>, error: &StoreError) {
         self.stats.failures.update(|count| count + 1);
+        if is_unreadable(error) {
+            self.note_unreadable(log, error);
+        } else {
+            self.misses.log(error, D::now());
+        }
+    }
+
+    /// Counts and logs that one of the log's objects is missing or damaged.
+    pub fn note_unreadable(&self, log: &Log<D>, error: &StoreError) {
         // A replica that is cut off from the controller still looks for objects that the leader has since replaced.
         if error.kind == StoreErrorKind::NotFound && log.may_have_another_leader() {
             let reason = format!("{error}; this replica's metadata may be out of date");
             return (self.misses).log(&StoreErrorKind::Unavailable.because(reason), D::now());
         }
-        if matches!(error.kind, StoreErrorKind::NotFound | StoreErrorKind::Invalid) {
-            self.stats.damaged_objects.update(|count| count + 1);
-        }
+        self.stats.damaged_objects.update(|count| count + 1);
         self.misses.log(error, D::now());
     }
 }

@@ -8,6 +8,7 @@ use super::*;
 use crate::protocol::batch::{Compression, Header};
 use crate::protocol::ids::{PartitionIndex, Uuid};
 use crate::runtime::env::{DirEntry, ObjectStore, Runtime, race};
+use crate::storage::bucket::tests::FixedUser;
 use crate::storage::log::LogOwner;
 use crate::storage::log::tests::{batch, config, settings, start_shard};
 use crate::storage::remote::{
@@ -37,7 +38,7 @@ fn with_shard(cache_bytes: u64, test: impl AsyncFnOnce(&Shard)) {
         let mut config = config();
         config.settings.remote_cache_bytes = cache_bytes;
         let storage = start_shard(&config).await.unwrap();
-        let bucket = Rc::new(Bucket::new(SimObjectStore, Default::default));
+        let bucket = Rc::new(Bucket::new(SimObjectStore, Rc::new(FixedUser::default())));
         let reader = RemoteReader::new(&config, ShardId(0), storage, bucket.clone(), Rc::default());
         world(|world| world.bucket.latency = ROUND_TRIP);
         let shard = Shard { reader, bucket };
@@ -161,6 +162,25 @@ fn readers_of_one_part_share_its_download_and_a_glance_reads_nothing_ahead() {
             3,
             "a manifest, an index and a part"
         );
+    });
+}
+
+#[test]
+fn a_miss_waits_for_the_memory_for_its_aborted_transactions() {
+    with_shard(1 << 30, async |shard| {
+        let tiered = shard.tiered(0, 1).await;
+        let all_memory = shard
+            .reader
+            .queued_aborts
+            .take(miss::QUEUED_ABORTS_BYTES + 1)
+            .await;
+        let release = async {
+            Sim::sleep(Duration::from_secs(5)).await;
+            assert_eq!(shard.bucket.stats.requests.get(), 2, "a manifest and an index");
+            drop(all_memory);
+        };
+        join(shard.consume(&tiered, 1 << 20, Duration::ZERO), release).await;
+        assert_eq!(shard.bucket.stats.requests.get(), 3);
     });
 }
 

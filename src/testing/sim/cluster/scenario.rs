@@ -235,6 +235,7 @@ fn add_object_store(config: &mut NodeConfig) {
     settings.local_retention_bytes = pick(&[0, 1000, 4000]);
     settings.local_retention_ms = pick(&[-2, 500, 500]);
     settings.remote_task_interval_ms = pick(&[100, 400]);
+    settings.remote_generation_ms = 500;
     settings.upload_interval_ms = pick(&[0, 1500]);
     settings.remote_segment_bytes = pick(&[300, 1500, 100_000]);
     settings.manifest_page_segments = pick(&[2, 7]);
