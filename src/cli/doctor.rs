@@ -76,6 +76,7 @@ pub fn run(args: DoctorArgs) -> Result<ExitCode, Box<dyn Error>> {
         doctor::examine(
             &mut Cluster::connect(&bootstrap, options)?,
             &Options { interval, timeout },
+            None,
         )?
     };
     print(|out| {

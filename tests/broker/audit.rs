@@ -169,7 +169,7 @@ fn an_entry_names_its_user_and_only_a_user_with_both_acls_reads_it() {
 }
 
 #[test]
-fn a_consumer_leaves_no_entries_but_a_reset_by_any_client_does() {
+fn a_consumer_leaves_at_most_one_entry_and_a_reset_by_any_client_leaves_one() {
     let node = Node::for_groups(1, &[]);
     let topic = node.topic(1, &[]);
     let name = &topic.name;
@@ -186,7 +186,8 @@ fn a_consumer_leaves_no_entries_but_a_reset_by_any_client_does() {
     );
     assert_eq!(subscribing.delete(), ErrorCode::NON_EMPTY_GROUP);
     assert_eq!(member.leave(), OK);
-    assert_eq!(trail(&node, "--kind group"), [""; 0]);
+    let first = format!("commit-offsets group assigning: {name}-0 ->1");
+    assert_eq!(trail(&node, "--kind group"), [first.as_str()]);
 
     assigning.commit(&topic, &[(0, 7)]);
     (30..40).for_each(|offset| subscribing.commit(&topic, &[(0, offset)]));
@@ -196,6 +197,7 @@ fn a_consumer_leaves_no_entries_but_a_reset_by_any_client_does() {
     assert_eq!(
         trail(&node, "--kind group"),
         [
+            first,
             format!("reset-offsets group assigning: {name}-0 20>7"),
             format!("reset-offsets group subscribing: {name}-0 5>30"),
             format!("reset-offsets group subscribing: {name}-0 39>50"),
@@ -206,10 +208,81 @@ fn a_consumer_leaves_no_entries_but_a_reset_by_any_client_does() {
     // Two consumers that fight over a partition rewind it again and again.
     let start = std::time::Instant::now();
     (0..30).for_each(|round| assigning.commit(&topic, &[(0, 100 - round)]));
-    let count = trail(&node, "--name assigning").len() as u64;
+    let count = trail(&node, "--name assigning --action reset-offsets").len() as u64;
     assert!(
         (2..=10 * (start.elapsed().as_secs() / 30 + 1)).contains(&count),
         "{count}"
+    );
+}
+
+#[test]
+fn a_tool_of_any_name_is_recorded_when_it_moves_a_group_that_never_had_members() {
+    let node = Node::for_groups(1, &[]);
+    let topic = node.topic(1, &[]);
+    let name = &topic.name;
+    // A script connects for each change, and a console stays connected and looks at the group first.
+    let start = std::time::Instant::now();
+    node.group_named("g").commit(&topic, &[(0, 1)]);
+    node.group_named("g").commit(&topic, &[(0, 2)]);
+    let mut console = node.group_named("g");
+    console.describe();
+    console.commit(&topic, &[(0, 3)]);
+    console.describe_consumers();
+    console.commit(&topic, &[(0, 4)]);
+    assert_eq!(
+        trail(&node, "--kind group"),
+        [
+            format!("commit-offsets group g: {name}-0 ->1"),
+            format!("commit-offsets group g: {name}-0 1>2"),
+            format!("reset-offsets group g: {name}-0 2>3"),
+            format!("reset-offsets group g: {name}-0 3>4"),
+        ]
+    );
+
+    // A consumer that connects for each commit is limited, and a tool that resets many groups is not.
+    for offset in 10..40 {
+        node.group_named("g").commit(&topic, &[(0, offset)]);
+        console.id = format!("bulk-{offset}");
+        wait_for("the coordinator to load", || {
+            (console.fetch(None).error_code == OK).then_some(())
+        });
+        console.commit(&topic, &[(0, 0)]);
+    }
+    let count = trail(&node, "--action commit-offsets").len() as u64;
+    assert!(
+        (10..=10 * (start.elapsed().as_secs() / 60 + 1)).contains(&count),
+        "{count}"
+    );
+    assert_eq!(trail(&node, "--action reset-offsets").len(), 32);
+}
+
+#[test]
+fn an_offset_that_is_refused_for_its_size_is_in_no_entry() {
+    let node = Node::for_groups(1, &[]);
+    let topic = node.topic(2, &[]);
+    let mut tool = node.group_named("g");
+    let too_large = ErrorCode::OFFSET_METADATA_TOO_LARGE;
+    for (offsets, expected) in [
+        (&[(0, 5)][..], &[too_large][..]),
+        (&[(0, 5), (1, 6)], &[too_large, OK]),
+    ] {
+        let mut request = tool.commit_request(&topic, offsets);
+        request.topics[0].partitions[0].committed_metadata = Some("x".repeat(5000));
+        tool.describe();
+        assert_eq!(
+            tool.commit_in(newest::<OffsetCommitRequest>(), &request),
+            expected
+        );
+    }
+
+    let mut tool = node.group_named(&"g".repeat(30_000));
+    tool.describe();
+    let request = tool.commit_request(&topic, &[(0, 5); 1200]);
+    let codes = tool.commit_in(newest::<OffsetCommitRequest>(), &request);
+    assert_eq!(codes[0], ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
+    assert_eq!(
+        trail(&node, "--kind group"),
+        [format!("reset-offsets group g: {}-1 ->6", topic.name)]
     );
 }
 
@@ -275,10 +348,7 @@ fn a_move_between_disks_its_failure_and_a_restore_are_recorded() {
 
 #[test]
 fn every_node_has_and_logs_the_changes_to_the_cluster() {
-    let mut cluster = Cluster::unstarted(1, &["auto.leader.rebalance.enable=false"]);
-    cluster.args.extend(WITH_HTTP.map(String::from));
-    cluster.start(&[1, 2, 3]);
-    cluster.wait_for_leases();
+    let mut cluster = Cluster::of_three(1, &["auto.leader.rebalance.enable=false"]);
     let topic = cluster.topic_on(&[1, 2], &[]);
     cluster.wait_for_isr(&topic, &[1, 2]);
     cluster.move_leadership(&topic, &[2, 1]);
@@ -322,10 +392,7 @@ fn every_node_has_and_logs_the_changes_to_the_cluster() {
 
 #[test]
 fn without_a_controller_records_are_not_deleted_but_the_log_level_changes() {
-    let mut cluster = Cluster::unstarted(1, &[]);
-    cluster.args.extend(WITH_HTTP.map(String::from));
-    cluster.start(&[1, 2, 3]);
-    cluster.wait_for_leases();
+    let mut cluster = Cluster::of_three(1, &[]);
     let topic = cluster.topic_on(&[1], &[]);
     let mut partition = cluster.leader(&topic);
     partition.append(&batch(&["a", "b"]));

@@ -12,11 +12,7 @@ const STEADY: [&str; 2] = [
 ];
 
 fn steady_cluster() -> Cluster {
-    let mut cluster = Cluster::unstarted(1, &STEADY);
-    cluster.args.extend(WITH_HTTP.map(String::from));
-    cluster.start(&[1, 2, 3]);
-    cluster.wait_for_leases();
-    cluster
+    Cluster::of_three(1, &STEADY)
 }
 
 /// Pauses `successor`, and writes with `acks=1` from before `change` runs until the leader refuses a write. Returns the

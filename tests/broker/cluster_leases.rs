@@ -139,7 +139,6 @@ fn without_most_voters_a_partition_goes_on_for_as_long_as_its_in_sync_replicas_f
     let mut cluster = Cluster::unstarted(1, &["broker.session.timeout.ms=1000"]);
     cluster.args.extend(WITH_HTTP.map(String::from));
     cluster.start(&[1, 2, 3, 4]);
-    cluster.wait_for_leases();
     let [controller, voter, other] = cluster.roles();
     let topics = [[voter, 4], [4, voter], [voter, other]].map(|replicas| cluster.topic_on(&replicas, &[]));
     let [mut first, mut second, mut unfollowed] = topics.each_ref().map(|topic| cluster.leader(topic));
@@ -175,7 +174,6 @@ fn one_of_two_nodes_keeps_its_lease_since_the_other_cannot_replace_it() {
     cluster.peers = vec![1, 2];
     cluster.args.extend(WITH_HTTP.map(String::from));
     cluster.start(&[1, 2]);
-    cluster.wait_for_leases();
     let topic = cluster.topic_on(&[1, 2], &[]);
     let mut partition = cluster.leader(&topic);
     partition.append(&batch(&["a"]));

@@ -29,7 +29,7 @@ fn a_standalone_node_has_the_newest_version_as_soon_as_it_is_ready() {
 }
 
 #[test]
-fn a_new_cluster_raises_its_version_and_then_refuses_nodes_that_do_not_speak_it() {
+fn a_new_cluster_has_the_newest_version_and_refuses_nodes_that_do_not_speak_it() {
     let mut cluster = Cluster::unstarted(1, &[]);
     cluster.args.extend(WITH_HTTP.map(String::from));
     cluster.start(&[1, 2, 3]);
@@ -52,9 +52,10 @@ fn a_new_cluster_raises_its_version_and_then_refuses_nodes_that_do_not_speak_it(
             "it and its cluster need protocol version 3, but this node speaks version 2",
         ),
     ] {
-        cluster[id].wait_for_metrics("version 2", |it| {
-            it.get("raudal_cluster_protocol_version") == Some(2.0)
-        });
+        assert_eq!(
+            cluster[id].metrics().get("raudal_cluster_protocol_version"),
+            Some(2.0)
+        );
         let mut stream = TcpStream::connect(cluster.cluster_address(id)).unwrap();
         let raft_id = NodeId(4).raft_id(Uuid::NONE);
         send_to_node(
@@ -70,6 +71,37 @@ fn a_new_cluster_raises_its_version_and_then_refuses_nodes_that_do_not_speak_it(
         assert_eq!(stream.read(&mut [0]).unwrap(), 0);
         wait_for_log(&cluster[id], reason);
     }
+}
+
+#[test]
+fn a_new_cluster_keeps_an_audit_trail_although_a_peer_has_died_before_it_joined() {
+    let mut cluster = Cluster::unstarted(1, &[]);
+    let peer = TcpListener::bind(cluster.cluster_address(3)).unwrap();
+    peer.set_nonblocking(true).unwrap();
+    [1, 2].into_iter().for_each(|id| cluster.launch(id));
+    wait_for("the founding", || {
+        if let Ok((mut stream, _)) = peer.accept() {
+            receive_from_node::<Hello>(&mut stream);
+            let empty = Welcome {
+                node: NodeId(3),
+                versions: only(2),
+                ..Welcome::default()
+            };
+            send_to_node(&mut stream, &empty);
+        }
+        cluster[1]
+            .process
+            .stderr()
+            .contains("founding a new cluster")
+            .then_some(())
+    });
+    drop(peer);
+    cluster.wait_until_ready(&[1, 2]);
+    cluster[2].run("quota set ann --produce 1000", "");
+    assert_eq!(
+        crate::audit::trail(&cluster[2], "--kind quota"),
+        ["create quota user=ann: producer_byte_rate ->1000"]
+    );
 }
 
 #[test]

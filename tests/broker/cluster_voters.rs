@@ -1,4 +1,4 @@
-//! The cluster keeps its number of voters when one is removed.
+//! The cluster keeps its number of voters when one is removed, and changes it with `--peers`.
 
 use serde_json::json;
 
@@ -85,4 +85,26 @@ fn a_removal_that_lowers_the_tolerance_needs_force_and_the_next_node_then_votes(
     let controller = cluster.controller();
     cluster.peers = Vec::from_iter(two.into_iter().filter(|&id| id != controller));
     cluster.start(&[5]);
+}
+
+#[test]
+fn the_cluster_goes_from_three_voters_to_five_and_back() {
+    let mut cluster = Cluster::of_three(1, &[]);
+    cluster.peers = vec![1, 2, 3, 4, 5];
+    cluster.start(&[4, 5]);
+    cluster.wait_for_quorum(&[1, 2, 3, 4, 5], &[]);
+
+    cluster.peers = vec![1, 2, 3];
+    for id in [4, 5] {
+        cluster.stop(id, Stop::Terminate);
+        cluster.start(&[id]);
+    }
+    wait_for(
+        "nodes 4 and 5 to stop voting, unless one is the controller",
+        || {
+            let (controller, voters, observers) = cluster[1].connect().quorum()?;
+            let expected = Vec::from_iter((1..=5).filter(|&id| id <= 3 || id == controller));
+            (voters == expected && voters.len() + observers.len() == 5).then_some(())
+        },
+    );
 }

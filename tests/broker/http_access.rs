@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use raudal::client;
+use raudal::protocol::wire::{FetchPartition, FetchRequest, FetchTopic};
 use raudal::security::acl::{Operation, ResourceType};
 use raudal::security::listener::SaslMechanism;
 use serde_json::Value;
@@ -149,6 +151,61 @@ fn a_viewer_needs_the_current_password_and_describe_on_the_cluster() {
         [vera, basic("vera", "changed")].map(|login| get("/metrics", &login).status),
         [401, 200]
     );
+}
+
+#[test]
+fn doctor_samples_only_what_the_viewer_may_read_and_no_client_escapes_the_metrics_by_its_name() {
+    let node = Node::with_sasl_and_acls(&WITH_HTTP);
+    let mut open = node.new_partition(&[("cleanup.policy", "compact")]);
+    open.put(
+        0,
+        &Vec::from_iter((0..1500).map(|key| format!("{key}=v"))).join(" "),
+    );
+    node.new_partition(&[]).put(0, "k=secret");
+    let mut admin = node.connect();
+    admin.set_password("vera", PASSWORD);
+    let rights = [
+        DESCRIBE_CLUSTER,
+        (Operation::Describe, ResourceType::Topic, "*"),
+        (Operation::DescribeConfigs, ResourceType::Topic, "*"),
+        (Operation::Read, ResourceType::Topic, &open.topic.name),
+    ];
+    admin.set_acls(rights.map(|right| acl("vera", right)));
+    let get = |path: &str| Reply::to_get(node.connect_to_http(), path, &[&basic("vera", PASSWORD)]);
+
+    let report = report(get);
+    let mut findings = report["findings"].as_array().unwrap().iter();
+    assert!(findings.any(|it| it["id"] == "keys-never-repeat"), "{report}");
+    let mut unchecked = report["unchecked"].as_array().unwrap().iter();
+    let samples = unchecked.find(|it| it["what"] == "samples of batches").unwrap();
+    assert!(samples["cause"] == "denied" && samples["count"] == 1, "{report}");
+    let has_fetched = |count: u32| {
+        let series = format!("raudal_fetched_records_total{{shard=\"0\"}} {count}.0\n");
+        complete_reply(|| get("/metrics")).body.contains(&series)
+    };
+    assert!(has_fetched(0));
+
+    let options = client::Options {
+        client_id: "raudal-dashboard".to_owned(),
+        ..Default::default()
+    };
+    let mut namesake =
+        client::Connection::open(&format!("127.0.0.1:{}", node.brokers[0].1), &options).unwrap();
+    let partitions = vec![FetchPartition {
+        partition_max_bytes: 1 << 20,
+        ..Default::default()
+    }];
+    let topics = vec![FetchTopic {
+        topic_id: open.topic.id,
+        partitions,
+        ..Default::default()
+    }];
+    let request = FetchRequest {
+        topics,
+        ..Default::default()
+    };
+    namesake.call(&request).unwrap();
+    wait_for("the fetch to be counted", || has_fetched(1500).then_some(()));
 }
 
 #[test]

@@ -152,11 +152,13 @@ def test_an_old_node_can_join_only_until_every_node_has_been_upgraded(
     unstarted_cluster: Cluster, old_binary: Path, binary: Path, scratch: Path, topic: str
 ) -> None:
     cluster = unstarted_cluster
-    # Node 1 founds the cluster, and is its only member at first.
-    cluster.nodes[3].binary = old_binary
+    # Node 1 founds the cluster, and so chooses its version.
+    for node_id in (1, 3):
+        cluster.nodes[node_id].binary = old_binary
     cluster.found()
     admin.create_topic(cluster.bootstrap, topic)
     cluster.wait_until_whole(topic)
+    restart_with(cluster, 1, binary)
 
     wipe(cluster.nodes[2])
     cluster.nodes[2].binary = old_binary

@@ -62,8 +62,7 @@ impl Cluster {
         }
     }
 
-    /// Starts three nodes that have HTTP ports and that [`Self::set_links`] can disconnect. Waits until leases are in
-    /// use.
+    /// Starts three nodes that have HTTP ports and that [`Self::set_links`] can disconnect.
     pub fn with_links(shards: usize, settings: &[&str]) -> Self {
         let mut cluster = Self::unstarted(shards, settings);
         cluster.args.extend(WITH_HTTP.map(String::from));
@@ -75,18 +74,7 @@ impl Cluster {
             }
         }
         cluster.start(&[1, 2, 3]);
-        cluster.wait_for_leases();
         cluster
-    }
-
-    /// Waits until every running node reports cluster protocol version 2, which introduced leases. The nodes need HTTP
-    /// ports.
-    pub fn wait_for_leases(&self) {
-        for &id in &self.running {
-            self[id].wait_for_metrics("version 2", |metrics| {
-                metrics.get("raudal_cluster_protocol_version") == Some(2.0)
-            });
-        }
     }
 
     /// Sets the state of the links in both directions between node `id` and each of `others`.

@@ -73,13 +73,12 @@ impl BucketDir {
         );
     }
 
-    /// Starts three nodes with [`Self::flags`], and waits until their protocol version allows tiering.
+    /// Starts three nodes with [`Self::flags`].
     pub fn start_cluster(&self) -> Cluster {
         let mut cluster = Cluster::unstarted(1, &[]);
         cluster.args.extend(self.flags(&[]));
         cluster.args.extend(WITH_HTTP.map(String::from));
         cluster.start(&[1, 2, 3]);
-        cluster.wait_for_leases();
         cluster
     }
 

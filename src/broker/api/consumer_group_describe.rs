@@ -16,6 +16,7 @@ pub(super) async fn handle<E: Env>(
     request: ConsumerGroupDescribeRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<ConsumerGroupDescribeResponse, CloseReason> {
+    context.client.offset_resets.note_description();
     let mut groups = Vec::new();
     for id in distinct(&request.group_ids, |id| id) {
         context

@@ -15,6 +15,7 @@ pub(super) async fn handle<E: Env>(
     request: DescribeGroupsRequest,
     context: &RequestContext<'_, E>,
 ) -> Result<DescribeGroupsResponse, CloseReason> {
+    context.client.offset_resets.note_description();
     let mut groups = Vec::new();
     for id in distinct(&request.groups, |id| id) {
         context

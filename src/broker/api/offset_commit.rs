@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::broker::coordinators::GroupRuntime;
-use crate::broker::session::{CloseReason, RequestContext, WithoutController, is_admin_tool};
+use crate::broker::session::{CloseReason, RequestContext, WithoutController};
 use crate::broker::state::Shard;
 use crate::protocol::wire::{
     CommitTopic, ErrorCode, OffsetCommitRequest, OffsetCommitResponse, PartitionOutcome, TopicOutcome,
@@ -32,9 +32,9 @@ async fn commit<E: Env>(
 ) -> Result<Vec<TopicOutcome>, ErrorCode> {
     let group_id = &request.group_id;
     let runtime = coordinator_for_commit(shard, group_id)?;
-    let is_tool = is_admin_tool(context.client_id);
+    let detector = &context.client.offset_resets;
     // Any other client may be a consumer, which must be able to commit while the cluster has no controller.
-    let without_controller = if is_tool {
+    let without_controller = if detector.is_tool() {
         WithoutController::Refuse
     } else {
         WithoutController::Log
@@ -44,26 +44,22 @@ async fn commit<E: Env>(
             &runtime,
             without_controller,
             |groups, operation_context| {
-                let commit =
-                    groups.describe_outside_commit(request, context.version, operation_context.image)?;
-                match is_tool {
-                    true => Some(commit.as_reset(group_id)),
-                    false => context.suspected_reset(group_id, &commit),
-                }
+                let commit = groups.describe_outside_commit(request, context.version, operation_context)?;
+                context.change_to_record(group_id, &commit)
             },
             |groups, operation_context| groups.commit_offsets(request, context.version, operation_context),
-            |topics| first_refusal(topics),
+            |topics| refusal_of_all(topics),
         )
         .await
+        .inspect_err(|_| detector.forget_commits())
 }
 
-/// Returns the first error of a partition that exists.
-fn first_refusal(topics: &[TopicOutcome]) -> Option<ErrorCode> {
-    let unknown = [ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, ErrorCode::UNKNOWN_TOPIC_ID];
+/// Returns the first error, if no offset was stored. Otherwise the refused offsets are not in the audit entry.
+fn refusal_of_all(topics: &[TopicOutcome]) -> Option<ErrorCode> {
     let partitions = topics.iter().flat_map(|topic| &topic.partitions);
-    partitions
-        .map(|partition| partition.error_code)
-        .find(|code| code.is_error() && !unknown.contains(code))
+    let mut codes = partitions.map(|partition| partition.error_code);
+    let first = codes.next()?;
+    (first.is_error() && codes.all(ErrorCode::is_error)).then_some(first)
 }
 
 /// Returns the group's coordinator, if it can accept an offset commit now. Commits are refused while the ISR of the

@@ -35,7 +35,6 @@ pub use leader_hints::add_leader_endpoint;
 pub use login::Login;
 pub use memory_charge::{ELEMENT_BYTES, FREE_BYTES, PARTITION_BYTES, decode_request};
 pub use mutation_quota::{MutationQuota, OverQuota, mutation_quota_exceeded};
-pub use offset_resets::is_admin_tool;
 pub use rejected_sequences::{ProducerPartition, RejectedSequences};
 pub use request_context::RequestContext;
 pub use request_frame::RequestFrame;

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use super::client_session::ClientSession;
 use crate::broker::api::versions;
 use crate::broker::state::{Meters, Shard};
-use crate::protocol::DASHBOARD_CLIENT_ID;
 use crate::protocol::wire::RequestHeader;
 use crate::runtime::env::Env;
 
@@ -22,7 +21,6 @@ pub struct RequestTiming {
     unanswered_count: Cell<usize>,
     /// The client id for the log of slow requests. It comes from the connection's first request other than Produce.
     client_id: OnceCell<Box<str>>,
-    is_dashboard: Cell<bool>,
 }
 
 impl RequestTiming {
@@ -31,7 +29,6 @@ impl RequestTiming {
             request_start: Cell::new(now),
             unanswered_count: Cell::new(0),
             client_id: OnceCell::new(),
-            is_dashboard: Cell::new(false),
         }
     }
 }
@@ -74,15 +71,8 @@ impl<E: Env> ClientSession<E> {
     pub fn remember_client_id(&self, frame: &[u8]) {
         self.timing.client_id.get_or_init(|| {
             let id = RequestHeader::client_id(frame).unwrap_or_default();
-            self.timing.is_dashboard.set(id == DASHBOARD_CLIENT_ID);
             id[..id.floor_char_boundary(MAX_CLIENT_ID_BYTES)].into()
         });
-    }
-
-    /// Returns whether the client is the dashboard, which would otherwise show its own samples as consumers' traffic.
-    #[inline]
-    pub fn is_dashboard(&self) -> bool {
-        self.timing.is_dashboard.get()
     }
 
     /// Counts the latest request as answered. This is not for Produce requests, which overlap. The response queue keeps
@@ -97,9 +87,7 @@ impl<E: Env> ClientSession<E> {
     pub(super) fn record_response(&self, shard: &Shard<E>, api_key: i16, latency: Duration) {
         self.timing.unanswered_count.update(|count| count - 1);
         shard.meters.unanswered.update(|count| count - 1);
-        if !self.is_dashboard() {
-            shard.meters.latencies.record(api_key, latency);
-        }
+        shard.meters.latencies.record(api_key, latency);
         if latency >= Duration::from_millis(shard.config.settings.slow_request_ms) {
             self.report_slow_request(shard, api_key, latency);
         }

@@ -44,6 +44,8 @@ pub struct Clients {
     pub security_warnings: WarningLimiter,
     /// Limits the audit entries for commits that only look like resets (`session/offset_resets.rs`).
     pub suspected_resets: WarningLimiter,
+    /// Limits the audit entries for the commits that are more likely a consumer's first.
+    pub first_commits: WarningLimiter,
 }
 
 /// Limits how many lines are logged in a period, which is usually a second.
@@ -100,6 +102,7 @@ impl Clients {
             warnings: WarningLimiter::default(),
             security_warnings: WarningLimiter::default(),
             suspected_resets: WarningLimiter::default(),
+            first_commits: WarningLimiter::default(),
         }
     }
 

@@ -22,7 +22,12 @@ pub(super) async fn delete_objects_of_deleted_topics<E: Env>(shard: &Shard<E>, b
     let interval = Duration::from_millis(config.settings.remote_task_interval_ms);
     let pause = Duration::from_millis(config.settings.retention_check_ms);
     let mut emptied_at = BTreeMap::<Uuid, Instant>::new();
+    let has_work = || {
+        let image = shard.replicas.applied_image();
+        !image.remote_deletions.is_empty() && works_for_cluster(shard, &image)
+    };
     loop {
+        shard.replicas.image_applied.until(has_work).await;
         E::sleep(interval).await;
         let image = shard.replicas.applied_image();
         if !works_for_cluster(shard, &image) || !bucket.is_sole_user() {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use super::offset_commit::{check_size, reserve_room};
 use super::offsets::{check_partition, find_topic};
-use super::{Coordinator, Membership};
-use crate::metadata::Image;
+use super::{Coordinator, Membership, OperationContext};
 use crate::metadata::audit::{Action, Change, FieldChange, Kind};
 use crate::protocol::ids::{Offset, PartitionIndex};
 use crate::protocol::wire::{OffsetCommitRequest, OffsetDeleteRequest};
@@ -29,9 +29,9 @@ impl OutsideCommit {
         (self.moves.iter()).any(|it| it.old.is_some_and(|old| it.new < old))
     }
 
-    pub fn as_reset(&self, group_id: &str) -> Change {
+    pub fn as_change(&self, group_id: &str, action: Action) -> Change {
         let fields = (self.moves.iter()).map(|it| offset_field(&it.topic, it.index, it.old, Some(it.new)));
-        Change::new(Kind::Group, group_id, Action::ResetOffsets).with_fields(fields)
+        Change::new(Kind::Group, group_id, action).with_fields(fields)
     }
 }
 
@@ -73,14 +73,15 @@ impl Coordinator {
         change.with_fields(fields).unless_empty()
     }
 
-    /// Describes [`Self::commit_offsets`], if the commit is no member's, is allowed and changes an offset.
+    /// Describes [`Self::commit_offsets`], if the commit is no member's and changes an offset. The offsets that would be
+    /// refused are left out.
     pub fn describe_outside_commit(
         &self,
         request: &OffsetCommitRequest,
         version: i16,
-        image: &Image,
+        context: &OperationContext<'_>,
     ) -> Option<OutsideCommit> {
-        if request.generation_id_or_member_epoch >= 0 {
+        if request.generation_id_or_member_epoch >= 0 || check_size(request).is_err() {
             return None;
         }
         let group = self.groups.get(request.group_id.as_str());
@@ -89,14 +90,18 @@ impl Coordinator {
             return None;
         }
         let mut moves = Vec::new();
+        let mut free_bytes = context.free_bytes;
         for wanted in &request.topics {
-            let topic = find_topic(image, &wanted.name, wanted.topic_id, version);
+            let topic = find_topic(context.image, &wanted.name, wanted.topic_id, version);
             for partition in &wanted.partitions {
                 let index = PartitionIndex(partition.partition_index);
                 let Ok(topic) = check_partition(topic, index) else {
                     continue;
                 };
                 let stored = group.and_then(|group| group.offsets.get(&topic.name, index));
+                if reserve_room(partition, stored, context.settings, &mut free_bytes).is_err() {
+                    continue;
+                }
                 let old = (stored.filter(|it| it.matches_topic_id(topic.id))).map(|it| it.offset);
                 let new = partition.committed_offset;
                 if old != Some(new) {

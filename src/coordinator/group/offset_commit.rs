@@ -3,6 +3,7 @@
 use super::offsets::{OFFSET_BYTES, check_partition, find_topic};
 use super::record::{Change, CommittedOffset};
 use super::{Coordinator, Group, Membership, OperationContext};
+use crate::config::Settings;
 use crate::metadata::{Image, Topic};
 use crate::protocol::ids::PartitionIndex;
 use crate::protocol::wire::{
@@ -44,11 +45,29 @@ pub fn errors_if_all_partitions_unknown(
 
 /// Refuses a commit whose records would be too large. Every record repeats the group id, which the request contains
 /// only once, so a small request could otherwise produce gigabytes of records.
-fn check_size(request: &OffsetCommitRequest) -> Result<(), ErrorCode> {
+pub(super) fn check_size(request: &OffsetCommitRequest) -> Result<(), ErrorCode> {
     let count: usize = request.topics.iter().map(|topic| topic.partitions.len()).sum();
     if count * (OFFSET_BYTES + request.group_id.len()) > MAX_COMMIT_BYTES {
         return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
     }
+    Ok(())
+}
+
+/// Checks the size of an offset's metadata, and deducts from `free_bytes` what the offset takes beyond the one that it
+/// replaces.
+pub(super) fn reserve_room(
+    commit: &CommitPartition,
+    replaced: Option<&CommittedOffset>,
+    settings: &Settings,
+    free_bytes: &mut usize,
+) -> Result<(), ErrorCode> {
+    let metadata_bytes = commit.committed_metadata.as_ref().map_or(0, |text| text.len());
+    if metadata_bytes > settings.max_offset_metadata_bytes {
+        return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
+    }
+    let added_bytes =
+        (OFFSET_BYTES + metadata_bytes).saturating_sub(replaced.map_or(0, CommittedOffset::bytes));
+    *free_bytes = (free_bytes.checked_sub(added_bytes)).ok_or(ErrorCode::INVALID_COMMIT_OFFSET_SIZE)?;
     Ok(())
 }
 
@@ -127,14 +146,14 @@ impl Group {
         retention_ms: i64,
         context: &mut OperationContext<'_>,
     ) -> Result<(), ErrorCode> {
-        let metadata = commit.committed_metadata.as_deref().unwrap_or_default();
-        if metadata.len() > context.settings.max_offset_metadata_bytes {
-            return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
-        }
+        let index = PartitionIndex(commit.partition_index);
+        // A pending offset is held in addition to the committed one.
+        let replaced = (self.offsets.get(&topic.name, index)).filter(|_| context.producer_id.is_none());
+        reserve_room(commit, replaced, context.settings, &mut context.free_bytes)?;
         let value = CommittedOffset {
             offset: commit.committed_offset,
             leader_epoch: commit.committed_leader_epoch,
-            metadata: metadata.to_owned(),
+            metadata: commit.committed_metadata.clone().unwrap_or_default(),
             commit_ms: context.wall_ms,
             expire_ms: if retention_ms == -1 {
                 -1
@@ -143,25 +162,8 @@ impl Group {
             },
             topic_id: topic.id,
         };
-        let replaced_bytes = match context.producer_id {
-            // A pending offset is held in addition to the committed one.
-            Some(_) => 0,
-            None => self
-                .offsets
-                .get(&topic.name, PartitionIndex(commit.partition_index))
-                .map_or(0, CommittedOffset::bytes),
-        };
-        let added_bytes = value.bytes().saturating_sub(replaced_bytes);
-        context.free_bytes = context
-            .free_bytes
-            .checked_sub(added_bytes)
-            .ok_or(ErrorCode::INVALID_COMMIT_OFFSET_SIZE)?;
         self.emit(
-            Change::Offset(
-                topic.name.to_string(),
-                PartitionIndex(commit.partition_index),
-                Some(value),
-            ),
+            Change::Offset(topic.name.to_string(), index, Some(value)),
             context,
         );
         Ok(())

@@ -45,7 +45,6 @@ impl HttpError {
 pub struct Viewer {
     /// The viewer's principal. It is `None` if the node has neither authentication nor ACLs.
     pub principal: Option<String>,
-    pub is_subject_to_acls: bool,
     /// The password that the viewer logged in with, so that doctor can connect as the same user.
     pub password: Option<Password>,
     pub rights: Rights,
@@ -187,7 +186,6 @@ impl Access {
         Ok(Viewer {
             rights,
             principal: Some(identity.principal),
-            is_subject_to_acls: identity.is_subject_to_acls,
             password,
         })
     }

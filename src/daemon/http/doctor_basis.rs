@@ -5,6 +5,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::tables::{GroupTable, PartitionState, Survey};
+use crate::coordinator::group::shortened;
 use crate::tools::doctor::{Finding, Report};
 
 /// The findings about the states of partitions, which change together.
@@ -121,9 +122,43 @@ impl Facts<'_> {
 
     /// Hashes whether the group exists, its number of members, and whether it lags in `topic`.
     fn hash_group(&self, id: &str, topic: Option<&str>, hasher: &mut DefaultHasher) {
-        let mut rows = self.groups.rows.iter().filter(|row| row.id == id);
-        let row = rows.find(|row| topic.is_none() || row.topic.as_deref() == topic);
-        row.map(|row| (row.members, topic.is_some() && row.lag_records == Some(0)))
-            .hash(hasher);
+        let id = shortened(id);
+        let rows = || self.groups.rows.iter().filter(|row| row.id == id);
+        // A share group's row names no topic.
+        rows().next().map(|row| row.members).hash(hasher);
+        let in_topic = rows().find(|row| topic.is_some() && row.topic.as_deref() == topic);
+        in_topic.map(|row| row.lag_records == Some(0)).hash(hasher);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tools::doctor::Severity;
+
+    #[test]
+    fn a_finding_about_a_queue_goes_once_the_group_has_members() {
+        for id in ["workers".to_owned(), "w".repeat(300)] {
+            let finding = Finding {
+                id: "queue-unattended",
+                severity: Severity::Warning,
+                subject: format!("group {id}, topic jobs"),
+                evidence: String::new(),
+                figures: Default::default(),
+                remedy: String::new(),
+            };
+            let basis = |members| {
+                let mut groups = GroupTable::default();
+                groups.rows.push(Default::default());
+                groups.rows[0].id = shortened(&id);
+                groups.rows[0].members = Some(members);
+                let facts = Facts {
+                    survey: &Survey::default(),
+                    groups: &groups,
+                };
+                facts.basis_of(&finding)
+            };
+            assert!(basis(0) == basis(0) && basis(0) != basis(1));
+        }
     }
 }

@@ -12,16 +12,17 @@ use serde_json::{Value, json};
 use tokio::task::{JoinError, spawn_blocking, spawn_local};
 
 use super::access::Viewer;
+use super::collector::MetricsCollector;
 use super::doctor_basis::{Examination, Facts};
+use super::doctor_batches;
 use super::tables::{Survey, Tables};
 use crate::client::{self, Cluster, Login};
 use crate::config::NodeConfig;
 use crate::metadata::Image;
-use crate::protocol::DASHBOARD_CLIENT_ID;
 use crate::security::listener::{ListenerConfig, SaslMechanism};
 use crate::security::tls::{self, ClientAuth, Tls};
 use crate::security::trust::ServerVerifier;
-use crate::tools::doctor::{self, Report};
+use crate::tools::doctor::{self, BatchSource, Report};
 
 /// A viewer's report is renewed when it is this old. A run that failed or is outdated is repeated sooner.
 const RENEW_AFTER: Duration = Duration::from_secs(30);
@@ -58,7 +59,7 @@ struct FinishedRun {
 
 /// Starts doctor's runs, and keeps each viewer's latest report.
 pub struct DoctorRunner {
-    config: Arc<NodeConfig>,
+    collector: Rc<MetricsCollector>,
     bootstraps: Vec<String>,
     tables: Rc<Tables>,
     is_running: Cell<bool>,
@@ -67,9 +68,9 @@ pub struct DoctorRunner {
 }
 
 impl DoctorRunner {
-    pub fn new(config: Arc<NodeConfig>, bootstraps: Vec<String>, tables: Rc<Tables>) -> Rc<Self> {
+    pub fn new(collector: Rc<MetricsCollector>, bootstraps: Vec<String>, tables: Rc<Tables>) -> Rc<Self> {
         Rc::new(Self {
-            config,
+            collector,
             bootstraps,
             tables,
             is_running: Cell::new(false),
@@ -94,9 +95,13 @@ impl DoctorRunner {
         let mut current = examination.map(|examination| examination.still_true(&facts));
         // Viewers without a login share one report, and only those on this host may see what records hold.
         if let Some(current) = &mut current
-            && viewer.rights.check_records_are_shown(&self.config).is_err()
+            && viewer
+                .rights
+                .check_records_are_shown(&self.collector.config)
+                .is_err()
         {
-            remove_record_keys(&mut current.report);
+            // This finding quotes a record's key.
+            current.report.findings.retain(|finding| finding.id != "hot-key");
         }
         let is_outdated = current.as_ref().is_some_and(|current| current.is_outdated);
         let is_due = latest.is_none_or(|run| run.outcome.is_err() || run.ended.elapsed() >= RENEW_AFTER);
@@ -118,13 +123,18 @@ impl DoctorRunner {
 
     /// Runs doctor on a blocking thread, and stores the result as the viewer's latest. The report is tied to the facts
     /// from before the run, so that a change during the run outdates it too.
-    async fn run(self: Rc<Self>, viewer: Viewer, survey: Rc<Survey>) {
+    async fn run(self: Rc<Self>, mut viewer: Viewer, survey: Rc<Survey>) {
         let groups = self.tables.groups().await;
-        let config = self.config.clone();
+        let config = self.collector.config.clone();
         let bootstraps = self.bootstraps.clone();
         let principal = viewer.principal.clone();
         let image = survey.image.clone();
-        let outcome = spawn_blocking(move || examine(&config, &bootstraps, viewer, &image)).await;
+        let rights = std::mem::take(&mut viewer.rights);
+        let (source, queries) = doctor_batches::channel();
+        let answering = spawn_local(queries.answer(self.collector.clone(), image.clone(), rights));
+        let outcome = spawn_blocking(move || examine(&config, &bootstraps, viewer, &image, source)).await;
+        // Doctor may have given up on a thread that still holds the source.
+        answering.abort();
         let outcome = outcome.unwrap_or_else(|error| Err(error.into()));
         let facts = Facts {
             survey: &survey,
@@ -150,15 +160,15 @@ fn examine(
     bootstraps: &[String],
     viewer: Viewer,
     image: &Image,
+    source: BatchSource,
 ) -> Result<Report, RunError> {
     let Endpoint {
         listener,
         bootstrap,
         login,
     } = choose_endpoint(config, bootstraps, &viewer, image).ok_or(RunError::NoUsableListener)?;
-    let connects_as_node = login.is_none();
     let options = client::Options {
-        client_id: DASHBOARD_CLIENT_ID.to_owned(),
+        client_id: "raudal-dashboard".to_owned(),
         connect_timeout: TIMEOUT,
         request_timeout: TIMEOUT,
         retry_timeout: TIMEOUT,
@@ -171,23 +181,11 @@ fn examine(
         login,
     };
     let mut cluster = Cluster::connect(bootstrap, options)?;
-    let mut report = doctor::examine(
-        &mut cluster,
-        &doctor::Options {
-            interval: SAMPLE_INTERVAL,
-            timeout: TIMEOUT,
-        },
-    )?;
-    // Doctor has read records with the node's permissions, and the viewer's ACLs may not allow reading them.
-    if connects_as_node && viewer.is_subject_to_acls {
-        remove_record_keys(&mut report);
-    }
-    Ok(report)
-}
-
-/// Removes the findings that quote a record's key.
-fn remove_record_keys(report: &mut Report) {
-    report.findings.retain(|finding| finding.id != "hot-key");
+    let options = doctor::Options {
+        interval: SAMPLE_INTERVAL,
+        timeout: TIMEOUT,
+    };
+    Ok(doctor::examine(&mut cluster, &options, Some(source))?)
 }
 
 /// A listener through which doctor can connect, and the login to use there.

@@ -6,6 +6,7 @@ mod audit;
 mod browsing;
 mod collector;
 mod doctor_basis;
+mod doctor_batches;
 mod doctor_runner;
 mod files;
 mod group;

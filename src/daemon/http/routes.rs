@@ -67,10 +67,10 @@ impl Routes {
         let collector = Rc::new(MetricsCollector::new(config.clone(), shards));
         let tables = Tables::new(collector.clone(), lease.clone());
         Rc::new(Self {
-            access: Access::new(config.clone(), names, is_loopback),
+            access: Access::new(config, names, is_loopback),
             is_ready,
             lease,
-            doctor: DoctorRunner::new(config, bootstraps, tables.clone()),
+            doctor: DoctorRunner::new(collector.clone(), bootstraps, tables.clone()),
             collector,
             tables,
             browsing: Browsing::default(),

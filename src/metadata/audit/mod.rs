@@ -53,6 +53,7 @@ coded!(Action, "audited action" {
     SetLogLevel = 9 "set-log-level",
     ChangeQuorum = 10 "change-quorum",
     Recover = 11 "recover",
+    CommitOffsets = 12 "commit-offsets",
 });
 
 structs! {

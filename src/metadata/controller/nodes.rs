@@ -66,8 +66,8 @@ impl RegisterNode {
             is_cordoned,
             ..self.node
         });
-        // A standalone node has no other node to wait for before it raises the protocol version. The upgrade goes into
-        // this entry, because an entry of its own would add syncs to the start.
+        // A standalone node that has been upgraded has no other node to wait for before it raises the protocol version.
+        // That goes into this entry, because an entry of its own would add syncs to the start.
         if proposal.config.is_standalone() && proposal.draft.protocol_version < ProtocolVersion::NEWEST {
             proposal.add(ProtocolUpgrade {
                 version: ProtocolVersion::NEWEST,

@@ -84,7 +84,7 @@ pub fn check_can_restore(image: &Image) -> Result<(), ApiError> {
     if image.protocol_version >= ProtocolVersion::RESTORES {
         Ok(())
     } else {
-        // The command retries after this code, which a new cluster needs until all of its nodes have started.
+        // The command retries after this code, so it can wait for the end of a rolling upgrade.
         Err(ErrorCode::REQUEST_TIMED_OUT.because("not every node has been upgraded and has run yet"))
     }
 }

@@ -10,7 +10,7 @@ use super::store::{Store, StoredSnapshot};
 use super::wal::Wal;
 use super::{DEFAULT_SNAPSHOT_AFTER_BYTES, ELECTION_TICKS, Quorum};
 use crate::metadata::meta_properties::MetaProperties;
-use crate::metadata::{ClusterIdentity, Founding, Image, Record};
+use crate::metadata::{ClusterIdentity, Founding, Image, ProtocolUpgrade, ProtocolVersion, Record};
 use crate::protocol::ids::{NodeId, RaftId, TopicIdPartition, Uuid};
 use crate::runtime::env::{At, Disk};
 use crate::storage::log::{list_missing_logs, partition_dir};
@@ -66,6 +66,10 @@ impl<D: Disk> Quorum<D> {
             .into(),
         );
         let snapshot = if is_founder {
+            // Only a cluster that an earlier release has founded needs an earlier version. Starting with one would leave
+            // the first changes out of the audit trail, and the first leaders without leases.
+            let version = ProtocolVersion::NEWEST;
+            records.insert(1, ProtocolUpgrade { version }.into());
             StoredSnapshot {
                 index: 1,
                 term: 1,

@@ -54,6 +54,8 @@ fn request_for(group: &ExportedGroup, topics: &BTreeMap<Uuid, &RestoredTopic<'_>
 fn commit(cluster: &mut Cluster, request: &OffsetCommitRequest) -> Result<()> {
     let group = &request.group_id;
     let committed = cluster.with_coordinator(group, |coordinator| {
+        // By this request the broker knows that the commit is a tool's, and gives it an audit entry without any limit.
+        coordinator.describe_group(group)?;
         let code = first_error(&coordinator.call(request)?.topics);
         check(code, None, || format!("restore the offsets of group {group}"))
     });

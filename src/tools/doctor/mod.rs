@@ -9,6 +9,7 @@ mod snapshot;
 
 use std::time::Duration;
 
+pub use gather::{BatchQuery, BatchSource};
 pub use report::{Finding, Report, Severity};
 
 use crate::client::{self, Cluster};
@@ -33,9 +34,13 @@ impl Default for Options {
 }
 
 /// Examines the cluster, which blocks for at least the interval. Fails only if the cluster returns no metadata.
-/// Anything else that cannot be read is listed in [`Report::unchecked`].
-pub fn examine(cluster: &mut Cluster, options: &Options) -> client::Result<Report> {
-    let (snapshot, unchecked) = gather::observe(cluster, options)?;
+/// Anything else that cannot be read is listed in [`Report::unchecked`]. Without a `source`, stored batches are fetched.
+pub fn examine(
+    cluster: &mut Cluster,
+    options: &Options,
+    source: Option<BatchSource>,
+) -> client::Result<Report> {
+    let (snapshot, unchecked) = gather::observe(cluster, options, source)?;
     let examined = format!(
         "cluster {}: {}, {}, {} and {}",
         snapshot.cluster_id,

@@ -8,13 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{ImportError, Report};
 use crate::config::NodeConfig;
 use crate::metadata::controller::{Operation, Proposal};
-use crate::metadata::{CredentialChange, Image, ProtocolUpgrade, ProtocolVersion, Record};
+use crate::metadata::{CredentialChange, Image, ProtocolVersion, Record};
 use crate::protocol::ids::Uuid;
 use crate::protocol::wire::{
     AlterClientQuotasRequest, CreateAclsRequest, DecodeError, EntityPart, NewAcl, QuotaOperation,
     QuotasToAlter, Reader, Secret, structs,
 };
-use crate::security::quotas::QuotaKind;
 use crate::security::sasl::scram::{Credential, ITERATIONS, Mechanism};
 use crate::security::users::{MAX_SALT_BYTES, MAX_USER_NAME_BYTES, MAX_USERS};
 
@@ -162,22 +161,15 @@ impl Access {
         Ok(())
     }
 
-    /// Returns the records for the quotas. If any needs more than the first protocol version, they start with the record
-    /// that raises the version, which a cluster would otherwise write only after its start.
     fn quota_records(&self, config: &NodeConfig, report: &mut Report) -> Vec<Record> {
-        let version = ProtocolVersion::ALL_QUOTAS;
         let mut image = Image::default();
-        image.protocol_version = version;
+        image.protocol_version = ProtocolVersion::NEWEST;
         let mut random = || fastrand::u64(..);
         let mut proposal = Proposal::new(&image, config, &mut random);
         self.add_quotas(&mut proposal, report);
         let mut records = proposal.into_records();
         // The proposal also holds a decoy key, which must come from the controller's secure random numbers instead.
         records.retain(|record| matches!(record, Record::QuotaChange(_)));
-        let needs_version = |record: &Record| matches!(record, Record::QuotaChange(change) if !change.rates.kinds().all(QuotaKind::is_byte_rate));
-        if records.iter().any(needs_version) {
-            records.insert(0, ProtocolUpgrade { version }.into());
-        }
         records
     }
 

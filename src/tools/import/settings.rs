@@ -8,7 +8,7 @@ use crate::config::{
     Overrides, REMOTE_STORAGE_ENABLE, SettingError, Settings, check_broker_override, check_group_override,
     check_topic_override, is_tiered,
 };
-use crate::metadata::{GroupOverrides, Override, ProtocolUpgrade, ProtocolVersion, Record};
+use crate::metadata::{GroupOverrides, Override, Record};
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::resource_type::GROUP;
 
@@ -75,8 +75,7 @@ pub fn broker_overrides(metadata: &Metadata, brokers: &[BrokerId], report: &mut 
     kept
 }
 
-/// Returns the records for the settings of groups. If there are any, they start with the record that raises the protocol
-/// version, which a cluster would otherwise write only after its start.
+/// Returns the records for the settings of groups.
 pub fn group_records(metadata: &Metadata, report: &mut Report) -> Vec<Record> {
     let check: CheckOverride = |name, value| check_group_override(&Settings::default(), name, value);
     let mut records = Vec::new();
@@ -84,10 +83,6 @@ pub fn group_records(metadata: &Metadata, report: &mut Report) -> Vec<Record> {
         let settings = Override::list(&supported(given, check, &format!("group {id}"), report));
         let group_id = id.clone();
         records.extend((!settings.is_empty()).then(|| GroupOverrides { group_id, settings }.into()));
-    }
-    if !records.is_empty() {
-        let version = ProtocolVersion::SHARE_GROUPS;
-        records.insert(0, ProtocolUpgrade { version }.into());
     }
     records
 }

@@ -44,13 +44,11 @@ impl ResponseBuilder {
             });
             if let Some((slice, local_topic)) = slice.as_ref().zip(local_topic.as_ref()) {
                 plan.first_index = index_in_plan + 1;
-                if !client.is_dashboard() {
-                    let record_count = (slice.next_offset - cached.request.fetch_offset).max(0) as usize;
-                    local_topic.traffic.fetched.add(record_count, slice.len);
-                    shard.meters.traffic.fetched.add(record_count, slice.len);
-                    if let Some(Some(replica)) = local_topic.replicas().get(index.position()) {
-                        shard.replicas.activity.count_fetch(replica, slice.len);
-                    }
+                let record_count = (slice.next_offset - cached.request.fetch_offset).max(0) as usize;
+                local_topic.traffic.fetched.add(record_count, slice.len);
+                shard.meters.traffic.fetched.add(record_count, slice.len);
+                if let Some(Some(replica)) = local_topic.replicas().get(index.position()) {
+                    shard.replicas.activity.count_fetch(replica, slice.len);
                 }
             }
             add_leader_endpoint(

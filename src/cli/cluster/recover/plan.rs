@@ -9,7 +9,10 @@ use serde::Serialize;
 use crate::cli::text::joined;
 use crate::config::is_tiered;
 use crate::metadata::audit::{Action, Change, FieldChange, Kind, Origin};
-use crate::metadata::{Image, NodeRemoval, Partition, PartitionChange, Record, ReplayError, Replica};
+use crate::metadata::{
+    Image, NodeRemoval, Partition, PartitionChange, ProtocolUpgrade, ProtocolVersion, Record, ReplayError,
+    Replica,
+};
 use crate::protocol::ids::{LeaderEpoch, NodeId, ProducerId, ShardId, Uuid};
 use crate::storage::dirs::{DataDir, DataDirs};
 use crate::storage::log::{IDENTITY_FILE, parse_identity, partition_dir};
@@ -116,25 +119,30 @@ pub fn standalone_image(before: &Image, node: NodeId) -> Result<Image, ReplayErr
             );
         }
     }
-    if before.has_audit_trail() {
-        let nodes = joined(before.nodes.keys(), ",");
-        let change = Change::new(Kind::Cluster, "", Action::Recover).with_fields([FieldChange::new(
-            "nodes",
-            Some(nodes),
-            Some(node),
-        )]);
-        let now_ms = jiff::Timestamp::now().as_millisecond();
-        records.push(
-            before
-                .audit
-                .next_entry(now_ms, Origin::of_node(node), change)
-                .into(),
-        );
-    }
+    let version = ProtocolVersion::NEWEST;
+    records.push(ProtocolUpgrade { version }.into());
+    let nodes = FieldChange::new("nodes", Some(joined(before.nodes.keys(), ",")), Some(node));
+    let change = Change::new(Kind::Cluster, "", Action::Recover).with_fields([nodes]);
+    let now_ms = jiff::Timestamp::now().as_millisecond();
+    let entry = before.audit.next_entry(now_ms, Origin::of_node(node), change);
+    records.push(entry.into());
     let mut image = before.clone();
     records.iter().try_for_each(|record| image.replay(record))?;
     image.controller = node;
     image.nodes.entry(node).and_modify(|own| own.is_cordoned = false);
     image.next_producer_id = ProducerId(before.next_producer_id.0.saturating_add(SKIPPED_PRODUCER_IDS));
     Ok(image)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_recovery_of_an_earlier_releases_cluster_is_the_first_entry_of_its_audit_trail() {
+        let after = standalone_image(&Image::default(), NodeId(1)).unwrap();
+        assert!(after.has_audit_trail());
+        let actions = after.audit.entries(..).map(|entry| entry.change.action);
+        assert_eq!(Vec::from_iter(actions), [Action::Recover]);
+    }
 }

@@ -54,6 +54,13 @@ impl Sums {
     }
 }
 
+/// Returns a key that is lowest for the worst row. First come the queues whose dead letters wait, then those whose
+/// backlog is unknown and so may be large, and then the others by their backlog.
+fn rank(sums: Option<Sums>) -> impl Ord {
+    let known = sums.unwrap_or_default();
+    Reverse((known.waiting_dead_letters > 0, sums.is_none(), known.backlog))
+}
+
 impl Row for QueueRow {
     fn texts(&self) -> impl Iterator<Item = &str> {
         [self.name.as_str(), self.topic.as_str()].into_iter()
@@ -107,7 +114,7 @@ impl QueueTable {
             }
         }
         let mut rows: Vec<_> = rows.into_values().collect();
-        rows.sort_by_key(|row| Reverse(row.sums.map(|sums| (sums.waiting_dead_letters > 0, sums.backlog))));
+        rows.sort_by_key(|row| rank(row.sums));
         Self { rows }
     }
 
@@ -121,5 +128,23 @@ impl QueueTable {
             .iter()
             .filter(|row| row.id == group || row.name == group);
         listing::page(&Vec::from_iter(of_group.cloned()), query)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waiting_dead_letters_are_worst_and_an_unknown_backlog_is_worse_than_a_large_one() {
+        let sums = |waiting_dead_letters, backlog| {
+            Some(Sums {
+                waiting_dead_letters,
+                backlog,
+                ..Sums::default()
+            })
+        };
+        let worst_first = [sums(1, 1), None, sums(0, 900), sums(0, 0)];
+        assert!(worst_first.is_sorted_by(|a, b| rank(*a) < rank(*b)));
     }
 }

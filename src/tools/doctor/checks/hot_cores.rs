@@ -97,16 +97,47 @@ fn remedy(
         .iter()
         .filter(|&&id| !has_follower(snapshot.node_of(id)) && !snapshot.is_kafka());
     // Another shard of the same node is preferred, because no data has to be copied.
-    match destinations.min_by_key(|&&id| snapshot.node_of(id) != snapshot.node_of(hottest)) {
-        Some(to) => format!(
-            "Run `raudal cluster move --from {} --to {to} {} {}`.",
-            snapshot.node_of(hottest),
-            shell_operand(&name.topic),
-            name.partition
+    let destination = destinations.min_by_key(|&&id| snapshot.node_of(id) != snapshot.node_of(hottest));
+    let follower = (cooler.iter()).find(|id| partition.isr.contains(id) && !snapshot.is_kafka());
+    let operands = format!("{} {}", shell_operand(&name.topic), name.partition);
+    match (destination, follower) {
+        (Some(to), _) => {
+            let from = snapshot.node_of(hottest);
+            format!("Run `raudal cluster move --from {from} --to {to} {operands}`.")
+        }
+        (None, Some(&to)) => format!(
+            "Run `raudal cluster lead --to {} {operands}`.",
+            snapshot.node_of(to)
         ),
-        None => format!(
+        (None, None) => format!(
             "Make broker {} the first replica of {name} with kafka-reassign-partitions.sh.",
             cooler[0]
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_leadership_is_handed_over_if_every_node_has_a_replica() {
+        let brokers = [1, 2, 3].map(BrokerId);
+        let partition = Partition {
+            replicas: brokers.into(),
+            isr: brokers.into(),
+            ..Default::default()
+        };
+        let (snapshot, name) = (ClusterSnapshot::default(), PartitionName::new("orders", 4));
+        assert_eq!(
+            remedy(
+                &snapshot,
+                brokers[0],
+                &name,
+                &partition,
+                vec![brokers[2], brokers[1]]
+            ),
+            "Run `raudal cluster lead --to 3 orders 4`."
+        );
     }
 }

@@ -25,8 +25,10 @@ fn batches_per_s(summary: &BatchSummary) -> f64 {
 fn check_topic(name: &str, topic: &Topic) -> Option<Finding> {
     topic.partitions.iter().find_map(|(index, partition)| {
         // Transactional batches are skipped, because lingering cannot make a batch larger than its transaction.
-        let tail = partition.tail.as_ref().filter(|tail| tail.batches >= MIN_BATCHES && !tail.is_transactional)?;
-let records = tail.records as f64 / tail.batches as f64; let bytes = tail.bytes as f64 / tail.batches as f64;
+        let tail = partition.tail.as_ref();
+        let tail = tail.filter(|tail| tail.batches >= MIN_BATCHES && !tail.is_transactional)?;
+        let records = tail.records as f64 / tail.batches as f64;
+        let bytes = tail.bytes as f64 / tail.batches as f64;
         let rate = batches_per_s(tail);
         let is_wasteful = records <= MAX_MEAN_RECORDS
             && bytes <= MAX_MEAN_BYTES

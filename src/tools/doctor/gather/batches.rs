@@ -1,15 +1,15 @@
-//! Chooses which stored batches to read, and fetches them: the newest and oldest batches of logs, and the first batch
+//! Chooses which stored batches to read, and reads them: the newest and oldest batches of logs, and the first batch
 //! that each lagging group has yet to read.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::batch_reader::{BatchQuery, BatchReader, BatchSource};
 use super::batch_summary::BatchSummarizer;
 use super::worker_pool::{JobContext, WorkerPool};
-use crate::client::{self, Connection, PartitionName, check};
+use crate::client::{self, PartitionName};
 use crate::protocol::batch::batches;
 use crate::protocol::ids::{BrokerId, Offset, Uuid};
-use crate::protocol::wire::{ErrorCode, FetchPartition, FetchRequest, FetchTopic};
 use crate::tools::doctor::report::{Cause, UncheckedList};
 use crate::tools::doctor::snapshot::{
     BatchSummary, ClusterSnapshot, LogOffsets, Partition, RECENT_S, Unread,
@@ -52,14 +52,29 @@ struct PlannedRead {
     purpose: Purpose,
     name: PartitionName,
     topic_id: Uuid,
+    leader: BrokerId,
     from: Offset,
     /// The log's end offset in the second sample.
     end: Offset,
 }
 
-/// All the reads from one broker, which one thread makes over one connection.
+impl PlannedRead {
+    fn query(&self, from: Offset, max_bytes: usize) -> BatchQuery {
+        BatchQuery {
+            name: self.name.clone(),
+            topic_id: self.topic_id,
+            leader: self.leader,
+            from,
+            end: self.end,
+            max_bytes: max_bytes as u32,
+        }
+    }
+}
+
+/// All the reads from one broker, which one thread makes.
 struct BrokerReads {
     address: String,
+    source: Option<BatchSource>,
     reads: Vec<PlannedRead>,
 }
 
@@ -69,8 +84,13 @@ enum ReadResult {
 }
 
 /// Reads the chosen batches, and adds what they show to the snapshot's partitions and committed offsets.
-pub fn read(pool: &WorkerPool, snapshot: &mut ClusterSnapshot, unchecked: &mut UncheckedList) {
-    let jobs = plan_reads(snapshot, unchecked);
+pub fn read(
+    pool: &WorkerPool,
+    source: Option<BatchSource>,
+    snapshot: &mut ClusterSnapshot,
+    unchecked: &mut UncheckedList,
+) {
+    let jobs = plan_reads(source, snapshot, unchecked);
     let results = pool.run(
         "batches of brokers",
         jobs,
@@ -109,7 +129,11 @@ pub fn read(pool: &WorkerPool, snapshot: &mut ClusterSnapshot, unchecked: &mut U
 }
 
 /// Chooses the reads, and groups them by the partitions' leaders.
-fn plan_reads(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedList) -> Vec<BrokerReads> {
+fn plan_reads(
+    source: Option<BatchSource>,
+    snapshot: &ClusterSnapshot,
+    unchecked: &mut UncheckedList,
+) -> Vec<BrokerReads> {
     let mut starts = choose_committed_offsets(snapshot, unchecked);
     starts.extend(choose_heads_and_tails(snapshot, unchecked));
     let mut by_leader = BTreeMap::<BrokerId, Vec<PlannedRead>>::new();
@@ -123,6 +147,7 @@ fn plan_reads(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedList) -> Vec<
             purpose,
             name,
             topic_id: topic.id,
+            leader,
             from,
             end: log.end,
         };
@@ -133,6 +158,7 @@ fn plan_reads(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedList) -> Vec<
         .filter_map(|(id, reads)| {
             Some(BrokerReads {
                 address: snapshot.brokers.get(&id)?.address.clone(),
+                source: source.clone(),
                 reads,
             })
         })
@@ -265,40 +291,47 @@ fn choose_heads_and_tails(snapshot: &ClusterSnapshot, unchecked: &mut UncheckedL
 
 /// Makes one broker's reads, and returns the results of those that succeeded.
 fn read_from_broker(job: BrokerReads, context: &mut JobContext) -> Vec<(PlannedRead, ReadResult)> {
-    let BrokerReads { address, reads } = job;
+    let BrokerReads {
+        address,
+        source,
+        reads,
+    } = job;
     const WHAT: &str = "samples of batches";
-    let opened = context.open(&address);
-    let Some(mut broker) = context.unchecked.ok_or_add(WHAT, reads.len(), opened) else {
+    let opened = match source {
+        Some(source) => Ok(BatchReader::Source(source)),
+        None => (context.open(&address)).map(|broker| BatchReader::Fetching(broker.into())),
+    };
+    let Some(mut reader) = context.unchecked.ok_or_add(WHAT, reads.len(), opened) else {
         return Vec::new();
     };
     let attempt = |read: PlannedRead| {
         let found = context.try_request(WHAT, 1, || match read.purpose {
-            Purpose::Tail => summarize(&mut broker, &read, TAIL_BYTES),
-            Purpose::Head => summarize(&mut broker, &read, HEAD_BYTES),
-            Purpose::CommittedOffset => find_unread(&mut broker, &read),
+            Purpose::Tail => summarize(&mut reader, &read, TAIL_BYTES),
+            Purpose::Head => summarize(&mut reader, &read, HEAD_BYTES),
+            Purpose::CommittedOffset => find_unread(&mut reader, &read),
         })?;
         Some((read, found))
     };
     reads.into_iter().filter_map(attempt).collect()
 }
 
-/// Fetches about `max_bytes` of batches from the start of the read, and summarizes them.
-fn summarize(broker: &mut Connection, read: &PlannedRead, max_bytes: usize) -> client::Result<ReadResult> {
+/// Reads about `max_bytes` of batches from the start of the read, and summarizes them.
+fn summarize(reader: &mut BatchReader, read: &PlannedRead, max_bytes: usize) -> client::Result<ReadResult> {
     let mut summarizer = BatchSummarizer::new(read.from);
     let mut left_bytes = max_bytes;
     for _ in 0..MAX_FETCHES_PER_READ {
         if summarizer.next_offset() < read.end && left_bytes > 0 {
-            let bytes = fetch(broker, read, summarizer.next_offset(), left_bytes)?;
-            left_bytes = left_bytes.saturating_sub(summarizer.add(bytes));
+            let bytes = reader.read(read.query(summarizer.next_offset(), left_bytes))?;
+            left_bytes = left_bytes.saturating_sub(summarizer.add(&bytes));
         }
     }
     Ok(ReadResult::Summary(Box::new(summarizer.finish())))
 }
 
 /// Finds out what a group would read next at its committed offset.
-fn find_unread(broker: &mut Connection, read: &PlannedRead) -> client::Result<ReadResult> {
-    let bytes = fetch(broker, read, read.from, COMMITTED_OFFSET_BYTES)?;
-    let headers: Vec<_> = batches(bytes).flatten().map(|(header, _)| header).collect();
+fn find_unread(reader: &mut BatchReader, read: &PlannedRead) -> client::Result<ReadResult> {
+    let bytes = reader.read(read.query(read.from, COMMITTED_OFFSET_BYTES))?;
+    let headers: Vec<_> = batches(&bytes).flatten().map(|(header, _)| header).collect();
     let holds_records = headers
         .iter()
         .find(|header| !header.is_control() && header.record_count > 0);
@@ -309,43 +342,4 @@ fn find_unread(broker: &mut Connection, read: &PlannedRead) -> client::Result<Re
         }
         _ => Unread::Unknown,
     }))
-}
-
-/// Fetches from the partition once, and returns the record bytes, which borrow the connection's buffer.
-fn fetch<'a>(
-    broker: &'a mut Connection,
-    read: &PlannedRead,
-    fetch_offset: Offset,
-    max_bytes: usize,
-) -> client::Result<&'a [u8]> {
-    let PartitionName { topic, partition } = read.name.clone();
-    let max_bytes = max_bytes as i32;
-    let partitions = vec![FetchPartition {
-        partition,
-        fetch_offset,
-        partition_max_bytes: max_bytes,
-        ..Default::default()
-    }];
-    let topics = vec![FetchTopic {
-        topic,
-        topic_id: read.topic_id,
-        partitions,
-    }];
-    let mut response = broker.call(&FetchRequest {
-        max_bytes,
-        topics,
-        ..Default::default()
-    })?;
-    broker.throttle(response.throttle_time_ms);
-    let found = response
-        .responses
-        .pop()
-        .and_then(|mut topic| topic.partitions.pop())
-        .unwrap_or_default();
-    check(response.error_code, None, || format!("read {}", read.name))?;
-    // An offset out of range is not reported, because retention may have deleted the records since the first sample.
-    if found.error_code != ErrorCode::OFFSET_OUT_OF_RANGE {
-        check(found.error_code, None, || format!("read {}", read.name))?;
-    }
-    Ok(found.records.in_frame(broker.frame()))
 }

@@ -4,6 +4,7 @@
 //! Nothing here changes the cluster. In particular, a group is read from the broker that lists it, because
 //! FindCoordinator would create `__consumer_offsets`.
 
+mod batch_reader;
 mod batch_summary;
 mod batches;
 mod broker_sample;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+pub use self::batch_reader::{BatchQuery, BatchSource};
 use self::broker_sample::{BrokerSample, DiskSpace, LogDir, Round, SampleTarget};
 use self::worker_pool::WorkerPool;
 use super::Options;
@@ -32,7 +34,11 @@ const MAX_PARTITIONS: usize = 200_000;
 
 /// Returns a snapshot of the cluster, and the list of what could not be read. Fails only if the bootstrap broker cannot
 /// be reached or returns no metadata.
-pub fn observe(cluster: &mut Cluster, options: &Options) -> client::Result<(ClusterSnapshot, UncheckedList)> {
+pub fn observe(
+    cluster: &mut Cluster,
+    options: &Options,
+    source: Option<BatchSource>,
+) -> client::Result<(ClusterSnapshot, UncheckedList)> {
     let mut unchecked = UncheckedList::default();
     let mut snapshot = snapshot_from_metadata(cluster.metadata(None)?, &mut unchecked);
     let bootstrap = cluster.any_broker()?.address().to_owned();
@@ -68,7 +74,7 @@ pub fn observe(cluster: &mut Cluster, options: &Options) -> client::Result<(Clus
     }
     cluster_sample::take(&pool, bootstrap, &mut snapshot, &mut unchecked);
     correct_tiered_sizes(&mut snapshot);
-    batches::read(&pool, &mut snapshot, &mut unchecked);
+    batches::read(&pool, source, &mut snapshot, &mut unchecked);
     Ok((snapshot, unchecked))
 }
 
