@@ -117,3 +117,20 @@ pub fn probe() -> io::Result<()> {
     ring.submit()?;
     ring.submitter().register_probe(&mut Probe::new())
 }
+
+/// Sets up io_uring for a test. On a host that blocks io_uring, it says so and returns `None`.
+#[cfg(test)]
+pub fn rings_for_test() -> Option<Executor> {
+    use std::io::Write;
+
+    let report = |error: &io::Error| {
+        assert!(crate::runtime::io_mode::is_io_uring_blocked(error), "{error}");
+        // Unlike `eprintln!`, this also appears when the test passes.
+        writeln!(
+            io::stderr(),
+            "NOT TESTED: a test of the rings needs io_uring: {error}"
+        )
+        .unwrap();
+    };
+    Executor::on_rings().inspect_err(report).ok()
+}

@@ -19,6 +19,7 @@ mod page_cache;
 mod reactor;
 mod resolver;
 mod side_thread;
+mod sleep_limit;
 mod threads;
 mod timers;
 mod workers;

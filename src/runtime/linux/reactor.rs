@@ -21,6 +21,7 @@ use slab::Slab;
 
 use super::backend::Backend;
 use super::meter::Meter;
+use super::sleep_limit::SleepLimit;
 use super::timers::Timers;
 use crate::runtime::env::{Load, Signal, Subscription};
 
@@ -60,11 +61,12 @@ impl Wake for WakeupFd {
     }
 }
 
-/// The descriptors that the reactor has glommio wait for.
-struct GlommioFds {
+/// What the reactor has glommio wait for.
+struct GlommioWaits {
     /// The shard's epoll set.
     events_ready: PollableFd<RawFd>,
     always_ready: PollableFd<OwnedFd>,
+    sleep_limit: SleepLimit,
 }
 
 /// The state of one shard's event loop.
@@ -150,10 +152,11 @@ impl Reactor {
 
     /// Runs the event loop until `finished` returns a value.
     pub async fn run_until<T>(&self, mut finished: impl FnMut() -> Option<T>) -> io::Result<T> {
-        let glommio_fds = match self.backend {
-            Backend::Rings(_) => Some(GlommioFds {
+        let mut glommio_waits = match self.backend {
+            Backend::Rings(_) => Some(GlommioWaits {
                 events_ready: PollableFd::new(self.epoll.as_raw_fd())?,
                 always_ready: PollableFd::new(eventfd(1, EventfdFlags::CLOEXEC)?)?,
+                sleep_limit: SleepLimit::new(),
             }),
             Backend::Threads(_) => None,
         };
@@ -170,12 +173,13 @@ impl Reactor {
             if !is_busy && !must_submit {
                 self.meter.end_iteration(Instant::now());
             }
-            if needs_ring && let Some(fds) = &glommio_fds {
+            if needs_ring && let Some(waits) = &mut glommio_waits {
                 if must_submit || is_busy {
                     // This completes at once, but makes glommio submit its queued operations and collect completions.
-                    fds.always_ready.readable().await?;
+                    waits.sleep_limit.during(waits.always_ready.readable()).await?;
                 } else {
-                    self.sleep_in_glommio(&fds.events_ready, &mut events_wait).await?;
+                    let sleep = self.sleep_in_glommio(&waits.events_ready, &mut events_wait);
+                    waits.sleep_limit.during(sleep).await?;
                 }
             }
             // Sleep in `epoll_wait` only if no task is runnable and glommio's ring is empty.

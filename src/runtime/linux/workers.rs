@@ -12,7 +12,8 @@ use rustix::io_uring::{IoringRegisterOp, io_uring_register, io_uring_setup};
 use super::dir_queues::workers_for_queues;
 use super::threads::JobKind;
 
-/// The most workers for one shard, besides those for the queues of several data directories. The kernel starts them only as they are needed.
+/// The most workers for one shard, besides those for the queues of several data directories. The kernel starts them only
+/// as they are needed.
 const MAX_WORKERS: u32 = 32;
 
 /// Creates a bare ring with `entries` submission entries.
@@ -47,28 +48,14 @@ pub fn raise_limit() -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use super::*;
-    use crate::runtime::io_mode::is_io_uring_blocked;
-    use crate::runtime::linux::{Executor, probe};
+    use crate::runtime::linux::backend::rings_for_test;
 
     #[test]
     fn a_shard_may_have_many_ring_operations_blocked_at_once() {
-        // The probe gets a thread of its own, since a thread's first ring decides its limit.
-        if let Err(error) = std::thread::spawn(probe).join().unwrap() {
-            assert!(is_io_uring_blocked(&error), "{error}");
-            // Unlike `eprintln!`, this also appears when the test passes.
-            return writeln!(
-                io::stderr(),
-                "NOT TESTED: the limit on ring workers needs io_uring: {error}"
-            )
-            .unwrap();
+        if let Some(executor) = rings_for_test() {
+            let read_limit = async || exchange_limit(&create_ring(1).unwrap(), 0).unwrap();
+            assert_eq!(executor.run(read_limit).unwrap(), MAX_WORKERS);
         }
-        let read_limit = async || exchange_limit(&create_ring(1).unwrap(), 0).unwrap();
-        assert_eq!(
-            Executor::on_rings().unwrap().run(read_limit).unwrap(),
-            MAX_WORKERS
-        );
     }
 }
