@@ -95,6 +95,8 @@ struct JsonRecord {
     _topic: Option<IgnoredAny>,
     #[serde(rename = "offset")]
     _offset: Option<IgnoredAny>,
+    #[serde(rename = "delivery_count")]
+    _delivery_count: Option<IgnoredAny>,
     partition: Option<usize>,
     timestamp: Option<i64>,
     key: Option<JsonBytes>,
@@ -128,5 +130,16 @@ impl<'de> Deserialize<'de> for JsonBytes {
             .decode(encoded)
             .map(Self)
             .map_err(|cause| D::Error::custom(format!("invalid base64 ({cause})")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_a_share_consumer_printed_can_be_sent_again() {
+        let line = br#"{"topic":"t","partition":1,"offset":7,"timestamp":5,"key":null,"value":"v","headers":[],"delivery_count":2}"#;
+        assert_eq!(NewRecord::from_json(line).unwrap().value.unwrap(), b"v");
     }
 }
