@@ -10,8 +10,10 @@ use super::{password, variables};
 use crate::config::Variables;
 use crate::protocol::wire::Secret;
 use crate::runtime::object_store::{Credentials, Endpoint, S3Access, StoreConfig, StoreUrl};
+use crate::util::bounded;
 
 pub const HEADING: &str = "Object store";
+const MAX_AUTHORITIES_BYTES: usize = 4 << 20;
 const DEFAULT_REGION: &str = "us-east-1";
 const ACCESS_KEY: &str = "AWS_ACCESS_KEY_ID";
 const SECRET_KEY: &str = "AWS_SECRET_ACCESS_KEY";
@@ -136,7 +138,7 @@ impl ObjectStoreFlags {
         let unusable = |reason: &dyn std::fmt::Display| {
             format!("cannot use the authorities in {}: {reason}", path.display())
         };
-        let bytes = std::fs::read(path).map_err(|error| unusable(&error))?;
+        let bytes = bounded::read_file(path, MAX_AUTHORITIES_BYTES).map_err(|error| unusable(&error))?;
         let text = encoding_rs::UTF_8.decode(&bytes).0;
         let pem: String = text.lines().flat_map(|line| [line.trim(), "\n"]).collect();
         if !pem.contains("-----BEGIN CERTIFICATE-----") {

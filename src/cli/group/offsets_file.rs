@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use crate::client::PartitionName;
 use crate::protocol::ids::Offset;
+use crate::util::bounded;
 
 /// Each partition's committed offset, or `None` if it had none.
 pub type SavedOffsets = BTreeMap<PartitionName, Option<Offset>>;
@@ -15,7 +16,7 @@ const NO_OFFSET: &str = "none";
 const HEADER: [&str; 3] = ["topic", "partition", "offset"];
 /// The separators with which spreadsheets save a table. No topic's name can contain one.
 const SEPARATORS: [char; 3] = [',', ';', '\t'];
-const MAX_FILE_BYTES: u64 = 256 << 20;
+const MAX_FILE_BYTES: usize = 256 << 20;
 
 /// Writes a new file and syncs it. An existing file is an error, since it may hold the only way back from an earlier
 /// reset.
@@ -37,17 +38,8 @@ pub fn write(path: &Path, offsets: &SavedOffsets) -> Result<(), String> {
 }
 
 pub fn read(path: &Path) -> Result<SavedOffsets, String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+    let bytes = bounded::read_file(path, MAX_FILE_BYTES)
         .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(format!(
-            "{} is larger than {} MiB",
-            path.display(),
-            MAX_FILE_BYTES >> 20
-        ));
-    }
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     parse(&text).map_err(|problem| format!("{}: {problem}", path.display()))
 }

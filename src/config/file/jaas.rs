@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::sasl::JAAS_CONFIG;
-use super::{ConfigFile, ConfigFileError, Property};
+use super::{ConfigFile, ConfigFileError, MAX_FILE_BYTES, Property};
 use crate::security::listener::SaslMechanism;
 use crate::security::sasl::jaas::{self, Entry};
+use crate::util::bounded;
 
 const FILE_PROPERTY: &str = "java.security.auth.login.config";
 const SERVER_SECTION: &str = "KafkaServer";
@@ -44,7 +45,7 @@ impl SystemProperties {
         let location = location.trim_start_matches('=');
         let path = Path::new(location.strip_prefix("file:").unwrap_or(location));
         let invalid = |reason: &str| ConfigFileError::Entry(format!("{}: {reason}", path.display()));
-        let bytes = std::fs::read(path).map_err(|error| {
+        let bytes = bounded::read_file(path, MAX_FILE_BYTES).map_err(|error| {
             invalid(&format!(
                 "cannot read this JAAS file, which KAFKA_OPTS names: {error}"
             ))

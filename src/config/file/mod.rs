@@ -43,6 +43,9 @@ use self::reread::Inputs;
 use super::{Setting, Settings, spelling};
 use crate::protocol::ids::NodeId;
 
+/// The largest properties file, JAAS file, or file that a value is read from.
+const MAX_FILE_BYTES: usize = 16 << 20;
+
 /// The process's environment variables, by name.
 pub type Variables = BTreeMap<String, String>;
 

@@ -7,8 +7,8 @@ use encoding_rs::UTF_8;
 use encoding_rs::mem::decode_latin1;
 use java_properties::{LineContent, PropertiesError, PropertiesIter};
 
-use super::{ConfigFileError, secrets};
-use crate::util::text;
+use super::{ConfigFileError, MAX_FILE_BYTES, secrets};
+use crate::util::{bounded, text};
 
 /// One `name=value` entry of a properties file, or a variable or a flag that stands for one.
 #[derive(Clone, Debug)]
@@ -92,7 +92,7 @@ impl Property {
 /// Reads and parses a properties file. The file is UTF-8, unless a byte order mark says that it is UTF-16. A line that is
 /// not valid UTF-8 is Latin-1, as Java expects.
 pub fn read(path: &Path) -> Result<Vec<Property>, ConfigFileError> {
-    let bytes = std::fs::read(path).map_err(|error| ConfigFileError::Unreadable {
+    let bytes = bounded::read_file(path, MAX_FILE_BYTES).map_err(|error| ConfigFileError::Unreadable {
         path: path.to_owned(),
         error,
     })?;

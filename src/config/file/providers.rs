@@ -6,15 +6,13 @@ use std::path::Path;
 use encoding_rs::UTF_8;
 use regex::bytes::RegexBuilder;
 
-use super::{ConfigFileError, Property, Variables, is_secret_name, properties};
+use super::{ConfigFileError, MAX_FILE_BYTES, Property, Variables, is_secret_name, properties};
 
 const PROVIDERS: &str = "config.providers";
 const PACKAGE: &str = "org.apache.kafka.common.config.provider";
 const ENV_CLASS: &str = "EnvVarConfigProvider";
 const FILE_CLASS: &str = "FileConfigProvider";
 const DIRECTORY_CLASS: &str = "DirectoryConfigProvider";
-/// The largest file that a value is read from.
-const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub(super) fn is_about_providers(name: &str) -> bool {
     name.strip_prefix(PROVIDERS)
@@ -204,7 +202,7 @@ fn unreadable(path: &Path, error: std::io::Error) -> String {
 
 fn check_small_file(path: &Path) -> Result<(), String> {
     let metadata = path.metadata().map_err(|error| unreadable(path, error))?;
-    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES {
+    if !metadata.is_file() || metadata.len() > MAX_FILE_BYTES as u64 {
         return Err(format!(
             "{} is not a file of at most {MAX_FILE_BYTES} bytes",
             path.display()
