@@ -13,11 +13,11 @@ use super::stdout::{Stdout, print};
 use super::text::{cell, write_json, write_line, write_table};
 use super::{ClientArgs, CommandResult};
 use crate::client::{self, Cluster, SettingsOwner};
+use crate::config::TOPIC_SETTINGS;
 use crate::config::spelling::{parse_assignment, with_unit};
-use crate::config::{TOPIC_SETTINGS, nearest_name};
 use crate::protocol::ids::BrokerId;
 use crate::protocol::wire::{DescribedConfig, config_source};
-use crate::util::words::count;
+use crate::util::words::{count, nearest_name};
 
 const MIN_ISR: &str = "min.insync.replicas";
 

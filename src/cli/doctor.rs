@@ -16,7 +16,7 @@ use crate::client::{self, Cluster};
 use crate::config::units;
 use crate::runtime::io_mode::IoMode;
 use crate::tools::doctor::{self, Options, Report, Severity};
-use crate::util::words::count_with_plural;
+use crate::util::words::count;
 
 /// The exit status when there are findings. Status 1 means that the examination failed, and 2 that the
 /// arguments were invalid.
@@ -115,10 +115,6 @@ fn write_report(report: &Report, out: &mut Stdout) -> io::Result<()> {
     match (report.findings.len(), report.unchecked.is_empty()) {
         (0, true) => writeln!(out, "No findings."),
         (0, false) => writeln!(out, "\nNo findings in what was checked."),
-        (count, _) => writeln!(
-            out,
-            "\n{}.",
-            count_with_plural(count as u64, "finding", "findings")
-        ),
+        (findings, _) => writeln!(out, "\n{}.", count(findings, "finding")),
     }
 }

@@ -18,7 +18,6 @@ use crate::protocol::wire::{
     Secret,
 };
 use crate::security::sasl::scram::{ITERATIONS, Mechanism};
-use crate::util::text::printable;
 
 #[derive(Args)]
 pub struct UserArgs {
@@ -74,14 +73,13 @@ fn iterations() -> impl TypedValueParser<Value = u32> {
 pub fn run(UserArgs { action, client }: UserArgs) -> CommandResult {
     let cluster = &mut client.connect()?;
     let json = client.json;
-    let result = print(|out| match action {
+    print(|out| match action {
         Action::List => list(cluster, json, out),
         Action::Create(args) => set(cluster, &args, false, json, out),
         Action::Set(args) => set(cluster, &args, true, json, out),
         Action::Delete { name, if_exists } => delete(cluster, &name, if_exists, json, out),
         Action::Quota(action) => quota::run_action(cluster, action, json, out),
-    });
-    result.map_err(|error| printable(error).into())
+    })
 }
 
 fn list(cluster: &mut Cluster, json: bool, out: &mut Stdout) -> CommandResult {

@@ -4,7 +4,8 @@ use clap::{Command, CommandFactory};
 
 use super::Cli;
 use super::connect::PASSWORD_VARIABLE;
-use crate::config::{Variables, is_service_link, nearest_name, setting_of_variable};
+use crate::config::{Variables, is_service_link, setting_of_variable};
+use crate::util::words::nearest_name;
 
 pub const SET_VARIABLE: &str = "RAUDAL_SET";
 const PREFIX: &str = "RAUDAL_";

@@ -24,7 +24,7 @@ pub use cpus::{CpuList, CpuListError};
 pub use file::{
     ConfigFile, ConfigFileError, KafkaVariables, NamedListener, NodeListener, Origin, Property, Roles,
     StartupSetting, SystemProperties, Variables, is_secret_name, is_service_link, looks_like_setting,
-    nearest_name, parse_properties, read_properties, resolve_placeholders, setting_of_variable,
+    parse_properties, read_properties, resolve_placeholders, setting_of_variable,
 };
 pub use group::{
     DEAD_LETTER_TOPIC, GROUP_NUMBERS, GROUP_OPTIONS, GroupNumber, GroupOption, GroupSettings, OffsetReset,

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::Settings;
 use crate::util::text::items;
+use crate::util::words::nearest_name;
 
 /// The type of a setting's value. The discriminants are the type codes of DescribeConfigs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,17 +69,11 @@ pub enum SettingError {
 }
 
 impl SettingError {
-    /// Returns the error for an unknown name. It suggests the closest of the `known` names, if that is at most two
-    /// edits away.
+    /// Returns the error for an unknown name. It suggests the closest of the `known` names, if any is close.
     pub(super) fn unknown(name: &str, known: impl Iterator<Item = &'static str>) -> Self {
-        let nearest = known
-            .filter(|known| known.len().abs_diff(name.len()) <= 2)
-            .map(|known| (strsim::osa_distance(name, known), known))
-            .min()
-            .and_then(|(distance, known)| (distance <= 2).then_some(known));
         Self::Unknown {
             name: name.to_owned(),
-            nearest,
+            nearest: nearest_name(name, known),
         }
     }
 }

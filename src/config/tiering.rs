@@ -57,7 +57,7 @@ pub fn is_tiered(overrides: &Overrides) -> bool {
     is_on(overrides, REMOTE_STORAGE_ENABLE)
 }
 
-/// Refuses a change of a topic's settings that would turn tiering off without leave to delete the remote records.
+/// Refuses a change of a topic's settings that would turn tiering off without permission to delete the remote records.
 pub fn check_tiering_change(before: &Overrides, after: &Overrides) -> Result<(), SettingError> {
     if is_tiered(before) && !is_tiered(after) && !is_on(after, DELETE_ON_DISABLE) {
         let expected = format!(

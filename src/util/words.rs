@@ -48,6 +48,16 @@ pub fn list_briefly(items: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
+/// Returns the closest of the `known` names, if `name` could be a mistyping of it.
+pub fn nearest_name<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let max_edits = if name.len() < 10 { 1 } else { 2 };
+    known
+        .filter(|known| known.len().abs_diff(name.len()) <= max_edits)
+        .map(|known| (strsim::osa_distance(name, known), known))
+        .min()
+        .and_then(|(edits, known)| (edits <= max_edits).then_some(known))
+}
+
 /// Quotes a name for use as the last argument of a shell command. Operators paste suggested commands into a shell, and
 /// clients choose the names, so a name must not be able to run a command or pass for a flag.
 pub fn shell_operand(name: &str) -> String {

@@ -14,8 +14,7 @@ use super::{ClientArgs, CommandResult};
 use crate::client::{self, Cluster};
 use crate::protocol::wire::AclFilter;
 use crate::security::acl::{ANY, Acl, Hosts, MATCH, PatternType};
-use crate::util::text::printable;
-use crate::util::words::count_with_plural;
+use crate::util::words::count;
 
 #[derive(Args)]
 pub struct AclArgs {
@@ -51,15 +50,14 @@ struct RemoveArgs {
 }
 
 pub fn run(AclArgs { action, client }: AclArgs) -> CommandResult {
-    let result = print(|out| match action {
+    print(|out| match action {
         Action::List(scope) => {
             let acls = find(&mut client.connect()?, &scope.filters(MATCH))?;
             write_acls(&acls, client.json, out)
         }
         Action::Add(grants) => add(&client, grants.acls()?, out),
         Action::Remove(args) => remove(&client, &args, out),
-    });
-    result.map_err(|error| printable(error).into())
+    })
 }
 
 /// Returns the ACLs that match any of the filters.
@@ -162,13 +160,7 @@ fn report(verb: &str, results: Vec<client::Result<Acl>>, json: bool, out: &mut S
 
 fn write_changed(verb: &str, changed: &BTreeSet<Acl>, json: bool, out: &mut Stdout) -> CommandResult {
     if !json {
-        write_line(
-            format!(
-                "{verb} {}.",
-                count_with_plural(changed.len() as u64, "ACL", "ACLs")
-            ),
-            out,
-        )?;
+        write_line(format!("{verb} {}.", count(changed.len(), "ACL")), out)?;
     }
     if json || !changed.is_empty() {
         write_acls(changed, json, out)

@@ -19,12 +19,11 @@ use crate::cli::retry::{find_topic, list_offset_with_retries, with_retries};
 use crate::cli::stdout::Stdout;
 use crate::cli::text::{cell, write_line, write_table};
 use crate::client::{self, Cluster, Group, Offsets, PartitionName, Topic};
-use crate::config::nearest_name;
 use crate::config::time::Time;
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::special_timestamp::{EARLIEST, LATEST};
 use crate::util::text::printable;
-use crate::util::words::count;
+use crate::util::words::{count, nearest_name};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("scope").required(true)), group(ArgGroup::new("target").required(true)))]

@@ -13,7 +13,7 @@ use crate::cli::text::{cell, joined, write_line, write_table};
 use crate::protocol::ids::NodeId;
 use crate::tools::import::{Import, Options, Report, TopicReport, Totals};
 use crate::util::text::printable;
-use crate::util::words::count_with_plural;
+use crate::util::words::count;
 
 #[derive(Args)]
 pub struct ImportArgs {
@@ -124,18 +124,18 @@ fn write_text(report: &Report, destination: &str, dry_run: bool, out: &mut Stdou
     let summary = format!(
         "{} {} with {}, and {} with {}, into {destination}.",
         if dry_run { "Would import" } else { "Imported" },
-        count_with_plural(topics, "topic", "topics"),
-        count_with_plural(records, "record", "records"),
-        count_with_plural(groups, "group", "groups"),
-        count_with_plural(offsets, "offset", "offsets"),
+        count(topics, "topic"),
+        count(records, "record"),
+        count(groups, "group"),
+        count(offsets, "offset"),
     );
     write_line(summary, out)?;
     if users + acls + quotas > 0 {
         let access = format!(
             "With them come {}, {} and {}.{}",
-            count_with_plural(users, "user", "users"),
-            count_with_plural(acls, "ACL", "ACLs"),
-            count_with_plural(quotas, "quota", "quotas"),
+            count(users, "user"),
+            count(acls, "ACL"),
+            count(quotas, "quota"),
             if acls > 0 {
                 " Start the node with --acls, or with Kafka's authorizer.class.name."
             } else {

@@ -18,7 +18,7 @@ use super::stdout::{Stdout, print};
 use crate::tools::inspect::{
     Damage, Event, FoundPartitions, SegmentFile, find_partitions, locked_data_dir, walk,
 };
-use crate::util::words::count_with_plural;
+use crate::util::words::{count, count_with_plural};
 
 /// The least input that gets a progress bar. Anything smaller is read too quickly for one to be useful.
 const MIN_PROGRESS_BAR_BYTES: u64 = 64 << 20;
@@ -71,7 +71,7 @@ pub fn run(LogArgs { action, json }: LogArgs) -> CommandResult {
     })?;
     match totals.damaged {
         0 => Ok(()),
-        places => Err(format!("found damage in {}", count_with_plural(places, "place", "places")).into()),
+        places => Err(format!("found damage in {}", count(places, "place")).into()),
     }
 }
 
@@ -142,10 +142,10 @@ fn verify(path: &Path, json: bool, totals: &mut Totals, out: &mut Stdout) -> Com
         writeln!(
             out,
             "Checked {}, {}, {} and {}: {}.",
-            count_with_plural(totals.partitions, "partition", "partitions"),
-            count_with_plural(totals.segments, "segment", "segments"),
+            count(totals.partitions, "partition"),
+            count(totals.segments, "segment"),
             count_with_plural(totals.batches, "batch", "batches"),
-            count_with_plural(totals.records, "record", "records"),
+            count(totals.records, "record"),
             if totals.damaged == 0 {
                 "no damage"
             } else {

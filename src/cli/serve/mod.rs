@@ -166,7 +166,7 @@ pub fn run(args: ServeArgs) -> CommandResult {
     let file = sources::read(&args, &variables, &mut problems)?;
     let flags = check::given_flags(&args.settings.0);
     let cluster_id = cluster_id::given(&args, &variables);
-    let is_controller_only = file.roles().is_ok_and(|roles| roles == Roles::ControllerOnly);
+    let is_controller_only = file.has_roles(Roles::ControllerOnly);
     let listeners = args.listeners.resolve(&file, is_controller_only, &mut problems);
     let mut security = args.security.resolve(&file, &listeners, &mut problems);
     let listens: Vec<_> = listeners.into_iter().map(|listener| listener.listen).collect();
@@ -196,7 +196,7 @@ pub fn run(args: ServeArgs) -> CommandResult {
     let mut node = NodeConfig {
         security,
         is_controller_only,
-        is_broker_only: file.roles().is_ok_and(|roles| roles == Roles::BrokerOnly),
+        is_broker_only: file.has_roles(Roles::BrokerOnly),
         node_id,
         cluster_id,
         rack: args.rack.or_else(|| file.rack()),

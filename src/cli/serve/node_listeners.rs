@@ -45,7 +45,7 @@ pub fn apply(
         tracing::info!("the cluster port authenticates nodes with the credentials of the listener {name}");
         let controller = file.listener_of_controllers();
         let has_open_controllers = controller.is_some_and(|it| it.protocol == Protocol::Plaintext);
-        if has_open_controllers && has_role(file, Roles::BrokerOnly) && lets_anonymous_do_everything(policy) {
+        if has_open_controllers && file.has_roles(Roles::BrokerOnly) && lets_anonymous_do_everything(policy) {
             policy.nodes.rules.open_voters = membership.peers.keys().copied().collect();
         }
     }
@@ -55,10 +55,6 @@ pub fn apply(
         protection_in_file(file, membership, listens, policy)
     };
     BetweenNodes { protection, listener }
-}
-
-fn has_role(file: &ConfigFile, wanted: Roles) -> bool {
-    file.roles().is_ok_and(|roles| roles == wanted)
 }
 
 fn lets_anonymous_do_everything(policy: &Policy) -> bool {
@@ -73,7 +69,7 @@ fn protection_in_file(
 ) -> ClusterProtection {
     let controller = file.listener_of_controllers();
     // The files of controllers often name the brokers' listener, which they do not have.
-    let (is_protected, has_open_listener) = if has_role(file, Roles::ControllerOnly) {
+    let (is_protected, has_open_listener) = if file.has_roles(Roles::ControllerOnly) {
         (
             controller
                 .as_ref()
@@ -115,7 +111,7 @@ fn is_loopback(address: &HostPort) -> bool {
 fn deciding_listener(file: &ConfigFile, policy: &Policy) -> Option<NodeListener> {
     let is_secure = |listener: &NodeListener| listener.protocol != Protocol::Plaintext;
     let inter_broker = Some(file.inter_broker_listener())
-        .filter(|it| is_secure(it) && !has_role(file, Roles::ControllerOnly));
+        .filter(|it| is_secure(it) && !file.has_roles(Roles::ControllerOnly));
     match (file.listener_of_controllers().filter(is_secure), inter_broker) {
         (Some(controller), Some(inter_broker)) => {
             let lacks_tls = inter_broker.protocol.has_tls() && !controller.protocol.has_tls();

@@ -76,7 +76,7 @@ pub fn resolve(
     let Some(membership) = problems.note(find(peers, cluster_listen, node, file, listens)) else {
         return Membership::default();
     };
-    if is_controller_only(file) && !membership.peers.contains_key(&node) {
+    if file.has_roles(Roles::ControllerOnly) && !membership.peers.contains_key(&node) {
         problems.add(format_args!(
             "node {node} is only a controller, so controller.quorum.voters must list it, as {node}@HOST:PORT"
         ));
@@ -85,10 +85,6 @@ pub fn resolve(
         check_one_copy_suffices(file, problems);
     }
     membership
-}
-
-fn is_controller_only(file: &ConfigFile) -> bool {
-    file.roles().is_ok_and(|roles| roles == Roles::ControllerOnly)
 }
 
 fn find(
@@ -136,8 +132,8 @@ fn of_voters(
     let is_voter = parsed.as_ref().is_ok_and(|peers| peers.0.contains_key(&node));
     // A single node needs no cluster port, and so no secret to protect one. But a file that asks for several copies
     // expects brokers to join its only voter.
-    let expects_others =
-        is_controller_only(file) || is_voter && file.entries_asking_for_copies().next().is_some();
+    let expects_others = file.has_roles(Roles::ControllerOnly)
+        || is_voter && file.entries_asking_for_copies().next().is_some();
     if file.is_only_voter(node) && !expects_others && cluster_listen.is_none() {
         return Ok(Membership::default());
     }
@@ -145,7 +141,7 @@ fn of_voters(
     let is_from_file = cluster_listen.is_none();
     let address = if let Some(address) = cluster_listen {
         address
-    } else if !is_voter && file.roles().is_ok_and(|roles| roles == Roles::Both) {
+    } else if !is_voter && file.has_roles(Roles::Both) {
         return Err(voters.error_with_name(format_args!(
             "node {node} is not among them; correct its node.id, or set process.roles=broker to join as a non-voter"
         )));
@@ -158,7 +154,7 @@ fn of_voters(
         tracing::info!(
             "a lone voter with both roles accepts this node only if it has a replication factor above 1, or --cluster-listen"
         );
-    } else if peers.len() == 1 && !is_controller_only(file) {
+    } else if peers.len() == 1 && !file.has_roles(Roles::ControllerOnly) {
         for entry in file.entries_promising_copies() {
             let warning =
                 entry.error_with_name("this node is the only voter, so that needs other brokers to join it");
@@ -195,7 +191,7 @@ fn of_bootstrap_servers(node: NodeId, file: &ConfigFile, listens: &[Listen]) -> 
         Some(servers) if !lists_only_this_node(servers, file, listens) => Err(servers.error_with_name(
             "Raudal needs the ids of the quorum's voters; list them as ID@HOST:PORT in controller.quorum.voters",
         )),
-        Some(servers) if is_controller_only(file) => {
+        Some(servers) if file.has_roles(Roles::ControllerOnly) => {
             let mut voters = servers.clone();
             voters.value = format!("{node}@{}", servers.value);
             of_voters(&voters, None, node, file, listens)
@@ -238,7 +234,7 @@ fn lists_only_this_node(servers: &Property, file: &ConfigFile, listens: &[Listen
             || UdpSocket::bind((server.host.as_str(), 0)).is_ok()
     };
     !servers.value.contains(',')
-        && file.roles().ok() != Some(Roles::BrokerOnly)
+        && !file.has_roles(Roles::BrokerOnly)
         && own.is_none_or(|own| own.port == server.port)
         && is_this_host()
 }

@@ -17,7 +17,7 @@ use rustls::crypto::ring::DEFAULT_CIPHER_SUITES;
 use super::{TlsSettings, TokenSettings};
 use crate::config::{ConfigFileError, Property, Variables, resolve_placeholders};
 use crate::security::keys::Source;
-use crate::security::listener::SaslMechanism;
+use crate::security::listener::{Protocol, SaslMechanism};
 
 /// The security properties that are ignored without a warning, because they would change nothing. For
 /// example, the type of a store is detected from its content.
@@ -76,9 +76,12 @@ impl Profile {
             .iter()
             .find(|property| property.name == "security.protocol" && !property.value.is_empty());
         if let Some(protocol) = protocol {
-            profile
-                .set_protocol(&protocol.value)
-                .map_err(|reason| ProfileError::invalid(protocol, reason))?;
+            let expected = "expected PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL";
+            let parsed: Protocol = protocol
+                .value
+                .parse()
+                .map_err(|_| ProfileError::invalid(protocol, expected))?;
+            (profile.uses_sasl, profile.uses_tls) = (parsed.has_sasl(), parsed.has_tls());
         }
         for property in &properties {
             let name = &property.name;
@@ -102,18 +105,6 @@ impl Profile {
             return Err(ProfileError::invalid(protocol, reason));
         }
         Ok(profile)
-    }
-
-    /// Applies the value of `security.protocol`.
-    fn set_protocol(&mut self, protocol: &str) -> Result<(), &'static str> {
-        (self.uses_sasl, self.uses_tls) = match &*protocol.to_ascii_uppercase() {
-            "PLAINTEXT" => (false, false),
-            "SSL" => (false, true),
-            "SASL_PLAINTEXT" => (true, false),
-            "SASL_SSL" => (true, true),
-            _ => return Err("expected PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL"),
-        };
-        Ok(())
     }
 
     /// Applies one property. The `sasl.*` properties are ignored unless `security.protocol` uses SASL. An unknown

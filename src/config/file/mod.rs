@@ -31,7 +31,7 @@ pub use in_force::StartupSetting;
 pub use jaas::SystemProperties;
 pub use kafka_variables::{KafkaVariables, is_service_link, setting_of_variable};
 pub use listeners::NamedListener;
-pub use names::{looks_like_setting, nearest_name};
+pub use names::looks_like_setting;
 pub use properties::{Origin, Property, parse as parse_properties, read as read_properties};
 pub use providers::resolve_placeholders;
 pub use quorum::{NodeListener, Roles};

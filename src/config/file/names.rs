@@ -2,6 +2,7 @@
 
 use super::{ConfigFileError, Property, foreign, kafka_settings, names_for_flags};
 use crate::config::{SettingError, spelling};
+use crate::util::words::nearest_name;
 
 const LISTENER_PREFIX: &str = "listener.name.";
 /// Names that Kafka 4.4 does not declare, but that real files have and that are not mistakes. Most are from older
@@ -33,16 +34,6 @@ pub fn looks_like_setting(name: &str) -> bool {
         Some((first, _)) => is_word(first) && name.bytes().all(is_allowed),
         None => known().any(|known| known == name),
     }
-}
-
-/// Returns the closest of the `known` names, if `name` is no more than a slip of the fingers away from it.
-pub fn nearest_name<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let max_edits = if name.len() < 10 { 1 } else { 2 };
-    known
-        .filter(|known| known.len().abs_diff(name.len()) <= max_edits)
-        .map(|known| (strsim::osa_distance(name, known), known))
-        .min()
-        .and_then(|(edits, known)| (edits <= max_edits).then_some(known))
 }
 
 /// Returns the names that the entry may set. Both a listener's name and a mechanism may follow `listener.name.`, so

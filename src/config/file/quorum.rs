@@ -48,7 +48,7 @@ pub struct NodeListener {
 }
 
 impl ConfigFile {
-    pub fn roles(&self) -> Result<Roles, ConfigFileError> {
+    pub(super) fn roles(&self) -> Result<Roles, ConfigFileError> {
         let Some(roles) = self.get(ROLES) else {
             return Ok(Roles::Both);
         };
@@ -61,6 +61,11 @@ impl ConfigFile {
             (false, true) => Ok(Roles::ControllerOnly),
             (false, false) => Err(roles.invalid("expected broker, controller or both")),
         }
+    }
+
+    /// Returns whether `process.roles` is valid, and gives exactly these roles.
+    pub fn has_roles(&self, wanted: Roles) -> bool {
+        self.roles().is_ok_and(|roles| roles == wanted)
     }
 
     pub fn voters(&self) -> Option<&Property> {
@@ -157,7 +162,7 @@ impl ConfigFile {
     pub fn check_may_run_alone(&self) -> Result<(), ConfigFileError> {
         let is_meant = self.voters().is_some_and(|voters| voters.origin == Origin::Set);
         match self.get(ROLES) {
-            Some(roles) if matches!(self.roles(), Ok(Roles::BrokerOnly)) && !is_meant => {
+            Some(roles) if self.has_roles(Roles::BrokerOnly) && !is_meant => {
                 Err(roles.invalid(format_args!(
                     "a broker needs another node in {VOTERS}; to run it alone, set {ROLES}=broker,controller"
                 )))

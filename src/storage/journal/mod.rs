@@ -34,7 +34,7 @@ use super::log::replace::remove_if_present;
 use super::log::{Log, Storage};
 use crate::config::{Fsync, NodeConfig};
 use crate::protocol::ids::ShardId;
-use crate::runtime::env::{Disk, DiskError, Signal, replace_file};
+use crate::runtime::env::{Disk, DiskError, Signal, TaskGroup, replace_file};
 use crate::storage::share_state::ShareVersion;
 use crate::storage::stored::encode_checksummed;
 use crate::util::histogram::Histogram;
@@ -110,7 +110,7 @@ pub struct Journal<D: Disk> {
     /// The logs that have gone offline while their segments lacked some entries. While this set is not empty, no
     /// journal file is freed, so that the replay at the next start can restore those entries.
     failed_logs: RefCell<BTreeSet<LogId>>,
-    running_tasks: Cell<usize>,
+    tasks: TaskGroup,
     /// The signal that the writer tasks wait on.
     writable: Signal,
     /// The signal that every other task waits on.
@@ -149,7 +149,7 @@ impl<D: Disk> Journal<D> {
             preparing: preparing::PreparingState::default(),
             freeing: freeing::FreeingState::default(),
             failed_logs: RefCell::default(),
-            running_tasks: Cell::new(0),
+            tasks: TaskGroup::default(),
             writable: Signal::default(),
             changed: Signal::default(),
             metrics: JournalMetrics::default(),
@@ -213,13 +213,8 @@ impl<D: Disk> Journal<D> {
 
     /// Spawns one of the tasks that [`Self::close`] waits for.
     fn spawn(storage: &Rc<Storage<D>>, task: impl AsyncFnOnce(&Storage<D>) + 'static) {
-        let storage = storage.clone();
-        storage.journal.running_tasks.update(|count| count + 1);
-        D::spawn(async move {
-            task(&storage).await;
-            storage.journal.running_tasks.update(|count| count - 1);
-            storage.journal.changed.notify();
-        });
+        let owned = storage.clone();
+        storage.journal.tasks.spawn::<D>(async move || task(&owned).await);
     }
 
     fn is_closed(&self) -> bool {
@@ -311,7 +306,7 @@ impl<D: Disk> Journal<D> {
     /// failed.
     pub async fn close(&self) -> Result<(), DiskError> {
         self.enter(State::Closed);
-        self.changed.until(|| self.running_tasks.get() == 0).await;
+        self.tasks.until_all_ended().await;
         if self.failed_logs.borrow().is_empty() && self.files.borrow().disk_bytes() > 0 {
             self.files.borrow_mut().free_all();
             self.store_manifest(None).await?;
