@@ -1,12 +1,13 @@
 //! A node's configuration: its flags, its broker settings and the settings of each topic and group.
 
+mod address;
+mod cluster_defaults;
 mod cpus;
 mod file;
 mod group;
 mod layers;
 mod log_dirs;
 pub mod loggers;
-mod peers;
 mod setting;
 mod settings;
 pub(crate) mod spelling;
@@ -20,6 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+pub use address::{Address, is_same_host};
 pub use cpus::{CpuList, CpuListError};
 pub use file::{
     ConfigFile, ConfigFileError, KafkaVariables, NamedListener, NodeListener, Origin, Property, Roles,
@@ -34,7 +36,6 @@ pub use layers::{
     DescribedSetting, HTTP_ADDRESS_SETTING, SettingLayers, Source, SourcedValue, VERSION_SETTING,
 };
 pub use log_dirs::{DirUsage, LogDirConfig};
-pub use peers::{Address, is_same_host};
 pub use setting::{Kind, Setting, SettingError};
 pub use settings::Settings;
 pub use switches::{DEAD_LETTERS_ENABLE, TOPIC_SWITCHES, TopicSwitch, accepts_dead_letters};
@@ -44,7 +45,7 @@ pub use topic::{
     USUAL_DECOMPRESSED_BATCH_BYTES, check_broker_override, check_topic_override,
 };
 
-use crate::protocol::ids::{NodeId, Uuid};
+use crate::protocol::ids::{NodeId, ShardId, Uuid};
 use crate::runtime::object_store::StoreConfig;
 use crate::security::policy::Policy;
 
@@ -117,6 +118,20 @@ pub struct NodeConfig {
     pub metadata_snapshot_bytes: u64,
     /// The fewest logs for which a stop or a replay syncs the whole file system, instead of each log by itself.
     pub shared_sync_min_logs: usize,
+}
+
+impl NodeConfig {
+    pub fn is_standalone(&self) -> bool {
+        self.peers.is_empty()
+    }
+
+    /// Returns the indexes of the listeners for which `shard` has a listening socket.
+    pub fn listeners_accepting_on(&self, shard: ShardId) -> impl Iterator<Item = usize> {
+        let listeners = self.security.listeners.iter().enumerate();
+        listeners
+            .filter(move |(_, listener)| shard == ShardId(0) || !self.shared_ports.contains(&listener.name))
+            .map(|(index, _)| index)
+    }
 }
 
 impl Default for NodeConfig {
