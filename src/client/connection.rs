@@ -386,7 +386,8 @@ impl Connection {
     }
 }
 
-fn api_versions_request() -> ApiVersionsRequest {
+/// Returns the request that names this client's software.
+pub fn api_versions_request() -> ApiVersionsRequest {
     ApiVersionsRequest {
         client_software_name: "raudal".to_owned(),
         client_software_version: env!("CARGO_PKG_VERSION").to_owned(),

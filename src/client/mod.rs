@@ -26,7 +26,7 @@ use std::io;
 pub use admin::new_topic;
 pub use audit::AuditEntries;
 pub use cluster::{Cluster, Topic, address_of};
-pub use connection::{Connection, MAX_RESPONSE_BYTES, Options};
+pub use connection::{Connection, MAX_RESPONSE_BYTES, Options, api_versions_request};
 pub use coordinator::{Committer, NO_MEMBER, Offsets, first_error};
 pub use fetched::{Fetched, FetchedBatch};
 pub use groups::{Group, GroupMember, Partitions};

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::client::{self, Cluster, Connection, Topic};
+use crate::client::{self, Cluster, Connection, Topic, api_versions_request};
 use crate::config::{HTTP_ADDRESS_SETTING, VERSION_SETTING};
 use crate::protocol::ids::BrokerId;
-use crate::protocol::wire::{ApiVersionsRequest, resource_type};
+use crate::protocol::wire::resource_type;
 
 type Settings = BTreeMap<String, String>;
 
@@ -65,14 +65,9 @@ fn settings_of(connection: &mut Connection, kind: i8, name: &str) -> Settings {
 fn metadata_version(cluster: &mut Cluster) -> client::Result<Option<String>> {
     /// The first version of ApiVersions whose response lists the features.
     const VERSION_WITH_FEATURES: i16 = 3;
-    let request = ApiVersionsRequest {
-        client_software_name: "raudal".to_owned(),
-        client_software_version: env!("CARGO_PKG_VERSION").to_owned(),
-        ..Default::default()
-    };
     let response = cluster
         .any_broker()?
-        .call_up_to(&request, VERSION_WITH_FEATURES)?;
+        .call_up_to(&api_versions_request(), VERSION_WITH_FEATURES)?;
     let mut features = response.finalized_features.into_iter();
     let feature = features.find(|feature| feature.name == "metadata.version");
     Ok(feature.map(|feature| format!("metadata.version level {}", feature.max_version_level)))

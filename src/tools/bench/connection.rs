@@ -28,6 +28,8 @@ pub struct NonblockingConnection {
     /// is pending.
     written_bytes: Option<usize>,
     responses: ResponseBuffer,
+    /// The size of the latest response.
+    frame_bytes: usize,
 }
 
 impl NonblockingConnection {
@@ -49,6 +51,7 @@ impl NonblockingConnection {
             token: 0,
             written_bytes: None,
             responses: ResponseBuffer::default(),
+            frame_bytes: 0,
         })
     }
 
@@ -121,9 +124,9 @@ impl NonblockingConnection {
         }
     }
 
-    /// Decodes the next response into `response`, and returns its correlation id and its frame. Returns `None` if no
+    /// Decodes the next response into `response`, and returns its correlation id. Returns `None` if no
     /// whole response has arrived.
-    pub fn response<R: Request>(&mut self, response: &mut R::Response) -> Result<Option<(i32, &[u8])>> {
+    pub fn response<R: Request>(&mut self, response: &mut R::Response) -> Result<Option<i32>> {
         let address = || self.address.clone();
         let frame = self
             .responses
@@ -139,7 +142,14 @@ impl NonblockingConnection {
                 api: R::NAME,
                 cause,
             })?;
-        Ok(Some((correlation_id, frame)))
+        self.frame_bytes = frame.len();
+        Ok(Some(correlation_id))
+    }
+
+    /// Returns the frame that [`Self::response`] has just decoded.
+    pub fn frame(&self) -> &[u8] {
+        let end = self.responses.start;
+        &self.responses.buffer[end - self.frame_bytes..end]
     }
 
     /// Returns the error for a response from this broker that breaks the protocol.

@@ -6,15 +6,15 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::checks::{Cursor, UnreceivedBatches};
-use super::connection::NonblockingConnection;
+use super::fetch_connection::{Answered, FetchConnection};
 use super::groups::Positions;
 use super::stats::{Latency, ThreadStats};
 use super::worker::{Fetcher, ScratchResponses};
-use super::{BenchError, FetchSettings, Result, system};
+use super::{BenchError, FetchSettings, Result};
 use crate::client::{MAX_RESPONSE_BYTES, Topic, check};
 use crate::protocol::batch::batches;
 use crate::protocol::ids::{Offset, ProducerId};
-use crate::protocol::wire::{FetchPartition, FetchRequest, FetchTopic, encode_request};
+use crate::protocol::wire::{FetchPartition, FetchRequest, FetchTopic};
 
 /// The batches that the consumers have yet to receive, by partition and producer.
 pub type UnreceivedByProducer = FxHashMap<(i32, ProducerId), Arc<Mutex<UnreceivedBatches>>>;
@@ -37,25 +37,18 @@ pub struct AssignedPartition {
 }
 
 pub struct Consumer {
-    connection: NonblockingConnection,
-    client_id: String,
+    connection: FetchConnection,
     read_mode: ReadMode,
     /// Where the consumer leaves its positions for its group to commit, if it has a group.
     group_positions: Option<Arc<Positions>>,
     /// The partitions in order of index.
     assigned: Vec<AssignedPartition>,
     request: FetchRequest,
-    /// The encoded request, which is kept in case its write has to be resumed.
-    frame: Vec<u8>,
-    correlation_id: i32,
-    /// When the fetch that is in flight was sent, if there is one.
-    sent_ns: Option<u64>,
 }
 
 impl Consumer {
     pub fn new(
-        connection: NonblockingConnection,
-        client_id: String,
+        connection: FetchConnection,
         topic: &Topic,
         assigned: Vec<AssignedPartition>,
         read_mode: ReadMode,
@@ -75,32 +68,20 @@ impl Consumer {
         };
         Self {
             connection,
-            client_id,
             read_mode,
             group_positions,
             assigned,
             request,
-            frame: Vec::new(),
-            correlation_id: 0,
-            sent_ns: None,
         }
     }
 }
 
 impl Fetcher for Consumer {
-    fn connection(&mut self) -> &mut NonblockingConnection {
+    fn connection(&mut self) -> &mut FetchConnection {
         &mut self.connection
     }
 
-    fn waiting_since_ns(&self) -> Option<u64> {
-        self.sent_ns
-            .map(|sent_ns| sent_ns.max(self.connection.throttled_until_ns))
-    }
-
     fn fetch(&mut self, poller: BorrowedFd<'_>) -> Result<()> {
-        if self.sent_ns.is_some() {
-            return Ok(());
-        }
         let partition_max_bytes = self.request.max_bytes;
         let partitions = &mut self.request.topics[0].partitions;
         partitions.clear();
@@ -124,40 +105,20 @@ impl Fetcher for Consumer {
         }
         // A broker fills its response from the first partitions, so the order rotates to keep the last ones from
         // starving.
-        let first = self.correlation_id as usize % partitions.len();
+        let first = self.connection.correlation_id as usize % partitions.len();
         partitions.rotate_left(first);
-        self.correlation_id = self.correlation_id.wrapping_add(1);
-        self.frame.clear();
-        encode_request(
-            &self.request,
-            self.connection.version,
-            self.correlation_id,
-            &self.client_id,
-            &mut self.frame,
-            &mut Vec::new(),
-        );
-        self.sent_ns = Some(system::now_ns());
-        self.write(poller)
-    }
-
-    fn write(&mut self, poller: BorrowedFd<'_>) -> Result<()> {
-        self.connection.write(poller, &self.frame)
+        self.connection.send(poller, &self.request)
     }
 
     fn read(&mut self, scratch: &mut ScratchResponses, stats: &mut ThreadStats) -> Result<()> {
         let response = &mut scratch.fetch;
-        self.connection.read()?;
-        let was_sent = !self.connection.is_blocked();
-        let Some((correlation_id, frame)) = self.connection.response::<FetchRequest>(response)? else {
-            return Ok(());
-        };
-        let now_ns = system::now_ns();
-        let Some(sent_ns) = self
-            .sent_ns
-            .take()
-            .filter(|_| was_sent && correlation_id == self.correlation_id)
+        let Some(Answered {
+            frame,
+            sent_ns,
+            received_ns: now_ns,
+        }) = self.connection.receive::<FetchRequest>(response)?
         else {
-            return Err(self.connection.check_failure("answered out of turn"));
+            return Ok(());
         };
         check(response.error_code, None, || "fetch".to_owned())?;
         stats.traffic.consumed.requests += 1;
@@ -172,6 +133,7 @@ impl Fetcher for Consumer {
             else {
                 return Err(self
                     .connection
+                    .socket
                     .check_failure("returned a partition that was not asked for"));
             };
             for batch in batches(fetched.records.in_frame(frame)) {
@@ -202,7 +164,9 @@ impl Fetcher for Consumer {
         if !matches!(self.read_mode, ReadMode::Following(_)) {
             stats.record_latency(Latency::Fetch, sent_ns, now_ns);
         }
-        self.connection.throttle(response.throttle_time_ms, now_ns, stats);
+        self.connection
+            .socket
+            .throttle(response.throttle_time_ms, now_ns, stats);
         Ok(())
     }
 }

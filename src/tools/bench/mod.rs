@@ -11,6 +11,7 @@ mod cluster_info;
 mod compare;
 mod connection;
 mod consumer;
+mod fetch_connection;
 mod groups;
 mod hdr_log;
 mod html;

@@ -158,7 +158,7 @@ impl Producer {
     pub fn read(&mut self, response: &mut ProduceResponse, stats: &mut ThreadStats) -> Result<()> {
         self.connection.read()?;
         let now_ns = system::now_ns();
-        while let Some((correlation_id, _)) = self.connection.response::<ProduceRequest>(response)? {
+        while let Some(correlation_id) = self.connection.response::<ProduceRequest>(response)? {
             let request = self
                 .in_flight
                 .pop_front()

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::connection::NonblockingConnection;
+use super::fetch_connection::FetchConnection;
 use super::run::{Run, workers};
 use super::share_consumer::{ShareConsumer, Undelivered};
 use super::share_group::ShareGroup;
@@ -91,8 +92,10 @@ impl Run<'_> {
                 partitions.retain(|partition| assigned.contains(partition));
                 if !partitions.is_empty() {
                     consumers.push(Box::new(ShareConsumer::new(
-                        NonblockingConnection::new::<ShareFetchRequest>(self.cluster.open(leader)?)?,
-                        self.cluster.options().client_id.clone(),
+                        FetchConnection::new(
+                            NonblockingConnection::new::<ShareFetchRequest>(self.cluster.open(leader)?)?,
+                            self.cluster.options().client_id.clone(),
+                        ),
                         ShareSession::new(member, self.topic.id, partitions),
                         limits,
                         Arc::clone(&undelivered),

@@ -9,6 +9,7 @@ use super::checks::{AcknowledgedOffsets, Cursor, check_count};
 use super::cluster_info::ClusterInfo;
 use super::connection::NonblockingConnection;
 use super::consumer::{AssignedPartition, Consumer, ReadMode, UnreceivedByProducer};
+use super::fetch_connection::FetchConnection;
 use super::groups::{Positions, with_groups};
 use super::leader_changes::with_stable_leaders;
 use super::node_metrics::MetricsSources;
@@ -441,8 +442,7 @@ impl<'a> Run<'a> {
             let assigned = partitions.into_iter().map(assign).collect();
             let client_id = self.cluster.options().client_id.clone();
             consumers.push(Box::new(Consumer::new(
-                connection,
-                client_id,
+                FetchConnection::new(connection, client_id),
                 self.topic,
                 assigned,
                 read_mode.clone(),

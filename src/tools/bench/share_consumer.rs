@@ -6,10 +6,10 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::connection::NonblockingConnection;
+use super::fetch_connection::{Answered, FetchConnection};
 use super::stats::{Counts, Latency, ThreadStats};
 use super::worker::{Fetcher, ScratchResponses};
-use super::{BenchError, Result, system};
+use super::{BenchError, Result};
 use crate::client::check;
 use crate::client::share::{FetchLimits, ShareSession};
 use crate::protocol::batch::{BatchError, batches};
@@ -17,7 +17,7 @@ use crate::protocol::ids::Offset;
 use crate::protocol::wire::acknowledge_type::ACCEPT;
 use crate::protocol::wire::{
     AcknowledgementBatch, AcquiredRecords, ShareFetchRequest, ShareFetchedPartition,
-    SharePartitionAcknowledgements, encode_request,
+    SharePartitionAcknowledgements,
 };
 
 /// The offsets of one partition that no consumer has acquired yet, as the ends of ranges by their starts.
@@ -50,8 +50,7 @@ impl Undelivered {
 }
 
 pub struct ShareConsumer {
-    connection: NonblockingConnection,
-    client_id: String,
+    connection: FetchConnection,
     session: ShareSession,
     limits: FetchLimits,
     /// What all consumers together have left to acquire, by partition.
@@ -60,32 +59,22 @@ pub struct ShareConsumer {
     acknowledgements: Vec<SharePartitionAcknowledgements>,
     /// The records and bytes of the latest response. They count once their acknowledgement has been answered.
     unacknowledged: Counts,
-    /// The encoded request, which is kept in case its write has to be resumed.
-    frame: Vec<u8>,
-    correlation_id: i32,
-    /// When the fetch that is in flight was sent, if there is one.
-    sent_ns: Option<u64>,
 }
 
 impl ShareConsumer {
     pub fn new(
-        connection: NonblockingConnection,
-        client_id: String,
+        connection: FetchConnection,
         session: ShareSession,
         limits: FetchLimits,
         undelivered: Arc<[Mutex<Undelivered>]>,
     ) -> Self {
         Self {
             connection,
-            client_id,
             session,
             limits,
             undelivered,
             acknowledgements: Vec::new(),
             unacknowledged: Counts::default(),
-            frame: Vec::new(),
-            correlation_id: 0,
-            sent_ns: None,
         }
     }
 
@@ -130,52 +119,28 @@ impl ShareConsumer {
 }
 
 impl Fetcher for ShareConsumer {
-    fn connection(&mut self) -> &mut NonblockingConnection {
+    fn connection(&mut self) -> &mut FetchConnection {
         &mut self.connection
-    }
-
-    fn waiting_since_ns(&self) -> Option<u64> {
-        self.sent_ns
-            .map(|sent_ns| sent_ns.max(self.connection.throttled_until_ns))
     }
 
     fn fetch(&mut self, poller: BorrowedFd<'_>) -> Result<()> {
         let is_drained = |&partition: &i32| lock(&self.undelivered[partition as usize]).0.is_empty();
-        if self.sent_ns.is_some()
-            || (self.acknowledgements.is_empty() && self.session.partitions().iter().all(is_drained))
-        {
+        if self.acknowledgements.is_empty() && self.session.partitions().iter().all(is_drained) {
             return Ok(());
         }
         let request = (self.session).fetch(self.limits, std::mem::take(&mut self.acknowledgements));
-        self.correlation_id = self.correlation_id.wrapping_add(1);
-        self.frame.clear();
-        encode_request(
-            &request,
-            self.connection.version,
-            self.correlation_id,
-            &self.client_id,
-            &mut self.frame,
-            &mut Vec::new(),
-        );
-        self.sent_ns = Some(system::now_ns());
-        self.write(poller)
-    }
-
-    fn write(&mut self, poller: BorrowedFd<'_>) -> Result<()> {
-        self.connection.write(poller, &self.frame)
+        self.connection.send(poller, &request)
     }
 
     fn read(&mut self, scratch: &mut ScratchResponses, stats: &mut ThreadStats) -> Result<()> {
         let response = &mut scratch.share_fetch;
-        self.connection.read()?;
-        let was_sent = !self.connection.is_blocked();
-        let Some((correlation_id, frame)) = self.connection.response::<ShareFetchRequest>(response)? else {
+        let Some(Answered {
+            frame,
+            sent_ns,
+            received_ns: now_ns,
+        }) = self.connection.receive::<ShareFetchRequest>(response)?
+        else {
             return Ok(());
-        };
-        let now_ns = system::now_ns();
-        let is_in_turn = was_sent && correlation_id == self.correlation_id;
-        let Some(sent_ns) = self.sent_ns.take().filter(|_| is_in_turn) else {
-            return Err(self.connection.check_failure("answered out of turn"));
         };
         check(response.error_code, response.error_message.as_deref(), || {
             "fetch".to_owned()
@@ -213,7 +178,9 @@ impl Fetcher for ShareConsumer {
         if !self.acknowledgements.is_empty() {
             stats.record_latency(Latency::Fetch, sent_ns, now_ns);
         }
-        self.connection.throttle(response.throttle_time_ms, now_ns, stats);
+        self.connection
+            .socket
+            .throttle(response.throttle_time_ms, now_ns, stats);
         Ok(())
     }
 }

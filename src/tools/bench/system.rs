@@ -2,10 +2,11 @@
 
 use std::io;
 
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::Resource;
 use rustix::time::{ClockId, Timespec, clock_gettime};
 
 use super::{BenchError, Result, cannot};
+use crate::runtime::limits::raise_soft_limit;
 
 pub const NS_PER_S: u64 = 1_000_000_000;
 
@@ -57,13 +58,12 @@ pub fn process_cpu_s(pid: i32) -> Result<f64> {
 /// Raises the soft limit on open files, and fails early if `connections` would not fit under it.
 pub fn allow_connections(connections: u64) -> Result<()> {
     const OTHER_FILES: u64 = 64;
-    let mut limit = getrlimit(Resource::Nofile);
-    if let Some(files) = limit.maximum.filter(|&files| files < connections + OTHER_FILES) {
+    let files = raise_soft_limit(Resource::Nofile);
+    if files < connections + OTHER_FILES {
         let problem = format!("{connections} connections do not fit under the limit of {files} open files");
         return Err(BenchError::Settings(problem));
     }
-    limit.current = limit.maximum;
-    setrlimit(Resource::Nofile, limit).map_err(cannot("raise the limit on open files"))
+    Ok(())
 }
 
 pub fn pin_this_thread(cpu: usize) -> Result<()> {

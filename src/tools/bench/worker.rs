@@ -11,7 +11,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
-use super::connection::NonblockingConnection;
+use super::fetch_connection::FetchConnection;
 use super::pacer::Pacer;
 use super::producer::Producer;
 use super::stats::{Latency, ThreadStats, Traffic};
@@ -49,20 +49,11 @@ pub struct ProducerSet<'a> {
     pub spin_ns: Option<u64>,
 }
 
-/// A consumer's connection, which has at most one fetch in flight.
+/// A consumer of either kind.
 pub trait Fetcher: Send {
-    fn connection(&mut self) -> &mut NonblockingConnection;
-
-    /// Returns the time from which the timeout of the fetch in flight counts: when it was sent, or when a throttle
-    /// ended.
-    fn waiting_since_ns(&self) -> Option<u64>;
-
-    /// Sends the next fetch, unless one is in flight or nothing is left to read.
+    fn connection(&mut self) -> &mut FetchConnection;
+    /// Sends the next fetch, unless nothing is left to read. No fetch may be in flight.
     fn fetch(&mut self, poller: BorrowedFd<'_>) -> Result<()>;
-
-    /// Writes as much of the current request as the socket takes.
-    fn write(&mut self, poller: BorrowedFd<'_>) -> Result<()>;
-
     /// Reads from the socket, and checks and counts the response if all of it has arrived.
     fn read(&mut self, scratch: &mut ScratchResponses, stats: &mut ThreadStats) -> Result<()>;
 }
@@ -107,8 +98,8 @@ impl Worker<'_> {
                 status.produced_all.store(true, Ordering::Release);
                 if self
                     .consumers
-                    .iter()
-                    .all(|consumer| consumer.waiting_since_ns().is_none())
+                    .iter_mut()
+                    .all(|consumer| consumer.connection().waiting_since_ns().is_none())
                 {
                     break;
                 }
@@ -157,7 +148,10 @@ impl Worker<'_> {
             .iter_mut()
             .flat_map(|producer_set| &mut producer_set.producers);
         let of_producers = producers.map(|producer| &mut producer.connection);
-        let of_consumers = self.consumers.iter_mut().map(|consumer| consumer.connection());
+        let of_consumers = self
+            .consumers
+            .iter_mut()
+            .map(|consumer| &mut consumer.connection().socket);
         of_producers
             .chain(of_consumers)
             .zip(0..)
@@ -192,12 +186,14 @@ impl Worker<'_> {
             }
         } else {
             let consumer = &mut self.consumers[token - producer_count];
-            if writable && consumer.connection().is_blocked() {
-                consumer.write(poller)?;
+            if writable && consumer.connection().socket.is_blocked() {
+                consumer.connection().write(poller)?;
             }
             if readable {
                 consumer.read(scratch, &mut self.stats)?;
-                consumer.fetch(poller)?;
+                if consumer.connection().waiting_since_ns().is_none() {
+                    consumer.fetch(poller)?;
+                }
             }
         }
         Ok(())
@@ -240,15 +236,15 @@ impl Worker<'_> {
     }
 
     /// Fails if any request has waited longer than `--timeout`.
-    fn check_timeout(&self, now_ns: u64) -> Result<()> {
-        let producers = self.producers().iter().filter_map(Producer::waiting_since_ns);
-        let oldest_ns = producers
-            .chain(
-                self.consumers
-                    .iter()
-                    .filter_map(|consumer| consumer.waiting_since_ns()),
-            )
+    fn check_timeout(&mut self, now_ns: u64) -> Result<()> {
+        let of_producers = self
+            .producers()
+            .iter()
+            .filter_map(Producer::waiting_since_ns)
             .min();
+        let consumers = self.consumers.iter_mut();
+        let of_consumers = consumers.filter_map(|consumer| consumer.connection().waiting_since_ns());
+        let oldest_ns = of_consumers.chain(of_producers).min();
         if oldest_ns.is_some_and(|since_ns| now_ns.saturating_sub(since_ns) > self.timeout_ns) {
             return Err(BenchError::Stalled(
                 "a request got no answer within --timeout".to_owned(),
