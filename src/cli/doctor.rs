@@ -12,6 +12,7 @@ use super::ClientArgs;
 use super::connect::Target;
 use super::stdout::{Stdout, print};
 use super::text::{write_json, write_line};
+use crate::cli::flag_values::DEFAULT_DATA_DIR;
 use crate::client::{self, Cluster};
 use crate::config::units;
 use crate::runtime::io_mode::IoMode;
@@ -38,7 +39,7 @@ pub struct DoctorArgs {
         long,
         value_name = "DIR",
         env = "RAUDAL_DATA_DIR",
-        default_value = "./raudal-data"
+        default_value = DEFAULT_DATA_DIR
     )]
     data_dir: Vec<PathBuf>,
     /// With --host: how many shards the node runs [default: one for each CPU]

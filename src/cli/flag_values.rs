@@ -1,6 +1,8 @@
-//! Parsers for the flag values that several commands share.
+//! Parsers and defaults for the flag values that several commands share.
 
 use crate::config::units;
+
+pub const DEFAULT_DATA_DIR: &str = "./raudal-data";
 
 /// Parses `--key-separator`. A tab is hard to type, so `\t` stands for one.
 pub fn parse_separator(text: &str) -> Result<String, &'static str> {

@@ -168,30 +168,11 @@ impl<'a> Authorizer<'a> {
         if !is_requested {
             return OPERATIONS_OMITTED;
         }
-        let applicable: &[_] = match kind {
-            ResourceType::Topic => &[
-                Read,
-                Write,
-                Create,
-                Delete,
-                Alter,
-                Describe,
-                DescribeConfigs,
-                AlterConfigs,
-            ],
-            ResourceType::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
-            _ if !self.is_allowed_on_cluster(Describe) => &[],
-            _ => &[
-                Create,
-                Alter,
-                Describe,
-                ClusterAction,
-                DescribeConfigs,
-                AlterConfigs,
-                IdempotentWrite,
-            ],
-        };
-        let allowed = applicable
+        if kind == ResourceType::Cluster && !self.is_allowed_on_cluster(Describe) {
+            return 0;
+        }
+        let allowed = kind
+            .operations()
             .iter()
             .filter(|&&operation| self.is_allowed(operation, kind, name));
         allowed.fold(0, |bits, operation| bits | (1 << operation.code()))

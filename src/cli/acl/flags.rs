@@ -95,35 +95,6 @@ fn flag_of(kind: ResourceType) -> &'static str {
     }
 }
 
-/// Returns the operations that a broker ever checks on a resource of this type.
-fn valid_operations(kind: ResourceType) -> &'static [Operation] {
-    match kind {
-        Topic => &[
-            All,
-            Read,
-            Write,
-            Create,
-            Delete,
-            Alter,
-            Describe,
-            DescribeConfigs,
-            AlterConfigs,
-        ],
-        Group => &[All, Read, Delete, Describe, DescribeConfigs, AlterConfigs],
-        TransactionalId => &[All, Write, Describe, TwoPhaseCommit],
-        _ => &[
-            All,
-            Create,
-            Alter,
-            Describe,
-            ClusterAction,
-            DescribeConfigs,
-            AlterConfigs,
-            IdempotentWrite,
-        ],
-    }
-}
-
 /// One resource, or one prefix of resources, that the flags name.
 struct ResourcePattern<'a> {
     resource_type: ResourceType,
@@ -269,7 +240,7 @@ impl Grants {
     /// `--consumer` expanded.
     fn operations_on(&self, kind: ResourceType) -> Result<Vec<Operation>, String> {
         let flag = flag_of(kind);
-        let valid = valid_operations(kind);
+        let valid = &[&[All], kind.operations()].concat();
         if let Some(&invalid) = self.operation.iter().find(|operation| !valid.contains(operation)) {
             return Err(format!(
                 "{} is no operation on a {flag}, which has {}",

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::progress_bar;
 use crate::cli::CommandResult;
+use crate::cli::flag_values::DEFAULT_DATA_DIR;
 use crate::cli::stdout::Stdout;
 use crate::cli::text::{cell, joined, write_line, write_table};
 use crate::protocol::ids::NodeId;
@@ -28,7 +29,7 @@ pub struct ImportArgs {
         long,
         value_name = "DIR",
         env = "RAUDAL_DATA_DIR",
-        default_value = "./raudal-data"
+        default_value = DEFAULT_DATA_DIR
     )]
     data_dir: PathBuf,
     /// Kafka's metadata.log.dir [default: the newest metadata in the log directories]

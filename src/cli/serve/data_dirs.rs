@@ -5,9 +5,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use crate::cli::flag_values::DEFAULT_DATA_DIR;
 use crate::config::{ConfigFile, DirUsage, LogDirConfig};
-
-const DEFAULT_DATA_DIR: &str = "./raudal-data";
 
 #[derive(Args)]
 pub struct DataDirArgs {

@@ -62,6 +62,37 @@ coded!(Permission, "permission" {
     Allow = 3 "ALLOW",
 });
 
+impl ResourceType {
+    /// Returns the operations that a broker ever checks on a resource of this type.
+    pub fn operations(self) -> &'static [Operation] {
+        use Operation::*;
+        match self {
+            Self::Topic => &[
+                Read,
+                Write,
+                Create,
+                Delete,
+                Alter,
+                Describe,
+                DescribeConfigs,
+                AlterConfigs,
+            ],
+            Self::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+            Self::Cluster => &[
+                Create,
+                Alter,
+                Describe,
+                ClusterAction,
+                DescribeConfigs,
+                AlterConfigs,
+                IdempotentWrite,
+            ],
+            Self::TransactionalId => &[Write, Describe, TwoPhaseCommit],
+            Self::DelegationToken | Self::User => &[],
+        }
+    }
+}
+
 structs! {
     /// One ACL, which Kafka calls an ACL binding. `name` is the resource's name or prefix.
     #[derive(Eq, PartialOrd, Ord)]
