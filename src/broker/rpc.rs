@@ -12,6 +12,7 @@ use crate::coordinator::transaction::TxnStatus;
 use crate::net::rpc::{Call, Request};
 use crate::protocol::ids::{LeaderEpoch, Offset, PartitionIndex, ProducerId, TopicIdPartition, Uuid};
 use crate::protocol::wire::{AbortedTransaction, ErrorCode, TransactionTopic, one_of, structs};
+use crate::storage::share_state::{ShareChange, ShareVersion};
 
 one_of!(ShardRequest, "kind of shard request" {
     0 => VerifyTxnPartitions,
@@ -24,6 +25,7 @@ one_of!(ShardRequest, "kind of shard request" {
     12 => WriteDeadLetters,
     10 => ShareStateRequest,
     13 => QueueFiguresRequest,
+    14 => ShareChangeRequest,
 });
 
 structs! {
@@ -94,6 +96,9 @@ structs! {
     #[derive(Copy)]
     AppendedBatch { leader_epoch: LeaderEpoch, end: Offset }
 
+    /// Asks any replica for the change that brings a share state with the version `known` up to its own.
+    ShareChangeRequest { partition: TopicIdPartition, known: ShareVersion }
+
     /// Asks a leader for committed batches, which the dashboard shows.
     ReadBatchesRequest {
         topic_id: Uuid,
@@ -137,6 +142,7 @@ structs! {
         13 => queues: Vec<QueueFigures> [0..],
         14 => queue_count: u64 [0..],
         15 => uncommitted: Option<AppendedBatch> [0..],
+        16 => share_change: Option<Box<ShareChange>> [0..],
     }
 }
 
@@ -152,6 +158,7 @@ impl Request for ShardRequest {
                 | Self::GroupDetailsRequest(_)
                 | Self::WriteDeadLetters(_)
                 | Self::QueueFiguresRequest(_)
+                | Self::ShareChangeRequest(_)
         )
     }
 }
@@ -221,6 +228,11 @@ pub struct ShareStateReply {
     pub share_states: Vec<ShareState>,
 }
 
+/// The reply to a [`ShareChangeRequest`].
+pub struct ShareChangeReply {
+    pub share_change: Option<Box<ShareChange>>,
+}
+
 /// The reply to [`WriteDeadLetters`].
 pub struct WriteDeadLettersReply {
     /// `NONE` only if the batch is committed.
@@ -272,6 +284,7 @@ call!(QueueFiguresRequest => QueueFiguresReply { error_code, queues, queue_count
 call!(LogOffsetsRequest => LogOffsetsReply { logs });
 call!(WriteDeadLetters => WriteDeadLettersReply { error_code, uncommitted });
 call!(ShareStateRequest => ShareStateReply { share_states });
+call!(ShareChangeRequest => ShareChangeReply { share_change });
 call!(ReadBatchesRequest => ReadBatchesReply { error_code, batches });
 call!(GroupDetailsRequest => GroupDetailsReply { error_code, details });
 

@@ -90,6 +90,7 @@ structs! {
         /// The size of the log's segments. For a log that has lost records, this is the only measure of how much is
         /// left.
         0 => size_bytes: u64 [0..],
+        /// The version of the share state that the replica has stored locally.
         1 => share_version: ShareVersion [0..],
     }
 }
@@ -154,6 +155,13 @@ impl Partition {
 
     pub fn tiered_or_default(&self) -> TieredLog {
         self.tiered.as_deref().copied().unwrap_or_default()
+    }
+
+    /// Returns the log end with the newest share state among those that the last known ELR has reported. That state has
+    /// every committed change that any of them has kept.
+    pub fn newest_share_state(&self) -> Option<&LogEnd> {
+        let known_ends = (self.log_ends.iter()).filter(|end| self.last_known_elr.contains(&end.node));
+        known_ends.max_by_key(|end| end.share_version)
     }
 
     pub fn has_lost_log_on(&self, node: NodeId) -> bool {

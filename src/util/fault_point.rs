@@ -42,6 +42,10 @@ pub enum Bug {
     DeletesBeforeUpload,
     /// A leader answers a share consumer's acknowledgement without waiting for its followers.
     CommitsShareStateEarly,
+    /// The controller elects the longest log although another replica has a newer share state.
+    ElectsOldShareState,
+    /// A share fetch acquires records whose locks are still held.
+    IgnoresLocks,
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use crate::broker::browsing;
 use crate::broker::coordinators::Coordinators;
 use crate::broker::metrics::{handle_queue_figures, lag};
 use crate::broker::replicas::ReplicaManager;
-use crate::broker::replication::Replication;
+use crate::broker::replication::{Replication, handle_share_change};
 use crate::broker::rpc::{ShardRequest, ShardResponse};
 use crate::broker::share::{SharePartitions, append_dead_letters};
 use crate::broker::share_groups::handle_share_state;
@@ -57,6 +57,7 @@ impl<E: Env> Service for ShardService<E> {
             ShardRequest::ShareStateRequest(request) => {
                 handle_share_state(&self.shares, request).await.into()
             }
+            ShardRequest::ShareChangeRequest(request) => handle_share_change(&self.replicas, request).into(),
             ShardRequest::GroupOffsetsRequest(request) => {
                 lag::handle_group_offsets(groups, &self.metadata.published_image(), request)
                     .await

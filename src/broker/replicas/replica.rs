@@ -566,7 +566,7 @@ impl<D: Disk> Replica<D> {
                 epoch: log.last_epoch(),
                 offset: log.end_offset(),
                 size_bytes: log.size_bytes(),
-                share_version: log.share_version(),
+                share_version: log.stored_share_version(),
             },
             None => {
                 let size_bytes = self.damage.remaining_bytes.get();

@@ -14,6 +14,7 @@ mod follower_session;
 pub(crate) mod messages;
 mod repair;
 mod reports;
+mod share_state_copy;
 mod shutdown_handover;
 mod throttle;
 
@@ -26,10 +27,12 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use futures_util::future::{join, join3};
+use futures_util::future::{join, join4};
+pub use share_state_copy::handle_share_change;
 pub use shutdown_handover::HandoverChannels;
 pub use throttle::Throttle;
 
+use crate::broker::node::ShardClient;
 use crate::broker::replicas::{DirtyPartitions, ReplicaManager};
 use crate::broker::state::{ControllerClient, Counters, Lifecycle, Meters, Phase, Shard, ShardDialer};
 use crate::config::NodeConfig;
@@ -56,6 +59,7 @@ pub struct Replication<E: Env> {
     buffers: Rc<BufferPool>,
     controller: Rc<ControllerClient<E>>,
     dialer: Rc<ShardDialer<E>>,
+    rpc: Rc<ShardClient<E>>,
     counters: Rc<Counters>,
     meters: Rc<Meters>,
     /// Enforces `leader.replication.throttled.rate`.
@@ -64,6 +68,8 @@ pub struct Replication<E: Env> {
     follower_throttle: Throttle,
     /// The partitions whose replicas should be checked for reports to the controller without the usual wait.
     reports_due: DirtyPartitions,
+    /// The partitions without a leader in which another replica has a newer share state.
+    share_state_copies_due: DirtyPartitions,
     /// The partitions that the shard led when its node began to stop, and has yet to hand over.
     handing_over: RefCell<BTreeSet<TopicIdPartition>>,
 }
@@ -79,11 +85,13 @@ impl<E: Env> Replication<E> {
             buffers: shard.buffers.clone(),
             controller: shard.controller.clone(),
             dialer: shard.dialer.clone(),
+            rpc: shard.rpc.clone(),
             counters: shard.counters.clone(),
             meters: shard.meters.clone(),
             leader_throttle: Throttle::default(),
             follower_throttle: Throttle::default(),
             reports_due: DirtyPartitions::default(),
+            share_state_copies_due: DirtyPartitions::default(),
             handing_over: RefCell::default(),
         })
     }
@@ -96,14 +104,15 @@ impl<E: Env> Replication<E> {
             race(self.run_reports(), self.lifecycle.reached(Phase::Stopping)).await;
             return;
         }
-        let leader_tasks = join3(
+        let other_tasks = join4(
             self.run_reports(),
+            self.run_share_state_copies(),
             self.hand_over_at_shutdown(handover),
             self.replicas.run_lease_watcher(),
         );
         // The fetchers are not cancelled but end by themselves, since one may be in the middle of changing a log.
         join(
-            race(leader_tasks, self.lifecycle.reached(Phase::Stopping)),
+            race(other_tasks, self.lifecycle.reached(Phase::Stopping)),
             self.run_fetchers(),
         )
         .await;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Replication;
+use super::share_state_copy::share_state_source;
 use crate::broker::replicas::Replica;
 use crate::metadata::Image;
 use crate::metadata::controller::{ReplicaReport, ReportReplicas};
@@ -70,7 +71,8 @@ impl<E: Env> Replication<E> {
         distinct.into_values().collect()
     }
 
-    /// Advances each replica's handover, and collects the changes that the controller should make.
+    /// Advances each replica's handover, has its share state copied if that is due, and collects the changes that the
+    /// controller should make.
     async fn check_replicas(
         &self,
         replicas: Vec<Rc<Replica<E>>>,
@@ -85,6 +87,9 @@ impl<E: Env> Replication<E> {
                 let are_producers_waiting = replica.advance_handover(image, is_shutting_down, now);
                 if are_producers_waiting {
                     self.request_report(replica.key);
+                }
+                if share_state_source(replica).is_some() {
+                    self.share_state_copies_due.add(replica.key);
                 }
                 reports.extend(replica.report_for_controller(now, max_lag));
             }

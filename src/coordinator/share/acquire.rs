@@ -11,6 +11,7 @@ use super::runs::{Delivery, Status};
 use super::{Deliveries, DeliveryRules};
 use crate::protocol::ids::Offset;
 use crate::protocol::wire::AcquiredRecords;
+use crate::util::fault_point::fault_point;
 
 /// How far beyond `share.partition.max.record.locks` a fetch may go to finish a batch. Without this bound, one batch of
 /// a million records could make the stored state as large.
@@ -145,10 +146,11 @@ impl Deliveries {
     }
 
     fn available(&self) -> impl Iterator<Item = (Range<Offset>, u8)> {
-        let available = self
-            .runs
-            .iter()
-            .filter(|(_, run)| run.status == Status::Available);
+        let available = self.runs.iter().filter(|(_, run)| match run.status {
+            Status::Available => true,
+            Status::Acquired { .. } => fault_point!(IgnoresLocks),
+            _ => false,
+        });
         available.map(|(offsets, run)| (offsets, run.count))
     }
 

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use crate::metadata::{Image, Partition};
 use crate::protocol::ids::{LeaderEpoch, NodeId, Offset};
 use crate::storage::share_state::ShareVersion;
+use crate::util::fault_point::fault_point;
 
 /// The end of a replica's log. Logs are compared by the leader epoch first, then by the offset, and then by the version
 /// of their share state.
@@ -72,17 +73,18 @@ impl Partition {
         // choice. But a replica whose log ends in a later epoch is not safe. Suppose that it led in epoch 5 and
         // committed nothing, and the others then committed records of epoch 4 that it never got. Electing it would
         // erase those records.
-        let known_ends = || (self.last_known_elr.iter()).filter_map(|&node| self.log_end_of(node));
-        let last_epoch = known_ends().max()?.epoch;
-        // Nor is such a replica safe if it has missed changes of the share state, however long its log is.
-        let share_version = known_ends().map(|end| end.share_version).max()?;
+        let known_ends = (self.last_known_elr.iter()).filter_map(|&node| self.log_end_of(node));
+        let last_epoch = known_ends.max()?.epoch;
         let is_safe = |&node: &NodeId| {
-            self.log_end_of(node).is_some_and(|end| {
-                (last_epoch == LeaderEpoch::NONE || end.epoch == last_epoch)
-                    && (self.last_known_elr.contains(&node) || end.share_version >= share_version)
-            })
+            (self.log_end_of(node))
+                .is_some_and(|end| last_epoch == LeaderEpoch::NONE || end.epoch == last_epoch)
         };
-        self.node_with_longest_log(self.live_nodes(image).filter(is_safe))
+        let longest = self.node_with_longest_log(self.live_nodes(image).filter(is_safe))?;
+        // That replica may have missed or lost changes of the share state. It then copies them from the replica that has
+        // them, and reports again (`broker/replication/share_state_copy.rs`).
+        let has_newest_share_state =
+            self.log_end_of(longest)?.share_version >= self.newest_share_state()?.share_version;
+        (has_newest_share_state || fault_point!(ElectsOldShareState)).then_some(longest)
     }
 
     /// Returns whether an election by log ends has nothing more to wait for. The ELR must be empty, the whole last

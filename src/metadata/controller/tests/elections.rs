@@ -65,29 +65,25 @@ fn a_deposed_leaders_tail_does_not_beat_the_replicas_that_were_in_sync_after_it(
 }
 
 #[test]
-fn a_replica_that_has_missed_changes_of_the_share_state_does_not_lead() {
-    // Each end is an offset and the sequence number of the share state. Node 3 left the ISR first.
-    let leader_with = |ends: [(i64, u64); 3]| {
+fn the_longest_log_leads_only_once_it_has_the_newest_share_state() {
+    let version = |sequence| ShareVersion {
+        leader_epoch: LeaderEpoch(4),
+        sequence,
+    };
+    // Node 1 was the leader and has lost changes. Node 3 left the ISR first and has missed them.
+    for longest in [1, 3] {
         let mut cluster = Cluster::with_partition(&[1, 2, 3]);
         cluster.fence(&[3, 2, 1]);
         (1..=3).for_each(|id| cluster.restart_uncleanly(id));
-        for (id, (offset, sequence)) in (1..).zip(ends) {
-            let leader_epoch = LeaderEpoch(4);
-            cluster.report_end_with_share_state(
-                id,
-                4,
-                offset,
-                ShareVersion {
-                    leader_epoch,
-                    sequence,
-                },
-            );
+        for (id, sequence) in [(1, 5), (2, 7), (3, 6)] {
+            let offset = if id == longest { 12 } else { 10 };
+            cluster.report_end_with_share_state(id, 4, offset, version(sequence));
         }
-        cluster.leader()
-    };
-    assert_eq!(leader_with([(10, 7), (10, 7), (12, 6)]), Some(1));
-    assert_eq!(leader_with([(10, 7), (10, 7), (12, 7)]), Some(3));
-    assert_eq!(leader_with([(10, 6), (10, 7), (10, 5)]), Some(2));
+        assert_eq!(cluster.leader(), None);
+        assert_eq!(cluster.partition().newest_share_state().unwrap().node, NodeId(2));
+        cluster.report_end_with_share_state(longest, 4, 12, version(7));
+        assert_eq!(cluster.leader(), Some(longest));
+    }
 }
 
 #[test]

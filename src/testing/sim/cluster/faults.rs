@@ -8,14 +8,14 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::nodes::Node;
-use super::scenario::VOTERS;
+use super::scenario::{RareFault, VOTERS};
 use super::{Cluster, SimHost, draw, milestones, one_in, pick, sleep_ms, world};
 use crate::config::Fsync;
 use crate::protocol::ids::BrokerId;
 use crate::runtime::env::race;
+use crate::testing::sim::Faults;
 use crate::testing::sim::file_system::Backup;
 use crate::testing::sim::log_ends::LOG_ENDS;
-use crate::testing::sim::{Bug, Faults};
 
 /// Which directions of a node's links still work during a network partition.
 #[derive(Clone, Copy, Debug)]
@@ -135,10 +135,8 @@ impl FaultInjector<'_> {
         let cluster = self.cluster;
         let target = self.pick_target();
         let is_durable = cluster.scenario.fsync == Fsync::Always;
-        // Only a power cut after a truncation can expose `Bug::ReplaysTruncatedData`. The random choice below picks
-        // that fault too rarely for a quick test.
-        if Bug::ReplaysTruncatedData.is_planted() && is_durable {
-            return self.cut_power_after_truncation(&self.pick_leader()).await;
+        if let Some(fault) = cluster.scenario.only_fault {
+            return self.inject_rare_fault(fault).await;
         }
         let has_spare_node = cluster.nodes.len() > VOTERS.into();
         match draw(0..if has_spare_node { 35 } else { 31 }) {
@@ -184,6 +182,7 @@ impl FaultInjector<'_> {
             15 | 16 => self.shrink_isrs_and_lose_data().await,
             14 => _ = race(cluster.elect_preferred_leaders(), sleep_ms(0..200)).await,
             17 | 18 if is_durable => self.cut_all_power().await,
+            17 | 18 => self.cut_power_after_followers_die().await,
             19 if one_in(2) => _ = race(cluster.move_as_balancer(), sleep_ms(0..200)).await,
             19 => _ = race(cluster.move_between_shards(), sleep_ms(0..200)).await,
             20 | 21 if is_durable => self.cut_power_after_truncation(&self.pick_leader()).await,
@@ -202,6 +201,13 @@ impl FaultInjector<'_> {
                 target.kill();
                 target.start();
             }
+        }
+    }
+
+    async fn inject_rare_fault(&mut self, fault: RareFault) {
+        match fault {
+            RareFault::PowerCutAfterTruncation => self.cut_power_after_truncation(&self.pick_leader()).await,
+            RareFault::PowerCutAfterFollowersDie => self.cut_power_after_followers_die().await,
         }
     }
 
@@ -305,6 +311,21 @@ impl FaultInjector<'_> {
         sleep_ms(0..pick(&[1, 10, 1000])).await;
         milestones::record("power cut", target.host);
         target.cut_power();
+    }
+
+    /// Kills all nodes but a leader, lets that append more records, and cuts its power. It may then have the longest log,
+    /// although it has lost some of what the others have.
+    async fn cut_power_after_followers_die(&mut self) {
+        let last = self.choose_node_to_lose_data(self.pick_leader());
+        milestones::record("power cut after the others were killed", last.host);
+        let others = self.cluster.nodes.iter().filter(|node| node.host != last.host);
+        others.for_each(|node| node.kill());
+        for _ in 0..draw(1..20) {
+            self.cluster.start_burst();
+            sleep_ms(0..10).await;
+        }
+        last.cut_power();
+        self.heal();
     }
 
     /// Stops the nodes one by one so that the ISRs shrink, makes the last node lose data, and restarts the nodes in a

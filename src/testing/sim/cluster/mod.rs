@@ -245,11 +245,12 @@ impl Cluster {
     }
 }
 
-/// Runs one seed, and panics if the cluster breaks a guarantee. Returns the hash of the run's trace.
-fn simulate(seed: u64, is_tiered: bool) -> u64 {
+/// Runs one seed with the scenario that `draw_scenario` then returns, and panics if the cluster breaks a guarantee.
+/// Returns the hash of the run's trace.
+fn simulate(seed: u64, draw_scenario: impl FnOnce() -> Scenario) -> u64 {
     super::reset(seed);
     LOG_ENDS.take();
-    let scenario = Scenario::draw(is_tiered);
+    let scenario = draw_scenario();
     tracing::info!("{scenario:?}");
     scenario.skew_clocks();
     let nodes = (1..=scenario.node_count)

@@ -39,7 +39,6 @@ impl Node {
             host,
             config: config.into(),
             shard_count: Cell::new(draw(1..3) as u16),
-
             generation: Cell::new(0),
             stopper: Cell::new(None),
             balanced_shards: RefCell::default(),

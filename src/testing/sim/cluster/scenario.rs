@@ -7,7 +7,6 @@ use crate::config::{Address, AppendIo, DEAD_LETTERS_ENABLE, Fsync, NodeConfig};
 use crate::protocol::ids::NodeId;
 use crate::protocol::wire::NewTopicConfig;
 use crate::runtime::object_store::StoreConfig;
-use crate::testing::sim::Bug;
 use crate::testing::sim::skew::Skew;
 
 /// The number of nodes that vote in the metadata quorum at the start.
@@ -56,6 +55,13 @@ pub fn cluster_address(host: SimHost) -> Address {
     }
 }
 
+/// A series of faults that some planted bug needs, and that the random choice picks too rarely for a quick test.
+#[derive(Clone, Copy, Debug)]
+pub enum RareFault {
+    PowerCutAfterTruncation,
+    PowerCutAfterFollowersDie,
+}
+
 #[derive(Debug)]
 pub struct Scenario {
     /// The number of nodes. A node beyond the first [`VOTERS`] starts without a vote.
@@ -66,6 +72,8 @@ pub struct Scenario {
     /// Whether faults are injected. Without faults, leaders change only as planned, and even `acks=1` must lose
     /// nothing.
     pub has_faults: bool,
+    /// If this is set, it takes the place of every random fault.
+    pub only_fault: Option<RareFault>,
     /// Whether the clients of `watcher.rs` run.
     pub has_watchers: bool,
     /// Whether the nodes' clocks differ from the true time.
@@ -87,8 +95,8 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    /// Returns a random scenario.
-    pub fn draw(is_tiered: bool) -> Self {
+    /// Returns a random scenario without tiered topics, which has a share group once in `queue_one_in` times.
+    pub fn draw(queue_one_in: usize) -> Self {
         let others = [(PLAIN, 1), (EXPIRING, 0), (COMPACTED, 0), (TRIMMED, 0)]
             .into_iter()
             .filter(|_| one_in(4));
@@ -100,15 +108,15 @@ impl Scenario {
                 .chain(others)
                 .map(|(topic, index)| Partition { topic, index })
                 .collect(),
-            // Only a run without faults can expose `Bug::HandsOverAtOnce`, because a fault may lose `acks=1` records.
-            has_faults: !one_in(10) && !Bug::HandsOverAtOnce.is_planted(),
+            has_faults: !one_in(10),
+            only_fault: None,
             has_watchers: !one_in(3),
             has_skew: one_in(2),
-            has_transactions: one_in(2) || Bug::CompletesEarly.is_planted(),
-            has_queue: one_in(super::tests::queue_one_in()) || Bug::CommitsShareStateEarly.is_planted(),
+            has_transactions: one_in(2),
+            has_queue: one_in(queue_one_in),
             recreates_topic: one_in(3),
             has_unclean_topic: one_in(3),
-            is_tiered,
+            is_tiered: false,
             has_two_dirs: one_in(4),
             segment_bytes: pick(&[2000, 6000, 100_000]),
             max_lag_ms: pick(&[1000, 1500, 4000]),

@@ -5,12 +5,15 @@
 //! and prints its logs. `RAUDAL_TEST_FIRST_SEED` sets the first seed, so that a long run can be split into parts.
 //! `RAUDAL_TEST_TIERED_ONE_IN=1` gives every seed tiered topics, and `RAUDAL_TEST_QUEUE_ONE_IN=1` a share group.
 
-use std::panic::catch_unwind;
+use std::panic::{UnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
 use super::milestones::{self, Counts};
+use super::queue::QUEUE;
+use super::scenario::{RareFault, Scenario};
 use super::simulate;
+use crate::config::Fsync;
 use crate::testing::sim::Bug;
 
 /// The simulator spends much of its time allocating, and the binary's allocator is quicker than the system's.
@@ -34,18 +37,18 @@ fn env_number(variable: &str) -> Option<u64> {
     })
 }
 
-/// Returns the number of seeds of which one has a share group, on average.
-pub(super) fn queue_one_in() -> usize {
-    env_number("RAUDAL_TEST_QUEUE_ONE_IN").unwrap_or(DEFAULT_QUEUE_ONE_IN) as usize
-}
-
-fn is_tiered(seed: u64) -> bool {
-    seed.is_multiple_of(env_number("RAUDAL_TEST_TIERED_ONE_IN").unwrap_or(DEFAULT_TIERED_ONE_IN))
+/// Draws the scenario of a seed in which no bug is planted.
+fn usual_scenario(seed: u64) -> Scenario {
+    let queue_one_in = env_number("RAUDAL_TEST_QUEUE_ONE_IN").unwrap_or(DEFAULT_QUEUE_ONE_IN);
+    let tiered_one_in = env_number("RAUDAL_TEST_TIERED_ONE_IN").unwrap_or(DEFAULT_TIERED_ONE_IN);
+    let mut scenario = Scenario::draw(queue_one_in as usize);
+    scenario.is_tiered = seed.is_multiple_of(tiered_one_in);
+    scenario
 }
 
 /// Runs one seed, and returns the message of its failure. Returns `None` if it passes.
-fn failure(seed: u64, is_tiered: bool) -> Option<String> {
-    let outcome = catch_unwind(|| simulate(seed, is_tiered));
+fn failure(seed: u64, draw_scenario: impl FnOnce() -> Scenario + UnwindSafe) -> Option<String> {
+    let outcome = catch_unwind(move || simulate(seed, draw_scenario));
     let unexpected_error = milestones::take_unexpected_error();
     let Err(panic) = outcome else {
         return unexpected_error;
@@ -59,7 +62,7 @@ fn failure(seed: u64, is_tiered: bool) -> Option<String> {
 fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pauses() {
     if let Some(seed) = env_number("RAUDAL_TEST_SEED") {
         return assert_eq!(
-            milestones::with_log_scanner(true, || failure(seed, is_tiered(seed))),
+            milestones::with_log_scanner(true, || failure(seed, || usual_scenario(seed))),
             None
         );
     }
@@ -70,7 +73,7 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
         let claimed_seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
             .take_while(|&seed| seed < first + seeds);
         let failures: Vec<_> = claimed_seeds
-            .filter_map(|seed| Some((seed, failure(seed, is_tiered(seed))?)))
+            .filter_map(|seed| Some((seed, failure(seed, || usual_scenario(seed))?)))
             .map(|(seed, message)| format!("seed {seed}: {:.200}", message.replace('\n', "")))
             .inspect(|failure| println!("{failure}"))
             .collect();
@@ -105,68 +108,127 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
 
 #[test]
 fn equal_seeds_give_equal_traces() {
-    let trace = |seed| simulate(seed, is_tiered(seed));
+    let trace = |seed| simulate(seed, || usual_scenario(seed));
     let traces = move || milestones::with_log_scanner(false, || (0..5).map(trace).collect::<Vec<_>>());
     let first = traces();
     assert_eq!(first, thread::spawn(traces).join().unwrap());
     assert_ne!(first[0], first[1]);
 }
 
-/// Plants `bug`, and returns whether some seed fails with a message that contains `expected_words`. It uses a thread of
-/// its own, because a bug stays planted for the life of its thread.
-fn is_caught(bug: Bug, expected_words: &'static str) -> bool {
+/// Changes a random scenario so that it is more likely to expose some bug.
+type Focus = fn(&mut Scenario);
+
+fn failure_with(seed: u64, focus: Focus) -> Option<String> {
+    let draw_scenario = move || {
+        let mut scenario = Scenario::draw(DEFAULT_QUEUE_ONE_IN as usize);
+        focus(&mut scenario);
+        scenario
+    };
+    milestones::with_log_scanner(false, || failure(seed, draw_scenario))
+}
+
+/// Plants `bug`, and returns the first seed that fails with a message that contains `expected_words`. Panics if there is
+/// none. It uses a thread of its own, because a bug stays planted for the life of its thread.
+fn assert_caught(bug: Bug, expected_words: &'static str, focus: Focus) -> u64 {
     let search = move || {
         bug.plant();
-        milestones::with_log_scanner(false, || {
-            (0..MAX_SEEDS_TO_CATCH_BUG)
-                .filter_map(|seed| failure(seed, bug == Bug::DeletesBeforeUpload))
-                .any(|failure| failure.contains(expected_words))
-        })
+        let catches = |&seed: &u64| failure_with(seed, focus).is_some_and(|why| why.contains(expected_words));
+        (0..MAX_SEEDS_TO_CATCH_BUG).find(catches)
     };
-    thread::spawn(search).join().unwrap()
+    let seed = thread::spawn(search).join().unwrap();
+    seed.unwrap_or_else(|| panic!("no seed catches {bug:?}"))
+}
+
+/// Leaves out what a share group does not need, which makes a run much shorter.
+fn focus_on_queue(scenario: &mut Scenario) {
+    scenario.has_queue = true;
+    scenario.partitions = vec![QUEUE];
+    scenario.has_watchers = false;
+    scenario.has_transactions = false;
+    scenario.recreates_topic = false;
+    scenario.has_unclean_topic = false;
+    scenario.has_two_dirs = false;
 }
 
 #[test]
 fn truncating_to_the_high_watermark_is_caught() {
-    assert!(is_caught(Bug::TruncatesToHighWatermark, "lost"));
+    assert_caught(Bug::TruncatesToHighWatermark, "lost", |_| {});
 }
 
 #[test]
 fn acknowledging_early_is_caught() {
-    assert!(is_caught(Bug::AcknowledgesEarly, "lost"));
+    assert_caught(Bug::AcknowledgesEarly, "lost", |_| {});
 }
 
 #[test]
 fn acknowledging_before_the_journal_has_written_is_caught() {
-    assert!(is_caught(Bug::AcknowledgesBeforeJournalWrite, "lost"));
+    assert_caught(Bug::AcknowledgesBeforeJournalWrite, "lost", |scenario| {
+        scenario.fsync = Fsync::Always;
+    });
 }
 
 #[test]
 fn answering_a_share_consumer_before_the_followers_have_its_acknowledgement_is_caught() {
-    assert!(is_caught(Bug::CommitsShareStateEarly, "delivered again"));
+    assert_caught(Bug::CommitsShareStateEarly, "delivered again", focus_on_queue);
+}
+
+#[test]
+fn delivering_a_locked_record_is_caught() {
+    assert_caught(Bug::IgnoresLocks, "held twice", focus_on_queue);
+}
+
+#[test]
+fn electing_a_replica_that_has_lost_acknowledgements_is_caught() {
+    let focus: Focus = |scenario| {
+        focus_on_queue(scenario);
+        scenario.fsync = Fsync::Never;
+        // Each roll syncs records, while the share state stays in the page cache.
+        scenario.segment_bytes = 2000;
+        scenario.has_faults = true;
+        scenario.only_fault = Some(RareFault::PowerCutAfterFollowersDie);
+    };
+    let seed = assert_caught(Bug::ElectsOldShareState, "delivered again", focus);
+    // Few of the usual seeds need the copy of the share state that this one needs.
+    assert_eq!(failure_with(seed, focus), None);
 }
 
 #[test]
 fn replaying_truncated_data_is_caught() {
-    assert!(is_caught(Bug::ReplaysTruncatedData, "removed records are back"));
+    assert_caught(
+        Bug::ReplaysTruncatedData,
+        "removed records are back",
+        |scenario| {
+            scenario.fsync = Fsync::Always;
+            scenario.only_fault = Some(RareFault::PowerCutAfterTruncation);
+        },
+    );
 }
 
 #[test]
 fn completing_a_transaction_before_all_its_markers_is_caught() {
-    assert!(is_caught(Bug::CompletesEarly, "not atomic"));
+    assert_caught(Bug::CompletesEarly, "not atomic", |scenario| {
+        scenario.has_transactions = true;
+    });
 }
 
 #[test]
 fn serving_without_a_lease_is_caught() {
-    assert!(is_caught(Bug::IgnoresLease, "stale leader"));
+    assert_caught(Bug::IgnoresLease, "stale leader", |scenario| {
+        scenario.has_watchers = true
+    });
 }
 
 #[test]
 fn handing_over_before_the_successor_has_caught_up_is_caught() {
-    assert!(is_caught(Bug::HandsOverAtOnce, "has another record"));
+    // Only a run without faults can expose this bug, because a fault may lose `acks=1` records.
+    assert_caught(Bug::HandsOverAtOnce, "has another record", |scenario| {
+        scenario.has_faults = false;
+    });
 }
 
 #[test]
 fn deleting_a_local_segment_before_its_upload_is_caught() {
-    assert!(is_caught(Bug::DeletesBeforeUpload, "lost"));
+    assert_caught(Bug::DeletesBeforeUpload, "lost", |scenario| {
+        scenario.is_tiered = true
+    });
 }
