@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::scenario::CLIENT_PORT;
 use super::{Cluster, Partition, Sim, SimHost, pick, sleep_ms};
 use crate::protocol::batch::{BatchBuilder, Compression};
-use crate::protocol::ids::{BrokerId, NodeId, Offset, ShardId, Uuid};
+use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, Offset, ShardId, Uuid};
 use crate::protocol::wire::*;
 use crate::runtime::env::{Env, Runtime, Stream, race};
 use crate::testing::sim::tcp::SimStream;
@@ -44,6 +44,28 @@ pub fn first_broker(host: SimHost) -> BrokerId {
 /// Sleeps for a random time before a retry.
 pub async fn back_off() {
     sleep_ms(50..400).await;
+}
+
+/// Repeats `attempt` until it returns a value.
+pub async fn retry<T>(mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
+    loop {
+        match attempt().await {
+            Some(value) => return value,
+            None => back_off().await,
+        }
+    }
+}
+
+/// Returns the request for the metadata of one topic.
+pub fn metadata_request(name: &str) -> MetadataRequest {
+    let topic = MetadataRequestTopic {
+        name: Some(name.into()),
+        ..Default::default()
+    };
+    MetadataRequest {
+        topics: Some(vec![topic]),
+        ..Default::default()
+    }
 }
 
 /// A client's connection to one broker.
@@ -223,6 +245,35 @@ impl Connection {
         let answer = self.call(&request).await?.responses.pop()?.partitions.pop()?;
         Some(answer.records.in_frame(&self.frame).to_vec()).filter(|bytes| !bytes.is_empty())
     }
+
+    /// Asks for the offset of `timestamp`. The broker refuses unless it leads, in `current_leader_epoch` if that is given.
+    pub async fn list_offset(
+        &mut self,
+        partition: Partition,
+        timestamp: i64,
+        current_leader_epoch: LeaderEpoch,
+    ) -> Option<ListedPartition> {
+        let partitions = vec![ListOffsetsPartition {
+            partition_index: partition.index,
+            current_leader_epoch,
+            timestamp,
+        }];
+        let topics = vec![ListOffsetsTopic {
+            name: partition.topic.into(),
+            partitions,
+        }];
+        let request = ListOffsetsRequest {
+            topics,
+            ..Default::default()
+        };
+        self.call(&request).await?.topics.pop()?.partitions.pop()
+    }
+
+    /// Returns the offset of `timestamp`, or `None` if the broker is not the leader.
+    pub async fn offset_at(&mut self, partition: Partition, timestamp: i64) -> Option<Offset> {
+        let reply = self.list_offset(partition, timestamp, LeaderEpoch::NONE).await?;
+        (!reply.error_code.is_error()).then_some(reply.offset)
+    }
 }
 
 impl Cluster {
@@ -236,16 +287,7 @@ impl Cluster {
 
     /// Returns a random node's metadata for `partition`, which may be stale. Records the leader in the history.
     pub(super) async fn partition_metadata(&self, partition: Partition) -> Option<MetadataPartition> {
-        let topic = MetadataRequestTopic {
-            name: Some(partition.topic.into()),
-            ..Default::default()
-        };
-        let mut response = self
-            .call_any_node(&MetadataRequest {
-                topics: Some(vec![topic]),
-                ..Default::default()
-            })
-            .await?;
+        let mut response = self.call_any_node(&metadata_request(partition.topic)).await?;
         let found = response
             .topics
             .pop()?

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::client::{Connection, back_off};
+use super::client::{Connection, retry};
 use super::history::Commits;
 use super::scenario::PLAIN;
 use super::{Cluster, milestones};
@@ -71,9 +71,7 @@ impl Cluster {
     /// Runs the client until it has committed an offset after the faults have ended.
     pub(super) async fn run_committer(self: Rc<Self>) {
         let mut last_sent = Offset(0);
-        while self.commit_to_one_coordinator(&mut last_sent).await.is_none() {
-            back_off().await;
-        }
+        retry(async || self.commit_to_one_coordinator(&mut last_sent).await).await;
     }
 
     /// Finds the coordinator and commits to it repeatedly. Returns `None` at the first failure, and `Some` after the

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::client::{Connection, back_off};
 use super::{Cluster, Partition, draw, milestones, one_in, pick};
 use crate::protocol::batch::batches;
-use crate::protocol::ids::{LeaderEpoch, Offset};
+use crate::protocol::ids::Offset;
 use crate::protocol::wire::*;
 
 /// The result of one fetch.
@@ -63,8 +63,8 @@ impl Cluster {
             "{partition:?} on {broker} at {offset}"
         );
         if error_code == ErrorCode::OFFSET_OUT_OF_RANGE {
-            let start = self
-                .log_start_offset(from, partition)
+            let start = from
+                .offset_at(partition, special_timestamp::EARLIEST)
                 .await
                 .filter(|&start| start > offset)?;
             let was_deleted = partition.is_trimmed() && start <= self.deletions.get().highest_requested;
@@ -101,44 +101,6 @@ impl Cluster {
             read.next = header.next_offset();
         }
         Some(read)
-    }
-
-    /// Returns the log start offset. Returns `None` if the broker is not the leader.
-    pub(super) async fn log_start_offset(
-        &self,
-        from: &mut Connection,
-        partition: Partition,
-    ) -> Option<Offset> {
-        self.list_offset(from, partition, special_timestamp::EARLIEST, LeaderEpoch::NONE)
-            .await
-    }
-
-    /// Returns the offset for `timestamp`. Returns `None` unless the broker leads, in `current_leader_epoch` if that is
-    /// given.
-    pub(super) async fn list_offset(
-        &self,
-        from: &mut Connection,
-        partition: Partition,
-        timestamp: i64,
-        current_leader_epoch: LeaderEpoch,
-    ) -> Option<Offset> {
-        let partitions = vec![ListOffsetsPartition {
-            partition_index: partition.index,
-            current_leader_epoch,
-            timestamp,
-        }];
-        let topics = vec![ListOffsetsTopic {
-            name: partition.topic.into(),
-            partitions,
-        }];
-        let mut response = from
-            .call(&ListOffsetsRequest {
-                topics,
-                ..Default::default()
-            })
-            .await?;
-        let reply = response.topics.pop()?.partitions.pop()?;
-        (!reply.error_code.is_error()).then_some(reply.offset)
     }
 
     /// Runs a consumer of `partition` until the faults have ended.

@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use super::client::{Connection, back_off};
+use super::client::{Connection, retry};
 use super::deletions::Deletions;
 use super::history::TestRecord;
 use super::{Cluster, Partition, milestones, pick};
 use crate::protocol::batch::batches;
 use crate::protocol::ids::{BrokerId, Offset};
+use crate::protocol::wire::special_timestamp;
 
 /// Returns the last record of each key, without the keys that end in a tombstone. Compaction must not change this
 /// result.
@@ -21,16 +22,14 @@ fn latest_by_key<'a>(records: impl Iterator<Item = &'a TestRecord>) -> BTreeMap<
 impl Cluster {
     /// Compares every replica of `partition` with the history, and retries until all of them can be read.
     pub(super) async fn verify_partition(&self, partition: Partition) {
-        while self.verify_replicas(partition).await.is_none() {
-            back_off().await;
-        }
+        retry(async || self.verify_replicas(partition).await).await;
     }
 
     /// Makes one attempt at the comparison. Returns `None` if a replica cannot be read yet.
     async fn verify_replicas(&self, partition: Partition) -> Option<()> {
         let found = self.partition_metadata(partition).await?;
         let mut leader = Connection::open(found.leader_id).await?;
-        let start = self.log_start_offset(&mut leader, partition).await?;
+        let start = leader.offset_at(partition, special_timestamp::EARLIEST).await?;
         if partition.is_trimmed() {
             let Deletions {
                 highest_acknowledged,
@@ -48,10 +47,7 @@ impl Cluster {
         for broker in found.replica_nodes {
             // Retention may have deleted more on a follower than on the leader, and a follower does not answer
             // ListOffsets. So start at a random offset, and try again if that is out of range.
-            let end = self.history.borrow().records[&partition]
-                .keys()
-                .next_back()
-                .map_or(start, |&last| last.max(start));
+            let end = start.max(self.history.borrow().committed_end(partition) + -1);
             let may_be_ahead = partition.expires() && broker != found.leader_id;
             let skipped = if may_be_ahead {
                 pick(&[0, (end - start) / 2, end - start])
@@ -100,11 +96,7 @@ impl Cluster {
     ) -> Option<BTreeMap<Offset, TestRecord>> {
         let mut connection = Connection::open(broker).await?;
         let mut held = BTreeMap::new();
-        while self.history.borrow().records[&partition]
-            .range(offset..)
-            .next()
-            .is_some()
-        {
+        while offset < self.history.borrow().committed_end(partition) {
             let read = self.read(&mut connection, partition, offset).await?;
             let whole = batches(&read.records).map_while(Result::ok);
             held.extend(whole.flat_map(|(header, batch)| TestRecord::all_in(header, batch)));

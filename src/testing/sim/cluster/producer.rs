@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::client::{Connection, back_off};
+use super::client::{Connection, back_off, retry};
 use super::history::{RecordId, TestRecord, UnreplicatedRecord};
 use super::{Cluster, Partition, Sim, draw, milestones, one_in, pick};
 use crate::protocol::batch::{BatchBuilder, Compression, ProducerSequence};
@@ -194,14 +194,11 @@ impl Producer {
 impl Cluster {
     /// Returns an idempotent producer with a new producer id. Retries until it gets one.
     async fn new_producer(&self, partition: Partition) -> Producer {
-        loop {
-            match self.call_any_node(&InitProducerIdRequest::default()).await {
-                Some(response) if !response.error_code.is_error() => {
-                    return Producer::new(self, partition, Some(response.producer_id));
-                }
-                _ => back_off().await,
-            }
-        }
+        let attempt = async || {
+            let response = self.call_any_node(&InitProducerIdRequest::default()).await?;
+            (!response.error_code.is_error()).then_some(response.producer_id)
+        };
+        Producer::new(self, partition, Some(retry(attempt).await))
     }
 
     /// Runs an idempotent producer. It ends once all its records are acknowledged, the last of them after the faults

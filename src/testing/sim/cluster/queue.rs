@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::client::back_off;
+use super::client::{back_off, retry};
 use super::scenario::{DEAD_LETTERS, PLAIN};
 use super::{Cluster, Partition, Sim, milestones};
 use crate::config::Settings;
@@ -170,12 +170,7 @@ impl Cluster {
         while self.queue_start_offset().await.is_none_or(|start| start < end) {
             back_off().await;
         }
-        let dead_letters = loop {
-            match self.read_dead_letters().await {
-                Some(offsets) => break offsets,
-                None => back_off().await,
-            }
-        };
+        let dead_letters = retry(async || self.read_dead_letters().await).await;
         if !dead_letters.is_empty() {
             milestones::record("dead letters read", dead_letters.len());
         }
@@ -199,13 +194,8 @@ impl Cluster {
     /// Returns the offsets that the dead letters name.
     async fn read_dead_letters(&self) -> Option<BTreeSet<Offset>> {
         let mut leader = self.connect_to_leader(DEAD_LETTER_PARTITION).await?;
-        let end = self
-            .list_offset(
-                &mut leader,
-                DEAD_LETTER_PARTITION,
-                special_timestamp::LATEST,
-                LeaderEpoch::NONE,
-            )
+        let end = leader
+            .offset_at(DEAD_LETTER_PARTITION, special_timestamp::LATEST)
             .await?;
         let mut named = BTreeSet::new();
         let mut next = Offset(0);

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::client::{Connection, back_off};
+use super::client::{Connection, back_off, retry};
 use super::history::TestRecord;
 use super::queue::{GROUP, Holder, LOCK_DURATION, QUEUE};
 use super::{Cluster, Sim, draw, milestones, one_in, pick, sleep_ms};
@@ -26,12 +26,7 @@ impl Cluster {
     /// Runs one consumer until the simulation ends.
     pub(super) async fn run_share_consumer(self: Rc<Self>, number: usize) {
         let member_id = format!("member-{number}");
-        let topic_id = loop {
-            match self.join_share_group(&member_id).await {
-                Some(topic_id) => break topic_id,
-                None => back_off().await,
-            }
-        };
+        let topic_id = retry(async || self.join_share_group(&member_id).await).await;
         loop {
             if let Some(mut session) = Session::open(&self, &member_id, number, topic_id).await {
                 session.consume().await;
@@ -75,9 +70,8 @@ impl<'a> Session<'a> {
     /// Returns whether the broker answers as the leader in the epoch in which the session began.
     async fn has_same_leader(&mut self) -> bool {
         let timestamp = special_timestamp::EARLIEST;
-        let listed =
-            (self.cluster).list_offset(&mut self.connection, QUEUE, timestamp, self.holder.leader_epoch);
-        listed.await.is_some()
+        let listed = (self.connection).list_offset(QUEUE, timestamp, self.holder.leader_epoch);
+        listed.await.is_some_and(|reply| !reply.error_code.is_error())
     }
 
     /// Fetches and acknowledges until a request fails or the consumer dies.

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::client::back_off;
 use super::scenario::EXPIRING_BYTES;
 use super::{Cluster, Partition, Sim, milestones, one_in, pick, sleep_ms, with_timeout, world};
 use crate::protocol::batch::batches;
@@ -93,10 +92,9 @@ impl Cluster {
         let deadline = Sim::now() + limit;
         loop {
             match self.check_object_store().await {
-                Err(_) if Sim::now() < deadline => back_off().await,
+                Err(_) if Sim::now() < deadline => sleep_ms(250..800).await,
                 outcome => return outcome,
             }
-            sleep_ms(200..400).await;
         }
     }
 

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::client::{Connection, back_off};
+use super::client::{Connection, back_off, metadata_request};
 use super::{Cluster, Sim, draw, milestones, one_in, pick};
 use crate::protocol::batch::{Header, RecordIter, batches};
 use crate::protocol::ids::{BrokerId, Offset, Uuid};
@@ -49,34 +49,14 @@ impl Cluster {
 
     /// Returns a random node's metadata for the topic, or `None` if that node does not know it.
     async fn describe_recreated(&self) -> Option<MetadataTopic> {
-        let topic = MetadataRequestTopic {
-            name: Some(TOPIC.into()),
-            ..Default::default()
-        };
-        let mut response = self
-            .call_any_node(&MetadataRequest {
-                topics: Some(vec![topic]),
-                ..Default::default()
-            })
-            .await?;
+        let mut response = self.call_any_node(&metadata_request(TOPIC)).await?;
         response.topics.pop().filter(|topic| !topic.partitions.is_empty())
     }
 
     /// Creates the topic and returns its id. Retries while the metadata shows no topic or one of the `deleted` ones.
     async fn create_next_incarnation(&self, deleted: &[Uuid]) -> Uuid {
-        let topic = NewTopic {
-            name: TOPIC.into(),
-            num_partitions: 1,
-            replication_factor: -1,
-            configs: self.scenario.topic_settings(TOPIC),
-            ..Default::default()
-        };
-        let request = CreateTopicsRequest {
-            topics: vec![topic],
-            ..Default::default()
-        };
         loop {
-            self.call_any_node(&request).await;
+            self.create_topic(TOPIC, 1).await;
             match self.describe_recreated().await {
                 Some(topic) if !deleted.contains(&topic.topic_id) => return topic.topic_id,
                 _ => back_off().await,

@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use super::client::{Connection, back_off};
+use super::client::{Connection, back_off, retry};
 use super::scenario::{TRANSACTIONAL, TRANSACTIONAL_PARTITIONS};
 use super::transactions::{CommitStatus, TxnId};
 use super::{Cluster, Partition, Sim, draw, milestones, one_in, sleep_ms};
@@ -331,8 +331,6 @@ impl Cluster {
             member_epoch: 0,
             owned: Vec::new(),
         };
-        while producer.run_until_failure().await.is_none() {
-            back_off().await;
-        }
+        retry(async || producer.run_until_failure().await).await;
     }
 }

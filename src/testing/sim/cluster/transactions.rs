@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::client::{Connection, back_off};
+use super::client::{Connection, back_off, retry};
 use super::scenario::{TRANSACTIONAL, TRANSACTIONAL_PARTITIONS};
 use super::transactional_producer::GROUP;
 use super::{Cluster, Partition, milestones, pick};
@@ -187,13 +187,7 @@ impl Cluster {
     pub(super) async fn verify_transactions(&self) {
         let mut agreed = None;
         for index in 0..TRANSACTIONAL_PARTITIONS {
-            let replicas = loop {
-                match self.read_all_replicas(index).await {
-                    Some(replicas) => break replicas,
-                    None => back_off().await,
-                }
-            };
-            for (broker, found) in replicas {
+            for (broker, found) in retry(async || self.read_all_replicas(index).await).await {
                 assert_eq!(
                     *agreed.get_or_insert_with(|| found.clone()),
                     found,

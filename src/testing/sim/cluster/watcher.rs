@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::client::{Connection, back_off};
+use super::client::{Connection, back_off, metadata_request};
 use super::scenario::PLAIN;
 use super::{Cluster, Partition, Sim, one_in, sleep_ms};
 use crate::protocol::ids::{BrokerId, LeaderEpoch, NodeId, ShardId};
@@ -42,16 +42,7 @@ impl Cluster {
     /// Checks one broker repeatedly, until the connection fails, its leader epoch changes or the faults end.
     async fn watch(&self, broker: BrokerId, served: &Cell<LeaderEpoch>) -> Option<()> {
         let mut connection = Connection::open(broker).await?;
-        let topic = MetadataRequestTopic {
-            name: Some(WATCHED.topic.into()),
-            ..Default::default()
-        };
-        let mut response = connection
-            .call(&MetadataRequest {
-                topics: Some(vec![topic]),
-                ..Default::default()
-            })
-            .await?;
+        let mut response = connection.call(&metadata_request(WATCHED.topic)).await?;
         let epoch = response.topics.pop()?.partitions.first()?.leader_epoch;
         while !self.is_healed.get() {
             self.check_end(&mut connection, epoch, served).await?;
@@ -73,26 +64,11 @@ impl Cluster {
     ) -> Option<()> {
         let served_before = served.get();
         let end_before = self.history.borrow().committed_end(WATCHED);
-        let partition_index = WATCHED.index;
-        let timestamp = special_timestamp::LATEST;
-        let partitions = vec![ListOffsetsPartition {
-            partition_index,
-            timestamp,
-            current_leader_epoch: epoch,
-        }];
-        let topics = vec![ListOffsetsTopic {
-            name: WATCHED.topic.into(),
-            partitions,
-        }];
-        let mut response = connection
-            .call(&ListOffsetsRequest {
-                topics,
-                ..Default::default()
-            })
-            .await?;
         let ListedPartition {
             error_code, offset, ..
-        } = response.topics.pop()?.partitions.pop()?;
+        } = connection
+            .list_offset(WATCHED, special_timestamp::LATEST, epoch)
+            .await?;
         let broker = connection.broker;
         if [ErrorCode::NONE, ErrorCode::OFFSET_NOT_AVAILABLE].contains(&error_code) {
             assert!(
