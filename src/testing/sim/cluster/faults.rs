@@ -4,12 +4,13 @@
 //! Only one node at a time may lose data, until it is back in every ISR. Any number of nodes may be killed, paused or
 //! disconnected, and under `--fsync always` any number may lose power.
 
-use std::path::PathBuf;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::nodes::Node;
-use super::scenario::{RareFault, VOTERS};
-use super::{Cluster, SimHost, draw, milestones, one_in, pick, sleep_ms, world};
+use super::scenario::VOTERS;
+use super::{Cluster, Partition, SimHost, draw, milestones, one_in, pick, sleep_ms, world};
 use crate::config::Fsync;
 use crate::protocol::ids::BrokerId;
 use crate::runtime::env::race;
@@ -33,7 +34,7 @@ struct DiskFailure {
 }
 
 /// Chooses and injects the faults of one run.
-struct FaultInjector<'a> {
+pub(super) struct FaultInjector<'a> {
     cluster: &'a Cluster,
     /// The node that may have lost data, and is not yet known to have copied it back.
     node_with_data_loss: Option<Rc<Node>>,
@@ -44,11 +45,7 @@ struct FaultInjector<'a> {
 impl Cluster {
     /// Injects a random series of faults. When this returns, no fault is active and every node has been started.
     pub(super) async fn inject_faults(&self) {
-        let mut injector = FaultInjector {
-            cluster: self,
-            node_with_data_loss: None,
-            backups: Vec::new(),
-        };
+        let mut injector = FaultInjector::new(self);
         world(|world| world.faults.cold_reads = [0, 200][world.random.usize(..2)]);
         for _ in 0..draw(3..9) {
             injector.wait_random_time().await;
@@ -73,9 +70,46 @@ impl Cluster {
         injector.wait_random_time().await;
         injector.heal();
     }
+
+    /// Returns the last known leader of `partition`, or a random node if no leader is known.
+    pub(super) fn leader_node(&self, partition: Partition) -> Rc<Node> {
+        match self
+            .history
+            .borrow()
+            .latest_leader(partition)
+            .and_then(BrokerId::split)
+        {
+            Some((leader, _)) => self.nodes[usize::from(leader.0) - 1].clone(),
+            None => pick(&self.nodes),
+        }
+    }
 }
 
-impl FaultInjector<'_> {
+/// Waits a few seconds at most for a log under `root` to be truncated, and returns its directory. Internal topics do not
+/// count.
+pub async fn wait_for_truncation(root: &Path) -> Option<PathBuf> {
+    LOG_ENDS.with_borrow_mut(|ends| ends.last_shortened = None);
+    let is_wanted = |dir: &PathBuf| dir.starts_with(root) && !dir.to_string_lossy().contains("__");
+    let truncation = async {
+        loop {
+            match LOG_ENDS.with_borrow_mut(|ends| ends.last_shortened.take_if(|dir| is_wanted(dir))) {
+                Some(dir) => return dir,
+                None => sleep_ms(0..1).await,
+            }
+        }
+    };
+    race(truncation, sleep_ms(2000..3000)).await
+}
+
+impl<'a> FaultInjector<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        Self {
+            cluster,
+            node_with_data_loss: None,
+            backups: Vec::new(),
+        }
+    }
+
     /// Sleeps for a random time, which may be shorter or longer than the cluster needs to detect a fault.
     async fn wait_random_time(&self) {
         sleep_ms(pick(&[0..50, 50..600, 600..2000, 2000..4500])).await;
@@ -115,19 +149,9 @@ impl FaultInjector<'_> {
         }
     }
 
-    /// Returns the last known leader of a random partition, or a random node if no leader is known.
-    fn pick_leader(&self) -> Rc<Node> {
-        let Cluster {
-            nodes,
-            history,
-            scenario,
-            ..
-        } = self.cluster;
-        let leader = history.borrow().latest_leader(pick(&scenario.partitions));
-        leader.and_then(BrokerId::split).map_or_else(
-            || pick(nodes),
-            |(leader, _)| nodes[usize::from(leader.0) - 1].clone(),
-        )
+    /// Returns the last known leader of a random partition.
+    pub fn pick_leader(&self) -> Rc<Node> {
+        self.cluster.leader_node(pick(&self.cluster.scenario.partitions))
     }
 
     /// Injects one random fault or admin operation.
@@ -135,9 +159,6 @@ impl FaultInjector<'_> {
         let cluster = self.cluster;
         let target = self.pick_target();
         let is_durable = cluster.scenario.fsync == Fsync::Always;
-        if let Some(fault) = cluster.scenario.only_fault {
-            return self.inject_rare_fault(fault).await;
-        }
         let has_spare_node = cluster.nodes.len() > VOTERS.into();
         match draw(0..if has_spare_node { 35 } else { 31 }) {
             0 | 1 => {
@@ -181,7 +202,7 @@ impl FaultInjector<'_> {
             12 | 13 => _ = race(cluster.reassign(), sleep_ms(0..200)).await,
             15 | 16 => self.shrink_isrs_and_lose_data().await,
             14 => _ = race(cluster.elect_preferred_leaders(), sleep_ms(0..200)).await,
-            17 | 18 if is_durable => self.cut_all_power().await,
+            17 | 18 if is_durable => self.cut_all_power(one_in(2).then_some(5..150)).await,
             17 | 18 => self.cut_power_after_followers_die().await,
             19 if one_in(2) => _ = race(cluster.move_as_balancer(), sleep_ms(0..200)).await,
             19 => _ = race(cluster.move_between_shards(), sleep_ms(0..200)).await,
@@ -201,13 +222,6 @@ impl FaultInjector<'_> {
                 target.kill();
                 target.start();
             }
-        }
-    }
-
-    async fn inject_rare_fault(&mut self, fault: RareFault) {
-        match fault {
-            RareFault::PowerCutAfterTruncation => self.cut_power_after_truncation(&self.pick_leader()).await,
-            RareFault::PowerCutAfterFollowersDie => self.cut_power_after_followers_die().await,
         }
     }
 
@@ -260,53 +274,48 @@ impl FaultInjector<'_> {
         pick(&self.cluster.nodes).start();
     }
 
-    /// Cuts the power of every node at once. Half of the time the disks are slowed down first, which keeps writes in
-    /// flight for long enough that a premature acknowledgement would reach its client.
-    async fn cut_all_power(&self) {
-        if one_in(2) {
+    /// Cuts the power of every node at once. With `slow_ms`, the disks are first slowed down for that long, which keeps
+    /// writes in flight until a premature acknowledgement would have reached its client.
+    pub async fn cut_all_power(&self, slow_ms: Option<Range<usize>>) {
+        if let Some(slow_ms) = slow_ms {
             world(|world| world.are_disks_slow = true);
             self.cluster.start_burst();
-            sleep_ms(5..150).await;
+            sleep_ms(slow_ms).await;
             world(|world| world.are_disks_slow = false);
         }
         milestones::record("all power cut at once", ());
         self.cluster.nodes.iter().for_each(|node| node.cut_power());
     }
 
-    /// Disconnects a node until another node leads and their logs have diverged. Then reconnects the node, waits for it
-    /// to truncate a log, and cuts its power while its journal still holds the truncated records.
-    async fn cut_power_after_truncation(&self, target: &Node) {
-        let others = self
-            .cluster
-            .nodes
-            .iter()
-            .map(|node| node.host)
-            .filter(|&host| host != target.host);
-        let links: Vec<_> = others
-            .flat_map(|other| [(target.host, other), (other, target.host)])
-            .collect();
-        milestones::record("partition before a power cut", target.host);
-        world(|world| world.network.broken_links.extend(&links));
+    /// Breaks all links between `target` and the other nodes. Clients still reach it.
+    fn cut_off(&self, target: &Node) {
+        let others = self.cluster.nodes.iter().filter(|node| node.host != target.host);
+        let links = others.flat_map(|other| [(target.host, other.host), (other.host, target.host)]);
+        milestones::record("cut off", target.host);
+        world(|world| world.network.broken_links.extend(links));
+    }
+
+    /// Disconnects a node until another node leads and their logs have diverged.
+    pub async fn cut_off_until_replaced(&self, target: &Node) {
+        self.cut_off(target);
         // The disconnected leader accepts records only until its lease ends, so make the producers send now.
         for _ in 0..20 {
             self.cluster.start_burst();
             sleep_ms(20..60).await;
         }
         sleep_ms(1700..3200).await;
+    }
+
+    /// Makes a node's log diverge, reconnects the node, waits for it to truncate a log, and cuts its power while its
+    /// journal still holds the truncated records.
+    pub async fn cut_power_after_truncation(&self, target: &Node) {
+        self.cut_off_until_replaced(target).await;
         self.heal();
-        LOG_ENDS.with_borrow_mut(|ends| ends.last_shortened = None);
-        let is_its_log =
-            |dir: &PathBuf| dir.starts_with(target.host.dir()) && !dir.to_string_lossy().contains("__");
-        let truncation = async {
-            while !LOG_ENDS.with_borrow(|ends| ends.last_shortened.as_ref().is_some_and(is_its_log)) {
-                sleep_ms(0..1).await;
-            }
-        };
-        race(truncation, sleep_ms(2000..3000)).await;
+        wait_for_truncation(&target.host.dir()).await;
         // Usually disconnect the node again. Otherwise it soon fetches more records than it truncated, which would hide
         // a bug that brings the truncated records back.
         if !one_in(4) {
-            world(|world| world.network.broken_links.extend(links));
+            self.cut_off(target);
         }
         sleep_ms(0..pick(&[1, 10, 1000])).await;
         milestones::record("power cut", target.host);
@@ -315,7 +324,7 @@ impl FaultInjector<'_> {
 
     /// Kills all nodes but a leader, lets that append more records, and cuts its power. It may then have the longest log,
     /// although it has lost some of what the others have.
-    async fn cut_power_after_followers_die(&mut self) {
+    pub async fn cut_power_after_followers_die(&mut self) {
         let last = self.choose_node_to_lose_data(self.pick_leader());
         milestones::record("power cut after the others were killed", last.host);
         let others = self.cluster.nodes.iter().filter(|node| node.host != last.host);
@@ -475,7 +484,7 @@ impl FaultInjector<'_> {
     }
 
     /// Restores every link, resumes the paused nodes and starts the stopped ones.
-    fn heal(&self) {
+    pub fn heal(&self) {
         milestones::record("healing", ());
         world(|world| {
             world.network.broken_links.clear();

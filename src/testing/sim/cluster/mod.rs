@@ -8,6 +8,7 @@ mod damage;
 mod deletions;
 mod faults;
 mod final_check;
+mod focused_faults;
 mod history;
 mod milestones;
 mod nodes;
@@ -153,7 +154,9 @@ impl Cluster {
             Sim::spawn(async move { cluster.disturb_object_store().await });
         }
 
-        if self.scenario.has_faults {
+        if let Some(fault) = self.scenario.only_fault {
+            self.repeat_fault(fault).await
+        } else if self.scenario.has_faults {
             self.inject_faults().await
         } else {
             self.change_leaders_as_planned().await

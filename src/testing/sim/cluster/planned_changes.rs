@@ -27,7 +27,7 @@ impl Cluster {
     }
 
     /// Pauses a random node so that it falls behind, but too briefly for the cluster to consider it failed.
-    fn pause_a_node_briefly(&self) {
+    pub(super) fn pause_a_node_briefly(&self) {
         let host = pick(&self.nodes).host;
         host.pause();
         Sim::spawn(async move {

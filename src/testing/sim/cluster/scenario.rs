@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::focused_faults::FocusedFault;
 use super::{SimHost, draw, one_in, pick, world};
 use crate::config::{Address, AppendIo, DEAD_LETTERS_ENABLE, Fsync, NodeConfig};
 use crate::protocol::ids::NodeId;
@@ -55,13 +56,6 @@ pub fn cluster_address(host: SimHost) -> Address {
     }
 }
 
-/// A series of faults that some planted bug needs, and that the random choice picks too rarely for a quick test.
-#[derive(Clone, Copy, Debug)]
-pub enum RareFault {
-    PowerCutAfterTruncation,
-    PowerCutAfterFollowersDie,
-}
-
 #[derive(Debug)]
 pub struct Scenario {
     /// The number of nodes. A node beyond the first [`VOTERS`] starts without a vote.
@@ -72,8 +66,8 @@ pub struct Scenario {
     /// Whether faults are injected. Without faults, leaders change only as planned, and even `acks=1` must lose
     /// nothing.
     pub has_faults: bool,
-    /// If this is set, it takes the place of every random fault.
-    pub only_fault: Option<RareFault>,
+    /// If this is set, it takes the place of the random faults or planned changes.
+    pub only_fault: Option<FocusedFault>,
     /// Whether the clients of `watcher.rs` run.
     pub has_watchers: bool,
     /// Whether the nodes' clocks differ from the true time.

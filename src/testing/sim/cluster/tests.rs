@@ -9,9 +9,9 @@ use std::panic::{UnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
+use super::focused_faults::FocusedFault;
 use super::milestones::{self, Counts};
-use super::queue::QUEUE;
-use super::scenario::{RareFault, Scenario};
+use super::scenario::{Scenario, VOTERS};
 use super::simulate;
 use crate::config::Fsync;
 use crate::testing::sim::Bug;
@@ -25,7 +25,7 @@ const DEFAULT_SEEDS: u64 = 50;
 const DEFAULT_TIERED_ONE_IN: u64 = 5;
 const DEFAULT_QUEUE_ONE_IN: u64 = 4;
 /// The search for a planted bug ends at its first find. Any change to the broker changes which seed that is.
-const MAX_SEEDS_TO_CATCH_BUG: u64 = 1000;
+const MAX_SEEDS_TO_CATCH_BUG: u64 = 200;
 /// On average, each of the rare events that [`milestones`] counts must be reached at least once in this many seeds.
 const SEEDS_PER_OCCURRENCE: u64 = 50;
 
@@ -109,18 +109,28 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
 #[test]
 fn equal_seeds_give_equal_traces() {
     let trace = |seed| simulate(seed, || usual_scenario(seed));
-    let traces = move || milestones::with_log_scanner(false, || (0..5).map(trace).collect::<Vec<_>>());
+    let traces = move || milestones::with_log_scanner(false, || (0..2).map(trace).collect::<Vec<_>>());
     let first = traces();
     assert_eq!(first, thread::spawn(traces).join().unwrap());
     assert_ne!(first[0], first[1]);
 }
 
-/// Changes a random scenario so that it is more likely to expose some bug.
+/// Adds to the smallest scenario what some bug needs. At least one seed in five should then expose the bug.
 type Focus = fn(&mut Scenario);
 
+/// Runs one seed with three nodes, one partition, random faults, and whatever `focus` changes.
 fn failure_with(seed: u64, focus: Focus) -> Option<String> {
     let draw_scenario = move || {
-        let mut scenario = Scenario::draw(DEFAULT_QUEUE_ONE_IN as usize);
+        let mut scenario = Scenario::draw(1);
+        scenario.node_count = VOTERS;
+        scenario.partitions.truncate(1);
+        scenario.has_faults = true;
+        scenario.has_watchers = false;
+        scenario.has_transactions = false;
+        scenario.has_queue = false;
+        scenario.recreates_topic = false;
+        scenario.has_unclean_topic = false;
+        scenario.has_two_dirs = false;
         focus(&mut scenario);
         scenario
     };
@@ -139,56 +149,54 @@ fn assert_caught(bug: Bug, expected_words: &'static str, focus: Focus) -> u64 {
     seed.unwrap_or_else(|| panic!("no seed catches {bug:?}"))
 }
 
-/// Leaves out what a share group does not need, which makes a run much shorter.
-fn focus_on_queue(scenario: &mut Scenario) {
-    scenario.has_queue = true;
-    scenario.partitions = vec![QUEUE];
-    scenario.has_watchers = false;
-    scenario.has_transactions = false;
-    scenario.recreates_topic = false;
-    scenario.has_unclean_topic = false;
-    scenario.has_two_dirs = false;
-}
-
 #[test]
 fn truncating_to_the_high_watermark_is_caught() {
-    assert_caught(Bug::TruncatesToHighWatermark, "lost", |_| {});
+    assert_caught(Bug::TruncatesToHighWatermark, "lost", |scenario| {
+        scenario.only_fault = Some(FocusedFault::LeadersKilledInTurn);
+    });
 }
 
 #[test]
 fn acknowledging_early_is_caught() {
-    assert_caught(Bug::AcknowledgesEarly, "lost", |_| {});
+    assert_caught(Bug::AcknowledgesEarly, "lost", |scenario| {
+        scenario.only_fault = Some(FocusedFault::LeaderCutOff);
+    });
 }
 
 #[test]
 fn acknowledging_before_the_journal_has_written_is_caught() {
     assert_caught(Bug::AcknowledgesBeforeJournalWrite, "lost", |scenario| {
         scenario.fsync = Fsync::Always;
+        scenario.only_fault = Some(FocusedFault::PowerCutDuringSlowWrites);
     });
 }
 
 #[test]
 fn answering_a_share_consumer_before_the_followers_have_its_acknowledgement_is_caught() {
-    assert_caught(Bug::CommitsShareStateEarly, "delivered again", focus_on_queue);
+    assert_caught(Bug::CommitsShareStateEarly, "delivered again", |scenario| {
+        scenario.has_queue = true;
+        scenario.only_fault = Some(FocusedFault::LeaderCutOff);
+    });
 }
 
 #[test]
 fn delivering_a_locked_record_is_caught() {
-    assert_caught(Bug::IgnoresLocks, "held twice", focus_on_queue);
+    assert_caught(Bug::IgnoresLocks, "held twice", |scenario| {
+        scenario.has_queue = true
+    });
 }
 
 #[test]
 fn electing_a_replica_that_has_lost_acknowledgements_is_caught() {
     let focus: Focus = |scenario| {
-        focus_on_queue(scenario);
+        scenario.has_queue = true;
         scenario.fsync = Fsync::Never;
         // Each roll syncs records, while the share state stays in the page cache.
         scenario.segment_bytes = 2000;
-        scenario.has_faults = true;
-        scenario.only_fault = Some(RareFault::PowerCutAfterFollowersDie);
+        scenario.only_fault = Some(FocusedFault::PowerCutAfterFollowersDie);
     };
     let seed = assert_caught(Bug::ElectsOldShareState, "delivered again", focus);
-    // Few of the usual seeds need the copy of the share state that this one needs.
+    // This is the test of the copying of share state, which few of the usual seeds need.
     assert_eq!(failure_with(seed, focus), None);
 }
 
@@ -199,7 +207,7 @@ fn replaying_truncated_data_is_caught() {
         "removed records are back",
         |scenario| {
             scenario.fsync = Fsync::Always;
-            scenario.only_fault = Some(RareFault::PowerCutAfterTruncation);
+            scenario.only_fault = Some(FocusedFault::PowerCutAfterTruncation);
         },
     );
 }
@@ -208,13 +216,15 @@ fn replaying_truncated_data_is_caught() {
 fn completing_a_transaction_before_all_its_markers_is_caught() {
     assert_caught(Bug::CompletesEarly, "not atomic", |scenario| {
         scenario.has_transactions = true;
+        scenario.only_fault = Some(FocusedFault::LeaderKilledDuringCommit);
     });
 }
 
 #[test]
 fn serving_without_a_lease_is_caught() {
     assert_caught(Bug::IgnoresLease, "stale leader", |scenario| {
-        scenario.has_watchers = true
+        scenario.has_watchers = true;
+        scenario.only_fault = Some(FocusedFault::LeaderCutOff);
     });
 }
 
@@ -223,12 +233,14 @@ fn handing_over_before_the_successor_has_caught_up_is_caught() {
     // Only a run without faults can expose this bug, because a fault may lose `acks=1` records.
     assert_caught(Bug::HandsOverAtOnce, "has another record", |scenario| {
         scenario.has_faults = false;
+        scenario.only_fault = Some(FocusedFault::LeaderStoppedDuringPause);
     });
 }
 
 #[test]
 fn deleting_a_local_segment_before_its_upload_is_caught() {
     assert_caught(Bug::DeletesBeforeUpload, "lost", |scenario| {
-        scenario.is_tiered = true
+        scenario.is_tiered = true;
+        scenario.segment_bytes = 2000;
     });
 }

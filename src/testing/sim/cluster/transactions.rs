@@ -67,6 +67,14 @@ impl TransactionHistory {
         self.statuses.insert(id, status);
     }
 
+    /// Returns the number of transactions whose producers have asked to commit.
+    pub fn commits_sent(&self) -> usize {
+        let statuses = self.statuses.values();
+        statuses
+            .filter(|status| **status != CommitStatus::NoCommit)
+            .count()
+    }
+
     /// Records that a producer owns a partition in a member epoch. Panics if another owned it in the same epoch.
     pub fn record_owner(&mut self, producer_index: u8, partition: i32, epoch: i32) {
         let first = *self.owners.entry((partition, epoch)).or_insert(producer_index);
