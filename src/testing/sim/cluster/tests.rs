@@ -5,6 +5,7 @@
 //! and prints its logs. `RAUDAL_TEST_FIRST_SEED` sets the first seed, so that a long run can be split into parts.
 //! `RAUDAL_TEST_TIERED_ONE_IN=1` gives every seed tiered topics, and `RAUDAL_TEST_QUEUE_ONE_IN=1` a share group.
 
+use std::ops::Range;
 use std::panic::{UnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
@@ -28,6 +29,8 @@ const DEFAULT_QUEUE_ONE_IN: u64 = 4;
 const MAX_SEEDS_TO_CATCH_BUG: u64 = 200;
 /// On average, each of the rare events that [`milestones`] counts must be reached at least once in this many seeds.
 const SEEDS_PER_OCCURRENCE: u64 = 50;
+/// A short run can miss such an event by chance. It then goes on, for at most this many more seeds.
+const MAX_EXTRA_SEEDS: usize = 100;
 
 /// Returns the number in an environment variable, if it is set.
 fn env_number(variable: &str) -> Option<u64> {
@@ -68,10 +71,29 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
     }
     let seeds = env_number("RAUDAL_TEST_SEEDS").unwrap_or(DEFAULT_SEEDS);
     let first = env_number("RAUDAL_TEST_FIRST_SEED").unwrap_or(0);
-    let next = AtomicU64::new(first);
+    let mut counts = Counts::new();
+    run_seeds(first..first + seeds, &mut counts);
+    let is_too_rare = |count: &u64| *count < seeds / SEEDS_PER_OCCURRENCE;
+    for next in (first + seeds..).take(MAX_EXTRA_SEEDS) {
+        if !counts.values().any(is_too_rare) {
+            break;
+        }
+        run_seeds(next..next + 1, &mut counts);
+    }
+    println!("{counts:?}");
+    counts.retain(|_, count| is_too_rare(count));
+    assert!(
+        counts.is_empty(),
+        "these milestones are reached too rarely: {counts:?}"
+    );
+}
+
+/// Runs `seeds` on all cores, and adds the milestones that they reach to `counts`. Panics if any seed fails.
+fn run_seeds(seeds: Range<u64>, counts: &mut Counts) {
+    let next = AtomicU64::new(seeds.start);
     let work = || {
         let claimed_seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-            .take_while(|&seed| seed < first + seeds);
+            .take_while(|seed| seeds.contains(seed));
         let failures: Vec<_> = claimed_seeds
             .filter_map(|seed| Some((seed, failure(seed, || usual_scenario(seed))?)))
             .map(|(seed, message)| format!("seed {seed}: {:.200}", message.replace('\n', "")))
@@ -80,7 +102,6 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
         (failures, milestones::counts())
     };
     let mut failures = Vec::new();
-    let mut counts = Counts::new();
     thread::scope(|scope| {
         let threads: Vec<_> = (0..thread::available_parallelism().map_or(1, usize::from))
             .map(|_| scope.spawn(|| milestones::with_log_scanner(false, work)))
@@ -92,17 +113,11 @@ fn a_cluster_keeps_its_promises_through_crashes_lost_writes_partitions_and_pause
                 .for_each(|(what, count)| *counts.entry(what).or_default() += count);
         }
     });
-    println!("{counts:?}");
     assert!(
         failures.is_empty(),
-        "{} of {seeds} seeds fail:\n{}",
+        "{} of the seeds {seeds:?} fail:\n{}",
         failures.len(),
         failures.join("\n")
-    );
-    counts.retain(|_, count| *count < seeds / SEEDS_PER_OCCURRENCE);
-    assert!(
-        counts.is_empty(),
-        "these milestones are reached too rarely: {counts:?}"
     );
 }
 
