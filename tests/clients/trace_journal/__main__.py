@@ -50,7 +50,7 @@ def main() -> int:
         type=float,
         default=DEFAULT_MAX_GROWTH,
         metavar="RATIO",
-        help=f"of the syncs for a request, from {FEW_PARTITIONS} to {MANY_PARTITIONS} partitions (default: %(default)s)",
+        help=f"of the syncs for a request with {MANY_PARTITIONS} partitions to those with one (default: %(default)s)",
     )
     options = parser.parse_args()
     for ending in (signal.SIGTERM, signal.SIGHUP):
