@@ -121,9 +121,17 @@ impl Cluster {
 }
 
 impl Connection {
-    /// Works like [`Cluster::describe_group`], on a connection to the group's coordinator. It tries
-    /// ConsumerGroupDescribe first, then DescribeGroups for a classic group, and then ShareGroupDescribe.
+    /// Works like [`Cluster::describe_group`], on a connection to the group's coordinator.
     pub fn describe_group(&mut self, group: &str) -> Result<Option<Group>> {
+        match self.describe_group_as_each_type(group)? {
+            // A member that joins between two requests can change the group's type, so that neither finds it.
+            None => self.describe_group_as_each_type(group),
+            found => Ok(found),
+        }
+    }
+
+    /// Tries ConsumerGroupDescribe first, then DescribeGroups for a classic group, and then ShareGroupDescribe.
+    fn describe_group_as_each_type(&mut self, group: &str) -> Result<Option<Group>> {
         let action = || format!("describe group {group}");
         if self.version::<ConsumerGroupDescribeRequest>().is_ok() {
             let request = ConsumerGroupDescribeRequest {
