@@ -151,6 +151,9 @@ fn many_clients_that_describe_many_topics_at_once_all_get_their_answer() {
             for _ in 0..150 {
                 scope.spawn(|| {
                     let mut connection = node.connect();
+                    // The last client waits for the answers to all the others.
+                    let timeout = Some(10 * TEST_TIMEOUT);
+                    connection.stream.set_read_timeout(timeout).unwrap();
                     let mut reply = vec![0; 4 + expected.len()];
                     connection.send(newest::<DescribeConfigsRequest>(), &request, &[]);
                     connection.read_exact(&mut reply).unwrap();
