@@ -131,6 +131,7 @@ def test_the_guide_leads_to_a_worker_pool_with_retries_and_dead_letters(unstarte
                 for _ in range(3):
                     process = cleanup.enter_context(subprocess.Popen([sys.executable, scratch / "worker.py"]))
                     cleanup.callback(process.kill)
+                pool.wait_until(lambda: pool.raudal("group", "list") != [[]], "the first worker")
                 continue
             command = ["bash", "-euo", "pipefail", "-c", block]
             outputs.append(subprocess.check_output(command, env=environment, text=True, timeout=DEADLINE_S))
